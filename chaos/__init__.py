@@ -1,0 +1,1 @@
+"""The chaos harness: workloads, faults, histories, checkers and reports."""

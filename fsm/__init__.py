@@ -1,0 +1,1 @@
+"""The replicated state machine: records, commands, `apply`, the store and snapshots."""

@@ -1,0 +1,236 @@
+"""Every change to the state is one of these, inside an `Entry` of the log.
+
+A command's tag is its class name, so a class may never be renamed.
+"""
+
+from fsm.plan import Plan
+from fsm.records.base import Record
+from fsm.records.evaluation import Trigger
+from fsm.records.job import Job, Submission
+from fsm.records.node import DrainSpec, LocalDrain, NodeInfo
+from fsm.records.observation import Observation
+from fsm.records.variable import Variable
+
+ENTRY_FORMAT = 1
+
+
+class Tagged(Record, frozen=True, tag=True):
+    pass
+
+
+# What operators ask for.
+
+
+class RegisterJob(Tagged, frozen=True):
+    job: Job
+    submission: Submission | None = None
+    # `-check-index`: the version index that must be current, 0 for no such job.
+    check_index: int | None = None
+    preserve_counts: bool = False
+
+
+class StopJob(Tagged, frozen=True):
+    job_id: str
+    purge: bool = False
+    skip_shutdown_delay: bool = False
+
+
+class ScaleJob(Tagged, frozen=True):
+    job_id: str
+    group: str
+    count: int
+    check_index: int | None = None
+
+
+class RevertJob(Tagged, frozen=True):
+    job_id: str
+    version: int
+    prior_version: int | None = None
+
+
+class MarkStable(Tagged, frozen=True):
+    job_id: str
+    version: int
+    stable: bool
+
+
+class EvaluateJob(Tagged, frozen=True):
+    job_id: str
+    force_reschedule: bool = False
+    trigger: Trigger = Trigger.JOB_REGISTER
+
+
+class StopAlloc(Tagged, frozen=True):
+    alloc_id: str
+    skip_shutdown_delay: bool = False
+
+
+class PromoteDeployment(Tagged, frozen=True):
+    deployment_id: str
+    # Empty means all.
+    groups: tuple[str, ...] = ()
+
+
+class FailDeployment(Tagged, frozen=True):
+    deployment_id: str
+
+
+class PauseDeployment(Tagged, frozen=True):
+    deployment_id: str
+    pause: bool
+
+
+class DrainNode(Tagged, frozen=True):
+    node_id: str
+    # None cancels.
+    spec: DrainSpec | None
+    mark_eligible: bool = False
+    meta: dict[str, str] = {}
+
+
+class SetEligibility(Tagged, frozen=True):
+    node_id: str
+    eligible: bool
+
+
+class PurgeNode(Tagged, frozen=True):
+    node_id: str
+
+
+class PutVariable(Tagged, frozen=True):
+    variable: Variable
+    # The modify index that must be current, 0 for no such variable.
+    check_index: int | None = None
+
+
+class DeleteVariable(Tagged, frozen=True):
+    path: str
+    check_index: int | None = None
+
+
+class Collect(Tagged, frozen=True):
+    """Candidates for collection. `apply` skips any that has come back into use."""
+
+    allocs: tuple[str, ...] = ()
+    evals: tuple[str, ...] = ()
+    deployments: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    stories: tuple[str, ...] = ()
+
+
+class RestorePart(Tagged, frozen=True):
+    """One chunk of a saved state. Part 0 begins a restore, and the last one replaces the whole state."""
+
+    restore_id: str
+    number: int
+    chunk: bytes
+    last: bool = False
+
+
+# What nodes report.
+
+
+class NodeReport(Tagged, frozen=True):
+    """A node's registration or return, in one step: everything that it has."""
+
+    info: NodeInfo
+    session: int
+    allocs: dict[str, Observation] = {}
+    local_drain: LocalDrain | None = None
+
+
+class NodeUpdate(Tagged, frozen=True):
+    """What has changed on a node since its last report or update."""
+
+    node_id: str
+    session: int
+    allocs: dict[str, Observation] = {}
+    info: NodeInfo | None = None
+    local_drain: LocalDrain | None = None
+
+
+# What the leader decides.
+
+
+class FoundCluster(Tagged, frozen=True):
+    cluster_id: str
+
+
+class NewGeneration(Tagged, frozen=True):
+    """History may have been lost, as when a minority of servers is made the whole cluster."""
+
+
+class EndQuarantine(Tagged, frozen=True):
+    generation: int
+
+
+class CommitPlan(Tagged, frozen=True):
+    plan: Plan
+
+
+class NodeSilent(Tagged, frozen=True):
+    node_id: str
+    session: int
+    # 0 where this leader has never heard from it.
+    last_heard_ns: int = 0
+
+
+class CloseWindows(Tagged, frozen=True):
+    """Give up on a silent node's allocations whose `lost_after` has passed."""
+
+    node_id: str
+
+
+class ExpireLeases(Tagged, frozen=True):
+    # Allocation id to the lease that has been waited out.
+    leases: dict[str, int]
+
+
+class AdvanceDrain(Tagged, frozen=True):
+    node_id: str
+    started_ns: int
+    complete: bool
+
+
+Command = (
+    RegisterJob
+    | StopJob
+    | ScaleJob
+    | RevertJob
+    | MarkStable
+    | EvaluateJob
+    | StopAlloc
+    | PromoteDeployment
+    | FailDeployment
+    | PauseDeployment
+    | DrainNode
+    | SetEligibility
+    | PurgeNode
+    | PutVariable
+    | DeleteVariable
+    | Collect
+    | RestorePart
+    | NodeReport
+    | NodeUpdate
+    | FoundCluster
+    | NewGeneration
+    | EndQuarantine
+    | CommitPlan
+    | NodeSilent
+    | CloseWindows
+    | ExpireLeases
+    | AdvanceDrain
+)
+
+
+class Entry(Record, frozen=True):
+    format: int
+    # The term of the leader that decided on it. In any other term it is refused.
+    term: int
+    now_ns: int
+    # Random. The ids of the rows that the entry makes derive from it, and a retry repeats it.
+    id: str
+    command: Command
+    # Set on requests that may be retried: a state index from before the first try.
+    asked_at_index: int | None = None

@@ -1,0 +1,97 @@
+"""A real folder behind the `Disk` interface."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+_LOCK = ".lock"
+_UNFINISHED = ".unfinished"
+
+
+class DataFolderError(Exception):
+    pass
+
+
+class FolderDisk:
+    """Private to its owner, and locked against a second agent until `close`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(path / _LOCK, os.O_WRONLY | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise DataFolderError(f"cannot write to the data folder {path}: {error.strerror}") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise DataFolderError(f"the data folder {path} is locked by another agent") from None
+        # One thread keeps the changes in order.
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="disk")
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        os.close(self._lock)
+
+    def describe(self, name: str) -> str:
+        return str(self._path / name)
+
+    def names(self) -> list[str]:
+        return sorted(name for name in os.listdir(self._path) if name not in (_LOCK, _UNFINISHED))
+
+    def read(self, name: str, offset: int = 0, size: int = -1) -> bytes:
+        with open(self._path / name, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    async def append(self, name: str, data: bytes) -> None:
+        def work() -> None:
+            is_new = not (self._path / name).exists()
+            self._write(name, [data], os.O_APPEND)
+            if is_new:
+                self._sync_folder()
+
+        await self._in_order(work)
+
+    async def replace(self, name: str, chunks: Iterable[bytes]) -> None:
+        def work() -> None:
+            self._write(_UNFINISHED, chunks, os.O_TRUNC)
+            self._move(_UNFINISHED, name)
+
+        await self._in_order(work)
+
+    async def rename(self, name: str, new_name: str) -> None:
+        await self._in_order(lambda: self._move(name, new_name))
+
+    async def remove(self, name: str) -> None:
+        def work() -> None:
+            with contextlib.suppress(FileNotFoundError):
+                (self._path / name).unlink()
+                self._sync_folder()
+
+        await self._in_order(work)
+
+    async def _in_order(self, work: Callable[[], None]) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._writer, work)
+
+    def _write(self, name: str, chunks: Iterable[bytes], mode: int) -> None:
+        with open(os.open(self._path / name, os.O_WRONLY | os.O_CREAT | mode, 0o600), "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fdatasync(file.fileno())
+
+    def _move(self, name: str, new_name: str) -> None:
+        os.replace(self._path / name, self._path / new_name)
+        self._sync_folder()
+
+    def _sync_folder(self) -> None:
+        folder = os.open(self._path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

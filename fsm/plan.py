@@ -1,0 +1,60 @@
+"""A plan: what the scheduler proposes for one job. `apply` rechecks it, then commits all of it or none."""
+
+from fsm.records.alloc import Alloc, Attempt, SlotKey, Stop
+from fsm.records.base import Record
+from fsm.records.deployment import Deployment
+from fsm.records.evaluation import Shortfall, Trigger
+
+
+class Placement(Record, frozen=True):
+    alloc: Alloc
+    rule: str
+    reason: str
+    # The slot's attempts from now on.
+    attempts: tuple[Attempt, ...] = ()
+
+
+class Stopping(Record, frozen=True):
+    alloc_id: str
+    stop: Stop
+
+
+class InPlaceUpdate(Record, frozen=True):
+    alloc_id: str
+    deployment_id: str = ""
+
+
+class Keeping(Record, frozen=True):
+    """The copy that holds its slot from now on."""
+
+    alloc_id: str
+    reason: str
+
+
+class Wake(Record, frozen=True):
+    at_ns: int
+    trigger: Trigger
+
+
+class Plan(Record, frozen=True):
+    job_id: str
+    # The job version (0 for a purged job) and the state index that the plan was made from.
+    version_index: int
+    seen_index: int
+    stops: tuple[Stopping, ...] = ()
+    keeps: tuple[Keeping, ...] = ()
+    updates: tuple[InPlaceUpdate, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    dropped_slots: tuple[SlotKey, ...] = ()
+    deployment: Deployment | None = None
+    promote: bool = False
+    shortfalls: dict[str, Shortfall] = {}
+    wake: Wake | None = None
+    # The plan was cut short to bound its size, so its evaluations stay pending.
+    partial: bool = False
+
+    @property
+    def acts(self) -> bool:
+        """Whether it changes anything but the job's evaluations."""
+        changes = (self.stops, self.keeps, self.updates, self.placements, self.dropped_slots)
+        return any(changes) or self.deployment is not None or self.promote

@@ -1,0 +1,110 @@
+"""What the Raft layer asks of a state machine, and what it offers a server."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from fsm.world import Channel
+
+RAFT_ROUTE = "raft"
+
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class NotLeaderError(Exception):
+    """Nothing was written."""
+
+
+class OutcomeUnknownError(Exception):
+    """The entry was proposed and leadership was then lost. It may commit yet."""
+
+
+class MembershipError(Exception):
+    """A change of members or of leader was refused. The message says why."""
+
+
+class FatalError(Exception):
+    """This server must stop. The message names the cause and the way to recover."""
+
+
+class Loader(Protocol):
+    def feed(self, chunk: bytes) -> None:
+        """Take the next chunk of a snapshot, in bounded time. The current state is untouched."""
+
+    def finish(self) -> None:
+        """Replace the state with what was fed."""
+
+
+class StateMachine(Protocol[Result_co]):
+    def apply(self, term: int, payload: bytes) -> Result_co:
+        """Raises only FatalError, for an entry that a newer release wrote."""
+
+    def snapshot(self) -> Iterator[bytes]:
+        """Capture the state now. Each chunk is encoded when asked for, in bounded time."""
+
+    def loader(self) -> Loader: ...
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    name: str
+    address: str
+    voter: bool = True
+
+
+@dataclass(frozen=True)
+class RaftSettings:
+    name: str
+    address: str
+    bootstrap_expect: int
+    join: tuple[str, ...] = ()
+    join_interval_s: float = 1.0
+    # Scales every Raft timeout, for servers that are far apart.
+    multiplier: float = 1.0
+    snapshot_threshold: int = 8192
+    trailing_logs: int = 2048
+
+
+class Raft(Protocol[Result_co]):
+    """One server's part in the cluster. `fsm.raft.replica.Replica(world, settings, machine)` is one."""
+
+    @property
+    def me(self) -> Member: ...
+
+    @property
+    def members(self) -> tuple[Member, ...]: ...
+
+    @property
+    def leader(self) -> Member | None: ...
+
+    @property
+    def term(self) -> int: ...
+
+    @property
+    def leading(self) -> bool:
+        """This server is the leader and has applied the first entry of its own term."""
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        """Be called, outside the library, whenever the leader, the term or `leading` changes."""
+
+    async def run(self) -> None:
+        """Until cancelled. Raises FatalError."""
+
+    async def accept(self, channel: Channel) -> None:
+        """Serve an inbound connection on RAFT_ROUTE."""
+
+    async def propose(self, payload: bytes) -> Result_co:
+        """Commit and apply, in the order of the calls. Raises NotLeaderError or OutcomeUnknownError."""
+
+    async def confirm(self) -> None:
+        """Return once a quorum round that began after this call has shown that this server still leads.
+
+        All that was committed before the call has then been applied here. Raises NotLeaderError.
+        """
+
+    async def remove_member(self, member_id: str) -> None:
+        """Raises NotLeaderError, OutcomeUnknownError or MembershipError."""
+
+    async def transfer_leadership(self, member_id: str | None) -> None:
+        """Hand over, to the best follower if none is named. Raises NotLeaderError or MembershipError."""

@@ -1,0 +1,1 @@
+"""The rows of the state machine. All are frozen: a row is replaced, never changed."""

@@ -1,0 +1,194 @@
+"""Allocations, the slots that they hold, and the one table that gives them Nomad's two statuses."""
+
+from enum import StrEnum
+
+from fsm.records.base import Record
+from fsm.records.node import Room
+from fsm.records.observation import Ending, Observation, Phase
+
+
+class SlotKey(Record, frozen=True, order=True, array_like=True):
+    job_id: str
+    group: str
+    index: int = 0
+    # Set for system and sysbatch jobs, whose slots are one to a node.
+    node_id: str = ""
+    canary: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.job_id}.{self.group}[{self.index}]"
+
+
+class Attempt(Record, frozen=True):
+    """One replacement of a failed allocation."""
+
+    time_ns: int
+    delay_ns: int
+    alloc_id: str
+    node_id: str
+
+
+class Slot(Record, frozen=True):
+    key: SlotKey
+    run: int
+    holder: str
+    epoch: int
+    attempts: tuple[Attempt, ...] = ()
+    # The `work` of a batch allocation that finished here.
+    finished_work: str = ""
+    modify_index: int = 0
+
+
+class Reach(StrEnum):
+    REACHABLE = "reachable"
+    UNKNOWN = "unknown"
+    # Heard from again, but its slot has another live copy. The next plan keeps one of the two.
+    CONTESTING = "contesting"
+    # Final: a late report never revives what has been given up.
+    LOST = "lost"
+
+
+class StopCause(StrEnum):
+    NOT_NEEDED = "not-needed"
+    UPDATED = "updated"
+    MIGRATED = "migrated"
+    REPLACED = "replaced"
+    LOST_CONTEST = "lost-contest"
+    OPERATOR = "operator"
+
+
+class Stop(Record, frozen=True):
+    cause: StopCause
+    reason: str
+    skip_shutdown_delay: bool = False
+
+
+class AssignedPort(Record, frozen=True):
+    label: str
+    value: int
+    to: int = 0
+    host_ip: str = ""
+
+
+class Alloc(Record, frozen=True):
+    id: str
+    slot: SlotKey
+    node_id: str
+    node_name: str
+    room: Room
+
+    # The intent, which servers write.
+    version_index: int
+    job_version: int
+    run: int
+    # A digest of all that cannot be changed in place. Copies with equal work are interchangeable.
+    work: str
+    ports: tuple[AssignedPort, ...] = ()
+    # The slot's epoch when this copy took it: the fencing token.
+    epoch: int = 0
+    # The longest S + kill_timeout that the node might hold it to; 0 unless it is certainly fenced.
+    lease_ns: int = 0
+    score: float = 0.0
+    eval_id: str = ""
+    deployment_id: str = ""
+    canary: bool = False
+    previous_id: str = ""
+    next_id: str = ""
+    stop: Stop | None = None
+
+    # The observation, which its node writes.
+    observed: Observation = Observation()
+
+    # The reachability, which the leader writes.
+    reach: Reach = Reach.REACHABLE
+    unknown_since_ns: int = 0
+    # While unknown: when it turns lost, or 0 for never.
+    lost_at_ns: int = 0
+    # While unknown: `replace = false` keeps its slot empty.
+    held: bool = False
+    returned_ns: int = 0
+    lease_expired: bool = False
+
+    create_ns: int = 0
+    modify_ns: int = 0
+    # When the servers learned of its end, by their own clock: nodes' clocks are not to be trusted.
+    ended_ns: int = 0
+    create_index: int = 0
+    modify_index: int = 0
+    # The last index at which something changed that a plan could depend on.
+    revision: int = 0
+
+    @property
+    def job_id(self) -> str:
+        return self.slot.job_id
+
+    @property
+    def dead(self) -> bool:
+        return self.observed.dead
+
+    @property
+    def wanted(self) -> bool:
+        """The servers want it to run, and have not heard that it ended."""
+        return self.stop is None and self.reach is not Reach.LOST and not self.observed.dead
+
+    @property
+    def live(self) -> bool:
+        return self.reach is Reach.REACHABLE and self.stop is None and not self.observed.dead
+
+    @property
+    def possibly_running(self) -> bool:
+        return not (self.observed.dead or self.lease_expired)
+
+    @property
+    def terminal(self) -> bool:
+        return self.observed.dead or self.reach is Reach.LOST
+
+    @property
+    def finished(self) -> bool:
+        """It ran to a successful end of its own."""
+        return self.observed.phase is Phase.COMPLETE and self.observed.ending is Ending.EXITED
+
+    @property
+    def healthy(self) -> bool | None:
+        """The verdict for its present deployment, or None while there is none."""
+        health = self.observed.health
+        if health is not None and health.deployment_id == self.deployment_id:
+            return health.healthy
+        return False if self.observed.phase is Phase.FAILED else None
+
+    @property
+    def desired_status(self) -> str:
+        return "run" if self.stop is None and self.reach is not Reach.LOST else "stop"
+
+    @property
+    def client_status(self) -> str:
+        return _STATUS_BY_REACH[self.reach] or self.observed.phase.value
+
+
+# None lets the node's observation show. A node's report of an end makes an unknown copy reachable.
+_STATUS_BY_REACH = {
+    Reach.REACHABLE: None,
+    Reach.UNKNOWN: "unknown",
+    Reach.CONTESTING: "unknown",
+    Reach.LOST: "lost",
+}
+
+
+class Decision(Record, frozen=True):
+    """What was done to an allocation, by which rule, and on which facts."""
+
+    time_ns: int
+    rule: str
+    text: str
+
+
+class Story(Record, frozen=True):
+    """The decisions about one allocation. It outlives the allocation's row."""
+
+    alloc_id: str
+    slot: SlotKey
+    node_id: str
+    node_name: str
+    decisions: tuple[Decision, ...] = ()
+    collected_ns: int = 0

@@ -1,0 +1,43 @@
+"""Facts about the cluster as a whole, and the answers that commands get."""
+
+from enum import StrEnum
+
+from fsm.records.base import Record
+
+
+class Cluster(Record, frozen=True):
+    id: str = ""
+    # Raised when a restore or a recovery may have lost history. Revisions and epochs order by it first.
+    generation: int = 0
+    last_epoch: int = 0
+    # Nonzero after a restore: nodes may run fenced copies that this state has never heard of, for this long.
+    quarantine_ns: int = 0
+
+
+class Refusal(StrEnum):
+    NOT_FOUND = "not-found"
+    INVALID = "invalid"
+    CONFLICT = "conflict"
+    # Decided on facts that have since changed. Decide again.
+    STALE = "stale"
+    INTERNAL = "internal"
+
+
+class Outcome(Record, frozen=True):
+    """What `apply` made of one entry."""
+
+    index: int = 0
+    refusal: Refusal | None = None
+    message: str = ""
+    eval_ids: tuple[str, ...] = ()
+    # The job version that the command made or left current.
+    version_index: int = 0
+    # What the caller must know although the command took effect, such as that a node is out of reach.
+    warnings: tuple[str, ...] = ()
+
+
+class Receipt(Record, frozen=True):
+    """Kept for recent requests, so that a retry gets the first answer and has no second effect."""
+
+    request_id: str
+    outcome: Outcome

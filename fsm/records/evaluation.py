@@ -1,0 +1,60 @@
+"""Evaluations: durable notes that a job needs another look."""
+
+from enum import StrEnum
+
+from fsm.records.base import Record
+
+
+class Trigger(StrEnum):
+    JOB_REGISTER = "job-register"
+    JOB_DEREGISTER = "job-deregister"
+    JOB_SCALING = "job-scaling"
+    NODE_UPDATE = "node-update"
+    NODE_DRAIN = "node-drain"
+    RECONNECT = "reconnect"
+    WINDOW_CLOSED = "max-disconnect-timeout"
+    ALLOC_STOP = "alloc-stop"
+    ALLOC_FAILURE = "alloc-failure"
+    ALLOC_RESCHEDULE = "alloc-reschedule"
+    DEPLOYMENT = "deployment-watcher"
+    QUEUED_ALLOCS = "queued-allocs"
+    SWEEP = "scheduled"
+
+
+class EvalStatus(StrEnum):
+    PENDING = "pending"
+    BLOCKED = "blocked"
+    COMPLETE = "complete"
+
+
+class Shortfall(Record, frozen=True):
+    """Why some of a group's allocations could not be placed."""
+
+    missing: int = 1
+    nodes_evaluated: int = 0
+    # Datacenter to the number of nodes in it that take work.
+    nodes_available: dict[str, int] = {}
+    # Constraint, or exhausted dimension, to the number of nodes that it ruled out.
+    filtered: dict[str, int] = {}
+    exhausted: dict[str, int] = {}
+
+
+class Evaluation(Record, frozen=True):
+    id: str
+    job_id: str
+    trigger: Trigger
+    status: EvalStatus = EvalStatus.PENDING
+    job_type: str = "service"
+    priority: int = 50
+    version_index: int = 0
+    node_id: str = ""
+    deployment_id: str = ""
+    # A pending evaluation with a time is its job's one timer.
+    wait_until_ns: int = 0
+    previous_id: str = ""
+    blocked_id: str = ""
+    shortfalls: dict[str, Shortfall] = {}
+    create_ns: int = 0
+    modify_ns: int = 0
+    create_index: int = 0
+    modify_index: int = 0

@@ -1,0 +1,347 @@
+"""A job as moorage runs it: defaults filled in, inheritance resolved, validated.
+
+Fields are stored under the names that Nomad's job JSON gives them, because those are fixed already.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import field
+
+from fsm.records.base import HOUR, MINUTE, SECOND, Record
+
+_CAPITALS = {"id": "ID", "mb": "MB", "cpu": "CPU", "tls": "TLS"}
+
+
+def _job_json_name(name: str) -> str:
+    return "".join(_CAPITALS.get(word, word.title()) for word in name.removesuffix("_ns").split("_"))
+
+
+class JobPart(Record, frozen=True, rename=_job_json_name):
+    pass
+
+
+class JobType(StrEnum):
+    SERVICE = "service"
+    BATCH = "batch"
+    SYSTEM = "system"
+    SYSBATCH = "sysbatch"
+
+    @property
+    def per_node(self) -> bool:
+        return self in (JobType.SYSTEM, JobType.SYSBATCH)
+
+    @property
+    def finishes(self) -> bool:
+        return self in (JobType.BATCH, JobType.SYSBATCH)
+
+
+class Strategy(StrEnum):
+    """Which copy stays when an original returns to find a replacement."""
+
+    KEEP_ORIGINAL = "keep_original"
+    KEEP_REPLACEMENT = "keep_replacement"
+    BEST_SCORE = "best_score"
+    LONGEST_RUNNING = "longest_running"
+
+
+class Constraint(JobPart, frozen=True):
+    l_target: str = ""
+    r_target: str = ""
+    operand: str = "="
+
+
+class Affinity(Constraint, frozen=True):
+    weight: int = 50
+
+
+class SpreadTarget(JobPart, frozen=True):
+    value: str
+    percent: int = 0
+
+
+class Spread(JobPart, frozen=True):
+    attribute: str
+    weight: int = 50
+    spread_target: tuple[SpreadTarget, ...] = ()
+
+
+class Disconnect(JobPart, frozen=True):
+    lost_after_ns: int = 0
+    replace: bool = True
+    reconcile: Strategy = Strategy.BEST_SCORE
+    stop_on_client_after_ns: int = 0
+
+
+class RestartPolicy(JobPart, frozen=True):
+    attempts: int = 2
+    interval_ns: int = 30 * MINUTE
+    delay_ns: int = 15 * SECOND
+    mode: str = "fail"
+    render_templates: bool = False
+
+
+class ReschedulePolicy(JobPart, frozen=True):
+    attempts: int = 0
+    interval_ns: int = 0
+    delay_ns: int = 30 * SECOND
+    delay_function: str = "exponential"
+    max_delay_ns: int = HOUR
+    unlimited: bool = True
+
+    @property
+    def enabled(self) -> bool:
+        return self.unlimited or self.attempts > 0
+
+
+class Migrate(JobPart, frozen=True):
+    max_parallel: int = 1
+    health_check: str = "checks"
+    min_healthy_time_ns: int = 10 * SECOND
+    healthy_deadline_ns: int = 5 * MINUTE
+
+
+class Update(Migrate, frozen=True):
+    """`max_parallel = 0` means no deployment. In a system job, `canary` is a percentage of the nodes."""
+
+    progress_deadline_ns: int = 10 * MINUTE
+    stagger_ns: int = 30 * SECOND
+    canary: int = 0
+    auto_revert: bool = False
+    auto_promote: bool = False
+
+
+class EphemeralDisk(JobPart, frozen=True):
+    size_mb: int = 300
+    sticky: bool = False
+    migrate: bool = False
+
+
+class Port(JobPart, frozen=True):
+    label: str
+    value: int = 0
+    to: int = 0
+    host_network: str = "default"
+
+
+class Dns(JobPart, frozen=True):
+    servers: tuple[str, ...] = ()
+    searches: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+
+class Network(JobPart, frozen=True):
+    mode: str = "host"
+    hostname: str = ""
+    dns: Dns | None = field(default=None, name="DNS")
+    reserved_ports: tuple[Port, ...] = ()
+    dynamic_ports: tuple[Port, ...] = ()
+
+
+class CheckRestart(JobPart, frozen=True):
+    limit: int = 0
+    grace_ns: int = SECOND
+    ignore_warnings: bool = False
+
+
+class Check(JobPart, frozen=True):
+    name: str = ""
+    type: str = ""
+    protocol: str = ""
+    method: str = ""
+    path: str = ""
+    body: str = ""
+    header: dict[str, tuple[str, ...]] = {}
+    port_label: str = ""
+    address_mode: str = ""
+    interval_ns: int = 0
+    timeout_ns: int = 0
+    tls_skip_verify: bool = False
+    task_name: str = ""
+    on_update: str = "require_healthy"
+    check_restart: CheckRestart | None = None
+
+
+class Service(JobPart, frozen=True):
+    name: str
+    provider: str = "nomad"
+    port_label: str = ""
+    address: str = ""
+    address_mode: str = "auto"
+    task_name: str = ""
+    tags: tuple[str, ...] = ()
+    canary_tags: tuple[str, ...] = ()
+    meta: dict[str, str] = {}
+    on_update: str = "require_healthy"
+    checks: tuple[Check, ...] = ()
+
+
+class Volume(JobPart, frozen=True):
+    name: str
+    type: str = "host"
+    source: str = ""
+    read_only: bool = False
+
+
+class VolumeMount(JobPart, frozen=True):
+    volume: str
+    destination: str = ""
+    read_only: bool = False
+    propagation_mode: str = "private"
+
+
+class Template(JobPart, frozen=True):
+    dest_path: str
+    source_path: str = ""
+    embedded_tmpl: str = ""
+    change_mode: str = "restart"
+    change_signal: str = ""
+    splay_ns: int = 5 * SECOND
+    perms: str = "0644"
+    uid: int | None = None
+    gid: int | None = None
+    left_delim: str = "{{"
+    right_delim: str = "}}"
+    envvars: bool = False
+    once: bool = False
+    err_missing_key: bool = False
+
+
+class Artifact(JobPart, frozen=True):
+    getter_source: str
+    getter_options: dict[str, str] = {}
+    getter_headers: dict[str, str] = {}
+    getter_mode: str = "any"
+    getter_insecure: bool = False
+    relative_dest: str = "local/"
+    chown: bool = False
+
+
+class Resources(JobPart, frozen=True):
+    cpu: int = 100
+    memory_mb: int = 300
+    memory_max_mb: int = 0
+
+
+class LogConfig(JobPart, frozen=True):
+    max_files: int = 10
+    max_file_size_mb: int = 10
+    disabled: bool = False
+
+
+class Lifecycle(JobPart, frozen=True):
+    hook: str
+    sidecar: bool = False
+
+
+class Task(JobPart, frozen=True):
+    name: str
+    driver: str
+    user: str = ""
+    config: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    resources: Resources = Resources()
+    restart_policy: RestartPolicy = RestartPolicy()
+    lifecycle: Lifecycle | None = None
+    leader: bool = False
+    kill_signal: str = ""
+    kill_timeout_ns: int = 5 * SECOND
+    shutdown_delay_ns: int = 0
+    log_config: LogConfig = LogConfig()
+    services: tuple[Service, ...] = ()
+    templates: tuple[Template, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+
+
+class Scaling(JobPart, frozen=True):
+    min: int = 0
+    max: int = 0
+    enabled: bool = True
+
+
+class Group(JobPart, frozen=True):
+    name: str
+    tasks: tuple[Task, ...]
+    count: int = 1
+    meta: dict[str, str] = {}
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    disconnect: Disconnect = Disconnect()
+    restart_policy: RestartPolicy = RestartPolicy()
+    reschedule_policy: ReschedulePolicy | None = None
+    update: Update | None = None
+    migrate: Migrate | None = None
+    scaling: Scaling | None = None
+    ephemeral_disk: EphemeralDisk = EphemeralDisk()
+    networks: tuple[Network, ...] = ()
+    services: tuple[Service, ...] = ()
+    volumes: dict[str, Volume] = {}
+    shutdown_delay_ns: int = 0
+
+    def task(self, name: str) -> Task | None:
+        return next((task for task in self.tasks if task.name == name), None)
+
+    def fence_ns(self, node_policy_ns: int) -> int:
+        """S: how long a copy may outlive its node's last contact. The shorter setting wins; 0 is unfenced."""
+        return min(filter(None, (self.disconnect.stop_on_client_after_ns, node_policy_ns)), default=0)
+
+    def lease_ns(self, node_policy_ns: int) -> int:
+        """How long after its node's last contact a fenced copy is certainly dead; 0 is unfenced."""
+        fence_ns = self.fence_ns(node_policy_ns)
+        return fence_ns and fence_ns + max((task.kill_timeout_ns for task in self.tasks), default=0)
+
+
+class Job(JobPart, frozen=True):
+    id: str
+    name: str
+    task_groups: tuple[Group, ...]
+    type: JobType = JobType.SERVICE
+    priority: int = 50
+    region: str = "global"
+    node_pool: str = "default"
+    datacenters: tuple[str, ...] = ("*",)
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    meta: dict[str, str] = {}
+
+    def group(self, name: str) -> Group | None:
+        return next((group for group in self.task_groups if group.name == name), None)
+
+
+class Submission(Record, frozen=True):
+    """The text that a job was made from."""
+
+    source: str = ""
+    format: str = ""
+    variables: str = ""
+    variable_flags: dict[str, str] = {}
+
+
+class JobVersion(Record, frozen=True):
+    """One version of a job. Allocations name it by `index`, which survives a purge and never repeats."""
+
+    index: int
+    version: int
+    job: Job
+    submit_ns: int
+    create_index: int
+    # The index at which the job last went from absent or stopped to running. Allocations, attempts
+    # and finished work all belong to one run.
+    run: int
+    stopped: bool = False
+    stable: bool = False
+    submission: Submission | None = None
+
+
+class JobHead(Record, frozen=True):
+    """A job that has not been purged, and which of its versions is current."""
+
+    id: str
+    current: int
+    modify_index: int

@@ -1,0 +1,121 @@
+"""Nodes: what a node says of itself, and what the servers have decided about it."""
+
+from enum import StrEnum
+
+from fsm.records.base import Record
+
+
+class Room(Record, frozen=True):
+    cpu: int = 0
+    memory_mb: int = 0
+    disk_mb: int = 0
+
+
+class DriverInfo(Record, frozen=True):
+    healthy: bool
+    description: str = ""
+    attributes: dict[str, str] = {}
+
+
+class HostVolume(Record, frozen=True):
+    path: str
+    read_only: bool = False
+
+
+class NodeInfo(Record, frozen=True):
+    """Written by the node alone."""
+
+    id: str
+    name: str
+    total: Room
+    reserved: Room = Room()
+    datacenter: str = "dc1"
+    node_class: str = ""
+    pool: str = "default"
+    http_address: str = ""
+    # Host network name to IP address. "default" is always there.
+    networks: dict[str, str] = {}
+    reserved_ports: tuple[int, ...] = ()
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    attributes: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    drivers: dict[str, DriverInfo] = {}
+    host_volumes: dict[str, HostVolume] = {}
+    # The operator's `shutdown_orphaned_tasks_timeout`, or 0 where that policy is off.
+    fence_ns: int = 0
+
+    @property
+    def capacity(self) -> Room:
+        total, reserved = self.total, self.reserved
+        return Room(
+            total.cpu - reserved.cpu, total.memory_mb - reserved.memory_mb, total.disk_mb - reserved.disk_mb
+        )
+
+
+class NodeStatus(StrEnum):
+    READY = "ready"
+    DISCONNECTED = "disconnected"
+    DOWN = "down"
+
+
+class DrainSpec(Record, frozen=True):
+    # As in Nomad's API: negative is at once, 0 is no deadline.
+    deadline_ns: int = 0
+    ignore_system_jobs: bool = False
+
+
+class Drain(Record, frozen=True):
+    spec: DrainSpec
+    started_ns: int
+    force_at_ns: int = 0
+    # System jobs leave last, so that collectors outlive what they collect from.
+    system_jobs_leave: bool = False
+
+
+class LastDrain(Record, frozen=True):
+    status: str
+    started_ns: int
+    updated_ns: int
+    meta: dict[str, str] = {}
+
+
+class LocalDrain(Record, frozen=True):
+    """A drain begun or cancelled on a cut-off node. The number makes the servers act on it once."""
+
+    number: int
+    spec: DrainSpec | None = None
+
+
+class NodeEvent(Record, frozen=True):
+    time_ns: int
+    subsystem: str
+    message: str
+
+
+class Node(Record, frozen=True):
+    info: NodeInfo
+    # The number of the last full report, and the cluster generation that it was made in.
+    session: int
+    generation: int = 0
+    status: NodeStatus = NodeStatus.READY
+    status_ns: int = 0
+    # Exact while the node is silent. Heartbeats stay out of the log, so ask the leader about a ready one.
+    last_heard_ns: int = 0
+    eligible: bool = True
+    drain: Drain | None = None
+    last_drain: LastDrain | None = None
+    local_drain_number: int = 0
+    # Allocations that still run there although the servers have no record of them.
+    strays: tuple[str, ...] = ()
+    events: tuple[NodeEvent, ...] = ()
+    create_index: int = 0
+    modify_index: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    @property
+    def takes_work(self) -> bool:
+        return self.status is NodeStatus.READY and self.eligible

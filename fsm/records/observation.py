@@ -1,0 +1,77 @@
+"""What a node has seen of an allocation. Nobody else writes this."""
+
+from enum import StrEnum
+
+from fsm.records.base import Record
+
+
+class Phase(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETE = "complete"
+    FAILED = "failed"
+
+
+class Ending(StrEnum):
+    """Why an allocation ended. Only `EXITED` counts as finished work or spends an attempt."""
+
+    EXITED = "exited"
+    STOPPED = "stopped"
+    STOPPED_LOCALLY = "stopped-locally"
+    FENCED = "fenced"
+    # It went with the machine's power or state, and may not be started again.
+    VANISHED = "vanished"
+
+
+class TaskEvent(Record, frozen=True):
+    type: str
+    time_ns: int
+    message: str = ""
+    exit_code: int = 0
+    signal: int = 0
+    fails_task: bool = False
+    details: dict[str, str] = {}
+
+
+class TaskState(Record, frozen=True):
+    state: str = "pending"
+    failed: bool = False
+    restarts: int = 0
+    started_ns: int = 0
+    finished_ns: int = 0
+    last_restart_ns: int = 0
+    events: tuple[TaskEvent, ...] = ()
+
+
+class Health(Record, frozen=True):
+    """A verdict, given once for each deployment that the allocation joins ("" where it is in none)."""
+
+    deployment_id: str
+    healthy: bool
+    time_ns: int = 0
+
+
+class ServiceEntry(Record, frozen=True):
+    name: str
+    address: str = ""
+    port: int = 0
+    port_label: str = ""
+    task: str = ""
+    tags: tuple[str, ...] = ()
+    # False while one of its checks does not pass.
+    passing: bool = True
+
+
+class Observation(Record, frozen=True):
+    # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
+    phase: Phase = Phase.PENDING
+    ending: Ending | None = None
+    # The job version whose fence the node now enforces; 0 until the node has spoken.
+    version_index: int = 0
+    tasks: dict[str, TaskState] = {}
+    health: Health | None = None
+    services: tuple[ServiceEntry, ...] = ()
+
+    @property
+    def dead(self) -> bool:
+        return self.phase is Phase.COMPLETE or self.phase is Phase.FAILED

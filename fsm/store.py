@@ -1,0 +1,279 @@
+"""The state: tables of frozen rows, and indexes derived from them."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from fsm.records.alloc import Alloc, Slot, SlotKey, Story
+from fsm.records.cluster import Cluster, Receipt
+from fsm.records.deployment import Deployment
+from fsm.records.evaluation import EvalStatus, Evaluation
+from fsm.records.job import Group, JobHead, JobVersion
+from fsm.records.node import Node
+from fsm.records.observation import Phase
+from fsm.records.variable import Variable
+
+Key = TypeVar("Key", bound=Hashable)
+Row = TypeVar("Row")
+Label = TypeVar("Label", bound=Hashable)
+
+_NOTHING: Mapping[Any, Any] = {}
+
+
+class Change(NamedTuple):
+    """`old` is None for a new row, and `new` is None for a deleted one."""
+
+    table: "Table[Any, Any]"
+    key: Any
+    old: Any
+    new: Any
+
+
+class Table(dict[Key, Row]):
+    """Read it as a dict. Change it only with `put` and `delete`, and only inside `apply`."""
+
+    def __init__(self, name: str, row_type: type[Row], key: Callable[[Row], Key], log: list[Change]) -> None:
+        super().__init__()
+        self.name, self.row_type, self.key_of = name, row_type, key
+        self._log = log
+        self._followers: list[Callable[[Key, Row | None, Row | None], None]] = []
+
+    def follow(self, changed: Callable[[Key, Row | None, Row | None], None]) -> None:
+        self._followers.append(changed)
+
+    def put(self, row: Row) -> None:
+        key = self.key_of(row)
+        self._log.append(Change(self, key, self.set_unlogged(key, row), row))
+
+    def delete(self, key: Key) -> None:
+        if key in self:
+            self._log.append(Change(self, key, self.set_unlogged(key, None), None))
+
+    def set_unlogged(self, key: Key, row: Row | None) -> Row | None:
+        old = self.get(key)
+        if row is None:
+            del self[key]
+        else:
+            self[key] = row
+        for follower in self._followers:
+            follower(key, old, row)
+        return old
+
+
+class Index(Generic[Label, Key, Row]):
+    """A table's rows by label. Their order differs between replicas: sort before it can decide anything."""
+
+    def __init__(self, table: Table[Key, Row], labels: Callable[[Row], tuple[Label, ...]]) -> None:
+        self._labels = labels
+        self._rows: dict[Label, dict[Key, Row]] = {}
+        table.follow(self._changed)
+
+    def __getitem__(self, label: Label) -> Mapping[Key, Row]:
+        return self._rows.get(label, _NOTHING)
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self._rows)
+
+    def __contains__(self, label: Label) -> bool:
+        return label in self._rows
+
+    def sorted(self, label: Label) -> list[Row]:
+        """A copy, in order of key."""
+        rows: Mapping[Any, Row] = self[label]
+        return [rows[key] for key in sorted(rows)]
+
+    def _changed(self, key: Key, old: Row | None, new: Row | None) -> None:
+        labels: tuple[Label, ...] = ()
+        if new is not None:
+            labels = self._labels(new)
+            for label in labels:
+                self._rows.setdefault(label, {})[key] = new
+        if old is not None:
+            for label in self._labels(old):
+                if label not in labels and (rows := self._rows.get(label)):
+                    rows.pop(key, None)
+                    if not rows:
+                        del self._rows[label]
+
+
+class Usage:
+    """What a node's wanted allocations take. A node itself waits for stopping ones to release their share."""
+
+    __slots__ = ("cpu", "disk_mb", "memory_mb", "ports")
+
+    def __init__(self) -> None:
+        self.cpu = self.memory_mb = self.disk_mb = 0
+        self.ports: dict[tuple[str, int], int] = {}
+
+    def add(self, alloc: Alloc, sign: int = 1) -> None:
+        room = alloc.room
+        self.cpu += sign * room.cpu
+        self.memory_mb += sign * room.memory_mb
+        self.disk_mb += sign * room.disk_mb
+        for port in alloc.ports:
+            key = (port.host_ip, port.value)
+            if users := self.ports.get(key, 0) + sign:
+                self.ports[key] = users
+            else:
+                del self.ports[key]
+
+    def copy(self) -> "Usage":
+        copy = Usage()
+        copy.cpu, copy.memory_mb, copy.disk_mb = self.cpu, self.memory_mb, self.disk_mb
+        copy.ports = self.ports.copy()
+        return copy
+
+
+_UNUSED = Usage()
+
+
+def _service_names(alloc: Alloc) -> tuple[str, ...]:
+    if alloc.observed.services and alloc.live and alloc.observed.phase is Phase.RUNNING:
+        return tuple(entry.name for entry in alloc.observed.services)
+    return ()
+
+
+class Store:
+    def __init__(self) -> None:
+        # Counts the entries that changed something. It is the API's index, and is not Raft's.
+        self.index = 1
+        # The latest time that such an entry carried.
+        self.now_ns = 0
+        # What the entry being applied has changed so far.
+        self.changes: list[Change] = []
+        self.tables: dict[str, Table[Any, Any]] = {}
+
+        self.clusters = self._table("cluster", Cluster, lambda _: "")
+        self.jobs = self._table("jobs", JobHead, lambda head: head.id)
+        self.versions = self._table("versions", JobVersion, lambda version: version.index)
+        self.nodes = self._table("nodes", Node, lambda node: node.info.id)
+        self.allocs = self._table("allocs", Alloc, lambda alloc: alloc.id)
+        self.slots: Table[SlotKey, Slot] = self._table("slots", Slot, lambda slot: slot.key)
+        self.evals = self._table("evals", Evaluation, lambda evaluation: evaluation.id)
+        self.deployments = self._table("deployments", Deployment, lambda deployment: deployment.id)
+        self.stories = self._table("stories", Story, lambda story: story.alloc_id)
+        self.variables = self._table("variables", Variable, lambda variable: variable.path)
+        self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
+
+        self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
+        self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
+        self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
+        self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
+        # The service catalog: running, wanted and reachable allocations only.
+        self.allocs_by_service = Index(self.allocs, _service_names)
+        self.slots_by_job = Index(self.slots, lambda slot: (slot.key.job_id,))
+        self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))
+        self.open_evals_by_job = Index(
+            self.evals, lambda e: () if e.status is EvalStatus.COMPLETE else (e.job_id,)
+        )
+        self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
+        self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
+        self._versions_by_per_node = Index(self.versions, lambda version: (version.job.type.per_node,))
+
+        self._usage: dict[str, Usage] = {}
+        self._statuses: dict[str, Counter[tuple[int, str, str]]] = {}
+        self._version_users: Counter[int] = Counter()
+        self._node_ids: list[str] | None = None
+        self.allocs.follow(self._tally_alloc)
+        self.nodes.follow(self._forget_node_ids)
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.clusters.get("") or Cluster()
+
+    def current(self, job_id: str) -> JobVersion | None:
+        head = self.jobs.get(job_id)
+        return self.versions[head.current] if head else None
+
+    def history(self, job_id: str) -> list[JobVersion]:
+        """The kept versions of a job, newest first, without those from before a purge."""
+        current = self.current(job_id)
+        versions = reversed(self.versions_by_job.sorted(job_id))
+        return [version for version in versions if current and version.create_index == current.create_index]
+
+    def group_of(self, alloc: Alloc) -> Group:
+        group = self.versions[alloc.version_index].job.group(alloc.slot.group)
+        assert group is not None, "an allocation's job version has its group"
+        return group
+
+    def latest_deployment(self, job_id: str) -> Deployment | None:
+        current = self.current(job_id)
+        deployments = self.deployments_by_job[job_id].values()
+        latest = max(deployments, key=lambda deployment: deployment.version_index, default=None)
+        return latest if latest and current and latest.job_create_index == current.create_index else None
+
+    def per_node_jobs(self) -> list[str]:
+        """The system and sysbatch jobs that are not stopped."""
+        versions = self._versions_by_per_node.sorted(True)
+        return [v.job.id for v in versions if not v.stopped and self.current(v.job.id) is v]
+
+    def usage(self, node_id: str) -> Usage:
+        return self._usage.get(node_id, _UNUSED)
+
+    def node_ids(self) -> list[str]:
+        if self._node_ids is None:
+            self._node_ids = sorted(self.nodes)
+        return self._node_ids
+
+    def allocs_use(self, version_index: int) -> bool:
+        return version_index in self._version_users
+
+    def summary(self, job_id: str) -> dict[str, Counter[str]]:
+        """For each group, its allocations by client status, and the placements that wait as "queued"."""
+        current = self.current(job_id)
+        if current is None:
+            return {}
+        groups: dict[str, Counter[str]] = {group.name: Counter() for group in current.job.task_groups}
+        for (run, group, status), count in self._statuses.get(job_id, _NOTHING).items():
+            if run >= current.create_index:
+                groups.setdefault(group, Counter())[status] += count
+        for evaluation in self.open_evals_by_job[job_id].values():
+            for group, shortfall in evaluation.shortfalls.items():
+                groups.setdefault(group, Counter())["queued"] = shortfall.missing
+        return groups
+
+    def job_status(self, job_id: str) -> str:
+        current = self.current(job_id)
+        if current is None or current.stopped:
+            return "dead"
+        counts = self.summary(job_id).values()
+        if current.job.type == "system" or any(c["pending"] or c["running"] or c["unknown"] for c in counts):
+            return "running"
+        return "pending" if job_id in self.open_evals_by_job else "dead"
+
+    def undo(self, changes: Iterable[Change]) -> None:
+        for change in reversed(list(changes)):
+            change.table.set_unlogged(change.key, change.old)
+
+    def _table(self, name: str, row_type: type[Row], key: Callable[[Row], Key]) -> Table[Key, Row]:
+        table = self.tables[name] = Table(name, row_type, key, self.changes)
+        return table
+
+    def _tally_alloc(self, _: str, old: Alloc | None, new: Alloc | None) -> None:
+        for alloc, sign in ((new, 1), (old, -1)):
+            if alloc is None:
+                continue
+            statuses = self._statuses.get(alloc.slot.job_id)
+            if statuses is None:
+                statuses = self._statuses[alloc.slot.job_id] = Counter()
+            _count(statuses, (alloc.run, alloc.slot.group, alloc.client_status), sign)
+            if not statuses:
+                del self._statuses[alloc.slot.job_id]
+            _count(self._version_users, alloc.version_index, sign)
+            if alloc.wanted:
+                if alloc.node_id not in self._usage:
+                    self._usage[alloc.node_id] = Usage()
+                self._usage[alloc.node_id].add(alloc, sign)
+        if old is not None and old.node_id not in self.allocs_by_node:
+            self._usage.pop(old.node_id, None)
+
+    def _forget_node_ids(self, _: str, old: Node | None, new: Node | None) -> None:
+        if old is None or new is None:
+            self._node_ids = None
+
+
+def _count(counter: Counter[Key], key: Key, sign: int) -> None:
+    if total := counter.get(key, 0) + sign:
+        counter[key] = total
+    else:
+        counter.pop(key, None)

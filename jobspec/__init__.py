@@ -1,0 +1,1 @@
+"""Users' text: job files, agent configs, templates and interpolation."""

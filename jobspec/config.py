@@ -1,0 +1,77 @@
+"""An agent's settings, with every default filled in and every address resolved."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fsm.records.base import HOUR, MINUTE, SECOND
+from fsm.records.node import HostVolume, Room
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    bootstrap_expect: int = 0
+    # "host:port" of other servers.
+    join: tuple[str, ...] = ()
+    join_interval_ns: int = SECOND
+    min_heartbeat_ttl_ns: int = 10 * SECOND
+    heartbeat_grace_ns: int = 10 * SECOND
+    max_heartbeats_per_second: float = 50.0
+    # 0 means a few heartbeats.
+    failover_heartbeat_ttl_ns: int = 0
+    raft_multiplier: float = 1.0
+    raft_snapshot_threshold: int = 8192
+    raft_trailing_logs: int = 2048
+    job_gc_interval_ns: int = 5 * MINUTE
+    job_gc_threshold_ns: int = 4 * HOUR
+    eval_gc_threshold_ns: int = HOUR
+    batch_eval_gc_threshold_ns: int = 24 * HOUR
+    deployment_gc_threshold_ns: int = HOUR
+    node_gc_threshold_ns: int = 24 * HOUR
+
+
+@dataclass(frozen=True)
+class ClientConfig:
+    # "host:port" of servers.
+    servers: tuple[str, ...] = ()
+    node_class: str = ""
+    node_pool: str = "default"
+    meta: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)
+    network_interface: str = ""
+    # Name to the settings of a `host_network` block: "cidr" or "interface".
+    host_networks: dict[str, dict[str, str]] = field(default_factory=dict)
+    # 0 means measure it.
+    cpu_total_compute: int = 0
+    memory_total_mb: int = 0
+    disk_total_mb: int = 0
+    reserved: Room = field(default_factory=Room)
+    reserved_ports: tuple[int, ...] = ()
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    host_volumes: dict[str, HostVolume] = field(default_factory=dict)
+    # `shutdown_orphaned_tasks_timeout`, or 0 where `shutdown_orphaned_tasks` is off.
+    fence_ns: int = 0
+    gc_max_allocs: int = 50
+    gc_disk_usage_threshold: float = 80.0
+    # Driver name to the body of its `plugin` block's `config`.
+    plugins: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    name: str
+    data_dir: str
+    region: str = "global"
+    datacenter: str = "dc1"
+    # Each is "host:port".
+    http_bind: str = "127.0.0.1:4646"
+    rpc_bind: str = "127.0.0.1:4647"
+    http_advertise: str = "127.0.0.1:4646"
+    rpc_advertise: str = "127.0.0.1:4647"
+    # A server's advertised address to the address that this agent dials in its place: a tunnel or a proxy.
+    dial_via: dict[str, str] = field(default_factory=dict)
+    log_level: str = "INFO"
+    log_json: bool = False
+    insecure: bool = False
+    server: ServerConfig | None = None
+    client: ClientConfig | None = None

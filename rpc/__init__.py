@@ -1,0 +1,1 @@
+"""The server process and everything on a wire."""

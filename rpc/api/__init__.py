@@ -1,0 +1,1 @@
+"""The servers' HTTP API."""

@@ -1,0 +1,1 @@
+"""The links between agents: their frames and the sockets that carry them."""

@@ -1,0 +1,1 @@
+"""A server: one replica, the door to it, and the duties of the leader."""
