@@ -1,0 +1,45 @@
+"""The `raw_exec` driver: a plain process, with no isolation."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from client.host import ExecSession, Supervisor, TaskError, TaskHandle
+from client.supervisor.records import Exit, Run
+from fsm.records.node import DriverInfo
+
+
+class RawExec:
+    """`base_env` is what every task inherits from the machine."""
+
+    def __init__(self, supervisor: Supervisor, base_env: Mapping[str, str] | None = None) -> None:
+        self._supervisor, self._base_env = supervisor, dict(base_env or {})
+        self.info = DriverInfo(healthy=True, description="Healthy", attributes={"driver.raw_exec": "true"})
+
+    async def monitor(self, changed: Callable[[], None]) -> None:
+        """It depends on nothing that could come or go."""
+
+    async def prepare(self, task: TaskHandle) -> None:
+        if not task.task.config.get("command"):
+            raise TaskError("the raw_exec driver needs a `command`", event="Failed Validation")
+
+    async def start(self, task: TaskHandle) -> Run:
+        config, launch = task.task.config, task.launch()
+        words = [config["command"], *(config.get("args") or ())]
+        return await self._supervisor.start(
+            replace(
+                launch,
+                argv=tuple(task.interpolate(str(word)) for word in words),
+                env=self._base_env | task.environment(),
+                folder=task.interpolate(config.get("work_dir") or "") or launch.folder,
+            )
+        )
+
+    async def finish(self, task: TaskHandle, run: Run, exit: Exit) -> Exit:
+        return exit
+
+    async def release(self, alloc_id: str) -> None:
+        """Its tasks share nothing but their folder."""
+
+    async def exec(self, task: TaskHandle, run: Run, argv: Sequence[str], tty: bool) -> ExecSession:
+        return await self._supervisor.exec(run.key, argv, tty)
