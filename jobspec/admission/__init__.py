@@ -1,0 +1,1 @@
+"""The steps of `jobspec.admit`: read, complete, check."""

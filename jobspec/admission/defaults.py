@@ -1,0 +1,207 @@
+"""Nomad's defaults and inheritance. Most defaults are the records' own; these depend on context."""
+
+from fsm.records.base import HOUR, MINUTE, SECOND
+from fsm.records.job import JobType, Strategy
+from jobspec.admission.findings import Place
+from jobspec.admission.reading import Json
+from jobspec.errors import choices, quote, suggestion
+from jobspec.interpolate import interpolate
+
+_BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
+_BATCH_RESCHEDULE = {
+    "Attempts": 1,
+    "Interval": 24 * HOUR,
+    "Delay": 5 * SECOND,
+    "DelayFunction": "constant",
+    "MaxDelay": 0,
+    "Unlimited": False,
+}
+_SERVICE_RESTART = {"Attempts": 2, "Interval": 30 * MINUTE}
+# The group's old field, the field of `disconnect` that took its place, and both as HCL spells them.
+_LEGACY_DISCONNECT = (
+    ("MaxClientDisconnect", "LostAfter", "max_client_disconnect", "lost_after = ..."),
+    (
+        "StopAfterClientDisconnect",
+        "StopOnClientAfter",
+        "stop_after_client_disconnect",
+        "stop_on_client_after = ...",
+    ),
+    ("PreventRescheduleOnLost", "Replace", "prevent_reschedule_on_lost", "replace = false"),
+)
+
+
+def complete_job(job: Json, place: Place) -> None:
+    """Change a job that `read_job` gave until it converts to a `Job` record."""
+    _drop_empty(job, "Region", "NodePool", "Datacenters", "Priority", "Type", "Namespace")
+    job["ID"] = job.get("ID") or job.get("Name", "")
+    job["Name"] = job.get("Name") or job["ID"]
+    if (namespace := job.get("Namespace", "default")) != "default":
+        place.refuse(f'namespace {quote(namespace)}: only the "default" namespace exists')
+    _choose(job, "Type", "type", JobType, place)
+    job_type = JobType(job.get("Type", "service"))
+    for group in job.setdefault("TaskGroups", []):
+        _complete_group(group, job, job_type, place.at("group", group.setdefault("Name", "")))
+    _complete_placement(job)
+
+
+def _complete_group(group: Json, job: Json, job_type: JobType, place: Place) -> None:
+    if (scaling := group.get("Scaling")) is not None:
+        if "Max" not in scaling:
+            place.refuse("scaling needs max")
+        group.setdefault("Count", scaling.get("Min", 1))
+        scaling.setdefault("Min", group["Count"])
+        scaling.setdefault("Max", group["Count"])
+    _complete_disconnect(group, place)
+    _complete_policies(group, job, job_type, place)
+    _complete_placement(group)
+    for name, volume in group.get("Volumes", {}).items():
+        volume["Name"] = name
+    names = {"JOB": job["Name"], "TASKGROUP": group["Name"], "BASE": f"{job['Name']}-{group['Name']}"}
+    for service in group.get("Services", ()):
+        _complete_service(service, names, place)
+    for task in group.setdefault("Tasks", []):
+        _complete_task(task, group, names, place.at("task", task.setdefault("Name", "")))
+    for network in group.get("Networks", ()):
+        ports = network.get("ReservedPorts", []) + network.get("DynamicPorts", [])
+        ports = [{"Label": ""} | port for port in ports]
+        network["ReservedPorts"] = [port for port in ports if "Value" in port]
+        network["DynamicPorts"] = [port for port in ports if "Value" not in port]
+
+
+def _complete_disconnect(group: Json, place: Place) -> None:
+    disconnect = group.setdefault("Disconnect", {})
+    for old, new, old_hcl, new_hcl in _LEGACY_DISCONNECT:
+        if not (value := group.get(old)):
+            continue
+        if new == "Replace":
+            # Nomad's client libraries fill in Replace = true, so true does not show a contradiction.
+            disconnect[new] = value = False
+        if (disconnect.get(new) or value) != value:
+            place.refuse(f"{old_hcl} contradicts the disconnect block; keep only the block")
+        disconnect[new] = value
+        place.warn(f"{old_hcl} is honoured, but deprecated: write disconnect {{ {new_hcl} }}")
+    _drop_empty(disconnect, "Reconcile")
+    _choose(disconnect, "Reconcile", "reconcile", Strategy, place.at("disconnect"))
+
+
+def _complete_policies(group: Json, job: Json, job_type: JobType, place: Place) -> None:
+    group["RestartPolicy"] = (_BATCH_RESTART if job_type is JobType.BATCH else _SERVICE_RESTART) | group.get(
+        "RestartPolicy", {}
+    )
+    reschedule = job.get("Reschedule", {}) | group.pop("ReschedulePolicy", {})
+    if not job_type.per_node:
+        group["ReschedulePolicy"] = (_BATCH_RESCHEDULE if job_type.finishes else {}) | reschedule
+    elif reschedule.get("Attempts") or reschedule.get("Unlimited"):
+        place.refuse(f"a {job_type} job cannot have a reschedule block: its copies belong to their nodes")
+
+    migrate = job.get("Migrate", {}) | group.pop("Migrate", {})
+    if job_type is JobType.SERVICE:
+        group["Migrate"] = migrate
+    elif migrate:
+        place.refuse(f"a {job_type} job cannot have a migrate block")
+
+    # A job that was read back has its groups' settings in the groups, and zeros at the top.
+    inherited = job.get("Update", {})
+    if inherited.get("HealthCheck") == "":
+        inherited = {key: inherited[key] for key in ("Stagger", "MaxParallel") if key in inherited}
+    update = inherited | group.pop("Update", {})
+    if update.get("MaxParallel") == 0:
+        return
+    if not job_type.finishes:
+        group["Update"] = update
+    elif update:
+        place.refuse(f"a {job_type} job cannot have an update block")
+
+
+def _complete_placement(block: Json) -> None:
+    for spread in block.get("Spreads", ()):
+        spread.setdefault("Attribute", "")
+        for target in spread.get("SpreadTarget", ()):
+            target.setdefault("Value", "")
+
+
+def _complete_task(task: Json, group: Json, names: dict[str, str], place: Place) -> None:
+    task.setdefault("Driver", "")
+    task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
+    if task.get("Lifecycle"):
+        task["Lifecycle"].setdefault("Hook", "")
+    else:
+        task.pop("Lifecycle", None)
+    if task.get("LogConfig", {}).get("Enabled") is False:
+        task["LogConfig"]["Disabled"] = True
+    if networks := task.get("Resources", {}).get("Networks"):
+        _lift_networks(networks, task, group, place)
+    names = names | {"TASK": task["Name"], "BASE": f"{names['BASE']}-{task['Name']}"}
+    for service in task.get("Services", ()):
+        service["TaskName"] = task["Name"]
+        _complete_service(service, names, place)
+    for template in task.get("Templates", ()):
+        _drop_empty(template, "ChangeMode", "Perms", "LeftDelim", "RightDelim")
+        template.setdefault("DestPath", "")
+        template["ChangeSignal"] = template.get("ChangeSignal", "").upper()
+        for owner in ("Uid", "Gid"):
+            if template.get(owner, 0) < 0:
+                del template[owner]
+    for artifact in task.get("Artifacts", ()):
+        _drop_empty(artifact, "GetterMode", "RelativeDest")
+        source = artifact.setdefault("GetterSource", "")
+        if artifact.get("GetterMode") == "file":
+            artifact.setdefault("RelativeDest", "local/" + source.partition("?")[0].rpartition("/")[2])
+    for mount in task.get("VolumeMounts", ()):
+        _drop_empty(mount, "PropagationMode")
+        mount.setdefault("Volume", "")
+
+
+def _lift_networks(networks: list[Json], task: Json, group: Json, place: Place) -> None:
+    """Ports once belonged to tasks. They become the group's, and a container still publishes its own."""
+    place.warn("a network in resources is deprecated: its ports are taken as the group's")
+    ports = [
+        port for each in networks for port in each.get("ReservedPorts", []) + each.get("DynamicPorts", [])
+    ]
+    group["Networks"] = group.get("Networks") or [{}]
+    shared = group["Networks"][0]
+    shared["DynamicPorts"] = shared.get("DynamicPorts", []) + ports
+    for network in networks:
+        for key in ("Mode", "Hostname", "DNS"):
+            if key in network and shared.setdefault(key, network[key]) != network[key]:
+                place.refuse(f"the {key.lower()} of the network in resources contradicts the group's")
+    config = task.get("Config", {})
+    if task["Driver"] != "docker" or not ports:
+        return
+    port_map = config.pop("port_map", [])
+    for mapping in port_map if isinstance(port_map, list) else [port_map]:
+        for label, to in mapping.items() if isinstance(mapping, dict) else [("", None)]:
+            port = next((port for port in ports if port.get("Label") == label), None)
+            if port is None or not str(to).isascii() or not str(to)[:6].isdigit() or len(str(to)) > 5:
+                place.refuse(f"port_map must give a port number to ports of the task, unlike {quote(label)}")
+            else:
+                port["To"] = int(str(to))
+    config.setdefault("ports", [port.get("Label", "") for port in ports])
+
+
+def _complete_service(service: Json, names: dict[str, str], place: Place) -> None:
+    name = service["Name"] = interpolate(service.get("Name", "${BASE}"), names)
+    if (provider := service.get("Provider", "consul")) == "consul":
+        said = 'provider = "consul"' if "Provider" in service else "no provider, which in Nomad means Consul"
+        place.at("service", name).warn(f"it has {said}; it goes in the built-in catalog instead")
+        provider = "nomad"
+    service["Provider"] = provider
+    for check in service.get("Checks", ()):
+        check.setdefault("Name", f'service: "{name}" check')
+        check.setdefault("OnUpdate", service.get("OnUpdate", "require_healthy"))
+        check.setdefault("TaskName", service.get("TaskName", ""))
+        check["Type"] = check.get("Type", "").lower()
+        if "CheckRestart" in service:
+            check["CheckRestart"] = service["CheckRestart"] | check.get("CheckRestart", {})
+
+
+def _drop_empty(block: Json, *keys: str) -> None:
+    for key in keys:
+        if key in block and not block[key]:
+            del block[key]
+
+
+def _choose(block: Json, key: str, hcl_name: str, allowed: type[JobType | Strategy], place: Place) -> None:
+    if key in block and block[key] not in list(allowed):
+        word = block.pop(key)
+        place.refuse(f"{hcl_name} must be {choices(allowed)}, not {quote(word)}{suggestion(word, allowed)}")

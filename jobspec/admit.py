@@ -1,0 +1,60 @@
+"""The gate between Nomad's job JSON and the `Job` record."""
+
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+from fsm.records.job import Job, JobPart, Update
+from jobspec.admission.defaults import complete_job
+from jobspec.admission.findings import Place
+from jobspec.admission.reading import read_job
+from jobspec.errors import SpecError
+from jobspec.schema import JOB, UPDATE
+from jobspec.shapes import Kind, Shape
+
+
+def admit(raw: object) -> tuple[Job, list[str]]:
+    """The job that moorage would run, and warnings. Raises SpecError with every problem found."""
+    place = Place()
+    fields = read_job(raw, place)
+    complete_job(fields, place)
+    job = msgspec.convert(fields, Job)
+    if place.problems:
+        raise SpecError(*dict.fromkeys(place.problems))
+    return job, list(dict.fromkeys(place.warnings))
+
+
+def to_json(job: Job) -> dict[str, Any]:
+    """The job as Nomad's API shows it, less what servers set. `admit` gives the same job back."""
+    fields = _encode(job, JOB) | {"Namespace": "default", "AllAtOnce": False}
+    for group in fields["TaskGroups"]:
+        # To leave the block out would ask for the default, which is a deployment.
+        if group["Update"] is None and not job.type.finishes:
+            group["Update"] = _encode(Update(max_parallel=0), UPDATE)
+    return fields
+
+
+def _encode(part: JobPart, shape: Shape) -> dict[str, Any]:
+    fields = dict(shape.blank)
+    for key, value in zip(part.__struct_encode_fields__, msgspec.structs.astuple(part), strict=True):
+        field = shape.fields[key]
+        if isinstance(value, tuple | dict) and not value:
+            continue
+        if field.shape is None or value is None:
+            fields[key] = _plain(value)
+        elif field.kind is Kind.BLOCK:
+            fields[key] = _encode(value, field.shape)
+        elif field.kind is Kind.BLOCKS:
+            fields[key] = [_encode(item, field.shape) for item in value]
+        else:
+            fields[key] = {name: _encode(item, field.shape) for name, item in value.items()}
+    return fields
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.value if isinstance(value, Enum) else value
