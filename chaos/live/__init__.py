@@ -1,0 +1,1 @@
+"""The live runner: real agent processes, with every link through Toxiproxy."""

@@ -1,0 +1,3 @@
+from moorage.main import main
+
+main()

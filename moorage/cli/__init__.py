@@ -1,0 +1,1 @@
+"""What the commands share: flags, the connection, look-ups and output."""

@@ -1,0 +1,45 @@
+"""`moorage agent`."""
+
+from pathlib import Path
+
+import click
+
+from moorage.cli.output import warn
+
+
+@click.command()
+@click.option(
+    "-config",
+    "paths",
+    multiple=True,
+    required=True,
+    type=click.Path(path_type=Path),
+    help="An agent config file, or a folder of them. Repeatable; later ones win.",
+)
+def agent(paths: tuple[Path, ...]) -> None:
+    """Run a server, a node or both.
+
+    The agent runs until it gets SIGINT or SIGTERM. A node's tasks outlive its agent.
+
+    \b
+    Examples:
+      moorage agent -config=server.hcl
+      moorage agent -config=/etc/moorage.d -config=site.hcl
+    """
+    from jobspec.config_file import load_config
+
+    from jobspec.errors import SpecError
+
+    try:
+        config, warnings = load_config(paths)
+    except SpecError as error:
+        raise click.ClickException(str(error)) from None
+    for warning in warnings:
+        warn(f"Warning: {warning}")
+
+    from moorage.agent import StartError, run_agent
+
+    try:
+        run_agent(config)
+    except StartError as error:
+        raise click.ClickException(str(error)) from None
