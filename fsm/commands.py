@@ -189,7 +189,8 @@ class ExpireLeases(Tagged, frozen=True):
 
 class AdvanceDrain(Tagged, frozen=True):
     node_id: str
-    started_ns: int
+    # The node's modify index when this was decided.
+    node_index: int
     complete: bool
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fsm.records.alloc import Alloc, Slot, SlotKey, Story
-from fsm.records.cluster import Cluster, Receipt
+from fsm.records.cluster import Cluster, Receipt, SavedChunk
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.job import Group, JobHead, JobVersion
@@ -135,9 +135,9 @@ def _service_names(alloc: Alloc) -> tuple[str, ...]:
 
 class Store:
     def __init__(self) -> None:
-        # Counts the entries that changed something. It is the API's index, and is not Raft's.
+        # Counts the entries applied. It is the API's index, and is not Raft's.
         self.index = 1
-        # The latest time that such an entry carried.
+        # The latest time that an entry carried.
         self.now_ns = 0
         # What the entry being applied has changed so far.
         self.changes: list[Change] = []
@@ -154,6 +154,7 @@ class Store:
         self.stories = self._table("stories", Story, lambda story: story.alloc_id)
         self.variables = self._table("variables", Variable, lambda variable: variable.path)
         self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
+        self.saved_chunks = self._table("saved_chunks", SavedChunk, lambda chunk: chunk.number)
 
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))

@@ -112,7 +112,8 @@ class Alloc(Record, frozen=True):
 
     create_ns: int = 0
     modify_ns: int = 0
-    # When the servers learned of its end, by their own clock: nodes' clocks are not to be trusted.
+    # Its latest start and its end, by the servers' clock: nodes' clocks are not to be trusted.
+    running_since_ns: int = 0
     ended_ns: int = 0
     create_index: int = 0
     modify_index: int = 0

@@ -41,3 +41,11 @@ class Receipt(Record, frozen=True):
 
     request_id: str
     outcome: Outcome
+
+
+class SavedChunk(Record, frozen=True):
+    """A piece of a saved state, kept until the rest of it has come through the log."""
+
+    restore_id: str
+    number: int
+    data: bytes

@@ -51,3 +51,15 @@ class Deployment(Record, frozen=True):
     @property
     def active(self) -> bool:
         return self.status in (DeploymentStatus.RUNNING, DeploymentStatus.PAUSED)
+
+    @property
+    def progress_description(self) -> str:
+        """What an active deployment is doing."""
+        waiting = [rollout for rollout in self.groups.values() if rollout.awaits_promotion]
+        if self.status is DeploymentStatus.PAUSED:
+            return "Deployment is paused"
+        if not waiting:
+            return "Deployment is running"
+        if all(rollout.auto_promote for rollout in waiting):
+            return "Deployment is running pending automatic promotion"
+        return "Deployment is running but requires manual promotion"

@@ -1,0 +1,96 @@
+"""`apply`: deterministic, all or nothing, and it never raises."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from fsm import commands
+from fsm.apply import (
+    allocs,
+    cluster,
+    collection,
+    deployments,
+    jobs,
+    liveness,
+    nodes,
+    plans,
+    reports,
+    variables,
+)
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.commands import Entry
+from fsm.records.cluster import Outcome, Receipt, Refusal
+from fsm.store import Store
+
+MAX_RECEIPTS = 4096
+
+_log = logging.getLogger("moorage.fsm")
+
+_HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
+    commands.RegisterJob: jobs.register,
+    commands.StopJob: jobs.stop,
+    commands.ScaleJob: jobs.scale,
+    commands.RevertJob: jobs.revert,
+    commands.MarkStable: jobs.mark_stable,
+    commands.EvaluateJob: jobs.evaluate,
+    commands.StopAlloc: allocs.stop_by_operator,
+    commands.PromoteDeployment: deployments.promote,
+    commands.FailDeployment: deployments.fail,
+    commands.PauseDeployment: deployments.pause,
+    commands.DrainNode: nodes.drain,
+    commands.SetEligibility: nodes.set_eligibility,
+    commands.AdvanceDrain: nodes.advance_drain,
+    commands.PurgeNode: liveness.purge_node,
+    commands.NodeSilent: liveness.node_silent,
+    commands.CloseWindows: liveness.close_windows,
+    commands.ExpireLeases: liveness.expire_leases,
+    commands.NodeReport: reports.report,
+    commands.NodeUpdate: reports.update,
+    commands.CommitPlan: plans.commit,
+    commands.PutVariable: variables.put,
+    commands.DeleteVariable: variables.delete,
+    commands.Collect: collection.collect,
+    commands.FoundCluster: cluster.found,
+    commands.NewGeneration: cluster.new_generation,
+    commands.EndQuarantine: cluster.end_quarantine,
+    commands.RestorePart: cluster.stage_restore,
+}
+
+
+def apply(store: Store, term: int, entry: Entry) -> Outcome:
+    """Afterwards `store.changes` holds what the entry changed."""
+    store.changes.clear()
+    if entry.term != term:
+        return Outcome(store.index, Refusal.STALE, f"decided in term {entry.term} but logged in term {term}")
+    if entry.asked_at_index is not None and (
+        earlier := _earlier_answer(store, entry.id, entry.asked_at_index)
+    ):
+        return earlier
+
+    transaction = Transaction(store, entry)
+    try:
+        _HANDLERS[type(entry.command)](transaction, entry.command)
+        outcome = transaction.outcome()
+    except RefusedError as refused:
+        outcome = transaction.roll_back(refused.refusal, str(refused))
+    except Exception as error:
+        # Every replica meets the same bug at the same entry, so raising would stop them all, for good.
+        _log.exception("a bug in apply refused %s", type(entry.command).__name__)
+        outcome = transaction.roll_back(Refusal.INTERNAL, f"internal error: {error!r}")
+
+    if entry.asked_at_index is not None:
+        store.receipts.put(Receipt(entry.id, outcome))
+        if len(store.receipts) > MAX_RECEIPTS:
+            store.receipts.delete(next(iter(store.receipts)))
+    store.index, store.now_ns = transaction.index, transaction.now_ns
+    return outcome
+
+
+def _earlier_answer(store: Store, request_id: str, asked_at_index: int) -> Outcome | None:
+    if receipt := store.receipts.get(request_id):
+        return receipt.outcome
+    oldest = next(iter(store.receipts.values()), None)
+    if oldest and len(store.receipts) >= MAX_RECEIPTS and asked_at_index + 1 < oldest.outcome.index:
+        message = "the request was delayed for so long that it may have been applied already"
+        return Outcome(store.index, Refusal.STALE, message)
+    return None

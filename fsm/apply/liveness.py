@@ -1,0 +1,90 @@
+"""What becomes of the allocations of a node that has gone silent. The leader alone writes reachability."""
+
+from fsm import words
+from fsm.apply.allocs import give_up, settle_silent_node, warn_of_two_copies, warn_of_unreachable
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.commands import CloseWindows, ExpireLeases, NodeSilent, PurgeNode
+from fsm.records.alloc import Alloc, Reach, StopCause
+from fsm.records.cluster import Refusal
+from fsm.records.evaluation import Trigger
+from fsm.records.node import NodeStatus
+
+
+def node_silent(transaction: Transaction, command: NodeSilent) -> None:
+    store, node = transaction.store, transaction.node(command.node_id)
+    if node.status is not NodeStatus.READY or node.session != command.session:
+        raise RefusedError(Refusal.STALE, "the node has reported since")
+    last_heard_ns = max(command.last_heard_ns, node.last_heard_ns)
+    silence = f"node {node.info.name} went silent (last heard at {words.moment(last_heard_ns)})"
+    waited_for = False
+    for alloc in store.allocs_by_node.sorted(node.id):
+        if not alloc.terminal:
+            waited_for |= _cut_off(transaction, alloc, silence).reach is Reach.UNKNOWN
+            transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
+    transaction.change_node(
+        node,
+        ("Cluster", "Node heartbeat missed"),
+        status=NodeStatus.DISCONNECTED if waited_for else NodeStatus.DOWN,
+        status_ns=transaction.now_ns,
+        last_heard_ns=last_heard_ns,
+    )
+    evaluate_per_node_jobs(transaction, node.id)
+
+
+def _cut_off(transaction: Transaction, alloc: Alloc, silence: str) -> Alloc:
+    policy = transaction.store.group_of(alloc).disconnect
+    held = not policy.replace and not (alloc.stop and alloc.stop.cause is StopCause.OPERATOR)
+    if not policy.lost_after_ns and not held:
+        return give_up(transaction, alloc, "node-silent", f"{silence}, and its group has no `lost_after`")
+    lost_at_ns = policy.lost_after_ns and transaction.now_ns + policy.lost_after_ns
+    until = f"until {words.moment(lost_at_ns)}" if lost_at_ns else "with no time limit"
+    hold = " `replace = false` holds its slot." if held else ""
+    transaction.tell(alloc, "node-silent", f"Marked unknown: {silence}. It is waited for {until}.{hold}")
+    return transaction.change_alloc(
+        alloc, reach=Reach.UNKNOWN, unknown_since_ns=transaction.now_ns, lost_at_ns=lost_at_ns, held=held
+    )
+
+
+def close_windows(transaction: Transaction, command: CloseWindows) -> None:
+    for alloc in transaction.store.allocs_by_node.sorted(command.node_id):
+        if alloc.reach is Reach.UNKNOWN and 0 < alloc.lost_at_ns <= transaction.now_ns:
+            window = words.duration(alloc.lost_at_ns - alloc.unknown_since_ns)
+            give_up(transaction, alloc, "window-closed", f"its `lost_after` window of {window} ended")
+            transaction.evaluate(alloc.job_id, Trigger.WINDOW_CLOSED, alloc.node_id)
+    settle_silent_node(transaction, command.node_id)
+
+
+def expire_leases(transaction: Transaction, command: ExpireLeases) -> None:
+    for alloc_id, waited_ns in sorted(command.leases.items()):
+        alloc = transaction.store.allocs.get(alloc_id)
+        # A lease that grew or went while this entry was on its way has not been waited out.
+        if alloc is None or not alloc.possibly_running or not 0 < alloc.lease_ns <= waited_ns:
+            continue
+        why = f"node {alloc.node_name} was not heard for its whole lease of {words.duration(alloc.lease_ns)}"
+        if alloc.reach is not Reach.LOST:
+            alloc = give_up(transaction, alloc, "lease-expired", why)
+        transaction.tell(
+            alloc, "lease-expired", f"Its lease expired: {why}, so it is dead and its slot is free."
+        )
+        transaction.change_alloc(alloc, lease_expired=True)
+        transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, alloc.node_id)
+        settle_silent_node(transaction, alloc.node_id)
+
+
+def purge_node(transaction: Transaction, command: PurgeNode) -> None:
+    store, node = transaction.store, transaction.node(command.node_id)
+    allocs = [alloc for alloc in store.allocs_by_node.sorted(node.id) if not alloc.terminal]
+    warn_of_unreachable(transaction, allocs)
+    for alloc in allocs:
+        if not store.group_of(alloc).disconnect.replace:
+            warn_of_two_copies(transaction, alloc)
+        give_up(transaction, alloc, "node-purged", f"an operator purged node {node.info.name}")
+    for job_id in sorted({alloc.job_id for alloc in allocs}):
+        transaction.answer_with_eval(job_id, Trigger.NODE_UPDATE, node_id=node.id)
+    store.nodes.delete(node.id)
+    evaluate_per_node_jobs(transaction, node.id)
+
+
+def evaluate_per_node_jobs(transaction: Transaction, node_id: str) -> None:
+    for job_id in transaction.store.per_node_jobs():
+        transaction.evaluate(job_id, Trigger.NODE_UPDATE, node_id)

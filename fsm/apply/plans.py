@@ -1,0 +1,193 @@
+"""Committing a plan. The scheduler is optimistic; this is where its assumptions are checked."""
+
+from msgspec.structs import replace
+
+from fsm import words
+from fsm.apply import deployments
+from fsm.apply.allocs import stop_alloc
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.commands import CommitPlan, PromoteDeployment
+from fsm.plan import InPlaceUpdate, Keeping, Placement, Plan
+from fsm.records.alloc import Alloc, Reach, Slot, SlotKey
+from fsm.records.cluster import Refusal
+from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
+from fsm.records.node import Node
+from fsm.rules import exhausted_dimension, longest_lease, slot_blocker
+from fsm.store import Store
+
+# The generation takes an epoch's upper bits, so no token repeats after a restore and all fit in an int64.
+_EPOCH_BITS = 31
+
+
+def commit(transaction: Transaction, command: CommitPlan) -> None:
+    store, plan = transaction.store, command.plan
+    _check_still_current(store, plan)
+    for stopping in plan.stops:
+        stop_alloc(transaction, store.allocs[stopping.alloc_id], stopping.stop)
+    for keeping in plan.keeps:
+        _keep(transaction, keeping)
+    for update in plan.updates:
+        _update_in_place(transaction, update)
+    for placement in plan.placements:
+        _place(transaction, placement)
+    for key in plan.dropped_slots:
+        store.slots.delete(key)
+    if not plan.partial:
+        _settle_evaluations(transaction, plan)
+    if plan.deployment:
+        deployments.record_progress(transaction, plan.deployment)
+    if plan.promote and (deployment := store.latest_deployment(plan.job_id)):
+        deployments.promote(transaction, PromoteDeployment(deployment.id))
+
+
+def _stale(message: str) -> RefusedError:
+    return RefusedError(Refusal.STALE, message)
+
+
+def _check_still_current(store: Store, plan: Plan) -> None:
+    current, deployment = store.current(plan.job_id), store.latest_deployment(plan.job_id)
+    if (current.index if current else 0) != plan.version_index:
+        raise _stale("the job has changed")
+    if deployment and deployment.modify_index > plan.seen_index:
+        raise _stale("the deployment has changed")
+    keys = [placement.alloc.slot for placement in plan.placements]
+    keys += plan.dropped_slots
+    changes: tuple[Keeping | InPlaceUpdate, ...] = (*plan.keeps, *plan.updates)
+    for alloc_id in [change.alloc_id for change in changes] + [stopping.alloc_id for stopping in plan.stops]:
+        if (alloc := store.allocs.get(alloc_id)) is None:
+            raise _stale(f"allocation {alloc_id} has been collected")
+        keys.append(alloc.slot)
+    for key in keys:
+        if any(alloc.revision > plan.seen_index for alloc in store.allocs_by_slot[key].values()):
+            raise _stale(f"an allocation of {key.name} has changed")
+
+
+def _check_no_other_copy(store: Store, key: SlotKey, alloc_id: str) -> None:
+    for other in store.allocs_by_slot[key].values():
+        if other.id != alloc_id and other.wanted and other.reach is not Reach.UNKNOWN:
+            raise _stale(f"{key.name} already has a live copy")
+
+
+def _keep(transaction: Transaction, keeping: Keeping) -> None:
+    store = transaction.store
+    alloc = store.allocs[keeping.alloc_id]
+    _check_no_other_copy(store, alloc.slot, alloc.id)
+    transaction.change_alloc(alloc, reach=Reach.REACHABLE, next_id="")
+    transaction.tell(alloc, "kept", f"Kept: {keeping.reason}.")
+    slot = store.slots.get(alloc.slot) or Slot(alloc.slot, alloc.run, alloc.id, alloc.epoch)
+    store.slots.put(replace(slot, holder=alloc.id, modify_index=transaction.index))
+
+
+def _update_in_place(transaction: Transaction, update: InPlaceUpdate) -> None:
+    alloc = transaction.store.allocs[update.alloc_id]
+    current, node = transaction.job(alloc.job_id), transaction.node(alloc.node_id)
+    alloc = replace(alloc, version_index=current.index, job_version=current.version)
+    # Until the node confirms the new version it may hold either lease.
+    lease_ns = longest_lease(alloc.lease_ns, transaction.store.group_of(alloc).lease_ns(node.info.fence_ns))
+    transaction.change_alloc(alloc, deployment_id=update.deployment_id, lease_ns=lease_ns)
+    transaction.tell(alloc, "in-place", f"Updated in place to job version {current.version}.")
+
+
+def _place(transaction: Transaction, placement: Placement) -> None:
+    store, alloc, index = transaction.store, placement.alloc, transaction.index
+    node = store.nodes.get(alloc.node_id)
+    if node is None or not node.takes_work:
+        raise _stale(f"node {alloc.node_name} no longer takes work")
+    if alloc.version_index not in store.versions or alloc.id in store.allocs:
+        raise _stale("the placement's job version is gone, or its id is taken")
+    lease_ns = store.group_of(alloc).lease_ns(node.info.fence_ns)
+    _check_fit(store, node, alloc)
+    _check_slot_rule(store, alloc, lease_ns)
+
+    cluster = replace(store.cluster, last_epoch=store.cluster.last_epoch + 1)
+    store.clusters.put(cluster)
+    epoch = (cluster.generation << _EPOCH_BITS) + cluster.last_epoch
+    alloc = transaction.change_alloc(
+        alloc, epoch=epoch, lease_ns=lease_ns, create_ns=transaction.now_ns, create_index=index
+    )
+    store.slots.put(Slot(alloc.slot, alloc.run, alloc.id, epoch, placement.attempts, modify_index=index))
+    where = f"on node {alloc.node_name} at job version {alloc.job_version} with score {alloc.score:.3f}"
+    transaction.tell(alloc, placement.rule, f"Placed {where}: {placement.reason}.")
+    if previous := store.allocs.get(alloc.previous_id):
+        transaction.change_alloc(previous, next_id=alloc.id)
+        transaction.tell(
+            previous, placement.rule, f"Replaced by {words.short(alloc.id)} on {alloc.node_name}."
+        )
+
+
+def _check_fit(store: Store, node: Node, alloc: Alloc) -> None:
+    usage = store.usage(node.id)
+    if dimension := exhausted_dimension(node.info.capacity, usage, alloc.room):
+        raise _stale(f"node {alloc.node_name} has run out of {dimension}")
+    if any((port.host_ip, port.value) in usage.ports for port in alloc.ports):
+        raise _stale(f"a port on node {alloc.node_name} has been taken")
+
+
+def _check_slot_rule(store: Store, alloc: Alloc, lease_ns: int) -> None:
+    key, slot = alloc.slot, store.slots.get(alloc.slot)
+    _check_no_other_copy(store, key, alloc.id)
+    if slot_blocker(store.allocs_by_slot[key].values()):
+        raise _stale(f"{key.name} is fenced or held")
+    if slot and (slot.run, slot.finished_work) == (alloc.run, alloc.work):
+        raise _stale(f"the work of {key.name} is finished")
+    if lease_ns and store.cluster.quarantine_ns:
+        raise _stale("fenced placements wait after a restore")
+
+
+def _settle_evaluations(transaction: Transaction, plan: Plan) -> None:
+    """Complete what the plan answers, and leave the job at most one blocked evaluation and one timer."""
+    blocked = timer = None
+    answered: list[Evaluation] = []
+    for evaluation in transaction.store.open_evals_by_job.sorted(plan.job_id):
+        if evaluation.status is EvalStatus.BLOCKED:
+            blocked = evaluation
+        elif evaluation.wait_until_ns:
+            timer = evaluation
+        elif evaluation.modify_index <= plan.seen_index:
+            answered.append(evaluation)
+
+    deployment = plan.deployment or transaction.store.latest_deployment(plan.job_id)
+    deployment_id = deployment.id if deployment and deployment.version_index == plan.version_index else ""
+    previous_id = answered[0].id if answered else ""
+    blocked_id = _settle_blocked(transaction, plan, blocked, previous_id)
+    _settle_timer(transaction, plan, timer, previous_id)
+    for evaluation in answered:
+        transaction.change_eval(
+            evaluation,
+            status=EvalStatus.COMPLETE,
+            shortfalls=plan.shortfalls,
+            blocked_id=blocked_id,
+            deployment_id=evaluation.deployment_id or deployment_id,
+        )
+
+
+def _settle_blocked(
+    transaction: Transaction, plan: Plan, blocked: Evaluation | None, previous_id: str
+) -> str:
+    if not plan.shortfalls:
+        if blocked:
+            transaction.change_eval(blocked, status=EvalStatus.COMPLETE, shortfalls={})
+        return ""
+    if blocked is None:
+        return transaction.new_eval(
+            plan.job_id,
+            Trigger.QUEUED_ALLOCS,
+            status=EvalStatus.BLOCKED,
+            shortfalls=plan.shortfalls,
+            previous_id=previous_id,
+        ).id
+    if blocked.shortfalls != plan.shortfalls:
+        transaction.change_eval(blocked, shortfalls=plan.shortfalls)
+    return blocked.id
+
+
+def _settle_timer(transaction: Transaction, plan: Plan, timer: Evaluation | None, previous_id: str) -> None:
+    wake = plan.wake
+    if timer and wake and (timer.wait_until_ns, timer.trigger) == (wake.at_ns, wake.trigger):
+        return
+    if timer and timer.wait_until_ns <= transaction.now_ns:
+        transaction.change_eval(timer, status=EvalStatus.COMPLETE)
+    elif timer:
+        transaction.store.evals.delete(timer.id)
+    if wake:
+        transaction.new_eval(plan.job_id, wake.trigger, wait_until_ns=wake.at_ns, previous_id=previous_id)

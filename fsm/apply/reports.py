@@ -1,0 +1,179 @@
+"""Recording what nodes say. A node's return is one entry."""
+
+from msgspec.structs import replace
+
+from fsm import words
+from fsm.apply.liveness import evaluate_per_node_jobs
+from fsm.apply.nodes import take_local_drain
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.commands import NodeReport, NodeUpdate
+from fsm.records.alloc import Alloc, Reach
+from fsm.records.cluster import Refusal
+from fsm.records.evaluation import Trigger
+from fsm.records.job import Group
+from fsm.records.node import Node, NodeEvent, NodeInfo, NodeStatus
+from fsm.records.observation import Ending, Observation, Phase
+from fsm.rules import blocks_slot, longest_lease
+
+_ENDINGS = {
+    Ending.STOPPED: "stopped",
+    Ending.STOPPED_LOCALLY: "was stopped by an operator on the node",
+    Ending.FENCED: "was stopped by its fence, for want of contact with the servers",
+    Ending.VANISHED: "is gone, with the node's power or state",
+}
+
+
+def report(transaction: Transaction, command: NodeReport) -> None:
+    store, now_ns = transaction.store, transaction.now_ns
+    before = store.nodes.get(command.info.id)
+    if before and command.session <= before.session:
+        raise RefusedError(Refusal.STALE, "a later report from this node is on record")
+    node = _mark_ready(transaction, before, command)
+    # After a restore the state may list copies that the node ran and forgot long ago.
+    history_lost = before is not None and before.generation != node.generation
+    away_since_ns = before.last_heard_ns if before else now_ns
+
+    for alloc in store.allocs_by_node.sorted(node.id):
+        observed = command.allocs.get(alloc.id)
+        if observed is None and (alloc.observed.version_index or history_lost):
+            observed = _ended(alloc, Ending.VANISHED)
+        elif observed is None and not alloc.wanted:
+            observed = _ended(alloc, Ending.STOPPED)
+        was_unknown = alloc.reach is Reach.UNKNOWN
+        if was_unknown:
+            away = words.duration(now_ns - away_since_ns)
+            transaction.tell(alloc, "reconnect", f"Node {node.info.name} returned after {away}.")
+            transaction.evaluate(alloc.job_id, Trigger.RECONNECT, node.id)
+        alloc = _observe(transaction, node, alloc, observed or alloc.observed, away_since_ns)
+        if was_unknown:
+            _reconnect(transaction, alloc)
+
+    if before is None or before.status is not NodeStatus.READY or before.info != node.info:
+        evaluate_per_node_jobs(transaction, node.id)
+    take_local_drain(transaction, node.id, command.local_drain)
+
+
+def update(transaction: Transaction, command: NodeUpdate) -> None:
+    store, node = transaction.store, transaction.node(command.node_id)
+    if node.status is not NodeStatus.READY or node.session != command.session:
+        raise RefusedError(Refusal.STALE, "the node must send a full report")
+    if command.info is not None and command.info != node.info:
+        _check_same_node(node.info, command.info)
+        node = transaction.change_node(node, info=command.info)
+        evaluate_per_node_jobs(transaction, node.id)
+    for alloc_id, observed in sorted(command.allocs.items()):
+        if alloc := store.allocs_by_node[node.id].get(alloc_id):
+            _observe(transaction, node, alloc, observed, transaction.now_ns)
+    strays = tuple(
+        stray for stray in node.strays if not (stray in command.allocs and command.allocs[stray].dead)
+    )
+    if strays != node.strays:
+        transaction.change_node(node, strays=strays)
+    take_local_drain(transaction, node.id, command.local_drain)
+
+
+def _check_same_node(info: NodeInfo, new_info: NodeInfo) -> None:
+    if (new_info.id, new_info.fence_ns) != (info.id, info.fence_ns):
+        raise RefusedError(Refusal.INVALID, "a node's id and fencing policy change only in a full report")
+
+
+def _mark_ready(transaction: Transaction, before: Node | None, command: NodeReport) -> Node:
+    store, now_ns = transaction.store, transaction.now_ns
+    node = before or Node(
+        command.info,
+        command.session,
+        status_ns=now_ns,
+        events=(NodeEvent(now_ns, "Cluster", "Node registered"),),
+        create_index=transaction.index,
+    )
+    known = store.allocs_by_node[node.id]
+    returned = node.status is not NodeStatus.READY
+    return transaction.change_node(
+        node,
+        ("Cluster", "Node reregistered by heartbeat") if returned else None,
+        info=command.info,
+        session=command.session,
+        generation=store.cluster.generation,
+        status=NodeStatus.READY,
+        status_ns=now_ns if returned else node.status_ns,
+        last_heard_ns=now_ns,
+        strays=tuple(sorted(id for id, seen in command.allocs.items() if id not in known and not seen.dead)),
+    )
+
+
+def _ended(alloc: Alloc, ending: Ending) -> Observation:
+    tasks = {name: replace(task, state="dead") for name, task in alloc.observed.tasks.items()}
+    return replace(alloc.observed, phase=Phase.COMPLETE, ending=ending, tasks=tasks, services=())
+
+
+def _reconnect(transaction: Transaction, alloc: Alloc) -> None:
+    rivals = transaction.store.allocs_by_slot[alloc.slot].values()
+    contested = alloc.wanted and any(rival.wanted and rival.reach is not Reach.UNKNOWN for rival in rivals)
+    transaction.change_alloc(
+        alloc,
+        reach=Reach.CONTESTING if contested else Reach.REACHABLE,
+        returned_ns=transaction.now_ns,
+        unknown_since_ns=0,
+        lost_at_ns=0,
+        held=False,
+    )
+
+
+def _observe(
+    transaction: Transaction, node: Node, alloc: Alloc, observed: Observation, since_ns: int
+) -> Alloc:
+    """Record what the node has seen at some time after `since_ns`."""
+    if alloc.dead:
+        return alloc
+    group, before = transaction.store.group_of(alloc), alloc
+    lease_ns = group.lease_ns(node.info.fence_ns)
+    if observed.version_index != alloc.version_index:
+        lease_ns = longest_lease(lease_ns, alloc.lease_ns)
+    if observed == alloc.observed and lease_ns == alloc.lease_ns:
+        return alloc
+
+    running_since_ns = alloc.running_since_ns
+    if (started_ns := _latest_start_ns(group, observed)) not in (0, _latest_start_ns(group, alloc.observed)):
+        running_since_ns = min(max(started_ns, since_ns), transaction.now_ns)
+    decisive = (observed.phase, observed.health) != (alloc.observed.phase, alloc.observed.health)
+    alloc = transaction.change_alloc(
+        alloc,
+        observed=observed,
+        lease_ns=lease_ns,
+        running_since_ns=running_since_ns,
+        ended_ns=alloc.ended_ns or (transaction.now_ns if observed.dead else 0),
+        revision=transaction.index if decisive or lease_ns != alloc.lease_ns else alloc.revision,
+    )
+    if alloc.dead:
+        _record_end(transaction, before, alloc)
+    elif blocks_slot(before) and not blocks_slot(alloc):
+        transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
+    elif alloc.healthy != before.healthy and (group.update or group.migrate):
+        transaction.evaluate(alloc.job_id, Trigger.DEPLOYMENT)
+    return alloc
+
+
+def _latest_start_ns(group: Group, observed: Observation) -> int:
+    """Of the leader task, or else of the task that has run longest."""
+    starts = {name: task.started_ns for name, task in observed.tasks.items() if task.state == "running"}
+    leader = next((task.name for task in group.tasks if task.leader), "")
+    return starts.get(leader) or min(starts.values(), default=0)
+
+
+def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
+    store, observed = transaction.store, alloc.observed
+    failed = observed.phase is Phase.FAILED
+    how = _ENDINGS.get(observed.ending or Ending.EXITED) or ("failed" if failed else "finished")
+    transaction.tell(alloc, "ended", f"Node {alloc.node_name} reported that it {how}.")
+
+    slot, deployment = store.slots.get(alloc.slot), store.deployments.get(alloc.deployment_id)
+    work_done = alloc.finished and store.versions[alloc.version_index].job.type.finishes
+    if work_done and slot and slot.run == alloc.run and (slot.holder == alloc.id or not slot.finished_work):
+        store.slots.put(replace(slot, finished_work=alloc.work, modify_index=transaction.index))
+
+    if work_done:
+        matters = not before.live or len(store.allocs_by_slot[alloc.slot]) > 1
+    else:
+        matters = before.wanted or blocks_slot(before) or (deployment is not None and deployment.active)
+    if matters:
+        transaction.evaluate(alloc.job_id, Trigger.ALLOC_FAILURE if failed else Trigger.ALLOC_STOP)

@@ -1,0 +1,34 @@
+"""Variables, with check-and-set."""
+
+from msgspec.structs import replace
+
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.commands import DeleteVariable, PutVariable
+from fsm.records.cluster import Refusal
+from fsm.records.variable import Variable
+
+
+def put(transaction: Transaction, command: PutVariable) -> None:
+    now_ns, index = transaction.now_ns, transaction.index
+    old = _checked(transaction, command.variable.path, command.check_index)
+    transaction.store.variables.put(
+        replace(
+            command.variable,
+            create_ns=old.create_ns if old else now_ns,
+            create_index=old.create_index if old else index,
+            modify_ns=now_ns,
+            modify_index=index,
+        )
+    )
+
+
+def delete(transaction: Transaction, command: DeleteVariable) -> None:
+    _checked(transaction, command.path, command.check_index)
+    transaction.store.variables.delete(command.path)
+
+
+def _checked(transaction: Transaction, path: str, check_index: int | None) -> Variable | None:
+    old = transaction.store.variables.get(path)
+    if check_index not in (None, old.modify_index if old else 0):
+        raise RefusedError(Refusal.CONFLICT, "the variable has changed")
+    return old
