@@ -1,1 +1,1 @@
-"""Records in the shapes of Nomad's HTTP API. Servers and nodes both answer through these."""
+"""Records in Nomad's JSON shapes. Pure functions, shared by servers, cut-off nodes and the simulator."""

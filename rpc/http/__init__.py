@@ -1,0 +1,1 @@
+"""The HTTP machinery that the servers' API and the nodes' API share."""

@@ -1,0 +1,75 @@
+"""Request bodies, checked for type and range before a handler sees them."""
+
+import functools
+from typing import Annotated, Any, TypeVar, get_args
+
+import msgspec
+import orjson
+
+from fsm.records.base import HOUR
+from fsm.records.node import DrainSpec
+from rpc.http.errors import ApiError
+
+Index = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Name = Annotated[str, msgspec.Meta(max_length=512)]
+Labels = Annotated[dict[Name, Annotated[str, msgspec.Meta(max_length=4096)]], msgspec.Meta(max_length=256)]
+
+_CENTURY_NS = 100 * 365 * 24 * HOUR
+_CAPITALS = {"id": "ID", "hcl": "HCL"}
+
+
+def _nomad_name(name: str) -> str:
+    return "".join(_CAPITALS.get(word, word.title()) for word in name.split("_"))
+
+
+class Body(msgspec.Struct, frozen=True, rename=_nomad_name):
+    """As Nomad reads JSON: names in any case, null for a field's default, unknown fields skipped."""
+
+
+class DrainSpecBody(Body, frozen=True):
+    deadline: Annotated[int, msgspec.Meta(ge=-_CENTURY_NS, le=_CENTURY_NS)] = 0
+    ignore_system_jobs: bool = False
+
+
+class DrainBody(Body, frozen=True):
+    drain_spec: DrainSpecBody | None = None
+    mark_eligible: bool = False
+    meta: Labels = {}
+
+    @property
+    def spec(self) -> DrainSpec | None:
+        return self.drain_spec and DrainSpec(self.drain_spec.deadline, self.drain_spec.ignore_system_jobs)
+
+
+AnyBody = TypeVar("AnyBody", bound=Body)
+
+
+def parse_body(data: bytes, kind: type[AnyBody]) -> AnyBody:
+    try:
+        fields = orjson.loads(data) if data else None
+        return msgspec.convert(_as_declared({} if fields is None else fields, kind), kind)
+    except orjson.JSONDecodeError as error:
+        raise ApiError(400, f"The request body is not valid JSON: {error}") from None
+    except msgspec.ValidationError as error:
+        raise ApiError(400, f"Invalid request body: {error}") from None
+
+
+@functools.cache
+def _fields(kind: type[Body]) -> dict[str, tuple[str, type[Body] | None]]:
+    """By lower-case name: a field's declared name, and the body that it holds, if any."""
+    fields = {}
+    for field in msgspec.structs.fields(kind):
+        choices = get_args(field.type) or (field.type,)
+        inner = next((choice for choice in choices if isinstance(choice, type) and issubclass(choice, Body)), None)
+        fields[field.encode_name.lower()] = (field.encode_name, inner)
+    return fields
+
+
+def _as_declared(value: Any, kind: type[Body] | None) -> Any:
+    if kind is None or not isinstance(value, dict):
+        return value
+    fields, declared = _fields(kind), {}
+    for key, item in value.items():
+        if item is not None and (field := fields.get(key.lower())):
+            declared[field[0]] = _as_declared(item, field[1])
+    return declared

@@ -1,0 +1,130 @@
+"""One request and its reply."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncGenerator, Mapping
+
+import orjson
+from aiohttp import web
+
+from rpc.http.bodies import AnyBody, parse_body
+from rpc.http.errors import UNSUPPORTED, ApiError
+from rpc.views.common import NAMESPACE
+
+JSON = "application/json"
+MAX_BODY_BYTES = 8 * 1024 * 1024
+DEFAULT_WAIT_S = 300.0
+MAX_WAIT_S = 600.0
+_BODY_TIMEOUT_S = 60.0
+# A reader that takes nothing for this long is dropped, with whatever was kept for it.
+_STALLED_READER_S = 120.0
+
+_FLAGS = dict.fromkeys(("", "1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
+_UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
+_DURATION = re.compile(f"0|(?:{_DURATION_PART.pattern}){{1,7}}")
+_NUMBER = re.compile(r"[0-9]{1,19}")
+
+
+class Exchange:
+    def __init__(self, request: web.BaseRequest, path: Mapping[str, str]) -> None:
+        self.request = request
+        # The values of the route's `{names}`.
+        self.path = path
+        # For the reply, whether it is a success or not.
+        self.headers: dict[str, str] = {}
+        self._body: bytes | None = None
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.request.query.get(name, default)
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        if (text := self.request.query.get(name)) is None:
+            return default
+        if (value := _FLAGS.get(text.lower())) is None:
+            raise ApiError(400, f"Expect `true` or `false` for `{name}` query string parameter")
+        return value
+
+    def number(self, name: str, default: int = 0) -> int:
+        if not (text := self.text(name)):
+            return default
+        if not _NUMBER.fullmatch(text) or int(text) >= 2**63:
+            problem = f"Expect a number for `{name}` query string parameter"
+            raise ApiError(400, "Invalid index" if name == "index" else problem)
+        return int(text)
+
+    def wait_s(self) -> float:
+        """How long a blocking query may wait."""
+        text = self.text("wait")
+        if text and (len(text) > 64 or not _DURATION.fullmatch(text)):
+            raise ApiError(400, "Invalid wait time")
+        asked_s = sum(float(amount) * _UNITS_S[unit] for amount, unit in _DURATION_PART.findall(text))
+        return min(asked_s or DEFAULT_WAIT_S, MAX_WAIT_S)
+
+    def check_scope(self, region: str) -> None:
+        if self.text("region") not in ("", region):
+            raise ApiError(UNSUPPORTED, f'No path to region: moorage runs one region, and this is "{region}"')
+        if self.text("namespace") not in ("", "*", NAMESPACE):
+            raise ApiError(404, f'Namespace not found: moorage has only the namespace "{NAMESPACE}"')
+
+    async def raw_body(self) -> bytes:
+        if self._body is None:
+            self._body = await self._read_body() if self.request.body_exists else b""
+        return self._body
+
+    async def body(self, kind: type[AnyBody]) -> AnyBody:
+        return parse_body(await self.raw_body(), kind)
+
+    def encode(self, value: object) -> bytes:
+        pretty = self.text("pretty", "false").lower() not in ("0", "false")
+        return orjson.dumps(value, option=orjson.OPT_INDENT_2 if pretty else None)
+
+    def json(self, value: object) -> web.Response:
+        return web.Response(body=self.encode(value), content_type=JSON, headers=self.headers)
+
+    def empty(self) -> web.Response:
+        return web.Response(headers=self.headers)
+
+    async def stream(
+        self,
+        content_type: str,
+        chunks: AsyncGenerator[bytes, None],
+        headers: Mapping[str, str] | None = None,
+        status: int = 200,
+    ) -> web.StreamResponse:
+        """Reply at the reader's pace. If `chunks` fails the connection breaks, so no part passes for the whole."""
+        response = web.StreamResponse(status=status, headers={**self.headers, **(headers or {})})
+        response.headers["Content-Type"] = content_type
+        whole = False
+        try:
+            with contextlib.suppress(ApiError, ConnectionError, TimeoutError):
+                async with contextlib.aclosing(chunks):
+                    await response.prepare(self.request)
+                    async for chunk in chunks:
+                        async with asyncio.timeout(_STALLED_READER_S):
+                            await response.write(chunk)
+                        # `write` returns without a pause while the reader keeps up.
+                        await asyncio.sleep(0)
+                whole = True
+        finally:
+            if not whole and (transport := self.request.transport):
+                transport.abort()
+        return response
+
+    async def _read_body(self) -> bytes:
+        too_large = ApiError(413, f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB")
+        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large
+        body = bytearray()
+        try:
+            async with asyncio.timeout(_BODY_TIMEOUT_S):
+                while chunk := await self.request.content.readany():
+                    body += chunk
+                    if len(body) > MAX_BODY_BYTES:
+                        raise too_large
+        except TimeoutError:
+            raise ApiError(408, f"The request body did not arrive within {_BODY_TIMEOUT_S:.0f} s") from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise ApiError(400, "The request body is cut short or badly encoded") from None
+        return bytes(body)

@@ -1,0 +1,133 @@
+"""The table of routes, and how a handler's result becomes a reply."""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from rpc.http.errors import ApiError
+from rpc.http.exchange import Exchange
+
+log = logging.getLogger(__name__)
+
+# Nomad's ACL capabilities and policies. A "filtered" route takes any token and shows what it may see.
+Capability = Literal[
+    "none",
+    "filtered",
+    "list-jobs",
+    "parse-job",
+    "read-job",
+    "submit-job",
+    "scale-job",
+    "read-job-scaling",
+    "read-logs",
+    "read-fs",
+    "alloc-exec",
+    "alloc-lifecycle",
+    "node:read",
+    "node:write",
+    "agent:read",
+    "agent:write",
+    "operator:read",
+    "operator:write",
+    "management",
+]
+
+AnyCall = TypeVar("AnyCall", bound=Exchange)
+Handler = Callable[[AnyCall], Awaitable[object]]
+RequestHandler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+_PLACEHOLDER = re.compile(r"\{(\w+)(\+?)\}")
+
+
+@dataclass(frozen=True)
+class Route(Generic[AnyCall]):
+    methods: tuple[str, ...]
+    # `{name}` stands for one segment, and `{name+}` for one or more.
+    path: str
+    needs: Capability
+    handler: Handler[AnyCall]
+
+
+class RouteTable(list[Route[AnyCall]]):
+    """A handler returns data to send as JSON, or a whole response."""
+
+    def get(self, path: str, *, needs: Capability) -> Callable[[Handler[AnyCall]], Handler[AnyCall]]:
+        return self._declare(("GET",), path, needs)
+
+    def put(self, path: str, *, needs: Capability) -> Callable[[Handler[AnyCall]], Handler[AnyCall]]:
+        return self._declare(("PUT", "POST"), path, needs)
+
+    def delete(self, path: str, *, needs: Capability) -> Callable[[Handler[AnyCall]], Handler[AnyCall]]:
+        return self._declare(("DELETE",), path, needs)
+
+    def _declare(
+        self, methods: tuple[str, ...], path: str, needs: Capability
+    ) -> Callable[[Handler[AnyCall]], Handler[AnyCall]]:
+        def add(handler: Handler[AnyCall]) -> Handler[AnyCall]:
+            self.append(Route(methods, path, needs, handler))
+            return handler
+
+        return add
+
+
+class Router(Generic[AnyCall]):
+    """The path with the most fixed text wins, so a job's id may hold slashes and still have sub-routes."""
+
+    def __init__(self, routes: Iterable[Route[AnyCall]]) -> None:
+        self.routes = list(routes)
+        self._by_path: dict[str, dict[str, Route[AnyCall]]] = {}
+        for route in self.routes:
+            self._by_path.setdefault(route.path, {}).update(dict.fromkeys(route.methods, route))
+        paths = sorted(self._by_path, key=lambda path: -len(_PLACEHOLDER.sub("", path)))
+        self._patterns = [(_pattern(path), path) for path in paths if "{" in path]
+
+    def find(self, request: web.BaseRequest) -> tuple[Route[AnyCall], dict[str, str]] | None:
+        for path, values in self._matches(request):
+            route = self._by_path[path].get(request.method)
+            return route and (route, values)
+        return None
+
+    def knows_path(self, request: web.BaseRequest) -> bool:
+        return any(self._matches(request))
+
+    def _matches(self, request: web.BaseRequest) -> Iterator[tuple[str, dict[str, str]]]:
+        asked = request.rel_url.raw_path
+        if asked in self._by_path and "{" not in asked:
+            yield asked, {}
+        for pattern, path in self._patterns:
+            if match := pattern.fullmatch(asked):
+                yield path, {name: unquote(value) for name, value in match.groupdict().items()}
+
+
+def _pattern(path: str) -> re.Pattern[str]:
+    def group(match: re.Match[str]) -> str:
+        return f"(?P<{match[1]}>{'.+' if match[2] else '[^/]+'})"
+
+    return re.compile(_PLACEHOLDER.sub(group, path.replace(".", r"\.")))
+
+
+async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse:
+    try:
+        if not call.request.raw_path.isprintable():
+            raise ApiError(400, "The URL holds bytes that are not text")
+        result = await handler(call)
+        return result if isinstance(result, web.StreamResponse) else call.json(result)
+    except ApiError as error:
+        status, text = error.status, str(error)
+    except Exception:
+        log.exception("%s %s failed", call.request.method, call.request.rel_url.raw_path)
+        status, text = 500, "Internal error: the agent's log has the details"
+    headers = call.headers | {"X-Content-Type-Options": "nosniff"}
+    body = text.encode(errors="replace")
+    return web.Response(status=status, body=body, content_type="text/plain", charset="utf-8", headers=headers)
+
+
+def application(handle: RequestHandler) -> web.Application:
+    app = web.Application()
+    app.router.add_route("*", "/{path:(?s:.*)}", handle)
+    return app

@@ -1,0 +1,242 @@
+"""Allocations and the states of their tasks."""
+
+from collections.abc import Sequence
+
+from fsm.records.alloc import Alloc, AssignedPort, Attempt, Reach, StopCause
+from fsm.records.job import Group, JobVersion
+from fsm.records.observation import Ending, TaskEvent, TaskState
+from rpc.views.common import NAMESPACE, Json, timestamp
+from rpc.views.evaluations import metrics_view
+from rpc.views.jobs import job_view
+
+_DESCRIPTIONS = {
+    "pending": "No tasks have started",
+    "running": "Tasks are running",
+    "complete": "All tasks have completed",
+    "failed": "Failed tasks",
+    "unknown": "Its node is out of reach",
+    "lost": "Its node was out of reach for too long",
+}
+_ENDINGS = {
+    Ending.FENCED: "Stopped by its node when its lease ran out",
+    Ending.STOPPED_LOCALLY: "Stopped by an operator on its node",
+    Ending.VANISHED: "Ended with its node's power or state",
+}
+# Nomad's older, typed copies of an event's details. Its clients still expect them.
+_EVENT_TEXTS = {
+    "DownloadError": "download_error",
+    "DriverError": "driver_error",
+    "DriverMessage": "driver_message",
+    "FailedSibling": "failed_sibling",
+    "KillError": "kill_error",
+    "KillReason": "kill_reason",
+    "RestartReason": "restart_reason",
+    "SetupError": "setup_error",
+    "TaskSignal": "task_signal",
+    "TaskSignalReason": "task_signal_reason",
+    "ValidationError": "validation_error",
+}
+
+
+def alloc_stub(
+    alloc: Alloc, version: JobVersion, attempts: Sequence[Attempt] = (), *, task_states: bool = True
+) -> Json:
+    """`attempts` are those of the allocation's slot."""
+    stop, tasks = alloc.stop, alloc.observed.tasks
+    return {
+        "ID": alloc.id,
+        "EvalID": alloc.eval_id,
+        "Name": alloc.slot.name,
+        "Namespace": NAMESPACE,
+        "NodeID": alloc.node_id,
+        "NodeName": alloc.node_name,
+        "JobID": alloc.job_id,
+        "JobType": version.job.type,
+        "JobVersion": alloc.job_version,
+        "TaskGroup": alloc.slot.group,
+        "DesiredStatus": alloc.desired_status,
+        "DesiredDescription": stop.reason if stop else "",
+        "DesiredTransition": _transition(alloc),
+        "ClientStatus": alloc.client_status,
+        "ClientDescription": _description(alloc),
+        "TaskStates": {name: _task_state(tasks[name]) for name in tasks} if tasks and task_states else None,
+        "DeploymentStatus": _deployment_status(alloc),
+        "FollowupEvalID": "",
+        "NextAllocation": alloc.next_id,
+        "RescheduleTracker": _reschedules(alloc, attempts),
+        "PreemptedAllocations": None,
+        "PreemptedByAllocation": "",
+        "CreateIndex": alloc.create_index,
+        "ModifyIndex": alloc.modify_index,
+        "CreateTime": alloc.create_ns,
+        "ModifyTime": alloc.modify_ns,
+        "Moorage": _additions(alloc),
+    }
+
+
+def alloc_view(
+    alloc: Alloc, version: JobVersion, attempts: Sequence[Attempt] = (), job: Json | None = None
+) -> Json:
+    """Pass `job`, the view of `version`, to share one among many allocations."""
+    group, room = _group_of(alloc, version), alloc.room
+    networks = _networks(alloc, group)
+    view = alloc_stub(alloc, version, attempts)
+    del view["JobType"], view["JobVersion"]
+    scores = [{"NodeID": alloc.node_id, "NormScore": alloc.score, "Scores": {}}]
+    return view | {
+        "Job": job or job_view(version),
+        "DeploymentID": alloc.deployment_id,
+        "PreviousAllocation": alloc.previous_id,
+        "AllocModifyIndex": alloc.revision,
+        "AllocatedResources": allocated_resources(alloc, version),
+        "Resources": _resources(room.cpu, room.memory_mb, room.memory_mb, room.disk_mb, networks),
+        "SharedResources": _resources(0, 0, 0, room.disk_mb, networks),
+        "TaskResources": {
+            task.name: _resources(task.resources.cpu, task.resources.memory_mb, task.resources.memory_max_mb)
+            for task in group.tasks
+        },
+        "Metrics": metrics_view() | {"NodePool": version.job.node_pool, "ScoreMetaData": scores},
+    }
+
+
+def allocated_resources(alloc: Alloc, version: JobVersion) -> Json:
+    group = _group_of(alloc, version)
+    ports = [{"Label": p.label, "Value": p.value, "To": p.to, "HostIP": p.host_ip} for p in alloc.ports]
+    return {
+        "Shared": {"DiskMB": alloc.room.disk_mb, "Networks": _networks(alloc, group), "Ports": ports or None},
+        "Tasks": {
+            task.name: {
+                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
+                "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": task.resources.memory_max_mb},
+                "Networks": None,
+                "Devices": None,
+            }
+            for task in group.tasks
+        },
+        "TaskLifecycles": {
+            task.name: task.lifecycle and {"Hook": task.lifecycle.hook, "Sidecar": task.lifecycle.sidecar}
+            for task in group.tasks
+        },
+    }
+
+
+def _group_of(alloc: Alloc, version: JobVersion) -> Group:
+    group = version.job.group(alloc.slot.group)
+    assert group is not None, "an allocation's job version has its group"
+    return group
+
+
+def _additions(alloc: Alloc) -> Json:
+    out_of_reach = alloc.reach in (Reach.UNKNOWN, Reach.LOST)
+    return {
+        "Reach": alloc.reach,
+        "UnknownSince": alloc.unknown_since_ns,
+        "LostAt": alloc.lost_at_ns,
+        "Held": alloc.held,
+        "ReturnedAt": alloc.returned_ns,
+        "Lease": alloc.lease_ns,
+        "LeaseExpired": alloc.lease_expired,
+        "FencingToken": alloc.epoch,
+        "StopPending": out_of_reach and alloc.possibly_running and not alloc.wanted,
+        "Ending": alloc.observed.ending or "",
+    }
+
+
+def _description(alloc: Alloc) -> str:
+    if alloc.reach is Reach.CONTESTING:
+        return "Its node is back, and one of two copies is about to be stopped"
+    if alloc.reach is Reach.REACHABLE and alloc.observed.ending in _ENDINGS:
+        return _ENDINGS[alloc.observed.ending]
+    return _DESCRIPTIONS[alloc.client_status]
+
+
+def _transition(alloc: Alloc) -> Json:
+    stop = alloc.stop
+    return {
+        "Migrate": True if stop and stop.cause in (StopCause.MIGRATED, StopCause.OPERATOR) else None,
+        "NoShutdownDelay": True if stop and stop.skip_shutdown_delay else None,
+        "Reschedule": None,
+        "ForceReschedule": None,
+        "MigrateDisablePlacement": None,
+    }
+
+
+def _deployment_status(alloc: Alloc) -> Json | None:
+    health = alloc.observed.health
+    if not (alloc.deployment_id or health):
+        return None
+    return {
+        "Healthy": alloc.healthy,
+        "Canary": alloc.canary,
+        "Timestamp": timestamp(health.time_ns) if health else None,
+        "ModifyIndex": alloc.modify_index,
+    }
+
+
+def _reschedules(alloc: Alloc, attempts: Sequence[Attempt]) -> Json | None:
+    events = [
+        {"RescheduleTime": a.time_ns, "PrevAllocID": a.alloc_id, "PrevNodeID": a.node_id, "Delay": a.delay_ns}
+        for a in attempts
+        if a.time_ns <= alloc.create_ns and a.alloc_id != alloc.id
+    ]
+    return {"Events": events, "LastReschedule": ""} if events else None
+
+
+def _task_state(task: TaskState) -> Json:
+    return {
+        "State": task.state,
+        "Failed": task.failed,
+        "Restarts": task.restarts,
+        "LastRestart": timestamp(task.last_restart_ns),
+        "StartedAt": timestamp(task.started_ns),
+        "FinishedAt": timestamp(task.finished_ns),
+        "Paused": "",
+        "Events": [_task_event(event) for event in task.events],
+    }
+
+
+def _task_event(event: TaskEvent) -> Json:
+    details = event.details
+    return {name: details.get(key, "") for name, key in _EVENT_TEXTS.items()} | {
+        "Type": event.type,
+        "Time": event.time_ns,
+        "DisplayMessage": event.message,
+        "Message": event.message,
+        "Details": details,
+        "ExitCode": event.exit_code,
+        "Signal": event.signal,
+        "FailsTask": event.fails_task,
+    }
+
+
+def _resources(
+    cpu: int, memory_mb: int, memory_max_mb: int, disk_mb: int = 0, networks: list[Json] | None = None
+) -> Json:
+    return {
+        "CPU": cpu,
+        "Cores": 0,
+        "MemoryMB": memory_mb,
+        "MemoryMaxMB": memory_max_mb,
+        "DiskMB": disk_mb,
+        "IOPS": 0,
+        "SecretsMB": 0,
+        "Networks": networks,
+        "Devices": None,
+        "NUMA": None,
+    }
+
+
+def _networks(alloc: Alloc, group: Group) -> list[Json] | None:
+    assigned = {port.label: port for port in alloc.ports}
+
+    def port_view(port: AssignedPort, host_network: str) -> Json:
+        return {"Label": port.label, "Value": port.value, "To": port.to, "HostNetwork": host_network}
+
+    networks = []
+    for network in group.networks:
+        view: Json = {"Mode": network.mode, "IP": alloc.ports[0].host_ip if alloc.ports else ""}
+        for key, ports in (("ReservedPorts", network.reserved_ports), ("DynamicPorts", network.dynamic_ports)):
+            given = [port_view(assigned[p.label], p.host_network) for p in ports if p.label in assigned]
+            view[key] = given or None
+        networks.append(view)
+    return networks or None

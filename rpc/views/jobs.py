@@ -1,0 +1,112 @@
+"""Jobs, their summaries and their sources."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from fsm.records.alloc import Alloc
+from fsm.records.job import JobVersion, Submission
+from jobspec.admit import to_json
+from rpc.views.common import NAMESPACE, Json
+
+# For each group, its allocations by client status, and the placements that wait as "queued".
+Counts = Mapping[str, Counter[str]]
+
+
+def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Json:
+    """Without a status, this is the job as it stands inside an allocation."""
+    return to_json(version.job) | {
+        "Namespace": NAMESPACE,
+        "ParentID": "",
+        "Dispatched": False,
+        "Status": status or ("dead" if version.stopped else "running"),
+        "StatusDescription": "",
+        "Stop": version.stopped,
+        "Stable": version.stable,
+        "Version": version.version,
+        "SubmitTime": version.submit_ns,
+        "CreateIndex": version.create_index,
+        "ModifyIndex": modify_index or version.index,
+        "JobModifyIndex": version.index,
+    }
+
+
+def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json) -> Json:
+    job = version.job
+    return {
+        "ID": job.id,
+        "ParentID": "",
+        "Name": job.name,
+        "Namespace": NAMESPACE,
+        "Datacenters": job.datacenters,
+        "NodePool": job.node_pool,
+        "Multiregion": None,
+        "Type": job.type,
+        "Priority": job.priority,
+        "Periodic": False,
+        "ParameterizedJob": False,
+        "Stop": version.stopped,
+        "Status": status,
+        "StatusDescription": "",
+        "JobSummary": summary,
+        "CreateIndex": version.create_index,
+        "ModifyIndex": modify_index,
+        "JobModifyIndex": version.index,
+        "SubmitTime": version.submit_ns,
+    }
+
+
+def summary_view(version: JobVersion, counts: Counts, modify_index: int) -> Json:
+    return {
+        "JobID": version.job.id,
+        "Namespace": NAMESPACE,
+        "Summary": {
+            group: {
+                "Queued": count.get("queued", 0),
+                "Starting": count.get("pending", 0),
+                "Running": count.get("running", 0),
+                "Unknown": count.get("unknown", 0),
+                "Complete": count.get("complete", 0),
+                "Failed": count.get("failed", 0),
+                "Lost": count.get("lost", 0),
+            }
+            for group, count in counts.items()
+        },
+        "Children": {"Pending": 0, "Running": 0, "Dead": 0},
+        "CreateIndex": version.create_index,
+        "ModifyIndex": modify_index,
+    }
+
+
+def submission_view(version: JobVersion, submission: Submission) -> Json:
+    return {
+        "JobID": version.job.id,
+        "Namespace": NAMESPACE,
+        "Version": version.version,
+        "JobModifyIndex": version.index,
+        "Source": submission.source,
+        "Format": submission.format,
+        "Variables": submission.variables,
+        "VariableFlags": submission.variable_flags or None,
+    }
+
+
+def scale_view(version: JobVersion, modify_index: int, allocs: Iterable[Alloc]) -> Json:
+    groups: dict[str, Json] = {
+        group.name: {"Desired": group.count, "Events": None}
+        | dict.fromkeys(("Placed", "Running", "Healthy", "Unhealthy"), 0)
+        for group in version.job.task_groups
+    }
+    for alloc in allocs:
+        if alloc.wanted and (group := groups.get(alloc.slot.group)):
+            group["Placed"] += 1
+            group["Running"] += alloc.client_status == "running"
+            group["Healthy"] += alloc.healthy is True
+            group["Unhealthy"] += alloc.healthy is False
+    return {
+        "JobID": version.job.id,
+        "Namespace": NAMESPACE,
+        "JobCreateIndex": version.create_index,
+        "JobModifyIndex": modify_index,
+        "JobStopped": version.stopped,
+        "TaskGroups": groups,
+    }

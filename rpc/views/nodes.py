@@ -1,0 +1,119 @@
+"""Nodes. Heartbeats stay out of the records, so `last_contact_ns` is given apart where it is known."""
+
+from fsm.records.base import SECOND
+from fsm.records.node import Drain, LastDrain, Node, NodeEvent, NodeInfo
+from rpc.views.common import Json, split_address, timestamp
+
+
+def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
+    info = node.info
+    return {
+        "ID": info.id,
+        "Name": info.name,
+        "Address": split_address(info.http_address)[0],
+        "Datacenter": info.datacenter,
+        "NodeClass": info.node_class,
+        "NodePool": info.pool,
+        "Version": info.attributes.get("moorage.version") or info.attributes.get("nomad.version", ""),
+        "Drain": node.drain is not None,
+        "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
+        "Status": node.status,
+        "StatusDescription": "",
+        "Drivers": {
+            name: {
+                "Detected": True,
+                "Healthy": driver.healthy,
+                "HealthDescription": driver.description,
+                "Attributes": driver.attributes,
+                "UpdateTime": timestamp(node.status_ns),
+            }
+            for name, driver in info.drivers.items()
+        },
+        "HostVolumes": {
+            name: {"Name": name, "Path": volume.path, "ReadOnly": volume.read_only, "ID": ""}
+            for name, volume in info.host_volumes.items()
+        },
+        "LastDrain": node.last_drain and _last_drain(node.last_drain),
+        "CreateIndex": node.create_index,
+        "ModifyIndex": node.modify_index,
+        "Moorage": {
+            "LastContact": last_contact_ns or node.last_heard_ns,
+            "FenceTimeout": info.fence_ns,
+            "Strays": node.strays,
+        },
+    }
+
+
+def node_view(node: Node, last_contact_ns: int = 0) -> Json:
+    info = node.info
+    view = node_stub(node, last_contact_ns) | node_resources(info)
+    del view["Address"], view["Version"]
+    networks = {name: {"Name": name, "CIDR": _cidr(ip)} for name, ip in info.networks.items()}
+    return view | {
+        "HTTPAddr": info.http_address,
+        "TLSEnabled": False,
+        "Attributes": info.attributes,
+        "Meta": info.meta,
+        "Links": {},
+        "HostNetworks": {name: network for name, network in networks.items() if name != "default"} or None,
+        "CSIControllerPlugins": {},
+        "CSINodePlugins": {},
+        "DrainStrategy": node.drain and _drain(node.drain),
+        "StatusUpdatedAt": node.status_ns // SECOND,
+        "Events": [_event(event) for event in node.events],
+    }
+
+
+def node_resources(info: NodeInfo) -> Json:
+    total, reserved = info.total, info.reserved
+    cores = info.attributes.get("cpu.numcores", "")
+    return {
+        "NodeResources": {
+            "Cpu": {"CpuShares": total.cpu, "TotalCpuCores": int(cores) if cores.isdecimal() else 0},
+            "Memory": {"MemoryMB": total.memory_mb},
+            "Disk": {"DiskMB": total.disk_mb},
+            "Networks": [{"Mode": "host", "IP": ip, "CIDR": _cidr(ip)} for ip in info.networks.values()],
+            "Devices": None,
+            "MinDynamicPort": info.min_dynamic_port,
+            "MaxDynamicPort": info.max_dynamic_port,
+        },
+        "ReservedResources": {
+            "Cpu": {"CpuShares": reserved.cpu, "ReservedCpuCores": None},
+            "Memory": {"MemoryMB": reserved.memory_mb},
+            "Disk": {"DiskMB": reserved.disk_mb},
+            "Networks": {"ReservedHostPorts": ",".join(map(str, info.reserved_ports))},
+        },
+    }
+
+
+def _cidr(ip: str) -> str:
+    return f"{ip}/{128 if ':' in ip else 32}"
+
+
+def _drain(drain: Drain) -> Json:
+    return {
+        "Deadline": drain.spec.deadline_ns,
+        "IgnoreSystemJobs": drain.spec.ignore_system_jobs,
+        "StartedAt": timestamp(drain.started_ns),
+        "ForceDeadline": timestamp(drain.force_at_ns),
+    }
+
+
+def _last_drain(drain: LastDrain) -> Json:
+    return {
+        "Status": drain.status,
+        "StartedAt": timestamp(drain.started_ns),
+        "UpdatedAt": timestamp(drain.updated_ns),
+        "AccessorID": "",
+        "Meta": drain.meta or None,
+    }
+
+
+def _event(event: NodeEvent) -> Json:
+    return {
+        "Timestamp": timestamp(event.time_ns),
+        "Subsystem": event.subsystem,
+        "Message": event.message,
+        "Details": None,
+        "CreateIndex": 0,
+    }

@@ -1,0 +1,32 @@
+"""Entries of the service catalog, which are derived from allocations."""
+
+from fsm.records.alloc import Alloc
+from fsm.records.observation import Phase, ServiceEntry
+from rpc.views.common import NAMESPACE, Json
+
+
+def listed_services(alloc: Alloc) -> tuple[ServiceEntry, ...]:
+    return alloc.observed.services if alloc.live and alloc.observed.phase is Phase.RUNNING else ()
+
+
+def service_id(alloc: Alloc, entry: ServiceEntry) -> str:
+    owner = entry.task or f"group-{alloc.slot.group}"
+    return f"_nomad-task-{alloc.id}-{owner}-{entry.name}-{entry.port_label}"
+
+
+def service_view(alloc: Alloc, entry: ServiceEntry, datacenter: str) -> Json:
+    return {
+        "ID": service_id(alloc, entry),
+        "ServiceName": entry.name,
+        "Namespace": NAMESPACE,
+        "NodeID": alloc.node_id,
+        "Datacenter": datacenter,
+        "JobID": alloc.job_id,
+        "AllocID": alloc.id,
+        "Tags": entry.tags,
+        "Address": entry.address,
+        "Port": entry.port,
+        "CreateIndex": alloc.create_index,
+        "ModifyIndex": alloc.modify_index,
+        "Moorage": {"Passing": entry.passing},
+    }
