@@ -1,0 +1,169 @@
+"""One term of leadership: proposals, replication, and proof that it still leads."""
+
+import asyncio
+from collections import deque
+from typing import Generic, TypeVar
+
+from fsm.raft.api import NotLeaderError, OutcomeUnknownError
+from fsm.raft.engine import Engine
+from fsm.raft.links import Link, Links
+from fsm.raft.log import Log
+from fsm.raft.messages import Echo, ToLeader
+from fsm.raft.progress import Progress
+from fsm.raft.state import State
+from fsm.raft.timing import Timing
+
+Result = TypeVar("Result")
+
+_PROPOSALS_PER_TURN = 256
+# Further proposals wait outside the log, where a lost election leaves no doubt about them.
+UNAPPLIED_BYTES = 4 << 20
+
+
+class Leader(Generic[Result]):
+    def __init__(
+        self, timing: Timing, log: Log, engine: Engine, links: Links, state: State[Result], now: float
+    ) -> None:
+        self._timing, self._log, self._engine, self._links, self._state = timing, log, engine, links, state
+        self.term = log.term
+        # The library has just added the term's no-op.
+        self._first_index = log.last_index
+        self.followers: dict[str, Progress] = {}
+        # Set during a handover, so that the successor can draw level.
+        self.paused = False
+        self.beat_due_at = now
+        self._round = 0
+        self._queued: deque[tuple[bytes, asyncio.Future[Result]]] = deque()
+        self._proposed: dict[int, asyncio.Future[Result]] = {}
+        # Each waits for a round to be echoed and an index to be applied.
+        self._reads: deque[tuple[int, int, asyncio.Future[None]]] = deque()
+        self.track_members(now)
+
+    @property
+    def established(self) -> bool:
+        return self._state.applied_index >= self._first_index
+
+    @property
+    def has_reads(self) -> bool:
+        return bool(self._reads)
+
+    @property
+    def can_submit(self) -> bool:
+        if not self._queued or self.paused:
+            return False
+        return self._log.bytes_after(self._state.applied_index) < UNAPPLIED_BYTES
+
+    def propose(self, command: bytes) -> asyncio.Future[Result]:
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._queued.append((command, future))
+        return future
+
+    def confirm(self) -> asyncio.Future[None]:
+        """The read index of the Raft dissertation, section 6.4. It trusts no clock."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._reads.append((self._round + 1, max(self._log.commit_index, self._first_index), future))
+        return future
+
+    def track_members(self, now: float) -> None:
+        known, self.followers = self.followers, {}
+        for member in self._log.roster.members:
+            if member.id != self._log.server_id:
+                follower = known.get(member.id) or Progress(member, self._log, self._engine, self._state, now)
+                follower.member = member
+                follower.use(self._links.dialled.get(member.id))
+                self.followers[member.id] = follower
+
+    def on_answer(self, link: Link, answer: ToLeader, now: float) -> None:
+        follower = self.followers.get(link.peer.id)
+        if follower is None or not self._is_current(follower, link, answer):
+            return
+        follower.heard_at = now
+        if isinstance(answer, Echo):
+            follower.echoed_round = max(follower.echoed_round, answer.round)
+        else:
+            follower.on_answer(answer)
+
+    def replicate(self, now: float) -> None:
+        if self.can_submit:
+            self._submit()
+        if self._log.commit_index < self._log.last_index:
+            self._count_copies()
+        if not self._term_is_durable():
+            self.beat_due_at = now + self._timing.heartbeat_s
+            return
+        for follower in self.followers.values():
+            follower.send_news(now)
+        if now >= self.beat_due_at or (self._reads and self._reads[-1][0] > self._round):
+            self._round += 1
+            self.beat_due_at = now + self._timing.heartbeat_s
+            for follower in self.followers.values():
+                follower.send_beat(self._round, now)
+
+    def on_applied(self, index: int, result: Result) -> None:
+        future = self._proposed.pop(index, None)
+        if future is not None and not future.done():
+            future.set_result(result)
+
+    def answer_reads(self) -> None:
+        if not self._reads:
+            return
+        echoes = [self._round, *(follower.echoed_round for follower in self._voters())]
+        confirmed = sorted(echoes, reverse=True)[self._log.roster.quorum - 1]
+        while (
+            self._reads and self._reads[0][0] <= confirmed and self._reads[0][1] <= self._state.applied_index
+        ):
+            future = self._reads.popleft()[2]
+            if not future.done():
+                future.set_result(None)
+
+    def in_touch(self, follower: Progress, now: float) -> bool:
+        return now - follower.heard_at < self._timing.patience_s
+
+    def has_quorum(self, now: float) -> bool:
+        return 1 + sum(self.in_touch(follower, now) for follower in self._voters()) >= self._log.roster.quorum
+
+    def wanted_index(self) -> int | None:
+        wanted = [follower.wanted_index for follower in self.followers.values()]
+        return min((index for index in wanted if index is not None), default=None)
+
+    def end(self) -> None:
+        for proposed in self._proposed.values():
+            if not proposed.done():
+                proposed.set_exception(OutcomeUnknownError("leadership was lost before the write committed"))
+        for waiting in (*(future for _, future in self._queued), *(future for _, _, future in self._reads)):
+            if not waiting.done():
+                waiting.set_exception(NotLeaderError("leadership was lost"))
+
+    def _voters(self) -> list[Progress]:
+        return [follower for follower in self.followers.values() if follower.member.voter]
+
+    def _is_current(self, follower: Progress, link: Link, answer: ToLeader) -> bool:
+        """An answer from an earlier term speaks of entries that may since have been replaced."""
+        return answer.term == self.term and link is follower.link
+
+    def _term_is_durable(self) -> bool:
+        """A lone voter wins without asking anyone. After a power cut it could win the same term again."""
+        return self._log.durable_term == self.term
+
+    def _submit(self) -> None:
+        commands: list[bytes] = []
+        size_bytes = 0
+        while self._queued and len(commands) < _PROPOSALS_PER_TURN and size_bytes < UNAPPLIED_BYTES:
+            command, future = self._queued.popleft()
+            if not future.done():
+                commands.append(command)
+                size_bytes += len(command)
+                self._proposed[self._log.last_index + len(commands)] = future
+        self._engine.submit(commands)
+
+    def _count_copies(self) -> None:
+        for follower in self._voters():
+            index = self._copied_index(follower)
+            if index > follower.counted_index:
+                follower.counted_index = index
+                self._engine.count_copy(follower.member.id, index)
+        self._engine.advance()
+
+    def _copied_index(self, follower: Progress) -> int:
+        """The library counts the leader's own copy whether or not it is on the disk."""
+        return min(follower.match_index, self._log.durable_index)
