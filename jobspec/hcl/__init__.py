@@ -1,0 +1,1 @@
+"""The HCL language. It knows nothing of jobs."""
