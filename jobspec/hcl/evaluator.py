@@ -216,14 +216,13 @@ class Evaluator:
             case "can" | "try" | "convert", _:
                 raise ValueError(f"{node.name}: wrong number of arguments")
         # Most job files call no function, and need not load them.
-        from jobspec.hcl.functions import call
+        from jobspec.hcl.functions import call, cost
 
         arguments = [self.evaluate(argument, scope) for argument in node.arguments]
         if node.expands_last:
             arguments += to_list(arguments.pop())
-        value, steps = call(node.name, arguments, self._base_dir)
-        self.spend(node.at, steps)
-        return value
+        self.spend(node.at, cost(node.name))
+        return call(node.name, arguments, self._base_dir)
 
     def read_type(self, node: Expression) -> Type:
         match node:
