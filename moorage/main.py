@@ -15,7 +15,17 @@ from rpc.api_client import ApiError
 # Each is the click command of that name in the module of that name in `moorage.commands`.
 COMMANDS = (
     "agent",
+    "alloc",
+    "completion",
+    "deployment",
+    "dev",
+    "eval",
+    "job",
+    "node",
+    "server",
+    "service",
     "system",
+    "version",
 )
 # These commands give exit code 1 another meaning.
 _ERROR_EXIT_CODES = {("job", "plan"): 255, ("chaos",): 2}

@@ -59,9 +59,9 @@ class Tls(NamedTuple):
         return context
 
 
-class Reply(NamedTuple):
-    body: bytes
-    headers: http.client.HTTPMessage
+class Reply:
+    def __init__(self, body: bytes, headers: http.client.HTTPMessage) -> None:
+        self.body, self.headers = body, headers
 
     @property
     def index(self) -> int:
@@ -116,16 +116,16 @@ class ApiClient:
         # Set once any reply was a cut-off node's own view of things.
         self.saw_local_view = False
 
-    def get(self, path: str, **params: object) -> Any:
+    def get(self, path: str, /, **params: object) -> Any:
         return self.request("GET", path, params=params).json()
 
-    def put(self, path: str, body: object = None, **params: object) -> Any:
+    def put(self, path: str, /, body: object = None, **params: object) -> Any:
         return self.request("PUT", path, body, params=params).json()
 
-    def delete(self, path: str, **params: object) -> Any:
+    def delete(self, path: str, /, **params: object) -> Any:
         return self.request("DELETE", path, params=params).json()
 
-    def wait(self, path: str, index: int, wait_s: float = 10, **params: object) -> tuple[Any, int]:
+    def wait(self, path: str, /, index: int, wait_s: float = 10, **params: object) -> tuple[Any, int]:
         """A blocking query: the value and its index, once that has passed `index` or `wait_s` is over."""
         params |= {"index": index, "wait": f"{round(wait_s * 1000)}ms"}
         reply = self.request("GET", path, params=params, timeout_s=wait_s + self.timeout_s)
@@ -145,7 +145,7 @@ class ApiClient:
         with self.open(method, path, body, params=params, headers=headers, timeout_s=timeout_s) as response:
             return Reply(b"".join(self.chunks(response)), response.headers)
 
-    def stream(self, path: str, **params: object) -> Iterator[bytes]:
+    def stream(self, path: str, /, **params: object) -> Iterator[bytes]:
         """The body of a reply that may never end, in pieces as they come."""
         with self.open("GET", path, params=params) as response:
             yield from self.chunks(response)

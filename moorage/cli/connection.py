@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from moorage.cli.output import warn
-from rpc.api_client import DEFAULT_ADDRESS, ApiClient, Tls, setting
+from rpc.api_client import DEFAULT_ADDRESS, ApiClient, ApiError, Tls, setting
 
 _OPTIONS = (
     click.option("-address", metavar="URL", help="The agent's address [MOORAGE_ADDR, NOMAD_ADDR]."),
@@ -42,6 +42,20 @@ def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_OPTIONS):
         connected = option(connected)  # type: ignore[assignment,unused-ignore]
     return connected
+
+
+def complete(collection: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion of the ids in one of the API's lists."""
+
+    def matching(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+        try:
+            api = _client(dict(ctx.params))
+            rows = api.request("GET", f"/v1/{collection}", params={"prefix": start}, timeout_s=1).json()
+        except ApiError:
+            return []
+        return [row["ID"] for row in rows if row["ID"].isprintable()]
+
+    return matching
 
 
 def _client(flags: dict[str, Any]) -> ApiClient:

@@ -2,10 +2,13 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import click
+
+from moorage.cli.output import printable
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9}
 _NANOSECONDS["h"] = 3600 * 10**9
@@ -105,3 +108,15 @@ def _respell(ctx: click.Context, arg: str, rest: Iterator[str]) -> list[str]:
 def _hint(word: str, known: list[str], dash: str = "") -> str:
     near = difflib.get_close_matches(word, known, n=1)
     return f" Did you mean '{dash}{near[0]}'?" if near else ""
+
+
+def confirm(question: str) -> None:
+    """Go on only if the user says yes."""
+    click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        click.echo(err=True)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise click.ClickException(
+            "cancelled" if answer else "cancelled for want of an answer; -yes gives one"
+        )

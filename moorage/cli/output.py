@@ -115,7 +115,8 @@ def duration(ns: int) -> str:
     """The two largest units, such as 3m20s."""
     if 0 < ns < 10**9:
         return f"{ns // 10**6}ms"
-    left_s, parts = ns // 10**9, []
+    left_s = ns // 10**9
+    parts: list[str] = []
     for unit, size_s in _AGE_UNITS:
         count, left_s = divmod(left_s, size_s)
         if count or parts:

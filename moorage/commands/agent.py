@@ -27,7 +27,6 @@ def agent(paths: tuple[Path, ...]) -> None:
       moorage agent -config=/etc/moorage.d -config=site.hcl
     """
     from jobspec.config_file import load_config
-
     from jobspec.errors import SpecError
 
     try:

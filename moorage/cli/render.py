@@ -1,0 +1,126 @@
+"""The tables that several commands show."""
+
+from moorage.cli.lookup import Json
+from moorage.cli.output import Status, ago, fields, heading, say, short, table, timestamp, to_ns
+
+_FAILURE_COUNTS = (
+    ("ClassFiltered", 'Class "{}": {} nodes excluded by filter'),
+    ("ConstraintFiltered", 'Constraint "{}": {} nodes excluded by filter'),
+    ("ClassExhausted", 'Class "{}" exhausted on {} nodes'),
+    ("DimensionExhausted", 'Dimension "{}" exhausted on {} nodes'),
+)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def alloc_table(allocs: list[Json], verbose: bool) -> None:
+    if not allocs:
+        say("No allocations placed")
+        return
+    rows = [
+        {
+            "ID": short(alloc["ID"], verbose),
+            **({"Eval ID": alloc["EvalID"]} if verbose else {}),
+            "Node ID": short(alloc["NodeID"], verbose),
+            **({"Node Name": alloc["NodeName"]} if verbose else {}),
+            "Task Group": alloc["TaskGroup"],
+            "Version": alloc["JobVersion"] if "JobVersion" in alloc else alloc["Job"]["Version"],
+            "Desired": alloc["DesiredStatus"],
+            "Status": Status(alloc["ClientStatus"]),
+            "Created": ago(alloc["CreateTime"], verbose),
+            "Modified": ago(alloc["ModifyTime"], verbose),
+        }
+        for alloc in sorted(allocs, key=lambda alloc: (-alloc["CreateIndex"], alloc["ID"]))
+    ]
+    table_of(rows)
+
+
+def table_of(rows: list[Json]) -> None:
+    table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def deployment_table(deployments: list[Json], verbose: bool) -> None:
+    if not deployments:
+        say("No deployments found")
+        return
+    table(
+        ("ID", "Job ID", "Job Version", "Status", "Description"),
+        [
+            (
+                short(d["ID"], verbose),
+                d["JobID"],
+                d["JobVersion"],
+                Status(d["Status"]),
+                d["StatusDescription"],
+            )
+            for d in sorted(deployments, key=lambda d: -d["CreateIndex"])
+        ],
+    )
+
+
+def deployment_details(deployment: Json, verbose: bool, with_job: bool = True) -> None:
+    job = [("Job ID", deployment["JobID"]), ("Job Version", deployment["JobVersion"])]
+    fields(
+        [
+            ("ID", short(deployment["ID"], verbose)),
+            *(job if with_job else []),
+            ("Status", Status(deployment["Status"])),
+            ("Description", deployment["StatusDescription"]),
+        ]
+    )
+    if groups := deployment["TaskGroups"]:
+        heading("Deployed")
+        _deployed_groups(groups)
+
+
+def _deployed_groups(groups: dict[str, Json]) -> None:
+    reverts = any(group["AutoRevert"] for group in groups.values())
+    canaries = any(group["DesiredCanaries"] for group in groups.values())
+    deadlines = any(to_ns(group["RequireProgressBy"]) for group in groups.values())
+    table_of(
+        [
+            {
+                "Task Group": name,
+                **({"Auto Revert": group["AutoRevert"]} if reverts else {}),
+                **(
+                    {"Promoted": group["Promoted"] if group["DesiredCanaries"] else "N/A"} if canaries else {}
+                ),
+                "Desired": group["DesiredTotal"],
+                **({"Canaries": group["DesiredCanaries"]} if canaries else {}),
+                "Placed": group["PlacedAllocs"],
+                "Healthy": group["HealthyAllocs"],
+                "Unhealthy": group["UnhealthyAllocs"],
+                **({"Progress Deadline": timestamp(group["RequireProgressBy"])} if deadlines else {}),
+            }
+            for name, group in sorted(groups.items())
+        ]
+    )
+
+
+def placement_failures(failed_groups: dict[str, Json]) -> list[str]:
+    lines = []
+    for name, metrics in sorted(failed_groups.items()):
+        count = plural(metrics.get("CoalescedFailures", 0) + 1, "allocation")
+        lines.append(f'Task Group "{name}" (failed to place {count}):')
+        lines += [f"  * {reason}" for reason in _reasons(metrics)]
+    return lines
+
+
+def _reasons(metrics: Json) -> list[str]:
+    reasons = [] if metrics.get("NodesEvaluated") else ["No nodes were eligible for evaluation"]
+    for datacenter, count in sorted((metrics.get("NodesAvailable") or {}).items()):
+        if not count:
+            reasons.append(f'No nodes are available in datacenter "{datacenter}"')
+    for key, wording in _FAILURE_COUNTS:
+        if key == "ClassExhausted" and metrics.get("NodesExhausted"):
+            reasons.append(f"Resources exhausted on {metrics['NodesExhausted']} nodes")
+        reasons += [wording.format(*item) for item in sorted((metrics.get(key) or {}).items())]
+    return reasons
+
+
+def host_and_port(host: str, port: int) -> str:
+    if not port:
+        return host
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,218 @@
+"""`moorage dev`: a whole cluster on this machine, and a partition at hand."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from moorage.cli.connection import with_api
+from moorage.cli.flags import Switch
+from moorage.cli.job_file import JobFile, read_job_file
+from moorage.cli.lookup import Json
+from moorage.cli.monitor import follow_evaluation
+from moorage.cli.output import heading, say, table, warn
+from moorage.cli.render import host_and_port
+from rpc.api_client import DEFAULT_ADDRESS, ApiClient
+
+if TYPE_CHECKING:
+    from chaos.live.cluster import LiveCluster
+    from chaos.live.links import Links
+
+_NOMAD_HTTP_PORT = 4646
+# In the cluster's folder, which `cut` and `heal` find by asking an agent for its data folder.
+_TOXIPROXY_PORT_FILE = "toxiproxy/port"
+
+
+@click.group(invoke_without_command=True)
+@click.option("-job", "job_path", type=click.Path(), help="Run this job file and print its addresses.")
+@click.option("-servers", type=click.IntRange(1, 7), default=3, metavar="N", help="Default: 3.")
+@click.option("-nodes", type=click.IntRange(0, 30), default=3, metavar="N", help="Default: 3.")
+@click.option(
+    "-toxiproxy",
+    cls=Switch,
+    default=None,
+    help="Put every link through Toxiproxy, building it if need be. On by default where it is installed.",
+)
+@click.pass_context
+def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxiproxy: bool | None) -> None:
+    """Start a throwaway cluster on this machine.
+
+    It listens on loopback only, and runs jobs as you. Ctrl-C ends it and leaves nothing behind.
+
+    \b
+    Examples:
+      moorage dev -job examples/web.nomad.hcl
+      moorage dev cut node1       # in another terminal
+      moorage dev heal
+    """
+    if ctx.invoked_subcommand:
+        return
+    from chaos.live import toxiproxy_binary
+    from chaos.live.cluster import LiveCluster
+
+    job_file = read_job_file(job_path) if job_path else None
+    with _live_errors(), _until_interrupted():
+        proxied = bool(
+            toxiproxy_binary.find_or_build(say)
+            if toxiproxy
+            else toxiproxy is None and toxiproxy_binary.find()
+        )
+        say(f"Starting {servers} servers and {nodes} nodes...")
+        with LiveCluster(servers, nodes, proxied=proxied, first_http_port=_NOMAD_HTTP_PORT) as cluster:
+            if proxied:
+                (cluster.folder / _TOXIPROXY_PORT_FILE).write_text(str(cluster.links.port))
+            _describe(cluster)
+            allocs = _run_job(cluster, job_file) if job_file else []
+            _suggest(cluster, allocs, proxied)
+            _watch_over(cluster)
+
+
+@contextlib.contextmanager
+def _live_errors() -> Iterator[None]:
+    from chaos.live.waiting import LiveError
+
+    try:
+        yield
+    except LiveError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@contextlib.contextmanager
+def _until_interrupted() -> Iterator[None]:
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        # A second Ctrl-C must not cut the clearing up short.
+        for number in endings:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in endings:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("\nStopped. Nothing is left running.")
+
+
+def _describe(cluster: LiveCluster) -> None:
+    say()
+    table(
+        ("Agent", "Address", "Log"),
+        [(member.name, member.url, member.log_path) for member in cluster.members],
+    )
+
+
+def _run_job(cluster: LiveCluster, job_file: JobFile) -> list[Json]:
+    say()
+    api = cluster.api
+    reply = api.put("/v1/jobs", {"Job": job_file.job, "Submission": job_file.submission})
+    if reply.get("Warnings"):
+        warn(reply["Warnings"])
+    follow_evaluation(api, reply["EvalID"], verbose=False)
+    allocs = [api.get(f"/v1/allocation/{row['ID']}") for row in cluster.allocs(job_file.job["ID"])]
+    say()
+    for alloc in sorted(allocs, key=lambda alloc: alloc["Name"]):
+        ports = alloc["AllocatedResources"]["Shared"]["Ports"] or []
+        addresses = [
+            ("http://" if port["Label"] == "http" else f"{port['Label']} ")
+            + host_and_port(port["HostIP"], port["Value"])
+            for port in ports
+        ]
+        where = f": {', '.join(addresses)}" if addresses else ""
+        say(
+            f"{alloc['Name']} is {alloc['ClientStatus']} on {alloc['NodeName']}{where}",
+            color="green",
+            bold=True,
+        )
+    return allocs
+
+
+def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
+    address = cluster.servers[0].url
+    job, node = (allocs[0]["JobID"], allocs[0]["NodeName"]) if allocs else ("example", "node1")
+    steps = [(f"export MOORAGE_ADDR={address}", f"port {_NOMAD_HTTP_PORT} was taken")] * (
+        address != DEFAULT_ADDRESS
+    )
+    if not allocs:
+        steps += [
+            ("moorage job init", "write an example job"),
+            ("moorage job run example.nomad.hcl", "run it"),
+        ]
+    steps.append((f"moorage job status {job}", "see where it runs"))
+    if proxied:
+        steps += [
+            (f"moorage dev cut {node}", "cut a node off, and look again"),
+            ("moorage dev heal", "bring it back"),
+            (f"moorage job explain {job}", "read what was decided, and why"),
+        ]
+    heading("Try, in another terminal:")
+    width = max(len(command) for command, _ in steps)
+    for command, why in steps:
+        say(f"  {command:<{width}}  # {why}")
+    if not proxied:
+        say("\nTo cut links too, start with `moorage dev -toxiproxy`.")
+    say(f"\nThe cluster is ready at {address}, with its web UI at {address}/ui/. Ctrl-C ends it.")
+
+
+def _watch_over(cluster: LiveCluster) -> None:
+    running = cluster.members
+    while True:
+        time.sleep(1)
+        for member in [member for member in running if not member.running]:
+            warn(f"{member.name} ended with code {member.exit_code}; see {member.log_path}")
+            running.remove(member)
+
+
+@dev.command()
+@click.argument("name")
+@with_api
+def cut(api: ApiClient, name: str) -> None:
+    """Silently cut a node or a server off from all the others.
+
+    Its own HTTP port still answers you.
+
+    \b
+    Example:
+      moorage dev cut node1
+    """
+    with _live_errors():
+        _links(api, name).cut(name)
+    say(f"{name} is cut off. The others notice within a few seconds.")
+
+
+@dev.command()
+@click.argument("name", required=False)
+@with_api
+def heal(api: ApiClient, name: str | None) -> None:
+    """Undo one cut, or all of them.
+
+    \b
+    Example:
+      moorage dev heal node1
+    """
+    with _live_errors():
+        _links(api, name).heal(name)
+    say(f"{name} is back." if name else "Every link is back.")
+
+
+def _links(api: ApiClient, name: str | None) -> Links:
+    from chaos.live.links import Links
+
+    data_dir = Path(api.get("/v1/agent/self")["config"]["DataDir"])
+    try:
+        links = Links(int((data_dir.parent.parent / _TOXIPROXY_PORT_FILE).read_text()))
+    except (OSError, ValueError):
+        raise click.ClickException(
+            f"{api.address} is not part of a `moorage dev -toxiproxy` cluster"
+        ) from None
+    names = sorted({end for link in links.all() for end in link})
+    if name is not None and name not in names:
+        raise click.ClickException(f'no agent is named "{name}"; there are {", ".join(names)}')
+    return links

@@ -1,0 +1,272 @@
+"""The job commands that change nothing."""
+
+import click
+
+from moorage.cli.connection import complete, with_api
+from moorage.cli.diff import print_job_diff
+from moorage.cli.explanation import print_explanation
+from moorage.cli.flags import json_flag, verbose_flag
+from moorage.cli.lookup import Json, find_job, job_path
+from moorage.cli.output import Status, fields, heading, print_json, say, short, table, timestamp
+from moorage.cli.render import alloc_table, deployment_details, deployment_table, placement_failures
+from moorage.cli.unconfirmed import print_unreachable
+from rpc.api_client import ApiClient, ApiError
+
+_SUMMARY_COLUMNS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
+_job_argument = click.argument("prefix", metavar="JOB", shell_complete=complete("jobs"))
+
+
+@click.command()
+@click.argument("prefix", metavar="[JOB]", shell_complete=complete("jobs"), required=False)
+@click.option("-short", "brief", is_flag=True, help="Show only the job's own fields.")
+@click.option("-evals", is_flag=True, help="Show its evaluations too.")
+@click.option("-all-allocs", is_flag=True, help="Include those of an earlier job with this id.")
+@json_flag
+@verbose_flag
+@with_api
+def status(
+    api: ApiClient,
+    prefix: str | None,
+    brief: bool,
+    evals: bool,
+    all_allocs: bool,
+    as_json: bool,
+    verbose: bool,
+) -> None:
+    """List the jobs, or show one with its allocations.
+
+    \b
+    Examples:
+      moorage job status
+      moorage job status -evals web
+    """
+    if as_json:
+        jobs = api.get("/v1/jobs") if prefix is None else [find_job(api, prefix)]
+        print_json([_state_of(api, job, all_allocs) for job in jobs])
+    elif prefix is None:
+        list_jobs(api.get("/v1/jobs"))
+    else:
+        job = find_job(api, prefix)
+        _print_fields(job)
+        if not brief:
+            _print_state(api, job, _state_of(api, job, all_allocs), evals, verbose)
+
+
+def list_jobs(jobs: list[Json]) -> None:
+    if not jobs:
+        say("No running jobs")
+        return
+    table(
+        ("ID", "Type", "Priority", "Status", "Submit Date"),
+        [
+            (job["ID"], job["Type"], job["Priority"], _status(job), timestamp(job["SubmitTime"]))
+            for job in jobs
+        ],
+    )
+
+
+def _status(job: Json) -> Status:
+    return Status(job["Status"] + (" (stopped)" if job.get("Stop") else ""))
+
+
+def _state_of(api: ApiClient, job: Json, all_allocs: bool) -> Json:
+    return {
+        "Summary": api.get(job_path(job, "/summary")),
+        "Allocations": api.get(job_path(job, "/allocations"), all=all_allocs),
+        "LatestDeployment": api.get(job_path(job, "/deployment")),
+        "Evaluations": api.get(job_path(job, "/evaluations")),
+    }
+
+
+def _print_fields(job: Json) -> None:
+    fields(
+        [
+            ("ID", job["ID"]),
+            ("Name", job["Name"]),
+            ("Submit Date", timestamp(job["SubmitTime"])),
+            ("Type", job["Type"]),
+            ("Priority", job["Priority"]),
+            ("Datacenters", ",".join(job["Datacenters"] or [])),
+            ("Namespace", job["Namespace"]),
+            ("Node Pool", job["NodePool"]),
+            ("Status", _status(job)),
+            ("Periodic", bool(job.get("Periodic"))),
+            ("Parameterized", bool(job.get("ParameterizedJob"))),
+        ]
+    )
+
+
+def _print_state(api: ApiClient, job: Json, state: Json, evals: bool, verbose: bool) -> None:
+    heading("Summary")
+    groups = sorted(state["Summary"]["Summary"].items())
+    table(
+        ("Task Group", *_SUMMARY_COLUMNS),
+        [(name, *(counts[column] for column in _SUMMARY_COLUMNS)) for name, counts in groups],
+    )
+    evaluations = sorted(state["Evaluations"], key=lambda evaluation: -evaluation["CreateIndex"])
+    if evals or verbose:
+        heading("Evaluations")
+        _evaluation_table(evaluations, verbose)
+    failures = next((e["FailedTGAllocs"] for e in evaluations if e.get("FailedTGAllocs")), None)
+    if failures and any(evaluation["Status"] == "blocked" for evaluation in evaluations):
+        heading("Placement Failure")
+        say("\n".join(placement_failures(failures)))
+    if state["LatestDeployment"]:
+        heading("Latest Deployment")
+        deployment_details(state["LatestDeployment"], verbose, with_job=False)
+    heading("Allocations")
+    alloc_table(state["Allocations"], verbose)
+    print_unreachable(api, state["Allocations"], verbose)
+
+
+def _evaluation_table(evaluations: list[Json], verbose: bool) -> None:
+    table(
+        ("ID", "Priority", "Triggered By", "Status", "Placement Failures"),
+        [
+            (
+                short(evaluation["ID"], verbose),
+                evaluation["Priority"],
+                evaluation["TriggeredBy"],
+                Status(evaluation["Status"]),
+                bool(evaluation.get("FailedTGAllocs")),
+            )
+            for evaluation in evaluations
+        ],
+    )
+
+
+@click.command()
+@_job_argument
+@click.option("-version", type=click.IntRange(0), metavar="N", help="This version, not the latest.")
+@click.option("-hcl", is_flag=True, help="Print the file that was submitted.")
+@click.option("-json", "as_json", is_flag=True, help='Print the job without the {"Job": ...} around it.')
+@with_api
+def inspect(api: ApiClient, prefix: str, version: int | None, hcl: bool, as_json: bool) -> None:
+    """Print a job as the servers hold it.
+
+    \b
+    Examples:
+      moorage job inspect web
+      moorage job inspect -hcl -version 2 web
+    """
+    job = find_job(api, prefix)
+    if version is not None:
+        versions = api.get(job_path(job, "/versions"))["Versions"]
+        job = versions[_position_of(version, versions)]
+    if hcl:
+        say(api.get(job_path(job, "/submission"), version=job["Version"])["Source"].replace("\r\n", "\n"))
+    else:
+        print_json(job if as_json else {"Job": job})
+
+
+def _position_of(version: int, versions: list[Json]) -> int:
+    numbers = [job["Version"] for job in versions]
+    if version not in numbers:
+        kept = ", ".join(map(str, sorted(numbers)))
+        raise click.ClickException(f'job "{versions[0]["ID"]}" has no version {version}; it has {kept}')
+    return numbers.index(version)
+
+
+@click.command()
+@_job_argument
+@click.option("-all", "everything", is_flag=True, help="Include those of an earlier job with this id.")
+@json_flag
+@verbose_flag
+@with_api
+def allocs(api: ApiClient, prefix: str, everything: bool, as_json: bool, verbose: bool) -> None:
+    """List a job's allocations.
+
+    \b
+    Example:
+      moorage job allocs web
+    """
+    rows = api.get(job_path(find_job(api, prefix), "/allocations"), all=everything)
+    print_json(rows) if as_json else alloc_table(rows, verbose)
+
+
+@click.command()
+@_job_argument
+@click.option("-latest", is_flag=True, help="Show only the latest, in full.")
+@click.option("-all", "everything", is_flag=True, help="Include those of an earlier job with this id.")
+@json_flag
+@verbose_flag
+@with_api
+def deployments(
+    api: ApiClient, prefix: str, latest: bool, everything: bool, as_json: bool, verbose: bool
+) -> None:
+    """List a job's deployments.
+
+    \b
+    Example:
+      moorage job deployments -latest web
+    """
+    job = find_job(api, prefix)
+    found = api.get(job_path(job, "/deployment" if latest else "/deployments"), all=everything)
+    if as_json:
+        print_json(found)
+    elif latest and found:
+        deployment_details(found, verbose)
+    else:
+        deployment_table(found, verbose)
+
+
+@click.command()
+@_job_argument
+@click.option("-p", "diffs", is_flag=True, help="Show how each version differs from the one before.")
+@click.option("-full", is_flag=True, help="Print each version whole.")
+@click.option("-version", type=click.IntRange(0), metavar="N", help="Only this version.")
+@json_flag
+@with_api
+def history(api: ApiClient, prefix: str, diffs: bool, full: bool, version: int | None, as_json: bool) -> None:
+    """List a job's versions.
+
+    \b
+    Example:
+      moorage job history -p web
+    """
+    reply = api.get(job_path(find_job(api, prefix), "/versions"), diffs=diffs)
+    versions, changes = reply["Versions"], reply.get("Diffs") or []
+    positions = range(len(versions)) if version is None else [_position_of(version, versions)]
+    if as_json:
+        print_json(versions if version is None else versions[positions[0]])
+        return
+    for position in positions:
+        job = versions[position]
+        fields(
+            [
+                ("Version", job["Version"]),
+                ("Stable", job["Stable"]),
+                ("Submit Date", timestamp(job["SubmitTime"])),
+            ]
+        )
+        if full:
+            print_json({"Job": job})
+        if position < len(changes):
+            say("Diff        =")
+            print_job_diff(changes[position], verbose=False)
+        elif position != positions[-1]:
+            say()
+
+
+@click.command()
+@_job_argument
+@json_flag
+@with_api
+def explain(api: ApiClient, prefix: str, as_json: bool) -> None:
+    """Tell what happened to a job, why, and what it waits for.
+
+    \b
+    Example:
+      moorage job explain web
+    """
+    try:
+        # A purged job's story outlives it, under its exact id.
+        explanation = api.get(job_path({"ID": prefix}, "/explain"))
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        explanation = api.get(job_path(find_job(api, prefix), "/explain"))
+    print_json(explanation) if as_json else print_explanation(explanation)
+
+
+COMMANDS = [status, inspect, allocs, deployments, history, explain]

@@ -1,0 +1,218 @@
+"""`moorage node status`."""
+
+from typing import Any
+
+import click
+
+from moorage.cli.connection import with_api
+from moorage.cli.flags import json_flag, verbose_flag
+from moorage.cli.lookup import Json, find_node, get_from_node
+from moorage.cli.output import (
+    Status,
+    ago,
+    duration,
+    fields,
+    heading,
+    print_json,
+    say,
+    short,
+    size,
+    table,
+    timestamp,
+    to_ns,
+)
+from moorage.cli.paging import get_page, paging_flags
+from moorage.cli.render import alloc_table, table_of
+from moorage.cli.unconfirmed import additions, print_unreachable
+from moorage.commands.node.arguments import node_argument, self_flag
+from rpc.api_client import ApiClient
+
+_MIB = 1024 * 1024
+
+
+@click.command()
+@node_argument
+@self_flag
+@click.option("-short", "brief", is_flag=True, help="Show only the node's fields and allocations.")
+@click.option("-stats", is_flag=True, help="Show the use of each CPU and disk.")
+@click.option("-allocs", "count_allocs", is_flag=True, help="In the list, count running allocations.")
+@click.option("-quiet", is_flag=True, help="List only the ids.")
+@paging_flags
+@json_flag
+@verbose_flag
+@with_api
+def status(
+    api: ApiClient,
+    prefix: str | None,
+    own: bool,
+    brief: bool,
+    stats: bool,
+    count_allocs: bool,
+    quiet: bool,
+    as_json: bool,
+    verbose: bool,
+    **page: Any,
+) -> None:
+    """List the nodes, or show one with its allocations.
+
+    With -self it also shows the node's link to the servers and what is left of each lease.
+
+    \b
+    Examples:
+      moorage node status
+      moorage node status kiosk-17
+      moorage node status -self
+    """
+    if prefix is not None or own:
+        node = find_node(api, prefix, own)
+        print_json(node) if as_json else _show(api, node, own, brief, stats, verbose)
+        return
+    nodes = get_page(api, "/v1/nodes", **page)
+    if as_json:
+        print_json(nodes)
+    elif quiet:
+        for node in nodes:
+            say(node["ID"])
+    elif not nodes:
+        say("No nodes registered")
+    else:
+        running = [a["NodeID"] for a in api.get("/v1/allocations") if _runs(a)] if count_allocs else None
+        table_of([_row(node, running, verbose) for node in sorted(nodes, key=lambda node: node["Name"])])
+
+
+def _runs(alloc: Json) -> bool:
+    return bool(alloc["ClientStatus"] == "running")
+
+
+def _row(node: Json, running_on: list[str] | None, verbose: bool) -> Json:
+    return {
+        "ID": short(node["ID"], verbose),
+        "Node Pool": node["NodePool"],
+        "DC": node["Datacenter"],
+        "Name": node["Name"],
+        "Class": node["NodeClass"],
+        **({"Address": node["Address"], "Version": node["Version"]} if verbose else {}),
+        "Drain": node["Drain"],
+        "Eligibility": node["SchedulingEligibility"],
+        "Status": Status(node["Status"]),
+        **({"Last Heard": ago(additions(node).get("LastContact"))} if verbose else {}),
+        **({} if running_on is None else {"Running Allocs": running_on.count(node["ID"])}),
+    }
+
+
+def _show(api: ApiClient, node: Json, own: bool, brief: bool, stats: bool, verbose: bool) -> None:
+    allocs = api.get(f"/v1/node/{node['ID']}/allocations")
+    in_reach = own or api.saw_local_view or node["Status"] == "ready"
+    host = get_from_node(api, "/v1/client/stats", node_id=node["ID"]) if in_reach and not brief else None
+    fields(_fields(node, host))
+    if own or api.saw_local_view:
+        _print_link(additions(api.get("/v1/agent/self")), allocs, verbose)
+    if not brief:
+        heading("Node Events")
+        events = [(timestamp(e["Timestamp"]), e["Subsystem"], e["Message"]) for e in node["Events"] or []]
+        table(("Time", "Subsystem", "Message"), reversed(events))
+        _print_allocated(node, allocs)
+    if host:
+        _print_host_use(node, host, stats)
+    heading("Allocations")
+    alloc_table(allocs, verbose)
+    print_unreachable(api, allocs, verbose)
+    if verbose:
+        _print_inventory(node)
+
+
+def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
+    facts = additions(node)
+    drivers = [name + ("" if d["Healthy"] else " (unhealthy)") for name, d in sorted(node["Drivers"].items())]
+    fence_ns = facts.get("FenceTimeout")
+    return [
+        ("ID", node["ID"]),
+        ("Name", node["Name"]),
+        ("Node Pool", node["NodePool"]),
+        ("Class", node["NodeClass"]),
+        ("DC", node["Datacenter"]),
+        ("Drain", _drain(node["DrainStrategy"])),
+        ("Eligibility", node["SchedulingEligibility"]),
+        ("Status", Status(node["Status"])),
+        ("Last Heard", ago(facts.get("LastContact"))),
+        ("Orphaned Tasks", f"shut down after {duration(fence_ns)}" if fence_ns else "left to their jobs"),
+        *([("Uptime", duration(int(host["Uptime"]) * 10**9))] if host else []),
+        ("Host Volumes", ",".join(sorted(node["HostVolumes"] or {}))),
+        ("Host Networks", ",".join(sorted(node["HostNetworks"] or {}))),
+        ("Driver Status", ",".join(drivers)),
+        *([("Stray Allocations", ",".join(map(short, facts["Strays"])))] if facts.get("Strays") else []),
+    ]
+
+
+def _drain(strategy: Json | None) -> str:
+    if not strategy:
+        return "false"
+    if strategy["Deadline"] < 0:
+        deadline = "force drain"
+    else:
+        force_at_ns = to_ns(strategy["ForceDeadline"])
+        deadline = f"{timestamp(force_at_ns)} deadline" if force_at_ns else "no deadline"
+    return f"true; {deadline}" + "; ignoring system jobs" * bool(strategy["IgnoreSystemJobs"])
+
+
+def _print_link(agent: Json, allocs: list[Json], verbose: bool) -> None:
+    if link := agent.get("Link"):
+        heading("Link to the Servers")
+        fields(
+            [
+                ("State", f"connected to {link['Server']}" if link["Connected"] else Status("disconnected")),
+                ("Last Contact", ago(link["LastContact"])),
+                *([("Problem", link["Problem"])] if link["Problem"] and not link["Connected"] else []),
+            ]
+        )
+    left_ns = agent.get("Leases") or {a["ID"]: ns for a in allocs if (ns := additions(a).get("LeaseLeft"))}
+    if leased := [alloc for alloc in allocs if alloc["ID"] in left_ns]:
+        heading("Leases")
+        rows = [(short(a["ID"], verbose), a["Name"], duration(max(0, left_ns[a["ID"]]))) for a in leased]
+        table(("ID", "Name", "Left"), rows)
+
+
+def _print_allocated(node: Json, allocs: list[Json]) -> None:
+    holding = [alloc for alloc in allocs if alloc["ClientStatus"] in ("pending", "running", "unknown")]
+
+    def share(kind: str, node_key: str, alloc_key: str) -> tuple[int, int]:
+        capacity = node["NodeResources"][kind][node_key] - node["ReservedResources"][kind][node_key]
+        return sum(alloc["Resources"][alloc_key] for alloc in holding), capacity
+
+    cpu = "{}/{} MHz".format(*share("Cpu", "CpuShares", "CPU"))
+    memory = "/".join(size(mb * _MIB) for mb in share("Memory", "MemoryMB", "MemoryMB"))
+    disk = "/".join(size(mb * _MIB) for mb in share("Disk", "DiskMB", "DiskMB"))
+    heading("Allocated Resources")
+    table(("CPU", "Memory", "Disk", "Alloc Count"), [(cpu, memory, disk, len(holding))])
+
+
+def _print_host_use(node: Json, host: Json, in_detail: bool) -> None:
+    def used(stats: Json | None, whole: str) -> str:
+        return f"{size(stats['Used'])}/{size(stats[whole])}" if stats else ""
+
+    cpu = f"{host.get('CPUTicksConsumed', 0):.0f}/{node['NodeResources']['Cpu']['CpuShares']} MHz"
+    heading("Host Resource Utilization")
+    table(
+        ("CPU", "Memory", "Disk"),
+        [(cpu, used(host["Memory"], "Total"), used(host.get("AllocDirStats"), "Size"))],
+    )
+    if in_detail:
+        heading("CPU Stats")
+        columns = ("User", "System", "Idle")
+        table(
+            ("CPU", *columns), [(c["CPU"], *(f"{c[key]:.2f}%" for key in columns)) for c in host["CPU"] or []]
+        )
+        heading("Disk Stats")
+        disks = [(d["Device"], d["Mountpoint"], used(d, "Size")) for d in host["DiskStats"] or []]
+        table(("Device", "Mount Point", "Used"), disks)
+
+
+def _print_inventory(node: Json) -> None:
+    heading("Drivers")
+    table(
+        ("Driver", "Healthy", "Message"),
+        [(name, d["Healthy"], d["HealthDescription"]) for name, d in sorted(node["Drivers"].items())],
+    )
+    for title in ("Attributes", "Meta"):
+        heading(title)
+        fields(sorted((node[title] or {}).items()))

@@ -1,0 +1,58 @@
+"""`moorage server`."""
+
+import click
+
+from moorage.cli.connection import with_api
+from moorage.cli.flags import json_flag
+from moorage.cli.lookup import Json
+from moorage.cli.output import Status, print_json, warn
+from moorage.cli.render import table_of
+from rpc.api_client import ApiClient, ApiError
+
+
+@click.group()
+def server() -> None:
+    """See the servers."""
+
+
+@server.command()
+@json_flag
+@click.option("-verbose", is_flag=True, help="Show their tags too.")
+@with_api
+def members(api: ApiClient, as_json: bool, verbose: bool) -> int:
+    """List the servers and say which one leads.
+
+    \b
+    Example:
+      moorage server members
+    """
+    servers = sorted(api.get("/v1/agent/members")["Members"], key=lambda member: member["Name"])
+    if as_json:
+        print_json(servers)
+        return 0
+    try:
+        leader, problem = api.get("/v1/status/leader"), "No cluster leader"
+    except ApiError as error:
+        leader, problem = "", error.message
+    if servers:
+        table_of([_row(member, leader, verbose) for member in servers])
+    if not leader:
+        warn(f"Error determining the leader: {problem}")
+    return 0 if leader else 1
+
+
+def _row(member: Json, leader: str, verbose: bool) -> Json:
+    tags = member["Tags"]
+    host, _, port = leader.rpartition(":")
+    return {
+        "Name": member["Name"],
+        "Address": member["Addr"],
+        "Port": member["Port"],
+        "Status": Status(member["Status"]),
+        "Leader": (host.strip("[]"), port) == (member["Addr"], tags.get("port", str(member["Port"]))),
+        "Raft Version": tags.get("raft_vsn"),
+        "Build": tags.get("build"),
+        "Datacenter": tags.get("dc"),
+        "Region": tags.get("region"),
+        **({"Tags": ",".join(f"{key}={value}" for key, value in sorted(tags.items()))} if verbose else {}),
+    }
