@@ -12,7 +12,8 @@ from rpc.http.errors import ApiError
 
 Index = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, msgspec.Meta(max_length=512)]
-Labels = Annotated[dict[Name, Annotated[str, msgspec.Meta(max_length=4096)]], msgspec.Meta(max_length=256)]
+_Label = Annotated[str, msgspec.Meta(max_length=4096)]
+_FEW = msgspec.Meta(max_length=256)
 
 _CENTURY_NS = 100 * 365 * 24 * HOUR
 _CAPITALS = {"id": "ID", "hcl": "HCL"}
@@ -34,11 +35,17 @@ class DrainSpecBody(Body, frozen=True):
 class DrainBody(Body, frozen=True):
     drain_spec: DrainSpecBody | None = None
     mark_eligible: bool = False
-    meta: Labels = {}
+    meta: Annotated[dict[Name, _Label], _FEW] = {}
 
     @property
     def spec(self) -> DrainSpec | None:
         return self.drain_spec and DrainSpec(self.drain_spec.deadline, self.drain_spec.ignore_system_jobs)
+
+
+class NodeMetaBody(Body, frozen=True):
+    node_id: str = ""
+    # Null removes a key.
+    meta: Annotated[dict[Name, _Label | None], _FEW] = {}
 
 
 AnyBody = TypeVar("AnyBody", bound=Body)
@@ -60,7 +67,9 @@ def _fields(kind: type[Body]) -> dict[str, tuple[str, type[Body] | None]]:
     fields = {}
     for field in msgspec.structs.fields(kind):
         choices = get_args(field.type) or (field.type,)
-        inner = next((choice for choice in choices if isinstance(choice, type) and issubclass(choice, Body)), None)
+        inner = next(
+            (choice for choice in choices if isinstance(choice, type) and issubclass(choice, Body)), None
+        )
         fields[field.encode_name.lower()] = (field.encode_name, inner)
     return fields
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 
 import orjson
-from aiohttp import web
+from aiohttp import StreamReader, web
 
 from rpc.http.bodies import AnyBody, parse_body
 from rpc.http.errors import UNSUPPORTED, ApiError
@@ -19,6 +19,8 @@ MAX_WAIT_S = 600.0
 _BODY_TIMEOUT_S = 60.0
 # A reader that takes nothing for this long is dropped, with whatever was kept for it.
 _STALLED_READER_S = 120.0
+# Kept with the request, which a node's API and a server's in the same process may both look at.
+_BODY = web.RequestKey("body", bytes)
 
 _FLAGS = dict.fromkeys(("", "1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
@@ -34,7 +36,6 @@ class Exchange:
         self.path = path
         # For the reply, whether it is a success or not.
         self.headers: dict[str, str] = {}
-        self._body: bytes | None = None
 
     def text(self, name: str, default: str = "") -> str:
         return self.request.query.get(name, default)
@@ -69,9 +70,15 @@ class Exchange:
             raise ApiError(404, f'Namespace not found: moorage has only the namespace "{NAMESPACE}"')
 
     async def raw_body(self) -> bytes:
-        if self._body is None:
-            self._body = await self._read_body() if self.request.body_exists else b""
-        return self._body
+        if _BODY not in self.request:
+            self.request[_BODY] = await self._read_body() if self.request.body_exists else b""
+        return self.request[_BODY]
+
+    def unread_body(self) -> bytes | StreamReader | None:
+        """The body, for passing on: whole if it has been read, else as it arrives."""
+        if not self.request.body_exists:
+            return None
+        return self.request[_BODY] if _BODY in self.request else self.request.content
 
     async def body(self, kind: type[AnyBody]) -> AnyBody:
         return parse_body(await self.raw_body(), kind)
@@ -80,8 +87,8 @@ class Exchange:
         pretty = self.text("pretty", "false").lower() not in ("0", "false")
         return orjson.dumps(value, option=orjson.OPT_INDENT_2 if pretty else None)
 
-    def json(self, value: object) -> web.Response:
-        return web.Response(body=self.encode(value), content_type=JSON, headers=self.headers)
+    def json(self, value: object, status: int = 200) -> web.Response:
+        return web.Response(status=status, body=self.encode(value), content_type=JSON, headers=self.headers)
 
     def empty(self) -> web.Response:
         return web.Response(headers=self.headers)
@@ -95,7 +102,7 @@ class Exchange:
     ) -> web.StreamResponse:
         """Reply at the reader's pace. If `chunks` fails the connection breaks, so no part passes for the whole."""
         response = web.StreamResponse(status=status, headers={**self.headers, **(headers or {})})
-        response.headers["Content-Type"] = content_type
+        response.headers.update({"Content-Type": content_type, "X-Content-Type-Options": "nosniff"})
         whole = False
         try:
             with contextlib.suppress(ApiError, ConnectionError, TimeoutError):

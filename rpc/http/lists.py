@@ -38,13 +38,21 @@ def with_prefix(call: Exchange, rows: Mapping[str, Row]) -> list[Row]:
 
 
 async def send_page(
-    call: Exchange, rows: list[Row], key: Callable[[Row], str], view: View[Row], whole: View[Row] | None = None
+    call: Exchange,
+    rows: list[Row],
+    key: Callable[[Row], str],
+    view: View[Row],
+    whole: View[Row] | None = None,
 ) -> web.StreamResponse:
     """Sorted by `key`, which is also the page token. A filter sees the fields of `view` and of `whole`."""
     per_page, token, reverse = call.number("per_page"), unquote(call.text("next_token")), call.flag("reverse")
     rows.sort(key=key)
     if token:
-        rows = rows[: bisect_right(rows, token, key=key)] if reverse else rows[bisect_left(rows, token, key=key) :]
+        rows = (
+            rows[: bisect_right(rows, token, key=key)]
+            if reverse
+            else rows[bisect_left(rows, token, key=key) :]
+        )
     if reverse:
         rows.reverse()
     if expression := call.text("filter"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from aiohttp import web
 
@@ -40,6 +40,9 @@ Capability = Literal[
 AnyCall = TypeVar("AnyCall", bound=Exchange)
 Handler = Callable[[AnyCall], Awaitable[object]]
 RequestHandler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+# Repeats an error's text for WebSocket clients, which are not shown the body of a refusal.
+HANDSHAKE_ERROR_HEADER = "X-Moorage-Error"
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(\+?)\}")
 
@@ -124,6 +127,8 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
         status, text = 500, "Internal error: the agent's log has the details"
     headers = call.headers | {"X-Content-Type-Options": "nosniff"}
     body = text.encode(errors="replace")
+    if "Upgrade" in call.request.headers:
+        headers[HANDSHAKE_ERROR_HEADER] = quote(body[:1024])
     return web.Response(status=status, body=body, content_type="text/plain", charset="utf-8", headers=headers)
 
 

@@ -53,3 +53,7 @@ def member_view(config: AgentConfig, member_id: str, name: str, address: str, st
             "raft_vsn": "3",
         },
     }
+
+
+def health_status(parts: Json) -> int:
+    return 200 if all(part["ok"] for part in parts.values()) else 500

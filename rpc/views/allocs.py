@@ -235,7 +235,10 @@ def _networks(alloc: Alloc, group: Group) -> list[Json] | None:
     networks = []
     for network in group.networks:
         view: Json = {"Mode": network.mode, "IP": alloc.ports[0].host_ip if alloc.ports else ""}
-        for key, ports in (("ReservedPorts", network.reserved_ports), ("DynamicPorts", network.dynamic_ports)):
+        for key, ports in (
+            ("ReservedPorts", network.reserved_ports),
+            ("DynamicPorts", network.dynamic_ports),
+        ):
             given = [port_view(assigned[p.label], p.host_network) for p in ports if p.label in assigned]
             view[key] = given or None
         networks.append(view)

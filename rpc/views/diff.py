@@ -75,7 +75,9 @@ def _without(block: Json | None, keys: frozenset[str] | set[str]) -> Json | None
     return None if block is None else {key: value for key, value in block.items() if key not in keys}
 
 
-def _diff(old: Json | None, new: Json | None, parts: list[Json] | None = None, *, context: bool = False) -> Json:
+def _diff(
+    old: Json | None, new: Json | None, parts: list[Json] | None = None, *, context: bool = False
+) -> Json:
     """With `context`, fields that did not change are listed too."""
     was, now = _fields(old or {}), _fields(new or {})
     fields = [_field(name, was.get(name, ""), now.get(name, "")) for name in sorted(was | now)]

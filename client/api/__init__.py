@@ -1,0 +1,1 @@
+"""A node's HTTP API: its own allocations always, and the rest through the servers."""

@@ -1,0 +1,131 @@
+"""A node's port: who answers each request."""
+
+from aiohttp import web
+
+from client.agent import NodeAgent
+from client.api import control, files, local_view, remote_exec
+from client.api.call import Call, Routes
+from client.api.upstream import Upstream
+from client.errors import NodeError, UnknownAllocError
+from client.host import TaskError
+from fsm.records.base import SECOND
+from fsm.world import Channel
+from rpc.http.bodies import NodeMetaBody
+from rpc.http.errors import ApiError
+from rpc.http.routes import Route, Router, answer, application
+from rpc.http.server_api import SERVER_API, ServerApi
+from rpc.link import tunnel
+from rpc.views.agents import config_view, health_status
+from rpc.views.common import Json
+
+LOCAL_VIEW_HEADER = "X-Moorage-Local-View"
+
+# What only this node can answer, whoever asks and whether or not it is connected.
+OWN_ROUTER = Router([*control.routes, *remote_exec.routes, *files.routes, *local_view.stop_routes])
+LOCAL_VIEW_ROUTER = Router(local_view.routes)
+
+
+def build_app(agent: NodeAgent, beside: web.Application | None = None) -> web.Application:
+    """`beside` is the API of a server in the same process. The agent also answers the servers from now on."""
+    api = _Api(agent, None if beside is None else beside[SERVER_API])
+    agent.serve_stream = api.serve_stream
+    return application(api.handle)
+
+
+class _Api:
+    def __init__(self, agent: NodeAgent, server: ServerApi | None) -> None:
+        self._agent, self._server = agent, server
+        self._upstream = Upstream(agent, server)
+        routes = Routes()
+        routes.get("/v1/agent/self", needs="agent:read")(self._read_self)
+        routes.get("/v1/agent/health", needs="none")(self._read_health)
+        routes.get("/v1/agent/servers", needs="agent:read")(self._list_servers)
+        self._about_itself = Router(routes)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        return await answer(Call(request, self._agent), self._answer_anyone)
+
+    async def serve_stream(self, channel: Channel) -> None:
+        await tunnel.serve(channel, lambda request: answer(Call(request, self._agent), _answer_server))
+
+    async def _answer_anyone(self, call: Call) -> object:
+        route = _find(self._about_itself, call) or _find(OWN_ROUTER, call)
+        if route and await _names_this_node(call):
+            if not self._agent.connected:
+                call.headers[LOCAL_VIEW_HEADER] = "true"
+            return await _run(route, call)
+        if (route := _find(LOCAL_VIEW_ROUTER, call)) and local_view.concerns_this_node(call):
+            if (response := await self._upstream.ask_in_a_hurry(call)) is not None:
+                return response
+            call.headers[LOCAL_VIEW_HEADER] = "true"
+            return await _run(route, call)
+        return await self._upstream.ask(call)
+
+    async def _read_self(self, _: Call) -> object:
+        agent, link = self._agent, self._agent.link_status()
+        silent_s = (agent.world.clock.wall_ns() - link.last_contact_ns) / SECOND
+        view = (
+            self._server.describe()
+            if self._server
+            else {"member": {"Name": "", "Status": "none"}, "stats": {}}
+        )
+        view["stats"]["client"] = {
+            "node_id": agent.node_id,
+            "known_servers": ",".join(link.servers),
+            "num_allocations": str(len(agent.allocs())),
+            "heartbeat_ttl": f"{link.heartbeat_ns / SECOND:g}s",
+            "last_heartbeat": f"{silent_s:.3f}s" if link.last_contact_ns else "",
+        }
+        additions = {
+            "Link": {
+                "Connected": link.connected,
+                "Server": link.server,
+                "LastContact": link.last_contact_ns,
+                "Problem": link.error,
+            },
+            "LeasesLeft": {
+                alloc: int(max(left_s, 0) * SECOND) for alloc, left_s in agent.leases_left_s().items()
+            },
+        }
+        return view | {"config": config_view(agent.config), "Moorage": additions}
+
+    async def _read_health(self, call: Call) -> object:
+        """A cut-off node is healthy: restarting it, as a watchdog would, mends nothing."""
+        message = "ok" if self._agent.connected else "cut off from the servers"
+        parts: Json = {"client": {"ok": True, "message": message}} | (
+            self._server.health() if self._server else {}
+        )
+        return call.json(parts, health_status(parts))
+
+    async def _list_servers(self, _: Call) -> object:
+        return self._agent.link_status().servers
+
+
+async def _answer_server(call: Call) -> object:
+    if (route := _find(OWN_ROUTER, call)) is None:
+        raise ApiError(404, f"Node {call.agent.info.name} has no such route")
+    return await _run(route, call)
+
+
+def _find(router: Router[Call], call: Call) -> Route[Call] | None:
+    route, call.path = router.find(call.request) or (None, {})
+    return route
+
+
+async def _names_this_node(call: Call) -> bool:
+    if "alloc" in call.path:
+        return call.has_alloc(call.path["alloc"])
+    node_id = call.text("node_id")
+    if call.request.path == "/v1/client/metadata" and call.request.method != "GET":
+        node_id = (await call.body(NodeMetaBody)).node_id or node_id
+    return node_id in ("", call.agent.node_id)
+
+
+async def _run(route: Route[Call], call: Call) -> object:
+    call.check_scope(call.agent.config.region)
+    try:
+        return await route.handler(call)
+    except UnknownAllocError:
+        raise ApiError(404, f'Unknown allocation "{call.path.get("alloc", "")}"') from None
+    except (NodeError, TaskError) as error:
+        raise ApiError(400, str(error)) from None

@@ -1,0 +1,138 @@
+"""Restarting, signalling, measuring and collecting what runs here, and the node's own metadata."""
+
+import asyncio
+import hashlib
+import re
+
+from client.api.call import Call, Routes
+from client.host import Usage
+from client.machine import host_stats
+from fsm.records.base import SECOND
+from rpc.http.bodies import Body, Name, NodeMetaBody
+from rpc.http.errors import ApiError
+from rpc.views.common import Json
+
+routes = Routes()
+
+_META_KEY = re.compile(r"[^\W\d][\w-]*(\.[\w-]+)*")
+
+
+class RestartBody(Body, frozen=True):
+    task_name: Name = ""
+    all_tasks: bool = False
+
+
+class SignalBody(Body, frozen=True):
+    task: Name = ""
+    signal: Name = ""
+
+
+@routes.put("/v1/client/allocation/{alloc}/restart", needs="alloc-lifecycle")
+async def restart(call: Call) -> object:
+    body = await call.body(RestartBody)
+    # Once begun, it must not be left half done because the caller hung up.
+    await asyncio.shield(call.agent.restart_alloc(call.alloc.id, body.task_name, body.all_tasks))
+    return {"Index": 0}
+
+
+@routes.put("/v1/client/allocation/{alloc}/signal", needs="alloc-lifecycle")
+async def signal(call: Call) -> object:
+    body = await call.body(SignalBody)
+    await asyncio.shield(call.agent.signal_alloc(call.alloc.id, body.signal or "SIGKILL", body.task))
+    return {"Index": 0}
+
+
+@routes.get("/v1/client/allocation/{alloc}/stats", needs="read-job")
+async def read_usage(call: Call) -> object:
+    agent, only = call.agent, call.text("task") and call.task_name()
+    usages = {
+        task: usage for task, usage in (await agent.alloc_usage(call.alloc.id)).items() if only in ("", task)
+    }
+    cores = agent.info.attributes.get("cpu.numcores", "")
+    core_mhz = agent.info.total.cpu / (int(cores) if cores.isdecimal() and int(cores) else 1)
+    now_ns = agent.world.clock.wall_ns()
+    tasks = {
+        task: {"ResourceUsage": _usage_view([usage], core_mhz), "Timestamp": now_ns, "Pids": None}
+        for task, usage in usages.items()
+    }
+    return {
+        "ResourceUsage": _usage_view(list(usages.values()), core_mhz),
+        "Tasks": tasks,
+        "Timestamp": now_ns,
+    }
+
+
+@routes.get("/v1/client/allocation/{alloc}/checks", needs="read-job")
+@routes.get("/v1/allocation/{alloc}/checks", needs="read-job")
+async def read_checks(call: Call) -> object:
+    alloc = call.alloc
+    views = [
+        {
+            # The Nomad CLI cuts an id to its first characters, which must tell checks apart.
+            "ID": hashlib.sha256(f"{alloc.id}/{status.id}".encode()).hexdigest()[:32],
+            "Check": status.check.name,
+            "Group": alloc.slot.name,
+            "Task": status.task,
+            "Service": status.service,
+            "Mode": "readiness" if status.check.on_update == "ignore" else "healthiness",
+            "Status": status.status,
+            "StatusCode": status.status_code,
+            "Output": status.output,
+            "Timestamp": status.time_ns // SECOND,
+        }
+        for status in call.agent.check_statuses(alloc.id)
+    ]
+    return {view["ID"]: view for view in views}
+
+
+@routes.get("/v1/client/allocation/{alloc}/gc", needs="submit-job")
+@routes.put("/v1/client/allocation/{alloc}/gc", needs="submit-job")
+@routes.get("/v1/client/gc", needs="node:write")
+@routes.put("/v1/client/gc", needs="node:write")
+async def collect_garbage(call: Call) -> object:
+    await asyncio.shield(call.agent.collect_garbage(call.path.get("alloc", "")))
+    return call.empty()
+
+
+@routes.get("/v1/client/stats", needs="node:read")
+async def read_host_stats(call: Call) -> object:
+    # A dead network mount can hold up a look at the disks for ever.
+    return await asyncio.to_thread(host_stats, call.agent.config.data_dir)
+
+
+@routes.get("/v1/client/metadata", needs="node:read")
+async def read_metadata(call: Call) -> object:
+    agent = call.agent
+    return {"Meta": agent.info.meta, "Static": agent.static_meta, "Dynamic": agent.dynamic_meta}
+
+
+@routes.put("/v1/client/metadata", needs="node:write")
+async def set_metadata(call: Call) -> object:
+    meta = (await call.body(NodeMetaBody)).meta
+    if not meta:
+        raise ApiError(400, "missing required Meta object")
+    if invalid := [key for key in meta if not _META_KEY.fullmatch(key)]:
+        raise ApiError(400, f"{invalid[0]!r} is invalid; metadata keys must be valid dotted hcl identifiers")
+    await asyncio.shield(call.agent.set_meta(meta))
+    return await read_metadata(call)
+
+
+def _usage_view(usages: list[Usage], core_mhz: float) -> Json:
+    user, system = sum(u.user_percent for u in usages), sum(u.system_percent for u in usages)
+    rss_bytes = sum(usage.rss_bytes for usage in usages)
+    return {
+        "MemoryStats": {
+            "RSS": rss_bytes,
+            "Usage": rss_bytes,
+            "Swap": sum(usage.swap_bytes for usage in usages),
+            "Measured": ["RSS", "Swap"],
+        },
+        "CpuStats": {
+            "UserMode": user,
+            "SystemMode": system,
+            "Percent": user + system,
+            "TotalTicks": (user + system) / 100 * core_mhz,
+            "Measured": ["System Mode", "User Mode", "Percent"],
+        },
+        "DeviceStats": [],
+    }

@@ -1,0 +1,110 @@
+"""When each thing that a read can depend on last changed, so that a blocking query wakes only for its own."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from fsm.records.alloc import Alloc
+from fsm.records.evaluation import EvalStatus, Evaluation
+from fsm.store import Change, Store
+from rpc.views.services import listed_services
+
+# A kind of read and the id that it is about, or "" for a whole list. Every table is a kind: ("nodes", id)
+# is one row of it, and ("nodes", "") all of them.
+Topic = tuple[str, str]
+
+_TOPICS_PER_GENERATION = 100_000
+_UNREAD_TABLES = frozenset({"receipts", "slots", "versions", "saved_chunks"})
+
+
+class ChangeIndex:
+    def __init__(self, store: Store) -> None:
+        self._waiters: dict[Topic, dict[asyncio.Event, None]] = {}
+        self.reset(store)
+
+    def reset(self, store: Store) -> None:
+        self._recent: dict[Topic, int] = {}
+        self._older: dict[Topic, int] = {}
+        # No topic that has been forgotten changed after the first, and none in `_older` after the second.
+        self._forgotten_index = self._older_index = store.index
+        self._job_statuses: dict[str, str] = {}
+        for topic in list(self._waiters):
+            self._wake(topic)
+
+    def index(self, topic: Topic) -> int:
+        """The topic has not changed since this index."""
+        return self._recent.get(topic) or self._older.get(topic, self._forgotten_index)
+
+    async def wait(self, topic: Topic, index: int, timeout_s: float) -> None:
+        if self.index(topic) > index:
+            return
+        changed = asyncio.Event()
+        self._waiters.setdefault(topic, {})[changed] = None
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await changed.wait()
+        finally:
+            del self._waiters[topic][changed]
+            if not self._waiters[topic]:
+                del self._waiters[topic]
+
+    def note(self, store: Store, changes: list[Change]) -> list[str]:
+        """Returns the jobs whose status, which is derived and so in no row, has changed."""
+        topics = dict.fromkeys(topic for change in changes for topic in _topics(change))
+        restated = [job_id for kind, job_id in topics if kind == "summary" and self._restated(store, job_id)]
+        topics.update((("jobs", job_id), None) for job_id in restated)
+        self._recent.update(dict.fromkeys(topics, store.index))
+        if self._waiters:
+            for topic in topics:
+                self._wake(topic)
+        if len(self._recent) > _TOPICS_PER_GENERATION:
+            self._older, self._recent = self._recent, {}
+            self._forgotten_index, self._older_index = self._older_index, store.index
+        return restated
+
+    def _restated(self, store: Store, job_id: str) -> bool:
+        before = self._job_statuses.pop(job_id, None)
+        if job_id not in store.jobs:
+            return False
+        status = self._job_statuses[job_id] = store.job_status(job_id)
+        return status != before
+
+    def _wake(self, topic: Topic) -> None:
+        for changed in self._waiters.get(topic, ()):
+            changed.set()
+
+
+def _topics(change: Change) -> Iterator[Topic]:
+    table, row = change.table.name, change.new or change.old
+    if table in _UNREAD_TABLES:
+        return
+    yield table, ""
+    yield table, change.key
+    if table == "jobs":
+        yield from (("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id))
+    elif table == "deployments":
+        yield "job-deployments", row.job_id
+    elif table == "evals":
+        yield from _eval_topics(change.old, change.new, row)
+    elif table == "allocs":
+        yield from _alloc_topics(change.old, change.new, row)
+
+
+def _eval_topics(old: Evaluation | None, new: Evaluation | None, row: Evaluation) -> Iterator[Topic]:
+    yield "job-evals", row.job_id
+    before, after = (e.shortfalls if e and e.status is not EvalStatus.COMPLETE else None for e in (old, new))
+    if before != after:
+        yield from (("summary", row.job_id), ("jobs", ""))
+
+
+def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> Iterator[Topic]:
+    yield from (("job-allocs", row.job_id), ("job-scale", row.job_id))
+    yield from (("node-allocs", row.node_id), ("eval-allocs", row.eval_id))
+    yield from (("deployment-allocs", alloc.deployment_id) for alloc in (old, new) if alloc)
+    if not (old and new and old.client_status == new.client_status):
+        yield from (("summary", row.job_id), ("jobs", ""))
+    before, after = (listed_services(alloc) if alloc else () for alloc in (old, new))
+    if before != after:
+        yield from (("services", ""), ("job-services", row.job_id))
+        yield from (("services", entry.name) for entry in before + after)

@@ -1,0 +1,70 @@
+"""Deployments."""
+
+from fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment
+from rpc.api.allocs import send_allocs
+from rpc.api.call import Call, Routes, written
+from rpc.http.bodies import Body, Name
+from rpc.http.errors import ApiError, found
+from rpc.http.lists import by_creation, send_page, with_prefix
+from rpc.views.common import Json
+from rpc.views.deployments import deployment_view
+
+routes = Routes()
+
+
+class PromoteBody(Body, frozen=True):
+    deployment_id: str = ""
+    all: bool = False
+    groups: tuple[Name, ...] = ()
+
+
+class PauseBody(Body, frozen=True):
+    deployment_id: str = ""
+    pause: bool = False
+
+
+@routes.get("/v1/deployments", needs="read-job")
+async def list_deployments(call: Call) -> object:
+    store = await call.read(("deployments", ""))
+    return await send_page(call, with_prefix(call, store.deployments), by_creation, deployment_view)
+
+
+@routes.get("/v1/deployment/{deployment}", needs="read-job")
+async def read_deployment(call: Call) -> object:
+    store = await call.read(("deployments", call.path["deployment"]))
+    return deployment_view(found(store.deployments, call.path["deployment"], "deployment"))
+
+
+@routes.get("/v1/deployment/allocations/{deployment}", needs="read-job")
+async def list_deployment_allocs(call: Call) -> object:
+    deployment_id = call.path["deployment"]
+    store = await call.read(("deployment-allocs", deployment_id))
+    deployment = store.deployments.get(deployment_id)
+    allocs = store.allocs_by_job[deployment.job_id].values() if deployment else ()
+    return await send_allocs(call, store, [alloc for alloc in allocs if alloc.deployment_id == deployment_id])
+
+
+@routes.put("/v1/deployment/promote/{deployment}", needs="submit-job")
+async def promote(call: Call) -> object:
+    body = await call.body(PromoteBody)
+    call.check_body_id(body.deployment_id, "deployment")
+    if not (body.all or body.groups):
+        raise ApiError(400, "Name the Groups to promote, or set All")
+    return await _change(call, PromoteDeployment(call.path["deployment"], () if body.all else body.groups))
+
+
+@routes.put("/v1/deployment/pause/{deployment}", needs="submit-job")
+async def pause(call: Call) -> object:
+    body = await call.body(PauseBody)
+    call.check_body_id(body.deployment_id, "deployment")
+    return await _change(call, PauseDeployment(call.path["deployment"], body.pause))
+
+
+@routes.put("/v1/deployment/fail/{deployment}", needs="submit-job")
+async def fail(call: Call) -> object:
+    return await _change(call, FailDeployment(call.path["deployment"]))
+
+
+async def _change(call: Call, command: Command) -> Json:
+    outcome = await call.submit(command)
+    return written(outcome) | {"DeploymentModifyIndex": outcome.index, "RevertedJobVersion": None}

@@ -1,0 +1,172 @@
+"""The recent changes of the state as Nomad's events. A payload is made only when somebody reads it."""
+
+import asyncio
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from fsm.records.alloc import Alloc
+from fsm.records.deployment import Deployment
+from fsm.records.job import JobVersion
+from fsm.records.node import Node
+from fsm.store import Change, Store
+from rpc.views.allocs import alloc_view
+from rpc.views.common import NAMESPACE, Json
+from rpc.views.deployments import deployment_view
+from rpc.views.evaluations import eval_view
+from rpc.views.jobs import job_view
+from rpc.views.nodes import node_view
+from rpc.views.services import listed_services, service_id, service_view
+
+KEPT_EVENTS = 10_000
+
+
+class Event(NamedTuple):
+    topic: str
+    type: str
+    key: str
+    filter_keys: tuple[str, ...]
+    payload: Callable[[], Json]
+
+    def view(self, index: int) -> Json:
+        return {
+            "Topic": self.topic,
+            "Type": self.type,
+            "Key": self.key,
+            "Namespace": "" if self.topic == "Node" else NAMESPACE,
+            "FilterKeys": self.filter_keys or None,
+            "Index": index,
+            "Payload": {self.topic: self.payload()},
+        }
+
+
+class Batch(NamedTuple):
+    state_index: int
+    events: list[Event]
+
+
+class EventLog:
+    """Readers keep only an index into it, so a slow one costs nothing."""
+
+    def __init__(self, store: Store) -> None:
+        self._grown = asyncio.Event()
+        self.reset(store)
+
+    def reset(self, store: Store) -> None:
+        self._batches: deque[Batch] = deque()
+        self._size = 0
+        # Every event from this index on is here.
+        self.first_index = store.index + 1
+        self._grown.set()
+
+    def note(self, store: Store, changes: list[Change], restated_jobs: list[str]) -> None:
+        if not (events := list(_events(store, changes, restated_jobs))):
+            return
+        self._batches.append(Batch(store.index, events))
+        self._size += len(events)
+        while self._size > KEPT_EVENTS and len(self._batches) > 1:
+            dropped = self._batches.popleft()
+            self._size -= len(dropped.events)
+            self.first_index = dropped.state_index + 1
+        self._grown.set()
+
+    async def next_from(self, index: int) -> Batch | None:
+        """Waits for the first batch at or after an index. None if it is no longer kept."""
+        while index >= self.first_index:
+            if self._batches and self._batches[-1].state_index >= index:
+                return self._batches[bisect_left(self._batches, index, key=lambda batch: batch.state_index)]
+            self._grown.clear()
+            await self._grown.wait()
+        return None
+
+
+def _events(store: Store, changes: list[Change], restated_jobs: list[str]) -> Iterator[Event]:
+    # An entry may write a row more than once; only its first and last states were ever visible.
+    net: dict[tuple[str, object], Change] = {}
+    for change in changes:
+        earlier = net.get((change.table.name, change.key))
+        net[change.table.name, change.key] = change._replace(old=earlier.old) if earlier else change
+    for (table, _), (_, key, old, new) in net.items():
+        if table == "jobs" and new:
+            yield _job_event(
+                store, key, "JobDeregistered" if _current(store, key).stopped else "JobRegistered"
+            )
+        elif table == "jobs" and old:
+            yield _purge_event(store, changes, key)
+        elif table == "nodes" and (node := new or old):
+            yield Event("Node", _node_event_type(old, new), key, (), partial(node_view, node))
+        elif table == "evals" and new:
+            keys = (new.job_id, new.deployment_id)
+            yield Event("Evaluation", "EvaluationUpdated", key, keys, partial(eval_view, new))
+        elif table == "deployments" and new:
+            kind = _deployment_event_type(old, new)
+            yield Event("Deployment", kind, key, (new.job_id,), partial(deployment_view, new))
+        elif table == "allocs" and new:
+            yield from _alloc_events(store, old, new)
+    for job_id in restated_jobs:
+        if ("jobs", job_id) not in net:
+            yield _job_event(store, job_id, "EvaluationUpdated")
+
+
+def _current(store: Store, job_id: str) -> JobVersion:
+    return store.versions[store.jobs[job_id].current]
+
+
+def _job_event(store: Store, job_id: str, kind: str) -> Event:
+    view = partial(
+        job_view, _current(store, job_id), store.job_status(job_id), store.jobs[job_id].modify_index
+    )
+    return Event("Job", kind, job_id, (), view)
+
+
+def _purge_event(store: Store, changes: list[Change], job_id: str) -> Event:
+    last = [change.old for change in changes if change.table is store.jobs and change.key == job_id][
+        -1
+    ].current
+    deleted = (change.old for change in changes if change.table is store.versions and change.key == last)
+    version = store.versions.get(last) or next(filter(None, deleted))
+    return Event("Job", "JobDeregistered", job_id, (), partial(job_view, version, "dead", store.index))
+
+
+def _node_event_type(old: Node | None, new: Node | None) -> str:
+    if new is None:
+        return "NodeDeregistration"
+    if old is None or old.info != new.info:
+        return "NodeRegistration"
+    if old.drain != new.drain:
+        return "NodeDrain"
+    return "NodeEligibility" if old.eligible != new.eligible else "NodeStreamEvent"
+
+
+def _deployment_event_type(old: Deployment | None, new: Deployment) -> str:
+    if old is None:
+        return "PlanResult"
+    if any(new.groups[name].promoted for name, rollout in old.groups.items() if rollout.awaits_promotion):
+        return "DeploymentPromotion"
+    return "DeploymentStatusUpdate" if old.status != new.status else "AllocationUpdated"
+
+
+def _alloc_events(store: Store, old: Alloc | None, new: Alloc) -> Iterator[Event]:
+    if old is None or old.version_index != new.version_index:
+        kind = "PlanResult"
+    else:
+        kind = "AllocationUpdated" if old.stop == new.stop else "AllocationUpdateDesiredStatus"
+    payload = partial(_alloc_without_job, new, store.versions[new.version_index])
+    yield Event("Allocation", kind, new.id, (new.job_id, new.deployment_id), payload)
+
+    before, after = listed_services(old) if old else (), listed_services(new)
+    if before != after:
+        node = store.nodes.get(new.node_id)
+        kept = {service_id(new, entry) for entry in after}
+        gone = [("ServiceDeregistration", e) for e in before if service_id(new, e) not in kept]
+        for kind, entry in gone + [("ServiceRegistration", e) for e in after if e not in before]:
+            view = partial(service_view, new, entry, node.info.datacenter if node else "")
+            yield Event("Service", kind, service_id(new, entry), (new.job_id, entry.name), view)
+
+
+def _alloc_without_job(alloc: Alloc, version: JobVersion) -> Json:
+    view = alloc_view(alloc, version, job={"ID": alloc.job_id})
+    del view["Job"]
+    return view

@@ -1,0 +1,101 @@
+"""Registering, stopping, scaling and reverting jobs."""
+
+from typing import Annotated
+
+import msgspec
+
+from fsm.commands import EvaluateJob, MarkStable, RevertJob, ScaleJob, StopJob
+from fsm.records.cluster import Outcome
+from rpc.api.call import Call, Routes, written
+from rpc.api.job_input import JobBody, read_registration
+from rpc.api.job_reads import current_version
+from rpc.http.bodies import Body, Index, Name
+from rpc.http.errors import ApiError
+from rpc.views.common import Json
+
+routes = Routes()
+
+
+class ScaleTarget(Body, frozen=True):
+    group: Name = ""
+
+
+class ScaleBody(Body, frozen=True):
+    count: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] | None = None
+    target: ScaleTarget = ScaleTarget()
+    job_modify_index: Index = 0
+
+
+class RevertBody(Body, frozen=True):
+    job_version: Index
+    job_id: str = ""
+    enforce_prior_version: Index | None = None
+
+
+class StableBody(Body, frozen=True):
+    job_version: Index
+    job_id: str = ""
+    stable: bool = False
+
+
+class EvalOptions(Body, frozen=True):
+    force_reschedule: bool = False
+
+
+class EvaluateBody(Body, frozen=True):
+    job_id: str = ""
+    eval_options: EvalOptions = EvalOptions()
+
+
+@routes.put("/v1/jobs", needs="submit-job")
+@routes.put("/v1/job/{job+}", needs="submit-job")
+async def register(call: Call) -> object:
+    command, warnings = await read_registration(call, await call.body(JobBody))
+    return _reply(await call.submit(command), *warnings)
+
+
+@routes.delete("/v1/job/{job+}", needs="submit-job")
+async def stop(call: Call) -> object:
+    return _reply(
+        await call.submit(StopJob(call.path["job"], call.flag("purge"), call.flag("no_shutdown_delay")))
+    )
+
+
+@routes.put("/v1/job/{job+}/scale", needs="scale-job")
+async def scale(call: Call) -> object:
+    body = await call.body(ScaleBody)
+    if not body.target.group:
+        raise ApiError(400, "missing task group name for scaling action")
+    if body.count is None:
+        store = await call.read()
+        unchanged = Outcome(store.index, version_index=current_version(call, store).index)
+        return _reply(unchanged, "Without a Count nothing is done: moorage keeps no scaling events")
+    command = ScaleJob(call.path["job"], body.target.group, body.count, body.job_modify_index or None)
+    return _reply(await call.submit(command))
+
+
+@routes.put("/v1/job/{job+}/revert", needs="submit-job")
+async def revert(call: Call) -> object:
+    body = await call.body(RevertBody)
+    call.check_body_id(body.job_id, "job")
+    return _reply(
+        await call.submit(RevertJob(call.path["job"], body.job_version, body.enforce_prior_version))
+    )
+
+
+@routes.put("/v1/job/{job+}/stable", needs="submit-job")
+async def mark_stable(call: Call) -> object:
+    body = await call.body(StableBody)
+    call.check_body_id(body.job_id, "job")
+    return written(await call.submit(MarkStable(call.path["job"], body.job_version, body.stable)))
+
+
+@routes.put("/v1/job/{job+}/evaluate", needs="submit-job")
+async def evaluate(call: Call) -> object:
+    body = await call.body(EvaluateBody)
+    call.check_body_id(body.job_id, "job")
+    return _reply(await call.submit(EvaluateJob(call.path["job"], body.eval_options.force_reschedule)))
+
+
+def _reply(outcome: Outcome, *warnings: str) -> Json:
+    return written(outcome, *warnings) | {"JobModifyIndex": outcome.version_index}

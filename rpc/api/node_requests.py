@@ -1,0 +1,78 @@
+"""Requests that only a node can answer. They go down the link that the node dialled."""
+
+import asyncio
+
+from fsm.records.node import Node, NodeStatus
+from fsm.world import ChannelClosedError
+from rpc.api.call import Call, Routes
+from rpc.http.bodies import NodeMetaBody
+from rpc.http.errors import OUTCOME_UNKNOWN, ApiError
+from rpc.link import tunnel
+from rpc.server.errors import NoPathError
+from rpc.views.common import timestamp
+
+routes = Routes()
+
+_GREETING_S = 5.0
+
+
+@routes.get("/v1/client/fs/logs/{alloc}", needs="read-logs")
+@routes.get("/v1/client/fs/ls/{alloc}", needs="read-fs")
+@routes.get("/v1/client/fs/stat/{alloc}", needs="read-fs")
+@routes.get("/v1/client/fs/cat/{alloc}", needs="read-fs")
+@routes.get("/v1/client/fs/readat/{alloc}", needs="read-fs")
+@routes.get("/v1/client/fs/stream/{alloc}", needs="read-fs")
+@routes.get("/v1/client/allocation/{alloc}/stats", needs="read-job")
+@routes.get("/v1/client/allocation/{alloc}/checks", needs="read-job")
+@routes.get("/v1/allocation/{alloc}/checks", needs="read-job")
+@routes.get("/v1/client/allocation/{alloc}/exec", needs="alloc-exec")
+@routes.put("/v1/client/allocation/{alloc}/restart", needs="alloc-lifecycle")
+@routes.put("/v1/client/allocation/{alloc}/signal", needs="alloc-lifecycle")
+@routes.get("/v1/client/allocation/{alloc}/gc", needs="submit-job")
+@routes.put("/v1/client/allocation/{alloc}/gc", needs="submit-job")
+async def ask_about_alloc(call: Call) -> object:
+    alloc_id = call.path["alloc"]
+    if alloc_id not in call.server.store.allocs:
+        await call.server.catch_up()
+    if (alloc := call.server.store.allocs.get(alloc_id)) is None:
+        raise ApiError(404, f'Unknown allocation "{alloc_id}"')
+    return await _ask(call, alloc.node_id)
+
+
+@routes.get("/v1/client/stats", needs="node:read")
+@routes.get("/v1/client/metadata", needs="node:read")
+@routes.get("/v1/client/gc", needs="node:write")
+@routes.put("/v1/client/gc", needs="node:write")
+async def ask_about_node(call: Call) -> object:
+    return await _ask(call, call.text("node_id"))
+
+
+@routes.put("/v1/client/metadata", needs="node:write")
+async def set_metadata(call: Call) -> object:
+    return await _ask(call, (await call.body(NodeMetaBody)).node_id or call.text("node_id"))
+
+
+async def _ask(call: Call, node_id: str) -> object:
+    if not node_id:
+        raise ApiError(400, "No local Node and node_id not provided")
+    if node_id not in call.server.store.nodes:
+        await call.server.catch_up()
+    if (node := call.server.store.nodes.get(node_id)) is None:
+        raise ApiError(404, f"Unknown node {node_id}")
+    try:
+        async with asyncio.timeout(_GREETING_S):
+            channel = await call.server.open_node_stream(node_id)
+    except (NoPathError, ChannelClosedError, TimeoutError):
+        raise _no_path(node, "it has no link to the servers") from None
+    try:
+        return await tunnel.relay(call, channel, greeting_s=_GREETING_S)
+    except tunnel.NotSentError as error:
+        raise _no_path(node, str(error)) from None
+    except tunnel.TunnelError as error:
+        raise ApiError(OUTCOME_UNKNOWN, f"Node {node.info.name} may or may not have acted: {error}") from None
+
+
+def _no_path(node: Node, why: str) -> ApiError:
+    if node.status is not NodeStatus.READY and node.last_heard_ns:
+        why = f"it is {node.status}, and was last heard at {str(timestamp(node.last_heard_ns))[:19]}Z"
+    return ApiError(404, f"No path to node {node.info.name}: {why}")

@@ -1,0 +1,119 @@
+"""Nodes."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Literal
+
+from fsm.commands import Command, DrainNode, EvaluateJob, PurgeNode, SetEligibility
+from fsm.records.cluster import Outcome
+from fsm.records.evaluation import Trigger
+from fsm.records.node import Node
+from rpc.api.allocs import send_allocs
+from rpc.api.call import Call, Routes, written
+from rpc.api.scopes import ALL_POOLS, pools
+from rpc.http.bodies import Body, DrainBody
+from rpc.http.errors import found
+from rpc.http.lists import send_page, with_prefix
+from rpc.server.errors import UnavailableError, UncertainError
+from rpc.views.common import Json
+from rpc.views.nodes import node_resources, node_stub, node_view
+
+routes = Routes()
+
+_LAST_CONTACT_TIMEOUT_S = 1.0
+
+
+class EligibilityBody(Body, frozen=True):
+    eligibility: Literal["eligible", "ineligible"]
+    node_id: str = ""
+
+
+@routes.get("/v1/nodes", needs="node:read")
+async def list_nodes(call: Call) -> object:
+    store = await call.read(("nodes", ""))
+    return await _send_nodes(call, with_prefix(call, store.nodes))
+
+
+@routes.get("/v1/node/pool/{pool}/nodes", needs="node:read")
+async def list_pool_nodes(call: Call) -> object:
+    store, pool = await call.read(("nodes", "")), call.path["pool"]
+    found(pools(store), pool, "node pool")
+    return await _send_nodes(
+        call, [node for node in store.nodes.values() if pool in (ALL_POOLS, node.info.pool)]
+    )
+
+
+@routes.get("/v1/node/{node}", needs="node:read")
+async def read_node(call: Call) -> object:
+    store = await call.read(("nodes", call.path["node"]))
+    node = found(store.nodes, call.path["node"], "node")
+    return node_view(node, (await _last_contacts(call)).get(node.id, 0))
+
+
+@routes.get("/v1/node/{node}/allocations", needs="node:read")
+async def list_node_allocs(call: Call) -> object:
+    store = await call.read(("node-allocs", call.path["node"]))
+    return await send_allocs(call, store, list(store.allocs_by_node[call.path["node"]].values()), whole=True)
+
+
+@routes.put("/v1/node/{node}/drain", needs="node:write")
+async def drain(call: Call) -> object:
+    body = await call.body(DrainBody)
+    return await _change(call, DrainNode(call.path["node"], body.spec, body.mark_eligible, body.meta))
+
+
+@routes.put("/v1/node/{node}/eligibility", needs="node:write")
+async def set_eligibility(call: Call) -> object:
+    body = await call.body(EligibilityBody)
+    call.check_body_id(body.node_id, "node")
+    return await _change(call, SetEligibility(call.path["node"], body.eligibility == "eligible"))
+
+
+@routes.put("/v1/node/{node}/purge", needs="node:write")
+async def purge(call: Call) -> object:
+    return await _change(call, PurgeNode(call.path["node"]))
+
+
+@routes.put("/v1/node/{node}/evaluate", needs="node:write")
+async def evaluate(call: Call) -> object:
+    store = await call.read()
+    node = found(store.nodes, call.path["node"], "node")
+    job_ids = {alloc.job_id for alloc in store.allocs_by_node[node.id].values()} | set(store.per_node_jobs())
+    eval_ids: list[str] = []
+    for job_id in sorted(job_ids):
+        # A refusal means that the job has been purged, which leaves nothing to evaluate.
+        eval_ids += (await call.server.submit(EvaluateJob(job_id, trigger=Trigger.NODE_UPDATE))).eval_ids
+    return _reply(Outcome(call.server.store.index, eval_ids=tuple(eval_ids)))
+
+
+async def _change(call: Call, command: Command) -> Json:
+    return _reply(await call.submit(command))
+
+
+def _reply(outcome: Outcome) -> Json:
+    return written(outcome) | {"EvalIDs": outcome.eval_ids or None, "NodeModifyIndex": outcome.index}
+
+
+async def _send_nodes(call: Call, nodes: list[Node]) -> object:
+    with_resources, with_os = call.flag("resources"), call.flag("os")
+    contacts = await _last_contacts(call)
+
+    def stub(node: Node) -> Json:
+        view = node_stub(node, contacts.get(node.id, 0))
+        if with_os:
+            view["Attributes"] = {"os.name": node.info.attributes.get("os.name", "")}
+        return view | node_resources(node.info) if with_resources else view
+
+    return await send_page(
+        call, nodes, lambda node: node.id, stub, lambda node: node_view(node, contacts.get(node.id, 0))
+    )
+
+
+async def _last_contacts(call: Call) -> Mapping[str, int]:
+    """Only the leader knows them. Without it, the rows' own older times will do."""
+    if call.server.raft.leading or not call.flag("stale"):
+        with contextlib.suppress(UnavailableError, UncertainError, TimeoutError):
+            async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
+                return await call.server.last_contacts()
+    return {}

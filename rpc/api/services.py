@@ -1,0 +1,84 @@
+"""The service catalog: what running, wanted and reachable allocations offer."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from fsm.records.alloc import Alloc
+from fsm.records.observation import ServiceEntry
+from fsm.store import Store
+from rpc.api.call import Call, Routes
+from rpc.api.job_reads import current_version
+from rpc.http.errors import ApiError, found
+from rpc.http.lists import send_page
+from rpc.views.common import NAMESPACE, Json
+from rpc.views.services import listed_services, service_id, service_view
+
+routes = Routes()
+
+Instance = tuple[Alloc, ServiceEntry]
+
+
+@routes.get("/v1/services", needs="read-job")
+async def list_services(call: Call) -> object:
+    store, prefix = await call.read(("services", "")), call.text("prefix")
+    services = [
+        {"ServiceName": name, "Tags": sorted({tag for _, entry in _named(store, name) for tag in entry.tags})}
+        for name in sorted(store.allocs_by_service)
+        if name.startswith(prefix)
+    ]
+    return [{"Namespace": NAMESPACE, "Services": services}] if services else []
+
+
+@routes.get("/v1/service/{service}", needs="read-job")
+async def read_service(call: Call) -> object:
+    store = await call.read(("services", call.path["service"]))
+    instances = _named(store, call.path["service"])
+    return await _send(
+        call, store, _choose(instances, call.text("choose")) if call.text("choose") else instances
+    )
+
+
+@routes.get("/v1/job/{job+}/services", needs="read-job")
+async def list_job_services(call: Call) -> object:
+    store = await call.read(("job-services", call.path["job"]))
+    return await _send(
+        call, store, _offered(store.allocs_by_job[current_version(call, store).job.id].values())
+    )
+
+
+@routes.get("/v1/allocation/{alloc}/services", needs="read-job")
+async def list_alloc_services(call: Call) -> object:
+    store = await call.read(("allocs", call.path["alloc"]))
+    return await _send(call, store, _offered([found(store.allocs, call.path["alloc"], "alloc")]))
+
+
+def _offered(allocs: Iterable[Alloc]) -> list[Instance]:
+    return [(alloc, entry) for alloc in allocs for entry in listed_services(alloc)]
+
+
+def _named(store: Store, name: str) -> list[Instance]:
+    return [
+        (alloc, entry)
+        for alloc, entry in _offered(store.allocs_by_service[name].values())
+        if entry.name == name
+    ]
+
+
+def _choose(instances: list[Instance], choice: str) -> list[Instance]:
+    """By rendezvous hashing, so that a key keeps most of its choice as instances come and go."""
+    if not (match := re.fullmatch(r"([0-9]{1,9})\|(.*)", choice)):
+        raise ApiError(400, "Parameter for choose must be in form '<number>|<key>'")
+    key = match[2]
+    ranked = sorted(
+        instances, key=lambda each: hashlib.sha256(f"{key}|{service_id(*each)}".encode()).digest()
+    )
+    return ranked[: int(match[1])]
+
+
+async def _send(call: Call, store: Store, instances: list[Instance]) -> object:
+    def view(instance: Instance) -> Json:
+        node = store.nodes.get(instance[0].node_id)
+        return service_view(*instance, node.info.datacenter if node else "")
+
+    return await send_page(call, instances, lambda instance: service_id(*instance), view)

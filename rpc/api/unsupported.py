@@ -1,0 +1,37 @@
+"""What to tell a request that no route takes."""
+
+import re
+
+from rpc.http.errors import UNSUPPORTED, ApiError
+
+# Nomad's features that moorage lacks, by the start of their paths below /v1/.
+_FEATURES = {
+    r"job/.+/dispatch": "parameterized jobs",
+    r"job/.+/periodic": "periodic jobs",
+    r"job/.+/actions?$": "task actions",
+    r"job/.+/tag$": "version tags",
+    r"namespace": 'namespaces other than "default"',
+    r"node/pool": "creating or deleting node pools: a pool exists while a node names it",
+    r"volume|plugin": "CSI or dynamic host volumes",
+    r"scaling/": "autoscaling policies",
+    r"quota|sentinel|recommendation|operator/(license|utilization)": "the features of Nomad Enterprise",
+    r"acl/(role|auth-method|binding-rule|oidc|login|identity)": "ACL roles or single sign-on",
+    r"operator/(autopilot|scheduler|keyring)": "configuring autopilot, the scheduler or the keyring",
+    r"agent/(join|force-leave|keyring)": "gossip: servers join through `server_join`",
+    r"agent/(monitor|pprof|host|schedulers)": "inspecting an agent's internals",
+    r"deployment/(unblock|allocation-health)": "multi-region deployments or setting health by hand",
+    r"client/allocation/.+/(pause|snapshot)": "pausing an allocation or copying its disk",
+}
+
+
+def feature_of(path: str) -> str | None:
+    below = path.removeprefix("/v1/")
+    return next((feature for start, feature in _FEATURES.items() if re.match(start, below)), None)
+
+
+def refuse(path: str, *, known_path: bool) -> ApiError:
+    if feature := feature_of(path):
+        return ApiError(UNSUPPORTED, f"moorage does not support {feature}")
+    if known_path:
+        return ApiError(405, "Invalid method")
+    return ApiError(404, "moorage has no such route")

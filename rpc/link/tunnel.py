@@ -1,0 +1,255 @@
+"""HTTP and WebSocket over a `Channel`: one channel is one connection, for one request.
+
+Each side first sends a greeting with its version; the rest is plain HTTP/1.1. The asking side waits for
+the greeting before it sends anything, so when none comes it knows that the request had no effect.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+import aiohttp
+from aiohttp import web
+from aiohttp.client_proto import ResponseHandler
+from yarl import URL
+
+from fsm.world import Channel, ChannelClosedError, Peer
+from rpc.http.errors import ApiError
+from rpc.http.exchange import MAX_BODY_BYTES, Exchange
+from rpc.http.routes import HANDSHAKE_ERROR_HEADER, RequestHandler
+from rpc.link.streams import MAX_FRAME_BYTES
+
+GREETING = b"moorage-tunnel/1"
+
+# Small, so that on a slow link a heartbeat never waits long behind one.
+_FRAME_BYTES = MAX_FRAME_BYTES // 4
+_HOP_HEADERS = frozenset(
+    {
+        "connection",
+        "content-encoding",
+        "date",
+        "expect",
+        "keep-alive",
+        "server",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_WebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+class TunnelError(Exception):
+    """The request may have had its effect."""
+
+
+class NotSentError(TunnelError):
+    """It has had none."""
+
+
+async def serve(channel: Channel, handle: RequestHandler) -> None:
+    """Answer the request that arrives on a channel."""
+    server = web.Server(handle, access_log=None, handler_cancellation=True)
+    try:
+        greeting = await channel.receive()
+        channel.send(GREETING)
+        if greeting == GREETING:
+            await _Transport(channel, server()).run()
+    except ChannelClosedError:
+        pass
+    finally:
+        channel.close()
+
+
+def tunnelled_from(request: web.BaseRequest) -> Peer | None:
+    peer: Peer | None = request.get_extra_info("tunnel_peer")
+    return peer
+
+
+async def relay(
+    call: Exchange, channel: Channel, *, greeting_s: float, reply_s: float | None = None
+) -> web.StreamResponse:
+    """Have the other side answer. Its errors are raised as ApiError; TunnelError means that none came."""
+    try:
+        await _greet(channel, greeting_s)
+        async with _session(channel) as session:
+            if call.request.headers.get("Upgrade", "").lower() == "websocket":
+                return await _relay_websocket(call, session)
+            return await _relay_plain(call, session, reply_s)
+    except TimeoutError:
+        raise TunnelError(f"no answer within {reply_s:g} s") from None
+    except (aiohttp.ClientError, ConnectionError):
+        raise TunnelError("the link broke before the answer came") from None
+    finally:
+        channel.close()
+
+
+async def _greet(channel: Channel, timeout_s: float) -> None:
+    channel.send(GREETING)
+    try:
+        async with asyncio.timeout(timeout_s):
+            greeting = await channel.receive()
+    except TimeoutError:
+        raise NotSentError(f"no answer within {timeout_s:g} s") from None
+    except ChannelClosedError:
+        raise NotSentError("the link is closed") from None
+    if greeting != GREETING:
+        raise NotSentError(
+            f"the other side speaks {greeting[:40]!r}, not {GREETING!r}: upgrade the older one"
+        )
+
+
+async def _relay_plain(
+    call: Exchange, session: aiohttp.ClientSession, reply_s: float | None
+) -> web.StreamResponse:
+    async with asyncio.timeout(reply_s):
+        reply = await session.request(
+            call.request.method,
+            _url(call),
+            headers=_asked(call),
+            data=call.unread_body(),
+            allow_redirects=False,
+        )
+        if reply.status >= 400 and reply.content_type == "text/plain":
+            raise ApiError(reply.status, await reply.text(errors="replace"))
+
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        try:
+            async for chunk in reply.content.iter_any():
+                yield chunk
+        except aiohttp.ClientError as error:
+            raise ConnectionError from error
+
+    async with reply:
+        content_type = reply.headers.get("Content-Type", "text/plain")
+        return await call.stream(content_type, chunks(), _end_to_end(reply.headers), reply.status)
+
+
+async def _relay_websocket(call: Exchange, session: aiohttp.ClientSession) -> web.StreamResponse:
+    near = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
+    if not near.can_prepare(call.request).ok:
+        raise ApiError(400, "Invalid WebSocket handshake")
+    try:
+        far = await session.ws_connect(_url(call), headers=_asked(call), max_msg_size=MAX_BODY_BYTES)
+    except aiohttp.WSServerHandshakeError as error:
+        text = unquote((error.headers or {}).get(HANDSHAKE_ERROR_HEADER, ""))
+        raise ApiError(max(error.status, 400), text or "This route takes no WebSocket") from None
+    await near.prepare(call.request)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_carry(near, far))
+        tasks.create_task(_carry(far, near))
+    return near
+
+
+async def _carry(source: _WebSocket, sink: _WebSocket) -> None:
+    code, reason = aiohttp.WSCloseCode.INTERNAL_ERROR.value, "the link to the node broke"
+    with contextlib.suppress(ConnectionError):
+        while (message := await source.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
+            data = message.data
+            await sink.send_frame(data.encode() if isinstance(data, str) else data, message.type)
+        if message.type is aiohttp.WSMsgType.CLOSE:
+            code, reason = message.data or aiohttp.WSCloseCode.OK.value, message.extra or ""
+    await sink.close(code=code, message=reason.encode())
+
+
+def _url(call: Exchange) -> URL:
+    return URL(f"http://tunnel{call.request.rel_url.raw_path_qs}", encoded=True)
+
+
+def _asked(call: Exchange) -> dict[str, str]:
+    headers = _end_to_end(call.request.headers).items()
+    return {
+        name: value
+        for name, value in headers
+        if not name.lower().startswith(("content-length", "sec-websocket-")) and value.isprintable()
+    }
+
+
+def _end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.lower() not in _HOP_HEADERS}
+
+
+@contextlib.asynccontextmanager
+async def _session(channel: Channel) -> AsyncIterator[aiohttp.ClientSession]:
+    protocol = ResponseHandler(asyncio.get_running_loop())
+    pump = asyncio.create_task(_Transport(channel, protocol).run())
+    try:
+        async with aiohttp.ClientSession(
+            connector=_OneConnection(protocol),
+            timeout=aiohttp.ClientTimeout(total=None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept-Encoding", "User-Agent"),
+        ) as session:
+            yield session
+    finally:
+        pump.cancel()
+
+
+class _OneConnection(aiohttp.BaseConnector):
+    def __init__(self, protocol: ResponseHandler) -> None:
+        super().__init__(force_close=True)
+        self._unused = [protocol]
+
+    async def _create_connection(self, *_: Any, **__: Any) -> ResponseHandler:
+        if not self._unused:
+            raise aiohttp.ServerDisconnectedError
+        return self._unused.pop()
+
+
+class _Transport(asyncio.Transport):
+    """A channel as asyncio's transport, with the flow control of each passed on to the other."""
+
+    def __init__(self, channel: Channel, protocol: asyncio.Protocol) -> None:
+        super().__init__({"tunnel_peer": channel.peer})
+        self._channel, self._protocol = channel, protocol
+        self._reading, self._full = asyncio.Event(), asyncio.Event()
+        self._reading.set()
+        self._closing = False
+        protocol.connection_made(self)
+
+    async def run(self) -> None:
+        """Until the channel closes."""
+        resumer = asyncio.create_task(self._resume_writer())
+        try:
+            with contextlib.suppress(ChannelClosedError):
+                while await self._reading.wait() and not self._closing:
+                    self._protocol.data_received(await self._channel.receive())
+        finally:
+            resumer.cancel()
+            self.close()
+            self._protocol.connection_lost(None)
+
+    async def _resume_writer(self) -> None:
+        while await self._full.wait():
+            await self._channel.drained()
+            self._full.clear()
+            self._protocol.resume_writing()
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        for start in range(0, len(data), _FRAME_BYTES):
+            self._channel.send(bytes(data[start : start + _FRAME_BYTES]))
+        if self._channel.backlog > _FRAME_BYTES and not self._full.is_set():
+            self._full.set()
+            self._protocol.pause_writing()
+
+    def get_write_buffer_size(self) -> int:
+        return self._channel.backlog
+
+    def pause_reading(self) -> None:
+        if not self._closing:
+            self._reading.clear()
+
+    def resume_reading(self) -> None:
+        self._reading.set()
+
+    def is_closing(self) -> bool:
+        return self._closing
+
+    def close(self) -> None:
+        self._closing = True
+        self._reading.set()
+        self._channel.close()
+
+    def abort(self) -> None:
+        self.close()
