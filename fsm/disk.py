@@ -31,6 +31,10 @@ class FolderDisk:
         except BlockingIOError:
             os.close(self._lock)
             raise DataFolderError(f"the data folder {path} is locked by another agent") from None
+        # A killed agent may have written what it never synced. This one must not act on that until it is safe.
+        for name in self.names():
+            _sync(path / name)
+        _sync(path)
         # One thread keeps the changes in order.
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="disk")
 
@@ -54,7 +58,7 @@ class FolderDisk:
             is_new = not (self._path / name).exists()
             self._write(name, [data], os.O_APPEND)
             if is_new:
-                self._sync_folder()
+                _sync(self._path)
 
         await self._in_order(work)
 
@@ -72,7 +76,7 @@ class FolderDisk:
         def work() -> None:
             with contextlib.suppress(FileNotFoundError):
                 (self._path / name).unlink()
-                self._sync_folder()
+                _sync(self._path)
 
         await self._in_order(work)
 
@@ -87,11 +91,12 @@ class FolderDisk:
 
     def _move(self, name: str, new_name: str) -> None:
         os.replace(self._path / name, self._path / new_name)
-        self._sync_folder()
+        _sync(self._path)
 
-    def _sync_folder(self) -> None:
-        folder = os.open(self._path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -65,17 +65,17 @@ class Index(Generic[Label, Key, Row]):
 
     def __init__(self, table: Table[Key, Row], labels: Callable[[Row], tuple[Label, ...]]) -> None:
         self._labels = labels
-        self._rows: dict[Label, dict[Key, Row]] = {}
+        self.rows: dict[Label, dict[Key, Row]] = {}
         table.follow(self._changed)
 
     def __getitem__(self, label: Label) -> Mapping[Key, Row]:
-        return self._rows.get(label, _NOTHING)
+        return self.rows.get(label, _NOTHING)
 
     def __iter__(self) -> Iterator[Label]:
-        return iter(self._rows)
+        return iter(self.rows)
 
     def __contains__(self, label: Label) -> bool:
-        return label in self._rows
+        return label in self.rows
 
     def sorted(self, label: Label) -> list[Row]:
         """A copy, in order of key."""
@@ -87,13 +87,13 @@ class Index(Generic[Label, Key, Row]):
         if new is not None:
             labels = self._labels(new)
             for label in labels:
-                self._rows.setdefault(label, {})[key] = new
+                self.rows.setdefault(label, {})[key] = new
         if old is not None:
             for label in self._labels(old):
-                if label not in labels and (rows := self._rows.get(label)):
+                if label not in labels and (rows := self.rows.get(label)):
                     rows.pop(key, None)
                     if not rows:
-                        del self._rows[label]
+                        del self.rows[label]
 
 
 class Usage:

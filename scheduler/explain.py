@@ -1,0 +1,95 @@
+"""The story of an allocation or a job: what was decided, and what is being waited for."""
+
+from dataclasses import dataclass
+
+from fsm import words
+from fsm.records.alloc import Alloc, Reach, SlotKey, Story
+from fsm.records.evaluation import Shortfall
+from fsm.store import Store
+from scheduler.decisions import Wait
+from scheduler.facts import gather
+from scheduler.reconcile import reconcile
+
+# A job's story is its latest lines.
+MAX_LINES = 500
+
+
+@dataclass(frozen=True)
+class Line:
+    time_ns: int
+    alloc_id: str
+    slot: SlotKey
+    node_name: str
+    rule: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    # Oldest first. An allocation's include those of the copies just before and after it.
+    lines: list[Line]
+    waits: list[Wait]
+
+
+def explain_alloc(store: Store, alloc_id: str, now_ns: int) -> Explanation | None:
+    if (story := store.stories.get(alloc_id)) is None:
+        return None
+    alloc = store.allocs.get(alloc_id)
+    # Stories name the copies that they concern, and they outlive the rows that link them.
+    name = words.short(alloc_id)
+    kin = [
+        other
+        for other in store.stories_by_job[story.slot.job_id].values()
+        if other is story
+        or (other.slot.name == story.slot.name and any(name in d.text for d in other.decisions))
+    ]
+    waits = [wait for wait in _waits(store, story.slot.job_id, now_ns) if alloc and wait.key == alloc.slot]
+    return Explanation(_lines(kin), waits)
+
+
+def explain_job(store: Store, job_id: str, now_ns: int) -> Explanation | None:
+    if job_id not in store.jobs and job_id not in store.stories_by_job:
+        return None
+    stories = sorted(
+        store.stories_by_job[job_id].values(), key=lambda s: (s.decisions[-1].time_ns, s.alloc_id)
+    )
+    return Explanation(_lines(stories[-MAX_LINES:]), _waits(store, job_id, now_ns)[:MAX_LINES])
+
+
+def _lines(stories: list[Story]) -> list[Line]:
+    lines = [
+        Line(decision.time_ns, story.alloc_id, story.slot, story.node_name, decision.rule, decision.text)
+        for story in sorted(stories, key=lambda story: (story.decisions[0].time_ns, story.alloc_id))
+        for decision in story.decisions
+    ]
+    return sorted(lines, key=lambda line: line.time_ns)[-MAX_LINES:]
+
+
+def _waits(store: Store, job_id: str, now_ns: int) -> list[Wait]:
+    facts = gather(store, job_id, now_ns)
+    decisions = reconcile(facts, new_deployment_id="")
+    shortfalls = {g: s for e in store.open_evals_by_job[job_id].values() for g, s in e.shortfalls.items()}
+    waits = decisions.waits + [
+        Wait(want.key, f"no node has room for it: {_why_no_room(shortfalls[want.group.name])}")
+        for want in decisions.wants
+        if want.group.name in shortfalls
+    ]
+    waits += filter(None, (_wait_for_node(store, alloc) for alloc in store.allocs_by_job.sorted(job_id)))
+    return sorted(waits, key=lambda wait: wait.key)
+
+
+def _wait_for_node(store: Store, alloc: Alloc) -> Wait | None:
+    node = store.nodes.get(alloc.node_id)
+    if node is None or node.status == "ready" or not alloc.possibly_running:
+        return None
+    where = f"{words.short(alloc.id)} on {alloc.node_name}, last heard at {words.moment(node.last_heard_ns)}"
+    if alloc.wanted:
+        return Wait(alloc.slot, f"{where}, is waited for; after that it is lost", alloc.lost_at_ns)
+    verb = "is lost" if alloc.reach is Reach.LOST else "was told to stop"
+    return Wait(alloc.slot, f"{where}, {verb}, but may run on until that node returns or its fence ends it")
+
+
+def _why_no_room(shortfall: Shortfall) -> str:
+    reasons = [f"{count} ruled out by {why}" for why, count in shortfall.filtered.items()]
+    reasons += [f"{count} out of {dimension}" for dimension, count in shortfall.exhausted.items()]
+    return ", ".join(reasons) or "none is ready and eligible in its datacenters"

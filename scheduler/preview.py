@@ -1,0 +1,99 @@
+"""`job plan`: what registering a job would do, with nothing written."""
+
+import dataclasses
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+from fsm import words
+from fsm.apply.jobs import job_to_register, version_after
+from fsm.commands import RegisterJob
+from fsm.plan import Plan
+from fsm.records.alloc import StopCause
+from fsm.records.evaluation import Shortfall
+from fsm.records.job import Job, JobVersion
+from fsm.store import Store
+from scheduler.decisions import Decisions
+from scheduler.facts import Facts, gather
+from scheduler.feasibility import Requirements
+from scheduler.planner import make_plan, new_id
+from scheduler.reconcile import reconcile
+
+# A preview runs in one turn of the loop, so room is tried for this many allocations at most.
+_MAX_TRIED = 2_000
+
+
+@dataclass(frozen=True)
+class Preview:
+    # None for a new job.
+    current: JobVersion | None
+    proposed: JobVersion
+    # For each group, its slots by what the next plan does to them:
+    # "place", "stop", "migrate", "in_place", "destructive", "canary" or "ignore".
+    changes: dict[str, Counter[str]]
+    shortfalls: dict[str, Shortfall]
+    warnings: tuple[str, ...]
+
+
+def preview(store: Store, command: RegisterJob, now_ns: int) -> Preview:
+    facts = gather(store, command.job.id, now_ns)
+    current = facts.current
+    proposed = version_after(current, job_to_register(current, command), store.index + 1, now_ns)
+    facts = dataclasses.replace(
+        facts, current=proposed, versions={**facts.versions, proposed.index: proposed}
+    )
+    rng = random.Random(store.index)
+    decisions = reconcile(facts, new_id(rng))
+    plan = make_plan(store, facts, decisions, rng, _MAX_TRIED)
+    warnings = policy_warnings(store, proposed.job) + _other_warnings(plan, decisions)
+    return Preview(current, proposed, _changes(facts, decisions), plan.shortfalls, warnings)
+
+
+def policy_warnings(store: Store, job: Job) -> tuple[str, ...]:
+    """Where a node's fencing policy overrides what the job says."""
+    fenced = [node.info for node in store.nodes.values() if node.info.fence_ns]
+    warnings = []
+    for group in job.task_groups:
+        requirements, own_ns = Requirements(job, group), group.disconnect.stop_on_client_after_ns
+        overriding = [
+            n for n in fenced if group.fence_ns(n.fence_ns) != own_ns and not requirements.misfit(n)
+        ]
+        if overriding:
+            names = sorted(node.name for node in overriding)
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            soonest = words.duration(min(node.fence_ns for node in overriding))
+            warnings.append(
+                f'group "{group.name}": shutdown_orphaned_tasks on {", ".join(names[:3])}{more} stops its tasks '
+                f"after {soonest} without contact, whatever its disconnect settings say"
+            )
+    return tuple(warnings)
+
+
+def _other_warnings(plan: Plan, decisions: Decisions) -> tuple[str, ...]:
+    if plan.partial and len(decisions.wants) > len(plan.placements):
+        return (f"room was checked for {len(plan.placements)} of {len(decisions.wants)} allocations",)
+    return ()
+
+
+def _changes(facts: Facts, decisions: Decisions) -> dict[str, Counter[str]]:
+    """Only the first step of a rolling update is a change now. The rest counts as ignored."""
+    assert facts.current is not None
+    changes: dict[str, Counter[str]] = {group.name: Counter() for group in facts.current.job.task_groups}
+    touched = {update.alloc_id for update in decisions.updates}
+    for alloc in (facts.allocs[alloc_id] for alloc_id in sorted(touched)):
+        changes[alloc.slot.group]["in_place"] += 1
+    for alloc_id, stopping in sorted(decisions.stops.items()):
+        if (alloc := facts.allocs[alloc_id]).wanted:
+            kind = "migrate" if stopping.stop.cause is StopCause.MIGRATED else "stop"
+            changes.setdefault(alloc.slot.group, Counter())[kind] += 1
+            touched.add(alloc_id)
+    for want in decisions.wants:
+        if want.previous and want.displaces:
+            touched.add(want.previous.id)
+        if want.displaces or not (want.previous and want.previous.live and want.previous.id in touched):
+            kind = "canary" if want.canary else "destructive" if want.displaces else "place"
+            changes[want.group.name][kind] += 1
+    for alloc in facts.allocs.values():
+        if alloc.wanted and alloc.id not in touched:
+            changes.setdefault(alloc.slot.group, Counter())["ignore"] += 1
+    return changes

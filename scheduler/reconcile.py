@@ -1,0 +1,234 @@
+"""The reconciler: one pure function from a job's facts to decisions, for every type of job.
+
+It goes slot by slot. A slot that the job no longer asks for is emptied. Any other is first settled,
+which leaves it at most one live copy; then a vacant one is refilled, and a filled one may be moved or updated.
+"""
+
+from collections.abc import Mapping
+
+from fsm import words
+from fsm.plan import InPlaceUpdate, Keeping
+from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
+from fsm.records.evaluation import Trigger
+from fsm.records.job import Group, JobVersion, Migrate
+from fsm.records.observation import Phase
+from scheduler import contest
+from scheduler.decisions import Decisions, Wait, Want
+from scheduler.facts import Facts
+from scheduler.feasibility import Requirements
+from scheduler.refill import refill
+from scheduler.rollout import Rollout, deployment_for
+
+_NO_COPIES: Mapping[str, Alloc] = {}
+
+
+def reconcile(facts: Facts, new_deployment_id: str) -> Decisions:
+    decisions, current = Decisions(), facts.current
+    asked: set[SlotKey] = set()
+    if current and not current.stopped:
+        decisions.deployment = deployment_for(facts, current, new_deployment_id)
+        for group in current.job.task_groups:
+            asked.update(_GroupReconciler(facts, decisions, current, group).run())
+    _empty_surplus_slots(facts, decisions, asked)
+    return decisions
+
+
+def _empty_surplus_slots(facts: Facts, decisions: Decisions, asked: set[SlotKey]) -> None:
+    current = facts.current
+    run = current.run if current and not current.stopped else None
+    surplus = (a for a in facts.allocs.values() if a.stop is None and a.slot not in asked and not a.finished)
+    for alloc in sorted(surplus, key=_age):
+        if alloc.reach is not Reach.LOST:
+            decisions.stop(alloc, StopCause.NOT_NEEDED, _why_surplus(facts, alloc.slot))
+    # Finished work is remembered, in case the job is scaled up again.
+    slots = (slot for key, slot in facts.slots.items() if key not in asked)
+    decisions.dropped_slots = sorted(
+        slot.key for slot in slots if not (slot.finished_work and slot.run == run)
+    )
+
+
+def _why_surplus(facts: Facts, key: SlotKey) -> str:
+    if facts.current is None or facts.current.stopped:
+        return f"its job was {'stopped' if facts.current else 'purged'}"
+    if (group := facts.current.job.group(key.group)) is None:
+        return "its group was taken out of the job"
+    if key.canary:
+        return "its deployment ended without promoting it"
+    if key.node_id and group.count:
+        return "its node no longer meets the job's constraints"
+    return f"its group's count is now {group.count}"
+
+
+def _age(alloc: Alloc) -> tuple[int, str]:
+    return alloc.create_index, alloc.id
+
+
+class _GroupReconciler:
+    def __init__(self, facts: Facts, decisions: Decisions, current: JobVersion, group: Group) -> None:
+        self.facts, self.decisions, self.current, self.group = facts, decisions, current, group
+        self.work = facts.work(current, group)
+        self.requirements = Requirements(current.job, group)
+        self.rollout = Rollout(facts, current, group, decisions.deployment)
+
+    def run(self) -> list[SlotKey]:
+        """Returns the slots that the group asks for."""
+        keys = self._asked_slots()
+        filled: list[Alloc] = []
+        vacant: list[SlotKey] = []
+        for key in keys:
+            if live := self._settle(key):
+                filled.append(live)
+            else:
+                vacant.append(key)
+        fillable = [key for key in vacant if self._can_fill(key)]
+        for key in fillable:
+            refill(self.facts, self.decisions, self.rollout, key)
+        self._update(self._leave_draining_nodes(filled), fillable)
+
+        self.decisions.slots_asked[self.group.name] = sum(not a.slot.canary for a in filled) + sum(
+            not key.canary for key in fillable
+        )
+        self.decisions.slots_out_of_reach[self.group.name] = sum(
+            any(copy.reach is Reach.UNKNOWN for copy in self._copies(key).values()) for key in fillable
+        )
+        return keys
+
+    def _copies(self, key: SlotKey) -> Mapping[str, Alloc]:
+        return self.facts.copies.get(key, _NO_COPIES)
+
+    def _asked_slots(self) -> list[SlotKey]:
+        job, group = self.current.job, self.group
+        if job.type.per_node:
+            nodes = self.facts.nodes if group.count else {}
+            suitable = [id for id in sorted(nodes) if self.requirements.misfit(nodes[id].info) is None]
+            return [SlotKey(job.id, group.name, node_id=node_id) for node_id in suitable]
+        canaries = [SlotKey(job.id, group.name, index, canary=True) for index in range(self.rollout.canaries)]
+        return [SlotKey(job.id, group.name, index) for index in range(group.count)] + canaries
+
+    def _can_fill(self, key: SlotKey) -> bool:
+        if not key.node_id:
+            return True
+        node = self.facts.nodes[key.node_id]
+        return node.takes_work and self.requirements.lack(node.info) is None
+
+    def _settle(self, key: SlotKey) -> Alloc | None:
+        """Stop every copy that has no claim to the slot, and return the live one that stays."""
+        slot, copies = self.facts.slots.get(key), self._copies(key)
+        if slot is None and not copies:
+            return None
+        finished = slot is not None and (slot.run, slot.finished_work) == (self.current.run, self.work)
+        claimants = []
+        for copy in sorted(copies.values(), key=_age) if len(copies) > 1 else copies.values():
+            if not copy.wanted:
+                continue
+            if copy.run != self.current.run:
+                self.decisions.stop(copy, StopCause.NOT_NEEDED, "its job was stopped, and has been run again")
+            elif finished:
+                self.decisions.stop(copy, StopCause.NOT_NEEDED, "another copy finished the same work")
+            elif key.canary and copy.deployment_id != self.rollout.deployment_id:
+                self.decisions.stop(
+                    copy, StopCause.NOT_NEEDED, "a newer deployment took the place of its own"
+                )
+            else:
+                claimants.append(copy)
+        live = self._choose(claimants, slot.holder if slot else "")
+
+        holder_id = live.id if live else slot and slot.holder
+        for copy in copies.values():
+            if copy.dead and copy.id != holder_id and not copy.finished:
+                self.decisions.stop(copy, StopCause.REPLACED, "another copy has its slot")
+        return live
+
+    def _choose(self, claimants: list[Alloc], holder_id: str) -> Alloc | None:
+        present = [copy for copy in claimants if copy.reach is not Reach.UNKNOWN]
+        if not present:
+            return None
+        winner, reason = present[0], "it returned, and no other copy was running within reach"
+        for rival in present[1:]:
+            verdict = contest.judge(
+                winner, rival, self.group.disconnect.reconcile, self.work, self.facts.nodes
+            )
+            winner, loser = verdict.winner, verdict.loser
+            reason = f"it won over {words.short(loser.id)} on {loser.node_name}, by the rule {verdict.reason}"
+            lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead, by the rule {verdict.reason}"
+            self.decisions.stop(loser, StopCause.LOST_CONTEST, lost)
+        # An older copy that is still away keeps its claim: its own return has yet to be judged.
+        for copy in claimants:
+            if copy.reach is Reach.UNKNOWN and _age(copy) > _age(winner):
+                returned = f"{words.short(winner.id)}, which it replaced, returned while it was out of reach"
+                self.decisions.stop(copy, StopCause.LOST_CONTEST, returned)
+        if len(present) > 1 or winner.reach is Reach.CONTESTING or winner.id != holder_id:
+            self.decisions.keeps.append(Keeping(winner.id, reason))
+        return winner
+
+    def _leave_draining_nodes(self, filled: list[Alloc]) -> list[Alloc]:
+        """Returns the copies that stay where they are for now."""
+        facts, job_type = self.facts, self.current.job.type
+        settled = sum(alloc.healthy is not None and not alloc.slot.canary for alloc in filled)
+        may_move = (self.group.migrate or Migrate()).max_parallel - (self.group.count - settled)
+        staying = []
+        for alloc in filled:
+            if (drain := facts.nodes[alloc.node_id].drain) is None:
+                staying.append(alloc)
+                continue
+            if job_type.per_node:
+                leaves = drain.system_jobs_leave and not drain.spec.ignore_system_jobs
+            elif alloc.slot.canary or 0 < drain.force_at_ns <= facts.now_ns:
+                leaves = True
+            else:
+                leaves = not job_type.finishes and may_move > 0
+                may_move -= leaves
+                if not leaves:
+                    waits_for = (
+                        "it to finish" if job_type.finishes else "the group's other copies to be healthy"
+                    )
+                    self.decisions.waits.append(
+                        Wait(alloc.slot, f"a drain waits for {waits_for}", drain.force_at_ns)
+                    )
+                    if drain.force_at_ns:
+                        self.decisions.wake_at(drain.force_at_ns, Trigger.NODE_DRAIN)
+            if not leaves:
+                staying.append(alloc)
+                continue
+            self.decisions.stop(alloc, StopCause.MIGRATED, f"node {alloc.node_name} is draining")
+            if not job_type.per_node:
+                refill(facts, self.decisions, self.rollout, alloc.slot, holder=alloc)
+        return staying
+
+    def _update(self, staying: list[Alloc], vacant: list[SlotKey]) -> None:
+        rollout = self.rollout
+        outdated = []
+        for alloc in staying:
+            if alloc.version_index == self.current.index or rollout.halted:
+                continue
+            if (
+                alloc.work == self.work
+                and self.requirements.misfit(self.facts.nodes[alloc.node_id].info) is None
+            ):
+                self.decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
+            elif not alloc.slot.node_id or self._can_fill(alloc.slot):
+                outdated.append(alloc)
+        if not outdated:
+            return
+        allowed = rollout.replacements_allowed(staying, vacant)
+        # Replacing a copy that does not run costs no availability, so those go first.
+        outdated.sort(key=lambda alloc: alloc.observed.phase is Phase.RUNNING)
+        version = self.current.version
+        for alloc in outdated[:allowed]:
+            self.decisions.wants.append(
+                Want(
+                    alloc.slot,
+                    self.current,
+                    self.group,
+                    "update",
+                    f"it updates {words.short(alloc.id)}",
+                    previous=alloc,
+                    canary=rollout.awaits_promotion,
+                    deployment_id=rollout.deployment_id,
+                    displaces=Stop(StopCause.UPDATED, f"job version {version} cannot be applied in place"),
+                )
+            )
+        gate = "the canaries to be promoted" if rollout.awaits_promotion else "updated copies to be healthy"
+        self.decisions.waits += [
+            Wait(alloc.slot, f"its update waits for {gate}") for alloc in outdated[allowed:]
+        ]
