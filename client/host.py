@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from client.supervisor.records import Exit, Inventory, Launch, Lease, Run, TaskKey
 from fsm.records.alloc import Alloc
@@ -148,6 +148,9 @@ class TaskHandle(Protocol):
         """`contained` names the folders as a container sees them."""
 
     def interpolate(self, text: str, *, contained: bool = False) -> str: ...
+
+    def config(self, *, contained: bool = False) -> dict[str, Any]:
+        """The driver's config, interpolated."""
 
     def launch(self) -> Launch:
         """The next start, with all but the driver's own fields filled in."""

@@ -24,14 +24,14 @@ class RawExec:
             raise TaskError("the raw_exec driver needs a `command`", event="Failed Validation")
 
     async def start(self, task: TaskHandle) -> Run:
-        config, launch = task.task.config, task.launch()
+        config, launch = task.config(), task.launch()
         words = [config["command"], *(config.get("args") or ())]
         return await self._supervisor.start(
             replace(
                 launch,
-                argv=tuple(task.interpolate(str(word)) for word in words),
+                argv=tuple(map(str, words)),
                 env=self._base_env | task.environment(),
-                folder=task.interpolate(config.get("work_dir") or "") or launch.folder,
+                folder=config.get("work_dir") or launch.folder,
             )
         )
 

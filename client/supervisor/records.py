@@ -1,4 +1,4 @@
-"""What the agent and the supervisor tell each other. Times in seconds are on the clock that counts suspend."""
+"""What the agent and the supervisor tell each other. Seconds are on the clock that counts suspend."""
 
 from fsm.records.base import Record
 

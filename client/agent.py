@@ -1,0 +1,268 @@
+"""The node agent: its parts put together, and all that can be asked of it with no server in reach."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from client import offline, state
+from client.allocs import Allocs, load_records
+from client.collector import Collector
+from client.context import NodeContext
+from client.errors import NodeError, NotRunningError
+from client.facts import FactStore
+from client.host import ExecSession, Fingerprint, Host, TaskError, Usage
+from client.leases import Leases
+from client.link import Link, LinkStatus
+from client.local_alloc import LocalAlloc
+from client.node_info import describe_node
+from client.services import CheckStatus
+from client.state import NODE_FILE, Durable, NodeRecord
+from client.sync import Sync
+from client.wakeup import Wakeup
+from fsm.records.alloc import Alloc, Stop, StopCause
+from fsm.records.job import JobVersion
+from fsm.records.node import Drain, DrainSpec, LocalDrain, Node, NodeInfo, NodeStatus, Room
+from fsm.records.observation import Ending
+from fsm.world import Channel, ChannelClosedError, World
+from jobspec.config import AgentConfig
+
+log = logging.getLogger(__name__)
+
+# How long the first report waits for what the last agent missed to be worked through.
+_CATCH_UP_S = 1.0
+
+
+class NodeAgent:
+    """Its methods may be called once `ready` is set. They raise NodeError."""
+
+    def __init__(self, config: AgentConfig, world: World, host: Host) -> None:
+        assert config.client, "a node needs a client block"
+        self.config, self.world, self.host, self._settings = config, world, host, config.client
+        self.ready = asyncio.Event()
+        self.serve_stream: Callable[[Channel], Awaitable[None]] | None = None
+        stored = self._load_identity()
+        self._records = load_records(world.disk)
+        changed = Wakeup()
+        record = Durable(world.disk, NODE_FILE, stored or NodeRecord(world.new_id()), stored, changed)
+        self._measured = Fingerprint(Room(), {})
+        info = describe_node(config, record.now, self._measured, host.drivers)
+        self._node = node = NodeContext(world, host, record, FactStore(world.disk), info, changed)
+        self._tasks = asyncio.TaskGroup()
+        self._allocs: Allocs = Allocs(node, self._tasks, lambda local: self._sync.saved(local))
+        self._leases = Leases(node, self._allocs.locals)
+        self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
+        self._link = Link(node, self._sync, self._settings.servers)
+        self._collector = Collector(node, self._allocs, self._settings)
+
+    async def run(self) -> None:
+        """Until cancelled, which leaves the tasks running."""
+        self._measured = await self.host.fingerprint()
+        self._describe()
+        await self._begin_incarnation()
+        try:
+            inventory = await self.host.supervisor.attach(self._allocs.exited, self._allocs.expired)
+            async with self._tasks as tasks:
+                self._allocs.restore(self._records, inventory)
+                self._records = {}
+                tasks.create_task(self._node.record.keep_saved())
+                await self._impose_policy()
+                self._start_parts(tasks)
+                await self._catch_up()
+                self.ready.set()
+                await self._link.run()
+        finally:
+            self.host.supervisor.detach()
+
+    @property
+    def node_id(self) -> str:
+        return self.info.id
+
+    @property
+    def info(self) -> NodeInfo:
+        return self._node.info
+
+    @property
+    def connected(self) -> bool:
+        return self._sync.connected
+
+    @property
+    def static_meta(self) -> dict[str, str]:
+        return self._settings.meta
+
+    @property
+    def dynamic_meta(self) -> dict[str, str | None]:
+        return self._node.record.now.meta
+
+    def link_status(self) -> LinkStatus:
+        return self._link.status()
+
+    def leases_left_s(self) -> dict[str, float]:
+        return {local.id: local.lease_left_s for local in self._allocs.locals() if local.lease}
+
+    def open_stream(self) -> Channel:
+        """To the servers. Raises ChannelClosedError."""
+        return self._link.open_stream()
+
+    def node(self) -> Node:
+        """The servers' last word on it, with what has changed here since."""
+        record = self._node.record.now
+        status = NodeStatus.READY if self.connected else NodeStatus.DISCONNECTED
+        node = replace(
+            record.row or Node(self.info, 0),
+            info=self.info,
+            status=status,
+            last_heard_ns=self._sync.last_contact_ns,
+        )
+        if record.drain is None:
+            return node
+        if (spec := record.drain.spec) is None:
+            return replace(node, drain=None, eligible=True)
+        force_at_ns = spec.deadline_ns and record.drain_started_ns + max(0, spec.deadline_ns)
+        return replace(node, drain=Drain(spec, record.drain_started_ns, force_at_ns), eligible=False)
+
+    def allocs(self) -> list[Alloc]:
+        return [_local_view(local) for local in self._allocs.locals()]
+
+    def alloc(self, alloc_id: str) -> Alloc:
+        return _local_view(self._allocs.runner(alloc_id).local)
+
+    def version(self, alloc_id: str) -> JobVersion:
+        return self._allocs.runner(alloc_id).local.record.version
+
+    def alloc_folder(self, alloc_id: str) -> Path:
+        return Path(self.host.folders.path(self._allocs.runner(alloc_id).local.id))
+
+    def check_statuses(self, alloc_id: str) -> list[CheckStatus]:
+        return list(self._allocs.runner(alloc_id).services.checks.values())
+
+    async def alloc_usage(self, alloc_id: str) -> dict[str, Usage]:
+        runs = {
+            task.name: task.run for task in self._allocs.runner(alloc_id).tasks if task.run and task.alive
+        }
+        return dict(zip(runs, await asyncio.gather(*map(self.host.usage, runs.values())), strict=True))
+
+    async def stop_alloc(self, alloc_id: str, skip_shutdown_delay: bool = False) -> None:
+        """Returns once the stop is on disk, which is before the tasks are gone."""
+        local = self._allocs.runner(alloc_id).local
+        offline.stop_locally(local, "An operator stopped it on the node", skip_delays=skip_shutdown_delay)
+        await local.durable.commit()
+
+    async def restart_alloc(self, alloc_id: str, task: str = "", all_tasks: bool = False) -> None:
+        self._allocs.runner(alloc_id).restart(task, all_tasks)
+
+    async def signal_alloc(self, alloc_id: str, signal_name: str, task: str = "") -> None:
+        runner = self._allocs.runner(alloc_id)
+        chosen = [runner.task(task)] if task else [each for each in runner.tasks if each.alive]
+        if not chosen:
+            raise NotRunningError(f"allocation {alloc_id[:8]} is not running")
+        for each in chosen:
+            if task or each.alive:
+                await each.signal(signal_name or "SIGKILL", "Task being sent a signal")
+
+    async def exec(self, alloc_id: str, task: str, argv: Sequence[str], tty: bool) -> ExecSession:
+        runner = self._allocs.runner(alloc_id).task(task)
+        if runner.run is None or not runner.alive:
+            raise NotRunningError(f'the task "{task}" is not running')
+        if not argv:
+            raise NodeError("a command is needed")
+        try:
+            return await runner.driver.exec(runner, runner.run, argv, tty)
+        except TaskError as error:
+            raise NodeError(str(error)) from None
+
+    async def drain(self, spec: DrainSpec | None) -> None:
+        """Drain the node without the servers, who take it over when they hear of it. None cancels."""
+        record = self._node.record
+        number = max(record.now.drain_number, record.now.row.local_drain_number if record.now.row else 0) + 1
+        record.change(
+            drain=LocalDrain(number, spec), drain_number=number, drain_started_ns=self._node.now_ns()
+        )
+        await record.commit()
+
+    async def set_meta(self, changes: Mapping[str, str | None]) -> None:
+        """None removes a key, also one from the config."""
+        meta = {**self.dynamic_meta, **changes}
+        self._node.record.change(
+            meta={key: value for key, value in meta.items() if value is not None or key in self.static_meta}
+        )
+        self._describe()
+        await self._node.record.commit()
+
+    async def collect_garbage(self, alloc_id: str = "") -> None:
+        await self._collector.collect_now(alloc_id)
+
+    def _load_identity(self) -> NodeRecord | None:
+        try:
+            return state.load(self.world.disk, NODE_FILE, NodeRecord)
+        except state.DamagedFileError as error:
+            raise NodeError(f"{error}; remove it to stop this node's tasks and join as a new node") from None
+
+    async def _begin_incarnation(self) -> None:
+        record = self._node.record
+        fence_ns = min(filter(None, (record.now.fence_ns, self._settings.fence_ns)), default=0)
+        record.change(incarnation=record.now.incarnation + 1, fence_ns=fence_ns)
+        try:
+            await record.save()
+        except OSError as error:
+            raise NodeError(f"cannot write {self.world.disk.describe(NODE_FILE)}: {error.strerror}") from None
+
+    async def _impose_policy(self) -> None:
+        runners = self._allocs.runners.values()
+        if self._node.record.now.fence_ns:
+            await self._leases.impose_policy([runner.local for runner in runners if runner.alive])
+        for local in self._allocs.locals():
+            local.refence()
+
+    def _start_parts(self, tasks: asyncio.TaskGroup) -> None:
+        tasks.create_task(self._leases.run())
+        tasks.create_task(self._node.facts.known.keep_saved())
+        tasks.create_task(self._collector.remove_ownerless_folders())
+        tasks.create_task(self._collector.run())
+        tasks.create_task(offline.enforce_drain(self._node, self._allocs))
+        tasks.create_task(self._resume_if_alone())
+        for driver in self.host.drivers.values():
+            tasks.create_task(driver.monitor(self._describe))
+
+    async def _catch_up(self) -> None:
+        """So that the first report does not call running what ended while no agent was there."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_S):
+                for runner in list(self._allocs.runners.values()):
+                    await runner.catch_up()
+
+    async def _resume_if_alone(self) -> None:
+        changed, allocs = self._node.changed, self._allocs
+        await changed.until(lambda: allocs.synced, offline.TRY_SERVERS_S)
+        await changed.until(lambda: allocs.synced or not self.connected)
+        if not allocs.synced:
+            offline.resume_without_servers(self._node, allocs)
+
+    def _describe(self) -> None:
+        self._node.info = describe_node(self.config, self._node.record.now, self._measured, self.host.drivers)
+        self._node.changed.notify()
+
+    def _accept_stream(self, stream: Channel) -> None:
+        self._tasks.create_task(self._serve(stream))
+
+    async def _serve(self, stream: Channel) -> None:
+        try:
+            if self.serve_stream:
+                await self.serve_stream(stream)
+        except ChannelClosedError:
+            pass
+        except Exception:
+            # One bad request must not take the agent down.
+            log.exception("a request from the servers failed")
+        finally:
+            stream.close()
+
+
+def _local_view(local: LocalAlloc) -> Alloc:
+    stop = local.alloc.stop
+    if stop is None and local.record.ending is Ending.STOPPED_LOCALLY:
+        stop = Stop(StopCause.OPERATOR, "stopped on the node")
+    return replace(local.alloc, observed=local.observed, stop=stop)

@@ -1,0 +1,27 @@
+"""What all parts of a node agent share."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from client.facts import FactStore
+from client.host import Host
+from client.state import Durable, NodeRecord
+from client.wakeup import Wakeup
+from fsm.records.node import NodeInfo
+from fsm.world import World
+
+
+@dataclass
+class NodeContext:
+    world: World
+    host: Host
+    record: Durable[NodeRecord]
+    facts: FactStore
+    info: NodeInfo
+    # Notified when the node's record, info or link changes, and when an allocation's record is saved.
+    changed: Wakeup
+    # Set to have a heartbeat sent at once.
+    beat_now: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def now_ns(self) -> int:
+        return self.world.clock.wall_ns()

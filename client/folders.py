@@ -1,0 +1,93 @@
+"""Allocations' folders on a real disk."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from client.supervisor.spawn import SpawnError, find_account
+from fsm.records.job import Task
+
+# A task of any user may write in these. Only their unguessable path keeps other users out.
+_OPEN = 0o777
+# And may not swap what the agent made there for a link that the agent would follow.
+_OPEN_BUT_STICKY = 0o1777
+_UNLISTABLE = 0o711
+
+
+class LocalFolders:
+    """A `client.host.Folders`."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def path(self, alloc_id: str) -> str:
+        return f"{self._root}/{alloc_id}"
+
+    def alloc_ids(self) -> list[str]:
+        return sorted(os.listdir(self._root)) if self._root.is_dir() else []
+
+    async def create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
+        folder = self.path(alloc_id)
+        _make(str(self._root), _UNLISTABLE)
+        _make(folder, 0o755)
+        _make(f"{folder}/alloc", _OPEN_BUT_STICKY)
+        for name, mode in (("data", _OPEN), ("logs", 0o755), ("tmp", _OPEN_BUT_STICKY)):
+            _make(f"{folder}/alloc/{name}", mode)
+        for task in tasks:
+            _make(f"{folder}/{task.name}", _OPEN_BUT_STICKY)
+            _make(f"{folder}/{task.name}/local", _OPEN)
+            _make(f"{folder}/{task.name}/tmp", _OPEN_BUT_STICKY)
+            _make_secrets(f"{folder}/{task.name}/secrets", task)
+
+    async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
+        await self.create(alloc_id, tasks)
+        for part in ("alloc/data", *(f"{task.name}/local" for task in tasks)):
+            # A move, so that it needs no room and a crash leaves no half copy.
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(f"{self.path(previous_id)}/{part}", f"{self.path(alloc_id)}/{part}")
+
+    async def remove(self, alloc_id: str) -> None:
+        await asyncio.to_thread(_remove_tree, self.path(alloc_id))
+
+    def used_percent(self) -> float:
+        try:
+            usage = shutil.disk_usage(self._root)
+        except OSError:
+            return 0.0
+        return 100 * usage.used / max(1, usage.used + usage.free)
+
+
+def _make(path: str, mode: int) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path)
+        os.chmod(path, mode)
+
+
+def _make_secrets(path: str, task: Task) -> None:
+    if task.driver != "raw_exec":
+        # Only its image knows which user a container runs as.
+        _make(path, _OPEN)
+        return
+    _make(path, 0o700)
+    if task.user and os.geteuid() == 0:
+        # The start reports an unknown user.
+        with contextlib.suppress(SpawnError):
+            account = find_account(task.user)
+            os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+
+
+def _remove_tree(path: str) -> None:
+    try:
+        shutil.rmtree(path)
+    except FileNotFoundError:
+        return
+    except PermissionError:
+        # Tasks leave read-only folders behind, and only root can empty those as they are.
+        for folder, names, _ in os.walk(path):
+            for name in names:
+                if not os.path.islink(inner := f"{folder}/{name}"):
+                    os.chmod(inner, 0o700)
+        shutil.rmtree(path)

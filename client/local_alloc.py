@@ -1,0 +1,164 @@
+"""One allocation's state on its node, and the changes that can be made to it."""
+
+import logging
+from typing import Any
+
+from msgspec.structs import replace
+
+from client.context import NodeContext
+from client.state import ALLOC_PREFIX, AllocRecord, Durable, TaskProgress
+from client.supervisor.records import Lease
+from client.wakeup import Wakeup
+from fsm.records.alloc import Alloc
+from fsm.records.job import Group, JobVersion
+from fsm.records.observation import Ending, Observation, Phase, TaskEvent, TaskState
+from jobspec.durations import format_duration
+
+log = logging.getLogger(__name__)
+
+MAX_TASK_EVENTS = 10
+
+
+def group_of(alloc: Alloc, version: JobVersion) -> Group:
+    group = version.job.group(alloc.slot.group)
+    assert group, "an allocation's version has its group"
+    return group
+
+
+def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRecord:
+    group = group_of(alloc, version)
+    received = TaskState(events=(TaskEvent("Received", node.now_ns(), "Task received by client"),))
+    observed = Observation(
+        version_index=0 if group.fence_ns(node.record.now.fence_ns) else version.index,
+        tasks={task.name: received for task in group.tasks},
+    )
+    return AllocRecord(alloc, replace(version, submission=None), node.host.boot_id, observed)
+
+
+class LocalAlloc:
+    def __init__(self, node: NodeContext, record: AllocRecord, *, stored: bool) -> None:
+        self.node, self.id = node, record.alloc.id
+        self.changed = Wakeup()
+        self.durable = Durable(
+            node.world.disk, ALLOC_PREFIX + self.id, record, record if stored else None, self.changed
+        )
+        self.group = group_of(record.alloc, record.version)
+        # As the supervisor holds it, with the fence that it was worked out from.
+        self.lease: Lease | None = None
+        self.lease_fence_ns = 0
+
+    @property
+    def record(self) -> AllocRecord:
+        return self.durable.now
+
+    @property
+    def alloc(self) -> Alloc:
+        return self.record.alloc
+
+    @property
+    def observed(self) -> Observation:
+        return self.record.observed
+
+    @property
+    def reportable(self) -> Observation | None:
+        """Only what is on disk is told to the servers, so that no crash can take it back."""
+        return self.durable.saved.observed if self.durable.saved else None
+
+    @property
+    def ended(self) -> bool:
+        """Durably."""
+        return self.reportable is not None and self.reportable.dead
+
+    @property
+    def stopping(self) -> bool:
+        return self.record.ending is not None and not self.observed.dead
+
+    @property
+    def fence_ns(self) -> int:
+        return self.group.fence_ns(self.node.record.now.fence_ns)
+
+    @property
+    def lease_left_s(self) -> float:
+        return max(0.0, self.lease.deadline_s - self.node.world.clock.monotonic()) if self.lease else 0.0
+
+    def observe(self, **fields: Any) -> None:
+        self.durable.change(observed=replace(self.observed, **fields))
+
+    def progress(self, task: str) -> TaskProgress:
+        return self.record.progress.get(task) or TaskProgress()
+
+    def advance(self, task: str, **fields: Any) -> None:
+        self.durable.change(progress=self.record.progress | {task: replace(self.progress(task), **fields)})
+
+    def set_task(self, task: str, **fields: Any) -> None:
+        tasks = self.observed.tasks | {task: replace(self.observed.tasks[task], **fields)}
+        if any(state.state == "running" for state in tasks.values()):
+            self.observe(tasks=tasks, phase=Phase.RUNNING)
+        elif self.record.ending or all(state.state == "dead" for state in tasks.values()):
+            # Its end is about to be recorded; it should not look pending on the way there.
+            self.observe(tasks=tasks)
+        else:
+            self.observe(tasks=tasks, phase=Phase.PENDING)
+
+    def emit(self, task: str, event_type: str, message: str, **fields: Any) -> None:
+        if self.observed.dead:
+            return
+        log.debug("%s %s: %s: %s", self.id[:8], task, event_type, message)
+        event = TaskEvent(event_type, self.node.now_ns(), message, **fields)
+        state = self.observed.tasks[task]
+        state = replace(state, events=(*state.events, event)[-MAX_TASK_EVENTS:])
+        self.observe(tasks=self.observed.tasks | {task: state})
+
+    def emit_to_living(self, event_type: str, message: str, **fields: Any) -> None:
+        for task, state in self.observed.tasks.items():
+            if state.state != "dead":
+                self.emit(task, event_type, message, **fields)
+
+    def update(self, alloc: Alloc, version: JobVersion) -> None:
+        """Take the servers' latest word."""
+        if alloc.returned_ns > self.alloc.returned_ns:
+            self.emit_to_living("Reconnected", "Client reconnected")
+        self.durable.change(alloc=alloc)
+        group = group_of(alloc, version)
+        # Only a stand-in for a damaged record can have other tasks.
+        if version.index != self.record.version.index and {t.name for t in group.tasks} == {
+            *self.observed.tasks
+        }:
+            self.group = group
+            self.durable.change(version=replace(version, submission=None))
+            self.refence()
+        if alloc.wanted:
+            self.durable.change(awaits_servers=False)
+        else:
+            self.end(Ending.STOPPED, skip_delays=bool(alloc.stop and alloc.stop.skip_shutdown_delay))
+
+    def refence(self) -> None:
+        """After a change of its version or of the node's policy."""
+        if self.observed.dead:
+            return
+        if self.fence_ns:
+            self.node.beat_now.set()
+        else:
+            self.durable.change(leased=False)
+            self.observe(version_index=self.record.version.index)
+        self.changed.notify()
+
+    def end(self, ending: Ending, *, skip_delays: bool = False, abrupt: bool = False) -> None:
+        """The first reason stands; a later one can only hurry it."""
+        record = self.record
+        if not record.observed.dead:
+            self.durable.change(
+                ending=record.ending or ending,
+                skip_delays=record.skip_delays or skip_delays or abrupt,
+                abrupt=record.abrupt or abrupt,
+            )
+
+    def expire(self) -> None:
+        if self.observed.dead or self.record.abrupt:
+            return
+        silence = format_duration(self.lease_fence_ns or self.fence_ns)
+        log.warning("fencing %s (%s): no lease renewal for %s", self.id[:8], self.alloc.slot.name, silence)
+        policy = self.fence_ns != self.group.disconnect.stop_on_client_after_ns
+        setting = "the node's shutdown_orphaned_tasks_timeout" if policy else "stop_on_client_after"
+        self.emit_to_living("Lease Expired", f"The servers did not renew the lease for {silence} ({setting})")
+        self.end(Ending.FENCED, abrupt=True)

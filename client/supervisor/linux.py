@@ -1,0 +1,130 @@
+"""Processes and timers, as Linux shows them."""
+
+import contextlib
+import ctypes
+import fcntl
+import math
+import os
+import struct
+import time
+from typing import NamedTuple
+
+from fsm.records.base import Record
+
+_PR_SET_CHILD_SUBREAPER = 36
+_TFD_TIMER_ABSTIME = 1
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 8
+_PIDFD_INFO = struct.Struct("Q52xi")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Process(Record, frozen=True, array_like=True):
+    """Within one boot, a pid and a start time name one process for ever."""
+
+    pid: int
+    start_ticks: int
+
+
+class Stat(NamedTuple):
+    process: Process
+    parent: int
+    alive: bool
+    # Of a zombie.
+    wait_status: int
+
+
+def now_s() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def read(path: str) -> bytes:
+    """Empty if it cannot be read: what /proc and /sys describe may go at any moment."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def stat(pid: int) -> Stat | None:
+    fields = read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    if len(fields) < 50:
+        return None
+    # A process whose first thread has ended shows as a zombie while its other threads run.
+    alive = fields[0] not in (b"Z", b"X") or int(fields[17]) > 1
+    return Stat(Process(pid, int(fields[19])), int(fields[1]), alive, int(fields[49]))
+
+
+def living() -> list[Stat]:
+    stats = (stat(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [found for found in stats if found and found.alive]
+
+
+def is_alive(process: Process) -> bool:
+    found = stat(process.pid)
+    return found is not None and found.process == process and found.alive
+
+
+def open_pidfd(process: Process) -> int | None:
+    """None if it is gone, or if the kernel is older than 5.3."""
+    try:
+        pidfd = os.pidfd_open(process.pid)
+    except OSError:
+        return None
+    if is_alive(process):
+        return pidfd
+    os.close(pidfd)
+    return None
+
+
+def send_signal(process: Process, signal: int) -> None:
+    """Does nothing if its pid has gone to another process."""
+    if is_alive(process):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(process.pid, signal)
+
+
+def foreign_wait_status(process: Process, pidfd: int | None) -> int | None:
+    """How a process ended that is not our child: from its zombie, or else from Linux 6.15 and later."""
+    found = stat(process.pid)
+    if found and found.process == process:
+        return found.wait_status
+    if pidfd is None:
+        return None
+    try:
+        mask, status = _PIDFD_INFO.unpack(
+            fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+        )
+    except OSError:
+        return None
+    return status if mask & _PIDFD_INFO_EXIT else None
+
+
+def adopt_orphans() -> None:
+    """Descendants whose parent dies become this process's children. The setting survives exec."""
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+class Alarm:
+    """A descriptor that turns readable at a time on the clock that counts suspend, as poll's does not."""
+
+    def __init__(self) -> None:
+        self.fd: int = _libc.timerfd_create(time.CLOCK_BOOTTIME, os.O_CLOEXEC | os.O_NONBLOCK)
+        if self.fd < 0:
+            raise OSError(ctypes.get_errno(), "cannot create a timer")
+
+    def set(self, at_s: float | None) -> None:
+        """Also makes it unreadable until then."""
+        at_ns = 0 if at_s is None else max(1, math.ceil(at_s * 1e9))
+        setting = (ctypes.c_long * 4)(0, 0, *divmod(at_ns, 1_000_000_000))
+        _libc.timerfd_settime(self.fd, _TFD_TIMER_ABSTIME, setting, None)
+
+    def close(self) -> None:
+        os.close(self.fd)

@@ -1,0 +1,97 @@
+"""The agent's own copy of the deadlines, which it enforces if the supervisor is dead or frozen."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from client.supervisor import linux, wire
+from client.supervisor.deadlines import Blow, Deadlines
+from client.supervisor.ledger import Ledger
+from client.supervisor.records import Lease, Run, TaskKey
+
+# The supervisor's head start, so that a task does not get its kill signal twice.
+_LAG_S = 0.15
+
+
+class Standby:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._deadlines = Deadlines()
+        self._numbers: dict[TaskKey, int] = {}
+        self._kill_at_s: dict[TaskKey, float] = {}
+        self._enforced: set[str] = set()
+        self._alarm: linux.Alarm | None = None
+
+    def open(self, on_expiry: Callable[[str], None]) -> None:
+        self._on_expiry = on_expiry
+        self._deadlines.leases.update(self._ledger.leases())
+        for entry in self._ledger.entries().values():
+            if entry and not entry.run.exit:
+                self.started(entry.run.key, entry.run.number)
+        self._alarm = linux.Alarm()
+        asyncio.get_running_loop().add_reader(self._alarm.fd, self._enforce)
+        self._rearm()
+
+    def close(self) -> None:
+        if self._alarm:
+            asyncio.get_running_loop().remove_reader(self._alarm.fd)
+            self._alarm.close()
+            self._alarm = None
+
+    def set_leases(self, leases: Mapping[str, Lease | None]) -> list[str]:
+        now_s = linux.now_s()
+        expired = [id_ for id_, lease in leases.items() if not self._deadlines.set_lease(id_, lease, now_s)]
+        self._rearm()
+        return expired
+
+    def started(self, key: TaskKey, number: int) -> None:
+        self._numbers[key] = number
+        self._deadlines.started(key)
+        self._rearm()
+
+    def stopping(self, key: TaskKey, timeout_s: float) -> None:
+        if key in self._numbers:
+            self._kill_at_s.setdefault(key, linux.now_s() + timeout_s)
+
+    def ended(self, run: Run) -> None:
+        if self._numbers.get(run.key, 0) <= run.number:
+            self._drop(run.key)
+
+    def enforced(self, alloc_id: str) -> None:
+        """The supervisor has sent the kill signal."""
+        self._enforced.add(alloc_id)
+
+    def forget(self, alloc_id: str) -> None:
+        for key in [key for key in self._numbers if key.alloc_id == alloc_id]:
+            self._drop(key)
+        self._deadlines.forget(alloc_id)
+        self._enforced.discard(alloc_id)
+
+    def handover(self) -> list[wire.Request]:
+        """What a new supervisor may not have found in its folder."""
+        now_s = linux.now_s()
+        stops = [wire.Stop(key, max(0.0, at_s - now_s)) for key, at_s in self._kill_at_s.items()]
+        return [wire.SetLeases(dict(self._deadlines.leases)), *stops]
+
+    def _drop(self, key: TaskKey) -> None:
+        self._numbers.pop(key, None)
+        self._kill_at_s.pop(key, None)
+        self._deadlines.ended(key)
+
+    def _rearm(self) -> None:
+        if self._alarm:
+            due_s = self._deadlines.next_due_s()
+            self._alarm.set(None if due_s is None else due_s + _LAG_S)
+
+    def _enforce(self) -> None:
+        due = self._deadlines.due(linux.now_s() - _LAG_S)
+        for key, blow in due.blows:
+            entry = self._ledger.entry(key)
+            if entry is None or entry.run.exit or entry.boot_id != self._ledger.boot_id:
+                continue
+            if blow is Blow.KILL:
+                entry.tree.kill()
+            elif key.alloc_id not in self._enforced:
+                entry.tree.signal(entry.launch.kill_signal)
+        for alloc_id in due.expired:
+            self._on_expiry(alloc_id)
+        self._rearm()

@@ -1,0 +1,106 @@
+"""Finding and killing every process of a task, however it forks or daemonizes.
+
+A cgroup does that where one can be made. Elsewhere the task's first process adopts its own orphans,
+so that all stay its descendants while it lives, and fall to the supervisor when it dies. If the
+supervisor that started it has died too, a mark in their environment finds them.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterable
+
+from client.supervisor import linux
+from client.supervisor.linux import Process
+from fsm.records.base import Record
+
+MARK_VARIABLE = "MOORAGE_RUN"
+
+
+class Tree(Record, frozen=True):
+    mark: str
+    leader: Process | None = None
+    cgroup: str = ""
+
+    def members(self, more_roots: Iterable[Process] = ()) -> list[Process]:
+        roots = [root for root in (self.leader, *more_roots) if root and linux.is_alive(root)]
+        if not self.cgroup:
+            return _descendants(roots, self.mark, self.leader.start_ticks if self.leader else 0)
+        for folder, _, _ in os.walk(self.cgroup):
+            stats = (linux.stat(int(pid)) for pid in linux.read(f"{folder}/cgroup.procs").split())
+            roots += [found.process for found in stats if found and found.alive]
+        return list(dict.fromkeys(roots))
+
+    def signal(self, number: int) -> None:
+        if self.leader:
+            linux.send_signal(self.leader, number)
+
+    def kill(self, more_roots: Iterable[Process] = ()) -> bool:
+        """SIGKILL all of it. True if nothing was left to kill; until then, call again."""
+        members = self.members(more_roots)
+        if members and self.cgroup:
+            # Since Linux 5.14, and proof against a fork in progress.
+            with contextlib.suppress(OSError), open(f"{self.cgroup}/cgroup.kill", "r+b", buffering=0) as file:
+                file.write(b"1")
+        # The leader last: while it lives it gathers the orphans.
+        for member in reversed(members):
+            linux.send_signal(member, signal.SIGKILL)
+        return not members
+
+    def kill_and_wait(self, timeout_s: float) -> bool:
+        """False if something outlasts the timeout, as a process stuck in the kernel may."""
+        give_up_s = linux.now_s() + timeout_s
+        while not self.kill():
+            if linux.now_s() > give_up_s:
+                return False
+            time.sleep(0.005)
+        self.remove()
+        return True
+
+    def remove(self) -> None:
+        if self.cgroup:
+            for folder, _, _ in os.walk(self.cgroup, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+
+def _descendants(roots: list[Process], mark: str, since_ticks: int) -> list[Process]:
+    entry = f"{MARK_VARIABLE}={mark}".encode()
+    children: dict[int, list[Process]] = {}
+    found = list(roots)
+    for process, parent, _, _ in linux.living():
+        children.setdefault(parent, []).append(process)
+        if process.start_ticks >= since_ticks and entry in linux.read(f"/proc/{process.pid}/environ").split(
+            b"\0"
+        ):
+            found.append(process)
+    for process in found:
+        found += children.pop(process.pid, ())
+    return list(dict.fromkeys(found))
+
+
+def find_cgroup_parent() -> str:
+    """This process's own cgroup, in the first hierarchy that lets it make others; or else ""."""
+    own = {}
+    for line in linux.read("/proc/self/cgroup").decode().splitlines():
+        _, controllers, path = line.split(":", 2)
+        own.update(dict.fromkeys(controllers.split(","), path))
+    mounts = [line.split() for line in linux.read("/proc/self/mounts").decode(errors="replace").splitlines()]
+    for wanted, controller in (("cgroup2", ""), ("cgroup", "pids"), ("cgroup", "freezer")):
+        for _, point, kind, options, *_ in mounts:
+            if kind == wanted and controller in own and (not controller or controller in options.split(",")):
+                folder = (point + own[controller]).rstrip("/")
+                if os.access(folder, os.W_OK) and os.access(f"{folder}/cgroup.procs", os.W_OK):
+                    return folder
+    return ""
+
+
+def join_cgroup(cgroup: str, pid: int) -> bool:
+    try:
+        os.makedirs(cgroup, exist_ok=True)
+        with open(f"{cgroup}/cgroup.procs", "r+b", buffering=0) as file:
+            file.write(b"%d" % pid)
+    except OSError:
+        return False
+    return True

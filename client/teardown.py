@@ -1,0 +1,48 @@
+"""Ending everything that a node left running."""
+
+import signal
+import time
+from pathlib import Path
+
+from client.errors import NodeError
+from client.supervisor import linux
+from client.supervisor.ledger import Ledger
+from client.supervisor.tree import Tree
+
+_TIMEOUT_S = 10.0
+
+
+def tear_down(data_dir: Path) -> None:
+    """Kill a data folder's tasks and supervisor as a power cut would: no exit is recorded.
+
+    Stop its agent first, or that will start them again. No file is removed.
+    """
+    folder = data_dir / "supervisor"
+    if not folder.is_dir():
+        return
+    ledger = Ledger(str(folder))
+    owner = ledger.owner()
+    if owner:
+        # Frozen, it records nothing and starts nothing, but still gathers the tasks' orphans.
+        linux.send_signal(owner, signal.SIGSTOP)
+    trees = []
+    for mark, entry in ledger.entries().items():
+        if entry is None:
+            trees.append(Tree(mark))
+        elif entry.boot_id == ledger.boot_id and not entry.run.exit:
+            trees.append(entry.tree)
+    survivors = [tree.mark for tree in trees if not tree.kill_and_wait(_TIMEOUT_S)]
+    if owner and linux.is_alive(owner) and not _kill_with_children(owner):
+        survivors.append("the supervisor")
+    if survivors:
+        raise NodeError(f"could not kill {', '.join(survivors)} in {data_dir}")
+
+
+def _kill_with_children(supervisor: linux.Process) -> bool:
+    give_up_s = linux.now_s() + _TIMEOUT_S
+    while linux.is_alive(supervisor) and linux.now_s() < give_up_s:
+        children = [found.process for found in linux.living() if found.parent == supervisor.pid]
+        for process in children or [supervisor]:
+            linux.send_signal(process, signal.SIGKILL)
+        time.sleep(0.005)
+    return not linux.is_alive(supervisor)
