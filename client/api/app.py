@@ -64,7 +64,7 @@ class _Api:
     async def _read_self(self, _: Call) -> object:
         agent, link = self._agent, self._agent.link_status()
         silent_s = (agent.world.clock.wall_ns() - link.last_contact_ns) / SECOND
-        view = (
+        view: Json = (
             self._server.describe()
             if self._server
             else {"member": {"Name": "", "Status": "none"}, "stats": {}}

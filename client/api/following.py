@@ -71,22 +71,20 @@ class Log:
         sizes = self.sizes()
         total = sum(sizes.values())
         number, position = _locate(sizes, max(total - offset, 0) if from_end else min(offset, total))
-        last = None if follow else max(sizes, default=-1)
-        while last is None or number <= last:
+        while follow or number <= max(sizes, default=-1):
             if (file := self._open(number)) is not None:
                 with file:
                     file.seek(position)
                     async for piece in self._read_one(number, file, follow):
                         yield piece
-            elif not self._later(number):
-                if not follow:
-                    return
+                number, position = number + 1, 0
+            elif later := self._later(number):
+                number, position = later[0], 0
+            elif follow:
                 yield Piece(self._path(number))
                 await asyncio.sleep(_POLL_S)
-                continue
-            if not (later := self._later(number)):
+            else:
                 return
-            number, position = later[0], 0
 
     async def _read_one(self, number: int, file: BinaryIO, follow: bool) -> Pieces:
         while True:

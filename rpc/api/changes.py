@@ -85,6 +85,8 @@ def _topics(change: Change) -> Iterator[Topic]:
         yield from (("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id))
     elif table == "deployments":
         yield "job-deployments", row.job_id
+    elif table == "stories":
+        yield "job-stories", row.slot.job_id
     elif table == "evals":
         yield from _eval_topics(change.old, change.new, row)
     elif table == "allocs":

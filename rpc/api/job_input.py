@@ -75,7 +75,7 @@ async def validate(call: Call) -> object:
     try:
         _, warnings = await _admit(call, body)
     except SpecError as error:
-        verdict = {"Error": str(error), "ValidationErrors": error.problems, "Warnings": ""}
+        verdict: dict[str, object] = {"Error": str(error), "ValidationErrors": error.problems, "Warnings": ""}
     else:
         verdict = {"Error": "", "ValidationErrors": None, "Warnings": "\n".join(warnings)}
     return verdict | {"DriverConfigValidated": True}

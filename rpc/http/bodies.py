@@ -39,7 +39,8 @@ class DrainBody(Body, frozen=True):
 
     @property
     def spec(self) -> DrainSpec | None:
-        return self.drain_spec and DrainSpec(self.drain_spec.deadline, self.drain_spec.ignore_system_jobs)
+        given = self.drain_spec
+        return None if given is None else DrainSpec(given.deadline, given.ignore_system_jobs)
 
 
 class NodeMetaBody(Body, frozen=True):

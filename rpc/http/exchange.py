@@ -78,7 +78,7 @@ class Exchange:
         """The body, for passing on: whole if it has been read, else as it arrives."""
         if not self.request.body_exists:
             return None
-        return self.request[_BODY] if _BODY in self.request else self.request.content
+        return self.request.get(_BODY, self.request.content)
 
     async def body(self, kind: type[AnyBody]) -> AnyBody:
         return parse_body(await self.raw_body(), kind)
@@ -100,7 +100,7 @@ class Exchange:
         headers: Mapping[str, str] | None = None,
         status: int = 200,
     ) -> web.StreamResponse:
-        """Reply at the reader's pace. If `chunks` fails the connection breaks, so no part passes for the whole."""
+        """Reply at the reader's pace. If `chunks` fails the connection breaks: a part is not the whole."""
         response = web.StreamResponse(status=status, headers={**self.headers, **(headers or {})})
         response.headers.update({"Content-Type": content_type, "X-Content-Type-Options": "nosniff"})
         whole = False

@@ -216,7 +216,7 @@ def _equal(value: object, text: str) -> bool:
 def _searcher(pattern: str) -> Callable[[str], object]:
     # Go's syntax, in linear time: `re` could backtrack for hours on the server's only thread.
     # Imported here because few agents ever need it.
-    import re2  # type: ignore[import-untyped]
+    import re2
 
     options = re2.Options()
     options.log_errors = False

@@ -92,7 +92,7 @@ class Router(Generic[AnyCall]):
     def find(self, request: web.BaseRequest) -> tuple[Route[AnyCall], dict[str, str]] | None:
         for path, values in self._matches(request):
             route = self._by_path[path].get(request.method)
-            return route and (route, values)
+            return (route, values) if route else None
         return None
 
     def knows_path(self, request: web.BaseRequest) -> bool:

@@ -133,7 +133,7 @@ async def _relay_websocket(call: Exchange, session: aiohttp.ClientSession) -> we
     try:
         far = await session.ws_connect(_url(call), headers=_asked(call), max_msg_size=MAX_BODY_BYTES)
     except aiohttp.WSServerHandshakeError as error:
-        text = unquote((error.headers or {}).get(HANDSHAKE_ERROR_HEADER, ""))
+        text = unquote(error.headers.get(HANDSHAKE_ERROR_HEADER, "")) if error.headers else ""
         raise ApiError(max(error.status, 400), text or "This route takes no WebSocket") from None
     await near.prepare(call.request)
     async with asyncio.TaskGroup() as tasks:

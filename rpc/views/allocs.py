@@ -137,6 +137,7 @@ def _additions(alloc: Alloc) -> Json:
         "Lease": alloc.lease_ns,
         "LeaseExpired": alloc.lease_expired,
         "FencingToken": alloc.epoch,
+        "PossiblyRunning": alloc.possibly_running,
         "StopPending": out_of_reach and alloc.possibly_running and not alloc.wanted,
         "Ending": alloc.observed.ending or "",
     }

@@ -106,7 +106,7 @@ def _text(value: object) -> str:
 
 
 def _fields(block: Json) -> dict[str, str]:
-    fields = {}
+    fields: dict[str, str] = {}
     for key, value in block.items():
         if key in _INLINE_MAPS and isinstance(value, dict):
             fields.update(_flatten(key, value))

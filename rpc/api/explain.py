@@ -1,0 +1,65 @@
+"""Our own routes: what was decided about an allocation or a job, and what is being waited for."""
+
+from fsm import words
+from fsm.records.alloc import SlotKey
+from fsm.store import Store
+from rpc.api.call import Call, Routes
+from rpc.http.errors import ApiError
+from rpc.views.common import Json
+from scheduler.explain import Explanation, explain_alloc, explain_job
+
+routes = Routes()
+
+_MAX_NAMED_MATCHES = 5
+
+
+@routes.get("/v1/allocation/{alloc}/explain", needs="read-job")
+async def explain_allocation(call: Call) -> object:
+    """Takes a prefix, because a collected allocation is in no list that could resolve one."""
+    store = await call.read(("stories", ""))
+    alloc_id = _resolve(store, call.path["alloc"])
+    view = _view(explain_alloc(store, alloc_id, call.server.now_ns()), "alloc")
+    job_id = store.stories[alloc_id].slot.job_id
+    return {"AllocID": alloc_id, "JobID": job_id, "Collected": alloc_id not in store.allocs} | view
+
+
+@routes.get("/v1/job/{job+}/explain", needs="read-job")
+async def explain_whole_job(call: Call) -> object:
+    job_id = call.path["job"]
+    store = await call.read(("job-stories", job_id))
+    return {"JobID": job_id} | _view(explain_job(store, job_id, call.server.now_ns()), "job")
+
+
+def _resolve(store: Store, prefix: str) -> str:
+    if prefix in store.stories:
+        return prefix
+    matches = sorted(alloc_id for alloc_id in store.stories if alloc_id.startswith(prefix))
+    if len(matches) > 1:
+        some = ", ".join(words.short(alloc_id) for alloc_id in matches[:_MAX_NAMED_MATCHES])
+        raise ApiError(400, f'{len(matches)} allocations have the prefix "{prefix}", among them {some}')
+    return matches[0] if matches else prefix
+
+
+def _view(explanation: Explanation | None, noun: str) -> Json:
+    if explanation is None:
+        raise ApiError(404, f"{noun} not found")
+    return {
+        "Decisions": [
+            _slot(line.slot)
+            | {
+                "Time": line.time_ns,
+                "AllocID": line.alloc_id,
+                "NodeName": line.node_name,
+                "Rule": line.rule,
+                "Text": line.text,
+            }
+            for line in explanation.lines
+        ],
+        "Waits": [
+            _slot(wait.key) | {"Text": wait.reason, "Until": wait.until_ns} for wait in explanation.waits
+        ],
+    }
+
+
+def _slot(key: SlotKey) -> Json:
+    return {"Name": key.name, "TaskGroup": key.group, "Canary": key.canary}

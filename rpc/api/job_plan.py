@@ -1,0 +1,79 @@
+"""What registering a job would do."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from fsm.records.job import Job
+from rpc.api.call import Call, Routes
+from rpc.api.job_input import JobBody, off_the_loop, read_registration
+from rpc.views.common import Json
+from rpc.views.diff import annotate, diffable, job_diff
+from rpc.views.evaluations import shortfalls_view
+from scheduler.facts import work_digest
+from scheduler.preview import Preview, preview
+
+routes = Routes()
+
+# The scheduler's word for a change, then Nomad's in a plan's annotations and in its diff.
+_CHANGES = (
+    ("place", "Place", "create"),
+    ("stop", "Stop", "destroy"),
+    ("migrate", "Migrate", "migrate"),
+    ("in_place", "InPlaceUpdate", "in-place update"),
+    ("destructive", "DestructiveUpdate", "create/destroy update"),
+    ("canary", "Canary", "canary"),
+    ("ignore", "Ignore", "ignore"),
+)
+_NEVER_PLANNED = dict.fromkeys(
+    ("Preemptions", "Disconnect", "Reconnect", "RescheduleNow", "RescheduleLater"), 0
+)
+
+
+@routes.put("/v1/job/{job+}/plan", needs="submit-job")
+async def plan(call: Call) -> object:
+    body = await call.body(JobBody)
+    command, warnings = await read_registration(call, body)
+    store = await call.read()
+    planned = preview(store, command, call.server.now_ns())
+    index = planned.current.index if planned.current else 0
+    updates = {group: _updates(counts) for group, counts in planned.changes.items()}
+    return {
+        "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": None},
+        "Diff": await off_the_loop(partial(_diff, planned)) if body.diff else None,
+        "FailedTGAllocs": shortfalls_view(planned.shortfalls),
+        "CreatedEvals": None,
+        "NextPeriodicLaunch": None,
+        "JobModifyIndex": index,
+        "Index": index,
+        "Warnings": "\n".join((*warnings, *planned.warnings)),
+    }
+
+
+def _updates(counts: Mapping[str, int]) -> Json:
+    return {name: counts.get(change, 0) for change, name, _ in _CHANGES} | _NEVER_PLANNED
+
+
+def _diff(planned: Preview) -> Json:
+    current, proposed = planned.current, planned.proposed
+    diff = job_diff(diffable(current) if current else None, diffable(proposed))
+    updates = {
+        group: {label: counts[change] for change, _, label in _CHANGES}
+        for group, counts in planned.changes.items()
+    }
+    annotate(diff, updates, _replaced_tasks(current.job, proposed.job) if current else set())
+    return diff
+
+
+def _replaced_tasks(old: Job, new: Job) -> set[tuple[str, str]]:
+    """The (group, task) whose own changes a running allocation cannot take on."""
+    old_tasks = {(group.name, task.name): task for group in old.task_groups for task in group.tasks}
+    return {
+        (group.name, task.name)
+        for group in new.task_groups
+        for task in group.tasks
+        if (before := old_tasks.get((group.name, task.name)))
+        and work_digest(new, replace(group, tasks=(before,)))
+        != work_digest(new, replace(group, tasks=(task,)))
+    }
