@@ -31,7 +31,7 @@ class FolderDisk:
         except BlockingIOError:
             os.close(self._lock)
             raise DataFolderError(f"the data folder {path} is locked by another agent") from None
-        # A killed agent may have written what it never synced. This one must not act on that until it is safe.
+        # A killed agent may have left writes unsynced, and this one must not act on them until they are safe.
         for name in self.names():
             _sync(path / name)
         _sync(path)

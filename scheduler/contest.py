@@ -26,7 +26,7 @@ def judge(
         return nodes[alloc.node_id].drain is None
 
     tests = (
-        ("a running copy beats one that is not running", *(_runs(a) for a in (original, replacement))),
+        ("a running copy beats one that is not running", _runs(original), _runs(replacement)),
         (
             "a copy of the job as it is now beats an outdated one",
             original.work == work,

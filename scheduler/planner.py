@@ -17,7 +17,7 @@ from scheduler.neighbours import Neighbours
 from scheduler.placement import Placer, Spot
 from scheduler.reconcile import reconcile
 
-# What does not fit in one plan waits for the next, which keeps each log entry and each turn of the loop small.
+# What does not fit in one plan waits for the next, which keeps log entries and turns of the loop small.
 MAX_CHANGES = 250
 _MAX_EFFORT = 10_000
 

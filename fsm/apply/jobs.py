@@ -149,7 +149,8 @@ def evaluate(transaction: Transaction, command: EvaluateJob) -> None:
     current = transaction.job(command.job_id)
     if command.force_reschedule:
         _release_failed(transaction, command.job_id)
-    _retry_failed_system_allocs(transaction, current.job)
+    if command.trigger is not Trigger.SWEEP:
+        _retry_failed_system_allocs(transaction, current.job)
     transaction.version_index = current.index
     transaction.answer_with_eval(command.job_id, command.trigger)
 

@@ -1,0 +1,142 @@
+"""One agent process: its ports, its folders, and the server, the node or both that run in it."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import random
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from client.errors import NodeError
+from fsm.disk import DataFolderError, FolderDisk
+from fsm.raft.api import FatalError
+from fsm.world import SystemClock, World
+from jobspec.config import AgentConfig
+from moorage import logs
+from rpc.link.websocket import WebSocketNetwork
+
+if TYPE_CHECKING:
+    from rpc.server.server import Server
+
+_log = logging.getLogger("moorage.agent")
+
+
+class StartError(Exception):
+    """The agent cannot start, or cannot go on. The message is one line that says why."""
+
+
+def run_agent(config: AgentConfig) -> None:
+    """Until SIGINT or SIGTERM. Tasks outlive the agent."""
+    logs.configure(config.log_level, as_json=config.log_json)
+    try:
+        asyncio.run(_Agent(config).run())
+    except (DataFolderError, FatalError, NodeError) as error:
+        raise StartError(str(error)) from None
+
+
+class _Agent:
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._cleanup = contextlib.AsyncExitStack()
+        self._parts: list[asyncio.Task[None]] = []
+        self._stop = asyncio.Event()
+        self._server: Server | None = None
+
+    async def run(self) -> None:
+        config = self._config
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        async with self._cleanup:
+            server_disk = self._open_folder("server") if config.server else None
+            node_disk = self._open_folder("client") if config.client else None
+            http_port = self._listen("HTTP", config.http_bind)
+            network = WebSocketNetwork(
+                self._listen("RPC", config.rpc_bind) if config.server else None, config.dial_via
+            )
+            self._cleanup.push_async_callback(network.close)
+            self._cleanup.push_async_callback(self._stop_parts)
+
+            # Ids and ports come from this generator, and no secret does.
+            app = (
+                self._start_server(World(SystemClock(), random.Random(), server_disk, network))
+                if server_disk
+                else None
+            )
+            if node_disk:
+                app = await self._start_node(World(SystemClock(), random.Random(), node_disk, network), app)
+            if app is not None and not self._stop.is_set():
+                await self._serve_http(app, http_port)
+                # What start-up made lives for ever, and looking through it again would only lengthen pauses.
+                gc.freeze()
+            await self._stop.wait()
+            for part in self._parts:
+                if part.done():
+                    part.result()
+            _log.info("shutting down")
+            if self._server:
+                await self._server.hand_over()
+
+    def _start_server(self, world: World) -> web.Application:
+        # A node that is no server should not pay for a server's imports, nor the other way round.
+        from rpc.api.app import build_app
+        from rpc.server.server import Server
+
+        self._server = Server(self._config, world)
+        app = build_app(self._server)
+        self._start_part(self._server.run)
+        _log.info("server %s takes links at %s", self._config.name, self._config.rpc_advertise)
+        return app
+
+    async def _start_node(self, world: World, server_app: web.Application | None) -> web.Application:
+        from client.agent import NodeAgent
+        from client.api.app import build_app
+        from client.local_host import LocalHost
+
+        node = NodeAgent(self._config, world, LocalHost(self._config))
+        app = build_app(node, beside=server_app)
+        self._start_part(node.run)
+        waits = [asyncio.create_task(event.wait()) for event in (node.ready, self._stop)]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for wait in waits:
+            wait.cancel()
+        return app
+
+    async def _serve_http(self, app: web.Application, port: socket.socket) -> None:
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        self._cleanup.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, port, backlog=1024).start()
+        _log.info("the HTTP API is at http://%s", self._config.http_advertise)
+
+    def _start_part(self, run: Callable[[], Awaitable[None]]) -> None:
+        """A part ends only by failing, and then the agent stops."""
+        self._parts.append(part := asyncio.ensure_future(run()))
+        part.add_done_callback(lambda _: self._stop.set())
+
+    async def _stop_parts(self) -> None:
+        for part in self._parts:
+            part.cancel()
+        await asyncio.gather(*self._parts, return_exceptions=True)
+
+    def _open_folder(self, name: str) -> FolderDisk:
+        disk = FolderDisk(Path(self._config.data_dir) / name)
+        self._cleanup.callback(disk.close)
+        return disk
+
+    def _listen(self, purpose: str, address: str) -> socket.socket:
+        host, _, port = address.rpartition(":")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = self._cleanup.enter_context(socket.socket(family))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((host.strip("[]"), int(port)))
+            listener.listen(1024)
+        except OSError as error:
+            raise StartError(f"cannot listen for {purpose} on {address}: {error.strerror or error}") from None
+        return listener

@@ -1,0 +1,92 @@
+"""What a follower asks of the leader. Each connection's route says which of three kinds it is.
+
+PEER_ROUTE carries `Question`s and their `Answer`s. RELAY_ROUTE is a node's link, after one `Relay` frame.
+STREAM_ROUTE is a stream to a node, after one `Reach` frame and its `Answer`.
+"""
+
+from typing import TypeVar
+
+import msgspec
+
+from fsm.commands import Command
+from fsm.records.base import Record
+from fsm.records.cluster import Outcome
+from rpc.link.protocol import MalformedFrameError
+
+PEER_ROUTE = "peer"
+RELAY_ROUTE = "relay"
+STREAM_ROUTE = "stream"
+PEER_VERSION = 1
+
+
+class _Request(Record, frozen=True, tag=True):
+    pass
+
+
+class Submit(_Request, frozen=True):
+    request_id: str
+    asked_at_index: int
+    command: Command
+
+
+class ReadIndex(_Request, frozen=True):
+    pass
+
+
+class LastContacts(_Request, frozen=True):
+    pass
+
+
+class CollectGarbage(_Request, frozen=True):
+    pass
+
+
+class RemovePeer(_Request, frozen=True):
+    member_id: str
+
+
+class TransferLeadership(_Request, frozen=True):
+    member_id: str | None
+
+
+Request = Submit | ReadIndex | LastContacts | CollectGarbage | RemovePeer | TransferLeadership
+
+
+class Opening(Record, frozen=True):
+    version: int
+
+
+class Question(Opening, frozen=True):
+    number: int
+    request: Request
+
+
+class Relay(Opening, frozen=True):
+    address: str
+    identity: str
+
+
+class Reach(Opening, frozen=True):
+    node_id: str
+
+
+class Answer(Record, frozen=True):
+    number: int = 0
+    # "not-leader" (nothing was done), "uncertain", or "refused" with a message.
+    failure: str = ""
+    message: str = ""
+    outcome: Outcome = Outcome()
+    contacts: dict[str, int] = {}
+
+
+_Frame = TypeVar("_Frame", bound=Record)
+
+
+def decode(data: bytes, kind: type[_Frame]) -> _Frame:
+    try:
+        frame = msgspec.msgpack.decode(data, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise MalformedFrameError(str(error)) from None
+    if isinstance(frame, Opening) and frame.version > PEER_VERSION:
+        raise MalformedFrameError(f"its version is {frame.version}, and this server speaks {PEER_VERSION}")
+    return frame

@@ -1,0 +1,49 @@
+"""All that only the leader does. It is built anew from the state for each term, and after a restore."""
+
+import asyncio
+
+from fsm.records.base import SECOND
+from fsm.store import Change
+from jobspec.config import ServerConfig
+from rpc.server import upkeep
+from rpc.server.log import Log
+from rpc.server.scheduling import Scheduling
+from rpc.server.sessions import Sessions, StreamServer
+from rpc.server.watchdog import Watchdog
+from scheduler.liveness import HeartbeatPolicy
+
+
+class Leader:
+    def __init__(self, log: Log, config: ServerConfig, serve_stream: StreamServer) -> None:
+        self._log, self._config = log, config
+        self.term, self._store = log.raft.term, log.store
+        self._generation = log.store.cluster.generation
+        policy = HeartbeatPolicy(
+            config.min_heartbeat_ttl_ns / SECOND,
+            config.heartbeat_grace_ns / SECOND,
+            config.max_heartbeats_per_second,
+            config.failover_heartbeat_ttl_ns / SECOND,
+        )
+        self.watchdog = Watchdog(log, self.term, policy)
+        self.sessions = Sessions(log, self.term, self.watchdog, serve_stream)
+        self._scheduling = Scheduling(log, self.term)
+        self._reviews = upkeep.NodeReviews(log, self.term)
+
+    @property
+    def in_office(self) -> bool:
+        raft, store = self._log.raft, self._log.store
+        same_state = store is self._store and store.cluster.generation == self._generation
+        return raft.leading and raft.term == self.term and same_state
+
+    def changed(self, changes: list[Change]) -> None:
+        for duty in (self.watchdog, self.sessions, self._scheduling, self._reviews):
+            duty.changed(changes)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as duties:
+            duties.create_task(self._scheduling.run())
+            duties.create_task(self.watchdog.run())
+            duties.create_task(self.sessions.feed())
+            duties.create_task(self.sessions.acknowledge())
+            duties.create_task(self._reviews.run())
+            duties.create_task(upkeep.collect_periodically(self._log, self.term, self._config))

@@ -1,0 +1,49 @@
+"""This server's replica, as its other parts use it: the state, the time, and the way into the log."""
+
+from collections import Counter
+
+from fsm.commands import ENTRY_FORMAT, Command, Entry
+from fsm.machine import Machine, encode_entry
+from fsm.raft.api import Raft
+from fsm.records.base import SECOND
+from fsm.records.cluster import Outcome, Refusal
+from fsm.store import Change, Store
+from fsm.world import World
+
+# While the state's time is ahead of this server's clock it runs a little slow, so that the clock catches up.
+_RATE_WHILE_AHEAD = 0.99
+
+
+class Log:
+    def __init__(self, world: World, machine: Machine, raft: Raft[Outcome]) -> None:
+        self.world, self.machine, self.raft = world, machine, raft
+        # Events that only this process knows of, for metrics and for the simulator.
+        self.counters: Counter[str] = Counter()
+        self._state_time = (0, world.clock.monotonic())
+        machine.watch(self._note_state_time)
+
+    @property
+    def store(self) -> Store:
+        return self.machine.store
+
+    def now_ns(self) -> int:
+        """Cluster time: the wall clock, except that it neither runs backward nor stands still."""
+        clock, (state_ns, seen_s) = self.world.clock, self._state_time
+        return max(clock.wall_ns(), state_ns + int((clock.monotonic() - seen_s) * _RATE_WHILE_AHEAD * SECOND))
+
+    async def write(self, command: Command, term: int, request: tuple[str, int] | None = None) -> Outcome:
+        """On the leader of `term`. A request is its id and the index it was first asked at."""
+        request_id, asked_at_index = request or (self.world.new_id(), None)
+        try:
+            payload = encode_entry(
+                Entry(ENTRY_FORMAT, term, self.now_ns(), request_id, command, asked_at_index)
+            )
+            outcome = await self.raft.propose(payload)
+        except ValueError as error:
+            return Outcome(self.store.index, Refusal.INVALID, f"the request cannot be stored: {error}")
+        self.counters["apply_errors"] += outcome.refusal is Refusal.INTERNAL
+        return outcome
+
+    def _note_state_time(self, _: list[Change] | None) -> None:
+        if self.store.now_ns != self._state_time[0]:
+            self._state_time = (self.store.now_ns, self.world.clock.monotonic())

@@ -1,0 +1,232 @@
+"""The leader's end of the node link."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+
+from fsm.commands import NodeReport, NodeUpdate
+from fsm.raft.api import NotLeaderError, OutcomeUnknownError
+from fsm.records.base import SECOND
+from fsm.records.node import NodeStatus
+from fsm.store import Change
+from fsm.world import Channel, ChannelClosedError, Peer
+from rpc.link import protocol
+from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame, Update, Watch, Welcome
+from rpc.link.streams import Streams
+from rpc.server.alarm import Alarm
+from rpc.server.desired import DesiredFeed
+from rpc.server.log import Log
+from rpc.server.watchdog import Watchdog
+
+# Gets each stream that a node opens, and the node's id.
+StreamServer = Callable[[Channel, str], Awaitable[None]]
+
+_HELLO_TIMEOUT_S = 60.0
+_MAX_UNACKED_HEARTBEATS = 16
+
+_log = logging.getLogger("moorage.server")
+
+
+class Session:
+    def __init__(self, channel: Channel, hello: Hello, heartbeat_s: float) -> None:
+        self.channel, self.node_id, self.number = channel, hello.info.id, hello.session
+        self.heartbeat_s = heartbeat_s
+        self.desired = DesiredFeed(self.node_id)
+        self.streams: Streams | None = None
+        self.unacked = 0
+        self.updating = False
+
+    def send(self, frame: Frame) -> None:
+        self.channel.send(protocol.encode(frame))
+
+
+class Sessions:
+    def __init__(self, log: Log, term: int, watchdog: Watchdog, serve_stream: StreamServer) -> None:
+        self._log, self._term, self._watchdog, self._serve_stream = log, term, watchdog, serve_stream
+        self._by_node: dict[str, Session] = {}
+        self._channels: dict[Channel, None] = {}
+        self._behind: dict[Session, None] = {}
+        self._heartbeats: list[tuple[Session, int]] = []
+        self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
+        self._closed = False
+
+    def open_stream(self, node_id: str) -> Channel:
+        session = self._by_node.get(node_id)
+        if session is None or session.streams is None:
+            raise ChannelClosedError("it has no link to the servers")
+        return session.streams.open()
+
+    def close(self) -> None:
+        self._closed = True
+        self._by_node.clear()
+        for channel in list(self._channels):
+            channel.close()
+
+    def changed(self, changes: list[Change]) -> None:
+        store = self._log.store
+        for table, key, old, new in changes:
+            if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
+                session.desired.touch(key)
+            elif table is store.nodes and (session := self._by_node.get(key)):
+                if not self._is_on_record(session):
+                    # Only a full report makes a node ready again.
+                    self._end(session)
+                    continue
+            else:
+                continue
+            self._behind[session] = None
+            self._feed_alarm.ring()
+
+    async def feed(self) -> None:
+        while True:
+            await self._feed_alarm.sleep()
+            for count, session in enumerate(list(self._behind), 1):
+                self._send_desired(session)
+                if count % 100 == 0:
+                    await asyncio.sleep(0)
+
+    async def acknowledge(self) -> None:
+        """One quorum round, begun after they all arrived, answers a whole batch of heartbeats."""
+        while True:
+            await self._ack_alarm.sleep()
+            batch, self._heartbeats = self._heartbeats, []
+            if not batch:
+                continue
+            await self._log.raft.confirm()
+            # An ack must not renew a lease whose expiry has been proposed and not yet applied.
+            async with self._watchdog.expiring:
+                if self._log.raft.term != self._term:
+                    raise NotLeaderError
+                for session, number in batch:
+                    self._send_ack(session, number)
+
+    async def serve(self, channel: Channel, peer: Peer) -> None:
+        """`peer` is the node, also where a follower relays for it."""
+        self._channels[channel] = None
+        try:
+            async with asyncio.timeout(_HELLO_TIMEOUT_S):
+                hello = protocol.decode_from_node(await channel.receive())
+            if not isinstance(hello, Hello):
+                raise protocol.MalformedFrameError("the first frame must be Hello")
+            if session := await self._admit(channel, peer, hello):
+                await self._converse(session, peer)
+        except protocol.MalformedFrameError as error:
+            _log.warning("a node at %s sent a malformed frame: %s", peer.address, error)
+            channel.send(protocol.encode(Refused(f"malformed frame: {error}")))
+        except (ChannelClosedError, TimeoutError, NotLeaderError, OutcomeUnknownError):
+            pass
+        finally:
+            del self._channels[channel]
+
+    async def _admit(self, channel: Channel, peer: Peer, hello: Hello) -> Session | None:
+        cluster_id = self._log.store.cluster.id
+        if hello.version > protocol.LINK_VERSION:
+            refused = Refused(f"the servers speak link version {protocol.LINK_VERSION}: upgrade them first")
+        elif hello.cluster_id not in ("", cluster_id):
+            refused = Refused(
+                f"this node belongs to cluster {hello.cluster_id}, and these are of {cluster_id}"
+            )
+        else:
+            heartbeat_s = self._watchdog.heard(hello.info.id)
+            report = NodeReport(hello.info, hello.session, hello.allocs, hello.local_drain)
+            outcome = await self._log.write(report, self._term)
+            session = Session(channel, hello, heartbeat_s)
+            if outcome.refusal is None and self._is_on_record(session) and not self._closed:
+                self._begin(session)
+                return session
+            refused = Refused(outcome.message or "the report was overtaken", transient=True)
+        _log.debug("turned away node %r at %s: %s", hello.info.name, peer.address, refused.reason)
+        channel.send(protocol.encode(refused))
+        return None
+
+    def _begin(self, session: Session) -> None:
+        self._by_node[session.node_id] = session
+        self._watchdog.heard(session.node_id)
+        servers = tuple(member.address for member in self._log.raft.members)
+        heartbeat_ns = int(session.heartbeat_s * SECOND)
+        session.send(Welcome(protocol.LINK_VERSION, self._log.store.cluster.id, heartbeat_ns, servers))
+        self._send_desired(session)
+
+    async def _converse(self, session: Session, peer: Peer) -> None:
+        tasks: dict[asyncio.Task[None], None] = {}
+
+        def spawn(work: Coroutine[None, None, None]) -> None:
+            tasks[task := asyncio.create_task(work)] = None
+            task.add_done_callback(tasks.pop)
+
+        def accept(stream: Channel) -> None:
+            spawn(self._serve_and_close(stream, session.node_id))
+
+        streams = session.streams = Streams(peer, session.send, accept, odd=False)
+        try:
+            while self._by_node.get(session.node_id) is session:
+                frame = protocol.decode_from_node(await session.channel.receive())
+                if isinstance(frame, Heartbeat):
+                    self._take_heartbeat(session, frame)
+                elif isinstance(frame, Update) and not session.updating:
+                    session.updating = True
+                    spawn(self._record(session, frame))
+                elif isinstance(frame, StreamFrame):
+                    streams.take(frame)
+                elif frame is not None and not isinstance(frame, Watch):
+                    raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
+        finally:
+            self._end(session)
+            streams.close()
+            for task in list(tasks):
+                task.cancel()
+
+    async def _serve_and_close(self, stream: Channel, node_id: str) -> None:
+        with contextlib.closing(stream), contextlib.suppress(ChannelClosedError):
+            await self._serve_stream(stream, node_id)
+
+    async def _record(self, session: Session, update: Update) -> None:
+        command = NodeUpdate(session.node_id, session.number, update.allocs, update.info, update.local_drain)
+        with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
+            if (await self._log.write(command, self._term)).refusal is None:
+                session.updating = False
+                session.send(protocol.Recorded())
+                return
+        self._end(session)
+
+    def _take_heartbeat(self, session: Session, heartbeat: Heartbeat) -> None:
+        if self._by_node.get(session.node_id) is not session:
+            return
+        self._watchdog.heard(session.node_id, session.heartbeat_s)
+        if session.unacked < _MAX_UNACKED_HEARTBEATS:
+            session.unacked += 1
+            self._heartbeats.append((session, heartbeat.number))
+            self._ack_alarm.ring()
+
+    def _send_ack(self, session: Session, number: int) -> None:
+        session.unacked -= 1
+        if session in self._behind:
+            self._send_desired(session)
+        if self._by_node.get(session.node_id) is not session or session.desired.revision is None:
+            return
+        heartbeat_s = self._watchdog.interval_s()
+        # Each change costs bytes on every link, and the leader allows for the interval that a node was given.
+        changed = abs(heartbeat_s - session.heartbeat_s) > 0.1 * heartbeat_s
+        if changed:
+            self._watchdog.allow_for(session.node_id, heartbeat_s)
+            session.heartbeat_s = heartbeat_s
+        session.send(
+            Ack(session.number, number, session.desired.revision, int(heartbeat_s * SECOND) * changed)
+        )
+
+    def _send_desired(self, session: Session) -> None:
+        self._behind.pop(session, None)
+        if self._by_node.get(session.node_id) is session and (
+            frame := session.desired.next_frame(self._log.store)
+        ):
+            session.send(frame)
+
+    def _is_on_record(self, session: Session) -> bool:
+        node = self._log.store.nodes.get(session.node_id)
+        return node is not None and node.status is NodeStatus.READY and node.session == session.number
+
+    def _end(self, session: Session) -> None:
+        if self._by_node.get(session.node_id) is session:
+            del self._by_node[session.node_id]
+        session.channel.close()

@@ -1,0 +1,128 @@
+"""The leader's watch over nodes: who has gone silent, and whose leases have expired."""
+
+import asyncio
+import logging
+
+from fsm.commands import EndQuarantine, ExpireLeases, NodeSilent
+from fsm.records.base import SECOND
+from fsm.records.node import NodeStatus
+from fsm.store import Change
+from rpc.server.alarm import Alarm
+from rpc.server.log import Log
+from scheduler.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
+
+_TICK_S = 0.5
+# Waking this late means that this process stood still, and the silence was its own.
+_STALL_S = 0.75
+_NODES_PER_TURN = 25
+_LEASES_PER_ENTRY = 250
+
+_log = logging.getLogger("moorage.server")
+
+
+class Watchdog:
+    def __init__(self, log: Log, term: int, policy: HeartbeatPolicy) -> None:
+        self._log, self._term, self._policy = log, term, policy
+        self._clock = log.world.clock
+        self._started_s = self._clock.monotonic()
+        self._liveness = Liveness(self._started_s)
+        self._alarm = Alarm()
+        # Held from deciding that a lease has expired until that is applied.
+        self.expiring = asyncio.Lock()
+        self._give_everyone_time()
+        for alloc in log.store.allocs.values():
+            if alloc.lease_ns:
+                self._liveness.track_lease(alloc.id, alloc, self._started_s)
+
+    def interval_s(self) -> float:
+        return self._policy.interval_s(len(self._log.store.nodes))
+
+    def heard(self, node_id: str, interval_s: float = 0.0) -> float:
+        """Returns the interval that the node is now held to."""
+        interval_s = interval_s or self.interval_s()
+        self._liveness.heard(node_id, self._clock.monotonic(), self._policy.allowance_s(interval_s))
+        return interval_s
+
+    def allow_for(self, node_id: str, interval_s: float) -> None:
+        self._liveness.allow([node_id], self._clock.monotonic() + self._policy.allowance_s(interval_s))
+
+    def last_contacts(self) -> dict[str, int]:
+        nodes = self._log.store.nodes.values()
+        return {node.id: self._last_heard_ns(node.id) or node.last_heard_ns for node in nodes}
+
+    def changed(self, changes: list[Change]) -> None:
+        store = self._log.store
+        for table, key, old, new in changes:
+            if table is store.allocs and ((old and old.lease_ns) or (new and new.lease_ns)):
+                self._liveness.track_lease(key, new, self._clock.monotonic())
+            elif table is store.nodes and new and new.status is NodeStatus.READY:
+                if old is None or old.session != new.session:
+                    self.allow_for(key, self.interval_s())
+                if old and old.status is not NodeStatus.READY:
+                    _log.info("node %s has returned", new.info.name)
+                    self._log.counters["returns"] += 1
+            elif table is store.nodes:
+                self._liveness.stop_expecting(key)
+
+    async def run(self) -> None:
+        while True:
+            now_s = self._clock.monotonic()
+            nap_s = max(0.0, min(_TICK_S, self._liveness.next_deadline_s() - now_s))
+            await self._alarm.sleep(nap_s)
+            self._forgive_stall(now_s + nap_s)
+            await self._expire_leases()
+            await self._mark_silent()
+            await self._end_quarantine()
+
+    def _forgive_stall(self, expected_s: float) -> None:
+        if self._clock.monotonic() - expected_s > _STALL_S:
+            self._log.counters["stalls"] += 1
+            self._give_everyone_time()
+
+    def _give_everyone_time(self) -> None:
+        nodes = self._log.store.nodes
+        ready = sorted(node.id for node in nodes.values() if node.status is NodeStatus.READY)
+        self._liveness.allow(ready, self._clock.monotonic() + self._policy.failover_allowance_s(len(nodes)))
+
+    async def _expire_leases(self) -> None:
+        began_s = self._clock.monotonic()
+        if self._liveness.next_deadline_s() > began_s:
+            return
+        async with self.expiring:
+            if leases := self._liveness.expired(self._clock.monotonic(), _LEASES_PER_ENTRY):
+                await self._log.write(ExpireLeases(leases), self._term)
+                self._log.counters["leases_expired"] += len(leases)
+        self._forgive_stall(began_s)
+
+    async def _mark_silent(self) -> None:
+        began_s = self._clock.monotonic()
+        if not self._liveness.silent(began_s, 1):
+            return
+        # A leader that is cut off hears from nobody, and must not take that for their silence.
+        await self._log.raft.confirm()
+        self._forgive_stall(began_s)
+        commands = []
+        for node_id in self._liveness.silent(self._clock.monotonic(), _NODES_PER_TURN):
+            node = self._log.store.nodes.get(node_id)
+            if node is None or node.status is not NodeStatus.READY:
+                self._liveness.stop_expecting(node_id)
+                continue
+            _log.warning("node %s has gone silent", node.info.name)
+            self._log.counters["disconnects"] += 1
+            commands.append(NodeSilent(node_id, node.session, self._last_heard_ns(node_id)))
+        async with asyncio.TaskGroup() as writes:
+            for command in commands:
+                writes.create_task(self._log.write(command, self._term))
+
+    async def _end_quarantine(self) -> None:
+        store = self._log.store
+        if not (cluster := store.cluster).quarantine_ns:
+            return
+        waited = self._clock.monotonic() - self._started_s >= lease_wait_ns(cluster.quarantine_ns) / SECOND
+        if waited or all(n.generation == cluster.generation and not n.strays for n in store.nodes.values()):
+            await self._log.write(EndQuarantine(cluster.generation), self._term)
+
+    def _last_heard_ns(self, node_id: str) -> int:
+        if (heard_s := self._liveness.heard_s.get(node_id)) is None:
+            return 0
+        return self._log.now_ns() - int((self._clock.monotonic() - heard_s) * SECOND)
