@@ -9,13 +9,17 @@ from jobspec.errors import SpecError, quote, suggestion
 from jobspec.hcl.bodies import Body, children, free_form
 from jobspec.hcl.evaluator import Evaluator, LimitError
 from jobspec.hcl.values import Value, to_flag, to_integer, to_list, to_map, to_plain, to_text, to_texts
-from jobspec.shapes import MAYBE_TEXT, Field, Kind, Shape, block, blocks
+from jobspec.shapes import MAYBE_FLAG, MAYBE_TEXT, Field, Kind, Shape, block, blocks
 
 Json = dict[str, Any]
 
 _MAX_PROBLEMS = 20
 _MAPS = (Kind.TEXT_MAP, Kind.TEXTS_MAP, Kind.FREE_MAP)
 _OPERATORS = ("version", "semver", "regexp", "set_contains", "set_contains_any", "set_contains_all")
+# Every other map is written as a block.
+_MAP_ARGUMENTS = {("job", "meta"), ("group", "meta"), ("task", "meta"), ("task", "env"), ("cni", "args")}
+_REQUIRED = {schema.LIFECYCLE: "hook", schema.ACTION: "command", schema.SCALING: "max"}
+_PLACEMENT = ("constraint", "affinity")
 _RENAMED = {"stop_after": "stop_on_client_after"}
 
 
@@ -31,7 +35,7 @@ _AS_WRITTEN = {
     schema.GROUP: _with(schema.GROUP, **_INHERITED),
     schema.AFFINITY: _with(schema.AFFINITY, **_SHORTHANDS),
     schema.CONSTRAINT: _with(
-        schema.CONSTRAINT, **_SHORTHANDS, distinct_hosts=MAYBE_TEXT, distinct_property=MAYBE_TEXT
+        schema.CONSTRAINT, **_SHORTHANDS, distinct_hosts=MAYBE_FLAG, distinct_property=MAYBE_TEXT
     ),
 }
 
@@ -84,6 +88,8 @@ class _Decoder:
             self._collecting(self._argument, body, name, written, fields)
         for child in children(body, self._evaluator):
             self._collecting(self._child, child, written, fields)
+        if (required := _REQUIRED.get(shape)) and required not in body.block.attributes:
+            raise self._error(body.block.at, f"a {shape.name} block needs {required}")
         if finish := _FINISHERS.get(shape):
             try:
                 finish(fields)
@@ -116,18 +122,21 @@ class _Decoder:
     def _argument(self, body: Body, name: str, shape: Shape, fields: Json) -> None:
         attribute = body.block.attributes[name]
         key, field = self._find(attribute.at, name, "argument", shape)
-        if field.shape:
+        if field.shape or (field.kind in _MAPS and (shape.name, name) not in _MAP_ARGUMENTS):
             raise self._error(attribute.at, f'{name} is a block: write it without "="')
 
         def conversion(value: Value) -> Any:
-            return field.unset if value is None else _CONVERSIONS[field.kind](value)
+            may_be_null = field.kind is not Kind.DURATION and (
+                field.unset is None or shape.name in _PLACEMENT
+            )
+            return field.unset if value is None and may_be_null else _CONVERSIONS[field.kind](value)
 
         fields[key] = self._evaluator.evaluate_as(attribute.value, body.scope, conversion, name)
 
     def _child(self, child: Body, shape: Shape, fields: Json) -> None:
         at, name, labels = child.block[:3]
         key, field = self._find(at, name, "block", shape)
-        if not field.shape and field.kind not in _MAPS:
+        if not field.shape and (field.kind not in _MAPS or shape is schema.CNI):
             raise self._error(at, f"{name} is an argument: write {name} = ...")
         wanted = 1 if field.shape and field.shape.label else 0
         if len(labels) != wanted:
@@ -136,7 +145,8 @@ class _Decoder:
             raise self._error(at, f"only one {name} block is allowed in {shape.name}")
         if not field.shape:
             try:
-                fields[key] = _CONVERSIONS[field.kind](free_form(child, self._evaluator))
+                content = free_form(child, self._evaluator, maps_as_blocks=field.kind is Kind.FREE_MAP)
+                fields[key] = _CONVERSIONS[field.kind](content)
             except ValueError as error:
                 raise self._error(at, f"{name}: {error}") from None
         elif field.kind is Kind.BLOCK:
@@ -154,7 +164,7 @@ def _finish_constraint(constraint: Json) -> None:
         if value := constraint.pop(operator):
             constraint.update(Operand=operator, RTarget=value)
     if (distinct := constraint.pop("distinct_hosts", None)) is not None:
-        constraint.update(Operand="distinct_hosts", RTarget=distinct)
+        constraint.update(Operand="distinct_hosts", RTarget=to_text(distinct))
     if target := constraint.pop("distinct_property", None):
         constraint.update(Operand="distinct_property", LTarget=target)
     constraint["Operand"] = constraint["Operand"] or "="
@@ -176,7 +186,7 @@ def _finish_template(template: Json) -> None:
     defaults = {"ChangeMode": "restart", "Perms": "0644", "Splay": 5 * 10**9, "ErrMissingKey": False}
     template.update({key: value for key, value in defaults.items() if template[key] is None})
     if script := template["ChangeScript"]:
-        defaults = {"Command": "", "Args": [], "Timeout": 5 * 10**9, "FailOnError": False}
+        defaults = {"Args": [], "Timeout": 5 * 10**9, "FailOnError": False}
         script.update({key: value for key, value in defaults.items() if script[key] is None})
 
 
@@ -186,9 +196,9 @@ def _finish_vault(vault: Json) -> None:
 
 
 def _finish_scaling(scaling: Json) -> None:
-    if scaling["Max"] is None:
-        raise ValueError("a scaling block needs max")
-    scaling["Type"] = scaling["Type"] or "horizontal"
+    if scaling["Type"] not in ("", "horizontal"):
+        raise ValueError('the type of a group\'s scaling can only be "horizontal"')
+    scaling["Type"] = "horizontal"
 
 
 def _finish_task_scaling(scaling: Json) -> None:
@@ -200,9 +210,9 @@ def _finish_task_scaling(scaling: Json) -> None:
 def _finish_task(task: Json) -> None:
     """The identity with no name is the task's own, and has a field to itself."""
     identities = task["Identities"] or []
-    own = [identity for identity in identities if identity["Name"] in ("", "default")]
-    task["Identity"] = own[-1] if own else None
-    task["Identities"] = [identity for identity in identities if identity not in own] or None
+    own = next((identity for identity in identities if identity["Name"] in ("", "default")), None)
+    task["Identity"] = own
+    task["Identities"] = [identity for identity in identities if identity is not own] or None
     if task["CSIPluginConfig"] is None:
         del task["CSIPluginConfig"]
 

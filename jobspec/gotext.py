@@ -20,10 +20,10 @@ def upper(text: str) -> str:
     return text.upper() if text.isascii() else "".join(c if len(c.upper()) > 1 else c.upper() for c in text)
 
 
-def json_text(value: Any, indented: bool = False) -> str:
+def json_text(value: Any, indented: bool = False, escapes_html: bool = True) -> str:
     options = orjson.OPT_SORT_KEYS | (orjson.OPT_INDENT_2 if indented else 0)
     try:
-        return orjson.dumps(value, option=options).decode().translate(_HTML)
+        return orjson.dumps(value, option=options).decode().translate(_HTML if escapes_html else {})
     except orjson.JSONEncodeError as error:
         raise ValueError(str(error)) from None
 
@@ -36,14 +36,14 @@ def quoted(text: str) -> str:
     return '"' + "".join(escaped) + '"'
 
 
-def general(digits: str, exponent_from: int) -> str:
+def general(digits: str, plain_below: int = 6) -> str:
     """Go's %g of a decimal number: plain where its exponent is small, and scientific otherwise."""
     sign, figures, exponent = Decimal(digits).as_tuple()
     assert isinstance(exponent, int)
     power, significant = len(figures) + exponent - 1, "".join(map(str, figures)).rstrip("0")
     if not significant:
         return "0"
-    if -4 <= power < exponent_from:
+    if -4 <= power < plain_below:
         plain = f"{Decimal(digits):f}"
         return plain.rstrip("0").rstrip(".") if "." in plain else plain
     return f"{'-' * sign}{significant[0]}{'.' * (len(significant) > 1)}{significant[1:]}e{power:+03d}"

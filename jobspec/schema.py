@@ -57,10 +57,11 @@ PORT = Shape(
     "port", "Label", Label=TEXT, Value=INTEGER("static"), To=INTEGER, HostNetwork=TEXT, IgnoreCollision=FLAG,
 )
 DNS = Shape("dns", Servers=TEXTS, Searches=TEXTS, Options=TEXTS)
+CNI = Shape("cni", Args=TEXT_MAP)
 NETWORK = Shape(
     "network", Mode=TEXT, Device=TEXT, CIDR=TEXT, IP=TEXT, DNS=block(DNS),
     ReservedPorts=blocks(PORT, "reserved_ports"), DynamicPorts=blocks(PORT), Hostname=TEXT,
-    MBits=MAYBE_INTEGER("mbits"), CNI=block(Shape("cni", Args=TEXT_MAP)),
+    MBits=MAYBE_INTEGER("mbits"), CNI=block(CNI),
 )
 
 MOUNT_OPTIONS = Shape("mount_options", FSType=TEXT, MountFlags=TEXTS)
@@ -217,7 +218,9 @@ GROUP = Shape(
     Consul=block(CONSUL), PreventRescheduleOnLost=MAYBE_FLAG,
 )
 
-REGION = Shape("region", "Name", Name=TEXT, Count=MAYBE_INTEGER, Datacenters=TEXTS, NodePool=TEXT, Meta=TEXT_MAP)
+REGION = Shape(
+    "region", "Name", Name=TEXT, Count=MAYBE_INTEGER, Datacenters=TEXTS, NodePool=TEXT, Meta=TEXT_MAP,
+)
 MULTIREGION = Shape(
     "multiregion", Strategy=block(Shape("strategy", MaxParallel=MAYBE_INTEGER, OnFailure=MAYBE_TEXT)),
     Regions=blocks(REGION),

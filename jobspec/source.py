@@ -56,7 +56,8 @@ class Source:
         if not shown.strip():
             return f"{self.place(offset)}: {message}"
         indent = min(len(shown) - len(shown.lstrip()), len(before))
-        return f"{self.place(offset)}: {message}\n    {shown[indent:].rstrip()}\n    {' ' * (len(before) - indent)}^"
+        marker = " " * (len(before) - indent) + "^"
+        return f"{self.place(offset)}: {message}\n    {shown[indent:].rstrip()}\n    {marker}"
 
     def error(self, offset: int, message: str) -> SpecError:
         return SpecError(self.describe(offset, message))

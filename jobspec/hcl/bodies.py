@@ -52,17 +52,23 @@ def _expand(dynamic: Block, scope: Scope, evaluator: Evaluator) -> Iterator[Body
         yield Body(dynamic.blocks[0]._replace(at=dynamic.at, type=block_type, labels=texts), inner)
 
 
-def free_form(body: Body, evaluator: Evaluator) -> dict[str, Value]:
-    """Blocks of one type become a list of maps, and each label one more such level."""
+def free_form(body: Body, evaluator: Evaluator, maps_as_blocks: bool) -> dict[str, Value]:
+    """Blocks of one type become a list of maps, and each label one more such level.
+
+    As in Nomad, `dynamic` has no meaning here, and `a = { ... }` may be read as the block `a { ... }`.
+    """
     block, scope = body
     values = {
         name: evaluator.evaluate(attribute.value, scope) for name, attribute in block.attributes.items()
     }
-    for child in children(body, evaluator):
-        if child.block.type in block.attributes:
-            raise evaluator.source.error(child.block.at, f"{quote(child.block.type)} is already an argument")
-        nested = free_form(child, evaluator)
-        for label in reversed(child.block.labels):
+    if maps_as_blocks:
+        values = {name: [value] if type(value) is dict else value for name, value in values.items()}
+    for child in block.blocks:
+        evaluator.spend(child.at, _STEPS_A_BLOCK + len(child.labels))
+        if child.type in block.attributes:
+            raise evaluator.source.error(child.at, f"{quote(child.type)} is already an argument")
+        nested = free_form(Body(child, scope), evaluator, maps_as_blocks)
+        for label in reversed(child.labels):
             nested = {label: [nested]}
-        values.setdefault(child.block.type, []).append(nested)
+        values.setdefault(child.type, []).append(nested)
     return values

@@ -226,7 +226,7 @@ class Evaluator:
 
     def read_type(self, node: Expression) -> Type:
         match node:
-            case syntax.Name(name="string" | "number" | "bool" | "any"):
+            case syntax.Name(name="string" | "number" | "bool"):
                 return Type(node.name)
             case syntax.Call(name="list" | "set" | "map", arguments=[element]):
                 return Type(node.name, self.read_type(element))
@@ -234,8 +234,18 @@ class Evaluator:
                 return Type("tuple", [self.read_type(item) for item in items])
             case syntax.Call(name="object", arguments=[syntax.Object(items=pairs)]):
                 return Type("object", {self._key(key, {}): self.read_type(item) for key, item in pairs})
-        message = "expected a type, without quotes: string, number, bool, any, list(T), set(T), map(T), "
+        message = "expected a type, without quotes: string, number, bool, list(T), set(T), map(T), "
         raise self.source.error(node.at, message + "tuple([T]) or object({name = T})")
+
+
+class ConstantEvaluator(Evaluator):
+    """For variables' values, which can use neither names nor functions."""
+
+    def _left_for_the_node(self, start: int, end: int) -> str:
+        raise ValueError("a variable's value cannot refer to anything; use a local, or write $${ for ${")
+
+    def _call(self, node: syntax.Call, scope: Scope) -> Value:
+        raise ValueError("a variable's value cannot call a function; use a local")
 
 
 def index(collection: Value, key: Value) -> Value:

@@ -6,16 +6,17 @@ import orjson
 
 from jobspec.errors import SpecError, printable, quote, suggestion
 from jobspec.hcl import syntax
-from jobspec.hcl.evaluator import Evaluator, Scope
+from jobspec.hcl.evaluator import ConstantEvaluator, Evaluator, Scope
 from jobspec.hcl.parser import parse_expression, parse_file
 from jobspec.hcl.scanner import NAME
 from jobspec.hcl.syntax import Attribute, Block
-from jobspec.hcl.values import Type, Value, convert, from_plain, to_flag, to_text
+from jobspec.hcl.values import Type, Value, convert, from_plain, kind, to_flag, to_text
 from jobspec.source import Source
 
 INPUT_BLOCKS = ("variable", "variables", "locals")
 _ENVIRONMENT_PREFIX = "NOMAD_VAR_"
-_PRIMITIVES = {str: Type("string"), bool: Type("bool"), int: Type("number")}
+_IMPLIED_TYPES = {"a string": Type("string"), "a bool": Type("bool"), "a number": Type("number")}
+_IMPLIED_TYPES |= {"a list": Type("any"), "a map": Type("any")}
 
 
 class _Variable:
@@ -35,6 +36,7 @@ class Inputs:
 
     def __init__(self, file: Block, evaluator: Evaluator) -> None:
         self._evaluator, self._error = evaluator, evaluator.source.error
+        self._constants = ConstantEvaluator(evaluator.source, evaluator.budget)
         self._variables: dict[str, _Variable] = {}
         self._locals: dict[str, Attribute] = {}
         for block in file.blocks:
@@ -89,12 +91,11 @@ class Inputs:
         self._check(block, labels=0, arguments=tuple(block.attributes))
         for name, attribute in block.attributes.items():
             if block.type == "locals":
-                if self._locals.setdefault(name, attribute) is not attribute:
-                    raise self._error(attribute.at, f"local {quote(name)} is defined twice")
+                self._locals[name] = attribute
             else:
                 variable = self._declare(attribute.at, name)
-                variable.assign(self._evaluator.evaluate(attribute.value, {}))
-                variable.type = _PRIMITIVES.get(type(variable.value))
+                variable.assign(self._constants.evaluate(attribute.value, {}))
+                variable.type = _IMPLIED_TYPES.get(kind(variable.value))
 
     def _declare_variable(self, block: Block) -> None:
         self._check(block, labels=1, arguments=("type", "default", "description"), blocks=("validation",))
@@ -102,8 +103,8 @@ class Inputs:
         if declared := block.attributes.get("type"):
             variable.type = self._evaluator.read_type(declared.value)
         if default := block.attributes.get("default"):
-            self._evaluator.evaluate_as(default.value, {}, variable.assign, "the default")
-            variable.type = variable.type or _PRIMITIVES.get(type(variable.value))
+            self._constants.evaluate_as(default.value, {}, variable.assign, "the default")
+            variable.type = variable.type or _IMPLIED_TYPES.get(kind(variable.value))
         for validation in block.blocks:
             self._check(validation, labels=0, arguments=("condition", "error_message"))
             if len(validation.attributes) < 2:
@@ -134,7 +135,7 @@ class Inputs:
         source = Source.decode(origin, text.encode(errors="surrogatepass"))
         value: Value = text
         if variable.type and variable.type.name not in ("string", "number"):
-            value = Evaluator(source, self._evaluator.budget).evaluate(parse_expression(source), {})
+            value = ConstantEvaluator(source, self._evaluator.budget).evaluate(parse_expression(source), {})
         try:
             variable.assign(value)
         except ValueError as error:
@@ -151,7 +152,7 @@ class Inputs:
         file = parse_file(source)
         if file.blocks:
             raise source.error(file.blocks[0].at, "a file of variables holds only lines of name = value")
-        evaluator = Evaluator(source, self._evaluator.budget)
+        evaluator = ConstantEvaluator(source, self._evaluator.budget)
         for name, attribute in file.attributes.items():
             yield attribute.at, name, evaluator.evaluate(attribute.value, {})
 

@@ -1,6 +1,7 @@
 """HCL's values and types, and the conversions between them. A wrong value raises ValueError.
 
-A value is None, a bool, a Number, a str, a list, a `Set` or a dict.
+A value is None, a bool, a Number, a str, a list (which HCL calls a tuple), a dict (an object), or one of
+the three collections below, whose elements share a type.
 """
 
 from collections.abc import Iterable
@@ -11,6 +12,14 @@ from jobspec.errors import quote
 from jobspec.hcl.numbers import Number, format_number, parse_number
 
 Value = Any
+
+
+class List(list[Value]):
+    pass
+
+
+class Map(dict[str, Value]):
+    pass
 
 
 class Set(list[Value]):
@@ -43,10 +52,10 @@ def kind(value: Value) -> str:
 def identity(value: Value) -> tuple[Any, ...]:
     """Equal for equal values and no others (in Python, True == 1). It can be hashed and sorted."""
     if isinstance(value, list):
-        return kind(value), *map(identity, value)
+        return type(value).__name__, *map(identity, value)
     if isinstance(value, dict):
-        return kind(value), *((key, identity(value[key])) for key in sorted(value))
-    return kind(value), value or 0 if not isinstance(value, str) else value
+        return type(value).__name__, *((key, identity(value[key])) for key in sorted(value))
+    return kind(value), value
 
 
 def to_text(value: Value) -> str:
@@ -121,7 +130,27 @@ def unify(values: list[Value]) -> list[Value]:
         return [None if value is None else to_text(value) for value in values]
     if len(kinds) > 1 and kinds != {"a list", "a set"}:
         raise ValueError(f"the values must have one type, but there is {' and '.join(sorted(kinds))}")
+    if kinds and kinds <= {"a list", "a set", "a map"} and len(values) > 1:
+        unified = iter(_unify_collections([value for value in values if value is not None]))
+        return [None if value is None else next(unified) for value in values]
     return values
+
+
+def _unify_collections(values: list[Value]) -> list[Value]:
+    """Tuples of one length and objects with the same keys agree place by place; the rest, as a whole."""
+    first = values[0]
+    if all(type(value) is list and len(value) == len(first) for value in values):
+        columns = [unify(list(column)) for column in zip(*values, strict=True)]
+        return [[column[row] for column in columns] for row in range(len(values))]
+    if all(type(value) is dict and value.keys() == first.keys() for value in values):
+        named = {key: unify([value[key] for value in values]) for key in first}
+        return [{key: column[row] for key, column in named.items()} for row in range(len(values))]
+    if isinstance(first, dict):
+        items = iter(unify([item for value in values for item in value.values()]))
+        return [Map((key, next(items)) for key in value) for value in values]
+    items = iter(unify([item for value in values for item in value]))
+    collection = Set if all(isinstance(value, Set) for value in values) else List
+    return [collection([next(items) for _ in value]) for value in values]
 
 
 def convert(value: Value, wanted: Type) -> Value:
@@ -136,10 +165,10 @@ def convert(value: Value, wanted: Type) -> Value:
             return to_flag(value)
         case "list" | "set":
             items = unify([convert(item, wanted.of) for item in to_list(value)])
-            return Set(items) if wanted.name == "set" else items
+            return Set(items) if wanted.name == "set" else List(items)
         case "map":
             items = unify([convert(item, wanted.of) for item in to_map(value).values()])
-            return dict(zip(value, items, strict=True))
+            return Map(zip(value, items, strict=True))
         case "tuple":
             if len(to_list(value)) != len(wanted.of):
                 raise ValueError(f"a list of {len(wanted.of)} elements is required")

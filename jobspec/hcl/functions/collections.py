@@ -6,9 +6,14 @@ import math
 from jobspec.hcl import evaluator
 from jobspec.hcl.functions.registry import MAX_RESULT_ELEMENTS, check_size, function
 from jobspec.hcl.numbers import Number, rounded
-from jobspec.hcl.values import Set, Value, identity, kind, to_list, to_map, to_text, unify
+from jobspec.hcl.values import List, Map, Set, Value, identity, kind, to_list, to_map, to_text, unify
 
 _MAX_RANGE = 1024
+
+
+def _reject_object(collection: Value) -> None:
+    if type(collection) is dict:
+        raise ValueError("it takes a list or a map, but not an object; for its size, use length(keys(...))")
 
 
 @function()
@@ -16,7 +21,7 @@ def chunklist(items: list[Value], size: int) -> list[Value]:
     if size < 0:
         raise ValueError("the size cannot be negative")
     items, size = unify(items), size or len(items) or 1
-    return [items[start : start + size] for start in range(0, len(items), size)]
+    return List(List(items[start : start + size]) for start in range(0, len(items), size))
 
 
 @function()
@@ -37,12 +42,13 @@ def coalescelist(*lists: Value) -> Value:
 
 @function()
 def compact(items: list[Value]) -> list[str]:
-    return [to_text(item) for item in items if item is not None and item != ""]
+    return List(to_text(item) for item in items if item is not None and item != "")
 
 
 @function()
 def concat(first: list[Value], *others: list[Value]) -> list[Value]:
-    return list(itertools.chain(first, *others))
+    items = list(itertools.chain(first, *others))
+    return List(unify(items)) if all(isinstance(each, List) for each in (first, *others)) else items
 
 
 @function()
@@ -52,7 +58,7 @@ def contains(items: list[Value], wanted: Value) -> bool:
 
 @function()
 def distinct(items: list[Value]) -> list[Value]:
-    return list({identity(item): item for item in unify(items)}.values())
+    return List({identity(item): item for item in unify(items)}.values())
 
 
 @function()
@@ -70,12 +76,13 @@ def flatten(items: list[Value]) -> list[Value]:
 @function()
 def index(collection: Value, key: Value) -> Value:
     """Unlike Terraform's, this is `collection[key]`."""
+    _reject_object(collection)
     return evaluator.index(collection, key)
 
 
 @function()
 def keys(mapping: dict[str, Value]) -> list[str]:
-    return sorted(mapping)
+    return List(sorted(mapping)) if isinstance(mapping, Map) else sorted(mapping)
 
 
 @function()
@@ -87,17 +94,24 @@ def values(mapping: dict[str, Value]) -> list[Value]:
 def length(collection: Value) -> int:
     if not isinstance(collection, list | dict):
         raise ValueError(f"a collection is required, not {kind(collection)}; for a string use strlen")
+    _reject_object(collection)
     return len(collection)
 
 
 @function()
 def lookup(mapping: dict[str, Value], key: str, default: Value) -> Value:
-    return mapping.get(key, default)
+    if default is None:
+        raise ValueError("the default cannot be null")
+    if key in mapping:
+        return mapping[key]
+    return unify([default, next(iter(mapping.values()), None)])[0] if isinstance(mapping, Map) else default
 
 
 @function()
 def merge(*mappings: Value) -> dict[str, Value]:
-    return {key: item for mapping in mappings if mapping is not None for key, item in to_map(mapping).items()}
+    given = [to_map(mapping) for mapping in mappings if mapping is not None]
+    merged = {key: item for mapping in given for key, item in mapping.items()}
+    return Map(merged) if given and all(isinstance(mapping, Map) for mapping in given) else merged
 
 
 @function("range")
@@ -111,18 +125,16 @@ def number_range(first: Number, *others: Number) -> list[Number]:
     count = -((start - limit) // step)
     if count > _MAX_RANGE:
         raise ValueError(f"it gives at most {_MAX_RANGE} numbers")
-    return [rounded(start + step * position) for position in range(count)]
-
-
-@function()
-def reverse(items: list[Value]) -> list[Value]:
-    return items[::-1]
+    return List(rounded(start + step * position) for position in range(count))
 
 
 @function()
 def setintersection(first: list[Value], *others: list[Value]) -> Set:
     everything = iter(unify(concat(first, *others)))
-    sets = [{identity(item): item for item in itertools.islice(everything, len(each))} for each in (first, *others)]
+    sets = [
+        {identity(item): item for item in itertools.islice(everything, len(each))}
+        for each in (first, *others)
+    ]
     return Set(item for key, item in sets[0].items() if all(key in other for other in sets))
 
 
@@ -143,16 +155,16 @@ def setunion(first: list[Value], *others: list[Value]) -> Set:
 def part(items: list[Value], start: int, end: int) -> list[Value]:
     if isinstance(items, Set) or not 0 <= start <= end <= len(items):
         raise ValueError(f"it needs a list, and a start and an end in order from 0 to {len(items)}")
-    return items[start:end]
+    return type(items)(items[start:end])
 
 
 @function()
 def sort(items: list[str]) -> list[str]:
-    return sorted(items)
+    return List(sorted(items))
 
 
 @function()
 def zipmap(names: list[str], items: list[Value]) -> dict[str, Value]:
     if len(names) != len(items):
         raise ValueError(f"there are {len(names)} keys but {len(items)} values")
-    return dict(zip(names, items, strict=True))
+    return (Map if isinstance(items, List) else dict)(zip(names, items, strict=True))

@@ -74,7 +74,9 @@ def fileset(path: str, pattern: str, *, base_dir: Path) -> Set:
     options = [piece.split(",") if position % 2 else [piece] for position, piece in enumerate(pieces)]
     patterns = ("".join(choice) for choice in itertools.islice(itertools.product(*options), 1000))
     found = (
-        name for each in patterns for name in glob.iglob(each, root_dir=root, recursive=True, include_hidden=True)
+        name
+        for each in patterns
+        for name in glob.iglob(each, root_dir=root, recursive=True, include_hidden=True)
     )
     names = list(itertools.islice(found, MAX_RESULT_ELEMENTS + 1))
     check_size(len(names), MAX_RESULT_ELEMENTS)

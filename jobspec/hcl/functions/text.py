@@ -7,7 +7,7 @@ from jobspec import gotext
 from jobspec.hcl.functions.encodings import jsonencode
 from jobspec.hcl.functions.registry import MAX_RESULT_CHARACTERS, MAX_RESULT_ELEMENTS, check_size, function
 from jobspec.hcl.numbers import format_number
-from jobspec.hcl.values import Value, kind, to_flag, to_number, to_text
+from jobspec.hcl.values import List, Value, kind, to_flag, to_number, to_text
 from jobspec.patterns import replace_all
 
 _VERB = re.compile(r"%([-+ #0]*)([0-9]{0,6})(?:\.([0-9]{0,3}))?(?:\[([0-9]{1,6})\])?(.?)", re.DOTALL)
@@ -77,7 +77,7 @@ def regex_replace(text: str, pattern: str, replacement: str) -> str:
 @function()
 def split(separator: str, text: str) -> list[str]:
     check_size(text.count(separator), MAX_RESULT_ELEMENTS)
-    return text.split(separator) if separator else list(text)
+    return List(text.split(separator) if separator else text)
 
 
 @function()
@@ -85,6 +85,7 @@ def strlen(text: str) -> int:
     return len(_letters(text))
 
 
+@function("reverse")
 @function()
 def strrev(text: str) -> str:
     return "".join(reversed(_letters(text)))
@@ -128,7 +129,9 @@ def format_text(pattern: str, *values: Value) -> str:
         if not 0 < position <= len(values):
             raise ValueError(f"there is no argument for {verb[0]}")
         used = max(used, position)
-        text = _format_value(values[position - 1], verb[5], verb[1], None if verb[3] is None else int(verb[3] or 0))
+        text = _format_value(
+            values[position - 1], verb[5], verb[1], None if verb[3] is None else int(verb[3] or 0)
+        )
         text = gotext.pad(text, verb[1], int(verb[2] or 0), is_number=verb[5] in "bdoxXeEfgG")
         size += len(text) + 100
         check_size(size)
@@ -143,7 +146,7 @@ def format_text(pattern: str, *values: Value) -> str:
 def _format_value(value: Value, verb: str, flags: str, precision: int | None) -> str:
     match verb:
         case "v" if "#" not in flags and kind(value) == "a number":
-            return gotext.general(format_number(value), 21)
+            return gotext.general(format_number(value))
         case "v":
             return value if isinstance(value, str) and "#" not in flags else jsonencode(value)
         case "t":
@@ -158,7 +161,7 @@ def _format_value(value: Value, verb: str, flags: str, precision: int | None) ->
             prefix = {"b": "0b", "o": "0", "x": "0x", "X": "0X"}.get(verb, "") if "#" in flags else ""
             return "-" * (number < 0) + prefix + format(abs(number), verb).zfill(precision or 0)
         case "g" | "G" if precision is None:
-            text = gotext.general(format_number(to_number(value)), 21)
+            text = gotext.general(format_number(to_number(value)))
             return text.upper() if verb == "G" else text
         case "e" | "E" | "f" | "g" | "G":
             return format(float(to_number(value)), f".{6 if precision is None else precision}{verb}")
@@ -172,7 +175,9 @@ def formatlist(pattern: str, *values: Value) -> list[str]:
         raise ValueError("the lists must have one length")
     lines, size = [], 0
     for row in range(lengths.pop()):
-        lines.append(format_text(pattern, *(each[row] if isinstance(each, list) else each for each in values)))
+        lines.append(
+            format_text(pattern, *(each[row] if isinstance(each, list) else each for each in values))
+        )
         size += len(lines[-1]) + len(pattern) + 20 * len(values)
         check_size(size)
-    return lines
+    return List(lines)

@@ -23,7 +23,11 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 def encode(value: Value) -> str:
     budget = [_MAX_NODES]
-    text: str = yaml.serialize(_node(value, budget), allow_unicode=True)
+    # libyaml folds long lines as Nomad does. The pure Python emitter says the same in other lines.
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    text: str = yaml.serialize(_node(value, budget), Dumper=dumper, allow_unicode=True)
+    if not isinstance(value, str | list | dict) and not text.endswith("...\n"):
+        text += "...\n"
     return text
 
 
@@ -37,7 +41,9 @@ def _node(value: Value, budget: list[int]) -> yaml.Node:
     if isinstance(value, str):
         return yaml.ScalarNode(_TAG + "str", value, style="|" if "\n" in value else '"')
     text = "null" if value is None else to_text(value)
-    tag = "null" if value is None else "bool" if isinstance(value, bool) else "float" if "." in text else "int"
+    tag = (
+        "null" if value is None else "bool" if isinstance(value, bool) else "float" if "." in text else "int"
+    )
     return yaml.ScalarNode(_TAG + tag, text)
 
 
