@@ -43,7 +43,9 @@ class LiveCluster:
         environ: Mapping[str, str] | None = None,
         folder: Path | None = None,
         first_http_port: int = 0,
+        name_prefixes: tuple[str, str] = ("server", "node"),
     ) -> None:
+        self._server_prefix, self._node_prefix = name_prefixes
         self._sizes, self._proxied, self._environ = (servers, nodes), proxied, environ
         self._config, self._server_config, self._client_config = config, server_config, client_config
         self._given_folder, self._first_http_port = folder, first_http_port
@@ -90,7 +92,9 @@ class LiveCluster:
             self._links = self._start_toxiproxy()
         server_count, node_count = self._sizes
         for number in range(1, server_count + 1):
-            self.servers.append(self._new_member(f"server{number}", self._first_http_port * (number == 1)))
+            self.servers.append(
+                self._new_member(f"{self._server_prefix}{number}", self._first_http_port * (number == 1))
+            )
         for server in self.servers:
             self._start_server(server)
         for _ in range(node_count):
@@ -109,7 +113,7 @@ class LiveCluster:
         self._cleanup.close()
 
     def add_node(self, client_config: str = "", *, config: str = "", wait: bool = True) -> Member:
-        node = self._new_member(f"node{len(self.nodes) + 1}")
+        node = self._new_member(f"{self._node_prefix}{len(self.nodes) + 1}")
         self.nodes.append(node)
         task_ports = self._ports.reserve_task_range()
         role = f"""
@@ -133,7 +137,7 @@ class LiveCluster:
 
     def add_server(self, config: str = "") -> Member:
         """Start one more server. In a proxied cluster, only it reaches the others through proxies."""
-        server = self._new_member(f"server{len(self.servers) + 1}")
+        server = self._new_member(f"{self._server_prefix}{len(self.servers) + 1}")
         self.servers.append(server)
         self._start_server(server, config)
         return server

@@ -57,7 +57,7 @@ def run_session(
 
 async def _session(api: ApiClient, url: str, with_input: bool, tty_keys: EscapeWatcher | None) -> int:
     timeout = aiohttp.ClientTimeout(total=None, connect=api.timeout_s)
-    async with aiohttp.ClientSession(timeout=timeout) as http:
+    async with aiohttp.ClientSession(timeout=timeout, raise_for_status=_raise_refusal) as http:
         try:
             websocket = await http.ws_connect(
                 url,
@@ -66,9 +66,6 @@ async def _session(api: ApiClient, url: str, with_input: bool, tty_keys: EscapeW
                 server_hostname=api.tls.server_name or None,
                 heartbeat=2 * _HEARTBEAT_S,
             )
-        except aiohttp.WSServerHandshakeError as error:
-            reason = "Permission denied" if error.status == 403 else "the task cannot be reached"
-            raise ApiError(reason, error.status) from None
         except (aiohttp.ClientError, OSError) as error:
             raise UnreachableError(f"cannot reach {api.address}: {error}") from None
         outbox: asyncio.Queue[Json | None] = asyncio.Queue(8)
@@ -81,6 +78,12 @@ async def _session(api: ApiClient, url: str, with_input: bool, tty_keys: EscapeW
             sides = [asyncio.create_task(_receive(websocket)), asyncio.create_task(_send(websocket, outbox))]
             ended, _ = await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
             return next(side for side in sides if side in ended).result()
+
+
+async def _raise_refusal(response: aiohttp.ClientResponse) -> None:
+    """aiohttp's own error for a failed handshake leaves the reason out."""
+    if response.status >= 400:
+        raise ApiError((await response.text(errors="replace")).strip(), response.status)
 
 
 async def _receive(websocket: aiohttp.ClientWebSocketResponse) -> int:

@@ -165,7 +165,7 @@ def _print_link(agent: Json, allocs: list[Json], verbose: bool) -> None:
                 *([("Problem", link["Problem"])] if link["Problem"] and not link["Connected"] else []),
             ]
         )
-    left_ns = agent.get("Leases") or {a["ID"]: ns for a in allocs if (ns := additions(a).get("LeaseLeft"))}
+    left_ns = agent.get("LeasesLeft") or {}
     if leased := [alloc for alloc in allocs if alloc["ID"] in left_ns]:
         heading("Leases")
         rows = [(short(a["ID"], verbose), a["Name"], duration(max(0, left_ns[a["ID"]]))) for a in leased]

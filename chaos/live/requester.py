@@ -1,0 +1,70 @@
+"""The workload's requests, as calls of the HTTP API."""
+
+import aiohttp
+import orjson
+
+from chaos.history import Answer, Request, Result
+from chaos.view import Json
+from rpc.api_client import segment
+
+_NOTHING_DONE = 503
+
+
+def _call(request: Request, job: Json | None) -> tuple[str, str, object]:
+    """The method, path and body."""
+    of_job, of_node = f"job/{segment(request.job)}", f"node/{request.node_uuid}"
+    rollout, deployment = {"DeploymentID": request.deployment}, request.deployment
+    drain = {"DrainSpec": {"Deadline": round(request.deadline_s * 1e9), "IgnoreSystemJobs": False}}
+    calls: dict[str, tuple[str, str, object]] = {
+        "register": ("PUT", "jobs", {"Job": job}),
+        "stop": ("DELETE", of_job, None),
+        "purge": ("DELETE", f"{of_job}?purge=true", None),
+        "evaluate": ("PUT", f"{of_job}/evaluate", {"JobID": request.job}),
+        "scale": ("PUT", f"{of_job}/scale", {"Count": request.count, "Target": {"Group": request.group}}),
+        "revert": ("PUT", f"{of_job}/revert", {"JobID": request.job, "JobVersion": request.version}),
+        "promote": ("PUT", f"deployment/promote/{deployment}", rollout | {"All": True}),
+        "fail": ("PUT", f"deployment/fail/{deployment}", rollout),
+        "pause": ("PUT", f"deployment/pause/{deployment}", rollout | {"Pause": True}),
+        "resume": ("PUT", f"deployment/pause/{deployment}", rollout | {"Pause": False}),
+        "alloc-stop": ("PUT", f"allocation/{request.alloc}/stop", None),
+        "local-stop": ("PUT", f"allocation/{request.alloc}/stop", None),
+        "restart": ("PUT", f"client/allocation/{request.alloc}/restart", {}),
+        "drain": ("PUT", f"{of_node}/drain", drain),
+        "local-drain": ("PUT", f"{of_node}/drain", drain),
+        "undrain": ("PUT", f"{of_node}/drain", {"DrainSpec": None, "MarkEligible": True}),
+        "ineligible": ("PUT", f"{of_node}/eligibility", {"Eligibility": "ineligible"}),
+        "node-purge": ("PUT", f"{of_node}/purge", None),
+        "gc": ("PUT", "system/gc", None),
+        "save": ("GET", "operator/snapshot", None),
+        "restore": ("PUT", "operator/snapshot", None),
+    }
+    return calls[request.verb]
+
+
+class Requester:
+    def __init__(self, http: aiohttp.ClientSession) -> None:
+        self._http = http
+        self._snapshot = b""
+
+    async def send(self, url: str, request: Request, job: Json | None) -> Answer:
+        method, path, body = _call(request, job)
+        data = self._snapshot if request.verb == "restore" else None if body is None else orjson.dumps(body)
+        if data == b"":
+            return Answer(Result.REFUSED, message="no snapshot has been saved")
+        try:
+            async with self._http.request(method, f"{url}/v1/{path}", data=data) as response:
+                reply = await response.read()
+        except aiohttp.ClientConnectorError:
+            return Answer(Result.REFUSED, message="connection refused")
+        except (aiohttp.ClientError, OSError) as error:
+            return Answer(Result.UNKNOWN, message=str(error))
+        if response.status != 200:
+            certain = response.status < 500 or response.status == _NOTHING_DONE
+            return Answer(
+                Result.REFUSED if certain else Result.UNKNOWN, message=reply.decode(errors="replace")
+            )
+        if request.verb == "save":
+            self._snapshot = reply
+        # A cut-off node's indexes are not the servers'.
+        local = "X-Moorage-Local-View" in response.headers
+        return Answer(Result.DONE, 0 if local else int(response.headers.get("X-Nomad-Index", 0)))

@@ -1,0 +1,248 @@
+"""A run on real processes: the `chaos.cluster.Cluster` that a `LiveCluster` behind Toxiproxy makes."""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import signal
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import aiohttp
+import msgspec
+import orjson
+
+from chaos.cluster import Flow, Power
+from chaos.history import Answer, Crashed, Event, History, Led, Replica, Request
+from chaos.live.cluster import LiveCluster
+from chaos.live.member import Member
+from chaos.live.process_watch import ProcessWatch
+from chaos.live.reader import Reader
+from chaos.live.requester import Requester
+from chaos.live.shaper import Shaper
+from chaos.options import format_seconds
+from chaos.run import run
+from chaos.schedule import Schedule
+from chaos.setup import Setup
+from chaos.view import Json, View
+from client.supervisor import linux
+from client.supervisor.ledger import Ledger
+
+_PROCESS_POLL_S = 0.02
+_SERVER_POLL_S = 0.1
+_SERVER_TIMEOUT_S = 1.0
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.*)", re.MULTILINE)
+
+
+def run_live(
+    schedule: Schedule, seed: int, listener: Callable[[Event], None] | None = None, logs: Path | None = None
+) -> list[Event]:
+    """Start a cluster, put it through the schedule, and remove it. The agents' logs are copied to `logs`."""
+    cluster = _cluster_for(schedule.setup)
+    with contextlib.closing(cluster):
+        try:
+            cluster.launch()
+            for node in schedule.setup.node_names:
+                cluster.add_node(_node_config(schedule.setup, node), wait=False)
+            cluster.wait_ready()
+            return asyncio.run(_run_on(cluster, schedule, seed, listener))
+        finally:
+            if logs:
+                _copy_logs(cluster.members, logs)
+
+
+def _cluster_for(setup: Setup) -> LiveCluster:
+    settings: dict[str, object] = {
+        "min_heartbeat_ttl": format_seconds(setup.heartbeat_s),
+        "heartbeat_grace": format_seconds(setup.grace_s),
+        "raft_multiplier": setup.raft_multiplier,
+        "raft_snapshot_threshold": setup.snapshot_threshold,
+        "raft_trailing_logs": max(1, setup.snapshot_threshold // 4),
+    }
+    if setup.collect_after_s:
+        ages = (
+            "job_gc_interval",
+            *(f"{kind}_gc_threshold" for kind in ("job", "eval", "batch_eval", "deployment")),
+        )
+        settings |= dict.fromkeys(ages, format_seconds(setup.collect_after_s))
+    text = "\n".join(f"{name} = {orjson.dumps(value).decode()}" for name, value in settings.items())
+    return LiveCluster(setup.servers, 0, proxied=True, server_config=text, name_prefixes=("s", "n"))
+
+
+def _node_config(setup: Setup, node: str) -> str:
+    lines = [f"cpu_total_compute = {setup.node_cpu}"]
+    if policy_s := setup.node_policy_s(node):
+        lines += ["shutdown_orphaned_tasks = true", f'shutdown_orphaned_tasks_timeout = "{policy_s}s"']
+    return "\n".join(lines)
+
+
+def _copy_logs(members: Sequence[Member], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for member in members:
+        (folder / f"{member.name}.log").write_text(member.log())
+
+
+async def _run_on(
+    cluster: LiveCluster, schedule: Schedule, seed: int, listener: Callable[[Event], None] | None
+) -> list[Event]:
+    began_s = time.monotonic()
+    history = History(lambda: time.monotonic() - began_s)
+    history.listeners += [listener] if listener else []
+    processes = ProcessWatch(history, cluster.folder, cluster.nodes, list(schedule.own_jobs))
+    timeout = aiohttp.ClientTimeout(total=None)
+    # A write gets a connection of its own: aiohttp would repeat one whose idle connection had died.
+    for_writes = aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(force_close=True))
+    with contextlib.closing(processes):
+        async with (
+            aiohttp.ClientSession(timeout=timeout) as for_reads,
+            for_writes,
+            asyncio.TaskGroup() as tasks,
+        ):
+            target = _Target(cluster, history, processes, for_reads, Requester(for_writes))
+            watchers = [tasks.create_task(target.watch_server(server.name)) for server in cluster.servers]
+            watchers += [
+                tasks.create_task(target.watch_processes()),
+                tasks.create_task(target.watch_agents()),
+            ]
+            await run(target, schedule, seed)
+            for watcher in watchers:
+                watcher.cancel()
+    for member in cluster.members:
+        for cause in dict.fromkeys(_TRACEBACK.findall(member.log())):
+            history.add(Crashed(history.now(), f"{member.name} logged a traceback: {cause}"))
+    return history.events
+
+
+class _Target:
+    runner = "live"
+    slack_s = 2.0
+    watch_s = 4.0
+
+    def __init__(
+        self,
+        cluster: LiveCluster,
+        history: History,
+        processes: ProcessWatch,
+        http: aiohttp.ClientSession,
+        requester: Requester,
+    ) -> None:
+        self._cluster, self._processes, self._requester = cluster, processes, requester
+        self._shaper = Shaper(cluster.links)
+        self._readers = {server.name: Reader(http, server.url) for server in cluster.servers}
+        self._power = {member.name: Power.UP for member in cluster.members}
+        self._switching, self._shaping = asyncio.Lock(), asyncio.Lock()
+        # By server, the term that it last said that it leads in.
+        self._leading: dict[str, int] = {}
+        self._newest_index = 0
+        self.history, self.task_command = history, processes.task_command
+
+    def leader(self) -> str | None:
+        awake = [server for server in self._leading if self._power[server] is Power.UP]
+        return max(awake, key=self._leading.__getitem__, default=None)
+
+    async def request(self, host: str, request: Request, job: Json | None) -> Answer:
+        return await self._requester.send(self._cluster[host].url, request, job)
+
+    async def read(self, server: str) -> View:
+        view = await self._readers[server].read()
+        # What the read says has started or ended must be on record before the read is.
+        self._processes.look()
+        return view
+
+    async def changed(self, index: int) -> None:
+        await asyncio.sleep(_SERVER_POLL_S / 2)
+        while self._newest_index <= index:
+            await asyncio.sleep(_SERVER_POLL_S / 2)
+
+    async def compare_replicas(self) -> None:
+        for server, reader in self._readers.items():
+            reader.forget()
+            with contextlib.suppress(ConnectionError, TimeoutError):
+                view = await asyncio.wait_for(reader.read_own(), 10 * _SERVER_TIMEOUT_S)
+                content = orjson.dumps(msgspec.to_builtins(view), option=orjson.OPT_SORT_KEYS)
+                self.history.add(
+                    Replica(self.history.now(), server, view.index, hashlib.sha256(content).hexdigest())
+                )
+
+    async def set_link(self, one: str, other: str, there: Flow, back: Flow) -> None:
+        async with self._shaping:
+            await asyncio.to_thread(self._shaper.set, one, other, there, back)
+
+    async def reset_link(self, one: str, other: str) -> None:
+        async with self._shaping:
+            await asyncio.to_thread(self._shaper.reset, one, other)
+
+    async def set_power(self, host: str, power: Power) -> None:
+        member = self._cluster[host]
+        async with self._switching:
+            self._power[host] = power
+            if power is Power.OFF:
+                self._processes.blame_power(host)
+                member.power_cut()
+                self._processes.blame_power(host)
+            elif power is Power.KILLED:
+                await asyncio.to_thread(member.kill)
+            else:
+                member.start()
+                member.pause() if power is Power.PAUSED else member.resume()
+            if power in (Power.KILLED, Power.OFF):
+                self._note_leading(host, 0)
+
+    async def kill_task(self, pid: int) -> None:
+        self._processes.kill(pid)
+
+    async def kill_supervisor(self, node: str) -> None:
+        folder = self._cluster[node].data_dir / "supervisor"
+        if folder.is_dir() and (supervisor := Ledger(str(folder)).owner()):
+            linux.send_signal(supervisor, signal.SIGKILL)
+
+    async def step_clock(self, host: str, seconds: float) -> None:
+        raise NotImplementedError("all the hosts of a live cluster share one clock")
+
+    async def slow_disk(self, host: str, delay_s: float) -> None:
+        raise NotImplementedError("all the hosts of a live cluster share one disk")
+
+    def calm(self) -> None:
+        self._processes.calm()
+
+    async def watch_processes(self) -> None:
+        while True:
+            self._processes.look()
+            await asyncio.sleep(_PROCESS_POLL_S)
+
+    async def watch_agents(self) -> None:
+        """An agent that ends while no fault holds it down has crashed."""
+        reported: dict[str, None] = {}
+        while True:
+            await asyncio.sleep(1)
+            async with self._switching:
+                for member in self._cluster.members:
+                    if (
+                        self._power[member.name] is Power.UP
+                        and not member.running
+                        and member.name not in reported
+                    ):
+                        reported[member.name] = None
+                        last_words = member.log().strip().rpartition("\n")[2]
+                        message = f"{member.name} ended with code {member.exit_code}: {last_words}"
+                        self.history.add(Crashed(self.history.now(), message))
+
+    async def watch_server(self, server: str) -> None:
+        while True:
+            with contextlib.suppress(ConnectionError, TimeoutError):
+                async with asyncio.timeout(_SERVER_TIMEOUT_S):
+                    stats = await self._readers[server].raft_stats()
+                self._newest_index = max(self._newest_index, int(stats["applied_index"]))
+                self._note_leading(server, int(stats["term"]) if stats["state"] == "Leader" else 0)
+            await asyncio.sleep(_SERVER_POLL_S * (1 if server in self._leading else 2))
+
+    def _note_leading(self, server: str, term: int) -> None:
+        """A term of 0 means that it does not lead."""
+        if (before := self._leading.get(server, 0)) == term:
+            return
+        if before:
+            self.history.add(Led(self.history.now(), server, self._leading.pop(server), leading=False))
+        if term:
+            self._leading[server] = term
+            self.history.add(Led(self.history.now(), server, term, leading=True))
