@@ -16,6 +16,7 @@ from rpc.api_client import ApiError
 COMMANDS = (
     "agent",
     "alloc",
+    "chaos",
     "completion",
     "deployment",
     "dev",

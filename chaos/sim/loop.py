@@ -38,6 +38,10 @@ class ProcessDiedError(ConnectionError):
     pass
 
 
+class _Discarded(BaseException):
+    """Not a cancellation, through which a task group would wait for its children."""
+
+
 class _Handle:
     __slots__ = ("args", "callback", "context", "due")
 
@@ -214,11 +218,11 @@ class SimLoop(_PartialLoop):  # type: ignore[misc]
         self._closed = True
         while self._tasks:
             task, _ = self._tasks.popitem()
-            task._log_destroy_pending = False
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
             # Unwinding now keeps the collector from doing it in the middle of the next run.
-            with contextlib.suppress(Exception, asyncio.CancelledError, BaseExceptionGroup):
+            with contextlib.suppress(Exception, asyncio.CancelledError, BaseExceptionGroup, _Discarded):
                 for _ in range(_MAX_CLEANUP_STEPS):
-                    task.get_coro().throw(asyncio.CancelledError())  # type: ignore[union-attr]
+                    task.get_coro().throw(_Discarded())
         self.ready.clear()
         self._timers.clear()
 

@@ -1,0 +1,1 @@
+"""Judges of a history. They know nothing of how moorage decides, and import none of it."""

@@ -1,0 +1,103 @@
+"""I2: fenced processes die on time and never beside a successor, and ports are never shared."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Life, Process, Timeline, Violation, slot_of
+from chaos.checkers.trouble import SLOWEST_RATE
+from chaos.view import GroupSpec
+
+
+def possible_specs(timeline: Timeline, life: Life, t: float) -> list[GroupSpec | None]:
+    """What its node may hold an allocation to at `t`. None stands for a version that no read showed.
+
+    An update in place may have reached the node as soon as it was made, and certainly has only once the
+    node has been in touch for a while.
+    """
+    held: list[tuple[float, float, GroupSpec | None]] = []
+    last = None
+    for sight, row in life.rows:
+        version = sight.view.versions[row.version]
+        if last is not None and version.id == last.id:
+            continue
+        certain_t = timeline.trouble.in_step_by(row.node, sight.t, timeline.prompt_s)
+        if version.version != last.version + 1 if last else version.index > row.create_index:
+            held.append((sight.after_t, certain_t, None))
+        held.append((sight.after_t, certain_t, version.groups[row.group]))
+        last = version
+    ends = [certain_t for _, certain_t, _ in held[1:]] + [math.inf]
+    return [spec for (start_t, _, spec), end_t in zip(held, ends, strict=True) if start_t <= t < end_t]
+
+
+def fence_s(timeline: Timeline, node: str, spec: GroupSpec | None) -> float:
+    """Infinite where there is none."""
+    return min((spec and spec.fence_s) or math.inf, timeline.setup.node_policy_s(node) or math.inf)
+
+
+def certainly_fenced(timeline: Timeline, life: Life, t: float) -> bool:
+    specs = possible_specs(timeline, life, t)
+    return bool(specs) and all(fence_s(timeline, life.first.node, spec) < math.inf for spec in specs)
+
+
+def fenced_processes_die_on_time(timeline: Timeline) -> Iterator[Violation]:
+    for process in timeline.processes.values():
+        node, life = process.start.node, timeline.lives.get(process.start.alloc)
+        for cut_t, heal_t in timeline.trouble.cuts(node, or_no_quorum=True) if life else ():
+            assert life is not None
+            specs = possible_specs(timeline, life, cut_t)
+            if not specs or None in specs or process.end_t < cut_t or process.start.t > heal_t:
+                continue
+            lease_s = max(fence_s(timeline, node, spec) + spec.kill_timeout_s for spec in specs if spec)
+            due_t = cut_t + lease_s / SLOWEST_RATE + timeline.slack_s
+            if due_t < min(heal_t, process.end_t, timeline.end_t):
+                text = f"{process} outlived its lease of {lease_s:g}s, which began no later than {cut_t:.1f}s"
+                yield Violation("I2", max(due_t, process.start.t), text, (node,))
+
+
+def fenced_processes_never_meet_a_successor(timeline: Timeline) -> Iterator[Violation]:
+    slots: dict[tuple[str, str], list[Life]] = {}
+    for life in sorted(timeline.lives.values(), key=lambda life: life.first.create_index):
+        slots.setdefault(slot_of(life.rows[0][0].view, life.first), []).append(life)
+    for lives in slots.values():
+        for older, newer in itertools.combinations(lives, 2):
+            if _one_is_a_canary_beside_the_other(timeline, older, newer):
+                continue
+            pairs = itertools.product(
+                *(timeline.processes_of.get(life.first.id, ()) for life in (older, newer))
+            )
+            for old, new in pairs:
+                yield from _overlap(timeline, older, newer, old, new)
+
+
+def _one_is_a_canary_beside_the_other(timeline: Timeline, older: Life, newer: Life) -> bool:
+    birth = newer.rows[0][0]
+    # A read may first show a canary when it has already been promoted.
+    rollout = birth.view.deployments.get(newer.first.deployment)
+    unseen = rollout and any(group.canaries for group in rollout.groups.values()) and newer.first.healthy
+    older_was = birth.before.allocs.get(older.first.id) or older.first
+    return bool(unseen) or newer.was_canary != older_was.canary
+
+
+def _overlap(timeline: Timeline, older: Life, newer: Life, old: Process, new: Process) -> Iterator[Violation]:
+    start_t, end_t = max(old.start.t, new.start.t), min(old.end_t, new.end_t)
+    hosts = (old.start.node, new.start.node)
+    if timeline.restored(0, start_t) and not certainly_fenced(timeline, newer, start_t):
+        # Servers that have forgotten a fence hold back only the placements that they know to be fenced.
+        return
+    if start_t + timeline.slack_s < end_t and certainly_fenced(timeline, older, newer.born_after_t):
+        if certainly_fenced(timeline, older, start_t):
+            yield Violation("I2", start_t, f"fenced {old} ran beside its successor, {new}", hosts)
+    elif 0 < new.start.token <= old.start.token:
+        yield Violation("I2", new.start.t, f"{new} got a fencing token no higher than that of {old}", hosts)
+
+
+def ports_are_not_shared(timeline: Timeline) -> Iterator[Violation]:
+    users = [process for process in timeline.processes.values() if process.start.ports]
+    for one, other in itertools.combinations(users, 2):
+        first, second = one.start, other.start
+        shared = sorted(set(first.ports) & set(second.ports))
+        together = second.t + timeline.slack_s < min(one.end_t, other.end_t)
+        if together and shared and first.node == second.node and first.alloc != second.alloc:
+            text = f"{other} was given port {shared[0]} while {one} still had it"
+            yield Violation("I2", second.t, text, (first.node,))

@@ -1,0 +1,123 @@
+"""The verdict on a history."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from chaos.checkers import consistency, coverage, fencing, placements, rest, statuses, stops
+from chaos.checkers.timeline import Timeline, Violation
+from chaos.history import Crashed, End, Event, Led, Result, Stage
+
+INVARIANTS = {
+    "R1": "No acknowledged write is lost or missed by a later read",
+    "R2": "Replicas at one index have the same state",
+    "I1": "A slot has at most one wanted, reachable allocation",
+    "I2": "A fenced process dies on time and before its successor; ports are not shared",
+    "I3": "Once faults end, every slot that may fill does, unaided",
+    "I4": "Unwanted processes stop; ended allocations turn terminal and can be collected",
+    "I5": "A return is resolved once, by the job's strategy",
+    "I6": "A healthy, wanted task is never stopped, unless its lease runs out",
+    "I7": "Finished work never runs again",
+    "I8": "Placements respect replace, delay, attempts, capacity and the promoted version",
+    "I9": "Node and allocation statuses match the evidence in time",
+    "I10": "Follow-ups commit with their cause and end with their owner",
+    "I11": "A reconciled allocation behaves like one never disconnected",
+    "I12": "Summaries, deployment counts and service entries add up",
+    "Up": "No agent fails of itself",
+}
+
+
+def agents_stay_up(timeline: Timeline) -> Iterable[Violation]:
+    return [
+        Violation("Up", event.t, event.message) for event in timeline.others if isinstance(event, Crashed)
+    ]
+
+
+_CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
+    agents_stay_up,
+    consistency.reads_see_acknowledged_writes,
+    consistency.acknowledged_writes_last,
+    consistency.jobs_go_only_when_they_may,
+    consistency.refused_writes_leave_no_trace,
+    consistency.replicas_agree,
+    fencing.fenced_processes_die_on_time,
+    fencing.fenced_processes_never_meet_a_successor,
+    fencing.ports_are_not_shared,
+    placements.slots_have_one_holder,
+    placements.finished_tasks_stay_finished,
+    placements.finished_slots_stay_finished,
+    placements.nodes_are_not_overfilled,
+    placements.placements_respect_policy,
+    stops.unwanted_processes_stop,
+    stops.replaced_allocations_are_closed,
+    stops.nodes_stop_tasks_only_with_cause,
+    stops.servers_stop_allocations_only_with_cause,
+    statuses.silent_nodes_are_noticed,
+    statuses.nodes_in_touch_are_ready,
+    statuses.allocations_follow_their_nodes,
+    statuses.allocations_match_their_processes,
+    statuses.windows_last_as_long_as_asked,
+    statuses.follow_ups_need_no_sweep,
+    statuses.follow_ups_do_not_pile_up,
+    statuses.summaries_add_up,
+    statuses.services_follow_allocations,
+    rest.comes_to_rest,
+    rest.everything_can_be_stopped,
+)
+
+
+class Outcome(IntEnum):
+    """Each value is the command's exit code."""
+
+    PASS = 0
+    VIOLATION = 1
+    INCONCLUSIVE = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # In order of time, each text once.
+    violations: list[Violation]
+    # Why finding no violation would prove little.
+    doubts: list[str]
+    reached: Counter[str]
+    duration_s: float
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.VIOLATION if self.violations else Outcome.INCONCLUSIVE if self.doubts else Outcome.PASS
+
+    @property
+    def broken(self) -> list[str]:
+        return [
+            name for name in INVARIANTS if any(violation.invariant == name for violation in self.violations)
+        ]
+
+
+def judge(events: Sequence[Event]) -> Verdict:
+    timeline = Timeline(events)
+    violations: dict[str, Violation] = {}
+    for violation in sorted((v for checker in _CHECKERS for v in checker(timeline)), key=lambda v: v.t):
+        violations.setdefault(violation.text, violation)
+    return Verdict(list(violations.values()), _doubts(timeline), coverage.reached(timeline), timeline.end_t)
+
+
+def _doubts(timeline: Timeline) -> list[str]:
+    processes = timeline.processes.values()
+    bit = (
+        any(node.status != "ready" for sight in timeline.sights for node in sight.changed.nodes.values())
+        or any(process.how is End.FAULT for process in processes)
+        or sum(isinstance(event, Led) and event.leading for event in timeline.others) > 1
+        or any(operation.answer.result is Result.UNKNOWN for operation in timeline.operations.values())
+    )
+    doubts = {
+        "the run was cut short": Stage.COLLECTED not in timeline.stages,
+        "no fault bit: no node went silent, no task died and no leader fell": not bit,
+        "no work succeeded: no task was ever shown running": not any(
+            row.status in ("running", "complete") and row.id in timeline.processes_of
+            for life in timeline.lives.values()
+            for _, row in life.rows
+        ),
+    }
+    return [doubt for doubt, holds in doubts.items() if holds]

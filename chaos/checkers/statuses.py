@@ -1,0 +1,196 @@
+"""I9, I10 and I12: what the servers say matches what happened, and itself."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Life, Sight, Timeline, Violation
+from chaos.checkers.trouble import SLOWEST_RATE
+from chaos.history import Swept
+from chaos.view import AllocRow, View
+
+_SUMMARY_NAMES = {"pending": "Starting"}
+
+
+def _shown_at(timeline: Timeline, start_t: float, end_t: float) -> Iterator[tuple[float, View]]:
+    """What the reads made wholly within this time showed."""
+    last = None
+    for read, view in timeline.reads:
+        if view is not None and view is not last and read.asked_t >= start_t and read.t <= end_t:
+            last = view
+            yield read.t, view
+
+
+def silent_nodes_are_noticed(timeline: Timeline) -> Iterator[Violation]:
+    setup, trouble = timeline.setup, timeline.trouble
+    # A new leader gives every node three heartbeats, and a node that is only deaf beats on for a while.
+    need_s = (timeline.silence_s + 3 * setup.heartbeat_s) / SLOWEST_RATE + timeline.prompt_s
+    for node in setup.node_names:
+        for cut_t, heal_t in trouble.cuts(node):
+            # Frames that a slow link still carries count as signs of life.
+            slow = any(fault.began.kind in ("latency", "throttle") for fault in trouble.own_faults(node))
+            due_t = trouble.servers_done_by(cut_t, need_s * (2 if slow else 1))
+            for t, view in _shown_at(timeline, due_t, heal_t):
+                if (
+                    node in view.nodes
+                    and view.nodes[node].status == "ready"
+                    and not timeline.restored(cut_t, t)
+                ):
+                    yield Violation(
+                        "I9", t, f"{node} is shown ready, although cut off since {cut_t:.1f}s", (node,)
+                    )
+                    break
+
+
+def nodes_in_touch_are_ready(timeline: Timeline) -> Iterator[Violation]:
+    trouble, grace_s = timeline.trouble, timeline.setup.grace_s
+    for sight in timeline.sights:
+        for name, node in sight.changed.nodes.items():
+            before, since_t = sight.before.nodes.get(name), sight.after_t - timeline.silence_s / SLOWEST_RATE
+            if node.status == "ready" or timeline.restored(since_t - trouble.recovery_s, sight.t):
+                continue
+            if (
+                before
+                and before.status == "ready"
+                and not trouble.may_silence(name, since_t, sight.t, grace_s)
+            ):
+                yield Violation("I9", sight.t, f"{name} was marked {node.status} with no cause", (name,))
+            due_t = trouble.in_step_by(name, sight.t, timeline.prompt_s)
+            for t, view in _shown_at(timeline, due_t, due_t + timeline.silence_s):
+                still = view.nodes.get(name) is node
+                if still and not trouble.within(name, due_t, t):
+                    yield Violation(
+                        "I9", t, f"{name} is still shown {node.status}, although it is back", (name,)
+                    )
+                    break
+
+
+def allocations_follow_their_nodes(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        view = sight.view
+        if not (sight.changed.nodes or sight.changed.allocs):
+            continue
+        for name, node in view.nodes.items():
+            statuses = {
+                alloc.status for alloc in view.allocs.values() if alloc.node == name and not alloc.terminal
+            }
+            if node.status != "ready" and statuses != (
+                {"unknown"} if node.status == "disconnected" else set()
+            ):
+                text = (
+                    f"{name} is {node.status}, with allocations that are {sorted(statuses) or 'all terminal'}"
+                )
+                yield Violation("I9", sight.t, text, (name,))
+
+
+def allocations_match_their_processes(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        for before, alloc in sight.alloc_changes():
+            processes = timeline.processes_of.get(alloc.id, ())
+            if before and before.status == alloc.status:
+                continue
+            if alloc.status == "running" and not any(
+                p.start.t <= sight.t + timeline.slack_s for p in processes
+            ):
+                yield Violation("I9", sight.t, f"{alloc} is shown running, but never ran", (alloc.node,))
+            for process in processes if alloc.status in ("complete", "failed") else ():
+                if process.end_t > sight.t + timeline.slack_s and sight.t + timeline.slack_s < timeline.end_t:
+                    text = f"{alloc} is shown {alloc.status}, but its task {process.start.task} runs"
+                    yield Violation("I9", max(sight.t, process.start.t), text, (alloc.node,))
+
+
+def windows_last_as_long_as_asked(timeline: Timeline) -> Iterator[Violation]:
+    for life in timeline.lives.values():
+        opened: Sight | None = None
+        for sight, alloc in life.rows:
+            if alloc.status == "lost":
+                yield from _not_lost_early(timeline, life, opened or sight, sight, alloc)
+                break
+            if alloc.status == "unknown" and opened is None:
+                opened = sight
+                yield from _not_unknown_late(timeline, life, sight, alloc)
+            elif alloc.status != "unknown":
+                opened = None
+
+
+def _not_lost_early(
+    timeline: Timeline, life: Life, opened: Sight, lost: Sight, alloc: AllocRow
+) -> Iterator[Violation]:
+    specs, since_t = life.specs, life.born_after_t
+    if timeline.setup.node_policy_s(alloc.node) or any(spec.fence_s for spec in specs):
+        return
+    if timeline.asked("node-purge", since_t, lost.t, node=alloc.node) or timeline.restored(since_t, lost.t):
+        return
+    if timeline.asked("alloc-stop", since_t, lost.t, alloc=alloc.id):
+        return
+    window_s = min(spec.lost_after_s or (0.0 if spec.replace else float("inf")) for spec in specs)
+    if lost.t - opened.after_t < window_s - timeline.trouble.clock_steps_s - timeline.slack_s:
+        text = f"{alloc} was marked lost after at most {lost.t - opened.after_t:.1f}s, inside its window"
+        yield Violation("I9", lost.t, text, (alloc.node,))
+
+
+def _not_unknown_late(timeline: Timeline, life: Life, opened: Sight, alloc: AllocRow) -> Iterator[Violation]:
+    spec, trouble = opened.view.spec(alloc), timeline.trouble
+    if not spec.lost_after_s:
+        if spec.replace and opened.view.nodes[alloc.node].status != "ready":
+            yield Violation("I9", opened.t, f"{alloc} is unknown, although it has no window", (alloc.node,))
+        return
+    closes_t = opened.t + spec.lost_after_s + trouble.clock_steps_s
+    due_t = trouble.servers_done_by(closes_t, timeline.prompt_s)
+    heal_t = next((end for start, end in trouble.cuts(alloc.node) if start <= opened.after_t < end), 0.0)
+    for t, view in _shown_at(timeline, due_t, heal_t) if due_t < heal_t else ():
+        if (
+            alloc.id in view.allocs
+            and view.allocs[alloc.id].status == "unknown"
+            and not timeline.restored(opened.t, t)
+        ):
+            yield Violation("I9", t, f"{alloc} is still unknown after its window", (alloc.node,))
+        break
+
+
+def follow_ups_need_no_sweep(timeline: Timeline) -> Iterator[Violation]:
+    for event in timeline.others:
+        if isinstance(event, Swept):
+            text = f"the sweep of {event.server} found work that nothing had asked for"
+            yield Violation("I10", event.t, text, (event.server,))
+
+
+def follow_ups_do_not_pile_up(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        evals = sight.view.evals.values() if sight.changed.evals else ()
+        waiting = Counter(
+            (e.job, e.status) for e in evals if e.status == "blocked" or (e.status == "pending" and e.delayed)
+        )
+        for (job, status), count in waiting.items():
+            if count > 1:
+                yield Violation("I10", sight.t, f"{count} {status} evaluations wait for job {job}")
+
+
+def summaries_add_up(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        view = sight.view
+        if not (sight.changed.allocs or sight.changed.jobs or sight.gone):
+            continue
+        counted = Counter(
+            (alloc.job, alloc.group, _SUMMARY_NAMES.get(alloc.status, alloc.status.title()))
+            for alloc in view.allocs.values()
+            if (current := view.current(alloc.job)) and alloc.create_index > current.create_index
+        )
+        said = {
+            (job.id, group, status): count
+            for job in view.jobs.values()
+            for group, counts in job.summary.items()
+            for status, count in counts.items()
+            if status != "Queued"
+        }
+        for key in sorted(counted.keys() | said.keys()) if counted != said else ():
+            if counted[key] != said.get(key, 0):
+                text = f"the summary of {key[0]}.{key[1]} has {said.get(key, 0)} {key[2]}, not {counted[key]}"
+                yield Violation("I12", sight.t, text)
+
+
+def services_follow_allocations(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        for service in sight.view.services.values():
+            alloc = sight.view.allocs.get(service.alloc)
+            if alloc is None or not alloc.live:
+                yield Violation("I12", sight.t, f"service entry {service.id} has outlived its allocation")

@@ -1,0 +1,180 @@
+"""I4, I5 and I6: what is not wanted stops, and what is wanted does not."""
+
+import math
+from collections.abc import Iterator
+
+from chaos.checkers.fencing import fence_s
+from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
+from chaos.checkers.trouble import SLOWEST_RATE
+from chaos.history import End
+from chaos.view import AllocRow
+
+
+def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
+    for alloc_id, life in timeline.lives.items():
+        news = [sight.t for sight, row in life.rows if row.desired == "stop"] + [
+            sight.t for sight in life.gone
+        ]
+        if not news:
+            continue
+        known_t, node = min(news), life.first.node
+        # Main tasks stop first, then their sidecars, and then the last hooks run.
+        need_s = max(2 * spec.kill_timeout_s + spec.shutdown_delay_s for spec in life.specs) / SLOWEST_RATE
+        due_t = timeline.trouble.in_step_by(node, known_t, need_s + timeline.prompt_s)
+        for process in timeline.processes_of.get(alloc_id, ()):
+            if life.specs[0].tasks.get(process.start.task) == "poststop" or timeline.restored(known_t, due_t):
+                continue
+            if due_t < min(process.end_t, timeline.end_t):
+                text = f"{process} still ran, although it had been unwanted since {known_t:.1f}s"
+                yield Violation("I4", max(due_t, process.start.t), text, (node,))
+
+
+def replaced_allocations_are_closed(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        for _, alloc in sight.alloc_changes():
+            if alloc.next and alloc.terminal and alloc.desired != "stop":
+                text = f"{alloc} is {alloc.status} and replaced, but its desired status is {alloc.desired}"
+                yield Violation("I4", sight.t, text, (alloc.node,))
+
+
+def nodes_stop_tasks_only_with_cause(timeline: Timeline) -> Iterator[Violation]:
+    for process in timeline.processes.values():
+        t = min(process.signalled_t, process.end_t if process.how is End.STOPPED else math.inf)
+        life = timeline.lives.get(process.start.alloc)
+        if t < math.inf and life and not _may_be_stopped(timeline, life, process, t):
+            text = f"{process} was stopped, although it was wanted and no lease could have run out"
+            yield Violation("I6", t, text, (process.start.node,))
+
+
+def _may_be_stopped(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
+    start, late_t = process.start, t + timeline.slack_s
+    unwanted = [sight for sight, row in life.rows if row.desired == "stop" and _told_to_stop(life, sight)]
+    if any(sight.after_t <= late_t for sight in unwanted + life.gone):
+        return True
+    if timeline.asked("local-stop", 0, late_t, alloc=start.alloc) or timeline.asked(
+        "local-drain", 0, late_t, node=start.node
+    ):
+        return True
+    if timeline.asked("restart", life.born_after_t, late_t, alloc=start.alloc) or timeline.restored(
+        life.born_after_t, t
+    ):
+        return True
+    for sibling in timeline.processes_of[start.alloc]:
+        gave_up = sibling.how is not End.STOPPED and not sibling.succeeded
+        mattered = gave_up or life.specs[0].tasks[sibling.start.task] == "main"
+        if mattered and sibling.start.task != start.task and sibling.end_t <= late_t:
+            return True
+    # A node beats three times in each lease, so one lost beat never costs it the lease.
+    fences_s = {fence_s(timeline, start.node, spec) for spec in life.specs} - {math.inf}
+    skipped = life.rows[-1][0].view.versions[life.rows[-1][1].version].version - life.first_version.version
+    if skipped >= len({row.version for _, row in life.rows}):
+        # It may have been updated in place to a version that no read showed.
+        fences_s.add(1.0)
+    return any(timeline.trouble.within(start.node, t - s / SLOWEST_RATE, t) > s / 2 for s in fences_s)
+
+
+def _told_to_stop(life: Life, sight: Sight) -> bool:
+    """As against closed, once its end was on record."""
+    before = sight.before.allocs.get(life.first.id)
+    return before is None or before.status not in ("complete", "failed")
+
+
+def servers_stop_allocations_only_with_cause(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        for before, alloc in sight.alloc_changes():
+            if not (before and before.wanted and alloc.desired == "stop") or alloc.terminal:
+                continue
+            if _no_longer_asked_for(timeline, sight, alloc):
+                continue
+            rivals = _rivals(timeline, sight, alloc)
+            if not rivals:
+                text = f"{alloc} was told to stop ({alloc.why}), although nothing called for it"
+                yield Violation("I6", sight.t, text, (alloc.node,))
+            elif len(rivals) == 1:
+                yield from _judge_contest(timeline, sight, rivals[0], alloc)
+
+
+def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> bool:
+    life, view = timeline.lives[alloc.id], sight.view
+    since_t, current = life.born_after_t, view.current(alloc.job)
+    earlier = sight.before.current(alloc.job)
+    if current is None or earlier is None or current.version > earlier.version + 1:
+        return True
+    for version in (earlier, current):
+        group = version.groups.get(alloc.group)
+        if (
+            version.stopped
+            or not group
+            or alloc.number >= group.count
+            or group.release != view.spec(alloc).release
+        ):
+            return True
+    node = view.nodes.get(alloc.node)
+    return (
+        (alloc.canary and current.id != alloc.version)
+        or (alloc.canary and not ((rollout := view.deployment_of(current)) and rollout.active))
+        or node is None
+        or timeline.asked("drain local-drain node-purge", since_t, sight.t, node=alloc.node)
+        or any(
+            alloc.node in s.view.nodes and s.view.nodes[alloc.node].draining for s in (life.rows[0][0], sight)
+        )
+        or timeline.asked("local-drain", 0, sight.t, node=alloc.node)
+        or timeline.asked("stop purge", since_t, sight.t, job=alloc.job)
+        or timeline.asked("alloc-stop", since_t, sight.t, alloc=alloc.id)
+        or timeline.restored(since_t, sight.t)
+    )
+
+
+def _rivals(timeline: Timeline, sight: Sight, alloc: AllocRow) -> list[AllocRow]:
+    """The other copies that may have won its slot, or finished its work."""
+    view, slot = sight.view, slot_of(sight.view, alloc)
+    # Between two reads of a troubled cluster, a whole departure and return may have passed.
+    unseen = timeline.trouble.within(alloc.node, sight.after_t, sight.t) > 0
+
+    def may_have_won(other: AllocRow) -> bool:
+        before = sight.before.allocs.get(other.id)
+        if view.versions[other.version].finishes and other.status in ("complete", "lost"):
+            return True
+        return (other.wanted or other.terminal) and (before.wanted if before else unseen)
+
+    others = (
+        other for other in view.allocs.values() if other.id != alloc.id and slot_of(view, other) == slot
+    )
+    return [other for other in others if may_have_won(other) and (not other.canary or alloc.canary)]
+
+
+def _judge_contest(
+    timeline: Timeline, sight: Sight, winner: AllocRow, loser: AllocRow
+) -> Iterator[Violation]:
+    """Only where both copies were plainly running the same work, so that the strategy alone decides."""
+    original, replacement = sorted((winner, loser), key=lambda alloc: alloc.create_index)
+    before, current = sight.before, sight.view.current(winner.job)
+    if not (current and winner.live and original.id in before.allocs and replacement.id in before.allocs):
+        return
+    statuses = (before.allocs[original.id].status, before.allocs[replacement.id].status)
+    if statuses != ("unknown", "running") or before.current(winner.job) != current:
+        return
+    spec, since_t = current.groups[winner.group], sight.after_t - timeline.prompt_s
+    if sight.view.spec(winner).release != spec.release or before.allocs[winner.id].canary != loser.canary:
+        return
+    if not all(_ran_throughout(timeline, alloc, since_t, sight.t) for alloc in (original, replacement)):
+        return
+    expected = {"keep_original": original, "keep_replacement": replacement}.get(spec.reconcile)
+    if spec.reconcile == "best_score" and original.score != replacement.score:
+        expected = max(original, replacement, key=lambda alloc: alloc.score)
+    if spec.reconcile == "longest_running" and not any(
+        f.began.kind == "step-clock" for f in timeline.faults.values()
+    ):
+        born_t = timeline.lives[replacement.id].born_after_t
+        expected = (
+            original if _ran_throughout(timeline, original, born_t - timeline.prompt_s, sight.t) else None
+        )
+    if expected is loser:
+        text = f"{winner} was kept and {loser} was stopped, against reconcile = {spec.reconcile}"
+        yield Violation("I5", sight.t, text, (winner.node, loser.node))
+
+
+def _ran_throughout(timeline: Timeline, alloc: AllocRow, start_t: float, end_t: float) -> bool:
+    processes = [p for p in timeline.processes_of.get(alloc.id, ()) if p.end_t > start_t]
+    steady = all(p.start.t < start_t and (p.end_t > end_t or p.how is End.STOPPED) for p in processes)
+    return steady and any(timeline.lives[alloc.id].specs[0].tasks[p.start.task] == "main" for p in processes)

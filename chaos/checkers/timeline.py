@@ -1,0 +1,199 @@
+"""A history arranged for questions: each process, request and allocation with all that befell it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from chaos import history
+from chaos.checkers.trouble import Fault, Trouble
+from chaos.history import Answer, End, Event, ProcessStarted, Request, Result, Stage
+from chaos.view import AllocRow, GroupSpec, VersionRow, View
+
+
+@dataclass(frozen=True)
+class Violation:
+    invariant: str
+    t: float
+    text: str
+    # The hosts that it is about, for a report's lanes.
+    hosts: tuple[str, ...] = ()
+
+
+@dataclass
+class Process:
+    start: ProcessStarted
+    signalled_t: float = math.inf
+    end_t: float = math.inf
+    how: End | None = None
+    code: int = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.how is End.EXITED and self.code == 0 and self.signalled_t == math.inf
+
+    def __str__(self) -> str:
+        return f"task {self.start.task} of {self.start.name} ({self.start.alloc[:8]} on {self.start.node})"
+
+
+@dataclass
+class Operation:
+    asked_t: float
+    request: Request
+    answered_t: float = math.inf
+    answer: Answer = field(default_factory=lambda: Answer(Result.UNKNOWN))
+
+    def may_act_within(self, start_t: float, end_t: float) -> bool:
+        result = self.answer.result
+        last_t = self.answered_t if result is Result.DONE else math.inf
+        return result is not Result.REFUSED and self.asked_t <= end_t and last_t >= start_t
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A read that showed something new. All that is new came about between `after_t` and `t`."""
+
+    t: float
+    after_t: float
+    before: View
+    view: View
+    changed: View
+    gone: dict[str, list[str]]
+
+    def alloc_changes(self) -> Iterator[tuple[AllocRow | None, AllocRow]]:
+        return ((self.before.allocs.get(id_), alloc) for id_, alloc in self.changed.allocs.items())
+
+
+@dataclass
+class Life:
+    """One allocation, at each sight of a change to it."""
+
+    rows: list[tuple[Sight, AllocRow]] = field(default_factory=list)
+    gone: list[Sight] = field(default_factory=list)
+
+    @property
+    def first(self) -> AllocRow:
+        return self.rows[0][1]
+
+    @property
+    def born_after_t(self) -> float:
+        return self.rows[0][0].after_t
+
+    @property
+    def first_version(self) -> VersionRow:
+        return self.rows[0][0].view.versions[self.first.version]
+
+    @property
+    def was_canary(self) -> bool:
+        return any(row.canary for _, row in self.rows)
+
+    @property
+    def specs(self) -> list[GroupSpec]:
+        return [sight.view.spec(row) for sight, row in self.rows]
+
+
+def slot_of(view: View, alloc: AllocRow) -> tuple[str, str]:
+    """Canaries aside, copies with the same answer stand in for each other."""
+    return alloc.name, alloc.node if view.versions[alloc.version].per_node else ""
+
+
+class Timeline:
+    def __init__(self, events: Iterable[Event]) -> None:
+        began, *rest = events
+        assert isinstance(began, history.Began)
+        self.setup, self.slack_s = began.setup, began.slack_s
+        self.end_t = self.last_change_t = 0.0
+        self.view = View()
+        self.stages: dict[Stage, tuple[float, View]] = {}
+        self.operations: dict[int, Operation] = {}
+        self.faults: dict[int, Fault] = {}
+        self.processes: dict[int, Process] = {}
+        self.processes_of: dict[str, list[Process]] = {}
+        self.sights: list[Sight] = []
+        # Every read, with what it showed if that was the newest yet.
+        self.reads: list[tuple[history.Read, View | None]] = []
+        self.lives: dict[str, Life] = {}
+        self.others: list[Event] = []
+        self._confirmed_t = 0.0
+        self._trouble: Trouble | None = None
+        for event in sorted(rest, key=lambda event: event.t):
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        self.end_t = max(self.end_t, event.t)
+        match event:
+            case history.Read():
+                self._add_read(event)
+            case history.Reached():
+                self.stages[event.stage] = (event.t, self.view)
+            case history.Asked():
+                self.operations[event.id] = Operation(event.t, event.request)
+            case history.Answered() if operation := self.operations.get(event.id):
+                operation.answered_t, operation.answer = event.t, event.answer
+            case history.FaultBegan():
+                self.faults[event.id], self._trouble = Fault.of(event), None
+            case history.FaultEnded() if fault := self.faults.get(event.id):
+                fault.end_t, self._trouble = event.t, None
+            case history.ProcessStarted():
+                process = self.processes[event.pid] = Process(event)
+                self.processes_of.setdefault(event.alloc, []).append(process)
+                self.last_change_t = event.t
+            case history.ProcessSignalled() if known := self.processes.get(event.pid):
+                known.signalled_t = min(known.signalled_t, event.t)
+            case history.ProcessEnded() if known := self.processes.get(event.pid):
+                known.end_t, known.how, known.code = event.t, event.how, event.code
+                self.last_change_t = event.t
+            case _:
+                self.others.append(event)
+
+    def _add_read(self, read: history.Read) -> None:
+        before = self.view
+        if read.changed.index < before.index:
+            self.reads.append((read, None))
+            return
+        if read.gone or read.changed != View(read.changed.index):
+            self.view = before.plus(read.changed, read.gone)
+            sight = Sight(read.t, self._confirmed_t, before, self.view, read.changed, read.gone)
+            self.sights.append(sight)
+            for id_, alloc in read.changed.allocs.items():
+                self.lives.setdefault(id_, Life()).rows.append((sight, alloc))
+            for id_ in read.gone.get("allocs", ()):
+                self.lives[id_].gone.append(sight)
+            if read.changed.allocs or read.changed.nodes or read.changed.deployments:
+                self.last_change_t = read.t
+        elif read.changed.index > before.index:
+            self.view = before.plus(read.changed, {})
+        self._confirmed_t = max(self._confirmed_t, read.asked_t)
+        self.reads.append((read, self.view))
+
+    @property
+    def trouble(self) -> Trouble:
+        if self._trouble is None:
+            self._trouble = Trouble(self.setup, self.slack_s, list(self.faults.values()))
+        return self._trouble
+
+    @property
+    def prompt_s(self) -> float:
+        """How long healthy agents may take to pass on a piece of news and act on it."""
+        setup = self.setup
+        return 2.0 + 2 * self.slack_s + 40 * (setup.latency_s + setup.disk_latency_s)
+
+    @property
+    def silence_s(self) -> float:
+        """How long a leader waits for a node's next heartbeat."""
+        return self.setup.heartbeat_s + self.setup.grace_s + min(self.setup.heartbeat_s, 3.0)
+
+    def asked(self, verbs: str, start_t: float, end_t: float, **fields: str) -> bool:
+        """Whether an operation with one of these verbs and all these fields may have acted in this time."""
+        return any(
+            operation.request.verb in verbs.split()
+            and all(getattr(operation.request, name) == value for name, value in fields.items())
+            and operation.may_act_within(start_t, end_t)
+            for operation in self.operations.values()
+        )
+
+    def restored(self, start_t: float, end_t: float) -> bool:
+        """A restore makes the servers forget, which excuses much."""
+        return self.asked("restore", start_t, end_t)
+
+    def alive(self, t: float) -> list[Process]:
+        return [process for process in self.processes.values() if process.start.t <= t < process.end_t]

@@ -1,0 +1,139 @@
+"""When each node may have been out of touch, and when it certainly was."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from chaos.history import FaultBegan
+from chaos.setup import Setup
+
+# The slowest that a clock may run, beside a true one.
+SLOWEST_RATE = 0.95
+
+_CUTS = ("blackhole", "refuse", "mute", "deafen")
+_HALTS = ("kill", "freeze", "power-cut")
+_HARMLESS = ("kill-task", "step-clock")
+_ELECTION_S = 8.0
+
+Span = tuple[float, float]
+
+
+@dataclass
+class Fault:
+    began: FaultBegan
+    end_t: float
+
+    @classmethod
+    def of(cls, began: FaultBegan) -> "Fault":
+        instant = began.kind in (*_HARMLESS, "reset", "kill-supervisor")
+        return cls(began, began.t if instant else math.inf)
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+class Trouble:
+    def __init__(self, setup: Setup, slack_s: float, faults: list[Fault]) -> None:
+        self._setup, self._faults = setup, faults
+        # The longest that a node needs after its own fault ends, and all need after a fault of the servers.
+        self.reconnect_s = 2 * setup.heartbeat_s + 3 + 20 * (setup.latency_s + setup.disk_latency_s) + slack_s
+        self.recovery_s = self.reconnect_s + _ELECTION_S * setup.raft_multiplier
+        self.of_servers = _merged(
+            (fault.began.t, fault.end_t + self.recovery_s) for fault in faults if self._strikes_servers(fault)
+        )
+        self._spans = {node: _merged(self.of_servers + self._own_spans(node)) for node in setup.node_names}
+        self._cuts: dict[tuple[str, bool], list[Span]] = {}
+
+    def _strikes_servers(self, fault: Fault) -> bool:
+        began, servers = fault.began, self._setup.server_names
+        if began.links:
+            return any(one in servers and other in servers for one, other in began.links)
+        return began.kind not in _HARMLESS and any(host in servers for host in began.hosts)
+
+    def own_faults(self, node: str) -> list[Fault]:
+        return [
+            fault
+            for fault in self._faults
+            if fault.began.kind not in _HARMLESS
+            and (node in fault.began.hosts or any(node in link for link in fault.began.links))
+        ]
+
+    def _own_spans(self, node: str) -> list[Span]:
+        return [(fault.began.t, fault.end_t + self.reconnect_s) for fault in self.own_faults(node)]
+
+    def within(self, node: str, start_t: float, end_t: float) -> float:
+        """For how many of these seconds the node may have been out of touch."""
+        return sum(max(0.0, min(end, end_t) - max(start, start_t)) for start, end in self._spans[node])
+
+    def may_silence(self, node: str, start_t: float, end_t: float, grace_s: float) -> bool:
+        """Neither one cut shorter than the grace period may, nor one from a single server out of several."""
+        if any(start <= end_t and start_t <= end for start, end in self.of_servers):
+            return True
+        faults = [
+            f for f in self.own_faults(node) if f.began.t <= end_t and start_t <= f.end_t + self.reconnect_s
+        ]
+        if len(faults) != 1 or faults[0].began.kind not in _CUTS:
+            return bool(faults)
+        unreachable = sum(node in link for link in faults[0].began.links)
+        lasted_s = min(faults[0].end_t, end_t) - faults[0].began.t
+        return lasted_s >= grace_s * SLOWEST_RATE and 2 * unreachable > self._setup.servers
+
+    def in_step_by(self, node: str, t: float, need_s: float) -> float:
+        """When the node has first had `need_s` together in touch with the servers, from `t` on."""
+        return _first_gap_end(self._spans[node], t, need_s)
+
+    def servers_done_by(self, t: float, need_s: float) -> float:
+        return _first_gap_end(self.of_servers, t, need_s)
+
+    def cuts(self, node: str, *, or_no_quorum: bool = False) -> list[Span]:
+        """When the node certainly had no exchange with any server."""
+        if (node, or_no_quorum) not in self._cuts:
+            times = sorted({t for fault in self._faults for t in (fault.began.t, fault.end_t)})
+            spans = [span for span in itertools.pairwise(times) if self._is_cut(node, span[0], or_no_quorum)]
+            self._cuts[node, or_no_quorum] = _merged(spans)
+        return self._cuts[node, or_no_quorum]
+
+    def _is_cut(self, node: str, t: float, or_no_quorum: bool) -> bool:
+        active = [fault.began for fault in self._faults if fault.began.t <= t < fault.end_t]
+        halted = {host for fault in active if fault.kind in _HALTS for host in fault.hosts}
+        cut = {frozenset(link) for fault in active if fault.kind in _CUTS for link in fault.links}
+        up = [server for server in self._setup.server_names if server not in halted]
+        if node in halted or all(frozenset((node, server)) in cut for server in up):
+            return True
+        reach = max(sum(frozenset((server, other)) not in cut for other in up) for server in up)
+        return or_no_quorum and 2 * reach <= self._setup.servers
+
+    def struck(self, node: str, kind: str, start_t: float, end_t: float) -> bool:
+        return any(
+            fault.began.kind == kind
+            and node in fault.began.hosts
+            and fault.began.t <= end_t
+            and fault.end_t >= start_t
+            for fault in self._faults
+        )
+
+    @property
+    def clock_steps_s(self) -> float:
+        """How far the steps of servers' clocks may have put cluster time out, either way."""
+        servers = self._setup.server_names
+        return sum(
+            abs(fault.began.amount_s)
+            for fault in self._faults
+            if fault.began.kind == "step-clock" and any(host in servers for host in fault.began.hosts)
+        )
+
+
+def _first_gap_end(spans: list[Span], t: float, need_s: float) -> float:
+    for start, end in spans:
+        if start >= t + need_s:
+            break
+        t = max(t, end)
+    return t + need_s

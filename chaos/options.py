@@ -1,0 +1,63 @@
+"""The `name=value` words of a scenario, read into structs and written back.
+
+A field whose name ends in `_s` is a duration: `lost_after_s` is written `lost_after=90s`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import asdict, fields
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+_UNITS_S = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)")
+
+
+class ScenarioError(ValueError):
+    """The message is ready to print."""
+
+
+def parse_seconds(text: str) -> float:
+    body = text.removeprefix("-")
+    if body != "0" and (not body or _DURATION_PART.sub("", body)):
+        raise ScenarioError(f"{text!r} is not a duration such as 500ms, 90s or 1h30m")
+    seconds = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(body))
+    return round(-seconds if text.startswith("-") else seconds, 6)
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
+
+
+def _word(field: str) -> str:
+    return field.removesuffix("_s").removesuffix("_")
+
+
+def with_options(base: S, options: Mapping[str, str]) -> S:
+    known = {_word(field.name): field for field in fields(base)}
+    values = {}
+    for word, text in options.items():
+        if word not in known:
+            raise ScenarioError(f"unknown setting {word!r}; there are: {', '.join(known) or 'none'}")
+        field = known[word]
+        try:
+            value = parse_seconds(text) if field.name.endswith("_s") else text
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError as error:
+            raise ScenarioError(f"{word}={text}: {error}") from None
+    return msgspec.structs.replace(base, **values)
+
+
+def to_options(value: S, base: S) -> dict[str, str]:
+    """The words that turn `base` into `value`."""
+    usual = asdict(base)
+    return {_word(name): _text(name, item) for name, item in asdict(value).items() if item != usual[name]}
+
+
+def _text(field: str, value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return format_seconds(value) if field.endswith("_s") and isinstance(value, float | int) else str(value)

@@ -1,0 +1,1 @@
+"""The built-in scenarios, as files of the kind that users write."""

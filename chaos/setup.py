@@ -1,0 +1,45 @@
+"""The cluster that a run is made on. Servers are named s1, s2... and nodes n1, n2..."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Seconds = Annotated[float, Meta(ge=0)]
+PositiveSeconds = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Setup(Struct, frozen=True):
+    servers: Annotated[int, Meta(ge=1, le=7)] = 3
+    nodes: Annotated[int, Meta(ge=1, le=100)] = 3
+    node_cpu: Annotated[int, Meta(gt=0)] = 1000
+    heartbeat_s: PositiveSeconds = 1.0
+    grace_s: PositiveSeconds = 2.0
+    # The first `policy_nodes` nodes fence every task after `policy_s`.
+    policy_nodes: Count = 0
+    policy_s: Annotated[float, Meta(ge=1)] = 10.0
+    raft_multiplier: Annotated[float, Meta(gt=0)] = 1.0
+    snapshot_threshold: Annotated[int, Meta(gt=0)] = 8192
+    # How old an ended thing must be for the servers to collect it unasked. 0 leaves their defaults.
+    collect_after_s: Seconds = 0.0
+    # These three are for the simulator alone. Each clock's rate is within `drift` of true.
+    drift: Annotated[float, Meta(ge=0, le=0.024)] = 0.0
+    latency_s: Seconds = 0.001
+    disk_latency_s: Seconds = 0.002
+
+    @property
+    def server_names(self) -> list[str]:
+        return [f"s{number + 1}" for number in range(self.servers)]
+
+    @property
+    def node_names(self) -> list[str]:
+        return [f"n{number + 1}" for number in range(self.nodes)]
+
+    @property
+    def links(self) -> list[tuple[str, str]]:
+        """Each pair of hosts that talk, once, in sorted order."""
+        hosts = self.node_names + self.server_names
+        return [(host, server) for server in self.server_names for host in hosts if host < server]
+
+    def node_policy_s(self, node: str) -> float:
+        return self.policy_s if node in self.node_names[: self.policy_nodes] else 0.0

@@ -1,0 +1,228 @@
+"""A `Cluster` of real servers and node agents on simulated hosts."""
+
+import asyncio
+import itertools
+import random
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from chaos.cluster import Flow, Power
+from chaos.history import HISTORY_FORMAT, Answer, Began, History, Led, Replica, Request, Result, Swept
+from chaos.schedule import Schedule
+from chaos.sim.host import SimHost
+from chaos.sim.loop import ProcessDiedError, SimLoop
+from chaos.sim.machine import SimMachine, Tasks
+from chaos.sim.network import SimNetwork
+from chaos.sim.reader import Reader
+from chaos.sim.requests import ask_node, ask_server
+from chaos.view import Json, View
+from client.agent import NodeAgent
+from fsm import snapshot
+from fsm.records.node import Room
+from fsm.store import Change
+from fsm.world import World
+from jobspec.config import AgentConfig, ClientConfig, ServerConfig
+from rpc.server.errors import UnavailableError
+from rpc.server.server import Server
+
+# Replicas are compared at each index that this divides, and at the end.
+_COMPARE_EVERY = 32
+_SLACK_S = 0.1
+_NODE_MEMORY_MB, _NODE_DISK_MB = 16_000, 100_000
+
+
+def _ns(seconds: float) -> int:
+    return round(seconds * 1e9)
+
+
+class SimCluster:
+    # Longer than a leader takes between sweeps.
+    watch_s = 65.0
+    task_command = ("simulated",)
+
+    def __init__(self, loop: SimLoop, schedule: Schedule, seed: int) -> None:
+        setup = self._setup = schedule.setup
+        chance = random.Random(seed)
+        began = Began(0.0, HISTORY_FORMAT, "sim", schedule.name, seed, setup, _SLACK_S)
+        self.history = History(began, lambda: loop.now)
+        self.network = SimNetwork(loop, chance, setup.latency_s, setup.latency_s)
+        self.hosts = {
+            name: SimHost(
+                self.network, name, clock_rate=1 + setup.drift * chance.choice((-1, 1, chance.uniform(-1, 1)))
+            )
+            for name in setup.server_names + setup.node_names
+        }
+        self._tasks = Tasks(self.history, itertools.count(1))
+        groups = [group for job in schedule.own_jobs.values() for group in job["TaskGroups"]]
+        drivers = sorted({"raw_exec", *(task["Driver"] for group in groups for task in group["Tasks"])})
+        room = Room(setup.node_cpu, _NODE_MEMORY_MB, _NODE_DISK_MB)
+        self._machines = {
+            name: SimMachine(self.hosts[name], self._tasks, room, drivers) for name in setup.node_names
+        }
+        # The latest agent of each host, alive or not.
+        self.servers: dict[str, Server] = {}
+        self.agents: dict[str, NodeAgent] = {}
+        self._readers: dict[str, Reader] = {}
+        self._leading: dict[str, int] = {}
+        self._swept: Counter[str] = Counter()
+        self._saved: list[bytes] = []
+        self._newest_index, self._moved = 0, asyncio.Event()
+        # The rules by which the scheduler has decided, each with the allocations that it was applied to.
+        self.rules: dict[str, set[str]] = {}
+
+    def start(self) -> None:
+        for name, host in self.hosts.items():
+            host.disk.latency_s = self._setup.disk_latency_s
+            self._start(name)
+
+    def _start(self, name: str) -> None:
+        self.servers.pop(name, None)
+        self.agents.pop(name, None)
+        self.hosts[name].start(partial(self._run_node if name in self._machines else self._run_server, name))
+
+    def _config(self, name: str) -> AgentConfig:
+        setup, address = self._setup, self.hosts[name].address
+        addresses = tuple(self.hosts[server].address for server in setup.server_names)
+        config = AgentConfig(name, f"/{name}", rpc_bind=address, rpc_advertise=address)
+        if name in self._machines:
+            return replace(config, client=ClientConfig(addresses, fence_ns=_ns(setup.node_policy_s(name))))
+        server = ServerConfig(
+            setup.servers,
+            addresses,
+            min_heartbeat_ttl_ns=_ns(setup.heartbeat_s),
+            heartbeat_grace_ns=_ns(setup.grace_s),
+            raft_multiplier=setup.raft_multiplier,
+            raft_snapshot_threshold=setup.snapshot_threshold,
+            raft_trailing_logs=setup.snapshot_threshold // 4,
+        )
+        if age_ns := _ns(setup.collect_after_s):
+            server = replace(
+                server,
+                job_gc_interval_ns=age_ns,
+                job_gc_threshold_ns=age_ns,
+                eval_gc_threshold_ns=age_ns,
+                batch_eval_gc_threshold_ns=age_ns,
+                deployment_gc_threshold_ns=age_ns,
+                node_gc_threshold_ns=age_ns,
+            )
+        return replace(config, server=server)
+
+    async def _run_node(self, name: str, world: World) -> None:
+        self.agents[name] = NodeAgent(self._config(name), world, self._machines[name])
+        await self.agents[name].run()
+
+    async def _run_server(self, name: str, world: World) -> None:
+        server = self.servers[name] = Server(self._config(name), world)
+        self._readers[name], self._swept[name] = Reader(), 0
+        server.watch(partial(self._applied, name))
+        server.raft.watch(lambda: self._note_leading(name, server.raft.term if server.raft.leading else 0))
+        self.hosts[name].agent.on_death(lambda: self._note_leading(name, 0))
+        await server.run()
+
+    def _note_leading(self, name: str, term: int) -> None:
+        if term != (before := self._leading.get(name, 0)):
+            self._leading[name] = term
+            self.history.add(Led(self.history.now(), name, term or before, leading=bool(term)))
+
+    def _applied(self, name: str, changes: list[Change] | None) -> None:
+        server = self.servers[name]
+        if changes is None or (changes and server.store.index % _COMPARE_EVERY == 0):
+            self._note_replica(name)
+        if (swept := server.counters["sweep_found"]) > self._swept[name]:
+            self.history.add(Swept(self.history.now(), name, swept - self._swept[name]))
+            self._swept[name] = swept
+        if server.store.index > self._newest_index:
+            self._newest_index = server.store.index
+            self._moved.set()
+            for change in changes or ():
+                if change.table is server.store.stories and change.new is not None:
+                    self.rules.setdefault(change.new.decisions[-1].rule, set()).add(change.key)
+
+    def _note_replica(self, name: str) -> None:
+        store = self.servers[name].store
+        self.history.add(Replica(self.history.now(), name, store.index, snapshot.digest(store)[:16]))
+
+    def leader(self) -> str | None:
+        claims = [
+            (self.hosts[name].agent.running, term, name) for name, term in self._leading.items() if term
+        ]
+        return max(claims)[2] if claims else None
+
+    async def request(self, host: str, request: Request, job: Json | None) -> Answer:
+        if not self.hosts[host].agent.alive or not (host in self.servers or host in self.agents):
+            return Answer(Result.REFUSED, message="connection refused")
+        try:
+            if host in self.agents:
+                return await self.hosts[host].call(ask_node(self.agents[host], request))
+            return await self.hosts[host].call(ask_server(self.servers[host], request, job, self._saved))
+        except ProcessDiedError:
+            return Answer(Result.UNKNOWN, message="connection closed")
+
+    async def read(self, server: str) -> View:
+        async def consistent_read(asked: Server, reader: Reader) -> View:
+            await asked.catch_up()
+            return reader.read(asked.store)
+
+        if server not in self.servers:
+            raise ConnectionRefusedError
+        try:
+            return await self.hosts[server].call(consistent_read(self.servers[server], self._readers[server]))
+        except UnavailableError as error:
+            raise ConnectionError(str(error)) from None
+
+    async def changed(self, index: int) -> None:
+        while self._newest_index <= index:
+            self._moved.clear()
+            await self._moved.wait()
+
+    async def compare_replicas(self) -> None:
+        for name in self._setup.server_names:
+            self._note_replica(name)
+
+    async def set_link(self, one: str, other: str, there: Flow, back: Flow) -> None:
+        """Slicing has no effect here, since only whole frames are simulated."""
+        network = self.network
+        if not (there.cut or back.cut):
+            network.heal(one, other)
+        for source, target, flow in ((one, other, there), (other, one, back)):
+            if flow.cut:
+                network.cut(source, target, one_way=True)
+            path = network.path(source, target)
+            path.latency_s, path.jitter_s = network.latency_s + flow.delay_s, network.jitter_s + flow.jitter_s
+            path.bytes_per_s, path.refusing = flow.bytes_per_s, flow.refused
+        if there.refused:
+            network.reset(one, other)
+
+    async def reset_link(self, one: str, other: str) -> None:
+        self.network.reset(one, other)
+
+    async def set_power(self, host: str, power: Power) -> None:
+        machine = self.hosts[host]
+        if power is Power.OFF:
+            machine.power_off()
+            if host in self._machines:
+                self._machines[host].supervisor.lose_power()
+        elif power is Power.KILLED:
+            machine.kill()
+            machine.power_on()
+        else:
+            if not machine.agent.alive:
+                self._start(host)
+            machine.pause() if power is Power.PAUSED else machine.resume()
+
+    async def kill_task(self, pid: int) -> None:
+        for machine in self._machines.values():
+            machine.supervisor.kill(pid)
+
+    async def kill_supervisor(self, node: str) -> None:
+        """Nothing to simulate: a supervisor is replaced behind the interface that the agent sees."""
+
+    async def step_clock(self, host: str, seconds: float) -> None:
+        self.hosts[host].clock.step(seconds)
+
+    async def slow_disk(self, host: str, delay_s: float) -> None:
+        self.hosts[host].disk.latency_s = self._setup.disk_latency_s + delay_s
+
+    def calm(self) -> None:
+        self._tasks.calm = True

@@ -1,0 +1,89 @@
+"""Carries out a request inside an agent, as the API's route for it would."""
+
+from chaos.history import Answer, Request, Result
+from chaos.view import Json
+from client.agent import NodeAgent
+from client.errors import NodeError
+from fsm import commands, snapshot
+from fsm.records.cluster import Outcome, Refusal
+from fsm.records.node import DrainSpec
+from jobspec.admit import admit
+from jobspec.errors import SpecError
+from rpc.server.errors import UnavailableError, UncertainError
+from rpc.server.server import Server
+
+
+async def ask_server(server: Server, request: Request, job: Json | None, saved: list[bytes]) -> Answer:
+    """`saved` holds the chunks of the last snapshot saved."""
+    try:
+        if request.verb == "gc":
+            await server.collect_garbage()
+        elif request.verb == "save":
+            await server.catch_up()
+            saved[:] = snapshot.chunks(server.store)
+        elif request.verb == "restore":
+            return await _restore(server, list(saved))
+        else:
+            return _answer(await server.submit(_command(request, job)))
+    except (UnavailableError, SpecError) as error:
+        return Answer(Result.REFUSED, message=str(error))
+    except UncertainError as error:
+        return Answer(Result.UNKNOWN, message=str(error))
+    return Answer(Result.DONE)
+
+
+async def ask_node(agent: NodeAgent, request: Request) -> Answer:
+    await agent.ready.wait()
+    try:
+        if request.verb == "local-stop":
+            await agent.stop_alloc(request.alloc)
+        elif request.verb == "restart":
+            await agent.restart_alloc(request.alloc)
+        else:
+            await agent.drain(_drain_spec(request))
+    except NodeError as error:
+        return Answer(Result.REFUSED, message=str(error))
+    return Answer(Result.DONE)
+
+
+def _answer(outcome: Outcome) -> Answer:
+    if outcome.refusal is Refusal.INTERNAL:
+        raise AssertionError(f"a command broke the state machine: {outcome.message}")
+    if outcome.refusal:
+        return Answer(Result.REFUSED, message=outcome.message)
+    return Answer(Result.DONE, outcome.index)
+
+
+async def _restore(server: Server, chunks: list[bytes]) -> Answer:
+    answer, restore_id = Answer(Result.REFUSED, message="nothing has been saved"), server.world.new_id()
+    for number, chunk in enumerate(chunks):
+        part = commands.RestorePart(restore_id, number, chunk, last=number == len(chunks) - 1)
+        if (answer := _answer(await server.submit(part))).result is not Result.DONE:
+            break
+    return answer
+
+
+def _drain_spec(request: Request) -> DrainSpec:
+    return DrainSpec(round(request.deadline_s * 1e9))
+
+
+def _command(request: Request, job: Json | None) -> commands.Command:
+    if request.verb == "register":
+        return commands.RegisterJob(admit(job)[0])
+    by_verb: dict[str, commands.Command] = {
+        "stop": commands.StopJob(request.job),
+        "purge": commands.StopJob(request.job, purge=True),
+        "evaluate": commands.EvaluateJob(request.job),
+        "scale": commands.ScaleJob(request.job, request.group, request.count),
+        "revert": commands.RevertJob(request.job, request.version),
+        "promote": commands.PromoteDeployment(request.deployment),
+        "fail": commands.FailDeployment(request.deployment),
+        "pause": commands.PauseDeployment(request.deployment, pause=True),
+        "resume": commands.PauseDeployment(request.deployment, pause=False),
+        "alloc-stop": commands.StopAlloc(request.alloc),
+        "drain": commands.DrainNode(request.node_uuid, _drain_spec(request)),
+        "undrain": commands.DrainNode(request.node_uuid, None, mark_eligible=True),
+        "ineligible": commands.SetEligibility(request.node_uuid, eligible=False),
+        "node-purge": commands.PurgeNode(request.node_uuid),
+    }
+    return by_verb[request.verb]

@@ -1,0 +1,370 @@
+"""What a read of the API showed, cut down to what the checkers and the report use.
+
+Each `from_api` takes the JSON of the route that its class names.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from msgspec import Struct, field
+
+Json = Mapping[str, Any]
+
+# The environment variable by which a process shows which update of its job it came from.
+RELEASE = "CHAOS_RELEASE"
+TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services")
+
+
+class Row(Struct, frozen=True, omit_defaults=True, gc=False):
+    id: str
+
+
+def _seconds(json: Json, key: str) -> float:
+    nanoseconds: int = json.get(key) or 0
+    return nanoseconds / 1e9
+
+
+def _version_id(job: Json) -> str:
+    return f"{job['ID']}@{job['JobModifyIndex']}"
+
+
+class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    count: int
+    release: str = ""
+    cpu: int = 0
+    memory_mb: int = 0
+    static_ports: tuple[int, ...] = ()
+    distinct_hosts: bool = False
+    services: bool = False
+    # It has needs that the checkers do not model, so that they cannot tell which nodes would do.
+    choosy: bool = False
+    # Task name to its lifecycle: "main", "sidecar", or the name of its hook.
+    tasks: dict[str, str] = {}
+    lost_after_s: float = 0.0
+    replace: bool = True
+    reconcile: str = "best_score"
+    fence_s: float = 0.0
+    kill_timeout_s: float = 0.0
+    shutdown_delay_s: float = 0.0
+    # -1 is unlimited.
+    attempts: int = 0
+    interval_s: float = 0.0
+    delay_s: float = 0.0
+    max_delay_s: float = 0.0
+    restart_delay_s: float = 0.0
+    min_healthy_s: float = 0.0
+    progress_deadline_s: float = 0.0
+    # How long the workload's own batch work takes. 0 for all else.
+    run_s: float = 0.0
+
+    @classmethod
+    def from_api(cls, job: Json, group: Json) -> Self:
+        tasks, env = group["Tasks"], group["Tasks"][0].get("Env") or {}
+        away, again, update = (group.get(key) or {} for key in ("Disconnect", "ReschedulePolicy", "Update"))
+        rules = [rule["Operand"] for part in (job, group, *tasks) for rule in part.get("Constraints") or ()]
+        ports = [port for network in group.get("Networks") or () for port in network["ReservedPorts"] or ()]
+        delay_s, steady = _seconds(again, "Delay"), again.get("DelayFunction") == "constant"
+        return cls(
+            count=group["Count"],
+            release=env.get(RELEASE, ""),
+            cpu=sum(task["Resources"]["CPU"] for task in tasks),
+            memory_mb=sum(task["Resources"]["MemoryMB"] for task in tasks),
+            static_ports=tuple(port["Value"] for port in ports),
+            distinct_hosts="distinct_hosts" in rules,
+            services=bool(group.get("Services")),
+            choosy=any(rule != "distinct_hosts" for rule in rules)
+            or bool(group.get("Volumes"))
+            or any(task["Driver"] != "raw_exec" for task in tasks)
+            or not {"*", "dc1"}.intersection(job["Datacenters"]),
+            tasks={task["Name"]: _lifecycle(task.get("Lifecycle")) for task in tasks},
+            lost_after_s=_seconds(away, "LostAfter"),
+            replace=away.get("Replace") is not False,
+            reconcile=away.get("Reconcile") or "best_score",
+            fence_s=_seconds(away, "StopOnClientAfter"),
+            kill_timeout_s=max(_seconds(task, "KillTimeout") for task in tasks),
+            shutdown_delay_s=sum(_seconds(part, "ShutdownDelay") for part in (group, *tasks)),
+            attempts=-1 if again.get("Unlimited") else again.get("Attempts") or 0,
+            interval_s=_seconds(again, "Interval"),
+            delay_s=delay_s,
+            max_delay_s=delay_s if steady else max(delay_s, _seconds(again, "MaxDelay")),
+            restart_delay_s=max(_restart_wait_s(task.get("RestartPolicy") or {}) for task in tasks),
+            min_healthy_s=max(
+                _seconds(part, "MinHealthyTime") for part in (update, group.get("Migrate") or {})
+            ),
+            progress_deadline_s=_seconds(update, "ProgressDeadline"),
+            run_s=float(env.get("CHAOS_RUN_S", 0)),
+        )
+
+
+def _lifecycle(lifecycle: Json | None) -> str:
+    return "main" if not lifecycle else "sidecar" if lifecycle.get("Sidecar") else lifecycle["Hook"]
+
+
+def _restart_wait_s(policy: Json) -> float:
+    return _seconds(policy, "Delay") + (_seconds(policy, "Interval") if policy.get("Mode") == "delay" else 0)
+
+
+class VersionRow(Row, frozen=True):
+    """`/v1/job/ID`, or the `Job` in an allocation."""
+
+    job: str
+    version: int
+    type: str
+    # Of the job, which differs after a purge, and of this version.
+    create_index: int
+    index: int
+    groups: dict[str, GroupSpec]
+    stopped: bool = False
+
+    @classmethod
+    def from_api(cls, job: Json) -> Self:
+        return cls(
+            id=_version_id(job),
+            job=job["ID"],
+            version=job["Version"],
+            type=job["Type"],
+            create_index=job["CreateIndex"],
+            index=job["JobModifyIndex"],
+            groups={group["Name"]: GroupSpec.from_api(job, group) for group in job["TaskGroups"]},
+            stopped=job["Stop"],
+        )
+
+    @property
+    def per_node(self) -> bool:
+        return self.type in ("system", "sysbatch")
+
+    @property
+    def finishes(self) -> bool:
+        return self.type in ("batch", "sysbatch")
+
+
+class JobRow(Row, frozen=True):
+    """One of `/v1/jobs`."""
+
+    # The id of its current version.
+    current: str
+    status: str
+    # Group to Nomad's name for a status to a count. Zeros are left out.
+    summary: dict[str, dict[str, int]] = {}
+
+    @classmethod
+    def from_api(cls, job: Json) -> Self:
+        groups = job["JobSummary"]["Summary"]
+        summary = {name: {key: n for key, n in sorted(groups[name].items()) if n} for name in sorted(groups)}
+        return cls(job["ID"], _version_id(job), job["Status"], summary)
+
+
+class AllocRow(Row, frozen=True):
+    """`/v1/allocation/ID`."""
+
+    name: str
+    job: str
+    group: str
+    node: str
+    # The id of its job version.
+    version: str
+    desired: str
+    status: str
+    create_index: int
+    modify_index: int
+    why: str = ""
+    previous: str = ""
+    next: str = ""
+    deployment: str = ""
+    canary: bool = False
+    healthy: bool | None = None
+    score: float = 0.0
+    # moorage's own word for why it ended.
+    ending: str = ""
+
+    @classmethod
+    def from_api(cls, alloc: Json) -> Self:
+        rollout = alloc.get("DeploymentStatus") or {}
+        return cls(
+            id=alloc["ID"],
+            name=alloc["Name"],
+            job=alloc["JobID"],
+            group=alloc["TaskGroup"],
+            node=alloc["NodeName"],
+            version=_version_id(alloc["Job"]),
+            desired=alloc["DesiredStatus"],
+            status=alloc["ClientStatus"],
+            create_index=alloc["CreateIndex"],
+            modify_index=alloc["ModifyIndex"],
+            why=alloc.get("DesiredDescription") or "",
+            previous=alloc.get("PreviousAllocation") or "",
+            next=alloc.get("NextAllocation") or "",
+            deployment=alloc.get("DeploymentID") or "",
+            canary=bool(rollout.get("Canary")),
+            healthy=rollout.get("Healthy"),
+            score=round(alloc["Metrics"]["ScoreMetaData"][0]["NormScore"], 6),
+            ending=str(alloc["Moorage"]["Ending"]),
+        )
+
+    @property
+    def number(self) -> int:
+        return int(self.name[self.name.rindex("[") + 1 : -1])
+
+    @property
+    def terminal(self) -> bool:
+        return self.status in ("complete", "failed", "lost")
+
+    @property
+    def exited(self) -> bool:
+        """It ended of itself."""
+        return self.ending == "exited"
+
+    @property
+    def wanted(self) -> bool:
+        return self.desired == "run" and not self.terminal
+
+    @property
+    def live(self) -> bool:
+        """Wanted and reachable."""
+        return self.desired == "run" and self.status in ("pending", "running")
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.id[:8]} on {self.node})"
+
+
+class NodeRow(Row, frozen=True):
+    """One of `/v1/nodes?resources=true`. Its `id` is its name."""
+
+    uuid: str
+    status: str
+    cpu: int
+    memory_mb: int
+    eligible: bool = True
+    draining: bool = False
+
+    @classmethod
+    def from_api(cls, node: Json) -> Self:
+        room = node["NodeResources"]
+        return cls(
+            id=node["Name"],
+            uuid=node["ID"],
+            status=node["Status"],
+            cpu=room["Cpu"]["CpuShares"],
+            memory_mb=room["Memory"]["MemoryMB"],
+            eligible=node["SchedulingEligibility"] == "eligible",
+            draining=bool(node["Drain"]),
+        )
+
+    @property
+    def takes_work(self) -> bool:
+        return self.status == "ready" and self.eligible
+
+
+class EvalRow(Row, frozen=True):
+    """One of `/v1/evaluations`."""
+
+    job: str
+    status: str
+    trigger: str
+    delayed: bool = False
+
+    @classmethod
+    def from_api(cls, evaluation: Json) -> Self:
+        delayed = not (evaluation.get("WaitUntil") or "0001").startswith("0001")
+        return cls(
+            evaluation["ID"], evaluation["JobID"], evaluation["Status"], evaluation["TriggeredBy"], delayed
+        )
+
+
+class Rollout(Struct, frozen=True, omit_defaults=True, gc=False):
+    canaries: int = 0
+    promoted: bool = False
+    placed: int = 0
+    healthy: int = 0
+    unhealthy: int = 0
+
+    @property
+    def awaits_promotion(self) -> bool:
+        return self.canaries > 0 and not self.promoted
+
+
+class DeploymentRow(Row, frozen=True):
+    """One of `/v1/deployments`."""
+
+    job: str
+    version: int
+    job_create_index: int
+    status: str
+    groups: dict[str, Rollout]
+
+    @classmethod
+    def from_api(cls, deployment: Json) -> Self:
+        keys = ("DesiredCanaries", "Promoted", "PlacedAllocs", "HealthyAllocs", "UnhealthyAllocs")
+        groups = {
+            name: Rollout(*(state[key] for key in keys)) for name, state in deployment["TaskGroups"].items()
+        }
+        return cls(
+            id=deployment["ID"],
+            job=deployment["JobID"],
+            version=deployment["JobVersion"],
+            job_create_index=deployment["JobCreateIndex"],
+            status=deployment["Status"],
+            groups=groups,
+        )
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("running", "paused")
+
+
+class ServiceRow(Row, frozen=True):
+    """One of `/v1/service/NAME`."""
+
+    alloc: str
+
+    @classmethod
+    def from_api(cls, entry: Json) -> Self:
+        return cls(f"{entry['ServiceName']}@{entry['AllocID']}", entry["AllocID"])
+
+
+class View(Struct, omit_defaults=True):
+    """The whole state at one index, each table by `id`. `versions` has those of the jobs and allocations."""
+
+    index: int = 0
+    jobs: dict[str, JobRow] = field(default_factory=dict)
+    versions: dict[str, VersionRow] = field(default_factory=dict)
+    allocs: dict[str, AllocRow] = field(default_factory=dict)
+    nodes: dict[str, NodeRow] = field(default_factory=dict)
+    evals: dict[str, EvalRow] = field(default_factory=dict)
+    deployments: dict[str, DeploymentRow] = field(default_factory=dict)
+    services: dict[str, ServiceRow] = field(default_factory=dict)
+
+    def current(self, job: str) -> VersionRow | None:
+        return self.versions.get(self.jobs[job].current) if job in self.jobs else None
+
+    def spec(self, alloc: AllocRow) -> GroupSpec:
+        return self.versions[alloc.version].groups[alloc.group]
+
+    def deployment_of(self, version: VersionRow) -> DeploymentRow | None:
+        wanted = (version.job, version.version, version.create_index)
+        return next(
+            (d for d in self.deployments.values() if (d.job, d.version, d.job_create_index) == wanted), None
+        )
+
+    def since(self, earlier: "View") -> tuple["View", dict[str, list[str]]]:
+        """The rows that are new or changed, and by table the ids of those that are gone."""
+        changed, gone = View(self.index), {}
+        for table in TABLES:
+            old, new = getattr(earlier, table), getattr(self, table)
+            if old != new:
+                setattr(changed, table, {id_: new[id_] for id_ in sorted(new) if old.get(id_) != new[id_]})
+                if missing := sorted(old.keys() - new.keys()):
+                    gone[table] = missing
+        return changed, gone
+
+    def plus(self, changed: "View", gone: Mapping[str, list[str]]) -> "View":
+        """The reverse of `since`. Tables that did not change are shared."""
+        later = View(changed.index)
+        for table in TABLES:
+            rows, news = getattr(self, table), getattr(changed, table)
+            if news or table in gone:
+                rows = rows | news
+                for id_ in gone.get(table, ()):
+                    rows.pop(id_, None)
+            setattr(later, table, rows)
+        return later

@@ -1,0 +1,135 @@
+"""What the chaos commands load and print."""
+
+import hashlib
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from chaos import output, schedule
+from chaos.checkers.coverage import TRANSITIONS
+from chaos.checkers.judge import Outcome, Verdict
+from chaos.history import Event
+from chaos.narrate import Narrator
+from chaos.options import ScenarioError
+from chaos.sim.batch import Experiment, Trial
+from chaos.view import Json
+from jobspec.admit import admit, to_json
+from jobspec.errors import SpecError
+from jobspec.parse import parse_job
+from moorage.cli.output import heading, say, table, warn
+
+
+def load_own_job(path: Path) -> Json:
+    try:
+        job, warnings = admit(parse_job(path.read_bytes(), str(path), base_dir=path.parent))
+    except SpecError as error:
+        raise click.ClickException(str(error)) from None
+    for warning in warnings:
+        warn(f"Warning: {warning}")
+    return to_json(job)
+
+
+def say_story(events: Sequence[Event], logs: Sequence[tuple[float, str]] = ()) -> None:
+    narrator = Narrator()
+    lines = [(event.t, line) for event in sorted(events, key=lambda e: e.t) for line in narrator.tell(event)]
+    for t, line in sorted([*lines, *logs], key=lambda pair: pair[0]):
+        say(f"{t:9.3f}  {line}")
+    say()
+
+
+def say_verdict(verdict: Verdict) -> None:
+    for line, color in output.verdict_lines(verdict):
+        say(line, color=color)
+
+
+class Simulation:
+    """Its last line has a digest and no timing, so that two machines' outputs can be compared."""
+
+    def __init__(self, scenario: str, job: Path | None, out: Path | None) -> None:
+        if job and scenario != "random":
+            raise click.UsageError("-job goes with the scenario `random` alone.")
+        try:
+            found = None if scenario == "random" else schedule.find(scenario)
+        except ScenarioError as error:
+            raise click.ClickException(str(error)) from None
+        self._experiment, self._out = Experiment(found, load_own_job(job) if job else None), out
+        self._words = [*([scenario] if found else []), *(["-job", str(job)] if job else [])]
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+
+    def one(self, seed: int, verbose: bool) -> Outcome:
+        logs: list[tuple[float, str]] = []
+        trial = self._experiment.run(
+            seed, (lambda t, host, text: logs.append((t, f"[{host}] {text}"))) if verbose else None
+        )
+        verdict = trial.verdict
+        if verbose:
+            say(self._experiment.schedule(seed).to_text())
+            say_story(trial.events, logs)
+        say_verdict(verdict)
+        self._say_reached(verdict.reached, "Times")
+        if self._out:
+            output.write_run(self._out, f"seed {seed}", trial.events, verdict)
+        if verdict.violations:
+            self._explain(trial, shrink=not verbose)
+        say(f"\nseed {seed}: {verdict.outcome.name.lower()}, digest {trial.digest}")
+        return verdict.outcome
+
+    def many(self, seeds: range) -> Outcome:
+        """A few seeds may be inconclusive by chance. The batch is, if most are."""
+        verdicts: dict[str, Verdict] = {}
+        failed: list[Trial] = []
+        digest = hashlib.sha256()
+        stderr = click.get_text_stream("stderr")
+        trials = self._experiment.run_all(seeds)
+        with click.progressbar(
+            trials, len(seeds), file=stderr, hidden=not stderr.isatty(), show_pos=True
+        ) as bar:
+            for trial in bar:
+                verdicts[f"seed {trial.seed}"] = trial.verdict
+                digest.update(trial.digest.encode())
+                for violation in trial.verdict.violations[:1]:
+                    failed.append(trial)
+                    say(
+                        f"seed {trial.seed}: {violation.invariant} at {violation.t:.2f}s {violation.text}",
+                        color="red",
+                    )
+        self._say_reached(Counter(name for verdict in verdicts.values() for name in verdict.reached), "Runs")
+        if failed:
+            trial = self._experiment.run(failed[0].seed)
+            if self._out:
+                output.write_run(self._out, f"seed {trial.seed}", trial.events, trial.verdict)
+            self._explain(trial, shrink=True)
+        if self._out:
+            (self._out / "junit.xml").write_bytes(output.junit(verdicts))
+        counts = Counter(verdict.outcome for verdict in verdicts.values())
+        say(f"\n{sum(verdict.duration_s for verdict in verdicts.values()) / 3600:.1f} simulated hours")
+        say(
+            f"seeds {seeds[0]} to {seeds[-1]}: {counts[Outcome.PASS]} passed, {len(failed)} failed, "
+            f"{counts[Outcome.INCONCLUSIVE]} inconclusive, digest {digest.hexdigest()[:16]}"
+        )
+        if failed:
+            return Outcome.VIOLATION
+        return Outcome.PASS if 2 * counts[Outcome.PASS] > len(seeds) else Outcome.INCONCLUSIVE
+
+    @staticmethod
+    def _say_reached(reached: Counter[str], unit: str) -> None:
+        names = [*TRANSITIONS, *sorted(reached.keys() - TRANSITIONS)]
+        say()
+        table(("Reached", unit), [(name, reached[name]) for name in names if reached[name] or unit == "Runs"])
+
+    def _explain(self, trial: Trial, *, shrink: bool) -> None:
+        if trial.trace:
+            heading("The crash")
+            say(trial.trace.rstrip())
+        heading("Replay it")
+        say(shlex.join(["moorage", "chaos", "sim", *self._words, "-seed", str(trial.seed), "-verbose"]))
+        if shrink:
+            whole, small = self._experiment.schedule(trial.seed), self._experiment.shrunk(trial)
+            heading(f"With this seed, {len(small.steps)} of its {len(whole.steps)} steps are enough")
+            say(small.to_text().rstrip())
+            if self._out:
+                (self._out / f"shrunk{schedule.SUFFIX}").write_text(small.to_text())
