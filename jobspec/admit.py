@@ -8,6 +8,7 @@ import msgspec
 from fsm.records.job import Job, JobPart, Update
 from jobspec.admission.defaults import complete_job
 from jobspec.admission.findings import Place
+from jobspec.admission.jobs import check_job
 from jobspec.admission.reading import read_job
 from jobspec.errors import SpecError
 from jobspec.schema import JOB, UPDATE
@@ -20,9 +21,10 @@ def admit(raw: object) -> tuple[Job, list[str]]:
     fields = read_job(raw, place)
     complete_job(fields, place)
     job = msgspec.convert(fields, Job)
-    if place.problems:
-        raise SpecError(*dict.fromkeys(place.problems))
-    return job, list(dict.fromkeys(place.warnings))
+    check_job(job, place)
+    if place.findings.problems:
+        raise SpecError(*dict.fromkeys(place.findings.problems))
+    return job, list(dict.fromkeys(place.findings.warnings))
 
 
 def to_json(job: Job) -> dict[str, Any]:

@@ -4,8 +4,11 @@ from fsm.records.base import HOUR, MINUTE, SECOND
 from fsm.records.job import JobType, Strategy
 from jobspec.admission.findings import Place
 from jobspec.admission.reading import Json
-from jobspec.errors import choices, quote, suggestion
+from jobspec.drivers import normalize_config
+from jobspec.errors import SpecError, choices, quote, suggestion
 from jobspec.interpolate import interpolate
+
+MAX_GROUPS_AND_TASKS = 2000
 
 _BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
 _BATCH_RESCHEDULE = {
@@ -39,7 +42,10 @@ def complete_job(job: Json, place: Place) -> None:
         place.refuse(f'namespace {quote(namespace)}: only the "default" namespace exists')
     _choose(job, "Type", "type", JobType, place)
     job_type = JobType(job.get("Type", "service"))
-    for group in job.setdefault("TaskGroups", []):
+    groups = job.setdefault("TaskGroups", [])
+    if len(groups) + sum(len(group.get("Tasks", ())) for group in groups) > MAX_GROUPS_AND_TASKS:
+        raise SpecError(f"the job has more than the limit of {MAX_GROUPS_AND_TASKS:,} groups and tasks")
+    for group in groups:
         _complete_group(group, job, job_type, place.at("group", group.setdefault("Name", "")))
     _complete_placement(job)
 
@@ -85,7 +91,7 @@ def _complete_disconnect(group: Json, place: Place) -> None:
 
 
 def _complete_policies(group: Json, job: Json, job_type: JobType, place: Place) -> None:
-    group["RestartPolicy"] = (_BATCH_RESTART if job_type is JobType.BATCH else _SERVICE_RESTART) | group.get(
+    group["RestartPolicy"] = (_BATCH_RESTART if job_type.finishes else _SERVICE_RESTART) | group.get(
         "RestartPolicy", {}
     )
     reschedule = job.get("Reschedule", {}) | group.pop("ReschedulePolicy", {})
@@ -106,8 +112,9 @@ def _complete_policies(group: Json, job: Json, job_type: JobType, place: Place) 
         inherited = {key: inherited[key] for key in ("Stagger", "MaxParallel") if key in inherited}
     update = inherited | group.pop("Update", {})
     if update.get("MaxParallel") == 0:
-        return
-    if not job_type.finishes:
+        if update.get("Canary"):
+            place.warn("with max_parallel = 0 there is no deployment, and so no canary")
+    elif not job_type.finishes:
         group["Update"] = update
     elif update:
         place.refuse(f"a {job_type} job cannot have an update block")
@@ -131,6 +138,9 @@ def _complete_task(task: Json, group: Json, names: dict[str, str], place: Place)
         task["LogConfig"]["Disabled"] = True
     if networks := task.get("Resources", {}).get("Networks"):
         _lift_networks(networks, task, group, place)
+    task["Config"] = normalize_config(task["Driver"], task.get("Config", {}), place)
+    if "KillSignal" in task:
+        task["KillSignal"] = task["KillSignal"].upper()
     names = names | {"TASK": task["Name"], "BASE": f"{names['BASE']}-{task['Name']}"}
     for service in task.get("Services", ()):
         service["TaskName"] = task["Name"]
