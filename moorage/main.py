@@ -23,6 +23,7 @@ COMMANDS = (
     "eval",
     "job",
     "node",
+    "operator",
     "server",
     "service",
     "system",

@@ -12,7 +12,7 @@ from fsm.raft.log import Log
 from fsm.raft.messages import Hello
 
 
-def greeting(settings: RaftSettings, log: Log, peers: list[Hello]) -> Hello:
+def greeting(settings: RaftSettings, log: Log, peers: list[Hello], *, has_leader: bool = False) -> Hello:
     known = [member.address for member in log.roster.members] or [peer.address for peer in peers]
     return Hello(
         messages.VERSION,
@@ -22,6 +22,7 @@ def greeting(settings: RaftSettings, log: Log, peers: list[Hello]) -> Hello:
         log.cluster_id,
         settings.bootstrap_expect,
         tuple(sorted(set(known))),
+        has_leader,
     )
 
 

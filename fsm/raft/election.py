@@ -41,6 +41,8 @@ class Election:
     def canvass(self) -> None:
         self._heard_at = -math.inf
         self._back_off()
+        for link in self._links.all():
+            link.ping(self._clock.monotonic())
         if self._log.server_id not in self._log.roster.voters:
             return
         self._attempt += 1
@@ -85,10 +87,7 @@ class Election:
             self.stand()
 
     def _voter_links(self) -> list[Link]:
-        links = [link for voter in self._log.roster.voters if (link := self._links.dialled.get(voter))]
-        for link in links:
-            link.expect_answer(self._clock.monotonic())
-        return links
+        return [link for voter in self._log.roster.voters if (link := self._links.dialled.get(voter))]
 
     def _back_off(self) -> None:
         """Waits grow, so that an election ends even where disks or links are slow."""

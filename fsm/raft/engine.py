@@ -181,6 +181,8 @@ class Engine:
         last_term, last_index = self._log.last_term, self._log.last_index
         self.restart()
         self._tick()
+        # The library swallows a failure in `_dump`, and would then count itself a quorum.
+        assert len(self._library.otherNodes) + 1 == len(self._log.roster.voters)
         return VoteRequest(self._log.term, last_term, last_index)
 
     def vote(self, candidate: str, request: VoteRequest) -> bool:
@@ -231,7 +233,6 @@ class Engine:
         self.advance()
 
     def count_copy(self, voter: str, index: int) -> None:
-        """The library takes this for a durable copy here as well as there."""
         self._tell(
             voter, {"type": "next_node_idx", "next_node_idx": index + 1, "reset": False, "success": True}
         )

@@ -56,8 +56,8 @@ def unpack(body: bytes, shape: type[T]) -> T:
         raise DamageError(f"a record cannot be read ({error})") from None
 
 
-def reader(data: bytes) -> Read:
-    return lambda offset, size: data[offset : offset + size]
+def reader(data: bytes | bytearray) -> Read:
+    return lambda offset, size: bytes(data[offset : offset + size])
 
 
 def check_preamble(read: Read, kind: bytes) -> None:

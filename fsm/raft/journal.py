@@ -33,7 +33,7 @@ class _Head(msgspec.Struct):
     base_index: int
     base_term: int
     roster: Roster
-    # Batches are numbered through all rewrites. This file starts after one number and was made reaching another.
+    # Batches are numbered through all rewrites. When it was made, this file held those in between.
     starts_after: int
     reaches: int
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.raft.engine import Engine
@@ -130,7 +130,8 @@ class Leader(Generic[Result]):
         for proposed in self._proposed.values():
             if not proposed.done():
                 proposed.set_exception(OutcomeUnknownError("leadership was lost before the write committed"))
-        for waiting in (*(future for _, future in self._queued), *(future for _, _, future in self._reads)):
+        unwritten: list[asyncio.Future[Any]] = [future for _, future in self._queued]
+        for waiting in unwritten + [future for _, _, future in self._reads]:
             if not waiting.done():
                 waiting.set_exception(NotLeaderError("leadership was lost"))
 
@@ -158,12 +159,7 @@ class Leader(Generic[Result]):
 
     def _count_copies(self) -> None:
         for follower in self._voters():
-            index = self._copied_index(follower)
-            if index > follower.counted_index:
-                follower.counted_index = index
-                self._engine.count_copy(follower.member.id, index)
+            if follower.match_index > follower.counted_index:
+                follower.counted_index = follower.match_index
+                self._engine.count_copy(follower.member.id, follower.match_index)
         self._engine.advance()
-
-    def _copied_index(self, follower: Progress) -> int:
-        """The library counts the leader's own copy whether or not it is on the disk."""
-        return min(follower.match_index, self._log.durable_index)

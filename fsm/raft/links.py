@@ -11,8 +11,8 @@ import msgspec
 
 from fsm.raft import messages
 from fsm.raft.api import RAFT_ROUTE, FatalError
-from fsm.raft.log import Log
-from fsm.raft.messages import Hello, Message, Removed, Traffic
+from fsm.raft.log import RECOVERY_MARK, Log
+from fsm.raft.messages import Hello, Message, Ping, Pong, Removed, Traffic
 from fsm.raft.timing import Alarm, Timing
 from fsm.world import Channel, ChannelClosedError, World
 
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _FRAMES_PER_TURN = 16
 _REMEMBERED_COMPLAINTS = 256
+_REJOIN = "To have it join as a new member, empty its data folder and start it again."
 
 
 class _TurnedAwayError(Exception):
@@ -43,6 +44,10 @@ class Link:
     def expect_answer(self, now: float) -> None:
         if self.asked_at is None:
             self.asked_at = now
+
+    def ping(self, now: float) -> None:
+        self.send(Ping())
+        self.expect_answer(now)
 
     def send_when_durable(self, message: Message) -> None:
         """For votes and acknowledgements: promises that must outlive a power cut."""
@@ -82,7 +87,7 @@ class Links:
         self._hello = hello
         self._diallers: dict[str, _Dialler] = {}
         self._complaints: dict[str, None] = {}
-        # By server id: links that this server dialled at the peer's advertised address, and links that it took.
+        # By server id: the links dialled at the peers' advertised addresses, and those taken from them.
         self.dialled: dict[str, Link] = {}
         self.callers: dict[str, Link] = {}
 
@@ -130,7 +135,7 @@ class Links:
 
     def close_silent(self, now: float) -> None:
         """A cut can leave a connection open and mute for ever."""
-        for link in self.dialled.values():
+        for link in self.all():
             if link.asked_at is not None and now - link.asked_at > self._timing.patience_s:
                 link.close()
 
@@ -145,14 +150,21 @@ class Links:
             if earlier := self.callers.get(caller):
                 earlier.close()
             self.callers[caller] = link
-            if (dialler := self._diallers.get(link.peer.address)) and dialler.link is None:
-                dialler.hurry.ring()
+            self._call_back(link.peer.address)
             try:
                 await self._listen(channel, link)
             finally:
                 if self.callers.get(caller) is link:
                     del self.callers[caller]
                     self._listener.on_caller_gone(caller)
+
+    def _call_back(self, address: str) -> None:
+        """A server that calls anew may have rebooted, which leaves the link to it half open."""
+        if dialler := self._diallers.get(address):
+            if dialler.link is None:
+                dialler.hurry.ring()
+            else:
+                dialler.link.ping(self._world.clock.monotonic())
 
     async def _dial_for_ever(self, address: str, dialler: _Dialler) -> None:
         while True:
@@ -219,6 +231,7 @@ class Links:
             self._listener.on_links_changed()
 
     def _take(self, link: Link, message: Message) -> None:
+        link.asked_at = None
         if isinstance(message, Hello):
             if message.id != link.peer.id:
                 raise msgspec.DecodeError("it changed its id")
@@ -226,21 +239,21 @@ class Links:
             self._vet(link)
             self._listener.on_links_changed()
         elif isinstance(message, Removed):
-            raise FatalError(
-                f"this server was removed from the cluster, says {link.peer.name}. "
-                "To have it join as a new member, empty its data folder and start it again."
-            )
-        else:
-            link.asked_at = None
+            raise FatalError(f"this server was removed from the cluster, says {link.peer.name}. {_REJOIN}")
+        elif isinstance(message, Ping):
+            link.send(Pong())
+        elif not isinstance(message, Pong):
             self._listener.on_message(link, message)
 
     def _vet(self, link: Link) -> None:
         peer, log = link.peer, self._log
+        if _is_foreign(peer, log):
+            self._stop_if_superseded(peer)
         if peer.version > messages.VERSION:
             reason = f"it speaks version {peer.version} of the protocol and this release {messages.VERSION}"
-        elif is_foreign(peer, log):
+        elif _is_foreign(peer, log):
             reason = f"it belongs to cluster {peer.cluster_id}, and this server to {log.cluster_id}"
-        elif peer.id in log.roster_at(log.commit_index).removed:
+        elif peer.id in log.roster_at(log.settled_index).removed:
             reason = "it was removed from the cluster"
             link.send(Removed())
         else:
@@ -248,6 +261,18 @@ class Links:
         self._complain(f"turned away server {peer.name} at {peer.address}: {reason}")
         link.close()
         raise _TurnedAwayError
+
+    def _stop_if_superseded(self, peer: Hello) -> None:
+        ours, theirs = self._log.cluster_id, peer.cluster_id
+        if theirs.startswith(ours + RECOVERY_MARK):
+            raise FatalError(f"the cluster was recovered without this server, says {peer.name}. {_REJOIN}")
+        claimed = peer.has_leader and self._hello.address in peer.addresses
+        if claimed and len(self._log.roster.members) == 1 and not ours.startswith(theirs):
+            raise FatalError(
+                f"this server has founded a cluster of its own, but the living cluster of {peer.name} has a "
+                f"member at its address. To join that cluster, name {peer.address} in retry_join and empty "
+                "this server's data folder. To stay apart, remove this address from that cluster."
+            )
 
     def _complain(self, complaint: str) -> None:
         """Once each: the other end will be back every second."""
@@ -258,5 +283,5 @@ class Links:
             logger.warning("%s", complaint)
 
 
-def is_foreign(peer: Hello, log: Log) -> bool:
+def _is_foreign(peer: Hello, log: Log) -> bool:
     return bool(peer.cluster_id and log.cluster_id) and peer.cluster_id != log.cluster_id

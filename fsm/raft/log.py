@@ -16,6 +16,9 @@ DATA = b"\x10"
 ROSTER = b"\x11"
 KINDS = (NO_OP, DATA, ROSTER)
 
+# A recovery forks the log. The new branch's id is the old one, this mark, and something random.
+RECOVERY_MARK = "+"
+
 # What an entry costs beyond its command, so that a bound in bytes is also a bound in entries.
 _OVERHEAD_BYTES = 256
 
@@ -67,7 +70,7 @@ class Log:
 
     @property
     def settled_index(self) -> int:
-        """Committed, and on this disk. The library alone would commit a lone server's write before its fsync."""
+        """Committed and on this disk. The library counts a leader's own copy, fsynced or not."""
         return min(self.commit_index, self.durable_index)
 
     @property

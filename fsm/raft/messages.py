@@ -1,4 +1,4 @@
-"""What servers say to each other. Requests go out on the link that the sender dialled; answers come back on it."""
+"""What servers say to each other. A request and its answer use the link that the asker dialled."""
 
 import msgspec
 
@@ -24,6 +24,7 @@ class Hello(_Message, frozen=True, tag=0):
     bootstrap_expect: int
     # Other servers that the sender knows of.
     addresses: tuple[str, ...]
+    has_leader: bool = False
 
     def member(self, *, voter: bool) -> Member:
         return Member(self.id, self.name, self.address, voter)
@@ -123,10 +124,18 @@ class TakeOver(_Message, frozen=True, tag=13):
     term: int
 
 
+class Ping(_Message, frozen=True, tag=14):
+    pass
+
+
+class Pong(_Message, frozen=True, tag=15):
+    pass
+
+
 FromLeader = Append | Beat | SnapshotPart | TakeOver
 ToLeader = Accepted | Rejected | Echo | PartTaken
 Traffic = FromLeader | ToLeader | PreVoteRequest | PreVote | VoteRequest | Vote
-Message = Hello | Removed | Traffic
+Message = Hello | Removed | Ping | Pong | Traffic
 
 _decoder: "msgspec.msgpack.Decoder[Message]" = msgspec.msgpack.Decoder(Message)
 encode = msgspec.msgpack.Encoder().encode

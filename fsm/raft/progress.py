@@ -39,7 +39,13 @@ class Progress:
         self.counted_index = 0
         self._stream = 0
         self._told_commit_index = 0
-        self._restart(log.last_index + 1)
+        self._next_index = log.last_index + 1
+        # One append at a time, until one is accepted.
+        self._probing = True
+        # The last index and the weight of each append that is unanswered.
+        self._in_flight: deque[tuple[int, int]] = deque()
+        self._in_flight_bytes = 0
+        self._shipment: _Shipment | None = None
 
     @property
     def wanted_index(self) -> int | None:
@@ -104,7 +110,7 @@ class Progress:
         return min(self._log.settled_index, self.match_index)
 
     def _is_outdated(self, answer: Accepted | Rejected | PartTaken) -> bool:
-        """One mismatch rejects every append in flight. Acting on each would undo the search for the match."""
+        """Once the cursor has moved, answers to what was sent before would only move it back."""
         return answer.stream != self._stream
 
     def _may_append(self) -> bool:
@@ -129,9 +135,6 @@ class Progress:
 
     def _restart(self, next_index: int) -> None:
         self._stream += 1
-        self._next_index = next_index
-        # One append at a time, until one is accepted.
-        self._probing = True
-        self._in_flight: deque[tuple[int, int]] = deque()
+        self._next_index, self._probing, self._shipment = next_index, True, None
+        self._in_flight.clear()
         self._in_flight_bytes = 0
-        self._shipment: _Shipment | None = None

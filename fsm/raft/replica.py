@@ -222,7 +222,10 @@ class Replica(Generic[Result]):
             self._election.lost_leader()
 
     def redial_delay_s(self) -> float:
-        return self._timing.redial_s if self._leader else self._settings.join_interval_s
+        if self._leader:
+            return self._timing.redial_s
+        interval_s = self._settings.join_interval_s
+        return min(interval_s, self._timing.silence_s) if self._log.cluster_id else interval_s
 
     def _from_leader(self, link: Link, message: FromLeader) -> None:
         log, sender = self._log, link.peer.id
@@ -271,21 +274,19 @@ class Replica(Generic[Result]):
         raise self._failure
 
     def _allow_for_stall(self, now: float, late_s: float) -> None:
-        """Once only until the grace is over and used, or a machine that always runs late would never judge."""
+        """Not twice in a row, or a machine that always runs late would never judge."""
         if late_s > self._timing.stall_s and now - self._judge_after > self._timing.silence_s:
             self._judge_after = now + 2 * self._timing.heartbeat_s
 
     def _survey(self, tasks: asyncio.TaskGroup, now: float) -> None:
         """Bring the links into line with the roster."""
         log, has_leader = self._log, self.leader is not None
-        facts = (log.roster_index, log.roster_index <= log.commit_index, log.term, has_leader)
+        facts = (log.roster, log.roster_index <= log.settled_index, log.term, has_leader)
         if not self._links_changed and facts == self._surveyed:
             return
         self._links_changed, self._surveyed = False, facts
         peers = [link.peer for link in self._links.all()]
-        self._links.announce(discovery.greeting(self._settings, log, peers))
-        if has_leader:
-            peers = [link.peer for link in self._links.callers.values()]
+        self._links.announce(discovery.greeting(self._settings, log, peers, has_leader=has_leader))
         addresses = discovery.addresses_to_dial(self._settings, log, peers, has_leader=has_leader)
         self._links.keep_dialling(addresses, tasks)
         if self._leader and self._membership:

@@ -11,7 +11,7 @@ class Timing:
     silence_s: float = 1.5
     # The first wait for an election once the leader is known to be gone. It grows up to `silence_s`.
     haste_s: float = 0.1
-    # A leader that hears from no quorum for this long steps down, and a link that answers nothing is redialled.
+    # After this long a leader that hears from no quorum steps down, and a mute link is redialled.
     patience_s: float = 2.5
     # A timer this late means that the process was stalled, and has sockets to read before it judges others.
     stall_s: float = 0.1

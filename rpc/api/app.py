@@ -19,6 +19,7 @@ from rpc.api import (
     job_writes,
     node_requests,
     nodes,
+    operator,
     scopes,
     search,
     services,
@@ -26,7 +27,7 @@ from rpc.api import (
 from rpc.api.call import Call
 from rpc.api.changes import ChangeIndex
 from rpc.api.event_log import EventLog
-from rpc.api.unsupported import refuse
+from rpc.api.unsupported import feature_of, lacking
 from rpc.http.errors import NOTHING_DONE, OUTCOME_UNKNOWN, ApiError
 from rpc.http.routes import Route, Router, answer, application
 from rpc.http.server_api import SERVER_API
@@ -48,6 +49,7 @@ _MODULES = (
     job_writes,
     node_requests,
     nodes,
+    operator,
     scopes,
     search,
     services,
@@ -101,8 +103,13 @@ class _Api:
 
 
 async def _run(route: Route[Call] | None, call: Call) -> object:
+    # A job's id may hold slashes, so its route would take Nomad's other sub-routes for ids.
+    if (route is None or route.path == "/v1/job/{job+}") and (feature := feature_of(call.request)):
+        raise lacking(feature)
+    if route is None and ROUTER.knows_path(call.request):
+        raise ApiError(405, "Invalid method")
     if route is None:
-        raise refuse(call.request.path, known_path=ROUTER.knows_path(call.request))
+        raise ApiError(404, "moorage has no such route")
     call.check_scope(call.server.config.region)
     try:
         return await route.handler(call)

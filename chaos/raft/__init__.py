@@ -1,0 +1,1 @@
+"""Faults against the Raft layer alone: in simulation, and on real server processes."""

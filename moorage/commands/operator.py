@@ -1,0 +1,242 @@
+"""`moorage operator`."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from moorage.cli.connection import with_api
+from moorage.cli.flags import json_flag, yes_flag
+from moorage.cli.output import fields, heading, print_json, say, size, table, timestamp
+from rpc.api_client import ApiClient
+
+# A server sends nothing until it has made or restored the whole snapshot.
+_SNAPSHOT_TIMEOUT_S = 600
+_UPLOAD_BYTES = 1 << 20
+
+_stale_flag = click.option("-stale", is_flag=True, help="Take this server's word for it, leader or not.")
+_peer_id_flag = click.option("-peer-id", metavar="ID", help="The server's id, as list-peers shows it.")
+_peer_address_flag = click.option("-peer-address", metavar="HOST:PORT", help="Or its RPC address.")
+_existing_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+
+
+@click.group()
+def operator() -> None:
+    """Repair, back up and restore the servers."""
+
+
+@operator.group()
+def raft() -> None:
+    """Inspect and change the set of servers."""
+
+
+@raft.command("list-peers")
+@_stale_flag
+@json_flag
+@with_api
+def list_peers(api: ApiClient, stale: bool, as_json: bool) -> None:
+    """List the servers, and say which one leads.
+
+    \b
+    Examples:
+      moorage operator raft list-peers
+      moorage operator raft list-peers -stale    # during an outage
+    """
+    configuration = api.get("/v1/operator/raft/configuration", stale="" if stale else None)
+    if as_json:
+        print_json(configuration)
+        return
+    rows = [
+        (peer["Node"], peer["ID"], peer["Address"], "leader" if peer["Leader"] else "follower", peer["Voter"])
+        for peer in configuration["Servers"]
+    ]
+    table(("Node", "ID", "Address", "State", "Voter"), rows)
+
+
+@raft.command("remove-peer")
+@_peer_id_flag
+@_peer_address_flag
+@with_api
+def remove_peer(api: ApiClient, peer_id: str | None, peer_address: str | None) -> None:
+    """Remove a server for good. If it is still running, it stops.
+
+    \b
+    Example:
+      moorage operator raft remove-peer -peer-address 10.0.0.3:4647
+    """
+    if bool(peer_id) == bool(peer_address):
+        raise click.UsageError("Give either -peer-id or -peer-address.")
+    api.delete("/v1/operator/raft/peer", id=peer_id, address=peer_address)
+    say(f'Removed peer with {"id" if peer_id else "address"} "{peer_id or peer_address}"')
+
+
+@raft.command("transfer-leadership")
+@_peer_id_flag
+@_peer_address_flag
+@with_api
+def transfer_leadership(api: ApiClient, peer_id: str | None, peer_address: str | None) -> None:
+    """Make another server the leader: the one named, or else the most up to date.
+
+    \b
+    Example:
+      moorage operator raft transfer-leadership -peer-address 10.0.0.2:4647
+    """
+    if peer_id and peer_address:
+        raise click.UsageError("Give -peer-id or -peer-address, not both.")
+    reply = api.put("/v1/operator/raft/transfer-leadership", id=peer_id, address=peer_address)
+    say(f"The server at {reply['To']['Address']} {'already' if reply['Noop'] else 'now'} leads")
+
+
+@raft.command()
+@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("-dry-run", is_flag=True, help="Only show how much history this server has.")
+@yes_flag
+def recover(data_dir: Path, dry_run: bool, yes: bool) -> None:
+    """Make one stopped server the whole cluster, after a majority is lost for good.
+
+    Writes that never reached this server are lost. Of several survivors, choose the one with the
+    highest last term and, among those, the highest last index.
+
+    \b
+    Examples:
+      moorage operator raft recover -dry-run /var/lib/moorage
+      moorage operator raft recover /var/lib/moorage
+    """
+    import asyncio
+    import uuid
+
+    from fsm.disk import DataFolderError, FolderDisk
+    from fsm.raft.api import FatalError
+    from fsm.raft.journal import JOURNAL
+    from fsm.raft.recovery import Recovery
+
+    folder = data_dir / "server"
+    if not folder.is_dir():
+        raise click.ClickException(f"{data_dir} is not a server's data folder: it has no server/{JOURNAL}")
+    if (owner := folder.stat().st_uid) != os.geteuid():
+        raise click.ClickException(f"{folder} belongs to user {owner}: run this command as that user")
+    try:
+        with contextlib.closing(FolderDisk(folder)) as disk:
+            recovery = Recovery(disk, lambda: str(uuid.uuid4()))
+            survivor = recovery.survivor
+            others = ", ".join(member.name for member in survivor.others)
+            position = [("Last term", survivor.last_term), ("Last index", survivor.last_index)]
+            fields([("Server", survivor.me.name), *position, ("Other servers", others)])
+            if dry_run:
+                return
+            if not yes and not click.confirm("Drop the other servers, and all writes that only they hold?"):
+                raise click.ClickException("nothing was changed")
+            asyncio.run(recovery.carry_out(_new_generation))
+    except (DataFolderError, FatalError) as error:
+        raise click.ClickException(str(error)) from None
+    say(f"{survivor.me.name} is now the only server. Start it, then add servers with empty data folders.")
+
+
+def _new_generation(term: int) -> bytes:
+    import time
+    import uuid
+
+    from fsm.commands import ENTRY_FORMAT, Entry, NewGeneration
+    from fsm.machine import encode_entry
+
+    return encode_entry(Entry(ENTRY_FORMAT, term, time.time_ns(), str(uuid.uuid4()), NewGeneration()))
+
+
+@operator.group()
+def snapshot() -> None:
+    """Back up and restore the cluster's state."""
+
+
+@snapshot.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@_stale_flag
+@with_api
+def save(api: ApiClient, file: Path, stale: bool) -> None:
+    """Save the whole state to a file. An earlier file is replaced only by a complete one.
+
+    \b
+    Example:
+      moorage operator snapshot save backup.snap
+    """
+    params = {"stale": "" if stale else None}
+    with (
+        _replacing(file) as draft,
+        open(draft, "wb") as output,
+        api.open("GET", "/v1/operator/snapshot", params=params, timeout_s=_SNAPSHOT_TIMEOUT_S) as response,
+    ):
+        digest = hashlib.sha256()
+        for chunk in api.chunks(response):
+            output.write(chunk)
+            digest.update(chunk)
+        if response.headers.get("Digest") != f"sha-256={base64.b64encode(digest.digest()).decode()}":
+            raise click.ClickException("the snapshot did not arrive intact, and was not saved")
+        output.flush()
+        os.fsync(output.fileno())
+    say(f"State file written to {file}")
+
+
+@contextlib.contextmanager
+def _replacing(file: Path) -> Iterator[str]:
+    """Yields the path of a draft that only its owner can read."""
+    if file.exists() and not file.is_file():
+        raise click.ClickException(f"{file} is not a regular file")
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=".moorage-snapshot-")
+    except OSError as error:
+        raise click.ClickException(f"cannot write {file}: {error.strerror}") from None
+    os.close(descriptor)
+    try:
+        yield draft
+        os.replace(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+@snapshot.command()
+@_existing_file
+@json_flag
+def inspect(file: Path, as_json: bool) -> None:
+    """Check a snapshot file from end to end, and say what it holds. Needs no server.
+
+    \b
+    Example:
+      moorage operator snapshot inspect backup.snap
+    """
+    from fsm.raft import frames
+    from fsm.raft.backup import Backup, UnusableBackupError
+
+    data = file.read_bytes()
+    try:
+        saved = Backup(frames.reader(data))
+        store = saved.load()
+    except UnusableBackupError as error:
+        raise click.ClickException(f"{file} {error}") from None
+    rows = {name: len(rows) for name, rows in store.tables.items() if rows}
+    facts = {"Cluster": store.cluster.id, "Generation": store.cluster.generation, "Index": store.index}
+    if as_json:
+        print_json({**facts, "Saved": saved.saved_ns, "Size": len(data), "Rows": rows})
+        return
+    fields([*facts.items(), ("Saved", timestamp(saved.saved_ns)), ("Size", size(len(data)))])
+    heading("Contents")
+    table(("Table", "Rows"), rows.items())
+
+
+@snapshot.command()
+@_existing_file
+@with_api
+def restore(api: ApiClient, file: Path) -> None:
+    """Replace the cluster's whole state with a saved one. Nodes then follow the restored state.
+
+    \b
+    Example:
+      moorage operator snapshot restore backup.snap
+    """
+    with open(file, "rb") as source:
+        pieces = iter(lambda: source.read(_UPLOAD_BYTES), b"")
+        api.request("PUT", "/v1/operator/snapshot", pieces, timeout_s=_SNAPSHOT_TIMEOUT_S)
+    say("Snapshot restored")
