@@ -12,7 +12,7 @@ from client.api.call import Call, Routes
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
-from fsm.records.node import Node, NodeStatus
+from fsm.records.node import Node
 from rpc.http.bodies import DrainBody
 from rpc.http.lists import by_creation, send_page, with_prefix
 from rpc.views.allocs import alloc_stub, alloc_view
@@ -39,13 +39,13 @@ def concerns_this_node(call: Call) -> bool:
 
 @routes.get("/v1/nodes", needs="node:read")
 async def list_nodes(call: Call) -> object:
-    return [node_stub(_node(call), call.agent.link_status().last_contact_ns)]
+    return [node_stub(_node(call))]
 
 
 @routes.get("/v1/node/{node}", needs="node:read")
 async def read_node(call: Call) -> object:
-    await _block(call, lambda: node_view(_node(call)))
-    return node_view(_node(call), call.agent.link_status().last_contact_ns)
+    await _block(call, lambda: node_view(replace(_node(call), last_heard_ns=0)))
+    return node_view(_node(call))
 
 
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
@@ -97,8 +97,14 @@ async def list_local_stop_allocs(_: Call) -> object:
 
 
 def _node(call: Call) -> Node:
-    node = call.agent.node()
-    return node if call.agent.connected else replace(node, status=NodeStatus.DISCONNECTED)
+    """A drain shows as over once it has nothing left to stop, although only the servers can end it."""
+    agent = call.agent
+    node = agent.node()
+    if node.drain is None:
+        return node
+    spares_system = node.drain.spec.ignore_system_jobs
+    living = (agent.version(alloc.id).job for alloc in agent.allocs() if not alloc.dead)
+    return replace(node, drain=None) if all(spares_system and job.type.per_node for job in living) else node
 
 
 def _progress(alloc: Alloc) -> object:

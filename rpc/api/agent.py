@@ -1,12 +1,18 @@
 """The agent, the cluster's leader and members, and collection."""
 
+import asyncio
+
+from fsm.raft.api import Member
 from rpc.api.call import Call, Routes
 from rpc.http.errors import NOTHING_DONE, ApiError
+from rpc.link.peers import PEER_ROUTE
 from rpc.server.server import Server
 from rpc.views.agents import config_view, health_status, member_view
 from rpc.views.common import Json
 
 routes = Routes()
+
+_PROBE_S = 2.0
 
 
 def describe(server: Server) -> Json:
@@ -24,6 +30,7 @@ def describe(server: Server) -> Json:
             },
             "raft": {
                 "state": "Leader" if raft.leading else "Follower",
+                "applied_index": str(server.store.index),
                 "term": str(raft.term),
                 "num_peers": str(max(len(raft.members) - 1, 0)),
             },
@@ -51,12 +58,27 @@ async def read_health(call: Call) -> object:
 async def list_members(call: Call) -> object:
     config, raft = call.server.config, call.server.raft
     members = sorted(raft.members or (raft.me,), key=lambda member: member.name)
+    statuses = await asyncio.gather(*(_status(call.server, member) for member in members))
     return {
         "ServerName": config.name,
         "ServerRegion": config.region,
         "ServerDC": config.datacenter,
-        "Members": [member_view(config, m.id, m.name, m.address, "alive") for m in members],
+        "Members": [
+            member_view(config, m.id, m.name, m.address, status)
+            for m, status in zip(members, statuses, strict=True)
+        ],
     }
+
+
+async def _status(server: Server, member: Member) -> str:
+    """There is no gossip to ask, so a member is alive if it takes a connection from here now."""
+    if member.id != server.raft.me.id:
+        try:
+            async with asyncio.timeout(_PROBE_S):
+                (await server.world.network.dial(member.address, PEER_ROUTE)).close()
+        except OSError:
+            return "failed"
+    return "alive"
 
 
 @routes.get("/v1/status/leader", needs="none")

@@ -55,6 +55,14 @@ class Call(Exchange):
         self.headers["X-Nomad-LastContact"] = "0"
         return store
 
+    def read_meta(self) -> Json:
+        """What `read` put in the headers, for the replies that repeat it in their body."""
+        return {
+            "Index": int(self.headers["X-Nomad-Index"]),
+            "KnownLeader": self.headers["X-Nomad-KnownLeader"] == "true",
+            "LastContact": 0,
+        }
+
     async def submit(self, command: Command) -> Outcome:
         outcome = await self.server.submit(command)
         if outcome.refusal is not None:

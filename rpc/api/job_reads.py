@@ -7,7 +7,7 @@ from fsm.store import Store
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes
 from rpc.api.scopes import ALL_POOLS, pools
-from rpc.api.unsupported import feature_of, refuse
+from rpc.api.unsupported import lacking
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_list, send_page, with_prefix
 from rpc.views.common import Json
@@ -42,8 +42,6 @@ async def list_pool_jobs(call: Call) -> object:
 async def read_job(call: Call) -> object:
     job_id = call.path["job"]
     store = await call.read(("jobs", job_id))
-    if job_id not in store.jobs and feature_of(call.request.path):
-        raise refuse(call.request.path, known_path=False)
     return job_view(current_version(call, store), store.job_status(job_id), store.jobs[job_id].modify_index)
 
 
@@ -60,7 +58,7 @@ async def list_versions(call: Call) -> object:
     if not (history := store.history(job_id)):
         raise ApiError(404, "job versions not found")
     if call.text("diff_tag"):
-        raise refuse(f"/v1/job/{job_id}/tag", known_path=False)
+        raise lacking("version tags")
     pairs = list(zip(history[1:], history, strict=False)) if call.flag("diffs") else []
     if call.text("diff_version"):
         base = _numbered(history, call.number("diff_version"), "job version")
@@ -72,7 +70,7 @@ async def list_versions(call: Call) -> object:
     for old, new in pairs:
         diffs.append(job_diff(diffable(old), diffable(new)))
         await asyncio.sleep(0)
-    return {"Versions": views, "Diffs": diffs or None, "Index": int(call.headers["X-Nomad-Index"])}
+    return {"Versions": views, "Diffs": diffs or None} | call.read_meta()
 
 
 @routes.get("/v1/job/{job+}/submission", needs="read-job")

@@ -75,8 +75,7 @@ async def search_by_prefix(call: Call) -> object:
     return {
         "Matches": {context: ids[:MAX_PREFIX_MATCHES] or None for context, ids in matches.items()},
         "Truncations": {context: len(ids) > MAX_PREFIX_MATCHES for context, ids in matches.items()},
-        "Index": store.index,
-    }
+    } | call.read_meta()
 
 
 @routes.put("/v1/search/fuzzy", needs="filtered")
@@ -93,7 +92,7 @@ async def search_by_name(call: Call) -> object:
         best = heapq.nsmallest(MAX_FUZZY_MATCHES, hits, key=lambda hit: (hit[1].lower().index(text), hit))
         for kind, name, scope in best:
             matches.setdefault(kind, []).append({"ID": name, "Scope": scope})
-    return {"Matches": matches, "Truncations": truncations, "Index": store.index}
+    return {"Matches": matches, "Truncations": truncations} | call.read_meta()
 
 
 def _chosen(sources: dict[str, Source], context: str) -> dict[str, Source]:

@@ -1,13 +1,15 @@
-"""What to tell a request that no route takes."""
+"""Nomad's features that moorage lacks."""
 
 import re
 
+from aiohttp import web
+
 from rpc.http.errors import UNSUPPORTED, ApiError
 
-# Nomad's features that moorage lacks, by the start of their paths below /v1/.
+# By the start of their paths below /v1/.
 _FEATURES = {
-    r"job/.+/dispatch": "parameterized jobs",
-    r"job/.+/periodic": "periodic jobs",
+    r"job/.+/dispatch(/payload)?$": "parameterized jobs",
+    r"job/.+/periodic/force$": "periodic jobs",
     r"job/.+/actions?$": "task actions",
     r"job/.+/tag$": "version tags",
     r"namespace": 'namespaces other than "default"',
@@ -24,14 +26,10 @@ _FEATURES = {
 }
 
 
-def feature_of(path: str) -> str | None:
-    below = path.removeprefix("/v1/")
+def feature_of(request: web.BaseRequest) -> str | None:
+    below = request.rel_url.raw_path.removeprefix("/v1/")
     return next((feature for start, feature in _FEATURES.items() if re.match(start, below)), None)
 
 
-def refuse(path: str, *, known_path: bool) -> ApiError:
-    if feature := feature_of(path):
-        return ApiError(UNSUPPORTED, f"moorage does not support {feature}")
-    if known_path:
-        return ApiError(405, "Invalid method")
-    return ApiError(404, "moorage has no such route")
+def lacking(feature: str) -> ApiError:
+    return ApiError(UNSUPPORTED, f"moorage does not support {feature}")

@@ -82,7 +82,11 @@ def alloc_view(
     networks = _networks(alloc, group)
     view = alloc_stub(alloc, version, attempts)
     del view["JobType"], view["JobVersion"]
-    scores = [{"NodeID": alloc.node_id, "NormScore": alloc.score, "Scores": {}}]
+    # Only the chosen node's score is kept. With none evaluated, Nomad's CLI would say that none was eligible.
+    scores = {
+        "NodesEvaluated": 1,
+        "ScoreMetaData": [{"NodeID": alloc.node_id, "NormScore": alloc.score, "Scores": {}}],
+    }
     return view | {
         "Job": job or job_view(version),
         "DeploymentID": alloc.deployment_id,
@@ -95,7 +99,7 @@ def alloc_view(
             task.name: _resources(task.resources.cpu, task.resources.memory_mb, task.resources.memory_max_mb)
             for task in group.tasks
         },
-        "Metrics": metrics_view() | {"NodePool": version.job.node_pool, "ScoreMetaData": scores},
+        "Metrics": metrics_view() | scores | {"NodePool": version.job.node_pool},
     }
 
 

@@ -4,12 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from fsm.records.alloc import Alloc
-from fsm.records.job import JobVersion, Submission
+from fsm.records.job import Job, JobVersion, Submission
 from jobspec.admit import to_json
 from rpc.views.common import NAMESPACE, Json
 
 # For each group, its allocations by client status, and the placements that wait as "queued".
 Counts = Mapping[str, Counter[str]]
+
+_NO_UPDATE: Json = {
+    **dict.fromkeys(
+        ("Stagger", "MaxParallel", "Canary", "MinHealthyTime", "HealthyDeadline", "ProgressDeadline"), 0
+    ),
+    "HealthCheck": "", "AutoRevert": False, "AutoPromote": False,
+}
 
 
 def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Json:
@@ -18,6 +25,7 @@ def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Js
         "Namespace": NAMESPACE,
         "ParentID": "",
         "Dispatched": False,
+        "Update": _job_update(version.job),
         "Status": status or ("dead" if version.stopped else "running"),
         "StatusDescription": "",
         "Stop": version.stopped,
@@ -28,6 +36,16 @@ def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Js
         "ModifyIndex": modify_index or version.index,
         "JobModifyIndex": version.index,
     }
+
+
+def _job_update(job: Job) -> Json:
+    """Groups have inherited the block. Like Nomad, a job shows only these two of its settings."""
+    update = next((group.update for group in job.task_groups if group.update), None)
+    return (
+        _NO_UPDATE | {"Stagger": update.stagger_ns, "MaxParallel": update.max_parallel}
+        if update
+        else _NO_UPDATE
+    )
 
 
 def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json) -> Json:

@@ -82,7 +82,8 @@ def test_a_node_answers_for_itself_before_it_knows_of_the_cut(frozen_server):
 
 
 def test_one_port_serves_an_agent_that_is_server_and_node():
-    both = 'client {\n enabled = true\n network_interface = "lo"\n}\nplugin "raw_exec" {\n config { enabled = true }\n}'
+    both = 'client {\n enabled = true\n network_interface = "lo"\n}\n'
+    both += 'plugin "raw_exec" {\n config { enabled = true }\n}'
     with LiveCluster(servers=1, nodes=0, config=both, server_config=PATIENT) as cluster:
         api = cluster.api
         (alloc,) = deploy(cluster, "web")

@@ -57,7 +57,7 @@ def wait_deployed(api, name):
     until(f"{name} to be deployed", succeeded)
 
 
-def refusal(api, method, path, body=None, **params):
+def refusal(api, method, path, body=None, /, **params):
     with pytest.raises(ApiError) as error:
         api.request(method, path, body, params=params)
     return error.value.status, error.value.message

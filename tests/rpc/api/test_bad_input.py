@@ -30,11 +30,15 @@ VALUES = [
     {},
     {"a": None},
 ]
-FIELDS = """Job JobID JobHCL JobVersion JobModifyIndex EnforceIndex EnforcePriorVersion Submission Source Variables
-    Diff Count Target Group Stable EvalOptions All Groups Pause DrainSpec Deadline MarkEligible Meta Eligibility
-    NodeID Prefix Text Context Task TaskName AllTasks Signal""".split()  # noqa: SIM905
-PARAMETERS = """prefix per_page next_token reverse filter stale wait pretty version diffs diff_version all purge choose
-    task type path offset origin limit command tty node_id related resources topic""".split()  # noqa: SIM905
+FIELDS = """
+    Job JobID JobHCL JobVersion JobModifyIndex EnforceIndex EnforcePriorVersion Submission Source
+    Variables Diff Count Target Group Stable EvalOptions All Groups Pause DrainSpec Deadline
+    MarkEligible Meta Eligibility NodeID Prefix Text Context Task TaskName AllTasks Signal
+"""
+PARAMETERS = """
+    prefix per_page next_token reverse filter stale wait pretty version diffs diff_version all purge
+    choose task type path offset origin limit command tty node_id related resources topic
+"""
 TEXTS = [
     "",
     "0",
@@ -62,7 +66,7 @@ def body(rng, depth=0):
         return rng.choice(RAW_BODIES)
     if depth == 2 or (depth and rng.random() < 0.7):
         return rng.choice(VALUES)
-    return {field: body(rng, depth + 1) for field in rng.sample(FIELDS, rng.choice([1, 3, 12]))}
+    return {field: body(rng, depth + 1) for field in rng.sample(FIELDS.split(), rng.choice([1, 3, 12]))}
 
 
 def test_no_route_fails_on_bad_input(small_cluster):
@@ -76,7 +80,9 @@ def test_no_route_fails_on_bad_input(small_cluster):
         for _ in range(10):
             odd = rng.choice(["%00", "%ff", "%", "x" * 700, "%0d%0a"]) if rng.random() < 0.2 else None
             path = re.sub(r"\{(\w+)\+?\}", lambda name, odd=odd: odd or known.get(name[1], "x"), route.path)
-            params = {name: rng.choice(TEXTS) for name in rng.sample(PARAMETERS, rng.choice([0, 2, 6]))}
+            params = {
+                name: rng.choice(TEXTS) for name in rng.sample(PARAMETERS.split(), rng.choice([0, 2, 6]))
+            }
             payload = None if "GET" in route.methods else body(rng)
             try:
                 with api.open(route.methods[0], path, payload, params=params):
