@@ -27,6 +27,7 @@ COMMANDS = (
     "server",
     "service",
     "system",
+    "var",
     "version",
 )
 # These commands give exit code 1 another meaning.

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import re
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -14,7 +13,8 @@ import msgspec
 import orjson
 
 from chaos.cluster import Flow, Power
-from chaos.history import Answer, Crashed, Event, History, Led, Replica, Request
+from chaos.history import HISTORY_FORMAT, Answer, Began, Event, History, Led, Replica, Request
+from chaos.live.agent_watch import AgentWatch
 from chaos.live.cluster import LiveCluster
 from chaos.live.member import Member
 from chaos.live.process_watch import ProcessWatch
@@ -32,7 +32,9 @@ from client.supervisor.ledger import Ledger
 _PROCESS_POLL_S = 0.02
 _SERVER_POLL_S = 0.1
 _SERVER_TIMEOUT_S = 1.0
-_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.*)", re.MULTILINE)
+_AGENT_POLL_S = 0.5
+# How late a busy machine may make the runner and the agents.
+_SLACK_S = 2.0
 
 
 def run_live(
@@ -87,7 +89,10 @@ async def _run_on(
     cluster: LiveCluster, schedule: Schedule, seed: int, listener: Callable[[Event], None] | None
 ) -> list[Event]:
     began_s = time.monotonic()
-    history = History(lambda: time.monotonic() - began_s)
+    history = History(
+        Began(0.0, HISTORY_FORMAT, "live", schedule.name, seed, schedule.setup, _SLACK_S),
+        lambda: time.monotonic() - began_s,
+    )
     history.listeners += [listener] if listener else []
     processes = ProcessWatch(history, cluster.folder, cluster.nodes, list(schedule.own_jobs))
     timeout = aiohttp.ClientTimeout(total=None)
@@ -105,18 +110,13 @@ async def _run_on(
                 tasks.create_task(target.watch_processes()),
                 tasks.create_task(target.watch_agents()),
             ]
-            await run(target, schedule, seed)
+            await run(target, schedule)
             for watcher in watchers:
                 watcher.cancel()
-    for member in cluster.members:
-        for cause in dict.fromkeys(_TRACEBACK.findall(member.log())):
-            history.add(Crashed(history.now(), f"{member.name} logged a traceback: {cause}"))
     return history.events
 
 
 class _Target:
-    runner = "live"
-    slack_s = 2.0
     watch_s = 4.0
 
     def __init__(
@@ -212,21 +212,11 @@ class _Target:
             await asyncio.sleep(_PROCESS_POLL_S)
 
     async def watch_agents(self) -> None:
-        """An agent that ends while no fault holds it down has crashed."""
-        reported: dict[str, None] = {}
+        agents = AgentWatch(self.history, self._cluster.members)
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(_AGENT_POLL_S)
             async with self._switching:
-                for member in self._cluster.members:
-                    if (
-                        self._power[member.name] is Power.UP
-                        and not member.running
-                        and member.name not in reported
-                    ):
-                        reported[member.name] = None
-                        last_words = member.log().strip().rpartition("\n")[2]
-                        message = f"{member.name} ended with code {member.exit_code}: {last_words}"
-                        self.history.add(Crashed(self.history.now(), message))
+                agents.look([host for host, power in self._power.items() if power is not Power.UP])
 
     async def watch_server(self, server: str) -> None:
         while True:

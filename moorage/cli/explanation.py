@@ -7,9 +7,7 @@ from moorage.cli.output import ago, heading, say, short, table, timestamp
 def print_explanation(explanation: Json) -> None:
     decisions, waits = explanation["Decisions"], explanation["Waits"]
     if explanation.get("Collected"):
-        say(
-            f"Allocation {short(explanation['AllocID'])} has been collected. This is what is left of its story.\n"
-        )
+        say(f"Allocation {short(explanation['AllocID'])} has been collected, but its story is kept.\n")
     if decisions:
         table(
             ("Time", "Allocation", "Name", "Node", "What Happened"),

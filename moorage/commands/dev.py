@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ import click
 
 from moorage.cli.connection import with_api
 from moorage.cli.flags import Switch
+from moorage.cli.interrupts import interrupt_once
 from moorage.cli.job_file import JobFile, read_job_file
 from moorage.cli.lookup import Json
 from moorage.cli.monitor import follow_evaluation
@@ -85,16 +85,7 @@ def _live_errors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _until_interrupted() -> Iterator[None]:
-    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-    def interrupt(*_: object) -> None:
-        # A second Ctrl-C must not cut the clearing up short.
-        for number in endings:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for number in endings:
-        signal.signal(number, interrupt)
+    interrupt_once()
     try:
         yield
     except KeyboardInterrupt:
