@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from chaos import history
 from chaos.checkers.judge import INVARIANTS, Verdict
+from chaos.report.page import render
 
 _SHOWN_PER_INVARIANT = 3
 
@@ -51,3 +52,4 @@ def write_run(folder: Path, name: str, events: Sequence[history.Event], verdict:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "history.jsonl").write_bytes(history.encode(events))
     (folder / "junit.xml").write_bytes(junit({name: verdict}))
+    (folder / "report.html").write_text(render(events, verdict), encoding="utf-8")

@@ -6,9 +6,10 @@ import click
 
 from chaos.raft.commands import raft_kill, raft_sim, raft_snapshot
 from moorage.cli.output import say, table
+from moorage.commands.chaos_run import run
 
 
-@click.group(commands=[raft_kill, raft_sim, raft_snapshot])
+@click.group(commands=[run, raft_kill, raft_sim, raft_snapshot])
 def chaos() -> None:
     """Break a cluster on purpose, and check that it keeps its promises."""
 
