@@ -1,6 +1,9 @@
 """The variables and services that the node's templates read, kept so that they render offline too."""
 
 import logging
+from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from client.state import FACTS_FILE, DamagedFileError, Durable, load
 from client.supervisor.records import TaskKey
@@ -11,43 +14,52 @@ from rpc.link.protocol import Facts, Watch
 log = logging.getLogger(__name__)
 
 
+class Remembered(Facts, frozen=True):
+    # By allocation and task: who reads them. A new agent must know that before any of its tasks starts.
+    watches: dict[str, dict[str, Watch]] = {}
+
+
 class FactStore:
     def __init__(self, disk: Disk) -> None:
         try:
-            facts = load(disk, FACTS_FILE, Facts) or Facts()
+            facts = load(disk, FACTS_FILE, Remembered) or Remembered()
         except DamagedFileError as error:
             log.warning("%s; templates wait for the servers", error)
-            facts = Facts()
+            facts = Remembered()
         self.changed = Wakeup()
         self.known = Durable(disk, FACTS_FILE, facts, facts, self.changed)
-        self.watched = Watch()
-        self._watches: dict[TaskKey, Watch] = {}
+        self.watched = _united(facts.watches)
 
     def watch(self, key: TaskKey, watch: Watch) -> None:
-        self._watches[key] = watch
-        self._unite()
+        watches = self.known.now.watches
+        self._keep(watches | {key.alloc_id: watches.get(key.alloc_id, {}) | {key.task: watch}})
 
     def take(self, facts: Facts) -> None:
         known = self.known.now
-        self.known.change(
-            variables=known.variables | facts.variables, services=known.services | facts.services
-        )
+        self._keep_watched(known.variables | facts.variables, known.services | facts.services)
 
     def release(self, alloc_id: str) -> None:
         """Forget what only this allocation read, so that its secrets do not outlast it."""
-        before, known = self.watched, self.known.now
-        self._watches = {key: watch for key, watch in self._watches.items() if key.alloc_id != alloc_id}
-        self._unite()
-        variables = set(before.variables) - set(self.watched.variables)
-        services = set(before.services) - set(self.watched.services)
+        self._keep({id_: tasks for id_, tasks in self.known.now.watches.items() if id_ != alloc_id})
+
+    def _keep(self, watches: dict[str, dict[str, Watch]]) -> None:
+        before, after, known = self.watched, _united(watches), self.known.now
+        dropped = set(before.variables) - set(after.variables) or set(before.services) - set(after.services)
+        # What is dropped and at once watched again would otherwise be no news to the servers.
+        self.watched = replace(after, forgotten=before.forgotten + bool(dropped))
+        self.known.change(watches=watches)
+        self._keep_watched(known.variables, known.services)
+
+    def _keep_watched(self, variables: Mapping[str, object], services: Mapping[str, object]) -> None:
         self.known.change(
-            variables={path: items for path, items in known.variables.items() if path not in variables},
-            services={name: entries for name, entries in known.services.items() if name not in services},
+            variables={path: variables[path] for path in self.watched.variables if path in variables},
+            services={name: services[name] for name in self.watched.services if name in services},
         )
 
-    def _unite(self) -> None:
-        watches = self._watches.values()
-        self.watched = Watch(
-            variables=tuple(sorted({path for watch in watches for path in watch.variables})),
-            services=tuple(sorted({name for watch in watches for name in watch.services})),
-        )
+
+def _united(by_alloc: dict[str, dict[str, Watch]]) -> Watch:
+    watches = [watch for tasks in by_alloc.values() for watch in tasks.values()]
+    return Watch(
+        variables=tuple(sorted({path for watch in watches for path in watch.variables})),
+        services=tuple(sorted({name for watch in watches for name in watch.services})),
+    )

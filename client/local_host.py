@@ -12,6 +12,7 @@ import psutil
 from client import machine, probe
 from client.drivers.raw_exec import RawExec
 from client.folders import LocalFolders
+from client.hooks import TaskFiles
 from client.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
 from client.supervisor import linux
 from client.supervisor.ledger import Ledger
@@ -37,7 +38,7 @@ class LocalHost:
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
         self.folders = LocalFolders(self._data_dir / "alloc")
         self.drivers: dict[str, Driver] = {}
-        self.hooks: list[TaskHook] = []
+        self.hooks: list[TaskHook] = [TaskFiles(self._config)]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 

@@ -116,6 +116,7 @@ class ServiceMonitor:
             port_label=label,
             task=owner,
             tags=tuple(map(task.interpolate, tags)),
+            meta={name: task.interpolate(value) for name, value in service.meta.items()},
         )
 
     def _status(self, check: Check, entry: ServiceEntry, task: TaskRunner) -> CheckStatus:

@@ -9,7 +9,7 @@ from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, Submission
 from fsm.records.node import DrainSpec, LocalDrain, NodeInfo
 from fsm.records.observation import Observation
-from fsm.records.variable import Variable
+from fsm.records.variable import DataKey, Variable
 
 ENTRY_FORMAT = 1
 
@@ -106,6 +106,10 @@ class PutVariable(Tagged, frozen=True):
 class DeleteVariable(Tagged, frozen=True):
     path: str
     check_index: int | None = None
+
+
+class PutDataKey(Tagged, frozen=True):
+    key: DataKey
 
 
 class Collect(Tagged, frozen=True):
@@ -210,6 +214,7 @@ Command = (
     | PurgeNode
     | PutVariable
     | DeleteVariable
+    | PutDataKey
     | Collect
     | RestorePart
     | NodeReport

@@ -11,7 +11,7 @@ from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.job import Group, JobHead, JobVersion
 from fsm.records.node import Node
 from fsm.records.observation import Phase
-from fsm.records.variable import Variable
+from fsm.records.variable import DataKey, Variable
 
 Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row")
@@ -153,6 +153,7 @@ class Store:
         self.deployments = self._table("deployments", Deployment, lambda deployment: deployment.id)
         self.stories = self._table("stories", Story, lambda story: story.alloc_id)
         self.variables = self._table("variables", Variable, lambda variable: variable.path)
+        self.data_keys = self._table("data_keys", DataKey, lambda key: key.id)
         self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
         self.saved_chunks = self._table("saved_chunks", SavedChunk, lambda chunk: chunk.number)
 

@@ -27,6 +27,8 @@ class ServerConfig:
     batch_eval_gc_threshold_ns: int = 24 * HOUR
     deployment_gc_threshold_ns: int = HOUR
     node_gc_threshold_ns: int = 24 * HOUR
+    # The first wraps the variables' data keys, and any unwraps them.
+    variables_key: tuple[bytes, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

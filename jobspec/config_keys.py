@@ -172,6 +172,20 @@ def _cidr(value: Any) -> str:
     return text(value)
 
 
+def _aes_keys(value: Any) -> tuple[bytes, ...]:
+    from base64 import b64decode
+
+    try:
+        keys = tuple(
+            b64decode(text(key), validate=True) for key in (value if isinstance(value, list) else [value])
+        )
+    except ValueError:
+        keys = ()
+    if not keys or any(len(key) != 32 for key in keys):
+        raise ValueError("32 bytes in base64, as from `openssl rand -base64 32`, or a list of such keys")
+    return keys
+
+
 def _inert(names: str, why: str = "") -> dict[str, Key]:
     return dict.fromkeys(names.split(), Inert(why))
 
@@ -207,6 +221,7 @@ SERVER: dict[str, Key] = {
     "batch_eval_gc_threshold": AGE,
     "deployment_gc_threshold": AGE,
     "node_gc_threshold": AGE,
+    "variables_key": Setting(_aes_keys),
     "encrypt": _NO_GOSSIP,
     **_inert("""
         acl_token_gc_threshold authoritative_region client_introduction csi_plugin_gc_threshold

@@ -49,6 +49,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.CommitPlan: plans.commit,
     commands.PutVariable: variables.put,
     commands.DeleteVariable: variables.delete,
+    commands.PutDataKey: variables.put_key,
     commands.Collect: collection.collect,
     commands.FoundCluster: cluster.found,
     commands.NewGeneration: cluster.new_generation,

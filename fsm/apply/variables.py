@@ -3,13 +3,15 @@
 from msgspec.structs import replace
 
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import DeleteVariable, PutVariable
+from fsm.commands import DeleteVariable, PutDataKey, PutVariable
 from fsm.records.cluster import Refusal
 from fsm.records.variable import Variable
 
 
 def put(transaction: Transaction, command: PutVariable) -> None:
     now_ns, index = transaction.now_ns, transaction.index
+    if command.variable.key_id not in transaction.store.data_keys:
+        raise RefusedError(Refusal.INVALID, "the state was restored while the variable was being written")
     old = _checked(transaction, command.variable.path, command.check_index)
     transaction.store.variables.put(
         replace(
@@ -25,6 +27,10 @@ def put(transaction: Transaction, command: PutVariable) -> None:
 def delete(transaction: Transaction, command: DeleteVariable) -> None:
     _checked(transaction, command.path, command.check_index)
     transaction.store.variables.delete(command.path)
+
+
+def put_key(transaction: Transaction, command: PutDataKey) -> None:
+    transaction.store.data_keys.put(command.key)
 
 
 def _checked(transaction: Transaction, path: str, check_index: int | None) -> Variable | None:

@@ -60,6 +60,7 @@ class ServiceEntry(Record, frozen=True):
     tags: tuple[str, ...] = ()
     # False while one of its checks does not pass.
     passing: bool = True
+    meta: dict[str, str] = {}
 
 
 class Observation(Record, frozen=True):

@@ -6,9 +6,26 @@ from fsm.records.base import Record
 class Variable(Record, frozen=True):
     path: str
     key_id: str
-    # The items, encrypted under a key that never enters the log.
+    # The items, encrypted under the data key of that id.
     sealed: bytes
     create_ns: int = 0
     modify_ns: int = 0
     create_index: int = 0
     modify_index: int = 0
+
+
+class DataKey(Record, frozen=True):
+    id: str
+    material: bytes
+    # The fingerprint of the configured key that encrypts `material`, or "" where it is in the clear.
+    wrapped_by: str = ""
+    # It only opens what it has sealed.
+    retired: bool = False
+
+
+def readable_paths(job_id: str, group: str, task: str) -> tuple[str, ...]:
+    """The variables that a task may read."""
+    paths = ["nomad/jobs"]
+    for name in (job_id, group, task):
+        paths.append(f"{paths[-1]}/{name}")
+    return tuple(paths)

@@ -23,6 +23,7 @@ class ServiceEntry(NamedTuple):
     job_id: str = ""
     alloc_id: str = ""
     meta: Mapping[str, str] = {}
+    passing: bool = True
 
 
 class Sources(NamedTuple):
@@ -85,8 +86,9 @@ class Lookups:
             for entry in entries
         ]
 
-    def service(self, query: str, *_statuses: str) -> list[Struct]:
-        """The built-in catalog, under the field names that Consul's has."""
+    def service(self, query: str, *statuses: str) -> list[Struct]:
+        """The built-in catalog, under the field names that Consul's has. Only what passes, unless asked."""
+        wanted = re.findall(r"[a-z]+", " ".join([query.partition("|")[2], *statuses])) or ["passing"]
         return [
             _common(
                 entry,
@@ -94,9 +96,10 @@ class Lookups:
                 NodeID=entry.node_id,
                 NodeAddress=entry.address,
                 ServiceMeta=dict(entry.meta),
-                Status="passing",
+                Status="passing" if entry.passing else "critical",
             )
             for entry in self._entries(query, by_datacenter=True)
+            if "any" in wanted or ("passing" if entry.passing else "critical") in wanted
         ]
 
     def _entries(self, query: str, by_datacenter: bool) -> list[ServiceEntry]:

@@ -23,6 +23,7 @@ from rpc.api import (
     scopes,
     search,
     services,
+    variables,
 )
 from rpc.api.call import Call
 from rpc.api.changes import ChangeIndex
@@ -53,6 +54,7 @@ _MODULES = (
     scopes,
     search,
     services,
+    variables,
 )
 ROUTER: Router[Call] = Router(route for module in _MODULES for route in module.routes)
 

@@ -113,6 +113,8 @@ class Watch(Frame, frozen=True):
 
     variables: tuple[str, ...] = ()
     services: tuple[str, ...] = ()
+    # Counts the times that the node has dropped values. When it changes, all are sent again.
+    forgotten: int = 0
 
 
 class ServiceInstance(Record, frozen=True):
@@ -122,12 +124,13 @@ class ServiceInstance(Record, frozen=True):
     node_name: str
     datacenter: str
     entry: ServiceEntry
+    group: str = ""
 
 
 class Facts(Frame, frozen=True):
     """The current value of each watched thing that is newly watched or has changed."""
 
-    # None for a variable that does not exist, or that none of the node's allocations may read.
+    # None for a variable that does not exist. One that none of the node's allocations may read is left out.
     variables: dict[str, dict[str, str] | None] = {}
     services: dict[str, tuple[ServiceInstance, ...]] = {}
 

@@ -6,6 +6,8 @@ from fsm.records.base import SECOND
 from fsm.store import Change
 from jobspec.config import ServerConfig
 from rpc.server import upkeep
+from rpc.server.facts import FactFeed
+from rpc.server.keyring import Keyring
 from rpc.server.log import Log
 from rpc.server.scheduling import Scheduling
 from rpc.server.sessions import Sessions, StreamServer
@@ -25,7 +27,9 @@ class Leader:
             config.failover_heartbeat_ttl_ns / SECOND,
         )
         self.watchdog = Watchdog(log, self.term, policy)
-        self.sessions = Sessions(log, self.term, self.watchdog, serve_stream)
+        self._keyring = Keyring(config.variables_key)
+        self._facts = FactFeed(log.store, self._keyring)
+        self.sessions = Sessions(log, self.term, self.watchdog, self._facts, serve_stream)
         self._scheduling = Scheduling(log, self.term)
         self._reviews = upkeep.NodeReviews(log, self.term)
 
@@ -36,7 +40,7 @@ class Leader:
         return raft.leading and raft.term == self.term and same_state
 
     def changed(self, changes: list[Change]) -> None:
-        for duty in (self.watchdog, self.sessions, self._scheduling, self._reviews):
+        for duty in (self.watchdog, self.sessions, self._facts, self._scheduling, self._reviews):
             duty.changed(changes)
 
     async def run(self) -> None:
@@ -46,4 +50,6 @@ class Leader:
             duties.create_task(self.sessions.feed())
             duties.create_task(self.sessions.acknowledge())
             duties.create_task(self._reviews.run())
+            duties.create_task(self._facts.run())
+            duties.create_task(self._keyring.rewrap(self._store, lambda put: self._log.write(put, self.term)))
             duties.create_task(upkeep.collect_periodically(self._log, self.term, self._config))

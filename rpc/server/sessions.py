@@ -16,6 +16,7 @@ from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame
 from rpc.link.streams import Streams
 from rpc.server.alarm import Alarm
 from rpc.server.desired import DesiredFeed
+from rpc.server.facts import FactFeed
 from rpc.server.log import Log
 from rpc.server.watchdog import Watchdog
 
@@ -42,7 +43,10 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, log: Log, term: int, watchdog: Watchdog, serve_stream: StreamServer) -> None:
+    def __init__(
+        self, log: Log, term: int, watchdog: Watchdog, facts: FactFeed, serve_stream: StreamServer
+    ) -> None:
+        self._facts = facts
         self._log, self._term, self._watchdog, self._serve_stream = log, term, watchdog, serve_stream
         self._by_node: dict[str, Session] = {}
         self._channels: dict[Channel, None] = {}
@@ -142,6 +146,7 @@ class Sessions:
 
     def _begin(self, session: Session) -> None:
         self._by_node[session.node_id] = session
+        self._facts.forget(session.node_id)
         self._watchdog.heard(session.node_id)
         servers = tuple(member.address for member in self._log.raft.members)
         heartbeat_ns = int(session.heartbeat_s * SECOND)
@@ -169,7 +174,10 @@ class Sessions:
                     spawn(self._record(session, frame))
                 elif isinstance(frame, StreamFrame):
                     streams.take(frame)
-                elif frame is not None and not isinstance(frame, Watch):
+                elif isinstance(frame, Watch):
+                    if self._by_node.get(session.node_id) is session:
+                        self._facts.watch(session.node_id, frame, session.send)
+                elif frame is not None:
                     raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
         finally:
             self._end(session)
@@ -229,4 +237,5 @@ class Sessions:
     def _end(self, session: Session) -> None:
         if self._by_node.get(session.node_id) is session:
             del self._by_node[session.node_id]
+            self._facts.forget(session.node_id)
         session.channel.close()

@@ -10,8 +10,12 @@ def listed_services(alloc: Alloc) -> tuple[ServiceEntry, ...]:
 
 
 def service_id(alloc: Alloc, entry: ServiceEntry) -> str:
-    owner = entry.task or f"group-{alloc.slot.group}"
-    return f"_nomad-task-{alloc.id}-{owner}-{entry.name}-{entry.port_label}"
+    return service_id_of(alloc.id, alloc.slot.group, entry)
+
+
+def service_id_of(alloc_id: str, group: str, entry: ServiceEntry) -> str:
+    owner = entry.task or f"group-{group}"
+    return f"_nomad-task-{alloc_id}-{owner}-{entry.name}-{entry.port_label}"
 
 
 def service_view(alloc: Alloc, entry: ServiceEntry, datacenter: str) -> Json:

@@ -1,0 +1,215 @@
+"""A task's templates: rendered before it starts, and again when what they read changes.
+
+Each rendering is also kept where the task cannot touch it. It stands in whenever a new one cannot be made,
+so only a task's very first start can wait for the servers, and it tells a new agent what has really changed.
+"""
+
+import asyncio
+import contextlib
+import io
+import random
+from collections.abc import Iterator
+
+from client import environment
+from client.errors import NodeError
+from client.hooks.sandbox import Sandbox
+from client.host import TaskError, TaskHandle
+from fsm.records.base import SECOND
+from fsm.records.job import Template
+from fsm.records.variable import readable_paths
+from jobspec import template as engine
+from jobspec.errors import SpecError, quote
+from rpc.link.protocol import Facts, ServiceInstance, Watch
+from rpc.views.services import service_id_of
+
+MAX_SOURCE_BYTES = 1024 * 1024
+# How long a first rendering may wait before an event says for what.
+_QUIET_WAIT_S = 1.0
+
+
+class Templates:
+    def __init__(self, task: TaskHandle) -> None:
+        self._task, self._sandbox = task, Sandbox(task.alloc_folder, task.task.name)
+        self._specs = dict(enumerate(task.task.templates))
+        self._readable = readable_paths(task.job.id, task.group.name, task.task.name)
+        self._last: dict[int, str] = {}
+        self._variables: dict[str, None] = {}
+        self._services: dict[str, None] = {}
+        self._missing: dict[str, None] = {}
+        self._complaint = ""
+        # Templates never see what templates set, or each rendering could differ from the one before.
+        task.extra_env.clear()
+        self._env = environment.node_values(task.node, task.job.region)
+        self._env |= task.environment(contained=task.task.driver == "docker")
+        self._paths = {number: task.interpolate(spec.dest_path) for number, spec in self._specs.items()}
+        self._sources = {number: task.interpolate(spec.source_path) for number, spec in self._specs.items()}
+
+    async def render_all(self) -> None:
+        self._recall()
+        with _as_task_error():
+            texts = await self._wait_for_all()
+            for number, text in texts.items():
+                anew = self._task.task.restart_policy.render_templates or text != self._last.get(number)
+                if anew or not self._sandbox.exists(self._sandbox.locate(self._paths[number])):
+                    await self._write(number, text)
+            self._export()
+
+    async def follow(self) -> None:
+        """Nothing here fails the task: it goes on with what it has."""
+        self._recall()
+        with contextlib.suppress(SpecError):
+            self._export()
+        while True:
+            seen = self._task.facts
+            if changed := self._changed():
+                acting = [
+                    self._specs[number] for number in changed if self._specs[number].change_mode != "noop"
+                ]
+                await asyncio.sleep(random.uniform(0, max((s.splay_ns for s in acting), default=0) / SECOND))
+                await self._apply(self._changed())
+            await self._facts_newer_than(seen)
+
+    async def _wait_for_all(self) -> dict[int, str]:
+        patience_s: float | None = _QUIET_WAIT_S
+        while len(texts := self._render_each()) < len(self._specs):
+            if patience_s is None:
+                self._complain(f"Missing: {', '.join(self._missing)}")
+            try:
+                async with asyncio.timeout(patience_s):
+                    await self._task.facts_changed()
+            except TimeoutError:
+                patience_s = None
+        return texts
+
+    async def _facts_newer_than(self, seen: Facts) -> None:
+        if self._task.facts is seen:
+            await self._task.facts_changed()
+
+    def _changed(self) -> dict[int, str]:
+        try:
+            texts = self._render_each(only_those_that_watch=True)
+        except (SpecError, OSError) as error:
+            self._complain(f"Template failed: {error}")
+            return {}
+        return {number: text for number, text in texts.items() if text != self._last.get(number)}
+
+    async def _apply(self, changed: dict[int, str]) -> None:
+        written: list[Template] = []
+        for number, text in changed.items():
+            try:
+                is_change = number in self._last
+                await self._write(number, text)
+                written += [self._specs[number]] * is_change
+            except OSError as error:
+                self._complain(f"Template failed: {error}")
+        if any(spec.change_mode == "restart" for spec in written):
+            self._task.restart("Template with change_mode restart re-rendered")
+            return
+        for name in dict.fromkeys(spec.change_signal for spec in written if spec.change_mode == "signal"):
+            try:
+                await self._task.signal(name, "Template re-rendered")
+            except NodeError as error:
+                self._complain(f"Template failed to send signals: {error}")
+
+    def _render_each(self, *, only_those_that_watch: bool = False) -> dict[int, str]:
+        """Those that have a text, new or kept. Raises SpecError or OSError for one that never had any."""
+        facts, texts = self._task.facts, dict(self._last)
+        sources = engine.Sources(
+            self._env,
+            {path: facts.variables[path] for path in self._readable if path in facts.variables},
+            {name: list(map(_entry, instances)) for name, instances in facts.services.items()},
+        )
+        self._missing = {}
+        for number, spec in self._specs.items():
+            if spec.once and number in self._last:
+                continue
+            try:
+                rendered = self._render(number, sources)
+            except (SpecError, OSError) as error:
+                if number not in self._last:
+                    raise
+                self._complain(f"Template failed, and keeps its last rendering: {error}")
+                continue
+            watches = rendered.variables or rendered.services
+            if rendered.text is not None and (watches or not only_those_that_watch):
+                texts[number] = rendered.text
+        self._task.watch(Watch(tuple(self._variables), tuple(self._services)))
+        return texts
+
+    def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:
+        spec = self._specs[number]
+        parsed = engine.parse(self._source(number), spec.left_delim, spec.right_delim, name=spec.dest_path)
+        rendered = engine.render(parsed, sources, error_on_missing_key=spec.err_missing_key)
+        for path in rendered.variables:
+            if path not in self._readable:
+                raise SpecError(f"the task may not read {quote(path)}, only {', '.join(self._readable)}")
+        self._variables.update(dict.fromkeys(rendered.variables))
+        self._services.update(dict.fromkeys(rendered.services))
+        self._missing.update((f"nomadVar({path})", None) for path in rendered.unknown_variables)
+        self._missing.update((f"nomadService({name})", None) for name in rendered.unknown_services)
+        if spec.envvars and rendered.text is not None:
+            engine.parse_env(rendered.text)
+        return rendered
+
+    def _source(self, number: int) -> str:
+        if not (path := self._sources[number]):
+            return self._specs[number].embedded_tmpl
+        source = self._sandbox.read(self._sandbox.locate(path), MAX_SOURCE_BYTES + 1)
+        if len(source) > MAX_SOURCE_BYTES:
+            raise SpecError(f"{quote(path)} is larger than {MAX_SOURCE_BYTES // 1024} KiB")
+        return source.decode(errors="surrogateescape")
+
+    def _recall(self) -> None:
+        for number in self._specs:
+            with contextlib.suppress(OSError):
+                kept = self._sandbox.read(self._sandbox.private(f"template-{number}"))
+                self._last[number] = kept.decode(errors="surrogateescape")
+
+    async def _write(self, number: int, text: str) -> None:
+        spec, sandbox, data = self._specs[number], self._sandbox, text.encode(errors="surrogateescape")
+        owner = (-1 if spec.uid is None else max(spec.uid, -1), -1 if spec.gid is None else max(spec.gid, -1))
+
+        def work() -> None:
+            sandbox.write(sandbox.locate(self._paths[number]), io.BytesIO(data), int(spec.perms, 8), owner)
+            sandbox.write(sandbox.private(f"template-{number}"), io.BytesIO(data), 0o600)
+
+        await asyncio.to_thread(work)
+        self._last[number] = text
+
+    def _export(self) -> None:
+        for number, spec in self._specs.items():
+            if spec.envvars and number in self._last:
+                self._task.extra_env.update(engine.parse_env(self._last[number]))
+
+    def _complain(self, message: str) -> None:
+        if message != self._complaint:
+            self._complaint = message
+            self._task.emit("Template", message)
+
+
+@contextlib.contextmanager
+def _as_task_error() -> Iterator[None]:
+    try:
+        yield
+    except (SpecError, OSError) as error:
+        # A full disk may clear; a wrong template or path will not.
+        passing = isinstance(error, OSError) and error.errno is not None
+        raise TaskError(f"Template failed: {error}", recoverable=passing, event="Template") from None
+
+
+def _entry(instance: ServiceInstance) -> engine.ServiceEntry:
+    entry = instance.entry
+    return engine.ServiceEntry(
+        service_id_of(instance.alloc_id, instance.group, entry),
+        entry.name,
+        entry.address,
+        entry.port,
+        entry.tags,
+        instance.node_id,
+        instance.node_name,
+        instance.datacenter,
+        instance.job_id,
+        instance.alloc_id,
+        entry.meta,
+        entry.passing,
+    )

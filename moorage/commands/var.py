@@ -1,0 +1,209 @@
+"""`moorage var`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+
+from moorage.cli.connection import complete, with_api
+from moorage.cli.lookup import Json
+from moorage.cli.output import fields, heading, print_json, say, table, timestamp, write_raw
+from moorage.cli.paging import get_page, paging_flags
+from rpc.api_client import ApiClient, ApiError, segment
+
+_CONFLICT = 409
+_path_argument = click.argument("path", shell_complete=complete("vars"))
+_check_index_flag = click.option(
+    "-check-index", type=click.IntRange(0), metavar="N", help="Act only if this is its modify index."
+)
+
+
+def _out_flag(*formats: str) -> Callable[[Any], Any]:
+    return click.option(
+        "-out",
+        type=click.Choice(formats),
+        default=lambda: formats[0] if sys.stdout.isatty() else "json",
+        help=f"By default {formats[0]} on a terminal, and json otherwise.",
+    )
+
+
+@click.group()
+def var() -> None:
+    """Keep secrets and settings for templates to read."""
+
+
+@var.command()
+@click.argument("words", nargs=-1, required=True, metavar="[PATH] [@FILE|-] [KEY=VALUE]...")
+@_check_index_flag
+@click.option("-force", is_flag=True, help="Replace it, whatever it holds now.")
+@click.option("-in", "syntax", type=click.Choice(["hcl", "json"]), help="The syntax of @FILE or of -.")
+@_out_flag("none", "json", "table")
+@with_api
+def put(
+    api: ApiClient, words: tuple[str, ...], check_index: int | None, force: bool, syntax: str | None, out: str
+) -> None:
+    """Create a variable, or with -force or -check-index replace all of its items.
+
+    A VALUE of @FILE is that file's text, and one of - is the standard input.
+
+    \b
+    Examples:
+      moorage var put nomad/jobs/web password=hunter2 certificate=@web.pem
+      moorage var get -out=json nomad/jobs/web > web.json && moorage var put @web.json
+    """
+    if force and check_index is not None:
+        raise click.UsageError("-force and -check-index exclude each other.")
+    if sum(word == "-" or word.partition("=")[2] == "-" for word in words) > 1:
+        raise click.UsageError("Only one argument can come from the standard input.")
+    rest = list(words)
+    path = "" if _names_a_file(rest[0]) else rest.pop(0)
+    given = _read_specification(rest.pop(0), syntax) if rest and _names_a_file(rest[0]) else {}
+    if not (path := path or str(given.get("path") or "")):
+        raise click.UsageError("Give the variable's path, as an argument or in the file.")
+    items = (given.get("items") or {}) | dict(map(_item, rest))
+    cas = None if force else given.get("modifyindex") or 0 if check_index is None else check_index
+    body = {"Namespace": given.get("namespace"), "Items": items}
+    _show(_checked(api, "PUT", path, body, cas), out)
+    if out == "none":
+        say(f'Wrote the variable "{path}"')
+
+
+@var.command()
+@_path_argument
+@click.option("-item", metavar="KEY", help="Print only this item's value, as it is.")
+@_out_flag("table", "json", "none")
+@with_api
+def get(api: ApiClient, path: str, item: str | None, out: str) -> None:
+    """Show a variable.
+
+    \b
+    Example:
+      moorage var get -item=password nomad/jobs/web
+    """
+    variable = api.get(_url(path))
+    if item is None:
+        _show(variable, out)
+    elif item not in variable["Items"]:
+        raise click.ClickException(f'the variable "{path}" has no item "{item}"')
+    elif sys.stdout.isatty():
+        say(variable["Items"][item])
+    else:
+        write_raw(variable["Items"][item].encode())
+
+
+@var.command("list")
+@click.argument("prefix", default="")
+@paging_flags
+@_out_flag("table", "json", "terse")
+@with_api
+def list_variables(api: ApiClient, prefix: str, out: str, **page: Any) -> None:
+    """List the variables whose paths begin with PREFIX.
+
+    \b
+    Example:
+      moorage var list nomad/jobs
+    """
+    rows = get_page(api, "/v1/vars", prefix=prefix, **page)
+    if out == "json":
+        print_json(rows)
+    elif out == "terse":
+        for row in rows:
+            say(row["Path"])
+    elif rows:
+        table(("Path", "Last Updated"), [(row["Path"], timestamp(row["ModifyTime"])) for row in rows])
+    else:
+        say("No variables found")
+
+
+@var.command()
+@_path_argument
+@_check_index_flag
+@with_api
+def purge(api: ApiClient, path: str, check_index: int | None) -> None:
+    """Delete a variable. Tasks that use it keep what was last rendered.
+
+    \b
+    Example:
+      moorage var purge nomad/jobs/web
+    """
+    _checked(api, "DELETE", path, None, check_index)
+    say(f'Purged the variable "{path}"')
+
+
+def _url(path: str) -> str:
+    return "/v1/var/" + "/".join(map(segment, path.strip("/").split("/")))
+
+
+def _checked(api: ApiClient, method: str, path: str, body: object, cas: object) -> Any:
+    try:
+        return api.request(method, _url(path), body, params={} if cas is None else {"cas": str(cas)}).json()
+    except ApiError as error:
+        if error.status != _CONFLICT:
+            raise
+    index = next((row["ModifyIndex"] for row in api.get("/v1/vars", prefix=path) if row["Path"] == path), 0)
+    state = f"is at index {index}" if index else "does not exist"
+    hint = "; -force or -check-index replaces it" if method == "PUT" and not cas else ""
+    raise click.ClickException(f'check-and-set conflict: the variable "{path}" {state}{hint}')
+
+
+def _names_a_file(word: str) -> bool:
+    return word == "-" or word.startswith("@")
+
+
+def _read(word: str) -> bytes:
+    return sys.stdin.buffer.read() if word == "-" else Path(word[1:]).read_bytes()
+
+
+def _item(word: str) -> tuple[str, str]:
+    key, equals, value = word.partition("=")
+    if not (key and equals):
+        # Never the word itself: it may be a secret.
+        raise click.UsageError("Each item must be of the form KEY=VALUE.")
+    try:
+        if _names_a_file(value):
+            return key, _read(value).decode()
+        return key, (value[1:] if value.startswith("\\@") else value).encode().decode()
+    except UnicodeError:
+        raise click.ClickException(f'the value of "{key}" is not UTF-8 text') from None
+
+
+def _read_specification(word: str, syntax: str | None) -> Json:
+    """Its fields, by their names in lower case and without underscores."""
+    from jobspec.errors import SpecError
+    from jobspec.hcl.legacy import parse_legacy, to_plain
+    from jobspec.source import Source
+
+    name = "the standard input" if word == "-" else word[1:]
+    try:
+        is_hcl = syntax == "hcl" or (syntax is None and word.endswith(".hcl"))
+        given = to_plain(parse_legacy(Source.decode(_read(word), name))) if is_hcl else orjson.loads(_read(word))
+    except (SpecError, orjson.JSONDecodeError) as error:
+        raise click.ClickException(f"cannot read {name}: {error}") from None
+    named = (
+        {key.lower().replace("_", ""): value for key, value in given.items()} if type(given) is dict else None
+    )
+    if named is None or not isinstance(named.get("items") or {}, dict):
+        raise click.ClickException(f'{name} must hold an object whose "Items" is an object')
+    known = ("path", "namespace", "items", "createindex", "createtime", "modifyindex", "modifytime")
+    if unknown := [key for key, value in named.items() if key not in known and value is not None]:
+        raise click.ClickException(f'{name} has the unknown field "{unknown[0]}"; items go under "Items"')
+    return named
+
+
+def _show(variable: Json, out: str) -> None:
+    if out == "json":
+        print_json(variable)
+    elif out == "table":
+        fields(
+            [
+                ("Path", variable["Path"]),
+                ("Create Time", timestamp(variable["CreateTime"])),
+                ("Modify Time", timestamp(variable["ModifyTime"])),
+                ("Check Index", variable["ModifyIndex"]),
+            ]
+        )
+        heading("Items")
+        fields(sorted(variable["Items"].items()))

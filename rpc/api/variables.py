@@ -1,0 +1,133 @@
+"""Variables: small sets of secret items, each under a path."""
+
+import re
+
+from aiohttp import web
+
+from fsm.commands import DeleteVariable, PutDataKey, PutVariable
+from fsm.records.cluster import Refusal
+from fsm.records.variable import Variable
+from rpc.api.call import Call, Routes
+from rpc.http.bodies import Body, Name
+from rpc.http.errors import UNSUPPORTED, ApiError
+from rpc.http.lists import send_page, with_prefix
+from rpc.server.keyring import Keyring, KeyringError
+from rpc.views.common import NAMESPACE, Json
+
+routes = Routes()
+
+MAX_VARIABLE_BYTES = 64 * 1024
+_PATH = re.compile(r"[A-Za-z0-9_~/-]{1,128}")
+_OPEN_BELOW_NOMAD = re.compile(r"nomad/(jobs(/.*)?|job-templates/[^/]+)")
+_CONFLICT = 409
+
+
+class VariableBody(Body, frozen=True):
+    namespace: Name = ""
+    items: dict[str, str] = {}
+    lock: object = None
+
+
+@routes.get("/v1/vars", needs="management")
+async def list_variables(call: Call) -> object:
+    store = await call.read(("variables", ""))
+    return await send_page(call, with_prefix(call, store.variables), lambda variable: variable.path, _stub)
+
+
+@routes.get("/v1/var/{path+}", needs="management")
+async def read_variable(call: Call) -> object:
+    store = await call.read(("variables", call.path["path"]))
+    if (variable := store.variables.get(call.path["path"])) is None:
+        raise ApiError(404, "variable not found")
+    return _opened(call, variable)
+
+
+@routes.put("/v1/var/{path+}", needs="management")
+async def write_variable(call: Call) -> object:
+    path, body, check_index = call.path["path"], await call.body(VariableBody), _check_index(call)
+    if body.lock or any(name.startswith("lock-") for name in call.request.query):
+        raise ApiError(UNSUPPORTED, "moorage does not support locks on variables")
+    _check(path, body)
+    sealed = await _seal(call, path, body.items)
+    if not (index := await _submit(call, PutVariable(sealed, check_index))):
+        return _conflict(call, path)
+    stored = call.server.store.variables.get(path, sealed)
+    return _stub(stored) | {"ModifyIndex": index, "Items": body.items}
+
+
+@routes.delete("/v1/var/{path+}", needs="management")
+async def delete_variable(call: Call) -> object:
+    if not await _submit(call, DeleteVariable(call.path["path"], _check_index(call))):
+        return _conflict(call, call.path["path"])
+    return web.Response(status=204, headers=call.headers)
+
+
+def _check(path: str, body: VariableBody) -> None:
+    if not _PATH.fullmatch(path):
+        raise ApiError(400, "Invalid path: use 1 to 128 letters, digits and the signs - _ ~ /")
+    if path.partition("/")[0] == "nomad" and not _OPEN_BELOW_NOMAD.fullmatch(path):
+        raise ApiError(
+            400, 'Invalid path: below "nomad", only nomad/jobs and nomad/job-templates/NAME are open'
+        )
+    if body.namespace not in ("", NAMESPACE):
+        raise ApiError(400, f'Namespace not found: moorage has only the namespace "{NAMESPACE}"')
+    if not body.items:
+        raise ApiError(400, "A variable needs at least one item")
+    if (
+        sum(len(name.encode()) + len(value.encode()) for name, value in body.items.items())
+        > MAX_VARIABLE_BYTES
+    ):
+        raise ApiError(400, f"A variable's items are limited to {MAX_VARIABLE_BYTES // 1024} KiB in all")
+
+
+def _check_index(call: Call) -> int | None:
+    return call.number("cas") if call.text("cas") else None
+
+
+def _keyring(call: Call) -> Keyring:
+    assert call.server.config.server, "only servers serve this API"
+    return Keyring(call.server.config.server.variables_key)
+
+
+async def _seal(call: Call, path: str, items: dict[str, str]) -> Variable:
+    keyring = _keyring(call)
+    await call.server.catch_up()
+    try:
+        key = keyring.sealing_key(call.server.store)
+        if key.id not in call.server.store.data_keys:
+            await call.submit(PutDataKey(key))
+        return keyring.seal(key, path, items)
+    except KeyringError as error:
+        raise ApiError(500, str(error)) from None
+
+
+async def _submit(call: Call, command: PutVariable | DeleteVariable) -> int:
+    """The index of the change, or 0 if check-and-set turned it down."""
+    outcome = await call.server.submit(command)
+    call.headers["X-Nomad-Index"] = str(outcome.index)
+    if outcome.refusal not in (None, Refusal.CONFLICT):
+        raise ApiError(500 if outcome.refusal is Refusal.INTERNAL else 400, outcome.message)
+    return 0 if outcome.refusal else outcome.index
+
+
+def _conflict(call: Call, path: str) -> web.Response:
+    current = call.server.store.variables.get(path)
+    return call.json(_opened(call, current) if current else _stub(Variable(path, "", b"")), _CONFLICT)
+
+
+def _opened(call: Call, variable: Variable) -> Json:
+    try:
+        return _stub(variable) | {"Items": _keyring(call).open(call.server.store, variable)}
+    except KeyringError as error:
+        raise ApiError(500, str(error)) from None
+
+
+def _stub(variable: Variable) -> Json:
+    return {
+        "Namespace": NAMESPACE,
+        "Path": variable.path,
+        "CreateIndex": variable.create_index,
+        "CreateTime": variable.create_ns,
+        "ModifyIndex": variable.modify_index,
+        "ModifyTime": variable.modify_ns,
+    }
