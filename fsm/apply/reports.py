@@ -172,8 +172,12 @@ def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
         store.slots.put(replace(slot, finished_work=alloc.work, modify_index=transaction.index))
 
     if work_done:
-        matters = not before.live or len(store.allocs_by_slot[alloc.slot]) > 1
+        # A drain's timer may have been waiting for it.
+        draining = store.nodes[alloc.node_id].drain is not None
+        matters = draining or not before.live or len(store.allocs_by_slot[alloc.slot]) > 1
     else:
-        matters = before.wanted or blocks_slot(before) or (deployment is not None and deployment.active)
+        # Even a lost copy has yet to be closed.
+        still_open = before.stop is None
+        matters = still_open or blocks_slot(before) or (deployment is not None and deployment.active)
     if matters:
         transaction.evaluate(alloc.job_id, Trigger.ALLOC_FAILURE if failed else Trigger.ALLOC_STOP)
