@@ -71,7 +71,7 @@ class Narrator:
                 yield f"{alloc} is {alloc.desired}/{alloc.status}: {', '.join(filter(None, notes))}"
         for id_, deployment in changed.deployments.items():
             if id_ not in before.deployments or before.deployments[id_].status != deployment.status:
-                yield f"the deployment of {deployment.job} version {deployment.version} is {deployment.status}"
+                yield f"deployment of {deployment.job} version {deployment.version} is {deployment.status}"
         for table in ("jobs", "nodes", "allocs"):
             for id_ in read.gone.get(table, ()):
                 yield f"{before.allocs[id_] if table == 'allocs' else id_} is gone"

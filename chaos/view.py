@@ -3,6 +3,7 @@
 Each `from_api` takes the JSON of the route that its class names.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -67,8 +68,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return cls(
             count=group["Count"],
             release=env.get(RELEASE, ""),
-            cpu=sum(task["Resources"]["CPU"] for task in tasks),
-            memory_mb=sum(task["Resources"]["MemoryMB"] for task in tasks),
+            cpu=_peak(tasks, "CPU"),
+            memory_mb=_peak(tasks, "MemoryMB"),
             static_ports=tuple(port["Value"] for port in ports),
             distinct_hosts="distinct_hosts" in rules,
             services=bool(group.get("Services")),
@@ -98,6 +99,14 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
 
 def _lifecycle(lifecycle: Json | None) -> str:
     return "main" if not lifecycle else "sidecar" if lifecycle.get("Sidecar") else lifecycle["Hook"]
+
+
+def _peak(tasks: list[Json], resource: str) -> int:
+    """Tasks that never run together share what they need."""
+    need: Counter[str] = Counter()
+    for task in tasks:
+        need[_lifecycle(task.get("Lifecycle"))] += task["Resources"][resource]
+    return need["sidecar"] + max(need["prestart"], need["main"] + need["poststart"], need["poststop"])
 
 
 def _restart_wait_s(policy: Json) -> float:
@@ -174,8 +183,9 @@ class AllocRow(Row, frozen=True):
     canary: bool = False
     healthy: bool | None = None
     score: float = 0.0
-    # moorage's own word for why it ended.
+    # These two are moorage's additions to Nomad's fields.
     ending: str = ""
+    lease_expired: bool = False
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -199,6 +209,7 @@ class AllocRow(Row, frozen=True):
             healthy=rollout.get("Healthy"),
             score=round(alloc["Metrics"]["ScoreMetaData"][0]["NormScore"], 6),
             ending=str(alloc["Moorage"]["Ending"]),
+            lease_expired=alloc["Moorage"]["LeaseExpired"],
         )
 
     @property

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from chaos.checkers.timeline import Life, Process, Timeline, Violation, slot_of
+from chaos.checkers.timeline import Life, Process, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.view import GroupSpec
 
@@ -58,7 +58,7 @@ def fenced_processes_die_on_time(timeline: Timeline) -> Iterator[Violation]:
 def fenced_processes_never_meet_a_successor(timeline: Timeline) -> Iterator[Violation]:
     slots: dict[tuple[str, str], list[Life]] = {}
     for life in sorted(timeline.lives.values(), key=lambda life: life.first.create_index):
-        slots.setdefault(slot_of(life.rows[0][0].view, life.first), []).append(life)
+        slots.setdefault(life.slot, []).append(life)
     for lives in slots.values():
         for older, newer in itertools.combinations(lives, 2):
             if _one_is_a_canary_beside_the_other(timeline, older, newer):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from chaos.checkers import consistency, coverage, fencing, placements, rest, statuses, stops
+from chaos.checkers import consistency, coverage, fencing, groups, placements, rest, statuses, stops
 from chaos.checkers.timeline import Timeline, Violation
 from chaos.history import Crashed, End, Event, Led, Result, Stage
 
@@ -62,6 +62,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     statuses.follow_ups_do_not_pile_up,
     statuses.summaries_add_up,
     statuses.services_follow_allocations,
+    groups.vacancies_fill_during_faults,
     rest.comes_to_rest,
     rest.everything_can_be_stopped,
 )

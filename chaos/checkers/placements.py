@@ -56,9 +56,7 @@ def finished_slots_stay_finished(timeline: Timeline) -> Iterator[Violation]:
         ]
         shown = [(sight, row) for sight, row in life.rows if (row.desired, row.status) == ("run", "complete")]
         if life.first_version.finishes and shown and mains and mains[-1].succeeded and shown[0][1].exited:
-            finished.setdefault(slot_of(shown[0][0].view, life.first), []).append(
-                (life, shown[0][0].view.index)
-            )
+            finished.setdefault(life.slot, []).append((life, shown[0][0].view.index))
     for sight, alloc in _births(timeline):
         for life, known_index in finished.get(slot_of(sight.view, alloc), ()):
             if alloc.create_index > known_index and _same_work_throughout(timeline, life, sight):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from chaos.checkers.timeline import Life, Timeline, Violation, slot_of
+from chaos.checkers.groups import GroupAtRest
+from chaos.checkers.timeline import Timeline, Violation
 from chaos.history import Stage
-from chaos.view import AllocRow, GroupSpec, NodeRow, VersionRow, View
+from chaos.view import AllocRow, GroupSpec, View
 
 
 def _specs(timeline: Timeline) -> list[GroupSpec]:
@@ -23,13 +24,13 @@ def rest_bound_s(timeline: Timeline) -> float:
     def course_s(spec: GroupSpec) -> float:
         step_s = spec.min_healthy_s + spec.restart_delay_s + longest_stop_s(timeline)
         delay_s: float = min(spec.max_delay_s, spec.delay_s * 2 ** min(failures, 20))
-        return (
-            max(spec.count, timeline.setup.nodes) * step_s + spec.progress_deadline_s + delay_s + spec.run_s
-        )
+        return max(spec.count, timeline.setup.nodes) * step_s + spec.progress_deadline_s + delay_s
 
     trouble = timeline.trouble
     longest_s = max(map(course_s, _specs(timeline)), default=0.0)
-    return 2 * (trouble.recovery_s + longest_s) + timeline.silence_s + trouble.clock_steps_s
+    # With room for one at a time, all batch work runs in a row.
+    work_s = sum(spec.count * (spec.run_s + timeline.prompt_s) for spec in _specs(timeline) if spec.run_s)
+    return 2 * (trouble.recovery_s + longest_s) + work_s + timeline.silence_s + trouble.clock_steps_s
 
 
 def comes_to_rest(timeline: Timeline) -> Iterator[Violation]:
@@ -75,7 +76,7 @@ def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
     for job in view.jobs:
         if (current := view.current(job)) and not current.stopped:
             for group in current.groups:
-                yield from _Group(timeline, view, current, group, t).unrest()
+                yield from GroupAtRest(timeline, view, current, group, t).unrest()
     for evaluation in view.evals.values():
         current = view.current(evaluation.job)
         if evaluation.status == "pending" or (
@@ -110,126 +111,6 @@ def _unrest_of_allocation(
     if spec.services and not any(service.alloc == alloc.id for service in view.services.values()):
         return "I12", "runs, but its service is not listed"
     return None
-
-
-class _Group:
-    def __init__(self, timeline: Timeline, view: View, current: VersionRow, name: str, t: float) -> None:
-        self._timeline, self._view, self._current, self._name, self._t = timeline, view, current, name, t
-        self._spec = current.groups[name]
-        self._allocs = [a for a in view.allocs.values() if (a.job, a.group) == (current.job, name)]
-        self._deployment = deployment = view.deployment_of(current)
-        self._rollout = deployment.groups.get(name) if deployment else None
-        self._status = deployment.status if deployment and self._rollout else ""
-        self._held_back = self._status in ("paused", "failed") or bool(
-            self._rollout and self._rollout.awaits_promotion
-        )
-        self._queued = "Queued" in view.jobs[current.job].summary.get(name, {})
-
-    def unrest(self) -> Iterator[Violation]:
-        prefix, view = f"{self._current.job}.{self._name}", self._view
-        slots = [(f"{prefix}[{number}]", "") for number in range(self._spec.count)]
-        if self._current.per_node:
-            slots = [(name, node.id) for name, _ in slots for node in view.nodes.values() if node.takes_work]
-        filled = {
-            slot_of(view, a) for a in self._allocs if a.live and (self._current.per_node or not a.canary)
-        }
-        for slot in slots:
-            if slot not in filled and not self._may_be_empty(slot):
-                where = f" on {slot[1]}" if slot[1] else ""
-                yield Violation("I3", self._t, f"{slot[0]}{where} is empty, although it could be filled")
-        for alloc in self._allocs:
-            if alloc.live and (problem := self._misfit(alloc, all_filled=filled.issuperset(slots))):
-                yield Violation("I11", self._t, f"{alloc} {problem}", (alloc.node,))
-        yield from self._unrest_of_rollout()
-
-    def _misfit(self, alloc: AllocRow, *, all_filled: bool) -> str | None:
-        node, current = self._view.nodes.get(alloc.node), self._current
-        if node and node.draining and current.type == "service" and all_filled:
-            return "has not left its draining node"
-        if alloc.canary and not (self._deployment and self._deployment.active) and not current.per_node:
-            return "is a canary of a deployment that is over"
-        stuck = self._held_back or self._queued or (current.per_node and not (node and node.takes_work))
-        if alloc.version != current.id and not stuck:
-            return f"has not been updated to version {current.version}"
-        return None
-
-    def _unrest_of_rollout(self) -> Iterator[Violation]:
-        deployment, rollout, where = self._deployment, self._rollout, f"{self._current.job}.{self._name}"
-        if not (deployment and rollout and deployment.active):
-            return
-        members = [alloc for alloc in self._allocs if alloc.deployment == deployment.id]
-        counted = (len(members), sum(alloc.live and bool(alloc.healthy) for alloc in members))
-        if (rollout.placed, rollout.healthy) != counted:
-            said = (rollout.placed, rollout.healthy)
-            yield Violation(
-                "I12", self._t, f"the deployment of {where} has {said} placed and healthy, not {counted}"
-            )
-        if deployment.status != "running":
-            return
-        if not any(group.awaits_promotion for group in deployment.groups.values()):
-            yield Violation("I3", self._t, f"the deployment of {where} neither ends nor waits for promotion")
-        elif rollout.awaits_promotion and sum(a.live and a.canary for a in members) < rollout.canaries:
-            yield Violation("I3", self._t, f"the deployment of {where} lacks a canary")
-
-    def _may_be_empty(self, slot: tuple[str, str]) -> bool:
-        lives = [
-            life
-            for life in self._timeline.lives.values()
-            if slot_of(life.rows[0][0].view, life.first) == slot
-        ]
-        lives = [life for life in lives if life.rows[0][0].t <= self._t]
-        if self._current.finishes and any(map(self._finished, lives)):
-            return True
-        copies = [alloc for alloc in self._allocs if slot_of(self._view, alloc) == slot]
-        if self._status == "paused" and not any(alloc.desired == "run" for alloc in copies):
-            return True
-        specs = self._specs_for_a_refill()
-        if any((alloc.desired, alloc.status) == ("run", "failed") for alloc in copies):
-            failures = sum(any(row.status == "failed" for _, row in life.rows) for life in lives)
-            if self._current.per_node or any(0 <= spec.attempts < failures for spec in specs):
-                return True
-        nodes = [node for node in self._view.nodes.values() if node.takes_work and slot[1] in ("", node.id)]
-        if self._spec.choosy:
-            return self._queued or self._current.per_node
-        return self._queued and any(not any(self._fits(spec, node) for node in nodes) for spec in specs)
-
-    def _finished(self, life: Life) -> bool:
-        """In this run of the job: one that was stopped and submitted again starts afresh."""
-        stops = [
-            version.index
-            for sight in self._timeline.sights
-            for version in sight.changed.versions.values()
-            if version.job == self._current.job and version.stopped and version.index < self._current.index
-        ]
-        if life.first.create_index < max(
-            self._current.create_index, *stops, 0
-        ) and not self._timeline.restored(0, self._t):
-            return False
-        return any(
-            process.succeeded
-            and process.start.release == self._spec.release
-            and life.specs[0].tasks[process.start.task] == "main"
-            for process in self._timeline.processes_of.get(life.first.id, ())
-        )
-
-    def _specs_for_a_refill(self) -> list[GroupSpec]:
-        """While a rollout is held back, an earlier version fills the slots."""
-        if not self._held_back:
-            return [self._spec]
-        versions = (version for sight in self._timeline.sights for version in sight.changed.versions.values())
-        return [
-            v.groups[self._name] for v in versions if v.job == self._current.job and self._name in v.groups
-        ]
-
-    def _fits(self, spec: GroupSpec, node: NodeRow) -> bool:
-        residents = [alloc for alloc in self._view.allocs.values() if alloc.wanted and alloc.node == node.id]
-        others = [self._view.spec(alloc) for alloc in residents]
-        return (
-            spec.cpu + sum(other.cpu for other in others) <= node.cpu
-            and spec.memory_mb + sum(other.memory_mb for other in others) <= node.memory_mb
-            and not any(port in other.static_ports for other in others for port in spec.static_ports)
-            and not (spec.distinct_hosts and any(alloc in self._allocs for alloc in residents))
-        )
 
 
 def everything_can_be_stopped(timeline: Timeline) -> Iterator[Violation]:

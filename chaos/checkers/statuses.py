@@ -6,18 +6,9 @@ from collections.abc import Iterator
 from chaos.checkers.timeline import Life, Sight, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history import Swept
-from chaos.view import AllocRow, View
+from chaos.view import AllocRow
 
 _SUMMARY_NAMES = {"pending": "Starting"}
-
-
-def _shown_at(timeline: Timeline, start_t: float, end_t: float) -> Iterator[tuple[float, View]]:
-    """What the reads made wholly within this time showed."""
-    last = None
-    for read, view in timeline.reads:
-        if view is not None and view is not last and read.asked_t >= start_t and read.t <= end_t:
-            last = view
-            yield read.t, view
 
 
 def silent_nodes_are_noticed(timeline: Timeline) -> Iterator[Violation]:
@@ -29,7 +20,7 @@ def silent_nodes_are_noticed(timeline: Timeline) -> Iterator[Violation]:
             # Frames that a slow link still carries count as signs of life.
             slow = any(fault.began.kind in ("latency", "throttle") for fault in trouble.own_faults(node))
             due_t = trouble.servers_done_by(cut_t, need_s * (2 if slow else 1))
-            for t, view in _shown_at(timeline, due_t, heal_t):
+            for t, view in timeline.shown(due_t, heal_t):
                 if (
                     node in view.nodes
                     and view.nodes[node].status == "ready"
@@ -55,7 +46,7 @@ def nodes_in_touch_are_ready(timeline: Timeline) -> Iterator[Violation]:
             ):
                 yield Violation("I9", sight.t, f"{name} was marked {node.status} with no cause", (name,))
             due_t = trouble.in_step_by(name, sight.t, timeline.prompt_s)
-            for t, view in _shown_at(timeline, due_t, due_t + timeline.silence_s):
+            for t, view in timeline.shown(due_t, due_t + timeline.silence_s):
                 still = view.nodes.get(name) is node
                 if still and not trouble.within(name, due_t, t):
                     yield Violation(
@@ -137,7 +128,7 @@ def _not_unknown_late(timeline: Timeline, life: Life, opened: Sight, alloc: Allo
     closes_t = opened.t + spec.lost_after_s + trouble.clock_steps_s
     due_t = trouble.servers_done_by(closes_t, timeline.prompt_s)
     heal_t = next((end for start, end in trouble.cuts(alloc.node) if start <= opened.after_t < end), 0.0)
-    for t, view in _shown_at(timeline, due_t, heal_t) if due_t < heal_t else ():
+    for t, view in timeline.shown(due_t, heal_t) if due_t < heal_t else ():
         if (
             alloc.id in view.allocs
             and view.allocs[alloc.id].status == "unknown"

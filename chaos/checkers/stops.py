@@ -30,11 +30,18 @@ def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
 
 
 def replaced_allocations_are_closed(timeline: Timeline) -> Iterator[Violation]:
+    """One that finished its work after all has not been replaced: its replacement is what stops."""
     for sight in timeline.sights:
         for _, alloc in sight.alloc_changes():
-            if alloc.next and alloc.terminal and alloc.desired != "stop":
-                text = f"{alloc} is {alloc.status} and replaced, but its desired status is {alloc.desired}"
-                yield Violation("I4", sight.t, text, (alloc.node,))
+            finished = alloc.status == "complete" and alloc.exited
+            if alloc.next and alloc.terminal and alloc.desired != "stop" and not finished:
+                due_t = timeline.trouble.servers_done_by(sight.t, timeline.prompt_s)
+                t, view = next(timeline.shown(due_t, timeline.end_t), (0.0, sight.before))
+                if t and view.allocs.get(alloc.id) is alloc:
+                    text = (
+                        f"{alloc} is {alloc.status} and replaced, but its desired status is {alloc.desired}"
+                    )
+                    yield Violation("I4", t, text, (alloc.node,))
 
 
 def nodes_stop_tasks_only_with_cause(timeline: Timeline) -> Iterator[Violation]:

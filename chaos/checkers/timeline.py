@@ -1,5 +1,6 @@
 """A history arranged for questions: each process, request and allocation with all that befell it."""
 
+import bisect
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -81,6 +82,10 @@ class Life:
     @property
     def first_version(self) -> VersionRow:
         return self.rows[0][0].view.versions[self.first.version]
+
+    @property
+    def slot(self) -> tuple[str, str]:
+        return slot_of(self.rows[0][0].view, self.first)
 
     @property
     def was_canary(self) -> bool:
@@ -194,6 +199,16 @@ class Timeline:
     def restored(self, start_t: float, end_t: float) -> bool:
         """A restore makes the servers forget, which excuses much."""
         return self.asked("restore", start_t, end_t)
+
+    def shown(self, start_t: float, end_t: float) -> Iterator[tuple[float, View]]:
+        """Each different thing that the reads made wholly within this time showed."""
+        last = None
+        for read, view in self.reads[bisect.bisect_left(self.reads, start_t, key=lambda pair: pair[0].t) :]:
+            if read.t > end_t:
+                return
+            if view is not None and view is not last and read.asked_t >= start_t:
+                last = view
+                yield read.t, view
 
     def alive(self, t: float) -> list[Process]:
         return [process for process in self.processes.values() if process.start.t <= t < process.end_t]

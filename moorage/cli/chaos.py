@@ -2,6 +2,7 @@
 
 import hashlib
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -83,7 +84,7 @@ class Simulation:
         verdicts: dict[str, Verdict] = {}
         failed: list[Trial] = []
         digest = hashlib.sha256()
-        stderr = click.get_text_stream("stderr")
+        stderr = sys.stderr
         trials = self._experiment.run_all(seeds)
         with click.progressbar(
             trials, len(seeds), file=stderr, hidden=not stderr.isatty(), show_pos=True

@@ -1,0 +1,162 @@
+"""Whether a group has all the allocations that it may have, each at the right version."""
+
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Life, Timeline, Violation, slot_of
+from chaos.view import AllocRow, GroupSpec, NodeRow, VersionRow, View
+
+
+def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:
+    """Healthy servers do not wait for a silent node before they replace what may be replaced."""
+    for sight in timeline.sights:
+        due_t = timeline.trouble.servers_done_by(sight.t, timeline.prompt_s)
+        t, view = next(timeline.shown(due_t, timeline.end_t), (0.0, None))
+        if view is None or view.index != sight.view.index or timeline.restored(0, t):
+            continue
+        for job in view.jobs:
+            if (current := view.current(job)) and not current.stopped:
+                for group in current.groups:
+                    yield from GroupAtRest(timeline, view, current, group, t).vacancies()
+
+
+class GroupAtRest:
+    """One group of a running job, in a view that the scheduler has had time to act on."""
+
+    def __init__(self, timeline: Timeline, view: View, current: VersionRow, name: str, t: float) -> None:
+        self._timeline, self._view, self._current, self._name, self._t = timeline, view, current, name, t
+        self._spec = current.groups[name]
+        self._allocs = [a for a in view.allocs.values() if (a.job, a.group) == (current.job, name)]
+        self._deployment = deployment = view.deployment_of(current)
+        self._rollout = deployment.groups.get(name) if deployment else None
+        self._status = deployment.status if deployment and self._rollout else ""
+        self._held_back = self._status in ("paused", "failed") or bool(
+            self._rollout and self._rollout.awaits_promotion
+        )
+        self._queued = "Queued" in view.jobs[current.job].summary.get(name, {})
+
+    def _empty_slots(self) -> list[tuple[str, str]]:
+        prefix, view, per_node = f"{self._current.job}.{self._name}", self._view, self._current.per_node
+        slots = [(f"{prefix}[{number}]", "") for number in range(self._spec.count)]
+        if per_node:
+            slots = [(name, node.id) for name, _ in slots for node in view.nodes.values() if node.takes_work]
+        filled = {slot_of(view, a) for a in self._allocs if a.live and (per_node or not a.canary)}
+        return [slot for slot in slots if slot not in filled]
+
+    def vacancies(self) -> Iterator[Violation]:
+        for slot in self._empty_slots():
+            if not (self._waits_for_a_node(slot) or self._may_be_empty(slot)):
+                where = f" on {slot[1]}" if slot[1] else ""
+                yield Violation("I3", self._t, f"{slot[0]}{where} is empty, although it could be filled")
+
+    def unrest(self) -> Iterator[Violation]:
+        yield from self.vacancies()
+        all_filled = not self._empty_slots()
+        for alloc in self._allocs:
+            if alloc.live and (problem := self._misfit(alloc, all_filled=all_filled)):
+                yield Violation("I11", self._t, f"{alloc} {problem}", (alloc.node,))
+        yield from self._unrest_of_rollout()
+
+    def _waits_for_a_node(self, slot: tuple[str, str]) -> bool:
+        """For a fence to expire, or for the return of a copy that may not be replaced."""
+        for life in self._timeline.lives.values():
+            alloc = self._view.allocs.get(life.first.id)
+            if alloc is None or life.slot != slot or alloc.ending:
+                continue
+            specs = [*life.specs, *self._specs_for_a_refill()]
+            fenced = self._timeline.setup.node_policy_s(alloc.node) or any(
+                spec.fence_s for spec in life.specs
+            )
+            if fenced and not alloc.lease_expired:
+                return True
+            if alloc.status == "unknown" and not all(spec.replace and spec.attempts for spec in specs):
+                return True
+        return False
+
+    def _misfit(self, alloc: AllocRow, *, all_filled: bool) -> str | None:
+        node, current = self._view.nodes.get(alloc.node), self._current
+        if node and node.draining and current.type == "service" and all_filled:
+            return "has not left its draining node"
+        if alloc.canary and not (self._deployment and self._deployment.active) and not current.per_node:
+            return "is a canary of a deployment that is over"
+        stuck = self._held_back or self._queued or (current.per_node and not (node and node.takes_work))
+        if alloc.version != current.id and not stuck:
+            return f"has not been updated to version {current.version}"
+        return None
+
+    def _unrest_of_rollout(self) -> Iterator[Violation]:
+        deployment, rollout, where = self._deployment, self._rollout, f"{self._current.job}.{self._name}"
+        if not (deployment and rollout and deployment.active):
+            return
+        members = [alloc for alloc in self._allocs if alloc.deployment == deployment.id]
+        counted = (len(members), sum(alloc.live and bool(alloc.healthy) for alloc in members))
+        if (rollout.placed, rollout.healthy) != counted:
+            said = (rollout.placed, rollout.healthy)
+            yield Violation(
+                "I12", self._t, f"the deployment of {where} has {said} placed and healthy, not {counted}"
+            )
+        if deployment.status != "running":
+            return
+        if not any(group.awaits_promotion for group in deployment.groups.values()):
+            yield Violation("I3", self._t, f"the deployment of {where} neither ends nor waits for promotion")
+        elif rollout.awaits_promotion and sum(a.live and a.canary for a in members) < rollout.canaries:
+            yield Violation("I3", self._t, f"the deployment of {where} lacks a canary")
+
+    def _may_be_empty(self, slot: tuple[str, str]) -> bool:
+        lives = [life for life in self._timeline.lives.values() if life.slot == slot]
+        lives = [life for life in lives if life.rows[0][0].t <= self._t]
+        if self._current.finishes and any(map(self._finished, lives)):
+            return True
+        copies = [alloc for alloc in self._allocs if slot_of(self._view, alloc) == slot]
+        if self._status == "paused" and not any(alloc.desired == "run" for alloc in copies):
+            return True
+        specs = self._specs_for_a_refill()
+        if any((alloc.desired, alloc.status) == ("run", "failed") for alloc in copies):
+            failures = sum(any(row.status == "failed" for _, row in life.rows) for life in lives)
+            delayed = any(
+                e.job == self._current.job and e.delayed and e.status == "pending"
+                for e in self._view.evals.values()
+            )
+            if delayed or self._current.per_node or any(0 <= spec.attempts < failures for spec in specs):
+                return True
+        nodes = [node for node in self._view.nodes.values() if node.takes_work and slot[1] in ("", node.id)]
+        if self._spec.choosy:
+            return self._queued or self._current.per_node
+        return self._queued and any(not any(self._fits(spec, node) for node in nodes) for spec in specs)
+
+    def _finished(self, life: Life) -> bool:
+        """In this run of the job: one that was stopped and submitted again starts afresh."""
+        stops = [
+            version.index
+            for sight in self._timeline.sights
+            for version in sight.changed.versions.values()
+            if version.job == self._current.job and version.stopped and version.index < self._current.index
+        ]
+        if life.first.create_index < max(
+            self._current.create_index, *stops, 0
+        ) and not self._timeline.restored(0, self._t):
+            return False
+        return any(
+            process.succeeded
+            and process.start.release == self._spec.release
+            and life.specs[0].tasks[process.start.task] == "main"
+            for process in self._timeline.processes_of.get(life.first.id, ())
+        )
+
+    def _specs_for_a_refill(self) -> list[GroupSpec]:
+        """While a rollout is held back, an earlier version fills the slots."""
+        if not self._held_back:
+            return [self._spec]
+        versions = (version for sight in self._timeline.sights for version in sight.changed.versions.values())
+        return [
+            v.groups[self._name] for v in versions if v.job == self._current.job and self._name in v.groups
+        ]
+
+    def _fits(self, spec: GroupSpec, node: NodeRow) -> bool:
+        residents = [alloc for alloc in self._view.allocs.values() if alloc.wanted and alloc.node == node.id]
+        others = [self._view.spec(alloc) for alloc in residents]
+        return (
+            spec.cpu + sum(other.cpu for other in others) <= node.cpu
+            and spec.memory_mb + sum(other.memory_mb for other in others) <= node.memory_mb
+            and not any(port in other.static_ports for other in others for port in spec.static_ports)
+            and not (spec.distinct_hosts and any(alloc in self._allocs for alloc in residents))
+        )
