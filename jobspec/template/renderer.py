@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobspec.errors import SpecError, printable
-from jobspec.template.functions import call
+from jobspec.template.functions import FUNCTIONS, call
 from jobspec.template.parser import Control, Include, Jump, Node, Pipeline, Template, Term
 from jobspec.template.sources import Lookups, Sources
 from jobspec.template.values import MAX_TEXT_CHARACTERS, Value, field, kind, show
@@ -46,6 +46,13 @@ def render(template: Template, sources: Sources, *, error_on_missing_key: bool =
         raise failure
     text = None if variables or services else "".join(renderer.output)
     return Rendered(text, tuple(lookups.variables), tuple(lookups.services), variables, services)
+
+
+def render_data(template: Template, data: Value) -> str:
+    """Over plain JSON values, as a command's `-t` flag does."""
+    renderer = _Renderer(template, Lookups(Sources()), error_on_missing_key=False)
+    renderer.run(template.body, ChainMap({".": data, "$": data}))
+    return "".join(renderer.output)
 
 
 class _Renderer:
@@ -170,6 +177,8 @@ class _Renderer:
         values += piped
         if term.value not in ("len", "index", "not", "and", "or"):
             self._weigh(values)
+        if FUNCTIONS[term.value].is_slow:
+            self._spend(20 + sum(len(value) for value in values if isinstance(value, str)) // 2)
         try:
             result = call(term.value, values, self._lookups)
         except (ValueError, ArithmeticError) as error:
