@@ -40,7 +40,9 @@ def end_quarantine(transaction: Transaction, command: EndQuarantine) -> None:
     store = transaction.store
     if store.cluster.generation == command.generation and store.cluster.quarantine_ns:
         store.clusters.put(replace(store.cluster, quarantine_ns=0))
-        for job_id in sorted(store.open_evals_by_job):
+        # A job that only waited for this has no open evaluation to show it.
+        fenced = (v.job for v in store.versions.values() if any(g.fence_ns(0) for g in v.job.task_groups))
+        for job_id in sorted({*store.open_evals_by_job, *(job.id for job in fenced)}):
             transaction.evaluate(job_id, Trigger.NODE_UPDATE)
 
 

@@ -176,8 +176,6 @@ def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
         draining = store.nodes[alloc.node_id].drain is not None
         matters = draining or not before.live or len(store.allocs_by_slot[alloc.slot]) > 1
     else:
-        # Even a lost copy has yet to be closed.
-        still_open = before.stop is None
-        matters = still_open or blocks_slot(before) or (deployment is not None and deployment.active)
+        matters = before.wanted or blocks_slot(before) or (deployment is not None and deployment.active)
     if matters:
         transaction.evaluate(alloc.job_id, Trigger.ALLOC_FAILURE if failed else Trigger.ALLOC_STOP)
