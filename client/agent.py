@@ -220,7 +220,6 @@ class NodeAgent:
     def _start_parts(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._leases.run())
         tasks.create_task(self._node.facts.known.keep_saved())
-        tasks.create_task(self._collector.remove_ownerless_folders())
         tasks.create_task(self._collector.run())
         tasks.create_task(offline.enforce_drain(self._node, self._allocs))
         tasks.create_task(self._resume_if_alone())

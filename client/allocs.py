@@ -109,14 +109,12 @@ class Allocs:
         self.synced = True
         self._node.changed.notify()
 
-    def is_collectable(self, local: LocalAlloc) -> bool:
-        """The servers know of its end, and no successor is waiting for its disk."""
-        if not local.record.retired or not self._lives[local.id].done():
-            return False
-        return not any(
-            other.alloc.previous_id == local.id and not other.record.admitted and not other.record.ending
-            for other in self.locals()
-        )
+    def collectable(self) -> list[LocalAlloc]:
+        """Those whose end the servers know, and whose disk no successor is waiting for."""
+        records = [local.record for local in self.locals()]
+        awaited = {each.alloc.previous_id for each in records if not each.admitted and not each.ending}
+        retired = [each.alloc.id for each in records if each.retired and each.alloc.id not in awaited]
+        return [self.runners[alloc_id].local for alloc_id in retired if self._lives[alloc_id].done()]
 
     async def collect(self, alloc_id: str) -> None:
         """Raises NodeError."""
@@ -125,8 +123,9 @@ class Allocs:
         del self._lives[alloc_id]
         self._savers.pop(alloc_id).cancel()
         try:
-            await self._node.world.disk.remove(ALLOC_PREFIX + alloc_id)
+            # The record last, so that a crash leaves no folder that nothing remembers.
             await self._node.host.folders.remove(alloc_id)
+            await self._node.world.disk.remove(ALLOC_PREFIX + alloc_id)
         except OSError as error:
             raise NodeError(f"cannot remove what allocation {alloc_id[:8]} left: {error}") from None
 

@@ -34,7 +34,7 @@ class Collector:
         """One allocation, or all that can go."""
         if alloc_id:
             local = self._allocs.runner(alloc_id).local
-            if not self._allocs.is_collectable(local):
+            if local not in self._allocs.collectable():
                 why = "the servers have not yet recorded its end" if local.ended else "it has not ended"
                 raise NodeError(f"allocation {alloc_id[:8]} cannot be collected: {why}")
             await self._allocs.collect(alloc_id)
@@ -42,28 +42,14 @@ class Collector:
         while candidates := self._candidates():
             await self._allocs.collect(candidates[0].id)
 
-    async def remove_ownerless_folders(self) -> None:
-        """Left by a crash between removing a record and removing its folder."""
-        folders = self._node.host.folders
-        try:
-            for alloc_id in folders.alloc_ids():
-                if alloc_id not in self._allocs.runners:
-                    await folders.remove(alloc_id)
-        except OSError as error:
-            log.warning("cannot remove an old allocation's folder: %s", error)
-
     def _candidates(self) -> list[LocalAlloc]:
-        collectable = [local for local in self._allocs.locals() if self._allocs.is_collectable(local)]
-        return sorted(collectable, key=_end_ns)
+        return sorted(self._allocs.collectable(), key=_end_ns)
 
     def _inputs(self) -> object:
         allocs = self._allocs
-        ended = [
-            (local.id, allocs.is_forgotten(local.id))
-            for local in allocs.locals()
-            if allocs.is_collectable(local)
+        return len(allocs.runners), [
+            (local.id, allocs.is_forgotten(local.id)) for local in allocs.collectable()
         ]
-        return len(allocs.runners), ended
 
     def _choose(self, candidates: list[LocalAlloc]) -> LocalAlloc | None:
         for local in candidates:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,9 +27,6 @@ class LocalFolders:
     def path(self, alloc_id: str) -> str:
         return f"{self._root}/{alloc_id}"
 
-    def alloc_ids(self) -> list[str]:
-        return sorted(os.listdir(self._root)) if self._root.is_dir() else []
-
     async def create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
         folder = self.path(alloc_id)
         _make(str(self._root), _UNLISTABLE)
@@ -37,10 +35,7 @@ class LocalFolders:
         for name, mode in (("data", _OPEN), ("logs", 0o755), ("tmp", _OPEN_BUT_STICKY)):
             _make(f"{folder}/alloc/{name}", mode)
         for task in tasks:
-            _make(f"{folder}/{task.name}", _OPEN_BUT_STICKY)
-            _make(f"{folder}/{task.name}/local", _OPEN)
-            _make(f"{folder}/{task.name}/tmp", _OPEN_BUT_STICKY)
-            _make_secrets(f"{folder}/{task.name}/secrets", task)
+            _make_task_folder(f"{folder}/{task.name}", task)
 
     async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
         await self.create(alloc_id, tasks)
@@ -66,17 +61,21 @@ def _make(path: str, mode: int) -> None:
         os.chmod(path, mode)
 
 
-def _make_secrets(path: str, task: Task) -> None:
-    if task.driver != "raw_exec":
-        # Only its image knows which user a container runs as.
-        _make(path, _OPEN)
-        return
-    _make(path, 0o700)
-    if task.user and os.geteuid() == 0:
+def _make_task_folder(folder: str, task: Task) -> None:
+    # Only its image knows which user a container runs as.
+    known_user = task.driver == "raw_exec"
+    # Programs are looked for in these, so no other user may write there.
+    writable = 0o775 if known_user else _OPEN
+    _make(folder, writable | stat.S_ISVTX)
+    _make(f"{folder}/local", writable)
+    _make(f"{folder}/tmp", _OPEN_BUT_STICKY)
+    _make(f"{folder}/secrets", 0o700 if known_user else _OPEN)
+    if known_user and task.user and os.geteuid() == 0:
         # The start reports an unknown user.
         with contextlib.suppress(SpawnError):
             account = find_account(task.user)
-            os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+            for path, owner in ((folder, -1), (f"{folder}/local", -1), (f"{folder}/secrets", account.pw_uid)):
+                os.chown(path, owner, account.pw_gid, follow_symlinks=False)
 
 
 def _remove_tree(path: str) -> None:

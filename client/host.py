@@ -84,9 +84,6 @@ class Folders(Protocol):
 
     def path(self, alloc_id: str) -> str: ...
 
-    def alloc_ids(self) -> list[str]:
-        """Of the folders that exist, sorted."""
-
     async def create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
         """Makes whatever is missing."""
 

@@ -64,7 +64,8 @@ class Leases:
             await self._set(leases, confirm=True)
 
     def _living(self) -> list[LocalAlloc]:
-        return [local for local in self._allocs() if not local.observed.dead]
+        """Those whose lease can still change. One that must go at once keeps the deadline that it has."""
+        return [local for local in self._allocs() if not local.observed.dead and not local.record.abrupt]
 
     def _to_lift(self) -> list[LocalAlloc]:
         # Only once the disk agrees, or a new agent would take the missing lease for a power cut.

@@ -80,7 +80,7 @@ class Link:
         self._session = None
         self._dialer.move_on_from(self._server)
         if ending.silent and not session.acknowledged:
-            self._patience.timed_out_early()
+            self._patience.timed_out_early(welcomed=session.welcomed)
         if session.welcomed:
             self._sync.disconnected()
         if session.acknowledged:

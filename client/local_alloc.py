@@ -118,19 +118,20 @@ class LocalAlloc:
         """Take the servers' latest word."""
         if alloc.returned_ns > self.alloc.returned_ns:
             self.emit_to_living("Reconnected", "Client reconnected")
-        self.durable.change(alloc=alloc)
         group = group_of(alloc, version)
-        # Only a stand-in for a damaged record can have other tasks.
-        if version.index != self.record.version.index and {t.name for t in group.tasks} == {
-            *self.observed.tasks
-        }:
+        if {task.name for task in group.tasks} != self.observed.tasks.keys():
+            # This is a stand-in for a lost record, and is ending anyway.
+            return
+        self.durable.change(alloc=alloc)
+        if version.index != self.record.version.index:
             self.group = group
             self.durable.change(version=replace(version, submission=None))
             self.refence()
-        if alloc.wanted:
-            self.durable.change(awaits_servers=False)
-        else:
+        if not alloc.wanted:
             self.end(Ending.STOPPED, skip_delays=bool(alloc.stop and alloc.stop.skip_shutdown_delay))
+        elif alloc.live:
+            # Not while it contests its slot: it would start only to be stopped.
+            self.durable.change(awaits_servers=False)
 
     def refence(self) -> None:
         """After a change of its version or of the node's policy."""

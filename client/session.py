@@ -136,7 +136,9 @@ class Session:
                 self._listening = False
 
     def _limit_s(self) -> float:
-        return self._patience.limit_s(self._node.beat_every_s())
+        if self.welcomed:
+            return self._patience.limit_s(self._node.beat_every_s())
+        return self._patience.greeting_limit_s(self._node.beat_every_s(), len(protocol.encode(self._hello)))
 
     def _welcome(self, welcome: Welcome) -> None:
         if welcome.version > protocol.LINK_VERSION:

@@ -24,14 +24,14 @@ class RawExec:
             raise TaskError("the raw_exec driver needs a `command`", event="Failed Validation")
 
     async def start(self, task: TaskHandle) -> Run:
-        config, launch = task.config(), task.launch()
+        config = task.config()
         words = [config["command"], *(config.get("args") or ())]
         return await self._supervisor.start(
             replace(
-                launch,
+                task.launch(),
                 argv=tuple(map(str, words)),
                 env=self._base_env | task.environment(),
-                folder=config.get("work_dir") or launch.folder,
+                work_dir=config.get("work_dir") or "",
             )
         )
 

@@ -23,6 +23,7 @@ from client.supervisor.spawn import SpawnError
 # How long a new supervisor waits for the agent that started it.
 _FIRST_AGENT_S = 10.0
 _FOLDER_CHECK_S = 2.0
+_FILES = 65536
 
 
 class _Connection:
@@ -184,8 +185,8 @@ def main(folder: str, cgroup_parent: str) -> None:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # Each task costs four descriptors.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most_files, _FILES)), most_files))
     linux.adopt_orphans()
     ledger = Ledger(folder)
     lock = os.open(ledger.lock_path, os.O_WRONLY | os.O_CREAT, 0o600)

@@ -16,7 +16,7 @@ from client.supervisor.linux import Process
 from client.supervisor.logs import LogFiles, LogPump
 from client.supervisor.records import Exit, Inventory, Launch, Lease, Run, TaskKey
 from client.supervisor.spawn import Child, SpawnError
-from client.supervisor.tree import MARK_VARIABLE, Tree, join_cgroup
+from client.supervisor.tree import Tree, join_cgroup
 from client.supervisor.wire import Exited, Expired, Frame
 
 _FIRST_RECHECK_S = 0.002
@@ -116,9 +116,7 @@ class Keeper:
         if live is None or live.exit or live.entry.launch.guard_pid:
             raise SpawnError(f'the task "{key.task}" is not running')
         launch, tree = live.entry.launch, live.entry.tree
-        child = Child(
-            argv, {**launch.env, MARK_VARIABLE: tree.mark}, launch.folder, launch.user, stdio, tty=tty
-        )
+        child = Child(replace(launch, argv=tuple(argv)), tree.mark, stdio, tty=tty)
         if tree.cgroup and not join_cgroup(tree.cgroup, child.process.pid):
             child.abandon()
             raise SpawnError(f"cannot join the task's cgroup {tree.cgroup}")
@@ -188,7 +186,7 @@ class Keeper:
             for index, pump in enumerate(pumps, 1):
                 stdio[index] = pump.open_for_task()
                 cleanup.callback(os.close, stdio[index])
-            child = Child(launch.argv, {**launch.env, MARK_VARIABLE: mark}, launch.folder, launch.user, stdio)
+            child = Child(launch, mark, stdio)
         cgroup = self._cgroup(mark)
         tree = Tree(mark, child.process, cgroup if cgroup and join_cgroup(cgroup, child.process.pid) else "")
         entry = self._entry(launch, tree)

@@ -33,7 +33,10 @@ class Launch(Record, frozen=True):
     fenced: bool = False
     argv: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    # The task's own, in which its program is looked for first.
     folder: str = ""
+    # Where it starts, if not in `folder`.
+    work_dir: str = ""
     user: str = ""
     # None discards the output.
     logs: Logs | None = None

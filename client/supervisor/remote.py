@@ -24,7 +24,7 @@ from client.supervisor.standby import Standby
 log = logging.getLogger(__name__)
 
 # Counted in one-second waits, so that a pause of the agent itself is not held against the supervisor.
-_PATIENCE_TICKS = 10
+_PATIENCE_TICKS = 5
 _DIAL_EVERY_S = 0.01
 _DIALS = 2000
 _DYING_S = 0.1

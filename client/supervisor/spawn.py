@@ -6,10 +6,12 @@ import os
 import pwd
 import signal
 import termios
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from client.supervisor import linux
 from client.supervisor.linux import Process
+from client.supervisor.records import Launch
+from client.supervisor.tree import MARK_VARIABLE
 
 _GO = b"g"
 _GO_ADOPTING_ORPHANS = b"a"
@@ -23,17 +25,24 @@ def find_program(command: str, folder: str, search_path: str) -> str:
     """Look in the task's `local`, in its folder, and then along the PATH."""
     for base in (f"{folder}/local", folder):
         if os.path.isfile(path := os.path.join(base, command)):
-            # Downloads and templates often come without the bit.
-            if os.path.realpath(path).startswith(os.path.realpath(folder) + "/") and not os.access(
-                path, os.X_OK
-            ):
-                os.chmod(path, os.stat(path).st_mode | 0o555)
+            if not os.access(path, os.X_OK):
+                _make_executable_if_within(path, folder)
             return path
     if "/" not in command:
         for base in filter(None, search_path.split(":")):
             if os.path.isfile(path := os.path.join(base, command)) and os.access(path, os.X_OK):
                 return path
     raise SpawnError(f'the program "{command}" was not found')
+
+
+def _make_executable_if_within(path: str, folder: str) -> None:
+    """Downloads and templates often come without the bit. By descriptor, since the task may swap the file."""
+    fd = os.open(path, os.O_PATH)
+    try:
+        if os.readlink(f"/proc/self/fd/{fd}").startswith(os.path.realpath(folder) + "/"):
+            os.chmod(f"/proc/self/fd/{fd}", os.fstat(fd).st_mode | 0o111)
+    finally:
+        os.close(fd)
 
 
 def find_account(user: str) -> pwd.struct_passwd:
@@ -46,16 +55,8 @@ def find_account(user: str) -> pwd.struct_passwd:
 class Child:
     """Forked at once, but its program runs only after `release`. It exits if the supervisor dies first."""
 
-    def __init__(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        folder: str,
-        user: str,
-        stdio: Sequence[int],
-        *,
-        tty: bool = False,
-    ) -> None:
+    def __init__(self, launch: Launch, mark: str, stdio: Sequence[int], *, tty: bool = False) -> None:
+        argv, user, env = launch.argv, launch.user, {**launch.env, MARK_VARIABLE: mark}
         self._account = find_account(user) if user else None
         if self._account and os.geteuid() not in (0, self._account.pw_uid):
             raise SpawnError(f'only an agent that runs as root can run a task as "{user}"')
@@ -63,8 +64,9 @@ class Child:
         with contextlib.suppress(KeyError):
             account = self._account or pwd.getpwuid(os.geteuid())
             env = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name, **env}
-        self._program = find_program(argv[0], folder, env.get("PATH", os.defpath))
-        self._argv, self._env, self._folder, self._stdio, self._tty = list(argv), env, folder, stdio, tty
+        self._program = find_program(argv[0], launch.folder, env.get("PATH", os.defpath))
+        self._argv, self._env, self._stdio, self._tty = list(argv), env, stdio, tty
+        self._folder = os.path.join(launch.folder, launch.work_dir)
         gate, self._gate = os.pipe()
         self._complaints, complain = os.pipe()
         try:
@@ -82,7 +84,9 @@ class Child:
     def release(self, *, adopt_orphans: bool) -> None:
         """Returns once the program runs. Raises SpawnError."""
         try:
-            os.write(self._gate, _GO_ADOPTING_ORPHANS if adopt_orphans else _GO)
+            # If it has died already, its complaint says why.
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self._gate, _GO_ADOPTING_ORPHANS if adopt_orphans else _GO)
             if complaint := os.read(self._complaints, 4096):
                 raise SpawnError(f'cannot run "{self._argv[0]}": {complaint.decode(errors="replace")}')
         finally:

@@ -43,7 +43,8 @@ class Tree(Record, frozen=True):
             # Since Linux 5.14, and proof against a fork in progress.
             with contextlib.suppress(OSError), open(f"{self.cgroup}/cgroup.kill", "r+b", buffering=0) as file:
                 file.write(b"1")
-        # The leader last: while it lives it gathers the orphans.
+        # The leader is frozen first and killed last: it gathers the orphans, but never sees them die.
+        self.signal(signal.SIGSTOP)
         for member in reversed(members):
             linux.send_signal(member, signal.SIGKILL)
         return not members

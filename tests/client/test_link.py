@@ -1,0 +1,188 @@
+import asyncio
+
+import pytest
+
+from chaos.sim.network import ProcessNetwork
+from fsm.records.job import Group, JobType
+from fsm.world import ChannelClosedError
+from rpc.link.protocol import Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
+from tests.client.bench import SERVERS, group, simulated, task
+from tests.client.leader import until
+
+
+@pytest.mark.parametrize(("heartbeat_s", "within_s"), [(1, 0.6), (10, 1.6)])
+@pytest.mark.parametrize("seed", range(5))
+@simulated
+async def test_a_node_is_back_soon_after_a_cut_of_any_length(bench, seed, heartbeat_s, within_s, caplog):
+    bench.leader.heartbeat_s = heartbeat_s
+    await bench.start()
+    await asyncio.sleep(2)
+    bench.cut()
+    await until(lambda: not bench.agent.connected, timeout_s=heartbeat_s + min(heartbeat_s, 3) + 0.1)
+    await asyncio.sleep(7.3 * 3**seed)
+    bench.heal()
+    await until(lambda: bench.agent.connected, timeout_s=within_s)
+    assert len(caplog.records) <= 4
+
+
+@pytest.mark.parametrize("seed", range(10))
+@simulated
+async def test_one_server_in_reach_is_enough_to_be_heard_in_time(bench, seed):
+    await asyncio.sleep(1 + seed / 10)
+    using = bench.agent.link_status().server.partition(":")[0]
+    spare = [name for name in SERVERS if name != using][seed % 2]
+    bench.cut([name for name in SERVERS if name != spare])
+    await until(lambda: len(bench.leader.received(Hello)) == 2, timeout_s=2.5)
+
+
+@simulated
+async def test_servers_learned_from_a_welcome_are_remembered(bench):
+    bench.leader.servers = ("s1:4647", "s2:4647")
+    await bench.start(servers=("s1:4647",))
+    await asyncio.sleep(1)
+    bench.cut(["s1"])
+    await bench.start()
+    await until(lambda: bench.agent.connected, timeout_s=2)
+    assert bench.agent.link_status().server == "s2:4647"
+
+
+@pytest.mark.parametrize("slowness", [{"latency_s": 2.0}, {"bytes_per_s": 2000.0}])
+@simulated
+async def test_a_slow_link_settles_into_one_session(bench, slowness):
+    for name in SERVERS:
+        for path in (bench.network.path("n1", name), bench.network.path(name, "n1")):
+            for setting, value in slowness.items():
+                setattr(path, setting, value)
+    alloc = bench.leader.place(Group("g", (task(),), meta={"padding": "x" * 20_000}))
+    await until(lambda: bench.leader.seen(alloc).phase == "running", timeout_s=120)
+    await asyncio.sleep(60)
+    sessions = len(bench.leader.received(Hello))
+    await asyncio.sleep(120)
+    assert bench.agent.connected
+    assert len(bench.leader.received(Hello)) == sessions
+
+
+@simulated
+async def test_a_dial_that_hung_once_does_not_pass_for_a_slow_link(bench, monkeypatch):
+    await asyncio.sleep(1)
+    bench.leader.welcoming = False
+    dial = ProcessNetwork.dial
+
+    async def hang_for_nine_seconds(network, address, route):
+        await asyncio.sleep(9)
+        monkeypatch.undo()
+        return await dial(network, address, route)
+
+    monkeypatch.setattr(ProcessNetwork, "dial", hang_for_nine_seconds)
+    bench.leader.channel.close()
+    await until(lambda: len(bench.leader.received(Hello)) == 2)
+    bench.leader.welcoming = True
+    await until(lambda: bench.agent.connected, timeout_s=1.5)
+
+
+@simulated
+async def test_servers_that_were_long_mute_are_not_waited_on_for_long(bench):
+    bench.leader.welcoming = False
+    bench.leader.channel.close()
+    await asyncio.sleep(600)
+    bench.leader.welcoming = True
+    await until(lambda: bench.agent.connected, timeout_s=3.6)
+
+
+@simulated
+async def test_a_closed_session_is_replaced_at_once_with_a_higher_number(bench):
+    await asyncio.sleep(1)
+    bench.leader.channel.close()
+    await until(lambda: len(bench.leader.received(Hello)) == 2, timeout_s=0.15)
+    bench.power_off()
+    await bench.start()
+    await until(lambda: bench.agent.connected)
+    assert [hello.session for hello in bench.leader.received(Hello)] == [
+        1 << 32 | 1,
+        1 << 32 | 2,
+        2 << 32 | 1,
+    ]
+    assert len({hello.info.id for hello in bench.leader.received(Hello)}) == 1
+
+
+@simulated
+async def test_a_refusal_is_shown_and_stops_nothing(bench):
+    alloc = await bench.run(group())
+    bench.leader.send(Refused("wrong cluster"))
+    await until(lambda: not bench.agent.connected)
+    assert "wrong cluster" in bench.agent.link_status().error
+    with pytest.raises(ChannelClosedError, match="cut off"):
+        bench.agent.open_stream()
+    await until(lambda: bench.agent.connected)
+    assert bench.alive(alloc)
+
+
+@pytest.mark.parametrize("frame", [Desired(Revision(0, 0), whole=True), b"\xc1 not msgpack"])
+@simulated
+async def test_a_stale_or_malformed_frame_stops_nothing(bench, frame):
+    alloc = await bench.run(group())
+    bench.leader.channel.send(frame) if isinstance(frame, bytes) else bench.leader.send(frame)
+    await asyncio.sleep(10)
+    assert bench.alive(alloc)
+    assert bench.agent.connected
+
+
+@simulated
+async def test_what_is_no_longer_listed_stops_at_once_and_is_reported_to_its_end(bench):
+    alloc = await bench.run(group(task(linger_s=2, shutdown_delay_ns=10**12)))
+    bench.leader.forget(alloc)
+    await asyncio.sleep(0.5)
+    bench.leader.channel.close()
+    assert await bench.leader.ended(alloc, timeout_s=2) == ("complete", "stopped")
+    assert bench.leader.hello.allocs[alloc].phase == "running"
+    await until(lambda: not bench.agent.allocs())
+
+
+@simulated
+async def test_updates_go_one_at_a_time_and_are_merged_meanwhile(bench):
+    bench.leader.recording = False
+    allocs = []
+    for _ in range(4):
+        allocs.append(bench.leader.place(group()))
+        await asyncio.sleep(0.5)
+    assert len(bench.leader.received(Update)) == 1
+    bench.leader.send(Recorded())
+    await asyncio.sleep(0.5)
+    assert list(bench.leader.received(Update)[1].allocs)[-3:] == allocs[1:]
+
+
+@simulated
+async def test_an_end_is_reported_until_the_servers_retire_it(bench):
+    bench.leader.recording = False
+    alloc = bench.leader.place(group(task(run_s=1)), JobType.BATCH)
+    await asyncio.sleep(3)
+    for reported in (True, False):
+        await bench.start()
+        await asyncio.sleep(1)
+        assert (alloc in bench.leader.hello.allocs) is reported
+    # As after a restore from a snapshot.
+    del bench.leader.observed[alloc]
+    bench.leader.recording = True
+    bench.leader.publish()
+    assert await bench.leader.ended(alloc) == ("complete", "exited")
+    assert len(bench.lives(alloc)) == 1
+
+
+@simulated
+async def test_a_return_is_a_task_event(bench):
+    alloc = await bench.run(group())
+    for _ in range(2):
+        bench.leader.change(alloc, returned_ns=5)
+        await asyncio.sleep(1)
+    assert bench.leader.events(alloc).count("Reconnected") == 1
+
+
+@simulated
+async def test_an_idle_node_sends_only_heartbeats(bench):
+    await bench.run(group())
+    await asyncio.sleep(5)
+    bench.leader.frames[1:] = []
+    files = {name: bytes(content) for name, content in bench.host.disk.files.items()}
+    await asyncio.sleep(100)
+    assert len(bench.leader.received(Heartbeat)) == len(bench.leader.frames) - 1 == 100
+    assert bench.host.disk.files == files
