@@ -7,7 +7,7 @@ A cluster records what only it can see, in the `History` that it was made with: 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from chaos.history import Answer, History, Request
 from chaos.view import Json, View
@@ -86,11 +86,20 @@ class Cluster(Protocol):
 
     async def kill_supervisor(self, node: str) -> None: ...
 
-    async def step_clock(self, host: str, seconds: float) -> None:
-        """Asked of the simulator alone."""
-
-    async def slow_disk(self, host: str, delay_s: float) -> None:
-        """Asked of the simulator alone."""
-
     def calm(self) -> None:
         """From now on, no task that starts fails of its own accord."""
+
+
+@runtime_checkable
+class Simulated(Protocol):
+    """The faults that only the simulator's cluster can cause."""
+
+    def step_clock(self, host: str, seconds: float) -> None: ...
+
+    def slow_disk(self, host: str, delay_s: float) -> None: ...
+
+    def set_policy(self, node: str, after_s: float) -> None:
+        """Restart its agent, if that is running, with this fencing policy."""
+
+    def damage(self, node: str, pick: int) -> None:
+        """Restart its agent likewise, with the record of one of its allocations spoilt."""

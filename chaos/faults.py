@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from dataclasses import replace
 
-from chaos.cluster import Cluster, Flow, Power
+from chaos.cluster import Cluster, Flow, Power, Simulated
 from chaos.history import FaultBegan, FaultEnded
 from chaos.options import with_options
 from chaos.schedule import (
@@ -14,6 +14,7 @@ from chaos.schedule import (
     Latency,
     OnLinks,
     Pick,
+    Policy,
     Reset,
     SlowDisk,
     Step,
@@ -62,7 +63,7 @@ class Nemesis:
     async def cause(self, step: Step) -> None:
         """Returns once the fault is over."""
         settings = with_options(FAULTS[step.verb], step.options)
-        if isinstance(settings, Pick):
+        if isinstance(settings, Pick) and step.verb == "kill-task":
             await self._kill_task(step.target, settings.pick)
             return
         hosts = resolve_hosts(step.target, self._cluster, self._setup)
@@ -76,15 +77,25 @@ class Nemesis:
         elif isinstance(settings, StepClock):
             self._record(step.verb, hosts, amount_s=settings.by_s)
             for host in hosts:
-                await self._cluster.step_clock(host, settings.by_s)
+                self._simulator.step_clock(host, settings.by_s)
         elif isinstance(settings, Reset):
             self._record(step.verb, hosts, links)
             for link in links:
                 await self._cluster.reset_link(*link)
         elif nodes := tuple(host for host in hosts if host in self._setup.node_names):
-            self._record(step.verb, nodes)
+            self._record(step.verb, nodes, amount_s=settings.after_s if isinstance(settings, Policy) else 0.0)
             for node in nodes:
-                await self._cluster.kill_supervisor(node)
+                if isinstance(settings, Policy):
+                    self._simulator.set_policy(node, settings.after_s)
+                elif isinstance(settings, Pick):
+                    self._simulator.damage(node, settings.pick)
+                else:
+                    await self._cluster.kill_supervisor(node)
+
+    @property
+    def _simulator(self) -> Simulated:
+        assert isinstance(self._cluster, Simulated), "a live run refuses such steps before it begins"
+        return self._cluster
 
     def _links(self, hosts: tuple[str, ...], from_: str) -> Links:
         pairs = itertools.product(hosts, resolve_hosts(from_, self._cluster, self._setup))
@@ -136,7 +147,7 @@ class Nemesis:
             here = [other for other, _ in self._active.values() if host in other.hosts]
             if fault.kind == "slow-disk":
                 delays_s = [other.amount_s for other in here if other.kind == "slow-disk"]
-                await self._cluster.slow_disk(host, max(delays_s, default=0.0))
+                self._simulator.slow_disk(host, max(delays_s, default=0.0))
             else:
                 powers = [_POWER.get(other.kind, Power.UP) for other in here]
                 await self._cluster.set_power(host, max(powers, key=list(Power).index, default=Power.UP))

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from chaos.jobs import Shape
-from chaos.options import format_seconds, to_options
+from chaos.options import format_seconds, parse_seconds, to_options
 from chaos.schedule import SIMULATED_ONLY, Schedule, Step
 from chaos.setup import Setup
 from chaos.view import Json
@@ -26,7 +26,7 @@ _OPERATIONS = {
 _FAULTS = {
     "blackhole": 12, "refuse": 3, "mute": 2, "deafen": 2, "latency": 2, "throttle": 1, "slice": 1, "flap": 2,
     "reset": 2, "kill": 4, "freeze": 4, "power-cut": 4, "kill-task": 6, "kill-supervisor": 1, "slow-disk": 1,
-    "step-clock": 2,
+    "step-clock": 2, "set-policy": 2, "damage": 1,
 }  # fmt: skip
 # What an operator does some while after each of these.
 _SEQUELS = {
@@ -66,14 +66,14 @@ class _Draw:
         faults = {verb: n for verb, n in _FAULTS.items() if self._simulated or verb not in SIMULATED_ONLY}
         operations, faults = self._some(_OPERATIONS), self._some(faults) | {"blackhole": _FAULTS["blackhole"]}
         size = max(3, round(min(self._duration_s / self._beat_s, 40)))
-        for at_s in self._times(chance.randint(size // 4, size)):
-            steps += self._operation(at_s, self._weighted(operations))
-        for at_s in self._times(chance.randint(size // 4 + 1, size * 2 // 3)):
-            steps.append(self._fault(at_s, self._weighted(faults)))
         # One sure bite, so that few runs are inconclusive.
-        bite_s = chance.uniform(0.1, 0.5) * self._duration_s
         cut = {"for": format_seconds(round(self._beat_s * chance.uniform(2, 5), 1))}
-        steps.append(Step(round(bite_s, 2), "blackhole", chance.choice(self._setup.node_names), cut))
+        bite_s, victim = chance.uniform(0.2, 0.5) * self._duration_s, f"holder:{steps[0].target}"
+        steps.append(Step(round(bite_s, 2), "blackhole", self._one_of(victim, "n1"), cut))
+        for _ in range(chance.randint(size // 4 + 1, size * 2 // 3)):
+            steps.append(self._fault(self._moment(steps), self._weighted(faults)))
+        for at_s in sorted(self._moment(steps) for _ in range(chance.randint(size // 4, size))):
+            steps += self._operation(at_s, self._weighted(operations))
         if self._simulated and chance.random() < _RESTORE_SHARE:
             steps += map(Step, self._times(2), ("save", "restore"))
         steps = sorted((step for step in steps if step.at_s < self._duration_s), key=lambda step: step.at_s)
@@ -92,6 +92,14 @@ class _Draw:
 
     def _times(self, count: int) -> list[float]:
         return sorted(round(self._chance.uniform(3.0, max(self._duration_s, 3.0)), 2) for _ in range(count))
+
+    def _moment(self, steps: list[Step]) -> float:
+        """Races are close to other steps: as a fault begins, as the servers notice it, and as it ends."""
+        if self._chance.random() < 0.5:
+            return self._times(1)[0]
+        near = self._chance.choice(steps)
+        after_s = self._one_of(0.0, self._beat_s, parse_seconds(near.options.get("for", "0")))
+        return round(max(1.0, near.at_s + after_s + self._one_of(-1, 1, 1) * self._between(0.01, 2)), 2)
 
     def _between(self, low: float, high: float) -> float:
         """As likely in any order of magnitude as in another."""
@@ -177,7 +185,7 @@ class _Draw:
             cpu=one_of(50, 100, 100, 200),
             port=one_of(0, 0, 0, 0, *_STATIC_PORTS),
             service=one_of(False, False, True),
-            helper=one_of("none", "none", "none", "prestart", "sidecar", "poststart"),
+            helper=one_of("none", "none", "none", "prestart", "sidecar", "poststart", "poststop"),
             restarts=one_of(0, 0, 1),
             kill_timeout_s=one_of(1.0, 2.0, 5.0),
             shutdown_delay_s=one_of(0.0, 0.0, 0.0, 3.0),
@@ -225,7 +233,7 @@ class _Draw:
         chance, one_of = self._chance, self._one_of
         if verb == "kill-task":
             return Step(at_s, verb, chance.choice(list(self._shapes)), {"pick": str(chance.randrange(4))})
-        target, from_ = self._victims(nodes_only=verb == "kill-supervisor")
+        target, from_ = self._victims(nodes_only=verb in ("kill-supervisor", "set-policy", "damage"))
         longest_s = self._duration_s / 2 if target.startswith(("n", "holder")) else 5 * self._beat_s
         lasting = {"for": format_seconds(self._between(self._beat_s / 8, max(longest_s, self._beat_s)))}
         on_links = lasting | ({"from": from_} if from_ != "all" else {})
@@ -242,6 +250,10 @@ class _Draw:
             return Step(at_s, verb, target, lasting | {"delay": one_of("100ms", "1s")})
         if verb == "step-clock":
             return Step(at_s, verb, target, {"by": format_seconds(one_of(-1, 1) * self._between(1, 120))})
+        if verb == "set-policy":
+            return Step(at_s, verb, target, {"after": format_seconds(one_of(0, 1, 3) * self._setup.policy_s)})
+        if verb == "damage":
+            return Step(at_s, verb, target, {"pick": str(chance.randrange(4))})
         if verb in ("reset", "kill-supervisor"):
             return Step(at_s, verb, target)
         return Step(at_s, verb, target, on_links | extra.get(verb, dict)())

@@ -111,7 +111,7 @@ class FaultBegan(_Event, frozen=True):
     hosts: tuple[str, ...]
     # For a fault of the network, the pairs that it affects, each with one of `hosts` first.
     links: tuple[tuple[str, str], ...] = ()
-    # A clock's step, or the delay that is added.
+    # A clock's step, the delay that is added, or a node's new policy.
     amount_s: float = 0.0
     pid: int = 0
 

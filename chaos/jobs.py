@@ -58,7 +58,7 @@ class Shape(Struct, frozen=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
     distinct_hosts: bool = False
     service: bool = False
-    helper: Literal["none", "prestart", "sidecar", "poststart"] = "none"
+    helper: Literal["none", "prestart", "sidecar", "poststart", "poststop"] = "none"
     restarts: Count = 0
     kill_timeout_s: PositiveSeconds = 2.0
     shutdown_delay_s: Seconds = 0.0

@@ -33,7 +33,7 @@ class Scale(Struct, frozen=True):
 
 
 class Pick(Struct, frozen=True):
-    """Which of the job's allocations, processes or earlier versions. It wraps around."""
+    """Which allocation, process, earlier version or record. It wraps around."""
 
     pick: Count = 0
 
@@ -79,6 +79,12 @@ class StepClock(Struct, frozen=True):
     by_s: float = 60.0
 
 
+class Policy(Struct, frozen=True):
+    """Restart a node's agent with another `shutdown_orphaned_tasks_timeout`. 0 turns the policy off."""
+
+    after_s: Seconds = 0.0
+
+
 # Each verb with its settings, grouped by what it is aimed at.
 JOB_OPERATIONS: dict[str, Struct] = {
     "run": Shape(),
@@ -103,10 +109,12 @@ HOST_FAULTS: dict[str, Struct] = {
     "kill-supervisor": Nothing(),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
+    "set-policy": Policy(),
+    "damage": Pick(),
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
 VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
-SIMULATED_ONLY = ("slow-disk", "step-clock")
+SIMULATED_ONLY = ("slow-disk", "step-clock", "set-policy", "damage")
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
 

@@ -30,14 +30,27 @@ def possible_specs(timeline: Timeline, life: Life, t: float) -> list[GroupSpec |
     return [spec for (start_t, _, spec), end_t in zip(held, ends, strict=True) if start_t <= t < end_t]
 
 
-def fence_s(timeline: Timeline, node: str, spec: GroupSpec | None) -> float:
+def possible_policies(timeline: Timeline, node: str, t: float) -> list[float]:
+    """A new policy holds for certain once the node has been in touch, and cannot hold it less until then."""
+    trouble, policies = timeline.trouble, timeline.policies(node)
+    ends = [trouble.in_step_by(node, change_t, timeline.prompt_s) for change_t, _ in policies[1:]] + [
+        math.inf
+    ]
+    starts = [
+        next((heal_t for cut_t, heal_t in trouble.cuts(node) if cut_t <= change_t < heal_t), change_t)
+        for change_t, _ in policies
+    ]
+    return [s for (_, s), start_t, end_t in zip(policies, starts, ends, strict=True) if start_t <= t < end_t]
+
+
+def fence_s(spec: GroupSpec | None, policy_s: float) -> float:
     """Infinite where there is none."""
-    return min((spec and spec.fence_s) or math.inf, timeline.setup.node_policy_s(node) or math.inf)
+    return min((spec and spec.fence_s) or math.inf, policy_s or math.inf)
 
 
 def certainly_fenced(timeline: Timeline, life: Life, t: float) -> bool:
-    specs = possible_specs(timeline, life, t)
-    return bool(specs) and all(fence_s(timeline, life.first.node, spec) < math.inf for spec in specs)
+    specs, policies = possible_specs(timeline, life, t), possible_policies(timeline, life.first.node, t)
+    return bool(specs) and all(fence_s(spec, policy_s) < math.inf for spec in specs for policy_s in policies)
 
 
 def fenced_processes_die_on_time(timeline: Timeline) -> Iterator[Violation]:
@@ -48,7 +61,8 @@ def fenced_processes_die_on_time(timeline: Timeline) -> Iterator[Violation]:
             specs = possible_specs(timeline, life, cut_t)
             if not specs or None in specs or process.end_t < cut_t or process.start.t > heal_t:
                 continue
-            lease_s = max(fence_s(timeline, node, spec) + spec.kill_timeout_s for spec in specs if spec)
+            policies = possible_policies(timeline, node, cut_t)
+            lease_s = max(fence_s(spec, s) + spec.kill_timeout_s for spec in specs if spec for s in policies)
             due_t = cut_t + lease_s / SLOWEST_RATE + timeline.slack_s
             if due_t < min(heal_t, process.end_t, timeline.end_t):
                 text = f"{process} outlived its lease of {lease_s:g}s, which began no later than {cut_t:.1f}s"

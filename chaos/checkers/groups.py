@@ -63,10 +63,7 @@ class GroupAtRest:
             if alloc is None or life.slot != slot or alloc.ending:
                 continue
             specs = [*life.specs, *self._specs_for_a_refill()]
-            fenced = self._timeline.setup.node_policy_s(alloc.node) or any(
-                spec.fence_s for spec in life.specs
-            )
-            if fenced and not alloc.lease_expired:
+            if self._timeline.may_be_fenced(life) and not alloc.lease_expired:
                 return True
             if alloc.status == "unknown" and not all(spec.replace and spec.attempts for spec in specs):
                 return True

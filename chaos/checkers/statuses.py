@@ -107,7 +107,7 @@ def _not_lost_early(
     timeline: Timeline, life: Life, opened: Sight, lost: Sight, alloc: AllocRow
 ) -> Iterator[Violation]:
     specs, since_t = life.specs, life.born_after_t
-    if timeline.setup.node_policy_s(alloc.node) or any(spec.fence_s for spec in specs):
+    if timeline.may_be_fenced(life):
         return
     if timeline.asked("node-purge", since_t, lost.t, node=alloc.node) or timeline.restored(since_t, lost.t):
         return

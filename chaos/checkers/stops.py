@@ -66,13 +66,17 @@ def _may_be_stopped(timeline: Timeline, life: Life, process: Process, t: float) 
         life.born_after_t, t
     ):
         return True
+    if timeline.trouble.struck(start.node, "damage", life.born_after_t, t):
+        return True
     for sibling in timeline.processes_of[start.alloc]:
         gave_up = sibling.how is not End.STOPPED and not sibling.succeeded
         mattered = gave_up or life.specs[0].tasks[sibling.start.task] == "main"
         if mattered and sibling.start.task != start.task and sibling.end_t <= late_t:
             return True
     # A node beats three times in each lease, so one lost beat never costs it the lease.
-    fences_s = {fence_s(timeline, start.node, spec) for spec in life.specs} - {math.inf}
+    fences_s = {fence_s(spec, s) for spec in life.specs for _, s in timeline.policies(start.node)} - {
+        math.inf
+    }
     skipped = life.rows[-1][0].view.versions[life.rows[-1][1].version].version - life.first_version.version
     if skipped >= len({row.version for _, row in life.rows}):
         # It may have been updated in place to a version that no read showed.

@@ -200,6 +200,17 @@ class Timeline:
         """A restore makes the servers forget, which excuses much."""
         return self.asked("restore", start_t, end_t)
 
+    def policies(self, node: str) -> list[tuple[float, float]]:
+        """Each fencing policy that a node was given, and when. 0 is none."""
+        changes = [
+            f.began for f in self.faults.values() if f.began.kind == "set-policy" and node in f.began.hosts
+        ]
+        return [(0.0, self.setup.node_policy_s(node)), *((change.t, change.amount_s) for change in changes)]
+
+    def may_be_fenced(self, life: Life) -> bool:
+        policies = self.policies(life.first.node)
+        return any(policy_s for _, policy_s in policies) or any(spec.fence_s for spec in life.specs)
+
     def shown(self, start_t: float, end_t: float) -> Iterator[tuple[float, View]]:
         """Each different thing that the reads made wholly within this time showed."""
         last = None

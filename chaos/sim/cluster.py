@@ -18,6 +18,7 @@ from chaos.sim.reader import Reader
 from chaos.sim.requests import ask_node, ask_server
 from chaos.view import Json, View
 from client.agent import NodeAgent
+from client.state import ALLOC_PREFIX
 from fsm import snapshot
 from fsm.records.node import Room
 from fsm.store import Change
@@ -63,6 +64,7 @@ class SimCluster:
         # The latest agent of each host, alive or not.
         self.servers: dict[str, Server] = {}
         self.agents: dict[str, NodeAgent] = {}
+        self._policies_s = {name: setup.node_policy_s(name) for name in setup.node_names}
         self._readers: dict[str, Reader] = {}
         self._leading: dict[str, int] = {}
         self._swept: Counter[str] = Counter()
@@ -86,7 +88,7 @@ class SimCluster:
         addresses = tuple(self.hosts[server].address for server in setup.server_names)
         config = AgentConfig(name, f"/{name}", rpc_bind=address, rpc_advertise=address)
         if name in self._machines:
-            return replace(config, client=ClientConfig(addresses, fence_ns=_ns(setup.node_policy_s(name))))
+            return replace(config, client=ClientConfig(addresses, fence_ns=_ns(self._policies_s[name])))
         server = ServerConfig(
             setup.servers,
             addresses,
@@ -218,11 +220,30 @@ class SimCluster:
     async def kill_supervisor(self, node: str) -> None:
         """Nothing to simulate: a supervisor is replaced behind the interface that the agent sees."""
 
-    async def step_clock(self, host: str, seconds: float) -> None:
+    def step_clock(self, host: str, seconds: float) -> None:
         self.hosts[host].clock.step(seconds)
 
-    async def slow_disk(self, host: str, delay_s: float) -> None:
+    def slow_disk(self, host: str, delay_s: float) -> None:
         self.hosts[host].disk.latency_s = self._setup.disk_latency_s + delay_s
+
+    def set_policy(self, node: str, after_s: float) -> None:
+        self._policies_s[node] = after_s
+        self._restart(node)
+
+    def damage(self, node: str, pick: int) -> None:
+        self._restart(node)
+        disk = self.hosts[node].disk
+        if names := [name for name in disk.names() if name.startswith(ALLOC_PREFIX)]:
+            content = disk.files[names[pick % len(names)]]
+            content[len(content) // 2] ^= 0xFF
+
+    def _restart(self, name: str) -> None:
+        host = self.hosts[name]
+        if (agent := host.agent).alive:
+            paused = not agent.running
+            self._start(name)
+            if paused:
+                host.pause()
 
     def calm(self) -> None:
         self._tasks.calm = True
