@@ -14,6 +14,8 @@ import time
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
+# A process may be stuck in the kernel, or have become another user.
+_KILL_TIMEOUT_S = 30
 # A folder that holds this file is removed by the last keeper to leave, should the owner die.
 DISPOSABLE_MARK = ".disposable"
 
@@ -33,34 +35,39 @@ def descendants(ancestor: int) -> list[int]:
     return found[1:]
 
 
-def end_descendants() -> None:
-    """Freeze them all before killing any, so that none can react to another's death."""
-    while pids := descendants(os.getpid()):
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in pids:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, number)
-        time.sleep(0.005)
-
-
 class _Keeper:
     def __init__(self, log: Path, command: list[str]) -> None:
         self._log, self._command = log, command
         self._pid = 0
         self._exit_code: int | None = None
 
-    def reap(self, *_: object) -> None:
-        with contextlib.suppress(ChildProcessError):
+    def reap(self, *_: object) -> bool:
+        """Whether any child is left. With none, there is no descendant either."""
+        try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid:
                     self._exit_code = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def end_all(self) -> None:
+        """Freeze them all before killing any, so that none can react to another's death."""
+        give_up_s = time.monotonic() + _KILL_TIMEOUT_S
+        while self.reap() and time.monotonic() < give_up_s:
+            pids = descendants(os.getpid())
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in pids:
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.kill(pid, number)
+            time.sleep(0.005)
 
     def answer(self, request: str) -> str:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         if request == "start":
             self._exit_code, self._pid = None, self._spawn()
         elif request == "power-cut":
-            end_descendants()
+            self.end_all()
         self.reap()
         # Until it is reaped, the pid cannot have passed to a stranger.
         if request.startswith("signal ") and self._pid and self._exit_code is None:
@@ -117,8 +124,7 @@ def main(log: Path, command: list[str]) -> None:
                 os.write(1, f"{keeper.answer(line.strip())}\n".encode())
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        end_descendants()
-        keeper.reap()
+        keeper.end_all()
         if not dismissed:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _clean_up_for_the_owner(log.parent)

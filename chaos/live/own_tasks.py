@@ -1,88 +1,90 @@
-"""Finds the processes of a user's own job, which run unchanged and so leave no notes."""
+"""The processes of a user's own job. They leave no notes, so the supervisors' records name them."""
 
 import contextlib
+import os
 import signal
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import psutil
 
 from chaos.history import Asked, End, History, ProcessStarted
 from chaos.live.member import Member
-from client.supervisor.ledger import Ledger
-from client.supervisor.records import Run
+from client.supervisor.ledger import Entry, Ledger
+from client.supervisor.records import Exit, TaskKey
 
-# A new process has its parent's environment until it has become the task.
-_YOUTH_S = 3.0
+# A folder changed this lately may change again without its time showing it.
+_FRESH_S = 0.1
 _EXIT_RECORD_S = 0.2
 _KILL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
-
-NewProcess = tuple[int, str, dict[str, str]]
 
 
 class OwnTasks:
     def __init__(self, history: History, nodes: Sequence[Member], job_ids: Collection[str]) -> None:
-        self._history, self._nodes, self._job_ids = history, {node.name: node for node in nodes}, job_ids
-        self._first_seen_s = dict.fromkeys(psutil.pids(), 0.0)
-        self._leaders: dict[tuple[str, str], int] = {}
+        self._history, self._job_ids = history, job_ids
+        self._ledgers = {node.name: Ledger(str(node.data_dir / "supervisor")) for node in nodes}
+        self._read_at_s = dict.fromkeys(self._ledgers, 0.0)
+        # By node and task, the number of the latest start that has been passed on.
+        self._latest: dict[tuple[str, TaskKey], int] = {}
+        self._numbers: dict[int, int] = {}
 
-    def new_processes(self) -> list[NewProcess]:
+    def new_processes(self) -> list[tuple[int, str, dict[str, str]]]:
         """The first process of each task that has started, with its node and environment."""
-        now_s, found = time.monotonic(), []
-        self._first_seen_s = {pid: self._first_seen_s.get(pid, now_s) for pid in psutil.pids()}
-        for pid in [pid for pid, seen_s in self._first_seen_s.items() if now_s - seen_s < _YOUTH_S]:
-            with contextlib.suppress(psutil.Error):
-                environ = psutil.Process(pid).environ()
-                if environ.get("NOMAD_JOB_ID") in self._job_ids and (node := self._node_of(environ)):
-                    key = (environ["NOMAD_ALLOC_ID"], environ["NOMAD_TASK_NAME"])
-                    if key not in self._leaders:
-                        self._leaders[key] = pid
-                        found.append((pid, node, environ))
-                    elif not _is_alive(self._leaders[key]):
-                        continue  # A restart: it is taken up once the end before it is on record.
-                    self._first_seen_s[pid] = 0.0
+        found = []
+        for node, entry in self._changed_entries():
+            run = entry.run
+            if self._latest.get((node, run.key), 0) < run.number and (environ := self._environ(entry)):
+                self._latest[node, run.key] = run.number
+                if environ["NOMAD_JOB_ID"] in self._job_ids:
+                    self._numbers[run.pid] = run.number
+                    found.append((run.pid, node, environ))
         return found
 
     def claims(self, pid: int) -> bool:
-        return pid in self._leaders.values()
+        return pid in self._numbers
 
     def ending(self, pid: int, started: ProcessStarted) -> tuple[End, int]:
-        """Only a parent learns an exit code, so here the supervisor's record is believed."""
-        del self._leaders[started.alloc, started.task]
-        run = self._recorded_run(started)
-        exit_ = run.exit if run else None
-        code = exit_.code if exit_ else 128 + signal.SIGKILL
-        told = (
-            exit_ is None or exit_.fenced or exit_.signal in _KILL_SIGNALS or self._was_told_to_stop(started)
-        )
-        return End.STOPPED if told else End.EXITED, code
+        exit_ = self._recorded_exit(started, self._numbers.pop(pid))
+        if exit_ is None:
+            return End.STOPPED, 128 + signal.SIGKILL
+        told = exit_.fenced or exit_.signal in _KILL_SIGNALS or self._was_told_to_stop(started)
+        return End.STOPPED if told else End.EXITED, exit_.code
 
-    def _node_of(self, environ: dict[str, str]) -> str:
-        alloc_id = environ.get("NOMAD_ALLOC_ID") or "?"
-        return next(
-            (name for name, n in self._nodes.items() if (n.data_dir / "alloc" / alloc_id).exists()), ""
-        )
+    def _changed_entries(self) -> Iterator[tuple[str, Entry]]:
+        for node, ledger in self._ledgers.items():
+            with contextlib.suppress(FileNotFoundError):
+                if os.stat(ledger.folder).st_mtime > self._read_at_s[node] - _FRESH_S:
+                    self._read_at_s[node] = time.time()
+                    yield from ((node, entry) for entry in ledger.entries().values() if entry)
 
-    def _recorded_run(self, started: ProcessStarted) -> Run | None:
-        ledger = Ledger(str(self._nodes[started.node].data_dir / "supervisor"))
+    def _environ(self, entry: Entry) -> dict[str, str]:
+        """A container's is not on record, since its engine started it."""
+        if "NOMAD_JOB_ID" in entry.launch.env:
+            return entry.launch.env
+        key, environ = entry.run.key, {}
+        with contextlib.suppress(psutil.Error):
+            environ = psutil.Process(entry.run.pid).environ()
+        if row := self._history.view.allocs.get(key.alloc_id):
+            names = {"JOB_ID": row.job, "ALLOC_ID": row.id, "ALLOC_NAME": row.name, "TASK_NAME": key.task}
+            return environ | {f"NOMAD_{name}": value for name, value in names.items()}
+        self._read_at_s = dict.fromkeys(self._ledgers, 0.0)
+        return {}
+
+    def _recorded_exit(self, started: ProcessStarted, number: int) -> Exit | None:
         give_up_s = time.monotonic() + _EXIT_RECORD_S
-        while True:
-            runs = [entry.run for entry in ledger.entries().values() if entry]
-            runs = [run for run in runs if (run.key.alloc_id, run.key.task) == (started.alloc, started.task)]
-            if not runs or runs[0].exit or time.monotonic() > give_up_s:
-                return runs[0] if runs else None
+        while time.monotonic() < give_up_s:
+            entry = self._ledgers[started.node].entry(TaskKey(started.alloc, started.task))
+            if entry is None or entry.run.number != number:
+                break
+            if entry.run.exit:
+                return entry.run.exit
             time.sleep(0.005)
+        return None
 
     def _was_told_to_stop(self, started: ProcessStarted) -> bool:
         row = self._history.view.allocs.get(started.alloc)
         requests = [e.request for e in self._history.events if isinstance(e, Asked) and e.t > started.t]
-        return (row is None or row.desired != "run") or any(
+        return (row is not None and row.desired != "run") or any(
             request.alloc == started.alloc or (request.verb, request.node) == ("local-drain", started.node)
             for request in requests
         )
-
-
-def _is_alive(pid: int) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False

@@ -22,7 +22,7 @@ def clock(seconds: float) -> str:
 
 class Drawing:
     def __init__(self, lanes: Lanes) -> None:
-        self._lanes, self._width_s = lanes, max(lanes.end_s, 1.0) * 1.02
+        self._lanes, self._width_s = lanes, max(lanes.end_s, 1.0) * 1.06
 
     def html(self, violation_times_s: Sequence[float]) -> str:
         rows = [self._axis(), self._operator(), *map(self._host, self._lanes.hosts.values())]
@@ -98,19 +98,27 @@ class Drawing:
         boxes += [self._box(span, "strip", top_px, text=span.label) for span in lane.states]
         top_px += _STRIP_PX + 2
         tracks = list(lane.tracks.values())
-        extents = [track.extent_s(self._lanes.end_s) for track in tracks]
-        rows = pack(
-            [(a, max(b, self._label_end_s(a, t.name))) for t, (a, b) in zip(tracks, extents, strict=True)]
-        )
+        rows = pack([self._room_for(track) for track in tracks])
         for track, row in zip(tracks, rows, strict=True):
             boxes += self._track(track, top_px + row * _ROW_PX)
         return _row(lane.host, boxes, top_px + (max(rows, default=-1) + 1) * _ROW_PX + 2)
+
+    def _label_start_s(self, track: Track) -> float:
+        """On the bar if it fits, and else after it."""
+        start_s, end_s = track.extent_s(self._lanes.end_s)
+        return start_s if self._label_end_s(start_s, track.name) <= end_s else end_s
+
+    def _room_for(self, track: Track) -> tuple[float, float]:
+        start_s, end_s = track.extent_s(self._lanes.end_s)
+        return start_s, max(
+            self._label_end_s(end_s, ""), self._label_end_s(self._label_start_s(track), track.name)
+        )
 
     def _track(self, track: Track, top_px: int) -> list[str]:
         return [
             *(self._box(span, "bar", top_px, track.name) for span in track.states),
             *(self._box(span, "under", top_px + 17, track.name) for span in track.processes),
-            self._label(track.name, track.extent_s(self._lanes.end_s)[0], top_px + 1, "of-alloc"),
+            self._label(track.name, self._label_start_s(track), top_px + 1, "of-alloc"),
         ]
 
 

@@ -3,12 +3,12 @@
 import difflib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
-from moorage.cli.output import printable
+from moorage.cli.output import TEMPLATE_KEY, printable
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9}
 _NANOSECONDS["h"] = 3600 * 10**9
@@ -51,9 +51,31 @@ DURATION_NS = _Duration()
 ASSIGNMENT = _Assignment()
 
 verbose_flag = click.option("-verbose", is_flag=True, help="Show full ids and more detail.")
-json_flag = click.option("-json", "as_json", is_flag=True, help="Print the API's JSON.")
 detach_flag = click.option("-detach", is_flag=True, help="Return at once instead of following the progress.")
 yes_flag = click.option("-yes", is_flag=True, help="Answer yes to every question.")
+
+
+def json_flag(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `as_json`. It is true with `-t` too, whose template `print_json` then uses."""
+
+    def keep_template(ctx: click.Context, _: click.Parameter, text: str | None) -> None:
+        ctx.meta[TEMPLATE_KEY] = text
+
+    def or_template(ctx: click.Context, _: click.Parameter, as_json: bool) -> bool:
+        if as_json and ctx.meta[TEMPLATE_KEY] is not None:
+            raise click.UsageError("-json does not go with -t.", ctx)
+        return as_json or ctx.meta[TEMPLATE_KEY] is not None
+
+    template_flag = click.option(
+        "-t",
+        metavar="TEMPLATE",
+        is_eager=True,
+        expose_value=False,
+        callback=keep_template,
+        help="Print the API's JSON through a Go template.",
+    )
+    flag = click.option("-json", "as_json", is_flag=True, callback=or_template, help="Print the API's JSON.")
+    return flag(template_flag(command))
 
 
 def normalize(ctx: click.Context, args: list[str]) -> list[str]:

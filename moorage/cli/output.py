@@ -10,6 +10,7 @@ from datetime import datetime
 import click
 import orjson
 
+TEMPLATE_KEY = "moorage.template"
 # Control characters but tab and newline, the marks that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUS_COLORS = {
@@ -43,7 +44,22 @@ def heading(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    say(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+    ctx = click.get_current_context(silent=True)
+    if ctx and (template := ctx.meta.get(TEMPLATE_KEY)) is not None:
+        say(_through_template(template, value))
+    else:
+        say(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def _through_template(text: str, value: object) -> str:
+    from jobspec.errors import SpecError
+    from jobspec.template import parse
+    from jobspec.template.renderer import render_data
+
+    try:
+        return render_data(parse(text, name="-t"), value)
+    except SpecError as error:
+        raise click.ClickException(str(error)) from None
 
 
 def write_raw(data: bytes, *, err: bool = False) -> None:

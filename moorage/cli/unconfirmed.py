@@ -56,8 +56,8 @@ def warn_pending(api: ApiClient, allocs: list[Json], verbose: bool) -> None:
     for alloc in allocs:
         name, node = short(alloc["ID"], verbose), alloc["NodeName"]
         warn(
-            f'Pending: allocation "{name}" may still be running as it was. '
-            f'Its node "{node}" was last heard {heard[alloc["NodeID"]]}.'
+            f"Warning: pending on node {node}, last heard {heard[alloc['NodeID']]}: "
+            f'allocation "{name}" may still be running as it was'
         )
 
 
@@ -72,18 +72,20 @@ def warn_of_unreachable(api: ApiClient, job_id: str, verbose: bool) -> None:
     warn_pending(api, [alloc for alloc in allocs if is_out_of_reach(alloc)], verbose)
 
 
-def await_stops(api: ApiClient, job_id: str, verbose: bool, only: str = "") -> None:
+def await_stops(api: ApiClient, job_id: str, reply: Json, verbose: bool, only: str = "") -> None:
     """Wait a while for nodes to confirm that they stopped what they were told to, and name the rest."""
     deadline_s = time.monotonic() + _CONFIRMATION_S
-    stopping: dict[str, Json] = {}
+    awaited: dict[str, None] = {}
     for allocs in watch(api, job_path({"ID": job_id}, "/allocations"), wait_s=1, all=True):
         told = [a for a in allocs if a["DesiredStatus"] != "run" and only in ("", a["ID"])]
+        stopping = [alloc["ID"] for alloc in told if alloc["ClientStatus"] in ("pending", "running")]
+        awaited |= dict.fromkeys(stopping)
         for alloc in told:
-            if alloc["ClientStatus"] in ("pending", "running"):
-                stopping[alloc["ID"]] = alloc
-            elif stopping.pop(alloc["ID"], None) and alloc["ClientStatus"] in ("complete", "failed"):
+            if alloc["ID"] in awaited and alloc["ClientStatus"] in ("complete", "failed"):
+                del awaited[alloc["ID"]]
                 progress(f'Allocation "{short(alloc["ID"], verbose)}" stopped')
-        stopping = {alloc["ID"]: alloc for alloc in told if alloc["ID"] in stopping}
         if not stopping or time.monotonic() > deadline_s:
             break
-    warn_pending(api, [alloc for alloc in told if alloc["ID"] in stopping or is_out_of_reach(alloc)], verbose)
+    # The reply has already warned of the nodes that were known to be silent.
+    unsaid = [a for a in told if a["ID"] in awaited or (is_out_of_reach(a) and not reply.get("Warnings"))]
+    warn_pending(api, unsaid, verbose)

@@ -54,6 +54,9 @@ def test_a_job_from_plan_to_purge(cluster, moorage, command, job_file):
     assert "job-register" in moorage("job", "status", "-evals", "-verbose", "life")
     assert len(command("job", "status", "-json", "life").json()[0]["Allocations"]) == 2
     assert alloc["ID"] in moorage("job", "allocs", "-verbose", "life")
+    template = '{{range .}}{{printf "%s " .ClientStatus}}{{end}}'
+    assert moorage("job", "allocs", "-t", template, "life") == "running running \n"
+    assert command("job", "allocs", "-t", "{{range", "life").code == 1
     assert command("job", "inspect", "life").json()["Job"]["ID"] == "life"
     assert moorage("job", "inspect", "-hcl", "life").strip() == path.read_text()
     assert "Placed Allocations" in moorage("eval", "status", alloc["EvalID"][:7])

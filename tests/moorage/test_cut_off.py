@@ -26,9 +26,11 @@ def test_both_sides_of_a_cut(live_cluster, command, monkeypatch):  # noqa: F811
     assert command("alloc", "logs", web).code == 1
     for flags in (["-detach"], []):
         stopped = command("job", "stop", *flags, "web")
-        assert f'Pending: allocation "{web}"' in stopped.err and "last heard" in stopped.err
+        assert stopped.err.count("pending on node node1, last heard") == 1
         assert "stopped" not in stopped.out
-    assert cluster.tasks("web")
+    drained = command("node", "drain", "-enable", "-force", node.name)
+    assert "pending on node node1" in drained.err and "complete" not in drained.out
+    assert len(cluster.tasks()) == 3
 
     monkeypatch.setenv("MOORAGE_ADDR", node.url)
     until("the node to know", lambda: "local view" in command("node", "status", "-self").err)

@@ -9,7 +9,7 @@ from moorage.cli.flags import Switch, detach_flag, verbose_flag
 from moorage.cli.lookup import find_alloc, find_alloc_or_job, pick_task
 from moorage.cli.monitor import follow
 from moorage.cli.output import say, short
-from moorage.cli.unconfirmed import await_stops, is_out_of_reach, warn_pending
+from moorage.cli.unconfirmed import await_stops
 from moorage.commands.alloc.arguments import (
     alloc_argument,
     group_flag,
@@ -133,9 +133,7 @@ def stop(api: ApiClient, prefix: str, no_shutdown_delay: bool, detach: bool, ver
         return 0
     exit_code = follow(api, reply, detach, verbose)
     if not detach:
-        await_stops(api, alloc["JobID"], verbose, only=alloc["ID"])
-    elif is_out_of_reach(alloc):
-        warn_pending(api, [alloc], verbose)
+        await_stops(api, alloc["JobID"], reply, verbose, only=alloc["ID"])
     return exit_code
 
 

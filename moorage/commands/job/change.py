@@ -47,7 +47,8 @@ def stop(
     for job in jobs:
         reply = api.delete(job_path(job), purge=purge, no_shutdown_delay=no_shutdown_delay)
         exit_code = max(exit_code, follow(api, reply, detach, verbose))
-        (warn_of_unreachable if detach else await_stops)(api, job["ID"], verbose)
+        if not detach:
+            await_stops(api, job["ID"], reply, verbose)
     return exit_code
 
 

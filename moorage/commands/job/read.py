@@ -139,10 +139,12 @@ def _evaluation_table(evaluations: list[Json], verbose: bool) -> None:
 @_job_argument
 @click.option("-version", type=click.IntRange(0), metavar="N", help="This version, not the latest.")
 @click.option("-hcl", is_flag=True, help="Print the file that was submitted.")
-@click.option("-json", "as_json", is_flag=True, help='Print the job without the {"Job": ...} around it.')
+@json_flag
 @with_api
 def inspect(api: ApiClient, prefix: str, version: int | None, hcl: bool, as_json: bool) -> None:
     """Print a job as the servers hold it.
+
+    With -json or -t it has no {"Job": ...} around it.
 
     \b
     Examples:

@@ -8,9 +8,9 @@ from moorage.cli.connection import with_api
 from moorage.cli.flags import ASSIGNMENT, DURATION_NS, confirm, detach_flag, yes_flag
 from moorage.cli.lookup import Json, find_node
 from moorage.cli.monitor import progress, show_warnings, watch
-from moorage.cli.output import ago, say, short, warn
+from moorage.cli.output import say, short
 from moorage.cli.render import plural
-from moorage.cli.unconfirmed import additions, is_out_of_reach, warn_pending
+from moorage.cli.unconfirmed import is_out_of_reach, warn_pending
 from moorage.commands.node.arguments import node_argument, self_flag
 from rpc.api_client import ApiClient
 
@@ -71,12 +71,7 @@ def drain(
         request = {"DrainSpec": spec, "MarkEligible": disable and not keep_ineligible, "Meta": notes or None}
         show_warnings(api.put(f"/v1/node/{node['ID']}/drain", request))
         say(f'Node "{node["ID"]}" drain strategy {"set" if enable else "unset"}')
-    if disable:
-        return
-    if node["Status"] != "ready" and not api.saw_local_view:
-        heard = ago(additions(node).get("LastContact"))
-        warn(f'Pending: "{node["Name"]}" was last heard {heard}. It stops nothing until it returns.')
-    elif not detach:
+    if not (disable or detach):
         _follow_drain(api, node["ID"], (spec or node["DrainStrategy"])["IgnoreSystemJobs"])
 
 

@@ -1,0 +1,113 @@
+"""Whole live runs, and the parts that only they have."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from chaos import history, schedule
+from chaos.cluster import Flow
+from chaos.history import End, ProcessEnded, ProcessStarted
+from chaos.live.adapt import check_runs_live, healed_at, with_own_job
+from chaos.live.cluster import LiveCluster
+from chaos.live.fixtures import require_toxiproxy
+from chaos.live.links import Link
+from chaos.live.member import MOORAGE
+from chaos.live.ports import Ports
+from chaos.live.shaper import Shaper
+from chaos.options import ScenarioError
+from tests.moorage.helpers import job_text
+
+# One of each kind of fault, around a user's own job and two of the workload's.
+SHORT = """
+cluster servers=3 nodes=3
+0s   run mine
+0s   run fenced fence=3s linger=1h kill_timeout=1s
+0s   run once type=batch run=200ms
+2s   slice all for=1s
+2s   latency nodes delay=20ms jitter=20ms for=1s
+2s   throttle servers rate=500000 for=1s
+3s   blackhole holder:fenced for=6s
+3s   reset leader
+4s   kill leader for=1s
+5s   kill-supervisor holder:mine
+6s   update mine
+7s   power-cut n3 for=1s
+8s   freeze n2 for=500ms
+9s   heal
+"""
+
+
+def test_a_run_judges_real_processes_and_leaves_its_files(tmp_path):
+    require_toxiproxy()
+    (tmp_path / "short.scenario").write_text(SHORT)
+    (tmp_path / "mine.hcl").write_text(job_text("mine", group='disconnect {\n lost_after = "1h"\n}'))
+    command = [*MOORAGE, "chaos", "run", "short.scenario", "--seed=1", "--job", "mine.hcl", "--out", "out"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    events = history.load(tmp_path / "out/history.jsonl")
+    started = {event.pid: event for event in events if isinstance(event, ProcessStarted)}
+    endings = {(started[e.pid].name, e.how, e.code) for e in events if isinstance(e, ProcessEnded)}
+    assert ("once.g1[0]", End.EXITED, 0) in endings
+    assert ("fenced.g1[0]", End.STOPPED, 128 + signal.SIGKILL) in endings
+    assert ("mine.g[0]", End.STOPPED) in {ending[:2] for ending in endings}
+    assert len({event.digest for event in events if isinstance(event, history.Replica)}) == 1
+    assert sum(isinstance(event, history.Led) and event.leading for event in events) >= 2
+    assert ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite").get("failures") == "0"
+    assert "Every invariant held" in (tmp_path / "out/report.html").read_text()
+    assert subprocess.run([*MOORAGE, "chaos", "check", "out/history.jsonl"], cwd=tmp_path).returncode == 0
+
+
+def test_ctrl_c_leaves_no_process(tmp_path):
+    require_toxiproxy()
+    command = [*MOORAGE, "chaos", "run", "reconnect", "-out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        assert any("process started" in line for line in run.stdout)
+        everything = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(signal.SIGINT)
+        errors = run.communicate()[1]
+    assert (run.returncode, errors.strip()) == (130, "")
+    assert [process for process in everything if process.is_running()] == []
+
+
+@pytest.mark.parametrize("dialer_first", [True, False])
+def test_one_way_loss_holds_back_that_way_alone(dialer_first):
+    require_toxiproxy()
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(contextlib.closing(LiveCluster(servers=0, nodes=0, proxied=True)))
+        cluster.launch()
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        ports = stack.enter_context(contextlib.closing(Ports()))
+        port = ports.reserve()
+        cluster.links.add(Link("n", "s"), f"127.0.0.1:{port}", f"127.0.0.1:{listener.getsockname()[1]}")
+        shaper, cut = Shaper(cluster.links), Flow(cut=True)
+        shaper.set("n", "s", cut, Flow()) if dialer_first else shaper.set("s", "n", Flow(), cut)
+
+        node = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        server = stack.enter_context(listener.accept()[0])
+        node.sendall(b"lost")
+        server.sendall(b"heard")
+        assert node.recv(10) == b"heard"
+        shaper.set("n", "s", Flow(), Flow())
+        assert server.recv(10) == b""
+
+        shaper.set("n", "s", Flow(refused=True), Flow(refused=True))
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port))
+
+
+def test_a_users_job_takes_the_place_of_the_first():
+    text = "0s run a\n0s run b\n1s blackhole holder:a,holder:b\n2s kill-task a\n9s stop a\n10s heal"
+    adapted = with_own_job(healed_at(schedule.parse(text, "x"), 5), {"ID": "mine"})
+    assert [step.target for step in adapted.steps] == ["mine", "b", "holder:mine,holder:b", "mine"]
+    assert (adapted.duration_s, list(adapted.own_jobs)) == (5, ["mine"])
+
+
+def test_a_fault_that_only_the_simulator_has_is_refused_by_name():
+    with pytest.raises(ScenarioError, match="step-clock"):
+        check_runs_live(schedule.parse("1s step-clock n1\n2s heal", "x"))
