@@ -28,11 +28,10 @@ from scheduler.planner import plan_job
 
 _ALLOCS_PER_JOB = 500
 _ALLOCS_PER_NODE = 500
-_SNAPSHOT_THRESHOLD = 1000
 # The nodes exist only in the state, and must not be missed during the run.
-_SERVER_CONFIG = f"""
-raft_snapshot_threshold = {_SNAPSHOT_THRESHOLD}
-raft_trailing_logs = 100
+_SERVER_CONFIG = """
+raft_snapshot_threshold = {threshold}
+raft_trailing_logs = 20
 failover_heartbeat_ttl = "1h"
 """
 _SLOW_S = 600
@@ -41,13 +40,14 @@ _SLOW_S = 600
 def run_large_state(allocs: int) -> tuple[dict[str, object], list[str]]:
     """Returns figures and violations."""
     saved = b"".join(backup.pieces(running_fleet(allocs), time.time_ns()))
-    with LiveCluster(servers=3, nodes=0, server_config=_SERVER_CONFIG) as cluster:
+    threshold = max(50, allocs // 100)
+    with LiveCluster(servers=3, nodes=0, server_config=_SERVER_CONFIG.format(threshold=threshold)) as cluster:
         began_at = time.monotonic()
         cluster.leader().api.request("PUT", "/v1/operator/snapshot", saved, timeout_s=_SLOW_S)
         restored_at = time.monotonic()
         terms_before = terms_led(cluster.servers)
         with Writers([server.api for server in cluster.servers], 2) as writers:
-            goal = max(map(snapshot_index, cluster.servers)) + 2 * _SNAPSHOT_THRESHOLD
+            goal = max(map(snapshot_index, cluster.servers)) + 2 * threshold
             until(
                 "snapshots on every server", lambda: min(map(snapshot_index, cluster.servers)) > goal, _SLOW_S
             )

@@ -43,7 +43,8 @@ class Election:
         self._back_off()
         for link in self._links.all():
             link.ping(self._clock.monotonic())
-        if self._log.server_id not in self._log.roster.voters:
+        # A server whose disk has yet to take the last term would only run the terms up.
+        if self._log.server_id not in self._log.roster.voters or self._log.durable_term < self._log.term:
             return
         self._attempt += 1
         self._backers = [self._log.server_id]

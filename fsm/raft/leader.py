@@ -33,6 +33,7 @@ class Leader(Generic[Result]):
         self.paused = False
         self.beat_due_at = now
         self._round = 0
+        self._settled_index, self._moved_at = log.settled_index, now
         self._queued: deque[tuple[bytes, asyncio.Future[Result]]] = deque()
         self._proposed: dict[int, asyncio.Future[Result]] = {}
         # Each waits for a round to be echoed and an index to be applied.
@@ -121,6 +122,13 @@ class Leader(Generic[Result]):
 
     def has_quorum(self, now: float) -> bool:
         return 1 + sum(self.in_touch(follower, now) for follower in self._voters()) >= self._log.roster.quorum
+
+    def is_stuck(self, now: float) -> bool:
+        """To be asked often. Heartbeats never wait for a disk, so they cannot show that one has hung."""
+        settled_index = self._log.settled_index
+        if settled_index != self._settled_index or settled_index == self._log.last_index:
+            self._settled_index, self._moved_at = settled_index, now
+        return now - self._moved_at > self._timing.stuck_s and bool(self._voters())
 
     def wanted_index(self) -> int | None:
         wanted = [follower.wanted_index for follower in self.followers.values()]

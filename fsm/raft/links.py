@@ -256,11 +256,24 @@ class Links:
         elif peer.id in log.roster_at(log.settled_index).removed:
             reason = "it was removed from the cluster"
             link.send(Removed())
+        elif twin := self._twin_of(peer):
+            reason = f"the server at {twin} has the same id, so one data folder is a copy of the other"
         else:
             return
         self._complain(f"turned away server {peer.name} at {peer.address}: {reason}")
         link.close()
         raise _TurnedAwayError
+
+    def _twin_of(self, peer: Hello) -> str | None:
+        """Two servers with one id could vote twice in a term."""
+        link = self.dialled.get(peer.id)
+        known = self._hello if peer.id == self._hello.id else link.peer if link else peer
+        if known.address == peer.address:
+            return None
+        if link:
+            # Or the server has moved, and left this link half open.
+            link.ping(self._world.clock.monotonic())
+        return known.address
 
     def _stop_if_superseded(self, peer: Hello) -> None:
         ours, theirs = self._log.cluster_id, peer.cluster_id

@@ -153,6 +153,8 @@ class Replica(Generic[Result]):
             await self._until(lambda: self._leader is not leader or membership.may_change())
         if self._leader is not leader:
             raise NotLeaderError("leadership was lost")
+        if member_id in self._log.roster.removed:
+            return
         if (member := self._log.roster.get(member_id)) is None:
             raise MembershipError(f"no server has the id {member_id}")
         membership.remove(member, self._now())
@@ -304,6 +306,9 @@ class Replica(Generic[Result]):
                 self._alarm.ring()
         elif not self._leader.has_quorum(now):
             logger.warning("stepping down: no answer from a quorum in %.1f s", self._timing.patience_s)
+            self._engine.restart()
+        elif self._leader.is_stuck(now):
+            logger.warning("stepping down: nothing committed in %.0f s", self._timing.stuck_s)
             self._engine.restart()
         self._follow_role()
 

@@ -13,6 +13,8 @@ class Timing:
     haste_s: float = 0.1
     # After this long a leader that hears from no quorum steps down, and a mute link is redialled.
     patience_s: float = 2.5
+    # A leader that commits nothing for this long steps down, though all answer: some disk may have hung.
+    stuck_s: float = 10.0
     # A timer this late means that the process was stalled, and has sockets to read before it judges others.
     stall_s: float = 0.1
     redial_s: float = 0.2

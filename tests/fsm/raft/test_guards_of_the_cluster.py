@@ -1,14 +1,16 @@
 """Faults of the library in leadership, dispatch and unbounded work. The numbers are those of docs/raft.md."""
 
 import asyncio
+import copy
 import itertools
 from unittest import mock
 
+import msgspec
 import pysyncobj.pickle
 import pytest
 
 from chaos.raft.cluster import SimCluster, until
-from fsm.raft import engine, messages, progress, replica, snapshots, state
+from fsm.raft import engine, frames, messages, progress, replica, snapshots, state
 from fsm.raft import leader as leadership
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.raft.election import Election
@@ -167,7 +169,7 @@ async def test_11_nothing_is_pickled(network):
 @guarded_by((messages, "KINDS", (*KINDS, b"\x00")), failure="library's own")
 async def test_11_a_link_that_sends_nonsense_is_dropped(network):
     server, p2, _ = await among_puppets(network)
-    command = messages.msgspec.msgpack.encode([6, 1, 1, 2, 1, 2, [[b"\x00\x00", 3, 1]]])
+    command = msgspec.msgpack.encode([6, 1, 1, 2, 1, 2, [[b"\x00\x00", 3, 1]]])
     for frame in (b"", b"\x80\x04K\x01.", b"\x92\x63\x01", command):
         channel = p2.calling
         channel.send(frame)
@@ -201,7 +203,7 @@ def _most_in_one_turn(turn_of_each):
 
 
 async def _add_without_yielding(self, chunk):
-    self._buffer += snapshots.frames.frame(chunk)
+    self._buffer += frames.frame(chunk)
 
 
 @guarded_by((snapshots.Draft, "add", _add_without_yielding), failure="in one turn")
@@ -312,6 +314,31 @@ async def test_servers_that_stall_together_keep_their_leader(network):
         server.host.resume()
     await asyncio.sleep(5)
     assert (await cluster.settled()).replica.term == term, "the stall cost an election"
+
+
+@guarded_by((Leader, "is_stuck", lambda *_: False), failure="waited 30 s")
+async def test_a_leader_whose_disk_hangs_makes_way(network):
+    cluster = SimCluster(network, 3)
+    old = await cluster.settled()
+    old.host.disk.latency_s = 1e6
+    write = begin(old.write(b"in doubt"))
+    new = await cluster.leader(cluster.others(old))
+    assert isinstance(await write, OutcomeUnknownError)
+    await asyncio.sleep(10)
+    assert await new.write(b"next") == 2
+
+
+@guarded_by((Links, "_twin_of", lambda *_: None), failure="took the place")
+async def test_a_copy_of_a_living_server_is_turned_away(network):
+    cluster = SimCluster(network, 3)
+    original = cluster.others(leader := await cluster.settled())[0]
+    members = leader.replica.members
+    twin = cluster.add(start=False)
+    twin.host.disk.files = copy.deepcopy(original.host.disk.files)
+    twin.start()
+    await asyncio.sleep(5)
+    assert leader.replica.members == members, "the copy took the place of the original"
+    assert twin.replica.leader is None
 
 
 @guarded_by((Replica, "on_caller_gone", lambda *_: None), failure="waited 0.6 s")

@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 
+import msgspec
 import pytest
 
 from chaos.raft.cluster import SimCluster, until
@@ -177,7 +178,7 @@ async def test_a_server_of_another_cluster_is_turned_away(network):
 def test_the_log_says_once_why_a_server_is_turned_away(change, complaint, caplog):
     async def scene(network):
         server, p2, _ = await among_puppets(network)
-        p2.hello = messages.msgspec.structs.replace(p2.hello, **change)
+        p2.hello = msgspec.structs.replace(p2.hello, **change)
         network.reset("s1", "p2")
         for _ in range(100):
             await asyncio.sleep(0.011)
@@ -208,7 +209,8 @@ async def test_a_removal_that_would_cost_the_quorum_is_refused(network):
     for member_id, reason in ((alive.replica.me.id, "no quorum"), ("nobody", "no server has the id")):
         with pytest.raises(MembershipError, match=reason):
             await leader.host.call(leader.replica.remove_member(member_id))
-    await leader.host.call(leader.replica.remove_member(dead.replica.me.id))
+    for _attempt in ("first", "retry"):
+        await leader.host.call(leader.replica.remove_member(dead.replica.me.id))
     dead.start()
     assert "was removed" in await until("it to be told", lambda: dead.fatal)
 
