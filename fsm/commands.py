@@ -4,6 +4,7 @@ A command's tag is its class name, so a class may never be renamed.
 """
 
 from fsm.plan import Plan
+from fsm.records.acl import JoinToken, Policy, Token
 from fsm.records.base import Record
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, Submission
@@ -132,6 +133,66 @@ class RestorePart(Tagged, frozen=True):
     last: bool = False
 
 
+# Who may do what.
+
+
+class SeedSecrets(Tagged, frozen=True):
+    """The first tokens, from the servers' config. Either may be ""."""
+
+    management_hash: str
+    join_hash: str
+
+
+class BootstrapAcl(Tagged, frozen=True):
+    accessor_id: str
+    secret_hash: str
+    # The index of the bootstrap that this one may repeat.
+    reset_index: int = 0
+
+
+class PutPolicy(Tagged, frozen=True):
+    policy: Policy
+
+
+class DeletePolicy(Tagged, frozen=True):
+    name: str
+
+
+class CreateToken(Tagged, frozen=True):
+    token: Token
+
+
+class UpdateToken(Tagged, frozen=True):
+    accessor_id: str
+    name: str
+    management: bool
+    policies: tuple[str, ...]
+
+
+class DeleteToken(Tagged, frozen=True):
+    accessor_id: str
+
+
+class CreateJoinToken(Tagged, frozen=True):
+    token: JoinToken
+
+
+class DeleteJoinToken(Tagged, frozen=True):
+    accessor_id: str
+
+
+class EnrolNode(Tagged, frozen=True):
+    node_id: str
+    secret_hash: str
+    name: str
+    # The accessor of the join token that the node showed.
+    join_token: str
+
+
+class RevokeNode(Tagged, frozen=True):
+    node_id: str
+
+
 # What nodes report.
 
 
@@ -217,6 +278,17 @@ Command = (
     | PutDataKey
     | Collect
     | RestorePart
+    | SeedSecrets
+    | BootstrapAcl
+    | PutPolicy
+    | DeletePolicy
+    | CreateToken
+    | UpdateToken
+    | DeleteToken
+    | CreateJoinToken
+    | DeleteJoinToken
+    | EnrolNode
+    | RevokeNode
     | NodeReport
     | NodeUpdate
     | FoundCluster

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Policy, Token
 from fsm.records.alloc import Alloc, Slot, SlotKey, Story
 from fsm.records.cluster import Cluster, Receipt, SavedChunk
 from fsm.records.deployment import Deployment
@@ -154,6 +155,11 @@ class Store:
         self.stories = self._table("stories", Story, lambda story: story.alloc_id)
         self.variables = self._table("variables", Variable, lambda variable: variable.path)
         self.data_keys = self._table("data_keys", DataKey, lambda key: key.id)
+        self.policies = self._table("policies", Policy, lambda policy: policy.name)
+        self.tokens = self._table("tokens", Token, lambda token: token.accessor_id)
+        self.join_tokens = self._table("join_tokens", JoinToken, lambda token: token.accessor_id)
+        self.identities = self._table("identities", NodeIdentity, lambda identity: identity.node_id)
+        self.acl_history = self._table("acl_history", AclHistory, lambda _: "")
         self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
         self.saved_chunks = self._table("saved_chunks", SavedChunk, lambda chunk: chunk.number)
 
@@ -170,6 +176,8 @@ class Store:
         )
         self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
         self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
+        self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
+        self.join_tokens_by_hash = Index(self.join_tokens, lambda token: (token.secret_hash,))
         self._versions_by_per_node = Index(self.versions, lambda version: (version.job.type.per_node,))
 
         self._usage: dict[str, Usage] = {}

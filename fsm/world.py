@@ -60,7 +60,7 @@ class ChannelClosedError(ConnectionError):
 @dataclass(frozen=True)
 class Peer:
     address: str
-    # The name in its certificate, or "" on a link without TLS.
+    # Who it has proved to be: a server's name or a node's id. "" on a link without TLS.
     identity: str = ""
 
 

@@ -35,20 +35,31 @@ class Wait:
     until_ns: int = 0
 
 
+@dataclass(frozen=True)
+class Census:
+    """What a deployment can be held to in one group."""
+
+    slots: int
+    # The vacant ones among them whose copy is on a silent node.
+    away: list[SlotKey]
+    # For a system job: nodes that suit it but are silent. They are not among the slots.
+    silent_nodes: int
+
+
 @dataclass
 class Decisions:
     stops: dict[str, Stopping] = field(default_factory=dict)
     keeps: list[Keeping] = field(default_factory=list)
     updates: list[InPlaceUpdate] = field(default_factory=list)
     wants: list[Want] = field(default_factory=list)
+    # For each group, how many of the wants that displace a copy may be met now.
+    may_displace: dict[str, int] = field(default_factory=dict)
     dropped_slots: list[SlotKey] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
     wake: Wake | None = None
     # The current version's deployment, stored or about to be.
     deployment: Deployment | None = None
-    # For each group: how many slots a deployment must bring up, and how many of those wait on a silent node.
-    slots_asked: dict[str, int] = field(default_factory=dict)
-    slots_out_of_reach: dict[str, int] = field(default_factory=dict)
+    censuses: dict[str, Census] = field(default_factory=dict)
 
     def stop(self, alloc: Alloc, cause: StopCause, reason: str) -> None:
         if alloc.stop is None:

@@ -1,6 +1,5 @@
 """Judging a deployment: its counts, and whether it has succeeded, failed or earned promotion."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,7 +8,7 @@ from fsm.plan import Plan, Wake
 from fsm.records.alloc import Alloc, Reach
 from fsm.records.deployment import Deployment, DeploymentStatus, GroupRollout
 from fsm.records.evaluation import Trigger
-from scheduler.decisions import Decisions
+from scheduler.decisions import Census, Decisions
 from scheduler.facts import Facts
 
 
@@ -23,19 +22,19 @@ class Progress:
 def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment) -> Progress:
     """As the deployment will stand once the plan is committed."""
     members = [alloc for alloc in _after(facts, plan) if alloc.deployment_id == deployment.id]
+    refilled = {placement.alloc.slot for placement in plan.placements}
     paused = deployment.status is DeploymentStatus.PAUSED
-    groups, canaries_ready = {}, {}
+    groups, promotable = {}, []
     for name, before in deployment.groups.items():
-        allocs = [alloc for alloc in members if alloc.slot.group == name]
-        rollout = _counted(before, allocs, _total(facts, decisions, plan, name))
-        healthy_canaries = sum(alloc.canary and alloc.live and bool(alloc.healthy) for alloc in allocs)
-        away = decisions.slots_out_of_reach[name]
+        census, allocs = decisions.censuses[name], [alloc for alloc in members if alloc.slot.group == name]
+        rollout = _counted(before, allocs, _total(facts, plan, name, census))
+        away = [key for key in census.away if key not in refilled]
         if rollout.awaits_promotion:
-            canaries_ready[name] = healthy_canaries >= rollout.desired_canaries
-            away_canaries = {a.slot for a in allocs if a.canary and a.reach is Reach.UNKNOWN and a.wanted}
-            owed = rollout.desired_canaries - healthy_canaries - len(away_canaries)
+            unproven = rollout.desired_canaries - sum(a.canary and a.live and bool(a.healthy) for a in allocs)
+            promotable.append(rollout.auto_promote and unproven <= 0)
+            owed = unproven - sum(key.canary for key in away) - census.silent_nodes
         else:
-            owed = rollout.desired_total - rollout.healthy - away
+            owed = rollout.desired_total - rollout.healthy - len(away)
         # The clock runs only while the deployment itself is at fault: a silent node is not its failure.
         due_ns = before.require_progress_by_ns
         if paused or owed <= 0 or not rollout.progress_deadline_ns:
@@ -47,15 +46,12 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
     deployment = replace(deployment, groups=groups)
     if paused:
         return Progress(deployment)
-    if ending := _ending(groups.values(), facts.now_ns):
+    silent_nodes = max(decisions.censuses[name].silent_nodes for name in groups)
+    if ending := _ending(list(groups.values()), silent_nodes, facts.now_ns):
         return Progress(replace(deployment, status=ending[0], description=ending[1]))
-    promote = bool(canaries_ready) and all(
-        ready and groups[g].auto_promote for g, ready in canaries_ready.items()
-    )
     due_ns = min(filter(None, (rollout.require_progress_by_ns for rollout in groups.values())), default=0)
-    return Progress(
-        deployment, promote and not plan.partial, Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None
-    )
+    promote = bool(promotable) and all(promotable) and not plan.partial
+    return Progress(deployment, promote, Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None)
 
 
 def _after(facts: Facts, plan: Plan) -> list[Alloc]:
@@ -69,8 +65,8 @@ def _after(facts: Facts, plan: Plan) -> list[Alloc]:
     return [*allocs.values(), *(placement.alloc for placement in plan.placements)]
 
 
-def _total(facts: Facts, decisions: Decisions, plan: Plan, group: str) -> int:
-    total = decisions.slots_asked[group]
+def _total(facts: Facts, plan: Plan, group: str, census: Census) -> int:
+    total = census.slots
     if facts.current and facts.current.job.type.per_node and group in plan.shortfalls:
         # A system job runs wherever it fits. A full node is reported, and does not fail the rollout.
         total -= plan.shortfalls[group].missing
@@ -89,10 +85,19 @@ def _counted(rollout: GroupRollout, allocs: list[Alloc], total: int) -> GroupRol
     )
 
 
-def _ending(groups: Iterable[GroupRollout], now_ns: int) -> tuple[DeploymentStatus, str] | None:
-    groups = list(groups)
+def _ending(
+    groups: list[GroupRollout], silent_nodes: int, now_ns: int
+) -> tuple[DeploymentStatus, str] | None:
     if all(rollout.healthy >= rollout.desired_total and not rollout.awaits_promotion for rollout in groups):
-        return DeploymentStatus.SUCCESSFUL, "Deployment completed successfully"
+        if not silent_nodes:
+            return DeploymentStatus.SUCCESSFUL, "Deployment completed successfully"
+        # Some of a fleet is always away. But a version that has run nowhere has proved nothing.
+        if any(rollout.healthy for rollout in groups):
+            pending = f"pending on {silent_nodes} unreachable node{'s' * (silent_nodes > 1)}"
+            return (
+                DeploymentStatus.SUCCESSFUL,
+                f"Deployment completed successfully where reachable; {pending}",
+            )
     if any(rollout.unhealthy and not rollout.progress_deadline_ns for rollout in groups):
         return DeploymentStatus.FAILED, "Failed due to unhealthy allocations"
     if any(0 < rollout.require_progress_by_ns <= now_ns for rollout in groups):

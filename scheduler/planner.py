@@ -69,6 +69,7 @@ class _Placing:
         for alloc in (facts.allocs[alloc_id] for alloc_id in decisions.stops):
             if alloc.wanted:
                 self._placer.count(alloc, -1, as_neighbour=False)
+        self._may_displace = dict(decisions.may_displace)
         self._stops: list[Stopping] = []
         self._placements: list[Placement] = []
 
@@ -77,6 +78,8 @@ class _Placing:
         full: set[tuple[int, str]] = set()
         partial = plan.partial
         for want in self._decisions.wants:
+            if want.displaces and not self._may_displace[want.group.name]:
+                continue
             made = len(self._stops) + len(self._placements)
             if made >= limit or (made and self._placer.effort > _MAX_EFFORT * limit // MAX_CHANGES):
                 partial = True
@@ -120,10 +123,11 @@ class _Placing:
         placer.count(alloc, 1)
         if previous and want.displaces:
             self._stops.append(Stopping(previous.id, want.displaces))
+            self._may_displace[want.group.name] -= 1
             if previous.lease_ns:
                 # There is room, but the slot rule puts the successor off until this copy is dead.
                 return True
-        elif previous and previous.dead and previous.stop is None:
+        elif previous and previous.dead and previous.desired_status == "run":
             self._stops.append(Stopping(previous.id, Stop(StopCause.REPLACED, "it was replaced")))
         self._placements.append(Placement(alloc, want.rule, want.reason, want.attempts))
         return True

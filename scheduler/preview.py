@@ -63,8 +63,8 @@ def policy_warnings(store: Store, job: Job) -> tuple[str, ...]:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             soonest = words.duration(min(node.fence_ns for node in overriding))
             warnings.append(
-                f'group "{group.name}": shutdown_orphaned_tasks on {", ".join(names[:3])}{more} stops its tasks '
-                f"after {soonest} without contact, whatever its disconnect settings say"
+                f'group "{group.name}": shutdown_orphaned_tasks on {", ".join(names[:3])}{more} '
+                f"stops its tasks after {soonest} without contact, whatever its disconnect settings say"
             )
     return tuple(warnings)
 
@@ -87,8 +87,12 @@ def _changes(facts: Facts, decisions: Decisions) -> dict[str, Counter[str]]:
             kind = "migrate" if stopping.stop.cause is StopCause.MIGRATED else "stop"
             changes.setdefault(alloc.slot.group, Counter())[kind] += 1
             touched.add(alloc_id)
+    may_displace = dict(decisions.may_displace)
     for want in decisions.wants:
         if want.previous and want.displaces:
+            if not may_displace[want.group.name]:
+                continue
+            may_displace[want.group.name] -= 1
             touched.add(want.previous.id)
         if want.displaces or not (want.previous and want.previous.live and want.previous.id in touched):
             kind = "canary" if want.canary else "destructive" if want.displaces else "place"

@@ -1,7 +1,7 @@
 """The reconciler: one pure function from a job's facts to decisions, for every type of job.
 
 It goes slot by slot. A slot that the job no longer asks for is emptied. Any other is first settled,
-which leaves it at most one live copy; then a vacant one is refilled, and a filled one may be moved or updated.
+which leaves it at most one live copy. A vacant one is then refilled; a filled one may be moved or updated.
 """
 
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, JobVersion, Migrate
 from fsm.records.observation import Phase
 from scheduler import contest
-from scheduler.decisions import Decisions, Wait, Want
+from scheduler.decisions import Census, Decisions, Wait, Want
 from scheduler.facts import Facts
 from scheduler.feasibility import Requirements
-from scheduler.refill import refill
+from scheduler.refill import refill, wait_by_slot_rule
 from scheduler.rollout import Rollout, deployment_for
 
 _NO_COPIES: Mapping[str, Alloc] = {}
@@ -83,15 +83,24 @@ class _GroupReconciler:
         fillable = [key for key in vacant if self._can_fill(key)]
         for key in fillable:
             refill(self.facts, self.decisions, self.rollout, key)
-        self._update(self._leave_draining_nodes(filled), fillable)
-
-        self.decisions.slots_asked[self.group.name] = sum(not a.slot.canary for a in filled) + sum(
-            not key.canary for key in fillable
-        )
-        self.decisions.slots_out_of_reach[self.group.name] = sum(
-            any(copy.reach is Reach.UNKNOWN for copy in self._copies(key).values()) for key in fillable
-        )
+        staying = self._leave_draining_nodes(filled)
+        self._update(staying, fillable)
+        # A system slot that is drained goes with its node. Any other is vacant from now on.
+        fillable += [a.slot for a in filled if a.id in self.decisions.stops and not a.slot.node_id]
+        self.decisions.censuses[self.group.name] = self._census(staying, vacant, fillable)
         return keys
+
+    def _census(self, staying: list[Alloc], vacant: list[SlotKey], fillable: list[SlotKey]) -> Census:
+        nodes = self.facts.nodes
+        return Census(
+            slots=sum(not alloc.slot.canary for alloc in staying) + sum(not key.canary for key in fillable),
+            away=[key for key in fillable if self._waits_for_a_node(key)],
+            silent_nodes=sum(nodes[key.node_id].status != "ready" for key in vacant if key.node_id),
+        )
+
+    def _waits_for_a_node(self, key: SlotKey) -> bool:
+        slot, copies = self.facts.slots.get(key), self._copies(key).values()
+        return any(c.reach is Reach.UNKNOWN and (c.held or (slot and slot.holder == c.id)) for c in copies)
 
     def _copies(self, key: SlotKey) -> Mapping[str, Alloc]:
         return self.facts.copies.get(key, _NO_COPIES)
@@ -133,10 +142,11 @@ class _GroupReconciler:
                 claimants.append(copy)
         live = self._choose(claimants, slot.holder if slot else "")
 
-        holder_id = live.id if live else slot and slot.holder
         for copy in copies.values():
-            if copy.dead and copy.id != holder_id and not copy.finished:
-                self.decisions.stop(copy, StopCause.REPLACED, "another copy has its slot")
+            if copy.dead and not copy.finished and copy.reach is not Reach.LOST:
+                holder = live or self.rollout.holder_of(key)
+                if copy is not holder:
+                    self.decisions.stop(copy, StopCause.REPLACED, "its slot has passed on")
         return live
 
     def _choose(self, claimants: list[Alloc], holder_id: str) -> Alloc | None:
@@ -149,8 +159,8 @@ class _GroupReconciler:
                 winner, rival, self.group.disconnect.reconcile, self.work, self.facts.nodes
             )
             winner, loser = verdict.winner, verdict.loser
-            reason = f"it won over {words.short(loser.id)} on {loser.node_name}, by the rule {verdict.reason}"
-            lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead, by the rule {verdict.reason}"
+            reason = f"it won over {words.short(loser.id)} on {loser.node_name}: {verdict.reason}"
+            lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead: {verdict.reason}"
             self.decisions.stop(loser, StopCause.LOST_CONTEST, lost)
         # An older copy that is still away keeps its claim: its own return has yet to be judged.
         for copy in claimants:
@@ -206,6 +216,8 @@ class _GroupReconciler:
                 and self.requirements.misfit(self.facts.nodes[alloc.node_id].info) is None
             ):
                 self.decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
+            elif wait := wait_by_slot_rule(self.facts, alloc.slot, apart_from=alloc.id):
+                self.decisions.waits.append(wait)
             elif not alloc.slot.node_id or self._can_fill(alloc.slot):
                 outdated.append(alloc)
         if not outdated:
@@ -214,7 +226,9 @@ class _GroupReconciler:
         # Replacing a copy that does not run costs no availability, so those go first.
         outdated.sort(key=lambda alloc: alloc.observed.phase is Phase.RUNNING)
         version = self.current.version
-        for alloc in outdated[:allowed]:
+        self.decisions.may_displace[self.group.name] = allowed
+        # A system copy's successor must fit its very node. Where it does not, the next node takes its turn.
+        for alloc in outdated if allowed and self.current.job.type.per_node else outdated[:allowed]:
             self.decisions.wants.append(
                 Want(
                     alloc.slot,

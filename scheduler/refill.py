@@ -1,7 +1,7 @@
 """Whether, when and at which job version a vacant slot gets a new allocation."""
 
 from fsm import words
-from fsm.records.alloc import Alloc, Attempt, Reach, SlotKey, StopCause
+from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, ReschedulePolicy
 from fsm.records.observation import Ending
@@ -23,12 +23,8 @@ _ENDINGS = {
 def refill(
     facts: Facts, decisions: Decisions, rollout: Rollout, key: SlotKey, holder: Alloc | None = None
 ) -> None:
-    slot = facts.slots.get(key)
-    if slot and slot.run != rollout.current.run:
-        slot = None
-    holder = holder or (facts.allocs.get(slot.holder) if slot else None)
-    if holder and key.canary and holder.deployment_id != rollout.deployment_id:
-        slot = holder = None
+    holder = holder or rollout.holder_of(key)
+    slot = facts.slots.get(key) if holder else None
     version, group = rollout.version_for(key, holder)
     work = facts.work(version, group)
     if slot and slot.finished_work == work:
@@ -39,9 +35,9 @@ def refill(
     want = Want(key, version, group, "placed", "its slot is new", holder, attempts)
     if version is rollout.current:
         want.deployment_id = rollout.deployment_id
-        want.canary = key.canary or (rollout.awaits_promotion and holder is not None and holder.canary)
+        want.canary = rollout.takes_canary(key, holder)
 
-    wait = _slot_rule(facts, key)
+    wait = wait_by_slot_rule(facts, key)
     if wait is None and holder is None and rollout.paused:
         wait = Wait(key, "its deployment is paused")
     if wait is None and holder is not None:
@@ -56,9 +52,15 @@ def refill(
         decisions.waits.append(wait)
 
 
-def _slot_rule(facts: Facts, key: SlotKey) -> Wait | None:
+def wait_by_slot_rule(facts: Facts, key: SlotKey, apart_from: str = "") -> Wait | None:
     copies = facts.copies.get(key)
-    if not copies or (blocker := slot_blocker(copies[alloc_id] for alloc_id in sorted(copies))) is None:
+    if (
+        not copies
+        or (
+            blocker := slot_blocker(copies[alloc_id] for alloc_id in sorted(copies) if alloc_id != apart_from)
+        )
+        is None
+    ):
         return None
     copy = f"{words.short(blocker.id)} on {blocker.node_name}"
     if not blocker.lease_ns:
@@ -68,7 +70,7 @@ def _slot_rule(facts: Facts, key: SlotKey) -> Wait | None:
         return Wait(key, reason, blocker.lost_at_ns)
     node = facts.nodes.get(blocker.node_id)
     silent_since_ns = node.last_heard_ns if node and node.status != "ready" else 0
-    reason = f"{copy} is fenced and may still run: the slot waits for its end to be reported or its lease to expire"
+    reason = f"{copy} is fenced and may still run: the slot waits for word of its end, or its lease to expire"
     return Wait(key, reason, silent_since_ns and silent_since_ns + lease_wait_ns(blocker.lease_ns))
 
 
@@ -110,7 +112,7 @@ def _succession(facts: Facts, decisions: Decisions, want: Want, holder: Alloc, w
 
 def _reschedule(facts: Facts, decisions: Decisions, want: Want, failed: Alloc) -> Wait | None:
     policy, name = _policy(want.group), words.short(failed.id)
-    attempts: tuple[Attempt, ...] = want.attempts
+    attempts = want.attempts
     delay_ns = reschedule.next_delay_ns(policy, attempts, failed.ended_ns)
     if delay_ns is None:
         return Wait(want.key, f"{name} failed, and the group's reschedule attempts are spent")

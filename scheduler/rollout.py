@@ -1,4 +1,4 @@
-"""How a new job version reaches a group: whether through canaries, at what pace, and what fills slots meanwhile."""
+"""How a new job version reaches a group: through which canaries, how fast, and what runs meanwhile."""
 
 import math
 
@@ -60,7 +60,8 @@ def _begin(facts: Facts, current: JobVersion, group: Group, update: Update) -> G
         promoted_index = max(alloc.version_index for alloc in promoted)
     canaries = update.canary
     if current.job.type.per_node:
-        canaries = min(len(outdated), math.ceil(len(holders) * update.canary / 100))
+        share = math.ceil(sum(alloc.live for alloc in holders) * update.canary / 100)
+        canaries = max(1, min(share, sum(alloc.live for alloc in outdated)))
     return replace(rollout, desired_canaries=canaries, promoted_index=promoted_index)
 
 
@@ -83,10 +84,16 @@ class Rollout:
     def _canaries_wanted(self) -> bool:
         return self.awaits_promotion and bool(self.deployment_id)
 
+    def holder_of(self, key: SlotKey) -> Alloc | None:
+        """None too where it belongs to an earlier run of the job, or is an earlier deployment's canary."""
+        slot = self._facts.slots.get(key)
+        holder = self._facts.allocs[slot.holder] if slot and slot.run == self.current.run else None
+        return None if holder and key.canary and holder.deployment_id != self.deployment_id else holder
+
     def version_for(self, key: SlotKey, holder: Alloc | None) -> tuple[JobVersion, Group]:
         """An accident never advances a rollout that an operator or a failure has stopped."""
         index = self.current.index
-        is_canary = key.canary or (holder is not None and self._is_system_canary(holder))
+        is_canary = self.takes_canary(key, holder)
         if self._state and self.awaits_promotion and not is_canary:
             index = self._state.promoted_index
         elif self.halted and holder is not None and not is_canary:
@@ -94,6 +101,9 @@ class Rollout:
         version = self._facts.versions.get(index, self.current)
         group = version.job.group(key.group)
         return (version, group) if group else (self.current, self._group)
+
+    def takes_canary(self, key: SlotKey, holder: Alloc | None) -> bool:
+        return key.canary or (holder is not None and self._is_system_canary(holder))
 
     def _is_system_canary(self, alloc: Alloc) -> bool:
         """A system job's canary takes its node's own slot: from when the old copy stops for it."""
@@ -106,8 +116,7 @@ class Rollout:
         update = self._group.update
         if update is None or not update.max_parallel or self.current.job.type.finishes:
             return len(live)
-        slots = (self._facts.slots.get(key) for key in vacant)
-        holders = [self._facts.allocs[slot.holder] for slot in slots if slot and slot.run == self.current.run]
+        holders = list(filter(None, map(self.holder_of, vacant)))
         allowed = (
             update.max_parallel - sum(map(self._is_unproven, live)) - sum(map(self._left_a_gap, holders))
         )

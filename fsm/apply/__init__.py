@@ -6,6 +6,7 @@ from typing import Any
 
 from fsm import commands
 from fsm.apply import (
+    acl,
     allocs,
     cluster,
     collection,
@@ -50,6 +51,17 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.PutVariable: variables.put,
     commands.DeleteVariable: variables.delete,
     commands.PutDataKey: variables.put_key,
+    commands.SeedSecrets: acl.seed,
+    commands.BootstrapAcl: acl.bootstrap,
+    commands.PutPolicy: acl.put_policy,
+    commands.DeletePolicy: acl.delete_policy,
+    commands.CreateToken: acl.create_token,
+    commands.UpdateToken: acl.update_token,
+    commands.DeleteToken: acl.delete_token,
+    commands.CreateJoinToken: acl.create_join_token,
+    commands.DeleteJoinToken: acl.delete_join_token,
+    commands.EnrolNode: acl.enrol_node,
+    commands.RevokeNode: acl.revoke_node,
     commands.Collect: collection.collect,
     commands.FoundCluster: cluster.found,
     commands.NewGeneration: cluster.new_generation,

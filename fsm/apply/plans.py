@@ -36,6 +36,9 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
         _settle_evaluations(transaction, plan)
     if plan.deployment:
         deployments.record_progress(transaction, plan.deployment)
+    if any(p.alloc.slot.node_id and p.alloc.version_index != plan.version_index for p in plan.placements):
+        # A system job's canary can only take over from a copy that exists, and now there is one more.
+        transaction.evaluate(plan.job_id, Trigger.DEPLOYMENT)
     if plan.promote and (deployment := store.latest_deployment(plan.job_id)):
         deployments.promote(transaction, PromoteDeployment(deployment.id))
 
@@ -50,6 +53,9 @@ def _check_still_current(store: Store, plan: Plan) -> None:
         raise _stale("the job has changed")
     if deployment and deployment.modify_index > plan.seen_index:
         raise _stale("the deployment has changed")
+    waiting = (e for e in store.open_evals_by_job[plan.job_id].values() if e.shortfalls or e.wait_until_ns)
+    if any(evaluation.modify_index > plan.seen_index for evaluation in waiting):
+        raise _stale("a later plan has been committed")
     keys = [placement.alloc.slot for placement in plan.placements]
     keys += plan.dropped_slots
     changes: tuple[Keeping | InPlaceUpdate, ...] = (*plan.keeps, *plan.updates)

@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from fsm.commands import FoundCluster
+from fsm.apply.acl import history
+from fsm.commands import FoundCluster, SeedSecrets
 from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
 from fsm.records.cluster import Outcome
 from fsm.store import Change
@@ -39,6 +40,8 @@ class Office:
             try:
                 if raft.leading and not self._log.store.cluster.id:
                     await self._log.write(FoundCluster(self._log.world.new_id()), raft.term)
+                elif raft.leading and (seeds := self._unseeded()):
+                    await self._log.write(seeds, raft.term)
                 elif raft.leading:
                     await self._serve_term()
                 else:
@@ -77,6 +80,12 @@ class Office:
             case peers.TransferLeadership(member_id):
                 await log.raft.transfer_leadership(member_id)
         return Answer(outcome=Outcome(log.store.index))
+
+    def _unseeded(self) -> SeedSecrets | None:
+        """Before any request is served, so that no stranger can be the first to bootstrap."""
+        hashes = (self._config.initial_token_sha256, self._config.initial_join_token_sha256)
+        seeded = history(self._log.store).seeded
+        return SeedSecrets(*hashes) if any(each and each not in seeded for each in hashes) else None
 
     async def _serve_term(self) -> None:
         leader = self.leader = Leader(self._log, self._config, self._serve_stream)

@@ -1,0 +1,214 @@
+"""Hosts on a private bridge, inside namespaces that nothing can leave and no process can outlive."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import orjson
+import psutil
+
+from chaos.live.waiting import until
+from rpc.api_client import ApiClient
+
+MOORAGE = (sys.executable, "-m", "moorage")
+QUICK_HEARTBEATS = 'min_heartbeat_ttl = "1s"\nheartbeat_grace = "1s"'
+
+_SEALED = "MOORAGE_BENCH_SEALED"
+_NET = "10.77.0"
+# Left to itself Nomad would look for Consul, Vault, cloud metadata and its own updates.
+_NOMAD_STAYS_HOME = """
+disable_update_check = true
+consul {
+  auto_advertise = false
+  server_auto_join = false
+  client_auto_join = false
+}
+client {
+  options = { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault" }
+}
+"""
+
+
+def seal() -> None:
+    """Start this program again inside its own namespaces, unless it is there already."""
+    if _SEALED in os.environ:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _ip("link set lo up", "link add br0 up type bridge", f"address add {_NET}.1/24 dev br0")
+        return
+    if missing := [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]:
+        sys.exit(f"the benchmarks need {' and '.join(missing)}: install util-linux and iproute2")
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    # The shell is process 1, and reaps the orphans.
+    command = [
+        "unshare",
+        *as_root,
+        "--net",
+        "--pid",
+        "--mount-proc",
+        "--kill-child",
+        "sh",
+        "-c",
+        '"$@" & wait $!',
+        "-",
+    ]
+    os.execvpe("unshare", [*command, *sys.orig_argv], {**os.environ, _SEALED: "1", "MOORAGE_INSECURE": "1"})
+
+
+def _ip(*commands: str, enter: Sequence[str] = ()) -> None:
+    subprocess.run([*enter, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+class Host:
+    _made = 0
+
+    def __init__(self, folder: Path) -> None:
+        Host._made += 1
+        self.name, self.folder = folder.name, folder
+        self.address, self._link = f"{_NET}.{2 + Host._made % 250}", f"veth{Host._made}"
+        self.api = ApiClient(f"http://{self.address}:4646")
+        folder.mkdir()
+        self._anchor = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
+        until("a new network namespace", lambda: _namespace(self._anchor.pid) != _namespace(os.getpid()))
+        self._enter = ["nsenter", f"--target={self._anchor.pid}", "--net"]
+        _ip(f"link add {self._link} up master br0 type veth peer eth0 netns {self._anchor.pid}")
+        _ip(
+            "link set lo up", "link set eth0 up", f"address add {self.address}/24 dev eth0", enter=self._enter
+        )
+        self._command: Sequence[str] = ()
+
+    def start(self, command: Sequence[str] = ()) -> None:
+        self._command = command or self._command
+        with open(self.folder / "log", "ab") as log:
+            self.process = psutil.Popen(
+                [*self._enter, *self._command], stdout=log, stderr=log, start_new_session=True
+            )
+
+    def cut(self) -> None:
+        _ip(f"link set {self._link} nomaster")
+
+    def heal(self) -> None:
+        _ip(f"link set {self._link} master br0")
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text()
+
+    def processes(self) -> list[psutil.Process]:
+        home = _namespace(self._anchor.pid)
+        return [p for p in psutil.process_iter() if p.pid != self._anchor.pid and _namespace(p.pid) == home]
+
+    def bytes_carried(self) -> int:
+        counters = psutil.net_io_counters(pernic=True)[self._link]
+        return counters.bytes_sent + counters.bytes_recv
+
+    def close(self) -> None:
+        for process in self.processes():
+            os.kill(process.pid, signal.SIGSTOP)
+        for process in self.processes():
+            os.kill(process.pid, signal.SIGKILL)
+        self._anchor.kill()
+        self._anchor.wait()
+
+
+def _namespace(pid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/net")
+    except OSError:
+        return ""
+
+
+class Lab:
+    """A cluster of moorage or of Nomad, from the same configs."""
+
+    def __init__(
+        self, program: Sequence[str], servers: int, nodes: int, server_config: str = "", size: int = 4000
+    ) -> None:
+        self._program, self._folder = program, Path(tempfile.mkdtemp(prefix="moorage-bench-"))
+        self._folder.chmod(0o755)
+        self.hosts: list[Host] = []
+        self.servers = [self.host(f"server{number}") for number in range(servers)]
+        self.nodes = [self.host(f"node{number}") for number in range(nodes)]
+        addresses = orjson.dumps([server.address for server in self.servers]).decode()
+        join = f'server_join {{\nretry_join = {addresses}\nretry_interval = "1s"\n}}'
+        for host in self.servers:
+            self._start(
+                host, f"server {{\nenabled = true\nbootstrap_expect = {servers}\n{join}\n{server_config}\n}}"
+            )
+        self.api = self.leader().api
+        room = f'network_interface = "eth0"\ncpu_total_compute = {size}\nmemory_total_mb = {size}'
+        raw_exec = 'plugin "raw_exec" {\nconfig { enabled = true }\n}'
+        for host in self.nodes:
+            self._start(host, f"client {{\nenabled = true\nservers = {addresses}\n{room}\n}}\n{raw_exec}")
+        self.wait_ready(nodes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        for host in self.hosts:
+            host.close()
+        if failure:
+            print(f"the agents' logs are in {self._folder}", file=sys.stderr)
+        else:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def host(self, name: str) -> Host:
+        self.hosts.append(Host(self._folder / name))
+        return self.hosts[-1]
+
+    def leader(self) -> Host:
+        def find() -> Host | None:
+            address = self.servers[0].api.get("/v1/status/leader")
+            return next((server for server in self.servers if address == f"{server.address}:4647"), None)
+
+        return until("a leader", find)
+
+    def wait_ready(self, count: int) -> None:
+        def ready() -> bool:
+            nodes = self.api.get("/v1/nodes")
+            return count == sum(
+                node["Status"] == "ready" and "raw_exec" in (node["Drivers"] or ()) for node in nodes
+            )
+
+        until(f"{count} ready nodes", ready, 120)
+
+    def submit(self, name: str, count: int = 1, *, at: Host | None = None, **group: Any) -> None:
+        task = {
+            "Name": "t",
+            "Driver": "raw_exec",
+            "Config": {"command": "/bin/sleep", "args": ["86400"]},
+            "Resources": {"CPU": 20, "MemoryMB": 16},
+            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+        }
+        group |= {"Name": "g", "Count": count, "Tasks": [task], "EphemeralDisk": {"SizeMB": 10}}
+        job = {"ID": name, "Name": name, "TaskGroups": [{"Update": {"MaxParallel": 0}, **group}]}
+        (at.api if at else self.api).put("/v1/jobs", {"Job": job})
+
+    def total(self, *statuses: str) -> int:
+        summaries = [job["JobSummary"]["Summary"]["g"] for job in self.api.get("/v1/jobs")]
+        return sum(summary[status] for summary in summaries for status in statuses)
+
+    def _start(self, host: Host, role: str) -> None:
+        (config := host.folder / "config").mkdir()
+        common = f'name = "{host.name}"\ndata_dir = "{host.folder}/data"\nbind_addr = "{host.address}"\n'
+        (config / "agent.hcl").write_text(common + role)
+        if self._program != MOORAGE:
+            (config / "private.hcl").write_text(_NOMAD_STAYS_HOME)
+        host.start([*self._program, "agent", f"-config={config}"])
+
+
+def tasks_of(job: str) -> list[int]:
+    """The pids of a job's tasks, from the process table."""
+    found, mark = [], f"NOMAD_JOB_NAME={job}\0".encode()
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "comm").read_text() == "sleep\n" and mark in (process / "environ").read_bytes():
+                found.append(int(process.name))
+        except OSError:
+            pass
+    return found

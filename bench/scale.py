@@ -1,0 +1,154 @@
+"""moorage alone: three real servers under light nodes, under churn, and at rest."""
+
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from bench.lab import MOORAGE, Host, Lab
+from bench.side_by_side import MIB, seconds_until
+from fsm.records.base import HOUR
+
+Figures = Iterator[tuple[str, float]]
+
+_ALLOCS_PER_NODE = 20
+_ALLOCS_PER_JOB = 100
+_QUIET_S = 30
+_SHORT_MEMORY = "\n".join(
+    f'{key} = "30s"'
+    for key in ("job_gc_interval", "job_gc_threshold", "eval_gc_threshold", "deployment_gc_threshold")
+)
+
+
+def fleet(nodes: int) -> Figures:
+    allocs = nodes * _ALLOCS_PER_NODE
+    with Lab(MOORAGE, servers=3, nodes=0) as lab:
+        leader = lab.leader()
+        resting_s = _cpu_s_over(leader.process, 10) / 10
+        far = _add_light_nodes(lab, nodes)[0]
+
+        def submit_all() -> None:
+            for number in range(allocs // _ALLOCS_PER_JOB):
+                lab.submit(f"job{number}", _ALLOCS_PER_JOB, Disconnect={"LostAfter": HOUR})
+
+        def settled() -> bool:
+            return lab.total("Running") == allocs and not lab.total("Starting", "Unknown")
+
+        placed_s = seconds_until(
+            lambda: lab.total("Starting", "Running") == allocs, after=submit_all, every_s=0.1
+        )
+        yield f"s to place {allocs:,} allocations", placed_s
+        yield (
+            "s until all are reported running",
+            placed_s + seconds_until(settled, after=lambda: None, every_s=0.1),
+        )
+        yield "MiB, the leader's memory", leader.process.memory_info().rss / MIB
+        beats = _QUIET_S * nodes / max(10, nodes / 50)
+        busy_s = _cpu_s_over(leader.process, _QUIET_S) - resting_s * _QUIET_S
+        yield "ms of the leader's CPU for a heartbeat", 1000 * busy_s / beats
+        yield "ms from submitting one allocation until it is reported running", _one_change_ms(lab)
+        yield "false disconnects", sum(server.log().count("gone silent") for server in lab.servers)
+
+        def all_replaced() -> bool:
+            silent = sum(node["Status"] != "ready" for node in lab.api.get("/v1/nodes"))
+            return silent == nodes // 2 and lab.total("Running") == allocs
+
+        seconds_until(all_replaced, after=far.cut, every_s=1)
+        yield (
+            f"s from healing {nodes // 2} nodes until converged",
+            seconds_until(settled, after=far.heal, every_s=0.1),
+        )
+        yield "MiB, the leader's memory after that", leader.process.memory_info().rss / MIB
+        yield (
+            "elections after the first",
+            sum(server.log().count("leading the cluster") for server in lab.servers) - 1,
+        )
+
+
+def churn(minutes: int) -> Figures:
+    """Ten jobs of 20 are alive at any time. Each second the oldest is stopped and a new one submitted."""
+    with Lab(MOORAGE, servers=3, nodes=0, server_config=_SHORT_MEMORY) as lab:
+        leader = lab.leader()
+        _add_light_nodes(lab, 50)
+        numbers = itertools.count()
+        for sixth in range(1, 7):
+            memory, disk = [], []
+            for number in itertools.islice(numbers, minutes * 10):
+                lab.submit(f"job{number}", 20)
+                lab.api.delete(f"/v1/job/job{number - 10}")
+                time.sleep(1)
+                memory.append(leader.process.memory_info().rss)
+                disk.append(_bytes_on_disk(leader))
+            yield f"MiB, the leader's most memory up to minute {minutes * sixth / 6:g}", max(memory) / MIB
+            yield "MiB, its most disk", max(disk) / MIB
+
+
+def idle() -> Figures:
+    with Lab(MOORAGE, servers=3, nodes=1) as lab:
+        seconds_until(lambda: lab.total("Running"), after=lambda: lab.submit("job"), every_s=0.1)
+        time.sleep(15)
+        leader, node = lab.leader(), lab.nodes[0]
+        follower = next(server for server in lab.servers if server is not leader)
+        hosts = {"leader": leader, "follower": follower, "node": node}
+        processes = {
+            role: [p for p in host.processes() if p.name() != "sleep"] for role, host in hosts.items()
+        }
+        before_s, carried = (
+            {role: sum(map(_cpu_s, own)) for role, own in processes.items()},
+            node.bytes_carried(),
+        )
+        time.sleep(120)
+        for role, own in processes.items():
+            yield f"% of a core, idle {role}", (sum(map(_cpu_s, own)) - before_s[role]) / 120 * 100
+            yield f"MiB (PSS), idle {role}", sum(process.memory_full_info().pss for process in own) / MIB
+        yield (
+            "KiB an hour on an idle node's link, headers and all",
+            (node.bytes_carried() - carried) * 30 / 1024,
+        )
+
+
+def _add_light_nodes(lab: Lab, count: int) -> list[Host]:
+    """Half on each of two hosts, so that half can be cut off."""
+    servers = [f"{server.address}:4647" for server in lab.servers]
+    hosts = [lab.host(name) for name in ("far", "near")]
+    for host in hosts:
+        host.start([sys.executable, "-m", "bench.light_nodes", host.name, str(count // 2), *servers])
+    lab.wait_ready(count)
+    return hosts
+
+
+def _one_change_ms(lab: Lab) -> float:
+    def once(name: str) -> float:
+        def running() -> bool:
+            return bool(lab.api.get(f"/v1/job/{name}/summary")["Summary"]["g"]["Running"])
+
+        took_s = seconds_until(running, after=lambda: lab.submit(name), every_s=0.001)
+        lab.api.delete(f"/v1/job/{name}", purge="true")
+        time.sleep(0.05)
+        return took_s
+
+    return 1000 * statistics.median(once(f"one{number}") for number in range(31))
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    """To the nanosecond, where psutil gives hundredths of a second."""
+    with open(f"/proc/{process.pid}/schedstat") as counters:
+        return int(counters.read().split()[0]) / 1e9
+
+
+def _cpu_s_over(process: psutil.Process, seconds: float) -> float:
+    before_s = _cpu_s(process)
+    time.sleep(seconds)
+    return _cpu_s(process) - before_s
+
+
+def _bytes_on_disk(server: Host) -> int:
+    while True:
+        try:
+            return sum(file.stat().st_size for file in (server.folder / "data/server").iterdir())
+        except FileNotFoundError:
+            # Compaction removed it in the meantime.
+            continue

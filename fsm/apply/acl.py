@@ -1,0 +1,136 @@
+"""Policies, tokens and the identities of nodes."""
+
+from msgspec.structs import replace
+
+from fsm import commands
+from fsm.apply.liveness import evaluate_per_node_jobs
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Token, expired
+from fsm.records.base import HOUR
+from fsm.records.cluster import Refusal
+from fsm.store import Store
+
+MAX_NODE_IDENTITIES = 100_000
+INITIAL_JOIN_TOKEN_TTL_NS = 30 * 24 * HOUR
+_EXPIRED_TOKENS_KEPT_NS = HOUR
+
+
+def history(store: Store) -> AclHistory:
+    return store.acl_history.get("") or AclHistory()
+
+
+def seed(transaction: Transaction, command: commands.SeedSecrets) -> None:
+    store, now_ns = transaction.store, transaction.now_ns
+    seeded = history(store).seeded
+    if (secret_hash := command.management_hash) and secret_hash not in seeded:
+        if secret_hash not in store.tokens_by_hash:
+            _add_first_token(transaction, transaction.new_id(), secret_hash, "Initial Token")
+        seeded += (secret_hash,)
+    if (secret_hash := command.join_hash) and secret_hash not in seeded:
+        expires_ns = now_ns + INITIAL_JOIN_TOKEN_TTL_NS
+        store.join_tokens.put(JoinToken(transaction.new_id(), secret_hash, expires_ns, "initial", now_ns))
+        seeded += (secret_hash,)
+    store.acl_history.put(replace(history(store), seeded=seeded))
+
+
+def bootstrap(transaction: Transaction, command: commands.BootstrapAcl) -> None:
+    if (index := history(transaction.store).bootstrap_index) not in (0, command.reset_index):
+        raise RefusedError(Refusal.INVALID, f"ACL bootstrap already done (reset index: {index})")
+    _add_first_token(transaction, command.accessor_id, command.secret_hash, "Bootstrap Token")
+
+
+def _add_first_token(transaction: Transaction, accessor_id: str, secret_hash: str, name: str) -> None:
+    store = transaction.store
+    _add_token(transaction, Token(accessor_id, secret_hash, name, management=True, is_global=True))
+    store.acl_history.put(replace(history(store), bootstrap_index=transaction.index))
+
+
+def put_policy(transaction: Transaction, command: commands.PutPolicy) -> None:
+    policies, index = transaction.store.policies, transaction.index
+    old = policies.get(command.policy.name)
+    policies.put(replace(command.policy, create_index=old.create_index if old else index, modify_index=index))
+
+
+def delete_policy(transaction: Transaction, command: commands.DeletePolicy) -> None:
+    transaction.store.policies.delete(command.name)
+
+
+def create_token(transaction: Transaction, command: commands.CreateToken) -> None:
+    tokens, long_ago_ns = transaction.store.tokens, transaction.now_ns - _EXPIRED_TOKENS_KEPT_NS
+    for accessor_id in sorted(key for key, token in tokens.items() if expired(token.expires_ns, long_ago_ns)):
+        tokens.delete(accessor_id)
+    _add_token(transaction, command.token)
+
+
+def _add_token(transaction: Transaction, token: Token) -> None:
+    store, index = transaction.store, transaction.index
+    if token.accessor_id in store.tokens or token.secret_hash in store.tokens_by_hash:
+        raise RefusedError(Refusal.CONFLICT, "a token with this secret exists")
+    create_ns = token.create_ns or transaction.now_ns
+    store.tokens.put(replace(token, create_ns=create_ns, create_index=index, modify_index=index))
+
+
+def update_token(transaction: Transaction, command: commands.UpdateToken) -> None:
+    if (token := transaction.store.tokens.get(command.accessor_id)) is None:
+        raise RefusedError(Refusal.NOT_FOUND, "ACL token not found")
+    transaction.store.tokens.put(
+        replace(
+            token,
+            name=command.name,
+            management=command.management,
+            policies=command.policies,
+            modify_index=transaction.index,
+        )
+    )
+
+
+def delete_token(transaction: Transaction, command: commands.DeleteToken) -> None:
+    if command.accessor_id not in transaction.store.tokens:
+        raise RefusedError(Refusal.INVALID, "Cannot delete nonexistent tokens: none has this accessor ID")
+    transaction.store.tokens.delete(command.accessor_id)
+
+
+def create_join_token(transaction: Transaction, command: commands.CreateJoinToken) -> None:
+    tokens, now_ns = transaction.store.join_tokens, transaction.now_ns
+    for accessor_id in sorted(key for key, token in tokens.items() if expired(token.expires_ns, now_ns)):
+        tokens.delete(accessor_id)
+    tokens.put(command.token)
+
+
+def delete_join_token(transaction: Transaction, command: commands.DeleteJoinToken) -> None:
+    if command.accessor_id not in transaction.store.join_tokens:
+        raise RefusedError(Refusal.NOT_FOUND, "join token not found")
+    transaction.store.join_tokens.delete(command.accessor_id)
+
+
+def enrol_node(transaction: Transaction, command: commands.EnrolNode) -> None:
+    store, now_ns = transaction.store, transaction.now_ns
+    if known := store.identities.get(command.node_id):
+        if known.secret_hash != command.secret_hash or known.revoked_ns:
+            raise RefusedError(Refusal.CONFLICT, "this node id is taken")
+        return
+    token = store.join_tokens.get(command.join_token)
+    if token is None or expired(token.expires_ns, now_ns):
+        raise RefusedError(Refusal.INVALID, "the join token has expired or been deleted")
+    if len(store.identities) >= MAX_NODE_IDENTITIES:
+        raise RefusedError(Refusal.INVALID, f"{MAX_NODE_IDENTITIES} nodes have joined, which is the most")
+    store.identities.put(
+        NodeIdentity(command.node_id, command.secret_hash, command.name, token.accessor_id, now_ns)
+    )
+
+
+def revoke_node(transaction: Transaction, command: commands.RevokeNode) -> None:
+    """Its join token goes too: that is on the same disk, and would bring it back under another id."""
+    store = transaction.store
+    if (identity := store.identities.get(command.node_id)) is None:
+        raise RefusedError(Refusal.NOT_FOUND, "no node with this id has joined with a join token")
+    store.identities.put(replace(identity, revoked_ns=identity.revoked_ns or transaction.now_ns))
+    if identity.join_token in store.join_tokens:
+        store.join_tokens.delete(identity.join_token)
+        transaction.warnings.append(
+            f"Join token {identity.join_token[:8]}, which this node joined with, is deleted too. Nodes that "
+            "have joined are not affected; `moorage acl join-token create` makes one for new nodes"
+        )
+    if (node := store.nodes.get(command.node_id)) and not identity.revoked_ns:
+        transaction.change_node(node, ("Cluster", "Node identity revoked"), eligible=False)
+        evaluate_per_node_jobs(transaction, node.id)

@@ -1,0 +1,62 @@
+"""Who may do what. No secret is ever stored, only its SHA-256."""
+
+from fsm.records.base import Record
+
+# By kind of rule ("namespace", "node"...), then by label ("" where the kind has none): the capabilities.
+Rules = dict[str, dict[str, tuple[str, ...]]]
+
+
+class Policy(Record, frozen=True):
+    name: str
+    source: str
+    rules: Rules
+    description: str = ""
+    create_index: int = 0
+    modify_index: int = 0
+
+
+class Token(Record, frozen=True):
+    accessor_id: str
+    secret_hash: str
+    name: str = ""
+    management: bool = False
+    policies: tuple[str, ...] = ()
+    is_global: bool = False
+    create_ns: int = 0
+    # 0 for never.
+    expires_ns: int = 0
+    create_index: int = 0
+    modify_index: int = 0
+
+
+class JoinToken(Record, frozen=True):
+    """Lets a new node take an identity, and does nothing else."""
+
+    accessor_id: str
+    secret_hash: str
+    expires_ns: int
+    name: str = ""
+    create_ns: int = 0
+
+
+class NodeIdentity(Record, frozen=True):
+    """It outlives the node's row: a node may be away for longer than that, and a revocation is for good."""
+
+    node_id: str
+    secret_hash: str
+    # The name that the node gave when it joined, and the accessor of the join token that it showed.
+    name: str = ""
+    join_token: str = ""
+    create_ns: int = 0
+    revoked_ns: int = 0
+
+
+class AclHistory(Record, frozen=True):
+    # 0 until there has been a management token.
+    bootstrap_index: int = 0
+    # Hashes from the servers' configs. Each counts once, so that a deleted token does not come back.
+    seeded: tuple[str, ...] = ()
+
+
+def expired(expires_ns: int, now_ns: int) -> bool:
+    return 0 < expires_ns <= now_ns

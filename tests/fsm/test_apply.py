@@ -1,0 +1,207 @@
+"""What `apply` refuses, and that a refusal leaves no trace."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from fsm import apply, commands, snapshot
+from fsm.commands import CommitPlan, Entry, NodeReport, NodeUpdate, RegisterJob, RestorePart
+from fsm.machine import encode_entry
+from fsm.raft.api import FatalError
+from fsm.records.alloc import Reach
+from fsm.records.base import SECOND
+from fsm.records.observation import Observation, Phase
+from tests.support.workbench import Bench, make_job, node_info
+
+FENCED = {"Disconnect": {"StopOnClientAfter": 30 * SECOND}}
+
+
+def rows(bench):
+    return {name: dict(table) for name, table in bench.store.tables.items() if name != "receipts"}
+
+
+def only_alloc(bench):
+    (alloc,) = bench.store.allocs.values()
+    return alloc
+
+
+@pytest.fixture
+def bench():
+    bench = Bench()
+    bench.join(node_info("A", slots=2))
+    return bench
+
+
+def refuses(bench, command, message):
+    before = rows(bench)
+    outcome = bench.apply(command)
+    assert outcome.refusal is not None and message in outcome.message
+    assert rows(bench) == before
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "message"),
+    [
+        (lambda bench: bench.must(RegisterJob(make_job("web", {"Count": 1}))), "the job has changed"),
+        (lambda bench: bench.must(commands.StopJob("web", purge=True)), "the job has changed"),
+        (lambda bench: bench.silence("A"), "no longer takes work"),
+        (lambda bench: bench.must(commands.SetEligibility("A", False)), "no longer takes work"),
+        (lambda bench: bench.must(commands.PurgeNode("A")), "no longer takes work"),
+        (lambda bench: bench.join(node_info("A", slots=1)), "run out of cpu"),
+        (lambda bench: bench.settle(), "has changed"),
+    ],
+)
+def test_a_plan_made_from_stale_facts_is_refused_whole(bench, meanwhile, message):
+    bench.must(RegisterJob(make_job("web", {"Count": 2})))
+    plan = bench.plan("web")
+    meanwhile(bench)
+    refuses(bench, CommitPlan(plan), message)
+
+
+def test_two_plans_cannot_take_one_port(bench):
+    network = {"Networks": [{"ReservedPorts": [{"Label": "http", "Value": 80}]}]}
+    for name in ("one", "two"):
+        bench.must(RegisterJob(make_job(name, network)))
+    plans = [bench.plan(name) for name in ("one", "two")]
+    bench.must(CommitPlan(plans[0]))
+    refuses(bench, CommitPlan(plans[1]), "a port on node A has been taken")
+
+
+@pytest.mark.parametrize(
+    ("group", "cut", "message"),
+    [
+        ({}, False, "already has a live copy"),
+        (FENCED, True, "fenced or held"),
+        ({"Disconnect": {"Replace": False}}, True, "fenced or held"),
+    ],
+)
+def test_the_slot_rule_holds_against_a_scheduler_that_ignores_it(bench, group, cut, message):
+    bench.must(RegisterJob(make_job("web", group)))
+    (placement,) = bench.plan("web").placements
+    bench.settle()
+    bench.join(node_info("B"))
+    if cut:
+        bench.silence("A")
+    rogue = replace(placement, alloc=replace(placement.alloc, id="rogue", node_id="B"))
+    refuses(bench, CommitPlan(replace(bench.plan("web"), placements=(rogue,))), message)
+
+
+def test_an_entry_from_another_term_is_refused(bench):
+    entry = Entry(commands.ENTRY_FORMAT, 1, bench.now_ns, "id", RegisterJob(make_job("web")))
+    assert bench.machine.apply(2, encode_entry(entry)).refusal == "stale"
+    assert not bench.store.jobs
+
+
+def test_a_bug_in_a_handler_becomes_a_refusal_and_is_rolled_back(bench, monkeypatch):
+    def half_done(transaction, command):
+        apply.jobs.register(transaction, command)
+        raise ZeroDivisionError
+
+    monkeypatch.setitem(apply._HANDLERS, RegisterJob, half_done)
+    before = rows(bench)
+    entry = Entry(commands.ENTRY_FORMAT, 1, bench.now_ns, "id", RegisterJob(make_job("web")))
+    assert bench.machine.apply(1, encode_entry(entry)).refusal == "internal"
+    assert rows(bench) == before
+
+
+def test_a_retried_request_gets_its_first_answer_and_has_no_second_effect(bench):
+    asked_at = bench.store.index
+    first = bench.apply(RegisterJob(make_job("web")), "request", asked_at)
+    bench.must(commands.StopJob("web"))
+    assert bench.apply(RegisterJob(make_job("web")), "request", asked_at) == first
+    assert bench.store.current("web").stopped
+
+
+def test_a_retry_older_than_every_receipt_is_refused(bench, monkeypatch):
+    monkeypatch.setattr(apply, "MAX_RECEIPTS", 3)
+    asked_at = bench.store.index
+    for request in ("old", "a", "b", "c"):
+        bench.apply(commands.StopJob("web"), request, bench.store.index)
+    assert bench.apply(RegisterJob(make_job("web")), "old", asked_at).refusal == "stale"
+
+
+def test_a_change_after_the_plan_keeps_its_evaluation_pending(bench):
+    bench.run(make_job("web", {"Count": 2}))
+    first, second = bench.store.allocs.values()
+    bench.report(first, "failed")
+    plan = bench.plan("web")
+    bench.report(second, "failed")
+    bench.must(CommitPlan(plan))
+    assert any(e.trigger == "alloc-failure" for e in bench.store.open_evals_by_job["web"].values())
+
+
+def test_reports_out_of_order_or_for_another_node_change_nothing(bench):
+    bench.run(make_job("web"))
+    alloc, session = only_alloc(bench), bench.store.nodes["A"].session
+    failed = {alloc.id: Observation(Phase.FAILED)}
+    bench.join(node_info("A", slots=2))
+    refuses(bench, NodeReport(node_info("A"), session, failed), "a later report")
+    refuses(bench, NodeUpdate("A", session, failed), "must send a full report")
+    refuses(bench, commands.NodeSilent("A", session), "has reported since")
+    bench.join(node_info("B"))
+    bench.must(NodeUpdate("B", bench.store.nodes["B"].session, failed))
+    assert only_alloc(bench).client_status == "pending"
+
+
+def test_an_expiry_that_waited_for_too_short_a_lease_is_ignored(bench):
+    bench.run(make_job("web", FENCED))
+    alloc = only_alloc(bench)
+    bench.must(commands.ExpireLeases({alloc.id: alloc.lease_ns - 1}))
+    assert only_alloc(bench).live
+
+
+@pytest.mark.parametrize("phase", Phase)
+@pytest.mark.parametrize("reach", Reach)
+def test_the_status_table(bench, reach, phase):
+    bench.run(make_job("web"))
+    alloc = replace(only_alloc(bench), reach=reach, observed=Observation(phase))
+    expected = {"reachable": ("run", phase), "lost": ("stop", "lost")}.get(reach, ("run", "unknown"))
+    assert (alloc.desired_status, alloc.client_status) == expected
+
+
+def test_an_entry_that_would_not_read_back_never_reaches_the_log():
+    with pytest.raises(ValueError, match="Expected `int`"):
+        encode_entry(Entry(1, 1, 0, "id", commands.ScaleJob("web", "g", "many")))
+
+
+@pytest.mark.parametrize(
+    "entry", [{"format": 2, "command": {"type": "Collect"}}, {"format": 1, "command": {"type": "New"}}]
+)
+def test_an_entry_from_a_newer_release_stops_the_server(bench, entry):
+    with pytest.raises(FatalError, match="newer moorage"):
+        bench.machine.apply(1, msgspec.msgpack.encode({"term": 1, "now_ns": 0, "id": "", **entry}))
+
+
+def restore(bench, chunks):
+    for number, chunk in enumerate(chunks):
+        outcome = bench.apply(RestorePart("restore", number, chunk, last=number == len(chunks) - 1))
+    return outcome
+
+
+def test_one_snapshot_restored_twice_repeats_no_token(bench):
+    bench.must(commands.FoundCluster("home"))
+    bench.run(make_job("web", FENCED))
+    saved, tokens = list(snapshot.chunks(bench.store)), [only_alloc(bench).epoch]
+    for _ in range(2):
+        fresh = Bench()
+        fresh.now_ns = bench.now_ns + len(tokens) * SECOND
+        fresh.must(commands.FoundCluster("other"))
+        assert restore(fresh, saved).refusal is None
+        assert fresh.store.cluster.id == "home"
+
+        fresh.must(NodeReport(node_info("A"), session=99))
+        fresh.settle()
+        assert not any(alloc.wanted for alloc in fresh.store.allocs.values()), "fenced placements wait"
+        fresh.must(commands.EndQuarantine(fresh.store.cluster.generation))
+        fresh.settle()
+        tokens += [alloc.epoch for alloc in fresh.store.allocs.values() if alloc.wanted]
+        fresh.check_replays()
+    assert len(tokens) == 3 and tokens == sorted(set(tokens))
+
+
+def test_a_snapshot_with_a_chunk_missing_is_not_restored(bench):
+    saved = list(snapshot.chunks(bench.store))
+    bench.run(make_job("web"))
+    before = rows(bench)
+    assert "rows are missing" in restore(bench, saved[:-1]).message
+    assert rows(bench) == before

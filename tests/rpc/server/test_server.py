@@ -1,0 +1,160 @@
+import asyncio
+
+import pytest
+
+from fsm import commands
+from fsm.records.base import SECOND
+from fsm.records.observation import Ending, Observation, Phase
+from rpc.link import protocol
+from rpc.link.protocol import Ack, Desired, Refused, Update
+from rpc.server.errors import UnavailableError, UncertainError
+from tests.rpc.server.harness import simulated, until
+from tests.support.workbench import make_job
+
+WEB = commands.RegisterJob(make_job("web"))
+FENCED = commands.RegisterJob(make_job("web", {"Disconnect": {"StopOnClientAfter": 10 * SECOND}}))
+
+
+@simulated
+async def test_a_write_whose_answer_is_lost_is_retried_and_applied_once(cluster):
+    leader = await cluster.start()
+    follower = cluster.follower(leader)
+    await cluster.submit(follower, commands.StopJob("opens the line"))
+    cluster.network.cut(leader, follower, one_way=True)
+    write = asyncio.ensure_future(cluster.submit(follower, WEB))
+    await until(lambda: cluster.servers[leader].store.jobs)
+    cluster.hosts[leader].kill()
+
+    outcome, store = await write, cluster.servers[follower].store
+    assert [e.id for e in store.evals.values() if e.trigger == "job-register"] == list(outcome.eval_ids)
+
+
+@simulated
+async def test_without_a_quorum_a_write_is_first_uncertain_and_then_plainly_refused(cluster):
+    leader = await cluster.start()
+    cluster.isolate(leader)
+    for error in (UncertainError, UnavailableError):
+        with pytest.raises(error, match="No cluster leader"):
+            async with asyncio.timeout(6):
+                await cluster.submit(leader, WEB)
+
+
+@simulated
+async def test_a_paused_and_deposed_leader_serves_no_stale_read(cluster):
+    old = await cluster.start()
+    cluster.hosts[old].pause()
+    await cluster.submit(await cluster.leader(apart_from=old), WEB)
+    read = asyncio.ensure_future(cluster.hosts[old].call(cluster.servers[old].catch_up()))
+    cluster.hosts[old].resume()
+    await read
+    assert "web" in cluster.servers[old].store.jobs
+
+
+@simulated
+async def test_a_node_behind_a_follower_gets_its_whole_set_and_then_differences(cluster):
+    leader = await cluster.start()
+    node = await cluster.node("n1", via=cluster.follower(leader))
+    await cluster.submit(leader, WEB)
+    await node.beat(for_s=1)
+    first, placed = node.got(Desired)
+    assert first.whole and not placed.whole and placed.revision > first.revision
+    assert [version.index for version in placed.versions] == [placed.allocs[0].version_index]
+
+    alloc_id = placed.allocs[0].id
+    node.send(Update({alloc_id: Observation(Phase.RUNNING)}))
+    await node.beat(for_s=1)
+    assert len(node.got(Desired)) == 2, "a node is not told what it said itself"
+    assert node.got(Ack)[-1].revision == placed.revision
+
+    await cluster.submit(leader, commands.StopJob("web"))
+    await node.beat(for_s=1)
+    node.send(Update({alloc_id: Observation(Phase.COMPLETE, Ending.STOPPED)}))
+    await node.beat(for_s=1)
+    await cluster.hosts[leader].call(cluster.servers[leader].collect_garbage())
+    await node.beat(for_s=1)
+    stopped, retired, removed = node.got(Desired)[2:]
+    assert not stopped.allocs[0].wanted and not stopped.versions
+    assert retired.retired == removed.removed == (alloc_id,)
+
+
+@simulated
+async def test_a_node_of_another_cluster_or_a_newer_release_is_turned_away(cluster):
+    leader = await cluster.start(["s1"])
+    for hello, why in (({"cluster_id": "other"}, "belongs to cluster other"), ({"version": 99}, "upgrade")):
+        (refused,) = (await cluster.node("n1", via=leader, **hello)).frames
+        assert isinstance(refused, Refused) and why in refused.reason and not refused.transient
+    assert not cluster.servers[leader].store.nodes
+
+
+@simulated
+async def test_a_silent_node_is_ready_again_only_through_a_full_report(cluster):
+    leader = await cluster.start(["s1"])
+    node, store = await cluster.node("n1", via=leader), cluster.servers[leader].store
+    await node.beat(for_s=5)
+    await asyncio.sleep(2.5)
+    assert store.nodes["n1"].status == "ready", "a cut within the grace period changes nothing"
+    await until(lambda: store.nodes["n1"].status == "down" and node.closed, within_s=1)
+    await node.connect(leader, session=2)
+    assert store.nodes["n1"].status == "ready"
+
+
+@simulated
+async def test_a_leader_that_stood_still_does_not_blame_the_nodes(cluster):
+    leader = await cluster.start(["s1"])
+    await cluster.node("n1", via=leader)
+    cluster.hosts[leader].pause()
+    await asyncio.sleep(60)
+    cluster.hosts[leader].resume()
+    await asyncio.sleep(2)
+    assert cluster.servers[leader].store.nodes["n1"].status == "ready"
+
+
+@simulated
+async def test_a_leader_without_a_quorum_renews_no_lease(cluster):
+    leader = await cluster.start()
+    node = await cluster.node("n1", via=leader)
+    await node.beat(for_s=2)
+    cluster.isolate(leader)
+    await node.beat(for_s=2)
+    assert [ack.number for ack in node.got(Ack)] == [1, 2]
+
+
+@simulated
+async def test_a_new_leader_waits_out_a_lease_from_its_own_start_however_its_clock_steps(cluster):
+    old = await cluster.start()
+    node = await cluster.node("n1", via=old)
+    await cluster.submit(old, FENCED)
+    await node.beat(for_s=2)
+    await asyncio.sleep(10)
+    cluster.hosts[old].kill()
+    new = await cluster.leader(apart_from=old)
+    elected_s = cluster.loop.now
+    cluster.hosts[new].clock.step(3600)
+
+    store = cluster.servers[new].store
+    await until(lambda: any(alloc.lease_expired for alloc in store.allocs.values()))
+    assert 15 < cluster.loop.now - elected_s < 18
+
+
+@simulated
+async def test_a_window_ends_on_time_across_a_change_of_leader(cluster):
+    old = await cluster.start()
+    await cluster.node("n1", via=old)
+    await cluster.submit(
+        old, commands.RegisterJob(make_job("web", {"Disconnect": {"LostAfter": 60 * SECOND}}))
+    )
+    await asyncio.sleep(30)
+    cluster.hosts[old].kill()
+    store = cluster.servers[await cluster.leader(apart_from=old)].store
+
+    (unknown,) = store.allocs.values()
+    await until(lambda: store.nodes["n1"].status == "down")
+    assert 0 <= store.allocs[unknown.id].ended_ns - unknown.lost_at_ns < SECOND
+    assert any(e.trigger == "max-disconnect-timeout" for e in store.evals.values())
+
+
+@simulated
+async def test_a_frame_out_of_turn_ends_the_session(cluster):
+    node = await cluster.node("n1", via=await cluster.start(["s1"]))
+    node.send(protocol.Welcome(1, "", 1))
+    await until(lambda: node.closed, within_s=1)
