@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from fsm.records.job import Job, JobPart, Update
+from fsm.records.job import Disconnect, Job, JobPart, Update
 from jobspec.admission.defaults import complete_job
 from jobspec.admission.findings import Place
 from jobspec.admission.jobs import check_job
@@ -13,6 +13,13 @@ from jobspec.admission.reading import read_job
 from jobspec.errors import SpecError
 from jobspec.schema import JOB, UPDATE
 from jobspec.shapes import Kind, Shape
+
+# Fields that can only have one value here, and so are not in the records.
+_CONSTANTS: dict[str, dict[str, Any]] = {
+    "job": {"Namespace": "default", "AllAtOnce": False},
+    "scaling": {"Type": "horizontal"},
+    "service": {"Namespace": "default", "Cluster": "default"},
+}
 
 
 def admit(raw: object) -> tuple[Job, list[str]]:
@@ -29,16 +36,18 @@ def admit(raw: object) -> tuple[Job, list[str]]:
 
 def to_json(job: Job) -> dict[str, Any]:
     """The job as Nomad's API shows it, less what servers set. `admit` gives the same job back."""
-    fields = _encode(job, JOB) | {"Namespace": "default", "AllAtOnce": False}
-    for group in fields["TaskGroups"]:
+    fields = _encode(job, JOB)
+    for group, encoded in zip(job.task_groups, fields["TaskGroups"], strict=True):
+        if group.disconnect == Disconnect():
+            encoded["Disconnect"] = None
         # To leave the block out would ask for the default, which is a deployment.
-        if group["Update"] is None and not job.type.finishes:
-            group["Update"] = _encode(Update(max_parallel=0), UPDATE)
+        if group.update is None and not job.type.finishes:
+            encoded["Update"] = _encode(Update(max_parallel=0), UPDATE)
     return fields
 
 
 def _encode(part: JobPart, shape: Shape) -> dict[str, Any]:
-    fields = dict(shape.blank)
+    fields = shape.blank | _CONSTANTS.get(shape.name, {})
     for key, value in zip(part.__struct_encode_fields__, msgspec.structs.astuple(part), strict=True):
         field = shape.fields[key]
         if isinstance(value, tuple | dict) and not value:

@@ -170,11 +170,12 @@ def _finish_constraint(constraint: Json) -> None:
     constraint["Operand"] = constraint["Operand"] or "="
 
 
-def _finish_network(network: Json) -> None:
-    ports = network["DynamicPorts"] or []
-    static = (network["ReservedPorts"] or []) + [port for port in ports if port["Value"] > 0]
-    network["ReservedPorts"] = static or None
-    network["DynamicPorts"] = [port for port in ports if port["Value"] <= 0] or None
+def _sort_ports(owner: Json | None) -> None:
+    for network in (owner and owner["Networks"]) or ():
+        ports = network["DynamicPorts"] or []
+        static = (network["ReservedPorts"] or []) + [port for port in ports if port["Value"] > 0]
+        network["ReservedPorts"] = static or None
+        network["DynamicPorts"] = [port for port in ports if port["Value"] <= 0] or None
 
 
 def _finish_periodic(periodic: Json) -> None:
@@ -208,7 +209,8 @@ def _finish_task_scaling(scaling: Json) -> None:
 
 
 def _finish_task(task: Json) -> None:
-    """The identity with no name is the task's own, and has a field to itself."""
+    _sort_ports(task["Resources"])
+    # The identity with no name is the task's own, and has a field to itself.
     identities = task["Identities"] or []
     own = next((identity for identity in identities if identity["Name"] in ("", "default")), None)
     task["Identity"] = own
@@ -224,6 +226,11 @@ def _hand_down(parent: Json, tasks: list[Json]) -> None:
         task["Secrets"] = (task["Secrets"] or []) + (secrets or []) or None
 
 
+def _finish_group(group: Json) -> None:
+    _sort_ports(group)
+    _hand_down(group, group["Tasks"] or [])
+
+
 def _finish_job(job: Json) -> None:
     lone = [schema.GROUP.blank | {"Name": task["Name"], "Tasks": [task]} for task in job.pop("tasks") or ()]
     groups = lone + (job["TaskGroups"] or [])
@@ -234,13 +241,12 @@ def _finish_job(job: Json) -> None:
 _FINISHERS: dict[Shape, Callable[[Json], None]] = {
     schema.CONSTRAINT: _finish_constraint,
     schema.AFFINITY: _finish_constraint,
-    schema.NETWORK: _finish_network,
     schema.PERIODIC: _finish_periodic,
     schema.TEMPLATE: _finish_template,
     schema.VAULT: _finish_vault,
     schema.SCALING: _finish_scaling,
     schema.TASK_SCALING: _finish_task_scaling,
     schema.TASK: _finish_task,
-    schema.GROUP: lambda group: _hand_down(group, group["Tasks"] or []),
+    schema.GROUP: _finish_group,
     schema.JOB: _finish_job,
 }

@@ -15,7 +15,7 @@ def parse_duration(text: str) -> int:
     total_ns = 0
     while match := _TERM.match(text, position):
         unit_ns, fraction = _UNITS_NS[match[3]], match[2] or "0"
-        total_ns += int(match[1] or "0") * unit_ns + int(fraction) * unit_ns // 10 ** len(fraction)
+        total_ns += int(match[1] or "0") * unit_ns + int(fraction) * unit_ns // int("1" + "0" * len(fraction))
         position = match.end()
         if position == len(text) and total_ns < 2**63:
             return -total_ns if text[0] == "-" else total_ns

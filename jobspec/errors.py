@@ -1,6 +1,7 @@
 """The one error that users' text can cause, and the helpers that word it."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 MAX_PROBLEMS_SHOWN = 50
 
@@ -38,7 +39,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message that names the nearest known word, or nothing."""
     from difflib import get_close_matches
 
-    spellings = {name.lower(): name for name in known}
+    spellings = {name.lower(): name for name in islice(known, 200)}
     nearest = get_close_matches(word[:80].lower(), spellings, n=1, cutoff=0.7)
     return f"; did you mean {quote(spellings[nearest[0]])}?" if nearest else ""
 

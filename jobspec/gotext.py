@@ -36,14 +36,14 @@ def quoted(text: str) -> str:
     return '"' + "".join(escaped) + '"'
 
 
-def general(digits: str, plain_below: int = 6) -> str:
+def general(digits: str) -> str:
     """Go's %g of a decimal number: plain where its exponent is small, and scientific otherwise."""
     sign, figures, exponent = Decimal(digits).as_tuple()
     assert isinstance(exponent, int)
     power, significant = len(figures) + exponent - 1, "".join(map(str, figures)).rstrip("0")
     if not significant:
         return "0"
-    if -4 <= power < plain_below:
+    if -4 <= power < 6:
         plain = f"{Decimal(digits):f}"
         return plain.rstrip("0").rstrip(".") if "." in plain else plain
     return f"{'-' * sign}{significant[0]}{'.' * (len(significant) > 1)}{significant[1:]}e{power:+03d}"

@@ -70,9 +70,16 @@ def _parse_json(source: Source) -> dict[str, Any]:
         document = orjson.loads(source.text)
     except orjson.JSONDecodeError as error:
         raise source.error(error.pos, f"invalid JSON: {error.msg}") from None
+    try:
+        orjson.dumps([[[document]]])
+    except orjson.JSONEncodeError:
+        # It reads deeper documents than it writes, and this one is bound for a request.
+        raise SpecError(f"{printable(source.name)}: values are nested too deeply") from None
     job = next((value for key, value in document.items() if key.lower() == "job"), document)
     if not isinstance(job, dict) or not any(key.lower() in ("id", "name") for key in job):
-        raise SpecError(f"{printable(source.name)}: expected a job in the API's JSON, with an ID")
+        raise SpecError(
+            f"{printable(source.name)}: expected a job in the API's JSON, with an ID (not HCL's JSON)"
+        )
     filled: dict[str, Any] = _fill(job, JOB)
     return filled
 
@@ -83,7 +90,7 @@ def _fill(given: Any, shape: Shape) -> Any:
         return given
     fields = dict(shape.blank)
     for name, value in given.items():
-        key = shape.by_lower_name.get(name.lower(), name)
+        key: str = shape.by_lower_name.get(name.lower()) or name
         field = shape.fields.get(key)
         if field and field.shape:
             if field.kind is Kind.BLOCK:

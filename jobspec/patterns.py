@@ -29,7 +29,7 @@ def compile_pattern(pattern: str) -> Any:
 
 
 def replace_all(pattern: str, text: str, replacement: str, limit: int) -> str:
-    """`$1`, `${1}` and `${name}` in the replacement stand for groups. The result has at most `limit` characters."""
+    """`$1`, `${1}` and `${name}` in the replacement stand for groups. `limit` bounds the text added."""
     compiled = compile_pattern(pattern)
     references = replacement.count("$")
     pieces: list[str] = []

@@ -1,14 +1,18 @@
 """Nomad's defaults and inheritance. Most defaults are the records' own; these depend on context."""
 
+import re
+
 from fsm.records.base import HOUR, MINUTE, SECOND
 from fsm.records.job import JobType, Strategy
 from jobspec.admission.findings import Place
 from jobspec.admission.reading import Json
+from jobspec.admission.rules import MAX_NAME_CHARACTERS
 from jobspec.drivers import normalize_config
 from jobspec.errors import SpecError, choices, quote, suggestion
 from jobspec.interpolate import interpolate
 
-MAX_GROUPS_AND_TASKS = 2000
+MAX_TASKS = 1000
+MAX_TASKS_A_GROUP = 100
 
 _BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
 _BATCH_RESCHEDULE = {
@@ -43,8 +47,9 @@ def complete_job(job: Json, place: Place) -> None:
     _choose(job, "Type", "type", JobType, place)
     job_type = JobType(job.get("Type", "service"))
     groups = job.setdefault("TaskGroups", [])
-    if len(groups) + sum(len(group.get("Tasks", ())) for group in groups) > MAX_GROUPS_AND_TASKS:
-        raise SpecError(f"the job has more than the limit of {MAX_GROUPS_AND_TASKS:,} groups and tasks")
+    sizes = [len(group.get("Tasks", ())) or 1 for group in groups]
+    if sum(sizes) > MAX_TASKS or max(sizes, default=0) > MAX_TASKS_A_GROUP:
+        raise SpecError(f"a job may have {MAX_TASKS:,} tasks, and a group {MAX_TASKS_A_GROUP}")
     for group in groups:
         _complete_group(group, job, job_type, place.at("group", group.setdefault("Name", "")))
     _complete_placement(job)
@@ -62,7 +67,8 @@ def _complete_group(group: Json, job: Json, job_type: JobType, place: Place) -> 
     _complete_placement(group)
     for name, volume in group.get("Volumes", {}).items():
         volume["Name"] = name
-    names = {"JOB": job["Name"], "TASKGROUP": group["Name"], "BASE": f"{job['Name']}-{group['Name']}"}
+    names = {"JOB": job["Name"][:MAX_NAME_CHARACTERS], "TASKGROUP": group["Name"][:MAX_NAME_CHARACTERS]}
+    names["BASE"] = "-".join(names.values())
     for service in group.get("Services", ()):
         _complete_service(service, names, place)
     for task in group.setdefault("Tasks", []):
@@ -141,14 +147,21 @@ def _complete_task(task: Json, group: Json, names: dict[str, str], place: Place)
     task["Config"] = normalize_config(task["Driver"], task.get("Config", {}), place)
     if "KillSignal" in task:
         task["KillSignal"] = task["KillSignal"].upper()
-    names = names | {"TASK": task["Name"], "BASE": f"{names['BASE']}-{task['Name']}"}
+    name = task["Name"][:MAX_NAME_CHARACTERS]
+    names = names | {"TASK": name, "BASE": f"{names['BASE']}-{name}"}
     for service in task.get("Services", ()):
         service["TaskName"] = task["Name"]
         _complete_service(service, names, place)
+    _complete_files(task)
+
+
+def _complete_files(task: Json) -> None:
     for template in task.get("Templates", ()):
         _drop_empty(template, "ChangeMode", "Perms", "LeftDelim", "RightDelim")
         template.setdefault("DestPath", "")
         template["ChangeSignal"] = template.get("ChangeSignal", "").upper()
+        if template.get("ChangeMode") == "signal" and not template["ChangeSignal"]:
+            template["ChangeSignal"] = "SIGHUP"
         for owner in ("Uid", "Gid"):
             if template.get(owner, 0) < 0:
                 del template[owner]
@@ -175,22 +188,29 @@ def _lift_networks(networks: list[Json], task: Json, group: Json, place: Place) 
         for key in ("Mode", "Hostname", "DNS"):
             if key in network and shared.setdefault(key, network[key]) != network[key]:
                 place.refuse(f"the {key.lower()} of the network in resources contradicts the group's")
-    config = task.get("Config", {})
-    if task["Driver"] != "docker" or not ports:
-        return
-    port_map = config.pop("port_map", [])
+    if task["Driver"] == "docker" and ports:
+        _publish(task.setdefault("Config", {}), {port.get("Label", ""): port for port in ports}, place)
+
+
+def _publish(config: Json, ports: dict[str, Json], place: Place) -> None:
+    """Turn Docker's old `port_map` into `to` and `ports`."""
+    port_map = config.pop("port_map", None) or []
     for mapping in port_map if isinstance(port_map, list) else [port_map]:
         for label, to in mapping.items() if isinstance(mapping, dict) else [("", None)]:
-            port = next((port for port in ports if port.get("Label") == label), None)
-            if port is None or not str(to).isascii() or not str(to)[:6].isdigit() or len(str(to)) > 5:
-                place.refuse(f"port_map must give a port number to ports of the task, unlike {quote(label)}")
+            if label in ports and re.fullmatch(r"[0-9]{1,5}", str(to)):
+                ports[label]["To"] = int(str(to))
             else:
-                port["To"] = int(str(to))
-    config.setdefault("ports", [port.get("Label", "") for port in ports])
+                place.refuse(
+                    f"port_map gives numbers to the task's own ports, which fails for {quote(label)}"
+                )
+    config.setdefault("ports", list(ports))
 
 
 def _complete_service(service: Json, names: dict[str, str], place: Place) -> None:
-    name = service["Name"] = interpolate(service.get("Name", "${BASE}"), names)
+    name = service.get("Name", "${BASE}")
+    if len(name) > MAX_NAME_CHARACTERS:
+        place.at("service", name).refuse(f"the name is longer than {MAX_NAME_CHARACTERS} characters")
+    name = service["Name"] = interpolate(name[:MAX_NAME_CHARACTERS], names)
     if (provider := service.get("Provider", "consul")) == "consul":
         said = 'provider = "consul"' if "Provider" in service else "no provider, which in Nomad means Consul"
         place.at("service", name).warn(f"it has {said}; it goes in the built-in catalog instead")

@@ -1,6 +1,7 @@
 """Checks of networks, services and their health checks."""
 
 import re
+from itertools import chain, islice
 
 from fsm.records.base import SECOND
 from fsm.records.job import Check, Group, Service, Task
@@ -29,6 +30,8 @@ def check_networks(group: Group, place: Place) -> None:
             one_of(here, "mode", network.mode, "host", "bridge", "none")
         if network.mode != "host" and any(task.driver == "raw_exec" for task in group.tasks):
             here.refuse(f"mode {quote(network.mode)} is for containers; raw_exec uses the host's network")
+        if (network.dns or network.hostname) and any(task.driver == "raw_exec" for task in group.tasks):
+            here.warn("dns and hostname have no effect on raw_exec tasks")
         at_most(here, "ports", ports, MAX_PORTS)
         distinct(here, "port label", (port.label for port in ports))
         distinct(
@@ -42,13 +45,17 @@ def check_networks(group: Group, place: Place) -> None:
 
 def check_services(group: Group, task: Task | None, place: Place) -> None:
     services = (task or group).services
-    if not services:
+    published = task.config.get("ports", ()) if task else ()
+    if not services and not published:
         return
+    ports = (
+        port for network in group.networks for port in chain(network.reserved_ports, network.dynamic_ports)
+    )
+    labels = {port.label: None for port in islice(ports, MAX_PORTS)}
+    for label in published:
+        _check_port(label, labels, place.at("docker config"))
     at_most(place, "services", services, MAX_SERVICES)
     distinct(place, "service and port", (f"{each.name}:{each.port_label}" for each in services))
-    labels = {
-        port.label: None for each in group.networks for port in each.reserved_ports + each.dynamic_ports
-    }
     modes = ("auto", "host", "driver" if task else "alloc")
     for service in services[:MAX_SERVICES]:
         here = place.at("service", service.name)

@@ -82,7 +82,9 @@ def _check_files(task: Task, group: Group, place: Place) -> None:
     for mount in task.volume_mounts:
         here = place.at("volume_mount", mount.volume)
         if mount.volume not in group.volumes:
-            here.refuse(f"the group has no such volume{suggestion(mount.volume, list(group.volumes)[:100])}")
+            here.refuse(f"the group has no such volume{suggestion(mount.volume, group.volumes)}")
+        if task.driver == "raw_exec":
+            here.refuse("raw_exec cannot mount anything: its tasks see the volume at its path on the node")
         if not mount.destination:
             here.refuse("the destination is missing")
         _check_path("destination", mount.destination, here)
@@ -90,7 +92,7 @@ def _check_files(task: Task, group: Group, place: Place) -> None:
 
 
 def _check_path(key: str, path: str, place: Place) -> None:
-    """The node checks again, once it has filled in what only it knows. A leading / means the task's folder."""
+    """A leading / means the task's folder. The node checks again, with every reference filled in."""
     inside = posixpath.normpath("task/" + interpolate(path, _FOLDERS))
     if inside.partition("/")[0] == "..":
         place.refuse(f"the {key} {quote(path)} leaves the allocation's folder")

@@ -63,6 +63,7 @@ def free_form(body: Body, evaluator: Evaluator, maps_as_blocks: bool) -> dict[st
     }
     if maps_as_blocks:
         values = {name: [value] if type(value) is dict else value for name, value in values.items()}
+        values = {name: value for name, value in values.items() if value is not None}
     for child in block.blocks:
         evaluator.spend(child.at, _STEPS_A_BLOCK + len(child.labels))
         if child.type in block.attributes:

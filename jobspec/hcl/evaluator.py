@@ -30,16 +30,22 @@ from jobspec.source import Source
 
 MAX_STEPS = 500_000
 _CHARACTERS_A_STEP = 32
-_STEPS_A_FRACTION = 50
+_STEPS_A_FRACTION = 200
 
 Scope = Mapping[str, Value]
 
 _OPENING = re.compile(r"\$\{ *\Z")
-_CLOSING = re.compile(r" *\}")
+_CLOSING = re.compile(r"[ }]{0,64}")
 
 
 class LimitError(SpecError):
     """Unlike other errors, one that `try`, `can` and a conditional's idle arm do not hide."""
+
+
+class _MissingKeyError(ValueError):
+    def __str__(self) -> str:
+        name, known = self.args
+        return f"there is no {quote(name)} here{suggestion(name, known)}"
 
 
 class Budget:
@@ -66,13 +72,14 @@ class Evaluator:
 
     def __init__(self, source: Source, budget: Budget, base_dir: Path | None = None) -> None:
         self.source, self.budget, self._base_dir = source, budget, base_dir
+        self._attempts = 0
 
     def evaluate(self, node: Expression, scope: Scope) -> Value:
         self.spend(node.at)
         try:
             return self._evaluate(node, scope)
         except ValueError as error:
-            raise self.source.error(node.at, str(error)) from None
+            raise self._failure(node.at, error) from None
 
     def evaluate_as(
         self, node: Expression, scope: Scope, conversion: Callable[[Value], Value], what: str
@@ -80,7 +87,11 @@ class Evaluator:
         try:
             return conversion(self.evaluate(node, scope))
         except ValueError as error:
-            raise self.source.error(node.at, f"{what}: {error}") from None
+            raise self._failure(node.at, error, f"{what}: ") from None
+
+    def _failure(self, at: int, error: ValueError, prefix: str = "") -> SpecError:
+        """Wording is slow, and nobody reads the error of an attempt."""
+        return SpecError() if self._attempts else self.source.error(at, f"{prefix}{error}")
 
     def spend(self, at: int, steps: int = 1) -> None:
         self.budget.steps_left -= steps
@@ -148,8 +159,13 @@ class Evaluator:
     def _left_for_the_node(self, start: int, end: int) -> str:
         """A name that the file does not define is one that the node may: keep it as it was written."""
         text = self.source.text
-        opening, closing = _OPENING.search(text, max(start - 80, 0), start), _CLOSING.match(text, end)
-        return text[opening.start() : closing.end()] if opening and closing else "${" + text[start:end] + "}"
+        opening, closing = _OPENING.search(text, max(start - 64, 0), start), _CLOSING.match(text, end)
+        if not opening or not closing:
+            return "${" + text[start:end] + "}"
+        # Nomad keeps what lies before each brace of such a run, not only the first, so `${name}}` gains a
+        # brace. A file must give the same job through either CLI, so that is done here too.
+        after = "".join(closing[0][:position] for position, char in enumerate(closing[0]) if char == "}")
+        return text[opening.start() : end] + after + "}"
 
     def _follow(self, value: Value, steps: list[syntax.Key | syntax.Splat], scope: Scope) -> Value:
         for step in steps:
@@ -161,7 +177,7 @@ class Evaluator:
             try:
                 value = index(value, self.evaluate(step.key, scope))
             except ValueError as error:
-                raise self.source.error(step.at, str(error)) from None
+                raise self._failure(step.at, error) from None
         return value
 
     def _conditional(self, node: syntax.Conditional, scope: Scope) -> Value:
@@ -172,14 +188,16 @@ class Evaluator:
         return unify([value, self._attempt(idle, scope)[1]])[0]
 
     def _attempt(self, node: Expression, scope: Scope) -> tuple[bool, Value]:
+        self._attempts += 1
         try:
             return True, self.evaluate(node, scope)
         except LimitError:
             raise
         except SpecError:
-            # Wording the error took a pass over the source.
-            self.spend(node.at, 20 + node.at // 1000)
+            self.spend(node.at, 5)
             return False, None
+        finally:
+            self._attempts -= 1
 
     def _for(self, node: syntax.For, scope: Scope) -> Value:
         listed: list[Value] = []
@@ -221,7 +239,7 @@ class Evaluator:
         arguments = [self.evaluate(argument, scope) for argument in node.arguments]
         if node.expands_last:
             arguments += to_list(arguments.pop())
-        self.spend(node.at, cost(node.name))
+        self.spend(node.at, cost(node.name, arguments))
         return call(node.name, arguments, self._base_dir)
 
     def read_type(self, node: Expression) -> Type:
@@ -235,7 +253,7 @@ class Evaluator:
             case syntax.Call(name="object", arguments=[syntax.Object(items=pairs)]):
                 return Type("object", {self._key(key, {}): self.read_type(item) for key, item in pairs})
         message = "expected a type, without quotes: string, number, bool, list(T), set(T), map(T), "
-        raise self.source.error(node.at, message + "tuple([T]) or object({name = T})")
+        raise self._failure(node.at, ValueError(message + "tuple([T]) or object({name = T})"))
 
 
 class ConstantEvaluator(Evaluator):
@@ -251,8 +269,7 @@ class ConstantEvaluator(Evaluator):
 def index(collection: Value, key: Value) -> Value:
     if isinstance(collection, dict):
         if (name := to_text(key)) not in collection:
-            known = list(collection)[:100]
-            raise ValueError(f"there is no {quote(name)} here{suggestion(name, known)}")
+            raise _MissingKeyError(name, collection)
         return collection[name]
     if not isinstance(collection, list) or isinstance(collection, Set):
         raise ValueError(f"{kind(collection)} has no attributes or numbered elements")

@@ -26,7 +26,7 @@ def rounded(number: Number) -> Number:
     if abs(magnitude) > _MAX_BITS:
         raise ValueError("this number is out of range")
     if number.denominator != 1:
-        magnitude += abs(number) >= Fraction(2) ** magnitude
+        magnitude += abs(Fraction(number)) >= Fraction(2) ** magnitude
         scale = Fraction(2) ** (_BITS - magnitude)
         number = round(number * scale) / scale
     return number.numerator if number.denominator == 1 else number

@@ -13,6 +13,8 @@ from jobspec.hcl.numbers import Number, format_number, parse_number
 
 Value = Any
 
+_MAX_PLAIN_DEPTH = 100
+
 
 class List(list[Value]):
     pass
@@ -178,14 +180,16 @@ def convert(value: Value, wanted: Type) -> Value:
     return {name: convert(value[name], item_type) for name, item_type in wanted.of.items()}
 
 
-def to_plain(value: Value) -> Any:
+def to_plain(value: Value, depth: int = 0) -> Any:
     """The value in the types that JSON has."""
+    if depth > _MAX_PLAIN_DEPTH:
+        raise ValueError(f"nested deeper than the limit of {_MAX_PLAIN_DEPTH} levels")
     if isinstance(value, list):
-        return [to_plain(item) for item in value]
+        return [to_plain(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in sorted(value.items())}
-    if isinstance(value, int | Fraction) and (isinstance(value, Fraction) or abs(value) >= 2**63):
-        if abs(value) > 1e308:
+        return {key: to_plain(item, depth + 1) for key, item in sorted(value.items())}
+    if isinstance(value, Fraction) or (isinstance(value, int) and abs(value) >= 2**63):
+        if not -1e308 < value < 1e308:
             raise ValueError("this number is out of range")
         return float(value)
     return value

@@ -40,6 +40,8 @@ class Function(NamedTuple):
     takes: str
     run: Callable[..., Value]
     reads_sources: bool = False
+    # Slow for the size of its arguments, and charged by the character.
+    is_slow: bool = False
 
 
 def check_call(name: str, count: int) -> str:
@@ -210,7 +212,7 @@ FUNCTIONS = {
     "slice": Function("?i*", _slice),
     "print": Function("?*", _print),
     "println": Function("?*", lambda *values: " ".join(map(show, values)) + "\n"),
-    "printf": Function("s?*", printf),
+    "printf": Function("s?*", printf, is_slow=True),
     "urlquery": Function("?*", lambda *values: quote_plus(_print(*values))),
     "contains": Function("??", lambda wanted, collection: _has(collection, wanted)),
     "in": Function("??", _has),
@@ -219,13 +221,17 @@ FUNCTIONS = {
     "split": Function("ss", _split),
     "indent": Function("is", _indent),
     "replaceAll": Function("sss", _replace),
-    "regexMatch": Function("ss", lambda pattern, text: bool(compile_pattern(pattern).search(str(text)))),
+    "regexMatch": Function(
+        "ss", lambda pattern, text: bool(compile_pattern(pattern).search(str(text))), is_slow=True
+    ),
     "regexReplaceAll": Function(
-        "sss", lambda pattern, new, text: replace_all(pattern, str(text), new, MAX_TEXT_CHARACTERS)
+        "sss",
+        lambda pattern, new, text: replace_all(pattern, str(text), new, MAX_TEXT_CHARACTERS),
+        is_slow=True,
     ),
     "toLower": Function("s", str.lower),
     "toUpper": Function("s", gotext.upper),
-    "toTitle": Function("s", gotext.title),
+    "toTitle": Function("s", gotext.title, is_slow=True),
     "trimSpace": Function("s", str.strip),
     "trim": Function("s", str.strip),
     "trimPrefix": Function("ss", lambda prefix, text: text.removeprefix(prefix)),
@@ -234,7 +240,7 @@ FUNCTIONS = {
     "parseInt": Function("s", lambda text: int(text or 0)),
     "parseUint": Function("s", lambda text: int(text.replace("-", "minus ") or 0)),
     "parseFloat": Function("s", lambda text: float(text or 0)),
-    "parseJSON": Function("s", _parse_json),
+    "parseJSON": Function("s", _parse_json, is_slow=True),
     "toJSON": Function("?", _to_json),
     "toJSONPretty": Function("?", lambda value: _to_json(value, indented=True)),
     "toUnescapedJSON": Function("?", lambda value: _to_json(value, escapes_html=False)),

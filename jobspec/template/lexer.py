@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jobspec.errors import quote
 from jobspec.source import Source
 
-MAX_TOKENS = 50_000
+MAX_TOKENS = 20_000
 
 _SPACES = " \t\r\n"
 _SPACE = re.compile(r"[ \t\r\n]*")

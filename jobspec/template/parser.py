@@ -70,7 +70,7 @@ class _Parser:
         self._includes: list[Include] = []
         self._variables = ["$"]
         self._depth = self._loops = 0
-        self._bad_calls: dict[str, int] = {}
+        self._bad_calls: dict[str, str] = {}
 
     def template(self) -> Template:
         body = self._body(0, ())[0]
@@ -78,7 +78,7 @@ class _Parser:
             if include.name not in self._definitions:
                 raise self._source.error(include.at, f"no template {quote(include.name)} is defined")
         if self._bad_calls:
-            raise SpecError(*(self._source.describe(at, why) for why, at in self._bad_calls.items()))
+            raise SpecError(*self._bad_calls.values())
         return Template(self._source, body, self._definitions, len(self._tokens))
 
     def _peek(self, ahead: int = 0) -> Token:
@@ -192,8 +192,9 @@ class _Parser:
             raise self._source.error(terms[0].at, "only a function can take arguments")
         for position, term in enumerate(terms):
             count = 0 if position else len(terms) - 1 + is_piped
-            if term.kind == "word" and len(self._bad_calls) < 10 and (why := check_call(term.value, count)):
-                self._bad_calls.setdefault(why, term.at)
+            is_news = term.kind == "word" and term.value not in self._bad_calls and len(self._bad_calls) < 10
+            if is_news and (why := check_call(term.value, count)):
+                self._bad_calls[term.value] = self._source.describe(term.at, why)
         return terms
 
     def _term(self) -> Term:

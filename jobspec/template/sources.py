@@ -66,7 +66,7 @@ class Lookups:
         return self._sources.variables.get(path) is not None
 
     def nomad_service(self, first: Value, *others: str) -> list[Struct]:
-        """`nomadService "web"`, or `nomadService 2 KEY "web"` for the same two whenever the key is the same."""
+        """`nomadService "web"`, or `nomadService 2 KEY "web"` for a choice of two that depends on the key."""
         if isinstance(first, str) and not others:
             entries = self._entries(first, by_datacenter=False)
         elif type(first) is int and first >= 0 and len(others) == 2:

@@ -44,7 +44,7 @@ def field(owner: Value, name: str, error_on_missing_key: bool) -> Value:
     if owner is not None and not isinstance(owner, dict):
         raise ValueError(f"{kind(owner)} has no field {quote(name)}")
     if error_on_missing_key or isinstance(owner, Struct):
-        raise ValueError(f"there is no {quote(name)} here{suggestion(name, list(owner or ())[:100])}")
+        raise ValueError(f"there is no {quote(name)} here{suggestion(name, owner or ())}")
     return Item() if isinstance(owner, Items) else None
 
 
@@ -71,7 +71,7 @@ def show(value: Value) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
-        return gotext.general(repr(value), plain_below=21)
+        return gotext.general(repr(value))
     if isinstance(value, list):
         return f"[{' '.join(map(show, value))}]"
     if isinstance(value, Struct):

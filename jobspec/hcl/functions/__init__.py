@@ -10,8 +10,11 @@ from jobspec.hcl.values import Value
 __all__ = ["call", "collections", "cost", "encodings", "files", "networks", "numeric", "text", "times"]
 
 
-def cost(name: str) -> int:
-    return FUNCTIONS[name].steps if name in FUNCTIONS else 100
+def cost(name: str, arguments: list[Value]) -> int:
+    if name not in FUNCTIONS:
+        return 1000
+    characters = sum(len(argument) for argument in arguments if isinstance(argument, str))
+    return FUNCTIONS[name].steps + int(characters * FUNCTIONS[name].steps_a_character)
 
 
 def call(name: str, arguments: list[Value], base_dir: Path | None) -> Value:

@@ -26,7 +26,7 @@ def base64decode(text: str) -> str:
     return base64.b64decode(text.replace("\n", "").replace("\r", ""), validate=True).decode()
 
 
-@function()
+@function(steps_a_character=0.1)
 def urlencode(text: str) -> str:
     from urllib.parse import quote_plus
 
@@ -45,7 +45,7 @@ def jsonencode(value: Value) -> str:
     return json_text(exact(value))
 
 
-@function()
+@function(steps_a_character=1)
 def jsondecode(text: str) -> Value:
     return from_plain(orjson.loads(text))
 
@@ -63,14 +63,14 @@ def csvdecode(text: str) -> list[dict[str, str]]:
     return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
 
 
-@function(steps=5000)
+@function(steps=100)
 def yamlencode(value: Value) -> str:
     from jobspec.hcl.functions.yaml_values import encode
 
     return encode(value)
 
 
-@function(steps=5000)
+@function(steps=100, steps_a_character=4)
 def yamldecode(text: str) -> Value:
     from jobspec.hcl.functions.yaml_values import decode
 

@@ -14,7 +14,7 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 @function("abs")
 def absolute(number: Number) -> Number:
-    return abs(number)
+    return max(number, -number)
 
 
 @function()

@@ -30,12 +30,15 @@ class Function(NamedTuple):
     reads_files: bool
     # For those that are slow whatever the size of their result.
     steps: int
+    steps_a_character: float
 
 
 FUNCTIONS: dict[str, Function] = {}
 
 
-def function(name: str = "", steps: int = 2) -> Callable[[_Implementation], _Implementation]:
+def function(
+    name: str = "", steps: int = 2, steps_a_character: float = 0
+) -> Callable[[_Implementation], _Implementation]:
     """One with a keyword parameter `base_dir` reads the machine, and is refused where that is not allowed."""
 
     def register(run: _Implementation) -> _Implementation:
@@ -43,7 +46,9 @@ def function(name: str = "", steps: int = 2) -> Callable[[_Implementation], _Imp
         fixed = [_CONVERSIONS[types[each]] for each in code.co_varnames[: code.co_argcount]]
         has_rest = code.co_flags & _HAS_VARARGS
         rest = _CONVERSIONS[types[code.co_varnames[code.co_argcount]]] if has_rest else None
-        FUNCTIONS[name or run.__name__] = Function(run, fixed, rest, "base_dir" in types, steps)
+        FUNCTIONS[name or run.__name__] = Function(
+            run, fixed, rest, "base_dir" in types, steps, steps_a_character
+        )
         return run
 
     return register

@@ -53,12 +53,12 @@ def lower(text: str) -> str:
     return text.lower()
 
 
-@function()
+@function(steps_a_character=0.25)
 def upper(text: str) -> str:
     return gotext.upper(text)
 
 
-@function()
+@function(steps_a_character=0.25)
 def title(text: str) -> str:
     return gotext.title(text)
 
@@ -69,7 +69,7 @@ def replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
-@function(steps=50)
+@function(steps=200, steps_a_character=2)
 def regex_replace(text: str, pattern: str, replacement: str) -> str:
     return replace_all(pattern, text, replacement, MAX_RESULT_CHARACTERS)
 
@@ -80,24 +80,24 @@ def split(separator: str, text: str) -> list[str]:
     return List(text.split(separator) if separator else text)
 
 
-@function()
+@function(steps_a_character=0.25)
 def strlen(text: str) -> int:
     return len(_letters(text))
 
 
-@function("reverse")
-@function()
+@function("reverse", steps_a_character=0.25)
+@function(steps_a_character=0.25)
 def strrev(text: str) -> str:
     return "".join(reversed(_letters(text)))
 
 
-@function()
+@function(steps_a_character=0.25)
 def substr(text: str, offset: int, length: int) -> str:
     rest = _letters(text)[offset:]
     return "".join(rest if length < 0 else rest[:length])
 
 
-@function()
+@function(steps_a_character=0.25)
 def trim(text: str, characters: str) -> str:
     return text.strip("".join(dict.fromkeys(characters)))
 
@@ -117,7 +117,7 @@ def trimspace(text: str) -> str:
     return text.strip()
 
 
-@function("format")
+@function("format", steps_a_character=0.5)
 def format_text(pattern: str, *values: Value) -> str:
     position = used = size = 0
 

@@ -62,10 +62,11 @@ def decode(text: str) -> Value:
 def _value(node: yaml.Node, budget: list[int]) -> Value:
     _spend(budget, 1)
     if isinstance(node, yaml.ScalarNode):
-        return node.value if node.style else _scalar(node.value)
+        # Encoding refuses an escape that is half of a surrogate pair.
+        return node.value.encode().decode() if node.style else _scalar(node.value)
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, budget) for item in node.value]
-    mapping = {}
+    mapping: dict[str, Value] = {}
     for key, item in node.value:
         value = _value(item, budget)
         if key.tag == _TAG + "merge" and isinstance(value, dict):
