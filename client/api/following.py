@@ -89,13 +89,18 @@ class Log:
     async def _read_one(self, number: int, file: BinaryIO, follow: bool) -> Pieces:
         while True:
             # Looked at before reading: once a later file exists, this one has all that it will ever get.
-            finished = not follow or bool(self._later(number)) or not os.fstat(file.fileno()).st_nlink
+            finished = not follow or self._exists(number + 1) or not os.fstat(file.fileno()).st_nlink
             while data := file.read(CHUNK_BYTES):
                 yield Piece(self._path(number), data, file.tell())
             if finished:
                 return
             yield Piece(self._path(number))
             await asyncio.sleep(_POLL_S)
+
+    def _exists(self, number: int) -> bool:
+        if (file := self._open(number)) is not None:
+            file.close()
+        return file is not None
 
     def _later(self, number: int) -> list[int]:
         return [other for other in self.sizes() if other > number]

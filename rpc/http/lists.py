@@ -1,8 +1,7 @@
 """Lists: prefix, order, filter and pages, in a bounded number of rows for each turn of the loop."""
 
-import asyncio
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar
 from urllib.parse import quote, unquote
 
@@ -10,9 +9,11 @@ from aiohttp import web
 
 from rpc.http.exchange import JSON, Exchange
 from rpc.http.filters import compile_filter
+from rpc.http.turns import take_turn
 from rpc.views.common import Json
 
 ROWS_PER_TURN = 100
+_BYTES_PER_TURN = 256 * 1024
 _FILTERED_ROWS_PER_TURN = 10
 
 Row = TypeVar("Row")
@@ -64,16 +65,29 @@ async def send_page(
 
 
 async def send_list(call: Exchange, rows: Sequence[Row], view: View[Row]) -> web.StreamResponse:
-    if len(rows) <= ROWS_PER_TURN:
-        return call.json([view(row) for row in rows])
+    slices = encoded_slices(rows, lambda row: call.encode(view(row)))
+    first, more = next(slices, (b"", False))
+    if not more:
+        return web.Response(body=b"[%b]" % first, content_type=JSON, headers=call.headers)
 
-    async def slices() -> AsyncGenerator[bytes, None]:
-        for start in range(0, len(rows), ROWS_PER_TURN):
-            encoded = call.encode([view(row) for row in rows[start : start + ROWS_PER_TURN]])
-            yield (b"," if start else b"[") + encoded[1:-1]
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        yield b"[" + first
+        for encoded, _ in slices:
+            yield b"," + encoded
         yield b"]"
 
-    return await call.stream(JSON, slices())
+    return await call.stream(JSON, chunks())
+
+
+def encoded_slices(rows: Sequence[Row], encode: Callable[[Row], bytes]) -> Iterator[tuple[bytes, bool]]:
+    """One turn's worth of rows at a time, with commas between them, and whether more follow."""
+    parts, size = [], 0
+    for number, row in enumerate(rows, 1):
+        parts.append(encode(row))
+        size += len(parts[-1])
+        if len(parts) == ROWS_PER_TURN or size >= _BYTES_PER_TURN or number == len(rows):
+            yield b",".join(parts), number < len(rows)
+            parts, size = [], 0
 
 
 async def _filtered(
@@ -86,5 +100,5 @@ async def _filtered(
             if 0 < per_page < len(kept):
                 break
         if number % _FILTERED_ROWS_PER_TURN == 0:
-            await asyncio.sleep(0)
+            await take_turn()
     return kept

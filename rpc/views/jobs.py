@@ -15,7 +15,9 @@ _NO_UPDATE: Json = {
     **dict.fromkeys(
         ("Stagger", "MaxParallel", "Canary", "MinHealthyTime", "HealthyDeadline", "ProgressDeadline"), 0
     ),
-    "HealthCheck": "", "AutoRevert": False, "AutoPromote": False,
+    "HealthCheck": "",
+    "AutoRevert": False,
+    "AutoPromote": False,
 }
 
 

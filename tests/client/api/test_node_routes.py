@@ -5,6 +5,7 @@ import base64
 
 import aiohttp
 import orjson
+import psutil
 import pytest
 
 from chaos.live.cluster import LiveCluster
@@ -118,10 +119,29 @@ def test_exec_carries_input_both_outputs_and_the_exit_code(api, alloc):
     assert result == ({"stdout": b"in\xff", "stderr": b"web\n"}, 3)
 
 
+def test_the_exit_code_arrives_although_input_is_still_coming(api, alloc):
+    for _ in range(3):
+        output, code = execute(api, alloc, "echo done; exit 7", *[typed(b"x" * 32_768)] * 100)
+        assert (output["stdout"], code) == (b"done\n", 7)
+
+
 def test_exec_with_a_terminal_takes_its_size(api, alloc):
     size = {"tty_size": {"height": 31, "width": 97}}
     output, code = execute(api, alloc, "read line; stty size", size, typed(b"\n"), tty=True)
     assert (output["stdout"].strip(), code) == (b"31 97", 0)
+
+
+def test_a_command_dies_when_its_caller_goes(api, cluster, alloc):
+    query = api.query({"task": "t", "command": '["/bin/sh", "-c", "echo $$; exec sleep 3601"]'})
+
+    async def start_and_hang_up():
+        url = f"{api.address}/v1/client/allocation/{alloc['ID']}/exec{query}"
+        async with aiohttp.ClientSession() as client:
+            socket = await client.ws_connect(url)
+            return int(base64.b64decode((await socket.receive_json())["stdout"]["data"]))
+
+    pid = asyncio.run(start_and_hang_up())
+    until("its end", lambda: not psutil.pid_exists(pid))
 
 
 def test_statistics_and_metadata(api, cluster, alloc):

@@ -112,9 +112,11 @@ class Conversation:
             /client/fs/logs/{alloc}?task=t&type=stdout&origin=end&offset=3 /client/fs/logs/{alloc}
             /client/fs/logs/{alloc}?task=t /client/fs/logs/{alloc}?task=x&type=stdout
             /client/fs/logs/{alloc}?task=t&type=stdout&origin=x /client/fs/stat/{alloc}
-            /client/fs/stat/{alloc}?path=alloc/logs/t.stdout.0 /client/fs/cat/{alloc}?path=alloc/logs/t.stdout.0
+            /client/fs/stat/{alloc}?path=alloc/logs/t.stdout.0
+            /client/fs/cat/{alloc}?path=alloc/logs/t.stdout.0
             /client/fs/readat/{alloc}?path=alloc/logs/t.stdout.0&offset=1&limit=3
-            /client/fs/stream/{alloc}?path=alloc/logs/t.stdout.0&follow=false /client/allocation/{alloc}/checks
+            /client/fs/stream/{alloc}?path=alloc/logs/t.stdout.0&follow=false
+            /client/allocation/{alloc}/checks
             /client/allocation/{nobody}/stats /client/stats?node_id={nobody}
         """)
         self.ask("PUT /client/allocation/{alloc}/signal", {"Signal": "SIGCONT"})

@@ -71,6 +71,7 @@ def test_a_replaced_state_wakes_every_waiter(state):
     async def main():
         waiter = asyncio.create_task(state.changes.wait(("nodes", ""), state.register("web"), 600))
         await asyncio.sleep(0)
+        state.register("other")
         state.changes.reset(state.store)
         await asyncio.wait_for(waiter, 60)
 

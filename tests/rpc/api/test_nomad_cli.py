@@ -6,7 +6,7 @@ from chaos.live.waiting import until
 from tests.rpc.api.jobs import QUICK, SERVICE, deploy, source, wait_deployed
 from tests.support.programs import require
 
-CANARY = 'update {\n canary = 1\n min_healthy_time = "100ms"\n health_check = "task_states"\n}\n'
+CANARY = QUICK.replace("{", "{\n canary = 1\n auto_revert = true")
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def nomad(small_cluster):
 
 def test_the_cluster(nomad):
     assert "server1.global" in nomad("server members")
-    assert "Follower" not in nomad("agent-info")
+    assert "Leader" in nomad("agent-info")
     assert "default" in nomad("namespace list")
     assert "node1" in nomad("node pool nodes default")
     assert nomad("system gc") == nomad("system reconcile summaries") == ""
@@ -88,7 +88,7 @@ def test_deployments(nomad, small_cluster):
     assert "resumed" in nomad(f"deployment resume -detach {deployment}")
     nomad(f"deployment promote -detach {deployment}")
     assert "successful" in nomad(f"deployment status -monitor {deployment}")
-    assert "failed" in nomad(f"deployment fail -detach {canary(22)}")
+    assert "reverted to job version 1" in nomad(f"deployment fail -detach {canary(22)}")
 
 
 def test_allocations_and_nodes(nomad, small_cluster):
