@@ -138,6 +138,10 @@ class TaskHandle(Protocol):
     def alloc_folder(self) -> str: ...
 
     @property
+    def may_run(self) -> bool:
+        """It is not fenced, or its lease is current."""
+
+    @property
     def extra_env(self) -> dict[str, str]:
         """Hooks add variables here, for the next start."""
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 
 from client import machine, probe
+from client.drivers.docker.driver import Docker
+from client.drivers.docker.settings import read_settings
 from client.drivers.raw_exec import RawExec
 from client.folders import LocalFolders
 from client.hooks import TaskFiles
@@ -37,8 +39,13 @@ class LocalHost:
         self.boot_id = linux.boot_id()
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
         self.folders = LocalFolders(self._data_dir / "alloc")
-        self.drivers: dict[str, Driver] = {}
-        self.hooks: list[TaskHook] = [TaskFiles(self._config)]
+        docker = Docker(
+            self.supervisor,
+            self._ledger.folder,
+            read_settings(self._config.plugins.get("docker", {}), os.environ),
+        )
+        self.drivers: dict[str, Driver] = {"docker": docker}
+        self.hooks: list[TaskHook] = [TaskFiles(self._data_dir / "artifacts"), docker]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 

@@ -99,7 +99,10 @@ class ServiceMonitor:
         self._local.observe(services=entries)
         self._local.changed.notify()
 
-    def _locate(self, label: str) -> tuple[str, int]:
+    def _locate(self, label: str, address_mode: str, task: TaskRunner) -> tuple[str, int]:
+        if address_mode in ("driver", "alloc") and task.run and task.run.address:
+            inner = {port.label: port.to if port.to > 0 else port.value for port in self._local.alloc.ports}
+            return task.run.address, inner.get(label, int(label) if label.isdecimal() else 0)
         for port in self._local.alloc.ports:
             if port.label == label:
                 return port.host_ip, port.value
@@ -107,7 +110,7 @@ class ServiceMonitor:
 
     def _entry(self, service: Service, task: TaskRunner, owner: str) -> ServiceEntry:
         label = task.interpolate(service.port_label)
-        address, port = self._locate(label)
+        address, port = self._locate(label, service.address_mode, task)
         tags = (self._local.alloc.canary and service.canary_tags) or service.tags
         return ServiceEntry(
             name=task.interpolate(service.name),
@@ -124,7 +127,8 @@ class ServiceMonitor:
         check = replace(
             check, name=task.interpolate(check.name), path=task.interpolate(check.path), header=header
         )
-        address, port = self._locate(task.interpolate(check.port_label) or entry.port_label)
+        label = task.interpolate(check.port_label) or entry.port_label
+        address, port = self._locate(label, check.address_mode, task)
         owner = check.task_name or entry.task
         identity = repr((self._local.id, entry.name, owner, check, address, port))
         return CheckStatus(

@@ -77,6 +77,10 @@ class TaskRunner:
         return self._host.folders.path(self._local.id)
 
     @property
+    def may_run(self) -> bool:
+        return not self._local.fence_ns or self._local.lease_left_s > 0
+
+    @property
     def facts(self) -> Facts:
         return self._local.node.facts.known.now
 

@@ -4,6 +4,7 @@ import signal
 import time
 from pathlib import Path
 
+from client.drivers.docker.leftovers import remove_containers
 from client.errors import NodeError
 from client.supervisor import linux
 from client.supervisor.ledger import Ledger
@@ -34,6 +35,7 @@ def tear_down(data_dir: Path) -> None:
     survivors = [tree.mark for tree in trees if not tree.kill_and_wait(_TIMEOUT_S)]
     if owner and linux.is_alive(owner) and not _kill_with_children(owner):
         survivors.append("the supervisor")
+    remove_containers(ledger.folder)
     if survivors:
         raise NodeError(f"could not kill {', '.join(survivors)} in {data_dir}")
 

@@ -1,16 +1,26 @@
 """What is put in a task's folder before it starts: artifacts, then templates."""
 
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from client.host import TaskHandle
-from jobspec.config import ClientConfig
+
+if TYPE_CHECKING:
+    from client.hooks.downloads import Downloads
 
 
 class TaskFiles:
     """A `client.host.TaskHook`. It loads each part only for a task that uses it, to keep idle nodes small."""
 
-    def __init__(self, config: ClientConfig) -> None:
-        self._config = config
+    def __init__(self, cache_folder: Path) -> None:
+        self._cache_folder = cache_folder
 
     async def prestart(self, task: TaskHandle) -> None:
+        if task.task.artifacts:
+            from client.hooks.artifacts import place_artifacts
+
+            await place_artifacts(task, self._downloads)
         if task.task.templates:
             from client.hooks.templates import Templates
 
@@ -21,3 +31,9 @@ class TaskFiles:
             from client.hooks.templates import Templates
 
             await Templates(task).follow()
+
+    @cached_property
+    def _downloads(self) -> "Downloads":
+        from client.hooks.downloads import Downloads
+
+        return Downloads(self._cache_folder)

@@ -8,10 +8,8 @@ import contextlib
 import errno
 import os
 import posixpath
-import shutil
 import stat
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator
 
 from jobspec.errors import quote
 
@@ -20,6 +18,9 @@ PRIVATE = "private"
 _SHARED = "alloc"
 
 Names = tuple[str, ...]
+# A user's id and a group's, as `chown` takes them.
+Owner = tuple[int, int]
+KEEP_OWNER = (-1, -1)
 
 
 class Sandbox:
@@ -34,9 +35,13 @@ class Sandbox:
             inside = path.removeprefix(self._root).lstrip("/")
         else:
             inside = f"{self._task}/{path}"
-        names = tuple(posixpath.normpath(inside).split("/"))
-        if names[0] not in (self._task, _SHARED) or names[:2] == self.private() or "\0" in path:
-            raise PermissionError(f"the path {quote(path)} leaves the task's folder")
+        return self.check(tuple(posixpath.normpath(inside).split("/")))
+
+    def check(self, names: Names) -> Names:
+        if names[:1] not in ((self._task,), (_SHARED,)) or "\0" in "".join(names):
+            raise PermissionError(f"the path {_shown(names)} leaves the task's folder")
+        if names[:2] == self.private():
+            raise PermissionError(f"the path {_shown(names)} is the agent's own")
         return names
 
     def private(self, *names: str) -> Names:
@@ -63,16 +68,24 @@ class Sandbox:
             os.close(descriptor)
 
     def write(
-        self, names: Names, source: BinaryIO, mode: int, owner: tuple[int, int] = (-1, -1), sync: bool = True
+        self,
+        names: Names,
+        chunks: Iterable[bytes],
+        mode: int,
+        owner: Owner = KEEP_OWNER,
+        folder_owner: Owner = KEEP_OWNER,
+        *,
+        sync: bool = True,
     ) -> None:
         """All or nothing. Whatever was there is replaced, never written through."""
-        self.check_is_below_the_top(names)
+        if len(names) < 2:
+            raise OSError(f"{_shown(names)} is a folder")
         draft = f".moorage-{os.urandom(8).hex()}"
-        with self.folder(names[:-1]) as folder:
+        with self.folder(names[:-1], owner=folder_owner) as folder:
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 with open(os.open(draft, flags, 0o600, dir_fd=folder), "wb") as file:
-                    shutil.copyfileobj(source, file)
+                    file.writelines(chunks)
                     file.flush()
                     os.fchown(file.fileno(), *owner)
                     os.fchmod(file.fileno(), mode)
@@ -85,17 +98,17 @@ class Sandbox:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
 
-    def check_is_below_the_top(self, names: Names) -> None:
-        if len(names) < 2:
-            raise OSError(f"{_shown(names)} is a folder")
-
     @contextlib.contextmanager
-    def folder(self, names: Names, *, create: bool = True) -> Iterator[int]:
+    def folder(self, names: Names, *, create: bool = True, owner: Owner = KEEP_OWNER) -> Iterator[int]:
+        """The `owner` is that of the folders that it creates."""
         descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for depth, name in enumerate(names, 1):
                 is_private = names[:depth] == self.private()
-                outer, descriptor = descriptor, _enter(descriptor, names[:depth], create, is_private)
+                outer, descriptor = (
+                    descriptor,
+                    _enter(descriptor, names[:depth], create, None if is_private else owner),
+                )
                 os.close(outer)
                 if is_private and os.fstat(descriptor).st_uid != os.geteuid():
                     raise PermissionError(f"{quote(name)} in the task's folder is not the agent's own")
@@ -104,7 +117,8 @@ class Sandbox:
             os.close(descriptor)
 
 
-def _enter(outer: int, names: Names, create: bool, is_private: bool) -> int:
+def _enter(outer: int, names: Names, create: bool, owner: Owner | None) -> int:
+    """With no `owner`, a new folder is closed to all but the agent."""
     made = False
     if create:
         with contextlib.suppress(FileExistsError):
@@ -112,8 +126,13 @@ def _enter(outer: int, names: Names, create: bool, is_private: bool) -> int:
             made = True
     with _links_named(names):
         descriptor = os.open(names[-1], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=outer)
-    if made and not is_private:
-        os.fchmod(descriptor, 0o755)
+    try:
+        if made and owner:
+            os.fchmod(descriptor, 0o755)
+            os.fchown(descriptor, *owner)
+    except OSError:
+        os.close(descriptor)
+        raise
     return descriptor
 
 

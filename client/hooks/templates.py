@@ -6,7 +6,6 @@ so only a task's very first start can wait for the servers, and it tells a new a
 
 import asyncio
 import contextlib
-import io
 import random
 from collections.abc import Iterator
 
@@ -170,8 +169,8 @@ class Templates:
         owner = (-1 if spec.uid is None else max(spec.uid, -1), -1 if spec.gid is None else max(spec.gid, -1))
 
         def work() -> None:
-            sandbox.write(sandbox.locate(self._paths[number]), io.BytesIO(data), int(spec.perms, 8), owner)
-            sandbox.write(sandbox.private(f"template-{number}"), io.BytesIO(data), 0o600)
+            sandbox.write(sandbox.locate(self._paths[number]), [data], int(spec.perms, 8), owner)
+            sandbox.write(sandbox.private(f"template-{number}"), [data], 0o600)
 
         await asyncio.to_thread(work)
         self._last[number] = text

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from client.supervisor import linux
+from client.supervisor.containers import Tickets
 from client.supervisor.deadlines import Blow, Deadlines
 from client.supervisor.ledger import FORMAT, Entry, Ledger
 from client.supervisor.linux import Process
@@ -54,12 +55,17 @@ class Keeper:
             notify,
         )
         self._deadlines = Deadlines()
+        self._tickets = Tickets(ledger.folder)
         self._runs: dict[TaskKey, Run] = {}
         self._live: dict[TaskKey, _Live] = {}
 
     @property
     def idle(self) -> bool:
-        return not self._live
+        now_s, leases = linux.now_s(), self._deadlines.leases
+        # Under a lease, a container may yet start that nobody has told us of.
+        return not self._live and not any(
+            self._tickets.any_for(id_) for id_ in leases if not self._deadlines.expired(id_, now_s)
+        )
 
     def inventory(self) -> Inventory:
         return Inventory(tuple(self._runs.values()), self._deadlines.leases)
@@ -165,6 +171,7 @@ class Keeper:
             else:
                 live.entry.tree.kill(live.guests)
         for alloc_id in due.expired:
+            self._tickets.revoke(alloc_id, self._live)
             self._notify(Expired(alloc_id))
         times_s = [self._check(live) for live in list(self._live.values())]
         return min(filter(None, [*times_s, self._deadlines.next_due_s()]), default=None)
@@ -176,7 +183,7 @@ class Keeper:
         run = Run(
             launch.key, launch.number, tree.leader.pid if tree.leader else 0, time.time_ns(), launch.handle
         )
-        return Entry(FORMAT, self._ledger.boot_id, launch, run, tree)
+        return Entry(FORMAT, self._ledger.boot_id, launch, replace(run, address=launch.address), tree)
 
     def _spawn(self, launch: Launch, mark: str, pumps: list[LogPump]) -> Entry:
         with contextlib.ExitStack() as cleanup:

@@ -44,6 +44,8 @@ class Launch(Record, frozen=True):
     guard_pid: int = 0
     # The driver's own note, such as a container's id.
     handle: str = ""
+    # Its IP address, if it has one of its own.
+    address: str = ""
 
 
 class Exit(Record, frozen=True):
@@ -67,6 +69,7 @@ class Run(Record, frozen=True):
     started_ns: int
     handle: str = ""
     exit: Exit | None = None
+    address: str = ""
 
 
 class Inventory(Record, frozen=True):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 
 from client.supervisor import linux, wire
+from client.supervisor.containers import Tickets
 from client.supervisor.deadlines import Blow, Deadlines
 from client.supervisor.ledger import Ledger
 from client.supervisor.records import Lease, Run, TaskKey
@@ -77,6 +78,10 @@ class Standby:
         self._kill_at_s.pop(key, None)
         self._deadlines.ended(key)
 
+    def _is_guarded(self, key: TaskKey) -> bool:
+        entry = self._ledger.entry(key)
+        return entry is not None and not entry.run.exit
+
     def _rearm(self) -> None:
         if self._alarm:
             due_s = self._deadlines.next_due_s()
@@ -93,5 +98,8 @@ class Standby:
             elif key.alloc_id not in self._enforced:
                 entry.tree.signal(entry.launch.kill_signal)
         for alloc_id in due.expired:
+            if alloc_id not in self._enforced:
+                guarded = [key for key in self._numbers if key.alloc_id == alloc_id and self._is_guarded(key)]
+                Tickets(self._ledger.folder).revoke(alloc_id, guarded)
             self._on_expiry(alloc_id)
         self._rearm()

@@ -179,7 +179,7 @@ def _read_specification(word: str, syntax: str | None) -> Json:
     name = "the standard input" if word == "-" else word[1:]
     try:
         is_hcl = syntax == "hcl" or (syntax is None and word.endswith(".hcl"))
-        given = to_plain(parse_legacy(Source.decode(_read(word), name))) if is_hcl else orjson.loads(_read(word))
+        given = to_plain(parse_legacy(Source.decode(name, _read(word)))) if is_hcl else orjson.loads(_read(word))
     except (SpecError, orjson.JSONDecodeError) as error:
         raise click.ClickException(f"cannot read {name}: {error}") from None
     named = (

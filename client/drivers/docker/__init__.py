@@ -1,0 +1,1 @@
+"""The `docker` driver. The engine starts a container; the supervisor signals, stops and fences it."""

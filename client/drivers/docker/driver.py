@@ -1,0 +1,248 @@
+"""A container's life: created, started, handed to the supervisor, found again, and removed."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+
+import orjson
+from msgspec.structs import replace
+
+from client.drivers.docker import health, images, logs, network, spec
+from client.drivers.docker.engine import QUICK_S, SLOW_S, Engine, EngineError, Json
+from client.drivers.docker.exec_session import ContainerExec
+from client.drivers.docker.mounts import bind
+from client.drivers.docker.settings import Settings
+from client.hooks.sandbox import Sandbox
+from client.host import ExecSession, NoLeaseError, Supervisor, TaskError, TaskHandle
+from client.supervisor import containers
+from client.supervisor.containers import NETWORK, Tickets
+from client.supervisor.records import Exit, Launch, Run, TaskKey
+from client.wakeup import Wakeup
+from fsm.records.node import DriverInfo
+
+log = logging.getLogger(__name__)
+
+_NODE_LABEL, _ALLOC_LABEL = "moorage.node", "moorage.alloc_id"
+_TASK_LABEL, _RUN_LABEL = "moorage.task", "moorage.run"
+_PERMIT_TARGET = "/.moorage-permit"
+# Above any that Linux gives out. It stands for a container that ended before its pid could be read.
+_NO_SUCH_PID = 2**22 + 1
+# After a reboot the agent is often up before the engine, and that must not use up a task's attempts.
+_ENGINE_BOOT_S = 120.0
+_RETRY_S = 1.0
+_RECHECK_S = 0.02
+
+
+class Docker:
+    """A `client.host.Driver`, and the `client.host.TaskHook` that copies its tasks' logs."""
+
+    def __init__(self, supervisor: Supervisor, supervisor_folder: str, settings: Settings) -> None:
+        self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
+        self._engine = Engine(settings.endpoint.removeprefix("unix://"))
+        # Several nodes may share an engine, and none may touch another's containers.
+        self._node_mark = hashlib.sha256(os.fsencode(supervisor_folder)).hexdigest()[:16]
+        self._holder_locks: dict[str, asyncio.Lock] = {}
+        self._was_healthy, self._examined = False, Wakeup()
+        self.info = DriverInfo(False, "Not yet examined")
+
+    async def monitor(self, changed: Callable[[], None]) -> None:
+        while True:
+            if (info := await health.examine(self._engine, self._settings)) != self.info:
+                if info.healthy or self._was_healthy:
+                    log.log(logging.INFO if info.healthy else logging.WARNING, "docker: %s", info.description)
+                self.info, self._was_healthy = info, self._was_healthy or info.healthy
+                self._examined.notify()
+                changed()
+            if info.healthy:
+                await self._remove_ownerless()
+            await health.until_worth_examining(self._engine, info.healthy)
+
+    async def prepare(self, task: TaskHandle) -> None:
+        if not await self._examined.until(lambda: self._was_healthy, _RETRY_S):
+            task.emit("Driver", "Waiting for the Docker engine")
+            if not await self._examined.until(lambda: self._was_healthy, _ENGINE_BOOT_S):
+                raise TaskError(self.info.description, recoverable=True)
+        # What the node does not allow is refused before anything is pulled.
+        spec.describe(task, self._settings, "")
+        config, is_restart = task.config(contained=True), task.launch().number > 1
+        with _as_task_error():
+            await images.provide(
+                self._engine,
+                config,
+                self._settings.auth.config,
+                is_restart,
+                lambda text: task.emit("Driver", text),
+            )
+
+    async def start(self, task: TaskHandle) -> Run:
+        launch = task.launch()
+        try:
+            with _as_task_error():
+                holder = await self._network_holder(task) if network.is_shared(task) else None
+                container = await self._run_once(task, launch, holder["Id"] if holder else "")
+                pid = await self._pid_of(container)
+            address = network.address_of(holder or container)
+            return await self._supervisor.start(
+                replace(launch, guard_pid=pid, handle=container["Id"], address=address)
+            )
+        except (TaskError, NoLeaseError, OSError) as error:
+            await self._abandon(launch.key)
+            if not task.may_run:
+                raise NoLeaseError from error
+            raise
+
+    async def prestart(self, task: TaskHandle) -> None:
+        """As a hook it only works beside a running task."""
+
+    async def running(self, task: TaskHandle) -> None:
+        if task.task.driver != "docker" or task.task.log_config.disabled:
+            return
+        while container_id := self._container_id(task.launch().key):
+            await logs.copy(self._engine, task, container_id, follow=True)
+            await asyncio.sleep(_RETRY_S)
+
+    async def finish(self, task: TaskHandle, run: Run, exit: Exit) -> Exit:
+        """The container stays until the next start or the release, in case this has to be repeated."""
+        sandbox = Sandbox(task.alloc_folder, task.task.name)
+        note = sandbox.private("succeeded")
+        try:
+            await self._engine.call("POST", f"/containers/{run.handle or _name(run.key)}/wait")
+            if container := await self._engine.inspect("containers", run.handle or _name(run.key)):
+                await logs.copy(self._engine, task, container["Id"], follow=False)
+                exit = _with_engines_view(exit, container["State"])
+            if not exit.code:
+                # Only the engine may have known of its success, and the release makes the engine forget.
+                sandbox.write(note, [run.handle.encode()], 0o600, sync=False)
+        except (EngineError, OSError):
+            with contextlib.suppress(OSError):
+                if exit.code == -1 and not exit.vanished and sandbox.read(note, 64) == run.handle.encode():
+                    return replace(exit, code=0)
+        return exit
+
+    async def release(self, alloc_id: str) -> None:
+        """It needs no engine: what cannot be removed now is dead, and is removed when the engine is back."""
+        self._holder_locks.pop(alloc_id, None)
+        if not self._tickets.any_for(alloc_id):
+            return
+        for ticket in sorted(self._tickets.of(alloc_id), key=lambda ticket: ticket.key.task == NETWORK):
+            await self._abandon(ticket.key)
+        self._tickets.discard_all(alloc_id)
+
+    async def exec(self, task: TaskHandle, run: Run, argv: Sequence[str], tty: bool) -> ExecSession:
+        session = ContainerExec(self._engine, run.handle, tty)
+        with _as_task_error():
+            await session.start(argv)
+        return session
+
+    async def _run_once(self, task: TaskHandle, launch: Launch, holder_id: str) -> Json:
+        """An agent that died in the middle of this start may have got the container running already."""
+        found = await self._engine.inspect("containers", _name(launch.key))
+        is_this_run = found and found["Config"]["Labels"].get(_RUN_LABEL) == str(launch.number)
+        if found and is_this_run and _has_run(found["State"]):
+            self._tickets.save(launch.key, self._engine.socket_path, found["Id"])
+            return found
+        wanted = spec.describe(task, self._settings, holder_id)
+        wanted["Labels"] |= {_RUN_LABEL: str(launch.number)}
+        if found:
+            await self._abandon(launch.key)
+        self._tickets.save(launch.key, self._engine.socket_path)
+        if launch.fenced:
+            wanted["HostConfig"]["Mounts"].append(
+                bind(self._tickets.permit(launch.key), _PERMIT_TARGET, True)
+            )
+        if not task.may_run:
+            raise NoLeaseError
+        return await self._create_and_start(launch.key, wanted)
+
+    async def _network_holder(self, task: TaskHandle) -> Json:
+        key = TaskKey(task.alloc.id, NETWORK)
+        async with self._holder_locks.setdefault(key.alloc_id, asyncio.Lock()):
+            found = await self._engine.inspect("containers", _name(key))
+            if found and found["State"]["Running"] and self._tickets.has(key):
+                return found
+            if found:
+                await self._abandon(key)
+            self._tickets.save(key, self._engine.socket_path)
+            return await self._create_and_start(key, await network.describe_holder(self._engine, task))
+
+    async def _create_and_start(self, key: TaskKey, wanted: Json) -> Json:
+        labels = {_NODE_LABEL: self._node_mark, _ALLOC_LABEL: key.alloc_id, _TASK_LABEL: key.task}
+        wanted = wanted | {"Labels": wanted.get("Labels", {}) | labels}
+        created = await self._engine.call(
+            "POST", "/containers/create", wanted, patience_s=SLOW_S, name=_name(key)
+        )
+        self._tickets.save(key, self._engine.socket_path, created["Id"])
+        await self._engine.call("POST", f"/containers/{created['Id']}/start", patience_s=SLOW_S)
+        if (container := await self._engine.inspect("containers", created["Id"])) is None:
+            raise TaskError("the container was removed as it started", recoverable=True)
+        return container
+
+    async def _pid_of(self, container: Json) -> int:
+        if containers.holds(container["Id"], pid := container["State"]["Pid"]):
+            return int(pid)
+        try:
+            await self._engine.call("POST", f"/containers/{container['Id']}/wait", patience_s=2 * QUICK_S)
+        except EngineError:
+            raise TaskError(
+                "the container's process is not among the agent's, so it could not be stopped without the "
+                "engine: run the agent in the engine's pid namespace",
+                recoverable=True,
+            ) from None
+        return _NO_SUCH_PID
+
+    def _container_id(self, key: TaskKey) -> str:
+        return next((each.container_id for each in self._tickets.of(key.alloc_id) if each.key == key), "")
+
+    async def _abandon(self, key: TaskKey) -> None:
+        self._tickets.withdraw_permit(key)
+        if container_id := self._container_id(key):
+            while not await asyncio.to_thread(containers.kill, container_id):
+                await asyncio.sleep(_RECHECK_S)
+        with contextlib.suppress(EngineError):
+            await self._engine.remove(_name(key), 2 * QUICK_S)
+        self._tickets.discard(key)
+
+    async def _remove_ownerless(self) -> None:
+        """Left by an engine that was away at their release, or by a data folder that was emptied."""
+        filters = orjson.dumps({"label": [f"{_NODE_LABEL}={self._node_mark}"]}).decode()
+        try:
+            for each in await self._engine.call("GET", "/containers/json", all="1", filters=filters):
+                labels = each["Labels"]
+                if not self._tickets.has(TaskKey(labels.get(_ALLOC_LABEL, ""), labels.get(_TASK_LABEL, ""))):
+                    await self._engine.remove(each["Id"])
+        except EngineError as error:
+            log.debug("docker: cannot remove old containers: %s", error)
+
+
+def _name(key: TaskKey) -> str:
+    if key.task == NETWORK:
+        return f"moorage_network_{key.alloc_id}"
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", key.task):
+        return f"{key.task}-{key.alloc_id}"
+    return f"task_{zlib.crc32(key.task.encode()):08x}-{key.alloc_id}"
+
+
+def _has_run(state: Json) -> bool:
+    """Not if it never started, nor if the engine found it dead after a power cut."""
+    return bool(state["Running"] or (state["Status"] == "exited" and state["ExitCode"] != 255))
+
+
+def _with_engines_view(exit: Exit, state: Json) -> Exit:
+    if exit.vanished:
+        return exit
+    code = state["ExitCode"] if exit.code == -1 else exit.code
+    return replace(exit, code=code, out_of_memory=bool(state["OOMKilled"] and code))
+
+
+@contextlib.contextmanager
+def _as_task_error() -> Iterator[None]:
+    try:
+        yield
+    except EngineError as error:
+        # 400 is for a request that can never work, such as a command that the image lacks.
+        raise TaskError(str(error), recoverable=error.status != 400) from None

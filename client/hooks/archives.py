@@ -1,0 +1,152 @@
+"""Putting a download in a task's folder, unpacked if it is an archive. This blocks: run it in a thread."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import os
+import posixpath
+import stat
+import tarfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+from client.hooks.sandbox import Names, Sandbox
+from jobspec.errors import quote
+
+MAX_MEMBERS = 100_000
+_TARS = ("tar.gz", "tar.bz2", "tar.xz", "tgz", "tbz2", "txz", "tar")
+_COMPRESSED: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+# Longest first. Zstandard is listed only to be refused by name.
+KINDS = (*_TARS, "tar.zst", "tzst", "zip", *_COMPRESSED, "zst")
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+
+
+class ArchiveError(Exception):
+    pass
+
+
+class _Member(NamedTuple):
+    name: str
+    mode: int
+    # None for a folder or a link.
+    open: Callable[[], Any] | None = None
+    link: str = ""
+
+
+class Unpacker:
+    """Raises ArchiveError or OSError."""
+
+    def __init__(self, sandbox: Sandbox, owner: tuple[int, int], room_bytes: int) -> None:
+        self._sandbox, self._owner, self._room_bytes = sandbox, owner, room_bytes
+        self.cancelled = threading.Event()
+
+    def as_file(self, source: IO[bytes], kind: str, target: Names) -> None:
+        with _damage_named(kind):
+            files = [member for member in _members(source, kind) if member.open]
+            if len(files) != 1:
+                raise ArchiveError(f'mode "file" needs an archive of one file, and this has {len(files)}')
+            self._write(files[0], target)
+
+    def into_folder(self, source: IO[bytes], kind: str, folder: Names, only: str = "") -> None:
+        """`only` names the one folder of the archive whose contents are wanted."""
+        wanted, found = _split(only), False
+        with _damage_named(kind):
+            for count, member in enumerate(_members(source, kind), 1):
+                if count > MAX_MEMBERS:
+                    raise ArchiveError(f"the archive has more than {MAX_MEMBERS:,} members")
+                if (names := _split(member.name))[: len(wanted)] == wanted and names != wanted:
+                    found = True
+                    self._place(member, self._sandbox.check((*folder, *names[len(wanted) :])))
+        if wanted and not found:
+            raise ArchiveError(f"the archive has no folder {quote(only)}")
+
+    def _place(self, member: _Member, target: Names) -> None:
+        if member.open:
+            self._write(member, target)
+        elif member.link:
+            # Only for the task's own sake: the agent never follows it.
+            self._sandbox.check(_split(posixpath.join(*target[:-1], member.link), rooted=False))
+            with self._sandbox.folder(target[:-1], owner=self._owner) as folder:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(target[-1], dir_fd=folder)
+                os.symlink(member.link, target[-1], dir_fd=folder)
+        else:
+            with self._sandbox.folder(target, owner=self._owner):
+                self._spend(4096)
+
+    def _write(self, member: _Member, target: Names) -> None:
+        assert member.open
+        if (source := member.open()) is None:
+            raise ArchiveError(f"{quote(member.name)} in the archive links to what is not a file")
+        # Never setuid, setgid or writable by others.
+        self._sandbox.write(
+            target, self._chunks(source), member.mode & 0o755 or 0o644, self._owner, self._owner
+        )
+
+    def _chunks(self, source: IO[bytes]) -> Iterator[bytes]:
+        while chunk := source.read(1 << 20):
+            self._spend(len(chunk))
+            yield chunk
+
+    def _spend(self, size_bytes: int) -> None:
+        self._room_bytes -= size_bytes
+        if self._room_bytes < 0 or self.cancelled.is_set():
+            raise ArchiveError("it does not fit on the node's disk")
+
+
+def holds_many(kind: str) -> bool:
+    return kind not in ("", *_COMPRESSED)
+
+
+def _split(path: str, *, rooted: bool = True) -> Names:
+    names = posixpath.normpath(path).split("/")
+    if ".." in names or "\0" in path or (path.startswith("/") and not rooted):
+        raise ArchiveError(f"{quote(path)} in the archive leaves the task's folder")
+    return tuple(name for name in names if name not in ("", "."))
+
+
+def _members(source: IO[bytes], kind: str) -> Iterator[_Member]:
+    if not kind:
+        yield _Member("", 0o644, lambda: source)
+    elif kind in _COMPRESSED:
+        yield _Member("", 0o644, partial(_COMPRESSED[kind], source))
+    elif kind == "zip":
+        yield from _zip_members(zipfile.ZipFile(source))
+    elif kind in _TARS:
+        # Left open, since its members are read later. Closing it would not close `source` anyway.
+        yield from _tar_members(tarfile.TarFile.open(fileobj=source))
+    else:
+        raise ArchiveError(f"archives of type {quote(kind)} are not supported")
+
+
+def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
+    for info in archive:
+        if info.isreg() or info.islnk():
+            yield _Member(info.name, info.mode, partial(archive.extractfile, info))
+        elif info.isdir() or info.issym():
+            yield _Member(info.name, info.mode, link=info.linkname)
+        else:
+            raise ArchiveError(f"{quote(info.name)} in the archive is a device or a pipe")
+
+
+def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
+    for info in archive.infolist():
+        mode = info.external_attr >> 16
+        if stat.S_ISLNK(mode):
+            yield _Member(info.filename, mode, link=os.fsdecode(archive.open(info).read(4096)))
+        else:
+            yield _Member(info.filename, mode, None if info.is_dir() else partial(archive.open, info))
+
+
+@contextlib.contextmanager
+def _damage_named(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, KeyError, ValueError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0].rstrip(":")
+        raise ArchiveError(f"it is not a readable {kind} archive: {reason}") from None

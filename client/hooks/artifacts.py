@@ -1,0 +1,117 @@
+"""A task's artifacts. Each is placed once in an allocation's life, so a restart needs no network."""
+
+import asyncio
+import re
+import shutil
+from typing import BinaryIO, NamedTuple
+
+from yarl import URL
+
+from client.hooks import archives
+from client.hooks.archives import ArchiveError, Unpacker
+from client.hooks.downloads import SPARE_DISK_BYTES, DownloadError, Downloads, Request
+from client.hooks.sandbox import KEEP_OWNER, Sandbox
+from client.host import TaskError, TaskHandle
+from client.supervisor.spawn import SpawnError, find_account
+from fsm.records.job import Artifact
+
+_CHECKSUM = re.compile(r"(md5|sha1|sha256|sha512):[0-9a-fA-F]+")
+# These are for the node. Any other option is passed on in the query.
+_OWN_OPTIONS = ("archive", "checksum", "filename")
+_FAILED = "Failed Artifact Download"
+
+
+class _Source(NamedTuple):
+    request: Request
+    file_name: str
+    # Empty if it is not to be unpacked.
+    archive_kind: str
+    # From `//` in the URL's path: the one folder of the archive that is wanted.
+    folder_within: str
+
+
+async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
+    sandbox, announced = Sandbox(task.alloc_folder, task.task.name), False
+    for number, artifact in enumerate(task.task.artifacts):
+        if sandbox.exists(note := sandbox.private(f"artifact-{number}")):
+            continue
+        if not announced:
+            task.emit("Downloading Artifacts", "Client is downloading artifacts")
+            announced = True
+        name = f"number {number + 1}"
+        try:
+            source = _read_source(task, artifact)
+            name = f"{source.file_name} from {source.request.url.host}"
+            with await downloads.open(source.request, lambda text: task.emit("Task Setup", text)) as file:
+                await _unpack(task, sandbox, artifact, source, file)
+            await asyncio.to_thread(sandbox.write, note, (), 0o600)
+        except (DownloadError, ArchiveError, SpawnError, OSError) as error:
+            passing = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
+            raise TaskError(
+                f"The artifact {name} failed: {error}", recoverable=passing, event=_FAILED
+            ) from None
+
+
+def _read_source(task: TaskHandle, artifact: Artifact) -> _Source:
+    try:
+        given = URL(task.interpolate(artifact.getter_source))
+        # As written, wherever it is a valid URL: a signed one does not survive being tidied up.
+        if re.fullmatch(r"[!-~]+", text := task.interpolate(artifact.getter_source)):
+            given = URL(text, encoded=True)
+        if given.scheme.lower() not in ("http", "https") or not given.host:
+            raise ValueError
+    except ValueError:
+        raise ArchiveError("its source is not an http:// or https:// URL") from None
+    options = {name: task.interpolate(value) for name, value in artifact.getter_options.items()}
+    own = {name: options.pop(name, given.query.get(name, "")) for name in _OWN_OPTIONS}
+    if (checksum := own["checksum"].strip()) and not _CHECKSUM.fullmatch(checksum):
+        raise ArchiveError('its checksum is not of the form "sha256:HEX"')
+    path, _, folder_within = given.raw_path.partition("//")
+    query = [part for part in given.raw_query_string.split("&") if part.partition("=")[0] not in _OWN_OPTIONS]
+    query_string = "&".join(filter(None, [*query, URL().with_query(options).raw_query_string]))
+    url = URL.build(
+        scheme=given.scheme.lower(),
+        authority=given.raw_authority,
+        path=path,
+        query_string=query_string,
+        encoded=True,
+    )
+    kind = own["archive"] or next((kind for kind in archives.KINDS if url.name.endswith(f".{kind}")), "")
+    kind = "" if kind.lower() in ("false", "0") else kind
+    headers = {name: task.interpolate(value) for name, value in artifact.getter_headers.items()}
+    file_name = own["filename"] or url.name.removesuffix(f".{kind}")
+    return _Source(Request(url, headers, checksum, artifact.getter_insecure), file_name, kind, folder_within)
+
+
+async def _unpack(
+    task: TaskHandle, sandbox: Sandbox, artifact: Artifact, source: _Source, file: BinaryIO
+) -> None:
+    room_bytes = shutil.disk_usage(task.alloc_folder).free - SPARE_DISK_BYTES
+    unpacker = Unpacker(sandbox, _owner(task) if artifact.chown else KEEP_OWNER, room_bytes)
+    target, kind = sandbox.locate(task.interpolate(artifact.relative_dest)), source.archive_kind
+
+    def work() -> None:
+        if artifact.getter_mode == "file":
+            unpacker.as_file(file, kind, target)
+        elif archives.holds_many(kind):
+            unpacker.into_folder(file, kind, target, source.folder_within)
+        elif artifact.getter_mode == "dir" or source.folder_within:
+            raise ArchiveError('only an archive can be fetched as a folder; use mode = "file"')
+        elif source.file_name in ("", ".", "..") or "/" in source.file_name:
+            raise ArchiveError('its URL does not end in a file\'s name; use mode = "file" and a destination')
+        else:
+            unpacker.as_file(file, kind, sandbox.check((*target, source.file_name)))
+
+    try:
+        await asyncio.to_thread(work)
+    finally:
+        unpacker.cancelled.set()
+
+
+def _owner(task: TaskHandle) -> tuple[int, int]:
+    if not task.task.user:
+        return KEEP_OWNER
+    if numbers := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", task.task.user):
+        return int(numbers[1]), int(numbers[2] or -1)
+    account = find_account(task.task.user)
+    return account.pw_uid, account.pw_gid
