@@ -88,6 +88,14 @@ def test_peers_and_snapshots(tool, tmp_path):
         assert "was removed from the cluster" in heir.log()
 
 
+def test_a_leader_hands_over_before_a_clean_shutdown():
+    with LiveCluster(servers=3, nodes=0) as cluster:
+        old = cluster.leader()
+        old.kill(signal.SIGTERM)
+        assert old.exit_code == 0
+        assert "leads in term" in old.log().partition("shutting down")[2]
+
+
 def test_a_snapshot_brings_everything_back_in_a_fresh_cluster(tmp_path):
     file, broken = tmp_path / "state.snap", tmp_path / "broken.snap"
     with LiveCluster(servers=1, nodes=1) as cluster:
