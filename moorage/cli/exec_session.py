@@ -2,14 +2,13 @@
 
 import asyncio
 import base64
-import concurrent.futures
 import contextlib
 import os
 import signal
 import termios
 import threading
 import tty as terminal
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 import aiohttp
 import click
@@ -18,8 +17,10 @@ import orjson
 from moorage.cli.lookup import Json
 from moorage.cli.output import write_raw
 from rpc.api_client import ApiClient, ApiError, NoReplyError, UnreachableError
+from rpc.auth.admin_socket import short_name
 
 _HEARTBEAT_S = 10
+_FRAMES_AHEAD = 8
 _HUNG_UP = 1
 
 
@@ -55,9 +56,18 @@ def run_session(
     return asyncio.run(_session(api, url, with_input, EscapeWatcher(escape) if tty else None))
 
 
+@contextlib.asynccontextmanager
+async def _connector(api: ApiClient) -> AsyncIterator[aiohttp.BaseConnector | None]:
+    with short_name(api.socket_path) if api.socket_path else contextlib.nullcontext() as name:
+        yield aiohttp.UnixConnector(name) if name else None
+
+
 async def _session(api: ApiClient, url: str, with_input: bool, tty_keys: EscapeWatcher | None) -> int:
     timeout = aiohttp.ClientTimeout(total=None, connect=api.timeout_s)
-    async with aiohttp.ClientSession(timeout=timeout, raise_for_status=_raise_refusal) as http:
+    async with (
+        _connector(api) as connector,
+        aiohttp.ClientSession(connector=connector, timeout=timeout, raise_for_status=_raise_refusal) as http,
+    ):
         try:
             websocket = await http.ws_connect(
                 url,
@@ -68,15 +78,22 @@ async def _session(api: ApiClient, url: str, with_input: bool, tty_keys: EscapeW
             )
         except (aiohttp.ClientError, OSError) as error:
             raise UnreachableError(f"cannot reach {api.address}: {error}") from None
-        outbox: asyncio.Queue[Json | None] = asyncio.Queue(8)
+        outbox: asyncio.Queue[Json | None] = asyncio.Queue()
+        # Input is read no faster than it is sent.
+        room = threading.Semaphore(_FRAMES_AHEAD)
         with _raw_terminal(outbox) if tty_keys else contextlib.nullcontext():
             if with_input:
                 loop = asyncio.get_running_loop()
-                threading.Thread(target=_read_input, args=(loop, outbox, tty_keys), daemon=True).start()
+                threading.Thread(target=_read_input, args=(loop, outbox, room, tty_keys), daemon=True).start()
             else:
                 outbox.put_nowait({"stdin": {"close": True}})
-            sides = [asyncio.create_task(_receive(websocket)), asyncio.create_task(_send(websocket, outbox))]
+            sides = [
+                asyncio.create_task(_receive(websocket)),
+                asyncio.create_task(_send(websocket, outbox, room)),
+            ]
             ended, _ = await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
+            for side in sides:
+                side.cancel()
             return next(side for side in sides if side in ended).result()
 
 
@@ -99,14 +116,19 @@ async def _receive(websocket: aiohttp.ClientWebSocketResponse) -> int:
     raise NoReplyError("the connection ended before the command did")
 
 
-async def _send(websocket: aiohttp.ClientWebSocketResponse, outbox: asyncio.Queue[Json | None]) -> int:
+async def _send(
+    websocket: aiohttp.ClientWebSocketResponse, outbox: asyncio.Queue[Json | None], room: threading.Semaphore
+) -> int:
     while True:
         try:
-            frame = await asyncio.wait_for(outbox.get(), _HEARTBEAT_S)
+            async with asyncio.timeout(_HEARTBEAT_S):
+                frame = await outbox.get()
         except TimeoutError:
             frame = {}
         if frame is None:
             return _HUNG_UP
+        if "stdin" in frame:
+            room.release()
         try:
             await websocket.send_str(orjson.dumps(frame).decode())
         except (aiohttp.ClientError, OSError):
@@ -115,16 +137,16 @@ async def _send(websocket: aiohttp.ClientWebSocketResponse, outbox: asyncio.Queu
 
 
 def _read_input(
-    loop: asyncio.AbstractEventLoop, outbox: asyncio.Queue[Json | None], tty_keys: EscapeWatcher | None
+    loop: asyncio.AbstractEventLoop,
+    outbox: asyncio.Queue[Json | None],
+    room: threading.Semaphore,
+    tty_keys: EscapeWatcher | None,
 ) -> None:
     """A thread, because the loop cannot wait on a regular file."""
 
     def put(frame: Json | None) -> None:
-        waiting: concurrent.futures.Future[None] = concurrent.futures.Future()
-        loop.call_soon_threadsafe(
-            lambda: loop.create_task(outbox.put(frame)).add_done_callback(lambda _: waiting.set_result(None))
-        )
-        waiting.result()
+        room.acquire()
+        loop.call_soon_threadsafe(outbox.put_nowait, frame)
 
     # The loop closes when the command ends, which may be before the input does.
     with contextlib.suppress(RuntimeError):
@@ -139,8 +161,7 @@ def _read_input(
 def _raw_terminal(outbox: asyncio.Queue[Json | None]) -> Iterator[None]:
     def send_size() -> None:
         columns, lines = os.get_terminal_size(0)
-        with contextlib.suppress(asyncio.QueueFull):
-            outbox.put_nowait({"tty_size": {"height": lines, "width": columns}})
+        outbox.put_nowait({"tty_size": {"height": lines, "width": columns}})
 
     loop, before = asyncio.get_running_loop(), termios.tcgetattr(0)
     loop.add_signal_handler(signal.SIGWINCH, send_size)

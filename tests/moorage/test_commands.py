@@ -165,6 +165,8 @@ def test_exec_passes_streams_and_the_exit_code(cluster):
     )
     assert (done.returncode, done.stdout.strip(), done.stderr) == (7, "1000000", "pipes\n")
     assert cluster.cli("alloc", "exec", "-i=false", alloc, "cat", stdin="unread").stdout == ""
+    unread = cluster.cli("alloc", "exec", alloc, "sh", "-c", "exit 7", stdin="x" * 3 * 10**6)
+    assert (unread.returncode, unread.stderr) == (7, "")
     missing = cluster.cli("alloc", "exec", alloc, "/no/such/program")
     assert missing.returncode != 0 and "/no/such/program" in missing.stderr
 
