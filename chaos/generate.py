@@ -28,6 +28,7 @@ _FAULTS = {
     "reset": 2, "kill": 4, "freeze": 4, "power-cut": 4, "kill-task": 6, "kill-supervisor": 1, "slow-disk": 1,
     "step-clock": 2, "set-policy": 2, "damage": 1,
 }  # fmt: skip
+_ALWAYS = {verb: _FAULTS[verb] for verb in ("blackhole", "kill-task")}
 # What an operator does some while after each of these.
 _SEQUELS = {
     "stop": "resubmit", "purge": "resubmit", "pause-rollout": "resume-rollout", "drain": "undrain",
@@ -52,33 +53,49 @@ class _Draw:
         self._duration_s = duration_s or self._chance.randint(15, 40) * min(self._beat_s, 8.0)
         if self._long:
             self._duration_s = self._chance.randint(2, 4) * 3600.0
+        self._size = max(3, round(min(self._duration_s / self._beat_s, 40)))
+        self._steps: list[Step] = []
         self._shapes: dict[str, Shape] = {}
         self._own = ""
 
     def schedule(self, own_job: Json | None) -> Schedule:
-        chance, steps = self._chance, []
-        if own_job:
-            self._own = own_job["ID"]
-        for number in range(chance.randint(1, 4)):
-            name = self._own if number == 0 and self._own else f"job{number + 1}"
-            self._shapes[name] = Shape() if name == self._own else self._draw_shape()
-            steps.append(Step(round(0.3 * number, 1), "run", name, to_options(self._shapes[name], Shape())))
-        faults = {verb: n for verb, n in _FAULTS.items() if self._simulated or verb not in SIMULATED_ONLY}
-        operations, faults = self._some(_OPERATIONS), self._some(faults) | {"blackhole": _FAULTS["blackhole"]}
-        size = max(3, round(min(self._duration_s / self._beat_s, 40)))
-        # One sure bite, so that few runs are inconclusive.
-        cut = {"for": format_seconds(round(self._beat_s * chance.uniform(2, 5), 1))}
-        bite_s, victim = chance.uniform(0.2, 0.5) * self._duration_s, f"holder:{steps[0].target}"
-        steps.append(Step(round(bite_s, 2), "blackhole", self._one_of(victim, "n1"), cut))
-        for _ in range(chance.randint(size // 4 + 1, size * 2 // 3)):
-            steps.append(self._fault(self._moment(steps), self._weighted(faults)))
-        for at_s in sorted(self._moment(steps) for _ in range(chance.randint(size // 4, size))):
-            steps += self._operation(at_s, self._weighted(operations))
-        if self._simulated and chance.random() < _RESTORE_SHARE:
-            steps += map(Step, self._times(2), ("save", "restore"))
-        steps = sorted((step for step in steps if step.at_s < self._duration_s), key=lambda step: step.at_s)
+        self._own = own_job["ID"] if own_job else ""
+        bite_s = round(self._chance.uniform(0.2, 0.5) * self._duration_s, 2)
+        self._add_jobs()
+        self._add_faults(bite_s)
+        self._add_operations(bite_s)
+        if self._simulated and self._chance.random() < _RESTORE_SHARE:
+            self._steps += map(Step, self._times(2), ("save", "restore"))
+        steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         return Schedule("random", self._setup, tuple(steps), self._duration_s, ABOUT, own_jobs)
+
+    def _add_jobs(self) -> None:
+        for number in range(self._chance.randint(1, 4)):
+            name = self._own if number == 0 and self._own else f"job{number + 1}"
+            shape = self._shapes[name] = Shape() if name == self._own else self._draw_shape()
+            self._steps.append(Step(round(0.3 * number, 1), "run", name, to_options(shape, Shape())))
+
+    def _add_faults(self, bite_s: float) -> None:
+        # One sure bite, so that few runs are inconclusive.
+        cut = {"for": format_seconds(round(self._beat_s * self._chance.uniform(2, 5), 1))}
+        self._steps.append(Step(bite_s, "blackhole", f"holder:{self._steps[0].target}", cut))
+        self._steps.append(Step(round(1.5 * bite_s, 2), "blackhole", "n1", cut))
+        possible = {verb: n for verb, n in _FAULTS.items() if self._simulated or verb not in SIMULATED_ONLY}
+        mix = self._some(possible) | _ALWAYS
+        for _ in range(self._chance.randint(self._size // 4, self._size * 2 // 3)):
+            self._steps.append(self._fault(self._moment(), self._weighted(mix)))
+
+    def _add_operations(self, bite_s: float) -> None:
+        chance, mix, jobs = self._chance, self._some(_OPERATIONS), list(self._shapes)
+        count = chance.randint(self._size // 4, self._size)
+        planned = [(self._moment(), self._weighted(mix), chance.choice(jobs)) for _ in range(count)]
+        for job, shape in self._shapes.items():
+            # Canaries show nothing until there is an update for them to try.
+            if shape.canary:
+                planned.append((round(bite_s * chance.uniform(0.4, 1), 2), "update", job))
+        for at_s, verb, job in sorted(planned):
+            self._steps += self._operation(at_s, verb, job)
 
     def _one_of(self, *choices: T) -> T:
         return self._chance.choice(choices)
@@ -93,11 +110,11 @@ class _Draw:
     def _times(self, count: int) -> list[float]:
         return sorted(round(self._chance.uniform(3.0, max(self._duration_s, 3.0)), 2) for _ in range(count))
 
-    def _moment(self, steps: list[Step]) -> float:
+    def _moment(self) -> float:
         """Races are close to other steps: as a fault begins, as the servers notice it, and as it ends."""
         if self._chance.random() < 0.5:
             return self._times(1)[0]
-        near = self._chance.choice(steps)
+        near = self._chance.choice(self._steps)
         after_s = self._one_of(0.0, self._beat_s, parse_seconds(near.options.get("for", "0")))
         return round(max(1.0, near.at_s + after_s + self._one_of(-1, 1, 1) * self._between(0.01, 2)), 2)
 
@@ -194,9 +211,8 @@ class _Draw:
             linger_s=one_of(0.0, 0.0, 0.5, 3600.0),
         )
 
-    def _operation(self, at_s: float, verb: str) -> list[Step]:
+    def _operation(self, at_s: float, verb: str, target: str) -> list[Step]:
         chance, options = self._chance, {}
-        target = chance.choice(list(self._shapes))
         if verb in ("drain", "local-drain", "ineligible", "node-purge"):
             target = chance.choice(self._setup.node_names)
         if verb in ("drain", "local-drain"):

@@ -99,7 +99,7 @@ def _overlap(timeline: Timeline, older: Life, newer: Life, old: Process, new: Pr
     if timeline.restored(0, start_t) and not certainly_fenced(timeline, newer, start_t):
         # Servers that have forgotten a fence hold back only the placements that they know to be fenced.
         return
-    if start_t + timeline.slack_s < end_t and certainly_fenced(timeline, older, newer.born_after_t):
+    if start_t < end_t and certainly_fenced(timeline, older, newer.born_after_t):
         if certainly_fenced(timeline, older, start_t):
             yield Violation("I2", start_t, f"fenced {old} ran beside its successor, {new}", hosts)
     elif 0 < new.start.token <= old.start.token:
@@ -111,7 +111,7 @@ def ports_are_not_shared(timeline: Timeline) -> Iterator[Violation]:
     for one, other in itertools.combinations(users, 2):
         first, second = one.start, other.start
         shared = sorted(set(first.ports) & set(second.ports))
-        together = second.t + timeline.slack_s < min(one.end_t, other.end_t)
+        together = second.t < min(one.end_t, other.end_t)
         if together and shared and first.node == second.node and first.alloc != second.alloc:
             text = f"{other} was given port {shared[0]} while {one} still had it"
             yield Violation("I2", second.t, text, (first.node,))

@@ -175,24 +175,18 @@ class SimDriver(RawExec):
 
 
 class SimFolders:
-    def __init__(self) -> None:
-        self._ids: set[str] = set()
+    """They hold nothing, but take a moment."""
 
     def path(self, alloc_id: str) -> str:
         return f"/alloc/{alloc_id}"
 
-    def alloc_ids(self) -> list[str]:
-        return sorted(self._ids)
-
     async def create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
-        self._ids.add(alloc_id)
         await asyncio.sleep(_HOP_S)
 
     async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
         await asyncio.sleep(_HOP_S)
 
     async def remove(self, alloc_id: str) -> None:
-        self._ids.discard(alloc_id)
         await asyncio.sleep(_HOP_S)
 
     def used_percent(self) -> float:
