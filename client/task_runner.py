@@ -1,6 +1,7 @@
 """One task: started, watched, restarted and stopped. It is also the `TaskHandle` of its driver and hooks."""
 
 import asyncio
+import logging
 import signal as signals
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ from jobspec.durations import format_duration
 from jobspec.interpolate import interpolate, interpolate_config
 from rpc.link.protocol import Facts, Watch
 
+log = logging.getLogger(__name__)
+
 # A decision goes to disk before it is carried out, but a failing disk must not keep a task from stopping.
 DISK_PATIENCE_S = 1.0
 _DRIVER_KILL_SIGNALS = {"docker": "SIGTERM"}
@@ -31,6 +34,16 @@ def signal_number(name: str) -> int:
         return int(signals.Signals["SIG" + name.upper().removeprefix("SIG")])
     except KeyError:
         raise NodeError(f'unknown signal "{name}"') from None
+
+
+def _as_task_error(error: Exception) -> TaskError:
+    if isinstance(error, TaskError):
+        return error
+    if isinstance(error, OSError):
+        return TaskError(str(error), recoverable=True, event="Setup Failure")
+    # A job that trips a bug in a driver or hook must not take the agent down at every start.
+    log.error("a driver or hook failed unexpectedly", exc_info=error)
+    return TaskError(f"internal error: {error!r}", event="Setup Failure")
 
 
 class TaskRunner:
@@ -246,8 +259,8 @@ class TaskRunner:
         except NoLeaseError:
             if lease:
                 local.expire()
-        except (TaskError, OSError) as error:
-            self._failed_to_start(error)
+        except Exception as error:
+            self._failed_to_start(_as_task_error(error))
         else:
             self._take(self._last_exit if self._last_exit and self._last_exit.number == run.number else run)
             self.has_run = True
@@ -271,9 +284,7 @@ class TaskRunner:
             local.node.beat_now.set()
             await local.changed.until(lambda: local.lease_left_s or not local.fence_ns)
 
-    def _failed_to_start(self, error: TaskError | OSError) -> None:
-        if isinstance(error, OSError):
-            error = TaskError(str(error), recoverable=True, event="Setup Failure")
+    def _failed_to_start(self, error: TaskError) -> None:
         self.emit(error.event, str(error))
         if self._cancelled():
             self._die()
@@ -307,8 +318,8 @@ class TaskRunner:
     async def _run_hook(self, index: int) -> None:
         try:
             await self._host.hooks[index].running(self)
-        except (TaskError, OSError) as error:
-            self.fail(str(error))
+        except Exception as error:
+            self.fail(str(_as_task_error(error)))
 
     async def _stop_process(self) -> None:
         local, delay_ns = self._local, self.task.shutdown_delay_ns

@@ -253,7 +253,7 @@ class Keeper:
                     if live.entry.run.pid == pid and not live.foreign and not live.exit:
                         self._leader_ended(live, status)
                     for guest in [guest for guest in live.guests if guest.pid == pid]:
-                        live.guests.pop(guest)(_exit_of(status).code)
+                        live.guests.pop(guest)(linux.exit_of(status).code)
 
     def _foreign_leader_ended(self, live: _Live) -> None:
         assert live.entry.tree.leader
@@ -264,7 +264,7 @@ class Keeper:
 
     def _leader_ended(self, live: _Live, wait_status: int | None) -> None:
         fenced = self._deadlines.expired(live.entry.run.key.alloc_id, linux.now_s())
-        live.exit = replace(_exit_of(wait_status), fenced=fenced)
+        live.exit = replace(linux.exit_of(wait_status), fenced=fenced)
 
     def _check(self, live: _Live) -> float | None:
         """Finish a run once its tree is gone. Returns when to look again, where nothing would wake us."""
@@ -321,11 +321,3 @@ class Keeper:
         except OSError as error:
             # They hold all the same, and the agent tells a new supervisor of them.
             print(f"cannot record the leases: {error}", file=sys.stderr)
-
-
-def _exit_of(wait_status: int | None) -> Exit:
-    if wait_status is None:
-        return Exit(time.time_ns(), code=-1)
-    if os.WIFSIGNALED(wait_status):
-        return Exit(time.time_ns(), code=128 + os.WTERMSIG(wait_status), signal=os.WTERMSIG(wait_status))
-    return Exit(time.time_ns(), code=os.WEXITSTATUS(wait_status))

@@ -9,6 +9,7 @@ import struct
 import time
 from typing import NamedTuple
 
+from client.supervisor.records import Exit
 from fsm.records.base import Record
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -105,6 +106,14 @@ def foreign_wait_status(process: Process, pidfd: int | None) -> int | None:
     except OSError:
         return None
     return status if mask & _PIDFD_INFO_EXIT else None
+
+
+def exit_of(wait_status: int | None) -> Exit:
+    if wait_status is None:
+        return Exit(time.time_ns(), code=-1)
+    if os.WIFSIGNALED(wait_status):
+        return Exit(time.time_ns(), code=128 + os.WTERMSIG(wait_status), signal=os.WTERMSIG(wait_status))
+    return Exit(time.time_ns(), code=os.WEXITSTATUS(wait_status))
 
 
 def adopt_orphans() -> None:

@@ -53,6 +53,9 @@ class RemoteSupervisor:
         except (OSError, NewerFormatError) as error:
             self.detach()
             raise NodeError(f"cannot start the task supervisor: {error}") from None
+        for run in inventory.runs:
+            if run.exit:
+                self._standby.ended(run)
         self._tasks = [
             asyncio.create_task(self._stay_attached(frames)),
             asyncio.create_task(self._end_hangs()),
@@ -73,6 +76,7 @@ class RemoteSupervisor:
             raise NoLeaseError
         if reply.run is None:
             raise TaskError(reply.error, recoverable=reply.recoverable)
+        self._standby.hold(launch.key)
         return reply.run
 
     async def set_leases(self, leases: Mapping[str, Lease | None]) -> Sequence[str]:
@@ -107,14 +111,18 @@ class RemoteSupervisor:
 
     async def _stay_attached(self, frames: Notices) -> None:
         while True:
+            since_s = linux.now_s()
             with contextlib.suppress(OSError):
                 while True:
                     self._take(await frames.next())
             self._hang_up()
             log.warning("the task supervisor has gone; starting another")
+            if linux.now_s() - since_s < _RETRY_S:
+                # In case each one dies at once.
+                await asyncio.sleep(_DYING_S)
             frames, inventory = await self._reconnect()
             for run in inventory.runs:
-                if run.exit:
+                if run.exit and self._standby.awaits(run):
                     self._take(wire.Exited(run))
             for alloc_id, lease in inventory.leases.items():
                 if lease.deadline_s <= linux.now_s():
@@ -128,8 +136,7 @@ class RemoteSupervisor:
                 if reply and not reply.done():
                     reply.set_result(notice)
             case wire.Exited(run):
-                self._standby.ended(run)
-                self._on_exit(run)
+                self._on_exit(self._standby.ended(run))
             case wire.Expired(alloc_id):
                 self._standby.enforced(alloc_id)
                 self._on_expiry(alloc_id)

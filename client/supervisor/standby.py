@@ -1,16 +1,40 @@
 """The agent's own copy of the deadlines, which it enforces if the supervisor is dead or frozen."""
 
 import asyncio
+import contextlib
+import os
 from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
 
 from client.supervisor import linux, wire
 from client.supervisor.containers import Tickets
 from client.supervisor.deadlines import Blow, Deadlines
 from client.supervisor.ledger import Ledger
 from client.supervisor.records import Lease, Run, TaskKey
+from client.supervisor.tree import Tree
 
 # The supervisor's head start, so that a task does not get its kill signal twice.
 _LAG_S = 0.15
+
+
+class _Hold:
+    """Keeps a run's unread output, and a way to its exit code, should it end between two supervisors."""
+
+    def __init__(self, ledger: Ledger, tree: Tree) -> None:
+        self._leader = tree.leader
+        self._pidfd = linux.open_pidfd(tree.leader) if tree.leader else None
+        self._fds = [] if self._pidfd is None else [self._pidfd]
+        for stream in ("stdout", "stderr"):
+            with contextlib.suppress(OSError):
+                self._fds.append(os.open(ledger.fifo(tree.mark, stream), os.O_RDONLY | os.O_NONBLOCK))
+
+    def wait_status(self) -> int | None:
+        return linux.foreign_wait_status(self._leader, self._pidfd) if self._leader else None
+
+    def close(self) -> None:
+        while self._fds:
+            os.close(self._fds.pop())
 
 
 class Standby:
@@ -19,6 +43,7 @@ class Standby:
         self._deadlines = Deadlines()
         self._numbers: dict[TaskKey, int] = {}
         self._kill_at_s: dict[TaskKey, float] = {}
+        self._holds: dict[TaskKey, _Hold] = {}
         self._enforced: set[str] = set()
         self._alarm: linux.Alarm | None = None
 
@@ -28,11 +53,14 @@ class Standby:
         for entry in self._ledger.entries().values():
             if entry and not entry.run.exit:
                 self.started(entry.run.key, entry.run.number)
+                self.hold(entry.run.key)
         self._alarm = linux.Alarm()
         asyncio.get_running_loop().add_reader(self._alarm.fd, self._enforce)
         self._rearm()
 
     def close(self) -> None:
+        while self._holds:
+            self._holds.popitem()[1].close()
         if self._alarm:
             asyncio.get_running_loop().remove_reader(self._alarm.fd)
             self._alarm.close()
@@ -45,6 +73,7 @@ class Standby:
         return expired
 
     def started(self, key: TaskKey, number: int) -> None:
+        self._drop(key)
         self._numbers[key] = number
         self._deadlines.started(key)
         self._rearm()
@@ -53,9 +82,24 @@ class Standby:
         if key in self._numbers:
             self._kill_at_s.setdefault(key, linux.now_s() + timeout_s)
 
-    def ended(self, run: Run) -> None:
-        if self._numbers.get(run.key, 0) <= run.number:
-            self._drop(run.key)
+    def hold(self, key: TaskKey) -> None:
+        entry = self._ledger.entry(key) if key in self._numbers and key not in self._holds else None
+        if entry and not entry.run.exit and entry.boot_id == self._ledger.boot_id:
+            self._holds[key] = _Hold(self._ledger, entry.tree)
+
+    def awaits(self, run: Run) -> bool:
+        """Its exit has not yet been passed on."""
+        return self._numbers.get(run.key) == run.number
+
+    def ended(self, run: Run) -> Run:
+        """Returns it with the exit that no supervisor saw, where that is known here."""
+        if self._numbers.get(run.key, 0) > run.number:
+            return run
+        if run.exit and run.exit.vanished and (hold := self._holds.get(run.key)):
+            fenced = self._deadlines.expired(run.key.alloc_id, linux.now_s())
+            run = replace(run, exit=replace(linux.exit_of(hold.wait_status()), fenced=fenced))
+        self._drop(run.key)
+        return run
 
     def enforced(self, alloc_id: str) -> None:
         """The supervisor has sent the kill signal."""
@@ -75,6 +119,8 @@ class Standby:
 
     def _drop(self, key: TaskKey) -> None:
         self._numbers.pop(key, None)
+        if hold := self._holds.pop(key, None):
+            hold.close()
         self._kill_at_s.pop(key, None)
         self._deadlines.ended(key)
 

@@ -151,6 +151,18 @@ async def test_a_missing_driver_is_named(bench):
 
 
 @simulated
+async def test_a_bug_in_a_hook_fails_the_task_and_not_the_agent(bench):
+    class Broken:
+        async def prestart(self, handle) -> None:
+            raise KeyError("oops")
+
+    bench.machine.hooks = [Broken()]
+    alloc = bench.leader.place(group())
+    assert await bench.leader.ended(alloc) == ("failed", "exited")
+    assert bench.leader.seen(alloc).tasks["t"].events[-2].message == "internal error: KeyError('oops')"
+
+
+@simulated
 async def test_a_requested_restart_spends_no_attempt_and_can_rerun_hooks(bench):
     alloc = await bench.run(group(task(restart_policy=NO_RESTARTS), task("init", hook="prestart", run_s=1)))
     await asyncio.sleep(3)

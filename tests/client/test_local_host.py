@@ -25,8 +25,6 @@ from jobspec.config import AgentConfig, ClientConfig
 from rpc.link.websocket import WebSocketNetwork
 from tests.client.leader import Leader, until
 
-RAW_EXEC = {"raw_exec": {"enabled": True}}
-
 
 def shell(script: str, **fields) -> Task:
     return Task("t", "raw_exec", config={"command": "/bin/sh", "args": ["-c", script]}, **fields)
@@ -48,7 +46,9 @@ class Site:
         self.folder, self.leader = folder, Leader(heartbeat_s=5)
         self._listener = socket.create_server(("127.0.0.1", 0))
         servers = (f"127.0.0.1:{self._listener.getsockname()[1]}",)
-        settings = ClientConfig(servers, meta={"rack": "r7"}, network_interface="lo", plugins=RAW_EXEC)
+        # The machine's own Docker engine is none of this test's business.
+        plugins = {"raw_exec": {"enabled": True}, "docker": {"endpoint": f"unix://{folder}/no-engine"}}
+        settings = ClientConfig(servers, meta={"rack": "r7"}, network_interface="lo", plugins=plugins)
         self._config = AgentConfig("n1", str(folder), client=settings)
 
     def run(self, scenario) -> None:
@@ -144,7 +144,7 @@ def test_a_sticky_disk_passes_to_the_successor(tmp_path):
 
 
 def test_raw_exec_is_off_unless_enabled(tmp_path):
-    assert not LocalHost(AgentConfig("n1", str(tmp_path), client=ClientConfig())).drivers
+    assert "raw_exec" not in LocalHost(AgentConfig("n1", str(tmp_path), client=ClientConfig())).drivers
 
 
 def test_networks_are_found_by_interface_or_range_and_a_wrong_name_is_refused(tmp_path):

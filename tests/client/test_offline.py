@@ -216,6 +216,17 @@ async def test_an_unreadable_node_file_is_refused_untouched(bench, offset, messa
 
 
 @simulated
+async def test_a_node_that_lost_its_identity_stops_the_old_ones_tasks(bench):
+    alloc, old_id = await bench.run(group(lost_after_s=3600)), bench.agent.node_id
+    bench.cut()
+    del bench.host.disk.files["node"]
+    await bench.start()
+    await asyncio.sleep(10)
+    assert bench.agent.node_id != old_id
+    assert not bench.alive(alloc)
+
+
+@simulated
 async def test_a_full_disk_holds_up_starts_and_reports_but_not_stops(bench):
     old = await bench.run(group())
     bench.host.disk.full = True

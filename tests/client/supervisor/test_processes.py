@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -191,7 +192,7 @@ async def test_a_lease_kills_the_whole_tree(rig, containment, trouble):
     if trouble == "no agent":
         rig.exits |= {run.key: run for run in (await rig.attach()).runs if run.exit}
     exit = await rig.exit()
-    assert exit.fenced or exit.vanished
+    assert exit.fenced
     assert await rig.lease(600) == [KEY.alloc_id]
     with pytest.raises(NoLeaseError):
         await rig.start("true", number=2, fenced=True)
@@ -218,6 +219,20 @@ async def test_a_task_and_its_logs_outlive_supervisor_and_agent(rig, containment
     await until(lambda: rig.text("t.stdout.0") == "one\ntwo\n")
     await rig.supervisor.stop(KEY, 600)
     assert not (await rig.exit()).vanished
+
+
+@rigged
+async def test_a_task_that_ends_between_two_supervisors_keeps_its_last_words(rig):
+    os.mkfifo(rig.folder / "go")
+    leader, owner = await rig.start("read _ < go; echo bye; exit 9"), rig.ledger.owner()
+    linux.send_signal(owner, signal.SIGSTOP)
+    (rig.folder / "go").write_text("\n")
+    await until(lambda: not linux.is_alive(leader))
+    await rig.signal_supervisor()
+    exit = await rig.exit()
+    kernel_tells = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
+    assert exit.code in ((9,) if kernel_tells else (9, -1))
+    assert (exit.vanished, rig.text("t.stdout.0")) == (False, "bye\n")
 
 
 @rigged
