@@ -27,6 +27,9 @@ class ServerConfig:
     batch_eval_gc_threshold_ns: int = 24 * HOUR
     deployment_gc_threshold_ns: int = HOUR
     node_gc_threshold_ns: int = 24 * HOUR
+    # The hashes of the first management token and the first join token.
+    initial_token_sha256: str = ""
+    initial_join_token_sha256: str = ""
     # The first wraps the variables' data keys, and any unwraps them.
     variables_key: tuple[bytes, ...] = field(default=(), repr=False)
 
@@ -35,6 +38,7 @@ class ServerConfig:
 class ClientConfig:
     # "host:port" of servers.
     servers: tuple[str, ...] = ()
+    join_token: str = field(default="", repr=False)
     node_class: str = ""
     node_pool: str = "default"
     meta: dict[str, str] = field(default_factory=dict)
@@ -60,6 +64,33 @@ class ClientConfig:
 
 
 @dataclass(frozen=True)
+class TlsConfig:
+    http: bool = False
+    rpc: bool = False
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    verify_https_client: bool = False
+    tls_min_version: str = "TLS12"
+
+
+@dataclass(frozen=True)
+class AclConfig:
+    enabled: bool = False
+    token_min_expiration_ttl_ns: int = MINUTE
+    token_max_expiration_ttl_ns: int = 24 * HOUR
+
+
+@dataclass(frozen=True)
+class LimitsConfig:
+    # 0 means no limit but that of the whole port. An RPC connection counts until it is authenticated.
+    http_max_conns_per_client: int = 512
+    rpc_max_conns_per_client: int = 512
+    https_handshake_timeout_ns: int = 10 * SECOND
+    rpc_handshake_timeout_ns: int = 10 * SECOND
+
+
+@dataclass(frozen=True)
 class AgentConfig:
     name: str
     data_dir: str
@@ -75,5 +106,8 @@ class AgentConfig:
     log_level: str = "INFO"
     log_json: bool = False
     insecure: bool = False
+    tls: TlsConfig = field(default_factory=TlsConfig)
+    acl: AclConfig = field(default_factory=AclConfig)
+    limits: LimitsConfig = field(default_factory=LimitsConfig)
     server: ServerConfig | None = None
     client: ClientConfig | None = None

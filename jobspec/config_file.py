@@ -5,20 +5,23 @@ import os
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fsm.records.base import MINUTE, SECOND
 from fsm.records.node import HostVolume, Room
-from jobspec.config import AgentConfig, ClientConfig, ServerConfig
-from jobspec.config_keys import AGENT, Inert, Key, Refused, Section, Setting, flag
+from jobspec.config import AclConfig, AgentConfig, ClientConfig, LimitsConfig, ServerConfig, TlsConfig
+from jobspec.config_keys import AGENT, Inert, Key, Plugins, Refused, Section, Setting, flag, split_address
 from jobspec.errors import SpecError, printable, quote, suggestion
 from jobspec.hcl.legacy import Item, Items, parse_legacy
 from jobspec.source import MAX_SOURCE_BYTES, Source
 
 Settings = dict[str, Any]
+_Config = TypeVar("_Config", AgentConfig, ServerConfig, ClientConfig, TlsConfig, AclConfig, LimitsConfig)
 
 DEFAULT_PORTS = {"http": 4646, "rpc": 4647}
 _MAX_PROBLEMS = 20
+_NO_SUCH_DRIVER = Inert("the drivers are raw_exec and docker")
+_OPTIONS = ("driver.raw_exec.enable",)
 _LOG_LEVELS = {"TRACE": "DEBUG", "WARN": "WARNING"}
 
 
@@ -33,10 +36,18 @@ def load_config(
         reader.section(parse_legacy(reader.source), AGENT, settings, "")
         if reader.problems:
             raise SpecError(*reader.problems)
+        _find_beside(file, settings.get("tls", {}))
     if environ.get("MOORAGE_INSECURE", "").lower() in ("1", "true"):
         settings["insecure"] = True
     notes = list(warnings.values())
     return _agent(settings, notes), notes
+
+
+def _find_beside(config_file: Path, tls: Settings) -> None:
+    """A relative path is first looked for beside the config, so that the folder can be put anywhere."""
+    for key in ("ca_file", "cert_file", "key_file"):
+        if key in tls and os.path.isfile(beside := config_file.absolute().parent / tls[key]):
+            tls[key] = str(beside)
 
 
 def _files(path: Path) -> list[Path]:
@@ -67,7 +78,7 @@ class _Reader:
         self.source, self._warnings = source, warnings
         self.problems: list[str] = []
 
-    def section(self, items: Items, keys: dict[str, Key], settings: Settings, prefix: str) -> None:
+    def section(self, items: Items, keys: Mapping[str, Key], settings: Settings, prefix: str) -> None:
         for item in items:
             name, key = prefix + item.key, keys.get(item.key.lower())
             if key is None:
@@ -92,11 +103,17 @@ class _Reader:
                             labelled, f'{name} needs a label, as in {item.key} "name", and'
                         ):
                             self.section(nested, key.keys, inner.setdefault(labelled.key, {}), name + ".")
+            case Plugins():
+                for body in self._bodies(item, name):
+                    known = (
+                        dict.fromkeys((plugin.key.lower() for plugin in body), _NO_SUCH_DRIVER) | key.known
+                    )
+                    self.section(body, known, settings.setdefault(item.key, {}), name + ".")
             case Refused() if _switched_on(item.value, key.switches):
                 self._refuse(item, f"{name}: {key.why}")
             case Inert() if item.value not in key.harmless and name not in self._warnings:
                 why = f": {key.why}" if key.why else " in moorage"
-                self._warnings[name] = f"{self.source.place(item.at)}: {name} has no effect{why}"
+                self._warnings[name] = f"{self.source.place(item.at)}: {printable(name)} has no effect{why}"
 
     def _setting(self, item: Item, setting: Setting, settings: Settings, name: str) -> None:
         try:
@@ -155,6 +172,9 @@ def _agent(settings: Settings, warnings: list[str]) -> AgentConfig:
     addresses = {}
     for service in DEFAULT_PORTS:
         addresses[f"{service}_bind"], addresses[f"{service}_advertise"] = _listener(settings, service)
+    if server.get("enabled"):
+        # A node can always use the server in its own process.
+        client["servers"] = [split_address(addresses["rpc_advertise"]), *client.get("servers", ())]
     return _build(
         AgentConfig,
         settings | addresses,
@@ -162,18 +182,21 @@ def _agent(settings: Settings, warnings: list[str]) -> AgentConfig:
         data_dir=os.path.abspath(settings["data_dir"]),
         dial_via={_join(*source): _join(*target) for source, target in settings.get("dial_via", {}).items()},
         log_level=_LOG_LEVELS.get(level, level),
+        tls=_build(TlsConfig, settings.get("tls", {})),
+        acl=_build(AclConfig, settings.get("acl", {})),
+        limits=_build(LimitsConfig, settings.get("limits", {})),
         server=_server(server) if server.get("enabled") else None,
         client=_client(client, settings.get("plugin", {}), warnings) if client.get("enabled") else None,
     )
 
 
-def _build(record: Any, settings: Settings, **worked_out: object) -> Any:
+def _build(record: type[_Config], settings: Settings, **worked_out: Any) -> _Config:
     """A field takes the setting of its own name, less the unit, unless it was worked out."""
     names = {field.name: field.name.removesuffix("_ns") for field in dataclasses.fields(record)}
     return record(**{name: settings[key] for name, key in names.items() if key in settings} | worked_out)
 
 
-def _server(server: Settings) -> Any:
+def _server(server: Settings) -> ServerConfig:
     joins = [server, server.get("server_join", {})]
     interval_ns = joins[1].get("retry_interval") or server.get("retry_interval", SECOND)
     return _build(ServerConfig, server, join=_peers(joins), join_interval_ns=interval_ns)
@@ -186,12 +209,14 @@ def _client(client: Settings, plugins: Settings, warnings: list[str]) -> ClientC
         warnings.append("shutdown_orphaned_tasks_timeout is under 10s: an election may then stop every task")
     if not fence_ns and "shutdown_orphaned_tasks_timeout" in client:
         warnings.append("shutdown_orphaned_tasks_timeout has no effect until shutdown_orphaned_tasks = true")
+    if idle := [quote(option) for option in client.get("options", {}) if option not in _OPTIONS]:
+        warnings.append(f"these client options have no effect in moorage: {', '.join(idle)}")
     volumes = {}
     for name, volume in client.get("host_volume", {}).items():
         if not os.path.isabs(volume.get("path", "")):
             raise SpecError(f"host_volume {quote(name)} needs an absolute path")
         volumes[name] = HostVolume(path=volume["path"], read_only=volume.get("read_only", False))
-    config: ClientConfig = _build(
+    config = _build(
         ClientConfig,
         client,
         servers=_peers([client, client.get("server_join", {})]),
@@ -202,6 +227,10 @@ def _client(client: Settings, plugins: Settings, warnings: list[str]) -> ClientC
         fence_ns=fence_ns,
         plugins={name: plugin.get("config", {}) for name, plugin in plugins.items()},
     )
+    if not config.servers:
+        warnings.append(
+            "the node knows no server: set servers, or server_join's retry_join, in the client block"
+        )
     if config.min_dynamic_port > config.max_dynamic_port:
         raise SpecError("min_dynamic_port is above max_dynamic_port")
     return config

@@ -25,6 +25,12 @@ class Section(NamedTuple):
     labelled: bool = False
 
 
+class Plugins(NamedTuple):
+    """`plugin "name" { ... }`, whose keys depend on the name."""
+
+    known: dict[str, Section]
+
+
 class Inert(NamedTuple):
     """Warned of, unless its value is among those that ask for what moorage does anyway."""
 
@@ -39,7 +45,7 @@ class Refused(NamedTuple):
     switches: tuple[str, ...] = ("enabled",)
 
 
-Key = Setting | Section | Inert | Refused
+Key = Setting | Section | Plugins | Inert | Refused
 
 
 def text(value: Any) -> str:
@@ -128,6 +134,12 @@ def _addresses(value: Any) -> list[tuple[str, int | None]]:
     return [split_address(item) for item in value]
 
 
+def _texts(value: Any) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError("a list of strings")
+    return value
+
+
 def _map(value: Any) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for part in value if isinstance(value, list) else [value]:
@@ -186,6 +198,12 @@ def _aes_keys(value: Any) -> tuple[bytes, ...]:
     return keys
 
 
+def _sha256(value: Any) -> str:
+    if len(digest := text(value).lower()) != 64 or digest.strip("0123456789abcdef"):
+        raise ValueError("a SHA-256 in 64 hexadecimal digits")
+    return digest
+
+
 def _inert(names: str, why: str = "") -> dict[str, Key]:
     return dict.fromkeys(names.split(), Inert(why))
 
@@ -222,6 +240,8 @@ SERVER: dict[str, Key] = {
     "deployment_gc_threshold": AGE,
     "node_gc_threshold": AGE,
     "variables_key": Setting(_aes_keys),
+    "initial_token_sha256": Setting(_sha256),
+    "initial_join_token_sha256": Setting(_sha256),
     "encrypt": _NO_GOSSIP,
     **_inert("""
         acl_token_gc_threshold authoritative_region client_introduction csi_plugin_gc_threshold
@@ -239,6 +259,7 @@ CLIENT: dict[str, Key] = {
     "enabled": FLAG,
     "servers": ADDRESSES,
     "server_join": Section(_JOIN | {"retry_interval": Inert("a node tries again within a heartbeat")}),
+    "join_token": TEXT,
     "node_class": TEXT,
     "node_pool": TEXT,
     "meta": TEXT_MAP,
@@ -278,6 +299,51 @@ CLIENT: dict[str, Key] = {
     "disable_remote_exec": Refused("exec cannot be switched off"),
 }
 
+PLUGINS: dict[str, dict[str, Key]] = {
+    "raw_exec": {
+        "enabled": FLAG,
+        "no_cgroups": Inert(),
+        **dict.fromkeys(
+            ("denied_host_uids", "denied_host_gids", "denied_envvars"), Refused("this guard is not supported")
+        ),
+    },
+    "docker": {
+        "endpoint": TEXT,
+        "allow_privileged": FLAG,
+        "allow_caps": Setting(_texts),
+        "volumes": Section({"enabled": FLAG, "selinuxlabel": Inert()}),
+        "auth": Section({"config": TEXT, "helper": Inert()}),
+        "pids_limit": COUNT,
+        **_inert("""
+            allow_runtimes container_exists_attempts disable_log_collection extra_labels gc image_pull_timeout
+            infra_image infra_image_pull_timeout logging nvidia_runtime oom_score_adj pull_activity_timeout
+            tls windows_allow_insecure_container_admin
+        """),
+    },
+}
+
+TLS: dict[str, Key] = {
+    **dict.fromkeys(("http", "rpc", "verify_https_client"), FLAG),
+    **dict.fromkeys(("ca_file", "cert_file", "key_file"), TEXT),
+    "tls_min_version": _one_of("TLS12", "TLS13"),
+    "verify_server_hostname": Inert("a server's name is always verified", harmless=(True,)),
+    "rpc_upgrade_mode": Inert("an RPC port takes either TLS or plain links, never both", harmless=(False,)),
+    **_inert("tls_cipher_suites tls_prefer_server_cipher_suites", "Python's own choice of ciphers is used"),
+}
+
+ACL: dict[str, Key] = {
+    "enabled": FLAG,
+    "token_min_expiration_ttl": INTERVAL,
+    "token_max_expiration_ttl": INTERVAL,
+    **_inert("token_ttl policy_ttl role_ttl", "nodes hear of a change to a token or a policy at once"),
+    "replication_token": Inert("there is one region"),
+}
+
+LIMITS: dict[str, Key] = {
+    **dict.fromkeys(("http_max_conns_per_client", "rpc_max_conns_per_client"), COUNT),
+    **dict.fromkeys(("https_handshake_timeout", "rpc_handshake_timeout"), INTERVAL),
+}
+
 AGENT: dict[str, Key] = {
     "name": TEXT,
     "region": TEXT,
@@ -293,9 +359,12 @@ AGENT: dict[str, Key] = {
     "insecure": FLAG,
     "server": Section(SERVER),
     "client": Section(CLIENT),
-    "plugin": Section({"config": Setting(_map), "args": Inert()}, labelled=True),
-    "tls": Refused("TLS is not supported", switches=("http", "rpc")),
-    "acl": Refused("ACLs are not supported"),
+    "plugin": Plugins(
+        {name: Section({"config": Section(keys), "args": Inert()}) for name, keys in PLUGINS.items()}
+    ),
+    "tls": Section(TLS),
+    "acl": Section(ACL),
+    "limits": Section(LIMITS),
     "consul": Inert("Consul is not supported; services go in the built-in catalog"),
     "vault": Inert("Vault is not supported"),
     "disable_update_check": Inert("moorage never checks for updates", harmless=(True,)),
@@ -307,6 +376,6 @@ AGENT: dict[str, Key] = {
     ),
     **_inert("""
         audit autopilot enable_debug eventlog http_api_response_headers keyring leave_on_interrupt
-        leave_on_terminate limits plugin_dir reporting rpc sentinel telemetry ui
+        leave_on_terminate plugin_dir reporting rpc sentinel telemetry ui
     """),
 }

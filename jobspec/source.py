@@ -1,11 +1,13 @@
 """A file's bytes as text, however an editor saved them, and errors that point into it."""
 
 import codecs
+import re
 
 from jobspec.errors import SpecError, printable
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
 _EXCERPT_WIDTH = 120
+_SECRET = re.compile(r'(?:token|_key|encrypt|password|secret)"?[ \t]*[=:]', re.IGNORECASE)
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
@@ -49,11 +51,12 @@ class Source:
         return f"{printable(self.name)}:{line}:{column}"
 
     def describe(self, offset: int, message: str) -> str:
-        """The message under the file, line and column, and above the line itself."""
-        start = max(self.text.rfind("\n", 0, offset) + 1, offset - _EXCERPT_WIDTH // 2)
+        """File, line, column and message, and below them the line itself unless it sets a secret."""
+        line_start = self.text.rfind("\n", 0, offset) + 1
+        start = max(line_start, offset - _EXCERPT_WIDTH // 2)
         line = self.text[start : start + _EXCERPT_WIDTH].partition("\n")[0]
         shown, before = (printable(part.replace("\t", "  ")) for part in (line, line[: offset - start]))
-        if not shown.strip():
+        if not shown.strip() or _SECRET.search(self.text, line_start, start + len(line)):
             return f"{self.place(offset)}: {message}"
         indent = min(len(shown) - len(shown.lstrip()), len(before))
         marker = " " * (len(before) - indent) + "^"

@@ -15,7 +15,7 @@ _MATCHES = ("regexp", "version", "semver", "set_contains", "set_contains_all", "
 _PRESENCE = ("is_set", "is_not_set")
 _DISTINCT = ("distinct_hosts", "distinct_property")
 _VERSION_CLAUSE = re.compile(
-    r"\s*+(<=|>=|!=|~>|=|<|>|)\s*+v?[0-9]{1,18}+(\.[0-9]{1,18}+)*+"
+    r"\s*+(<=|>=|!=|~>|=|<|>|)\s*+v?[0-9]{1,18}+(?>(\.[0-9]{1,18}+)*)"
     r"(-?[0-9A-Za-z~][0-9A-Za-z~.-]*+)?(\+[0-9A-Za-z~.-]++)?\s*+"
 )
 

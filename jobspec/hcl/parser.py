@@ -30,6 +30,7 @@ _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _OPERATOR = re.compile(r"\|\||&&|[=!<>]=|[<>+*/%-]")
 _LEVELS = ("||",), ("&&",), ("==", "!="), ("<", ">", "<=", ">="), ("+", "-"), ("*", "/", "%")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
+_TOKENS_A_FRACTION = 10
 _KEYWORDS = {"true": True, "false": False, "null": None}
 
 
@@ -166,6 +167,8 @@ class _Parser:
         return Traversal(at, inner, [])
 
     def _number(self, at: int, digits: str) -> Literal:
+        if not digits.isdigit():
+            self._scanner.count_tokens(_TOKENS_A_FRACTION)
         try:
             return Literal(at, parse_number(digits))
         except ValueError as error:

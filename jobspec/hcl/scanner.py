@@ -8,11 +8,12 @@ from jobspec.errors import SpecError, quote
 from jobspec.source import Source
 
 MAX_NESTING = 40
-MAX_TOKENS = 500_000
+MAX_TOKENS = 200_000
 
 NAME = re.compile(r"[^\W\d][\w\u0300-\u036f\u0900-\u0963\u0981-\u0e4e-]*")
-_SPACE = re.compile(r"(?:[ \t]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
-_SPACE_AND_LINES = re.compile(r"(?:[ \t\n]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+# Atomic groups, here and elsewhere: before Python 3.11.5 a possessive group can match wrongly.
+_SPACE = re.compile(r"(?>(?:[ \t]+|(?:#|//)[^\n]*|/\*.*?\*/)*)", re.DOTALL)
+_SPACE_AND_LINES = re.compile(r"(?>(?:[ \t\n]+|(?:#|//)[^\n]*|/\*.*?\*/)*)", re.DOTALL)
 _MISTAKES = {
     "'": "strings take double quotes",
     "`": "strings take double quotes",
@@ -71,7 +72,10 @@ class Scanner:
 
     def advance(self, characters: int) -> None:
         self.position += characters
-        self._tokens += characters > 0
+        self.count_tokens(characters > 0)
+
+    def count_tokens(self, tokens: int) -> None:
+        self._tokens += tokens
         if self._tokens > MAX_TOKENS:
             raise self.source.error(
                 self.position, f"the file has more than the limit of {MAX_TOKENS:,} tokens"

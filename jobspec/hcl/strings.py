@@ -7,8 +7,8 @@ from typing import NamedTuple
 from jobspec.hcl.scanner import MAX_NESTING, NAME, Scanner
 from jobspec.hcl.syntax import Conditional, Expression, For, Join, Literal, Template
 
-_QUOTED_TEXT = re.compile(r'(?:[^"\\\n$%]+|\\[^\n]|\$\$\{|%%\{|[$%](?!\{))*+')
-_HEREDOC_TEXT = re.compile(r"(?:[^\n$%]+|\$\$\{|%%\{|[$%](?!\{))*+\n?")
+_QUOTED_TEXT = re.compile(r'(?>(?:[^"\\\n$%]+|\\[^\n]|\$\$\{|%%\{|[$%](?!\{))*)')
+_HEREDOC_TEXT = re.compile(r"(?>(?:[^\n$%]+|\$\$\{|%%\{|[$%](?!\{))*)\n?")
 _HEREDOC_START = re.compile(rf"<<(-?)({NAME.pattern})\n")
 _ESCAPE = re.compile(r"\$\$\{|%%\{|\\(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t", '\\"': '"', "\\\\": "\\", "$${": "${", "%%{": "%{"}
@@ -68,7 +68,7 @@ class StringParser:
         at = scanner.position
         if not (start := _HEREDOC_START.match(scanner.text, at)):
             raise scanner.source.error(
-                at, "a heredoc begins with a marker, such as <<EOF, and nothing after it"
+                at, "a heredoc begins with a marker, such as <<EOF, and not even a space after it"
             )
         scanner.advance(len(start[0]))
         pieces: list[_Piece] = []

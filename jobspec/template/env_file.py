@@ -7,7 +7,7 @@ import orjson
 from jobspec.errors import SpecError
 
 _KEY = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_./-]*)\s*=\s*")
-_PIECE = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*)'|([^"'#]+)""")
+_PIECE = re.compile(r""""((?>(?:[^"\\]|\\.)*))"|'([^']*)'|([^"'#]+)""")
 
 
 def parse_env(text: str) -> dict[str, str]:

@@ -233,7 +233,6 @@ FUNCTIONS = {
     "toUpper": Function("s", gotext.upper),
     "toTitle": Function("s", gotext.title, is_slow=True),
     "trimSpace": Function("s", str.strip),
-    "trim": Function("s", str.strip),
     "trimPrefix": Function("ss", lambda prefix, text: text.removeprefix(prefix)),
     "trimSuffix": Function("ss", lambda suffix, text: text.removesuffix(suffix)),
     "parseBool": Function("s", _parse_bool),

@@ -13,7 +13,7 @@ MAX_TOKENS = 20_000
 _SPACES = " \t\r\n"
 _SPACE = re.compile(r"[ \t\r\n]*")
 _TOKEN = re.compile(
-    r"""(?P<string>"(?:[^"\\\n]+|\\.)*+")|(?P<raw>`[^`]*`)|(?P<char>'(?:[^'\\\n]|\\[^\n][0-9a-fA-F]*)')"""
+    r"""(?P<string>"(?>(?:[^"\\\n]+|\\.)*)")|(?P<raw>`[^`]*`)|(?P<char>'(?:[^'\\\n]|\\[^\n][0-9a-fA-F]*)')"""
     r"|(?P<number>[+-]?\.?[0-9](?:[eE][+-]|[\w.])*)|(?P<field>\.[^\W\d]\w*)|(?P<variable>\$\w*)"
     r"|(?P<word>[^\W\d]\w*)|(?P<mark>:=|[=|(),.])"
 )

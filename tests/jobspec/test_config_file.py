@@ -108,6 +108,15 @@ def test_mistake_is_named(load, text, words):
     assert words in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    "line", ['variables_key = "hunter2"', 'variables_key = "hunter2', 'tokn = 1, token = "hunter2"']
+)
+def test_a_line_that_sets_a_secret_is_not_shown(load, line):
+    with pytest.raises(SpecError, match=r"1\.hcl:2:") as raised:
+        load(SERVER, f"server {{\n{line}\n}}")
+    assert "hunter2" not in str(raised.value)
+
+
 def test_a_missing_file_is_named(tmp_path: Path):
     with pytest.raises(SpecError, match=r"cannot read .*absent\.hcl: No such file"):
         load_config([tmp_path / "absent.hcl"])

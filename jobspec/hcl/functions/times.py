@@ -8,7 +8,7 @@ from jobspec.errors import quote
 from jobspec.hcl.functions.registry import check_size, function
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
-_FIELD = re.compile(r"''|'(?:[^']|'')*+'|'|([A-Za-z])\1*")
+_FIELD = re.compile(r"''|'(?>(?:[^']|'')*)'|'|([A-Za-z])\1*")
 _STRFTIME = {"YY": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "DD": "%d", "EEEE": "%A", "EEE": "%a"}
 _STRFTIME |= {"hh": "%H", "HH": "%I", "mm": "%M", "ss": "%S", "ZZZZ": "%z"}
 
