@@ -5,24 +5,38 @@ import contextlib
 import gc
 import logging
 import random
+import resource
 import signal
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from client.credential import NodeCredential
 from client.errors import NodeError
 from fsm.disk import DataFolderError, FolderDisk
 from fsm.raft.api import FatalError
+from fsm.records.base import SECOND
 from fsm.world import SystemClock, World
 from jobspec.config import AgentConfig
 from moorage import logs
+from rpc.auth import admin_socket, front_door
+from rpc.auth.exposure import unguarded
+from rpc.auth.listener import Listener, Quota
+from rpc.auth.tls import TlsError, http_tls, link_tls
 from rpc.link.websocket import WebSocketNetwork
 
 if TYPE_CHECKING:
     from rpc.server.server import Server
+
+MAX_HTTP_CONNECTIONS = 4096
+# How long a connection may take to bring the headers of its next request.
+_HTTP_IDLE_S = 75.0
+_SERVER_OPEN_FILES = 65536
 
 _log = logging.getLogger("moorage.agent")
 
@@ -34,10 +48,33 @@ class StartError(Exception):
 def run_agent(config: AgentConfig) -> None:
     """Until SIGINT or SIGTERM. Tasks outlive the agent."""
     logs.configure(config.log_level, as_json=config.log_json)
+    _refuse_exposure(config)
+    # It would quote any stranger's WebSocket handshake that names a subprotocol.
+    logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)
     try:
         asyncio.run(_Agent(config).run())
-    except (DataFolderError, FatalError, NodeError) as error:
+    except (DataFolderError, FatalError, NodeError, TlsError) as error:
         raise StartError(str(error)) from None
+
+
+def _refuse_exposure(config: AgentConfig) -> None:
+    if (gap := unguarded(config)) and not config.insecure:
+        raise StartError(
+            f"{gap}. `moorage init` writes configs that have all of these; "
+            "`insecure = true` or MOORAGE_INSECURE=1 runs without them"
+        )
+    if gap:
+        _log.warning("INSECURE: %s. Whoever is on that network can run code on the nodes", gap)
+    if config.client and config.client.join_token and not config.tls.rpc:
+        _log.warning("join_token has no effect without tls.rpc")
+
+
+def _open_file_limit(config: AgentConfig) -> int:
+    """A server holds one for each node. A node's limit is left alone, since its tasks inherit it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if config.server and soft < min(hard, _SERVER_OPEN_FILES):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft := min(hard, _SERVER_OPEN_FILES), hard))
+    return soft
 
 
 class _Agent:
@@ -47,6 +84,13 @@ class _Agent:
         self._parts: list[asyncio.Task[None]] = []
         self._stop = asyncio.Event()
         self._server: Server | None = None
+        self._link_tls, self._http_tls = link_tls(config), http_tls(config.tls)
+        # HTTP callers must leave files for the links and the disk.
+        self._http_quota = Quota(
+            config.limits.http_max_conns_per_client,
+            min(MAX_HTTP_CONNECTIONS, _open_file_limit(config) // 3),
+            config.limits.https_handshake_timeout_ns / SECOND,
+        )
 
     async def run(self) -> None:
         config = self._config
@@ -56,8 +100,9 @@ class _Agent:
             server_disk = self._open_folder("server") if config.server else None
             node_disk = self._open_folder("client") if config.client else None
             http_port = self._listen("HTTP", config.http_bind)
-            network = WebSocketNetwork(
-                self._listen("RPC", config.rpc_bind) if config.server else None, config.dial_via
+            rpc_port = self._listen("RPC", config.rpc_bind) if config.server else None
+            network = self._network = WebSocketNetwork(
+                rpc_port, config.dial_via, self._link_tls, config.limits
             )
             self._cleanup.push_async_callback(network.close)
             self._cleanup.push_async_callback(self._stop_parts)
@@ -85,9 +130,11 @@ class _Agent:
     def _start_server(self, world: World) -> web.Application:
         # A node that is no server should not pay for a server's imports, nor the other way round.
         from rpc.api.app import build_app
+        from rpc.server.enrolment import check_node
         from rpc.server.server import Server
 
         self._server = Server(self._config, world)
+        self._network.check_node = partial(check_node, self._server)
         app = build_app(self._server)
         self._start_part(self._server.run)
         _log.info("server %s takes links at %s", self._config.name, self._config.rpc_advertise)
@@ -99,6 +146,8 @@ class _Agent:
         from client.local_host import LocalHost
 
         node = NodeAgent(self._config, world, LocalHost(self._config))
+        if self._link_tls:
+            self._network.node_pass = (await NodeCredential.load(world.disk)).pass_for(node)
         app = build_app(node, beside=server_app)
         self._start_part(node.run)
         waits = [asyncio.create_task(event.wait()) for event in (node.ready, self._stop)]
@@ -108,11 +157,33 @@ class _Agent:
         return app
 
     async def _serve_http(self, app: web.Application, port: socket.socket) -> None:
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        config = self._config
+        front_door.guard(app, config)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=0.1,
+            keepalive_timeout=_HTTP_IDLE_S,
+        )
         await runner.setup()
         self._cleanup.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, port, backlog=1024).start()
-        _log.info("the HTTP API is at http://%s", self._config.http_advertise)
+        assert runner.server, "the runner is set up"
+        ports: list[tuple[socket.socket, ssl.SSLContext | None]] = [(port, self._http_tls)]
+        if config.client and config.acl.enabled:
+            ports.append((self._listen_for_admin(), None))
+        for each, tls in ports:
+            self._start_part(partial(Listener(each, tls, self._http_quota).serve, runner.server))
+        # Once more, so that the parts stop before the ports that they listen on are closed.
+        self._cleanup.push_async_callback(self._stop_parts)
+        _log.info("the HTTP API is at http%s://%s", "s" * config.tls.http, config.http_advertise)
+
+    def _listen_for_admin(self) -> socket.socket:
+        path = Path(self._config.data_dir) / admin_socket.NAME
+        try:
+            return self._cleanup.enter_context(admin_socket.listening(str(path)))
+        except OSError as error:
+            raise StartError(f"cannot listen on {path}: {error.strerror or error}") from None
 
     def _start_part(self, run: Callable[[], Awaitable[None]]) -> None:
         """A part ends only by failing, and then the agent stops."""

@@ -14,6 +14,7 @@ from rpc.api_client import ApiError
 
 # Each is the click command of that name in the module of that name in `moorage.commands`.
 COMMANDS = (
+    "acl",
     "agent",
     "alloc",
     "chaos",
@@ -21,6 +22,7 @@ COMMANDS = (
     "deployment",
     "dev",
     "eval",
+    "init",
     "job",
     "node",
     "operator",

@@ -3,12 +3,15 @@
 import contextlib
 import http.client
 import os
+import socket
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 import orjson
+
+from rpc.auth.admin_socket import short_name
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 CONNECT_TIMEOUT_S = 5.0
@@ -97,7 +100,11 @@ class ApiClient:
         params: Params | None = None,
     ) -> None:
         self.tls = tls or Tls()
-        if "://" not in address:
+        # A node's admin socket, or "".
+        self.socket_path = address.removeprefix("unix://") if address.startswith("unix://") else ""
+        if self.socket_path:
+            address = "http://localhost"
+        elif "://" not in address:
             address = f"{'https' if any(self.tls) else 'http'}://{address}"
         try:
             url = urlsplit(address)
@@ -202,13 +209,20 @@ class ApiClient:
         port = self._port or (443 if self.ssl_context else 80)
         connection = http.client.HTTPConnection(self._host, port, min(timeout_s, CONNECT_TIMEOUT_S))
         try:
-            connection.connect()
+            if self.socket_path:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                with short_name(self.socket_path) as name:
+                    connection.sock.connect(name)
+            else:
+                connection.connect()
             if self.ssl_context:
                 name = self.tls.server_name or self._host
                 connection.sock = self.ssl_context.wrap_socket(connection.sock, server_hostname=name)
         except OSError as error:
             connection.close()
-            raise UnreachableError(f"cannot reach {self.address}: {_cause(error)}") from None
+            raise UnreachableError(
+                f"cannot reach {self.socket_path or self.address}: {_cause(error)}"
+            ) from None
         connection.sock.settimeout(timeout_s)
         return connection
 

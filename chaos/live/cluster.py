@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import orjson
 
@@ -18,7 +18,10 @@ from chaos.live.machine import Machine
 from chaos.live.member import MOORAGE, Member, TaskProcess
 from chaos.live.ports import HOST, Ports
 from chaos.live.waiting import LiveError, until
-from rpc.api_client import ApiClient, ApiError, segment
+from rpc.api_client import ApiClient, ApiError, Tls, segment
+
+if TYPE_CHECKING:
+    from rpc.auth.founding import Founding
 
 QUICK_HEARTBEATS = 'min_heartbeat_ttl = "1s"\nheartbeat_grace = "2s"'
 
@@ -29,6 +32,7 @@ class LiveCluster:
     `config` is added to every agent's config, `server_config` to the `server` blocks and `client_config`
     to the `client` blocks; all override what is set here. With `proxied`, every link goes through a
     proxy of its own, which `links` drives. Without a `folder`, a temporary one is made and removed.
+    With `secure`, the agents have what `moorage init` writes, and `api` and `cli` use the management token.
     """
 
     def __init__(
@@ -37,6 +41,7 @@ class LiveCluster:
         nodes: int = 1,
         *,
         proxied: bool = False,
+        secure: bool = False,
         config: str = "",
         server_config: str = "",
         client_config: str = "",
@@ -51,6 +56,8 @@ class LiveCluster:
         self._given_folder, self._first_http_port = folder, first_http_port
         self._cleanup, self._ports = contextlib.ExitStack(), Ports()
         self._links: Links | None = None
+        self._secure = secure
+        self.founding: Founding | None = None
         self.servers: list[Member] = []
         self.nodes: list[Member] = []
 
@@ -88,6 +95,10 @@ class LiveCluster:
         """Start every process and wait for nothing. The caller must `close`."""
         self._cleanup.callback(self._ports.close)
         self.folder = self._make_folder()
+        if self._secure:
+            from rpc.auth.founding import Founding
+
+            self.founding = Founding(self.folder / "secrets")
         if self._proxied:
             self._links = self._start_toxiproxy()
         server_count, node_count = self._sizes
@@ -115,6 +126,9 @@ class LiveCluster:
     def add_node(self, client_config: str = "", *, config: str = "", wait: bool = True) -> Member:
         node = self._new_member(f"{self._node_prefix}{len(self.nodes) + 1}")
         self.nodes.append(node)
+        if self.founding:
+            self.founding.equip_node(node.config_dir)
+            self._trust(node, self.founding, node.url)
         task_ports = self._ports.reserve_task_range()
         role = f"""
             client {{
@@ -197,6 +211,8 @@ class LiveCluster:
         """Run `moorage ARGS`, or another program that reads NOMAD_ADDR, against one agent."""
         address = (at.api if at else self.api).address
         environ = {**os.environ, "MOORAGE_ADDR": address, "NOMAD_ADDR": address, "MOORAGE_TRACEBACK": "1"}
+        if self.founding:
+            environ |= {"NOMAD_CACERT": str(self.founding.ca_file), "NOMAD_TOKEN": self.founding.token}
         command = [*([program] if program else MOORAGE), *map(str, args)]
         return subprocess.run(command, env=environ, input=stdin, capture_output=True, text=True, timeout=120)
 
@@ -227,7 +243,15 @@ class LiveCluster:
         self._cleanup.callback(member.close)
         return member
 
+    def _trust(self, member: Member, founding: "Founding", url: str) -> None:
+        # Config files are read in order of name, and the caller's must come last.
+        (member.config_dir / "security.hcl").rename(member.config_dir / "0-security.hcl")
+        member.url, member.api = url, ApiClient(url, token=founding.token, tls=Tls(str(founding.ca_file)))
+
     def _start_server(self, server: Member, config: str = "") -> None:
+        if self.founding:
+            self.founding.equip_server(server.config_dir, HOST)
+            self._trust(server, self.founding, f"https://{server.http_address}")
         role = f"""
             server {{
               enabled = true

@@ -28,6 +28,7 @@ from chaos.setup import Setup
 from chaos.view import Json, View
 from client.supervisor import linux
 from client.supervisor.ledger import Ledger
+from rpc.api_client import ApiClient
 
 _PROCESS_POLL_S = 0.02
 _SERVER_POLL_S = 0.1
@@ -38,10 +39,15 @@ _SLACK_S = 2.0
 
 
 def run_live(
-    schedule: Schedule, seed: int, listener: Callable[[Event], None] | None = None, logs: Path | None = None
+    schedule: Schedule,
+    seed: int,
+    listener: Callable[[Event], None] | None = None,
+    logs: Path | None = None,
+    *,
+    secure: bool = False,
 ) -> list[Event]:
     """Start a cluster, put it through the schedule, and remove it. The agents' logs are copied to `logs`."""
-    cluster = _cluster_for(schedule.setup)
+    cluster = _cluster_for(schedule.setup, secure)
     with contextlib.closing(cluster):
         try:
             cluster.launch()
@@ -54,7 +60,7 @@ def run_live(
                 _copy_logs(cluster.members, logs)
 
 
-def _cluster_for(setup: Setup) -> LiveCluster:
+def _cluster_for(setup: Setup, secure: bool) -> LiveCluster:
     settings: dict[str, object] = {
         "min_heartbeat_ttl": format_seconds(setup.heartbeat_s),
         "heartbeat_grace": format_seconds(setup.grace_s),
@@ -69,7 +75,9 @@ def _cluster_for(setup: Setup) -> LiveCluster:
         )
         settings |= dict.fromkeys(ages, format_seconds(setup.collect_after_s))
     text = "\n".join(f"{name} = {orjson.dumps(value).decode()}" for name, value in settings.items())
-    return LiveCluster(setup.servers, 0, proxied=True, server_config=text, name_prefixes=("s", "n"))
+    return LiveCluster(
+        setup.servers, 0, proxied=True, secure=secure, server_config=text, name_prefixes=("s", "n")
+    )
 
 
 def _node_config(setup: Setup, node: str) -> str:
@@ -85,6 +93,13 @@ def _copy_logs(members: Sequence[Member], folder: Path) -> None:
         (folder / f"{member.name}.log").write_text(member.log())
 
 
+def _session(api: ApiClient, *, force_close: bool) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(force_close=force_close, ssl=api.ssl_context or True)
+    return aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(total=None), connector=connector, headers=api.headers
+    )
+
+
 async def _run_on(
     cluster: LiveCluster, schedule: Schedule, seed: int, listener: Callable[[Event], None] | None
 ) -> list[Event]:
@@ -95,12 +110,11 @@ async def _run_on(
     )
     history.listeners += [listener] if listener else []
     processes = ProcessWatch(history, cluster.folder, cluster.nodes, list(schedule.own_jobs))
-    timeout = aiohttp.ClientTimeout(total=None)
     # A write gets a connection of its own: aiohttp would repeat one whose idle connection had died.
-    for_writes = aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(force_close=True))
+    for_writes = _session(cluster.api, force_close=True)
     with contextlib.closing(processes):
         async with (
-            aiohttp.ClientSession(timeout=timeout) as for_reads,
+            _session(cluster.api, force_close=False) as for_reads,
             for_writes,
             asyncio.TaskGroup() as tasks,
         ):
@@ -196,12 +210,6 @@ class _Target:
         folder = self._cluster[node].data_dir / "supervisor"
         if folder.is_dir() and (supervisor := Ledger(str(folder)).owner()):
             linux.send_signal(supervisor, signal.SIGKILL)
-
-    async def step_clock(self, host: str, seconds: float) -> None:
-        raise NotImplementedError("all the hosts of a live cluster share one clock")
-
-    async def slow_disk(self, host: str, delay_s: float) -> None:
-        raise NotImplementedError("all the hosts of a live cluster share one disk")
 
     def calm(self) -> None:
         self._processes.calm()

@@ -1,15 +1,20 @@
 """A node's port: who answers each request."""
 
+from functools import partial
+
 from aiohttp import web
 
 from client.agent import NodeAgent
 from client.api import control, files, local_view, remote_exec
+from client.api.access import Access
 from client.api.call import Call, Routes
 from client.api.upstream import Upstream
 from client.errors import NodeError, UnknownAllocError
 from client.host import TaskError
 from fsm.records.base import SECOND
 from fsm.world import Channel
+from rpc.auth.grants import EVERYTHING
+from rpc.auth.secrets import presented
 from rpc.http.bodies import NodeMetaBody
 from rpc.http.errors import ApiError
 from rpc.http.routes import Route, Router, answer, application
@@ -29,13 +34,16 @@ def build_app(agent: NodeAgent, beside: web.Application | None = None) -> web.Ap
     """`beside` is the API of a server in the same process. The agent also answers the servers from now on."""
     api = _Api(agent, None if beside is None else beside[SERVER_API])
     agent.serve_stream = api.serve_stream
-    return application(api.handle)
+    app = application(api.handle)
+    app.cleanup_ctx.append(api.access.keep_current)
+    return app
 
 
 class _Api:
     def __init__(self, agent: NodeAgent, server: ServerApi | None) -> None:
         self._agent, self._server = agent, server
         self._upstream = Upstream(agent, server)
+        self.access = Access(agent)
         routes = Routes()
         routes.get("/v1/agent/self", needs="agent:read")(self._read_self)
         routes.get("/v1/agent/health", needs="none")(self._read_health)
@@ -53,12 +61,15 @@ class _Api:
         if route and await _names_this_node(call):
             if not self._agent.connected:
                 call.headers[LOCAL_VIEW_HEADER] = "true"
-            return await _run(route, call)
+            return await self.access.run(call, route.needs, partial(_run, route))
+        self.access.note(call)
         if (route := _find(LOCAL_VIEW_ROUTER, call)) and local_view.concerns_this_node(call):
-            if (response := await self._upstream.ask_in_a_hurry(call)) is not None:
+            # The servers would not know the node's administrator, who keeps control all the same.
+            alone = self.access.is_admin(call) and not presented(call.request.headers)
+            if not alone and (response := await self._upstream.ask_in_a_hurry(call)) is not None:
                 return response
             call.headers[LOCAL_VIEW_HEADER] = "true"
-            return await _run(route, call)
+            return await self.access.run(call, route.needs, partial(_run, route))
         return await self._upstream.ask(call)
 
     async def _read_self(self, _: Call) -> object:
@@ -102,6 +113,8 @@ class _Api:
 
 
 async def _answer_server(call: Call) -> object:
+    # The server has authorised it.
+    call.grants = EVERYTHING
     if (route := _find(OWN_ROUTER, call)) is None:
         raise ApiError(404, f"Node {call.agent.info.name} has no such route")
     return await _run(route, call)

@@ -85,8 +85,8 @@ async def read_checks(call: Call) -> object:
     return {view["ID"]: view for view in views}
 
 
-@routes.get("/v1/client/allocation/{alloc}/gc", needs="submit-job")
-@routes.put("/v1/client/allocation/{alloc}/gc", needs="submit-job")
+@routes.get("/v1/client/allocation/{alloc}/gc", needs="gc-allocation")
+@routes.put("/v1/client/allocation/{alloc}/gc", needs="gc-allocation")
 @routes.get("/v1/client/gc", needs="node:write")
 @routes.put("/v1/client/gc", needs="node:write")
 async def collect_garbage(call: Call) -> object:

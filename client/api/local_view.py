@@ -14,6 +14,7 @@ from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
 from fsm.records.node import Node
 from rpc.http.bodies import DrainBody
+from rpc.http.exchange import FIRST_LOCAL_INDEX
 from rpc.http.lists import by_creation, send_page, with_prefix
 from rpc.views.allocs import alloc_stub, alloc_view
 from rpc.views.common import Json
@@ -51,14 +52,20 @@ async def read_node(call: Call) -> object:
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
 async def list_node_allocs(call: Call) -> object:
     await _block(call, lambda: [_progress(alloc) for alloc in call.agent.allocs()])
-    return await _send_allocs(call, call.agent.allocs(), alloc_view)
+    return await _send_allocs(call, call.agent.allocs() if call.grants.allow("read-job") else [], alloc_view)
 
 
 @routes.put("/v1/node/{node}/drain", needs="node:write")
 async def drain(call: Call) -> object:
-    body = await call.body(DrainBody)
+    body = await call.body(DrainBody, required=True)
     await asyncio.shield(call.agent.drain(body.spec))
-    return {"EvalIDs": None, "EvalCreateIndex": 0, "NodeModifyIndex": 0, "Index": 0, "Warnings": _ON_RETURN}
+    warnings = [_ON_RETURN]
+    if body.meta:
+        warnings.append("A drain begun without the servers keeps no message or metadata")
+    if body.spec is None and not body.mark_eligible:
+        warnings.append("A drain cancelled without the servers leaves the node eligible")
+    unindexed = dict.fromkeys(("EvalCreateIndex", "NodeModifyIndex", "Index"), 0)
+    return unindexed | {"EvalIDs": None, "Warnings": "\n".join(warnings)}
 
 
 @routes.get("/v1/allocations", needs="read-job")
@@ -124,13 +131,10 @@ async def _send_allocs(call: Call, allocs: list[Alloc], view: Callable[..., Json
 
 
 async def _block(call: Call, state: Callable[[], object]) -> None:
-    """A node has no log to count entries in, so its index is a digest: any other value means a change.
-
-    The digest is far above any real index, which servers take to mean "from now on".
-    """
+    """A node has no log to count entries in, so its index is a digest: any other value means a change."""
 
     def index() -> int:
-        return 2**40 + zlib.crc32(orjson.dumps(state()))
+        return FIRST_LOCAL_INDEX + zlib.crc32(orjson.dumps(state()))
 
     asked, connected = call.number("index"), call.agent.connected
     with contextlib.suppress(TimeoutError):

@@ -40,6 +40,8 @@ class _Input(msgspec.Struct):
 @routes.get("/v1/client/allocation/{alloc}/exec", needs="alloc-exec")
 async def run_command(call: Call) -> object:
     task, argv, tty = call.task_name(), _argv(call.text("command")), call.flag("tty")
+    group = call.group
+    call.require(lambda grants: grants.exec_in(group, task))
     socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
     if not socket.can_prepare(call.request).ok:
         raise ApiError(400, "exec needs a WebSocket")

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from client.agent import NodeAgent
 from client.api.call import Call
+from fsm.records.base import SECOND
 from fsm.world import ChannelClosedError
 from rpc.http.errors import NOTHING_DONE, OUTCOME_UNKNOWN, ApiError
 from rpc.http.server_api import ServerApi
@@ -20,6 +21,8 @@ _HURRIED_GREETING_S = 1.5
 _HURRIED_REPLY_S = 4.0
 # One command makes several requests. Only the first should wait to learn that the link is silent.
 _REMEMBER_SILENCE_S = 3.0
+_ELECTION_S = 2.0
+_POLL_S = 0.05
 
 
 class Upstream:
@@ -37,11 +40,25 @@ class Upstream:
     async def ask_in_a_hurry(self, call: Call) -> web.StreamResponse | None:
         """None unless the servers answer promptly. A write may have reached them all the same."""
         clock = self._agent.world.clock
-        if clock.monotonic() < self._silent_until or not self._agent.connected:
+        if call.request.method != "GET":
+            await self._outwait_an_election()
+        elif clock.monotonic() < self._silent_until:
+            return None
+        if not self._agent.connected:
             return None
         if (response := await self._try(call)) is None:
             self._silent_until = clock.monotonic() + _REMEMBER_SILENCE_S
         return response
+
+    async def _outwait_an_election(self) -> None:
+        """A change of leader drops the link for a moment. A drain should not turn local for that."""
+        link = self._agent.link_status()
+        silent_ns = self._agent.world.clock.wall_ns() - link.last_contact_ns
+        if silent_ns < link.heartbeat_ns + _ELECTION_S * SECOND:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_ELECTION_S):
+                    while not self._agent.connected:
+                        await asyncio.sleep(_POLL_S)
 
     async def _try(self, call: Call) -> web.StreamResponse | None:
         if self._server:

@@ -27,13 +27,22 @@ _COLORS = {FaultBegan: "yellow", FaultEnded: "green", Reached: "cyan"}
 
 
 class LiveRuns:
-    def __init__(self, names: Sequence[str], duration_s: float, job: Path | None, out: Path | None) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        duration_s: float,
+        job: Path | None,
+        out: Path | None,
+        secure: bool = False,
+    ) -> None:
+        self._secure = secure
         self._names, self._duration_s = list(dict.fromkeys(names)), duration_s
         self._own_job = load_own_job(job) if job else None
         self._flags = ["-duration", format_seconds(duration_s)] * bool(duration_s) + [
             "-job",
             str(job),
         ] * bool(job)
+        self._flags += ["-secure"] * secure
         try:
             # Whatever is wrong with any of them shows before the first has run.
             for name in self._names:
@@ -77,7 +86,7 @@ class LiveRuns:
         say(f"{planned.name}, seed {seed}: {planned.about}", bold=True)
         say(f"Starting the cluster. It is healed after {planned.duration_s:g} s, and must then come to rest.")
         try:
-            events = run_live(planned, seed, tell, folder / "logs")
+            events = run_live(planned, seed, tell, folder / "logs", secure=self._secure)
         except LiveError as error:
             raise click.ClickException(f"{error} (the agents' logs are in {folder / 'logs'})") from None
         verdict = judge(events)

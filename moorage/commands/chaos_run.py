@@ -16,6 +16,7 @@ from moorage.cli.flags import DURATION_NS
 )
 @click.option("-job", type=click.Path(path_type=Path), help="A job file of your own to put under the faults.")
 @click.option("-out", type=click.Path(file_okay=False, path_type=Path), help="A folder for the results.")
+@click.option("-secure", is_flag=True, help="With TLS, ACLs and node identities, as from `moorage init`.")
 def run(
     scenarios: tuple[str, ...],
     seed: int | None,
@@ -23,6 +24,7 @@ def run(
     duration_ns: int | None,
     job: Path | None,
     out: Path | None,
+    secure: bool,
 ) -> int:
     """Run real servers and nodes behind Toxiproxy, and break their links.
 
@@ -41,5 +43,5 @@ def run(
     if duration_ns == 0:
         raise click.UsageError("-duration must be above 0.", click.get_current_context())
     first = secrets.randbelow(10**9) if seed is None else seed
-    live = LiveRuns(scenarios or ("random",), (duration_ns or 0) / 1e9, job, out)
+    live = LiveRuns(scenarios or ("random",), (duration_ns or 0) / 1e9, job, out, secure)
     return live.run(range(first, first + runs))

@@ -4,15 +4,16 @@ from functools import partial
 
 from aiohttp import web
 
-from fsm.store import Change
 from fsm.world import Channel
 from rpc.api import (
+    acl,
     agent,
     allocs,
     deployments,
     evaluations,
     events,
     explain,
+    identities,
     job_input,
     job_plan,
     job_reads,
@@ -25,9 +26,9 @@ from rpc.api import (
     services,
     variables,
 )
+from rpc.api.access import Access
 from rpc.api.call import Call
-from rpc.api.changes import ChangeIndex
-from rpc.api.event_log import EventLog
+from rpc.api.observer import Observer
 from rpc.api.unsupported import feature_of, lacking
 from rpc.http.errors import NOTHING_DONE, OUTCOME_UNKNOWN, ApiError
 from rpc.http.routes import Route, Router, answer, application
@@ -38,12 +39,14 @@ from rpc.server.server import Server
 from rpc.views.common import Json
 
 _MODULES = (
+    acl,
     agent,
     allocs,
     deployments,
     evaluations,
     events,
     explain,
+    identities,
     job_input,
     job_plan,
     job_reads,
@@ -70,14 +73,13 @@ def build_app(server: Server) -> web.Application:
 
 class _Api:
     def __init__(self, server: Server) -> None:
-        self._server = server
-        self._changes, self._events = ChangeIndex(server.store), EventLog(server.store)
-        server.watch(self._note)
+        self._server, self._observer = server, Observer(server)
+        self._access = Access(server)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         route, path = ROUTER.find(request) or (None, {})
-        call = Call(request, path, self._server, self._changes, self._events)
-        return await answer(call, partial(_run, route))
+        call = Call(request, path, self._observer)
+        return await answer(call, partial(_run, self._access, route))
 
     async def serve_node_stream(self, channel: Channel, _node_id: str) -> None:
         await tunnel.serve(channel, self.handle)
@@ -95,16 +97,8 @@ class _Api:
     def health(self) -> Json:
         return agent.health(self._server)
 
-    def _note(self, changes: list[Change] | None) -> None:
-        store = self._server.store
-        if changes is None:
-            self._changes.reset(store)
-            self._events.reset(store)
-        elif changes:
-            self._events.note(store, changes, self._changes.note(store, changes))
 
-
-async def _run(route: Route[Call] | None, call: Call) -> object:
+async def _run(access: Access, route: Route[Call] | None, call: Call) -> object:
     # A job's id may hold slashes, so its route would take Nomad's other sub-routes for ids.
     if (route is None or route.path == "/v1/job/{job+}") and (feature := feature_of(call.request)):
         raise lacking(feature)
@@ -114,7 +108,7 @@ async def _run(route: Route[Call] | None, call: Call) -> object:
         raise ApiError(404, "moorage has no such route")
     call.check_scope(call.server.config.region)
     try:
-        return await route.handler(call)
+        return await access.run(call, route.needs, route.handler)
     except UnavailableError as error:
         raise ApiError(NOTHING_DONE, str(error)) from None
     except UncertainError as error:

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from fsm.commands import Command
+from fsm.records.base import MILLISECOND
 from fsm.records.cluster import Outcome, Refusal
 from fsm.store import Store
-from rpc.api.changes import ChangeIndex, Topic
-from rpc.api.event_log import EventLog
+from rpc.api.changes import Topic
+from rpc.api.observer import Observer
 from rpc.http.errors import NOTHING_DONE, ApiError
-from rpc.http.exchange import Exchange
+from rpc.http.exchange import FIRST_LOCAL_INDEX, Exchange
 from rpc.http.routes import RouteTable
-from rpc.server.server import Server
+from rpc.http.turns import take_turn
 from rpc.views.common import Json
 
 _STATUS_BY_REFUSAL = {
@@ -27,16 +28,10 @@ _CHECK_INDEX_FAILED = "Enforcing job modify index"
 
 
 class Call(Exchange):
-    def __init__(
-        self,
-        request: web.BaseRequest,
-        path: Mapping[str, str],
-        server: Server,
-        changes: ChangeIndex,
-        events: EventLog,
-    ) -> None:
+    def __init__(self, request: web.BaseRequest, path: Mapping[str, str], observer: Observer) -> None:
         super().__init__(request, path)
-        self.server, self.changes, self.events = server, changes, events
+        self.server, self.changes, self.events = observer.server, observer.changes, observer.events
+        self._observer = observer
 
     async def read(self, topic: Topic | None = None) -> Store:
         """The state, as fresh as the request asks, and once `topic` has changed if it gives an `index`.
@@ -46,13 +41,15 @@ class Call(Exchange):
         index, wait_s = self.number("index"), self.wait_s()
         if not self.flag("stale"):
             await self.server.catch_up()
-        if index and topic:
-            # An index from the future, as from another cluster, waits for the next change only.
-            await self.changes.wait(topic, min(index, self.server.store.index), wait_s)
+        if topic and 0 < index < FIRST_LOCAL_INDEX:
+            await self.changes.wait(topic, index, wait_s)
+        # One entry may wake any number of readers.
+        await take_turn()
+        self.recheck()
         store = self.server.store
         self.headers["X-Nomad-Index"] = str(self.changes.index(topic) if topic else store.index)
         self.headers["X-Nomad-KnownLeader"] = "true" if self.server.raft.leader else "false"
-        self.headers["X-Nomad-LastContact"] = "0"
+        self.headers["X-Nomad-LastContact"] = str(round(self._observer.leaderless_s() * 1000))
         return store
 
     def read_meta(self) -> Json:
@@ -60,7 +57,7 @@ class Call(Exchange):
         return {
             "Index": int(self.headers["X-Nomad-Index"]),
             "KnownLeader": self.headers["X-Nomad-KnownLeader"] == "true",
-            "LastContact": 0,
+            "LastContact": int(self.headers["X-Nomad-LastContact"]) * MILLISECOND,
         }
 
     async def submit(self, command: Command) -> Outcome:

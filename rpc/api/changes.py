@@ -43,7 +43,9 @@ class ChangeIndex:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
-                    await changed.wait()
+                    while self.index(topic) <= index:
+                        changed.clear()
+                        await changed.wait()
         finally:
             del self._waiters[topic][changed]
             if not self._waiters[topic]:
@@ -81,7 +83,9 @@ def _topics(change: Change) -> Iterator[Topic]:
         return
     yield table, ""
     yield table, change.key
-    if table == "jobs":
+    if table in ("tokens", "policies"):
+        yield "acl", ""
+    elif table == "jobs":
         yield from (("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id))
     elif table == "deployments":
         yield "job-deployments", row.job_id

@@ -1,6 +1,8 @@
 """Deployments."""
 
 from fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment
+from fsm.records.cluster import Outcome
+from fsm.store import Store
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes, written
 from rpc.http.bodies import Body, Name
@@ -44,7 +46,7 @@ async def list_deployment_allocs(call: Call) -> object:
     return await send_allocs(call, store, [alloc for alloc in allocs if alloc.deployment_id == deployment_id])
 
 
-@routes.put("/v1/deployment/promote/{deployment}", needs="submit-job")
+@routes.put("/v1/deployment/promote/{deployment}", needs="promote-deployment")
 async def promote(call: Call) -> object:
     body = await call.body(PromoteBody)
     call.check_body_id(body.deployment_id, "deployment")
@@ -53,18 +55,27 @@ async def promote(call: Call) -> object:
     return await _change(call, PromoteDeployment(call.path["deployment"], () if body.all else body.groups))
 
 
-@routes.put("/v1/deployment/pause/{deployment}", needs="submit-job")
+@routes.put("/v1/deployment/pause/{deployment}", needs="pause-deployment")
 async def pause(call: Call) -> object:
-    body = await call.body(PauseBody)
+    body = await call.body(PauseBody, required=True)
     call.check_body_id(body.deployment_id, "deployment")
     return await _change(call, PauseDeployment(call.path["deployment"], body.pause))
 
 
-@routes.put("/v1/deployment/fail/{deployment}", needs="submit-job")
+@routes.put("/v1/deployment/fail/{deployment}", needs="fail-deployment")
 async def fail(call: Call) -> object:
     return await _change(call, FailDeployment(call.path["deployment"]))
 
 
 async def _change(call: Call, command: Command) -> Json:
     outcome = await call.submit(command)
-    return written(outcome) | {"DeploymentModifyIndex": outcome.index, "RevertedJobVersion": None}
+    reverted_to = _reverted_to(call.server.store, outcome)
+    return written(outcome) | {"DeploymentModifyIndex": outcome.index, "RevertedJobVersion": reverted_to}
+
+
+def _reverted_to(store: Store, outcome: Outcome) -> int | None:
+    """If the entry made a job version, it copied the newest stable one before it."""
+    if (made := store.versions.get(outcome.index)) is None:
+        return None
+    earlier = (version for version in store.history(made.job.id) if version.index < made.index)
+    return next((version.version for version in earlier if version.stable), None)

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from functools import partial
 
 import orjson
 
 from rpc.api.call import Call, Routes
-from rpc.api.event_log import Event, EventLog
+from rpc.api.event_log import Event
+from rpc.auth.grants import Grants
 from rpc.http.errors import ApiError
 from rpc.http.exchange import JSON
-from rpc.http.lists import ROWS_PER_TURN
+from rpc.http.lists import encoded_slices
+from rpc.http.turns import take_turn
 
 routes = Routes()
 
@@ -25,10 +28,13 @@ Subscription = set[tuple[str, str]]
 async def stream_events(call: Call) -> object:
     """Starts at `index`, or at the oldest event kept if that is later. A header says which that is."""
     subscription = {_parse_topic(text) for text in call.request.query.getall("topic", ["*"])}
+    for topic in sorted({topic for topic, _ in subscription}):
+        call.require(partial(_may_see, topic))
     asked, store = call.number("index"), await call.read()
-    start = max(min(asked, store.index + 1), call.events.first_index)
+    # Once caught up, an index from the future can only mean "from now on".
+    start = max(asked if call.flag("stale") else min(asked, store.index + 1), call.events.first_index)
     headers = {"X-Moorage-First-Index": str(call.events.first_index), "Cache-Control": "no-cache"}
-    return await call.stream(JSON, _lines(call.events, subscription, start), headers)
+    return await call.stream(JSON, _lines(call, subscription, start), headers)
 
 
 def _parse_topic(text: str) -> tuple[str, str]:
@@ -38,12 +44,17 @@ def _parse_topic(text: str) -> tuple[str, str]:
     return topic, key or "*"
 
 
+def _may_see(topic: str, grants: Grants) -> bool:
+    needs = {"*": ("read-job", "node:read"), "Node": ("node:read",)}.get(topic, ("read-job",))
+    return any(map(grants.allow, needs))
+
+
 def _wanted(subscription: Subscription, event: Event) -> bool:
     keys = ("*", event.key, *event.filter_keys)
     return any((topic, key) in subscription for topic in (event.topic, "*") for key in keys)
 
 
-async def _lines(log: EventLog, subscription: Subscription, index: int) -> AsyncGenerator[bytes, None]:
+async def _lines(call: Call, subscription: Subscription, index: int) -> AsyncGenerator[bytes, None]:
     now = asyncio.get_running_loop().time
     heartbeat_at = now()
     while True:
@@ -52,7 +63,7 @@ async def _lines(log: EventLog, subscription: Subscription, index: int) -> Async
             heartbeat_at = now() + HEARTBEAT_S
         try:
             async with asyncio.timeout_at(heartbeat_at):
-                batch = await log.next_from(index)
+                batch = await call.events.next_from(index)
         except TimeoutError:
             continue
         if batch is None:
@@ -60,15 +71,16 @@ async def _lines(log: EventLog, subscription: Subscription, index: int) -> Async
             yield _FELL_BEHIND.encode() + b"\n"
             return
         index = batch.state_index + 1
-        if events := [event for event in batch.events if _wanted(subscription, event)]:
+        shown = {topic for topic in {event.topic for event in batch.events} if _may_see(topic, call.grants)}
+        if events := [e for e in batch.events if e.topic in shown and _wanted(subscription, e)]:
             async for piece in _line(batch.state_index, events):
                 yield piece
-        await asyncio.sleep(0)
+        await take_turn()
 
 
 async def _line(index: int, events: list[Event]) -> AsyncGenerator[bytes, None]:
     """One line for each index, so that resuming after it neither repeats nor skips an event."""
-    for start in range(0, len(events), ROWS_PER_TURN):
-        views = orjson.dumps([event.view(index) for event in events[start : start + ROWS_PER_TURN]])[1:-1]
-        opening = b"," if start else b'{"Index":%d,"Events":[' % index
-        yield opening + views + (b"]}\n" if start + ROWS_PER_TURN >= len(events) else b"")
+    opening = b'{"Index":%d,"Events":[' % index
+    for encoded, more in encoded_slices(events, lambda event: orjson.dumps(event.view(index))):
+        yield opening + encoded + (b"" if more else b"]}\n")
+        opening = b","

@@ -90,6 +90,7 @@ async def read_registration(call: Call, body: JobBody) -> tuple[RegisterJob, lis
         raise ApiError(400, str(error)) from None
     if call.path.get("job", job.id) != job.id:
         raise ApiError(400, "Job ID does not match name")
+    call.require(lambda grants: grants.mount_volumes_of(job))
     if body.eval_priority:
         warnings.append("EvalPriority has no effect: an evaluation has its job's priority")
     submission, given = None, body.submission

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fsm.records.job import Job
 from rpc.api.call import Call, Routes
 from rpc.api.job_input import JobBody, off_the_loop, read_registration
+from rpc.http.errors import ApiError
 from rpc.views.common import Json
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
@@ -31,11 +32,13 @@ _NEVER_PLANNED = dict.fromkeys(
 )
 
 
-@routes.put("/v1/job/{job+}/plan", needs="submit-job")
+@routes.put("/v1/job/{job+}/plan", needs="plan-job")
 async def plan(call: Call) -> object:
     body = await call.body(JobBody)
     command, warnings = await read_registration(call, body)
     store = await call.read()
+    if (current := store.current(command.job.id)) and current.job.type is not command.job.type:
+        raise ApiError(400, f'cannot update job from type "{current.job.type}" to "{command.job.type}"')
     planned = preview(store, command, call.server.now_ns())
     index = planned.current.index if planned.current else 0
     updates = {group: _updates(counts) for group, counts in planned.changes.items()}

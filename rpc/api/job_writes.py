@@ -9,6 +9,7 @@ from fsm.records.cluster import Outcome
 from rpc.api.call import Call, Routes, written
 from rpc.api.job_input import JobBody, read_registration
 from rpc.api.job_reads import current_version
+from rpc.auth.grants import require
 from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
 from rpc.views.common import Json
@@ -47,15 +48,16 @@ class EvaluateBody(Body, frozen=True):
     eval_options: EvalOptions = EvalOptions()
 
 
-@routes.put("/v1/jobs", needs="submit-job")
-@routes.put("/v1/job/{job+}", needs="submit-job")
+@routes.put("/v1/jobs", needs="register-job")
+@routes.put("/v1/job/{job+}", needs="register-job")
 async def register(call: Call) -> object:
     command, warnings = await read_registration(call, await call.body(JobBody))
     return _reply(await call.submit(command), *warnings)
 
 
-@routes.delete("/v1/job/{job+}", needs="submit-job")
+@routes.delete("/v1/job/{job+}", needs="deregister-job")
 async def stop(call: Call) -> object:
+    call.require(lambda grants: grants.allow("purge-job") or not call.flag("purge"))
     return _reply(
         await call.submit(StopJob(call.path["job"], call.flag("purge"), call.flag("no_shutdown_delay")))
     )
@@ -74,23 +76,26 @@ async def scale(call: Call) -> object:
     return _reply(await call.submit(command))
 
 
-@routes.put("/v1/job/{job+}/revert", needs="submit-job")
+@routes.put("/v1/job/{job+}/revert", needs="revert-job")
 async def revert(call: Call) -> object:
     body = await call.body(RevertBody)
+    for version in call.server.store.history(call.path["job"]):
+        if version.version == body.job_version:
+            require(call.grants.mount_volumes_of(version.job))
     call.check_body_id(body.job_id, "job")
     return _reply(
         await call.submit(RevertJob(call.path["job"], body.job_version, body.enforce_prior_version))
     )
 
 
-@routes.put("/v1/job/{job+}/stable", needs="submit-job")
+@routes.put("/v1/job/{job+}/stable", needs="stable-job")
 async def mark_stable(call: Call) -> object:
     body = await call.body(StableBody)
     call.check_body_id(body.job_id, "job")
     return written(await call.submit(MarkStable(call.path["job"], body.job_version, body.stable)))
 
 
-@routes.put("/v1/job/{job+}/evaluate", needs="submit-job")
+@routes.put("/v1/job/{job+}/evaluate", needs="evaluate-job")
 async def evaluate(call: Call) -> object:
     body = await call.body(EvaluateBody)
     call.check_body_id(body.job_id, "job")

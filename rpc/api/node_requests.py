@@ -1,9 +1,6 @@
 """Requests that only a node can answer. They go down the link that the node dialled."""
 
-import asyncio
-
 from fsm.records.node import Node, NodeStatus
-from fsm.world import ChannelClosedError
 from rpc.api.call import Call, Routes
 from rpc.http.bodies import NodeMetaBody
 from rpc.http.errors import OUTCOME_UNKNOWN, ApiError
@@ -28,14 +25,17 @@ _GREETING_S = 5.0
 @routes.get("/v1/client/allocation/{alloc}/exec", needs="alloc-exec")
 @routes.put("/v1/client/allocation/{alloc}/restart", needs="alloc-lifecycle")
 @routes.put("/v1/client/allocation/{alloc}/signal", needs="alloc-lifecycle")
-@routes.get("/v1/client/allocation/{alloc}/gc", needs="submit-job")
-@routes.put("/v1/client/allocation/{alloc}/gc", needs="submit-job")
+@routes.get("/v1/client/allocation/{alloc}/gc", needs="gc-allocation")
+@routes.put("/v1/client/allocation/{alloc}/gc", needs="gc-allocation")
 async def ask_about_alloc(call: Call) -> object:
     alloc_id = call.path["alloc"]
     if alloc_id not in call.server.store.allocs:
         await call.server.catch_up()
     if (alloc := call.server.store.allocs.get(alloc_id)) is None:
         raise ApiError(404, f'Unknown allocation "{alloc_id}"')
+    if call.request.path.endswith("/exec"):
+        group = call.server.store.group_of(alloc)
+        call.require(lambda grants: grants.exec_in(group, call.text("task")))
     return await _ask(call, alloc.node_id)
 
 
@@ -60,14 +60,10 @@ async def _ask(call: Call, node_id: str) -> object:
     if (node := call.server.store.nodes.get(node_id)) is None:
         raise ApiError(404, f"Unknown node {node_id}")
     try:
-        async with asyncio.timeout(_GREETING_S):
-            channel = await call.server.open_node_stream(node_id)
-    except (NoPathError, ChannelClosedError, TimeoutError):
-        raise _no_path(node, "it has no link to the servers") from None
-    try:
-        return await tunnel.relay(call, channel, greeting_s=_GREETING_S)
-    except tunnel.NotSentError as error:
-        raise _no_path(node, str(error)) from None
+        channel = await call.server.open_node_stream(node_id)
+        return await tunnel.relay(call, channel, greeting_s=_GREETING_S, to_node=True)
+    except (NoPathError, tunnel.NotSentError) as error:
+        raise _no_path(node, str(error).removeprefix("No path to node: ")) from None
     except tunnel.TunnelError as error:
         raise ApiError(OUTCOME_UNKNOWN, f"Node {node.info.name} may or may not have acted: {error}") from None
 

@@ -54,12 +54,13 @@ async def read_node(call: Call) -> object:
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
 async def list_node_allocs(call: Call) -> object:
     store = await call.read(("node-allocs", call.path["node"]))
-    return await send_allocs(call, store, list(store.allocs_by_node[call.path["node"]].values()), whole=True)
+    allocs = list(store.allocs_by_node[call.path["node"]].values()) if call.grants.allow("read-job") else []
+    return await send_allocs(call, store, allocs, whole=True)
 
 
 @routes.put("/v1/node/{node}/drain", needs="node:write")
 async def drain(call: Call) -> object:
-    body = await call.body(DrainBody)
+    body = await call.body(DrainBody, required=True)
     return await _change(call, DrainNode(call.path["node"], body.spec, body.mark_eligible, body.meta))
 
 

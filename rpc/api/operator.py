@@ -82,7 +82,7 @@ def _peer(member: Member | None) -> Json:
     return {"ID": member.id if member else "", "Address": member.address if member else ""}
 
 
-@routes.get("/v1/operator/snapshot", needs="management")
+@routes.get("/v1/operator/snapshot", needs="operator:snapshot-save")
 async def save_snapshot(call: Call) -> object:
     store = await call.read()
     if not store.cluster.id:

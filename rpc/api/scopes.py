@@ -2,6 +2,7 @@
 
 from fsm.store import Store
 from rpc.api.call import Call, Routes
+from rpc.auth.grants import Grants
 from rpc.http.errors import found
 from rpc.http.lists import send_page, with_prefix
 from rpc.views.common import NAMESPACE, Json
@@ -32,23 +33,24 @@ async def list_regions(call: Call) -> object:
 @routes.get("/v1/namespaces", needs="filtered")
 async def list_namespaces(call: Call) -> object:
     await call.read(("namespaces", ""))
-    return with_prefix(call, _NAMESPACES)
+    return with_prefix(call, _NAMESPACES) if call.grants.see_namespace() else []
 
 
 @routes.get("/v1/namespace/{name}", needs="filtered")
 async def read_namespace(call: Call) -> object:
     await call.read(("namespaces", ""))
+    call.require(Grants.see_namespace)
     return found(_NAMESPACES, call.path["name"], "Namespace")
 
 
-@routes.get("/v1/node/pools", needs="node:read")
+@routes.get("/v1/node/pools", needs="filtered")
 async def list_pools(call: Call) -> object:
     store = await call.read(("nodes", ""))
-    return await send_page(
-        call, with_prefix(call, pools(store)), lambda pool: pool["Name"], lambda pool: pool
-    )
+    rows = [pool for pool in with_prefix(call, pools(store)) if call.grants.see_pool(pool["Name"])]
+    return await send_page(call, rows, lambda pool: pool["Name"], lambda pool: pool)
 
 
-@routes.get("/v1/node/pool/{pool}", needs="node:read")
+@routes.get("/v1/node/pool/{pool}", needs="filtered")
 async def read_pool(call: Call) -> object:
+    call.require(lambda grants: grants.see_pool(call.path["pool"]))
     return found(pools(await call.read(("nodes", ""))), call.path["pool"], "node pool")

@@ -7,6 +7,7 @@ from typing import TypeVar
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.scopes import pools
+from rpc.auth.grants import Grants
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import ApiError
 from rpc.views.common import NAMESPACE, Json
@@ -68,7 +69,12 @@ async def search_by_prefix(call: Call) -> object:
     sources, store = _chosen(_IDS, body.context), await call.read()
     matches = {
         context: heapq.nsmallest(
-            MAX_PREFIX_MATCHES + 1, (key for key in ids(store) if key.startswith(body.prefix))
+            MAX_PREFIX_MATCHES + 1,
+            (
+                key
+                for key in ids(store)
+                if key.startswith(body.prefix) and _may_see(call.grants, context, key)
+            ),
         )
         for context, ids in sources.items()
     }
@@ -87,12 +93,27 @@ async def search_by_name(call: Call) -> object:
     matches: dict[str, list[Json]] = {}
     truncations = {}
     for context, names in sources.items():
-        hits = [named for named in names(store) if text in named[1].lower()]
+        hits = [
+            named
+            for named in names(store)
+            if text in named[1].lower() and _may_see(call.grants, context, named[1])
+        ]
         truncations[context] = len(hits) > MAX_FUZZY_MATCHES
         best = heapq.nsmallest(MAX_FUZZY_MATCHES, hits, key=lambda hit: (hit[1].lower().index(text), hit))
         for kind, name, scope in best:
             matches.setdefault(kind, []).append({"ID": name, "Scope": scope})
     return {"Matches": matches, "Truncations": truncations} | call.read_meta()
+
+
+def _may_see(grants: Grants, context: str, name: str) -> bool:
+    match context:
+        case "vars":
+            return grants.on_variable(name, "list")
+        case "node_pools":
+            return grants.see_pool(name)
+        case "namespaces":
+            return grants.see_namespace()
+    return grants.allow("node:read" if context == "nodes" else "read-job")
 
 
 def _chosen(sources: dict[str, Source], context: str) -> dict[str, Source]:

@@ -15,6 +15,8 @@ _FEATURES = {
     r"namespace": 'namespaces other than "default"',
     r"node/pool": "creating or deleting node pools: a pool exists while a node names it",
     r"volume|plugin": "CSI or dynamic host volumes",
+    r"service/[^/]+/.": "deleting a service's entry: entries are derived from allocations",
+    r"evaluations/count": "counting or deleting evaluations",
     r"scaling/": "autoscaling policies",
     r"quota|sentinel|recommendation|operator/(license|utilization)": "the features of Nomad Enterprise",
     r"acl/(role|auth-method|binding-rule|oidc|login|identity)": "ACL roles or single sign-on",

@@ -28,22 +28,25 @@ class VariableBody(Body, frozen=True):
     lock: object = None
 
 
-@routes.get("/v1/vars", needs="management")
+@routes.get("/v1/vars", needs="filtered")
 async def list_variables(call: Call) -> object:
     store = await call.read(("variables", ""))
-    return await send_page(call, with_prefix(call, store.variables), lambda variable: variable.path, _stub)
+    rows = [row for row in with_prefix(call, store.variables) if call.grants.on_variable(row.path, "list")]
+    return await send_page(call, rows, lambda variable: variable.path, _stub)
 
 
-@routes.get("/v1/var/{path+}", needs="management")
+@routes.get("/v1/var/{path+}", needs="filtered")
 async def read_variable(call: Call) -> object:
+    _require(call, "read")
     store = await call.read(("variables", call.path["path"]))
     if (variable := store.variables.get(call.path["path"])) is None:
         raise ApiError(404, "variable not found")
     return _opened(call, variable)
 
 
-@routes.put("/v1/var/{path+}", needs="management")
+@routes.put("/v1/var/{path+}", needs="filtered")
 async def write_variable(call: Call) -> object:
+    _require(call, "write")
     path, body, check_index = call.path["path"], await call.body(VariableBody), _check_index(call)
     if body.lock or any(name.startswith("lock-") for name in call.request.query):
         raise ApiError(UNSUPPORTED, "moorage does not support locks on variables")
@@ -55,11 +58,16 @@ async def write_variable(call: Call) -> object:
     return _stub(stored) | {"ModifyIndex": index, "Items": body.items}
 
 
-@routes.delete("/v1/var/{path+}", needs="management")
+@routes.delete("/v1/var/{path+}", needs="filtered")
 async def delete_variable(call: Call) -> object:
+    _require(call, "destroy")
     if not await _submit(call, DeleteVariable(call.path["path"], _check_index(call))):
         return _conflict(call, call.path["path"])
     return web.Response(status=204, headers=call.headers)
+
+
+def _require(call: Call, capability: str) -> None:
+    call.require(lambda grants: grants.on_variable(call.path["path"], capability))
 
 
 def _check(path: str, body: VariableBody) -> None:
@@ -112,6 +120,8 @@ async def _submit(call: Call, command: PutVariable | DeleteVariable) -> int:
 
 def _conflict(call: Call, path: str) -> web.Response:
     current = call.server.store.variables.get(path)
+    if current and not call.grants.on_variable(path, "read"):
+        return call.json(_stub(current), _CONFLICT)
     return call.json(_opened(call, current) if current else _stub(Variable(path, "", b"")), _CONFLICT)
 
 

@@ -16,7 +16,7 @@ _Label = Annotated[str, msgspec.Meta(max_length=4096)]
 _FEW = msgspec.Meta(max_length=256)
 
 _CENTURY_NS = 100 * 365 * 24 * HOUR
-_CAPITALS = {"id": "ID", "hcl": "HCL"}
+_CAPITALS = {"id": "ID", "hcl": "HCL", "acl": "ACL", "ttl": "TTL"}
 
 
 def _nomad_name(name: str) -> str:

@@ -3,19 +3,27 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 
 import orjson
 from aiohttp import StreamReader, web
 
+from rpc.auth.grants import NOTHING, Grants, require
 from rpc.http.bodies import AnyBody, parse_body
 from rpc.http.errors import UNSUPPORTED, ApiError
+from rpc.http.turns import take_turn
 from rpc.views.common import NAMESPACE
 
 JSON = "application/json"
 MAX_BODY_BYTES = 8 * 1024 * 1024
+BROKEN_BODY = "The request body is cut short or badly encoded"
+# For the bodies of all requests together, beyond the first bytes of each.
+MAX_HELD_BYTES = 128 * 1024 * 1024
+_FREE_BODY_BYTES = 64 * 1024
 DEFAULT_WAIT_S = 300.0
 MAX_WAIT_S = 600.0
+# Indexes from here up come from a cut-off node's own view. To a server, such an index is always out of date.
+FIRST_LOCAL_INDEX = 2**50
 _BODY_TIMEOUT_S = 60.0
 # A reader that takes nothing for this long is dropped, with whatever was kept for it.
 _STALLED_READER_S = 120.0
@@ -30,12 +38,32 @@ _NUMBER = re.compile(r"[0-9]{1,19}")
 
 
 class Exchange:
+    _all_held_bytes = 0
+
     def __init__(self, request: web.BaseRequest, path: Mapping[str, str]) -> None:
         self.request = request
         # The values of the route's `{names}`.
         self.path = path
         # For the reply, whether it is a success or not.
         self.headers: dict[str, str] = {}
+        # What the caller's token may do, what that must go on allowing, and how to look at it afresh.
+        self.grants = NOTHING
+        self.requirements: list[Callable[[Grants], bool]] = []
+        self.recheck: Callable[[], None] = lambda: None
+        self._held_bytes = 0
+
+    def require(self, test: Callable[[Grants], bool]) -> None:
+        """For what a route's capability cannot say, as it depends on the request."""
+        require(test(self.grants))
+        self.requirements.append(test)
+
+    def hold(self, body_bytes: int) -> None:
+        """Count this much against the memory for bodies. `answer` gives it back."""
+        counted = max(0, body_bytes - _FREE_BODY_BYTES)
+        Exchange._all_held_bytes += counted - self._held_bytes
+        self._held_bytes = counted
+        if counted and Exchange._all_held_bytes > MAX_HELD_BYTES:
+            raise ApiError(429, "This agent is busy with other large requests: try again in a moment")
 
     def text(self, name: str, default: str = "") -> str:
         return self.request.query.get(name, default)
@@ -78,10 +106,16 @@ class Exchange:
         """The body, for passing on: whole if it has been read, else as it arrives."""
         if not self.request.body_exists:
             return None
-        return self.request.get(_BODY, self.request.content)
+        body: bytes | StreamReader = self.request.get(_BODY, self.request.content)
+        return body
 
-    async def body(self, kind: type[AnyBody]) -> AnyBody:
-        return parse_body(await self.raw_body(), kind)
+    async def body(self, kind: type[AnyBody], *, required: bool = False) -> AnyBody:
+        """`required` is for routes where the defaults would undo something that the caller meant to do."""
+        if required and not await self.raw_body():
+            raise ApiError(400, "Request body is empty")
+        data = await self.raw_body()
+        await take_turn()
+        return parse_body(data, kind)
 
     def encode(self, value: object) -> bytes:
         pretty = self.text("pretty", "false").lower() not in ("0", "false")
@@ -112,7 +146,7 @@ class Exchange:
                         async with asyncio.timeout(_STALLED_READER_S):
                             await response.write(chunk)
                         # `write` returns without a pause while the reader keeps up.
-                        await asyncio.sleep(0)
+                        await take_turn()
                 whole = True
         finally:
             if not whole and (transport := self.request.transport):
@@ -130,8 +164,9 @@ class Exchange:
                     body += chunk
                     if len(body) > MAX_BODY_BYTES:
                         raise too_large
+                    self.hold(len(body))
         except TimeoutError:
             raise ApiError(408, f"The request body did not arrive within {_BODY_TIMEOUT_S:.0f} s") from None
         except (web.RequestPayloadError, ConnectionError):
-            raise ApiError(400, "The request body is cut short or badly encoded") from None
+            raise ApiError(400, BROKEN_BODY) from None
         return bytes(body)

@@ -2,15 +2,17 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import quote, unquote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from rpc.http.errors import ApiError
 from rpc.http.exchange import Exchange
+from rpc.http.turns import take_turn
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +23,16 @@ Capability = Literal[
     "list-jobs",
     "parse-job",
     "read-job",
-    "submit-job",
+    "register-job",
+    "plan-job",
+    "deregister-job",
+    "revert-job",
+    "stable-job",
+    "evaluate-job",
+    "promote-deployment",
+    "pause-deployment",
+    "fail-deployment",
+    "gc-allocation",
     "scale-job",
     "read-job-scaling",
     "read-logs",
@@ -34,6 +45,7 @@ Capability = Literal[
     "agent:write",
     "operator:read",
     "operator:write",
+    "operator:snapshot-save",
     "management",
 ]
 
@@ -118,6 +130,7 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
     try:
         if not call.request.raw_path.isprintable():
             raise ApiError(400, "The URL holds bytes that are not text")
+        await take_turn()
         result = await handler(call)
         return result if isinstance(result, web.StreamResponse) else call.json(result)
     except ApiError as error:
@@ -125,6 +138,8 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
     except Exception:
         log.exception("%s %s failed", call.request.method, call.request.rel_url.raw_path)
         status, text = 500, "Internal error: the agent's log has the details"
+    finally:
+        call.hold(0)
     headers = call.headers | {"X-Content-Type-Options": "nosniff"}
     body = text.encode(errors="replace")
     if "Upgrade" in call.request.headers:
@@ -132,7 +147,20 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
     return web.Response(status=status, body=body, content_type="text/plain", charset="utf-8", headers=headers)
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request has been answered with a 400. It deserves no traceback in the log."""
+    return not (
+        record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
+    )
+
+
+_protocol_log = log.getChild("protocol")
+_protocol_log.addFilter(_is_our_fault)
+# For aiohttp's request handler. A line must hold the whole command of an exec.
+PROTOCOL_OPTIONS: Mapping[str, Any] = {"logger": _protocol_log, "max_line_size": 64 * 1024}
+
+
 def application(handle: RequestHandler) -> web.Application:
-    app = web.Application()
+    app = web.Application(handler_args=PROTOCOL_OPTIONS)
     app.router.add_route("*", "/{path:(?s:.*)}", handle)
     return app

@@ -17,8 +17,8 @@ from yarl import URL
 
 from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.http.errors import ApiError
-from rpc.http.exchange import MAX_BODY_BYTES, Exchange
-from rpc.http.routes import HANDSHAKE_ERROR_HEADER, RequestHandler
+from rpc.http.exchange import BROKEN_BODY, MAX_BODY_BYTES, Exchange
+from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS, RequestHandler
 from rpc.link.streams import MAX_FRAME_BYTES
 
 GREETING = b"moorage-tunnel/1"
@@ -37,6 +37,10 @@ _HOP_HEADERS = frozenset(
         "upgrade",
     }
 )
+# The server has authorised the request. A node may be in a thief's hands, and must not collect tokens.
+_KEPT_FROM_NODES = ("x-nomad-token", "authorization", "proxy-authorization", "cookie")
+_NODE_MAY_SET = ("content-length", "x-nomad-", "x-moorage-")
+_MAX_ERROR_BYTES = 1024 * 1024
 _WebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
@@ -50,7 +54,7 @@ class NotSentError(TunnelError):
 
 async def serve(channel: Channel, handle: RequestHandler) -> None:
     """Answer the request that arrives on a channel."""
-    server = web.Server(handle, access_log=None, handler_cancellation=True)
+    server = web.Server(handle, access_log=None, handler_cancellation=True, **PROTOCOL_OPTIONS)
     try:
         greeting = await channel.receive()
         channel.send(GREETING)
@@ -68,21 +72,43 @@ def tunnelled_from(request: web.BaseRequest) -> Peer | None:
 
 
 async def relay(
-    call: Exchange, channel: Channel, *, greeting_s: float, reply_s: float | None = None
+    call: Exchange,
+    channel: Channel,
+    *,
+    greeting_s: float,
+    reply_s: float | None = None,
+    to_node: bool = False,
 ) -> web.StreamResponse:
     """Have the other side answer. Its errors are raised as ApiError; TunnelError means that none came."""
     try:
         await _greet(channel, greeting_s)
         async with _session(channel) as session:
             if call.request.headers.get("Upgrade", "").lower() == "websocket":
-                return await _relay_websocket(call, session)
-            return await _relay_plain(call, session, reply_s)
+                return await _relay_websocket(call, session, to_node)
+            return await _relay_plain(call, session, reply_s, to_node)
     except TimeoutError:
         raise TunnelError(f"no answer within {reply_s:g} s") from None
+    except (aiohttp.ClientError, ConnectionError):
+        if call.request.content.exception():
+            raise ApiError(400, BROKEN_BODY) from None
+        raise TunnelError("the link broke before the answer came") from None
+    finally:
+        channel.close()
+
+
+async def fetch(channel: Channel, target: str, greeting_s: float) -> tuple[bytes, str]:
+    """A GET of this side's own: the body, and its index. It raises as `relay` does."""
+    try:
+        await _greet(channel, greeting_s)
+        async with _session(channel) as session, session.get(f"http://tunnel{target}") as reply:
+            body = await reply.read()
     except (aiohttp.ClientError, ConnectionError):
         raise TunnelError("the link broke before the answer came") from None
     finally:
         channel.close()
+    if reply.status != 200:
+        raise ApiError(reply.status, body.decode(errors="replace"))
+    return body, reply.headers.get("X-Nomad-Index", "")
 
 
 async def _greet(channel: Channel, timeout_s: float) -> None:
@@ -101,18 +127,18 @@ async def _greet(channel: Channel, timeout_s: float) -> None:
 
 
 async def _relay_plain(
-    call: Exchange, session: aiohttp.ClientSession, reply_s: float | None
+    call: Exchange, session: aiohttp.ClientSession, reply_s: float | None, to_node: bool
 ) -> web.StreamResponse:
     async with asyncio.timeout(reply_s):
         reply = await session.request(
             call.request.method,
             _url(call),
-            headers=_asked(call),
+            headers=_asked(call, to_node),
             data=call.unread_body(),
             allow_redirects=False,
         )
         if reply.status >= 400 and reply.content_type == "text/plain":
-            raise ApiError(reply.status, await reply.text(errors="replace"))
+            raise ApiError(reply.status, (await _read(reply, _MAX_ERROR_BYTES)).decode(errors="replace"))
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         try:
@@ -123,46 +149,77 @@ async def _relay_plain(
 
     async with reply:
         content_type = reply.headers.get("Content-Type", "text/plain")
-        return await call.stream(content_type, chunks(), _end_to_end(reply.headers), reply.status)
+        headers = _end_to_end(reply.headers)
+        if to_node:
+            headers = {
+                name: value for name, value in headers.items() if name.lower().startswith(_NODE_MAY_SET)
+            }
+        return await call.stream(content_type, chunks(), headers, reply.status)
 
 
-async def _relay_websocket(call: Exchange, session: aiohttp.ClientSession) -> web.StreamResponse:
+async def _read(reply: aiohttp.ClientResponse, most_bytes: int) -> bytes:
+    try:
+        return await reply.content.readexactly(most_bytes)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
+async def _relay_websocket(
+    call: Exchange, session: aiohttp.ClientSession, to_node: bool
+) -> web.StreamResponse:
     near = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
     if not near.can_prepare(call.request).ok:
         raise ApiError(400, "Invalid WebSocket handshake")
     try:
-        far = await session.ws_connect(_url(call), headers=_asked(call), max_msg_size=MAX_BODY_BYTES)
+        far = await session.ws_connect(
+            _url(call), headers=_asked(call, to_node), max_msg_size=MAX_BODY_BYTES, autoclose=False
+        )
     except aiohttp.WSServerHandshakeError as error:
         text = unquote(error.headers.get(HANDSHAKE_ERROR_HEADER, "")) if error.headers else ""
         raise ApiError(max(error.status, 400), text or "This route takes no WebSocket") from None
-    await near.prepare(call.request)
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(_carry(near, far))
-        tasks.create_task(_carry(far, near))
+    try:
+        await near.prepare(call.request)
+        await _splice(near, far)
+    finally:
+        # The tunnel goes first, so that closing waits for nobody.
+        await session.close()
+        await far.close()
     return near
 
 
-async def _carry(source: _WebSocket, sink: _WebSocket) -> None:
-    code, reason = aiohttp.WSCloseCode.INTERNAL_ERROR.value, "the link to the node broke"
-    with contextlib.suppress(ConnectionError):
-        while (message := await source.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
-            data = message.data
-            await sink.send_frame(data.encode() if isinstance(data, str) else data, message.type)
-        if message.type is aiohttp.WSMsgType.CLOSE:
-            code, reason = message.data or aiohttp.WSCloseCode.OK.value, message.extra or ""
-    await sink.close(code=code, message=reason.encode())
+async def _splice(near: web.WebSocketResponse, far: aiohttp.ClientWebSocketResponse) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        up, down = tasks.create_task(_carry(near, far)), tasks.create_task(_carry(far, near))
+        await asyncio.wait((up, down), return_when=asyncio.FIRST_COMPLETED)
+        last = down.result() if down.done() else None
+        up.cancel()
+        down.cancel()
+    # With no reader left, this waits for the caller's own close. Hanging up sooner on a caller who is still
+    # sending would reset the connection, and lose the last messages to it.
+    if last is not None and last.type is aiohttp.WSMsgType.CLOSE:
+        await near.close(code=last.data or aiohttp.WSCloseCode.OK, message=(last.extra or "").encode())
+    else:
+        await near.close(code=aiohttp.WSCloseCode.INTERNAL_ERROR, message=b"the link to the node broke")
+
+
+async def _carry(source: _WebSocket, sink: _WebSocket) -> aiohttp.WSMessage:
+    """Returns the message that ended the source. A sink that has gone is for its own reader to notice."""
+    while (message := await source.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
+        data = message.data.encode() if isinstance(message.data, str) else message.data
+        with contextlib.suppress(ConnectionError):
+            await sink.send_frame(data, message.type)
+    return message
 
 
 def _url(call: Exchange) -> URL:
     return URL(f"http://tunnel{call.request.rel_url.raw_path_qs}", encoded=True)
 
 
-def _asked(call: Exchange) -> dict[str, str]:
+def _asked(call: Exchange, to_node: bool) -> dict[str, str]:
+    dropped = ("content-length", "sec-websocket-", *(_KEPT_FROM_NODES if to_node else ()))
     headers = _end_to_end(call.request.headers).items()
     return {
-        name: value
-        for name, value in headers
-        if not name.lower().startswith(("content-length", "sec-websocket-")) and value.isprintable()
+        name: value for name, value in headers if not name.lower().startswith(dropped) and value.isprintable()
     }
 
 

@@ -4,15 +4,33 @@ import asyncio
 import contextlib
 import socket
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
+from urllib.parse import quote, unquote
 
 import aiohttp
 from aiohttp import web
 
+from fsm.records.base import SECOND
 from fsm.world import Acceptor, Channel, ChannelClosedError, Peer
+from jobspec.config import LimitsConfig
+from rpc.auth.joining import NOT_JOINED, NodeCheck, NodePass
+from rpc.auth.listener import Listener, Quota
+from rpc.auth.tls import LinkTls, explain
+from rpc.http.errors import NOTHING_DONE, ApiError
+from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS
+from rpc.link.protocol import NODE_ROUTE
 
 MAX_FRAME_BYTES = 64 * 1024 * 1024
+MAX_NODE_FRAME_BYTES = 16 * 1024 * 1024
+# A node's dials overlap, and a cut leaves old connections open. Past this, its oldest is closed.
+MAX_LINKS_PER_NODE = 8
+# Connections that have yet to be authenticated.
+MAX_STRANGERS = 2048
+# A peer that lets this much wait for it is not reading.
+_MAX_BACKLOG_BYTES = 2 * MAX_FRAME_BYTES
 _SMALL_BACKLOG_BYTES = 256 * 1024
+_MAX_UNREAD_BYTES = 1024 * 1024
 # How long a closed channel may take to get its last frames out.
 _LINGER_S = 2.0
 
@@ -30,10 +48,13 @@ class WebSocketChannel:
         self._work, self._room = asyncio.Event(), asyncio.Event()
         self._linger = asyncio.timeout(None)
         self._pumping = self._closed = False
+        self._unread_bytes, self._taken = 0, asyncio.Event()
         self.peer = peer
         self.backlog = 0
 
     def send(self, frame: bytes) -> None:
+        if self.backlog > _MAX_BACKLOG_BYTES:
+            self.close()
         if not self._closed:
             self._outbox.append(frame)
             self.backlog += len(frame)
@@ -47,6 +68,8 @@ class WebSocketChannel:
     async def receive(self) -> bytes:
         if (self._closed and self._inbox.empty()) or (frame := await self._inbox.get()) is None:
             raise ChannelClosedError(f"the link with {self.peer.address} is closed")
+        self._unread_bytes -= len(frame)
+        self._taken.set()
         return frame
 
     def close(self) -> None:
@@ -75,7 +98,11 @@ class WebSocketChannel:
     async def _read(self) -> None:
         try:
             while (message := await self._websocket.receive()).type is aiohttp.WSMsgType.BINARY:
+                self._unread_bytes += len(message.data)
                 await self._inbox.put(message.data)
+                while self._unread_bytes > _MAX_UNREAD_BYTES:
+                    self._taken.clear()
+                    await self._taken.wait()
         finally:
             self.close()
 
@@ -92,12 +119,28 @@ class WebSocketChannel:
 
 
 class WebSocketNetwork:
-    def __init__(self, listener: socket.socket | None, dial_via: Mapping[str, str]) -> None:
-        self._listener, self._dial_via = listener, dial_via
+    """With `tls`, a link is authenticated both ways before it carries a frame."""
+
+    def __init__(
+        self,
+        port: socket.socket | None,
+        dial_via: Mapping[str, str],
+        tls: LinkTls | None = None,
+        limits: LimitsConfig | None = None,
+    ) -> None:
+        limits = limits or LimitsConfig()
+        self._dial_via, self._tls = dial_via, tls
+        self._handshake_s = limits.rpc_handshake_timeout_ns / SECOND
+        quota = Quota(limits.rpc_max_conns_per_client, MAX_STRANGERS, self._handshake_s)
+        self._listener = Listener(port, tls.listening if tls else None, quota) if port else None
+        # Set by the wiring: what this agent's node shows, and how its server knows a node.
+        self.node_pass: NodePass | None = None
+        self.check_node: NodeCheck | None = None
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)
         )
         self._pumps: set[asyncio.Task[None]] = set()
+        self._node_links: dict[str, list[Channel]] = {}
 
     async def close(self) -> None:
         for pump in list(self._pumps):
@@ -107,14 +150,10 @@ class WebSocketNetwork:
 
     async def dial(self, address: str, route: str) -> Channel:
         try:
-            websocket = await self._session.ws_connect(
-                f"http://{self._dial_via.get(address, address)}/v1/{route}",
-                max_msg_size=MAX_FRAME_BYTES,
-                timeout=aiohttp.ClientWSTimeout(ws_close=_LINGER_S),
-            )
+            websocket = await self._introduce(self._dial_via.get(address, address), route)
         except (aiohttp.ClientError, ValueError) as error:
-            raise ConnectionError(f"cannot reach {address}: {error}") from None
-        channel = WebSocketChannel(websocket, Peer(address))
+            raise ConnectionError(f"cannot reach {address}: {self._why(error)}") from None
+        channel = WebSocketChannel(websocket, Peer(address, self._tls.server_name if self._tls else ""))
 
         async def carry() -> None:
             try:
@@ -130,27 +169,104 @@ class WebSocketNetwork:
         return channel
 
     async def serve(self, accept: Acceptor) -> None:
-        async def handle(request: web.BaseRequest) -> web.StreamResponse:
-            websocket = web.WebSocketResponse(max_msg_size=MAX_FRAME_BYTES, compress=False, timeout=_LINGER_S)
-            # Agents send no Origin and browsers always do: a web page must not pose as an agent.
-            if "Origin" in request.headers or not websocket.can_prepare(request).ok:
-                return web.Response(status=400, text="This is moorage's RPC port, not its HTTP API.\n")
-            await websocket.prepare(request)
-            channel = WebSocketChannel(websocket, Peer(request.remote or ""))
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(channel.pump())
-                try:
-                    await accept(request.path.removeprefix("/v1/"), channel)
-                finally:
-                    channel.close()
-            return websocket
-
         if self._listener is None:
             raise ValueError("this agent has no RPC port")
-        runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0.1)
+        # The keep-alive timer also ends a connection whose first request does not come.
+        server = web.Server(
+            partial(self._handle, accept),
+            access_log=None,
+            keepalive_timeout=self._handshake_s,
+            **PROTOCOL_OPTIONS,
+        )
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await runner.setup()
         try:
-            await web.SockSite(runner, self._listener, backlog=1024).start()
-            await asyncio.Future()
+            await self._listener.serve(server)
         finally:
             await runner.cleanup()
+
+    async def _introduce(self, address: str, route: str) -> aiohttp.ClientWebSocketResponse:
+        connect = partial(
+            self._session.ws_connect,
+            f"{'https' if self._tls else 'http'}://{address}/v1/{route}",
+            ssl=self._tls.dialing if self._tls else True,
+            server_hostname=self._tls.server_name if self._tls else None,
+            max_msg_size=MAX_FRAME_BYTES,
+            timeout=aiohttp.ClientWSTimeout(ws_close=_LINGER_S),
+        )
+        if not (self._tls and (node := self.node_pass) and route == NODE_ROUTE):
+            return await connect()
+        try:
+            return await connect(headers=node.headers(joining=False))
+        except aiohttp.WSServerHandshakeError as error:
+            if error.status != NOT_JOINED or not node.join_token:
+                raise
+        return await connect(headers=node.headers(joining=True))
+
+    def _why(self, error: Exception) -> str:
+        """Never the error's repr, which holds the request's headers."""
+        if isinstance(error, aiohttp.ClientResponseError):
+            return (
+                unquote(error.headers.get(HANDSHAKE_ERROR_HEADER, "") if error.headers else "")
+                or "it is no moorage RPC port"
+            )
+        if isinstance(error, aiohttp.ClientSSLError) and isinstance(error.__cause__, OSError):
+            return f"TLS failed ({explain(error.__cause__)}): do both sides have tls.rpc on, and one CA?"
+        if isinstance(error, aiohttp.ServerDisconnectedError) and not self._tls:
+            return "it hung up, as it does if it has tls.rpc on and this agent has not"
+        return str(error)
+
+    async def _handle(self, accept: Acceptor, request: web.BaseRequest) -> web.StreamResponse:
+        route = request.path.removeprefix("/v1/")
+        largest = MAX_NODE_FRAME_BYTES if route == NODE_ROUTE else MAX_FRAME_BYTES
+        websocket = web.WebSocketResponse(max_msg_size=largest, compress=False, timeout=_LINGER_S)
+        try:
+            # Agents send no Origin and browsers always do: a web page must not pose as an agent.
+            if "Origin" in request.headers or not websocket.can_prepare(request).ok:
+                raise ApiError(400, "This is moorage's RPC port, not its HTTP API.")
+            identity = await self._authenticate(route, request)
+            if request.transport is None or request.transport.is_closing():
+                raise ApiError(400, "The caller has gone.")
+        except ApiError as error:
+            headers = {HANDSHAKE_ERROR_HEADER: quote(str(error))}
+            refusal = web.Response(status=error.status, text=f"{error}\n", headers=headers)
+            refusal.force_close()
+            return refusal
+        if self._listener:
+            self._listener.exempt(request.transport)
+        await websocket.prepare(request)
+        channel = WebSocketChannel(websocket, Peer(request.remote or "", identity))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(channel.pump())
+            with contextlib.closing(channel), self._counted(channel, identity if route == NODE_ROUTE else ""):
+                await accept(route, channel)
+        return websocket
+
+    async def _authenticate(self, route: str, request: web.BaseRequest) -> str:
+        """The node's route is for nodes, and every other one is for servers."""
+        if self._tls is None:
+            return ""
+        if route != NODE_ROUTE:
+            if not self._tls.is_server(request.get_extra_info("peercert")):
+                raise ApiError(403, f"this route needs a certificate for {self._tls.server_name}")
+            return self._tls.server_name
+        if self.check_node is None:
+            raise ApiError(NOTHING_DONE, "this server takes no nodes")
+        await self.check_node(node := NodePass.read(request.headers))
+        return node.node_id
+
+    @contextlib.contextmanager
+    def _counted(self, channel: Channel, node_id: str) -> Iterator[None]:
+        if not node_id:
+            yield
+            return
+        links = self._node_links.setdefault(node_id, [])
+        links.append(channel)
+        for surplus in links[:-MAX_LINKS_PER_NODE]:
+            surplus.close()
+        try:
+            yield
+        finally:
+            links.remove(channel)
+            if not links:
+                del self._node_links[node_id]

@@ -14,6 +14,7 @@ from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.link import protocol
 from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame, Update, Watch, Welcome
 from rpc.link.streams import Streams
+from rpc.server import vetting
 from rpc.server.alarm import Alarm
 from rpc.server.desired import DesiredFeed
 from rpc.server.facts import FactFeed
@@ -54,6 +55,7 @@ class Sessions:
         self._heartbeats: list[tuple[Session, int]] = []
         self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
         self._closed = False
+        self._allowances = vetting.Allowances(log.world.clock.monotonic)
 
     def open_stream(self, node_id: str) -> Channel:
         session = self._by_node.get(node_id)
@@ -72,7 +74,7 @@ class Sessions:
         for table, key, old, new in changes:
             if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
                 session.desired.touch(key)
-            elif table is store.nodes and (session := self._by_node.get(key)):
+            elif (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
                 if not self._is_on_record(session):
                     # Only a full report makes a node ready again.
                     self._end(session)
@@ -110,10 +112,10 @@ class Sessions:
         self._channels[channel] = None
         try:
             async with asyncio.timeout(_HELLO_TIMEOUT_S):
-                hello = protocol.decode_from_node(await channel.receive())
+                hello = protocol.decode_from_node(data := await channel.receive())
             if not isinstance(hello, Hello):
                 raise protocol.MalformedFrameError("the first frame must be Hello")
-            if session := await self._admit(channel, peer, hello):
+            if session := await self._admit(channel, peer, hello, len(data)):
                 await self._converse(session, peer)
         except protocol.MalformedFrameError as error:
             _log.warning("a node at %s sent a malformed frame: %s", peer.address, error)
@@ -123,7 +125,7 @@ class Sessions:
         finally:
             del self._channels[channel]
 
-    async def _admit(self, channel: Channel, peer: Peer, hello: Hello) -> Session | None:
+    async def _admit(self, channel: Channel, peer: Peer, hello: Hello, size: int) -> Session | None:
         cluster_id = self._log.store.cluster.id
         if hello.version > protocol.LINK_VERSION:
             refused = Refused(f"the servers speak link version {protocol.LINK_VERSION}: upgrade them first")
@@ -131,9 +133,17 @@ class Sessions:
             refused = Refused(
                 f"this node belongs to cluster {hello.cluster_id}, and these are of {cluster_id}"
             )
+        elif peer.identity not in ("", hello.info.id) or self._is_revoked(hello.info.id):
+            refused = Refused("this node's identity has been revoked, or is another's")
+        elif problem := vetting.problem_with(hello.info, hello.allocs, hello.local_drain):
+            refused = Refused(problem)
+        elif self._allowances.wait_s(hello.info.id):
+            refused = Refused("this node has reported too much, too quickly", transient=True)
         else:
+            self._allowances.spend(hello.info.id, size)
             heartbeat_s = self._watchdog.heard(hello.info.id)
-            report = NodeReport(hello.info, hello.session, hello.allocs, hello.local_drain)
+            allocs = vetting.trimmed(self._log.store, hello.info.id, hello.allocs)
+            report = NodeReport(hello.info, hello.session, allocs, hello.local_drain)
             outcome = await self._log.write(report, self._term)
             session = Session(channel, hello, heartbeat_s)
             if outcome.refusal is None and self._is_on_record(session) and not self._closed:
@@ -166,11 +176,12 @@ class Sessions:
         streams = session.streams = Streams(peer, session.send, accept, odd=False)
         try:
             while self._by_node.get(session.node_id) is session:
-                frame = protocol.decode_from_node(await session.channel.receive())
+                frame = protocol.decode_from_node(data := await session.channel.receive())
                 if isinstance(frame, Heartbeat):
                     self._take_heartbeat(session, frame)
                 elif isinstance(frame, Update) and not session.updating:
                     session.updating = True
+                    self._allowances.spend(session.node_id, len(data))
                     spawn(self._record(session, frame))
                 elif isinstance(frame, StreamFrame):
                     streams.take(frame)
@@ -190,7 +201,14 @@ class Sessions:
             await self._serve_stream(stream, node_id)
 
     async def _record(self, session: Session, update: Update) -> None:
-        command = NodeUpdate(session.node_id, session.number, update.allocs, update.info, update.local_drain)
+        if problem := vetting.problem_with(update.info, update.allocs, update.local_drain):
+            session.send(Refused(problem))
+            self._end(session)
+            return
+        if wait_s := self._allowances.wait_s(session.node_id):
+            await asyncio.sleep(wait_s)
+        allocs = vetting.trimmed(self._log.store, session.node_id, update.allocs)
+        command = NodeUpdate(session.node_id, session.number, allocs, update.info, update.local_drain)
         with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
             if (await self._log.write(command, self._term)).refusal is None:
                 session.updating = False
@@ -232,7 +250,12 @@ class Sessions:
 
     def _is_on_record(self, session: Session) -> bool:
         node = self._log.store.nodes.get(session.node_id)
-        return node is not None and node.status is NodeStatus.READY and node.session == session.number
+        is_ready = node is not None and node.status is NodeStatus.READY and node.session == session.number
+        return is_ready and not self._is_revoked(session.node_id)
+
+    def _is_revoked(self, node_id: str) -> bool:
+        identity = self._log.store.identities.get(node_id)
+        return identity is not None and identity.revoked_ns > 0
 
     def _end(self, session: Session) -> None:
         if self._by_node.get(session.node_id) is session:

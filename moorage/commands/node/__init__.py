@@ -2,10 +2,10 @@
 
 import click
 
-from moorage.commands.node import control, meta, read
+from moorage.commands.node import control, meta, read, revoke
 
 
-@click.group(commands=[read.status, *control.COMMANDS, meta.meta])
+@click.group(commands=[read.status, *control.COMMANDS, meta.meta, revoke.revoke])
 def node() -> None:
     """Look at nodes and take them out of service.
 

@@ -1,0 +1,126 @@
+"""`moorage init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+import orjson
+
+from moorage.cli.output import say, table
+
+_RPC_PORT, _HTTP_PORT = 4647, 4646
+
+_SERVER = """\
+name      = "{name}"
+data_dir  = "/var/lib/moorage"
+bind_addr = "{bind}"
+
+ports {{
+  rpc = {port}
+}}
+
+advertise {{
+  http = "{host}"
+  rpc  = "{host}"
+}}
+
+server {{
+  enabled          = true
+  bootstrap_expect = {count}
+
+  server_join {{
+    retry_join = {servers}
+  }}
+}}
+"""
+
+_NODE = """\
+# A node takes its host's name. It dials the servers, and listens on loopback only.
+data_dir = "/var/lib/moorage"
+
+client {{
+  enabled = true
+  servers = {servers}
+}}
+"""
+
+
+@click.command()
+@click.argument("addresses", metavar="SERVER...", nargs=-1, required=True)
+@click.option(
+    "-out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="moorage-cluster",
+    help="The folder to write. By default moorage-cluster.",
+)
+def init(addresses: tuple[str, ...], out: Path) -> None:
+    """Write the configs, certificates and secrets of a cluster that is safe to expose.
+
+    Each SERVER is the name or IP address at which nodes reach one server. Three servers survive the loss
+    of one. Run again on the same folder, it keeps the CA, the secrets and every config, renews the servers'
+    certificates, and adds any new server.
+
+    \b
+    Example:
+      moorage init 10.0.0.1 10.0.0.2 10.0.0.3
+    """
+    from rpc.auth.exposure import is_loopback
+    from rpc.auth.founding import Founding, FoundingError, write_once
+
+    servers = _read_servers(addresses)
+    listed = orjson.dumps([f"{_bracketed(host)}:{port}" for host, port in servers.values()]).decode()
+    try:
+        founding = Founding(out)
+        for name, (host, port) in servers.items():
+            founding.equip_server(out / name, host)
+            bind = host if is_loopback(host) else "::" if ":" in host else "0.0.0.0"
+            values = {"name": name, "host": host, "port": port, "count": len(servers), "servers": listed}
+            write_once(out / name / "agent.hcl", _SERVER.format(bind=bind, **values))
+        founding.equip_node(out / "node")
+    except FoundingError as error:
+        raise click.ClickException(str(error)) from None
+    write_once(out / "node" / "agent.hcl", _NODE.format(servers=listed))
+    first_host, _ = next(iter(servers.values()))
+    settings = {
+        "ADDR": f"https://{_bracketed(first_host)}:{_HTTP_PORT}",
+        "CACERT": str(founding.ca_file.absolute()),
+        "TOKEN": founding.token,
+    }
+    lines = (f"export NOMAD_{name}={shlex.quote(value)}\n" for name, value in settings.items())
+    write_once(out / "admin.env", "".join(lines))
+    _describe(out, servers, founding.is_new)
+
+
+def _read_servers(addresses: tuple[str, ...]) -> dict[str, tuple[str, int]]:
+    from jobspec.config_keys import split_address
+
+    servers: dict[str, tuple[str, int]] = {}
+    for address in addresses:
+        try:
+            host, port = split_address(address)
+            if host in ("0.0.0.0", "::") or "%" in host or not host.encode("idna"):
+                raise ValueError("an address that other machines can dial")
+        except ValueError as wanted:
+            what = "a valid host name" if isinstance(wanted, UnicodeError) else wanted
+            raise click.ClickException(f"{address!r} is not {what}") from None
+        if (name := f"server-{host.replace(':', '-')}") in servers:
+            raise click.ClickException(f"{host} is named twice: each server needs a host of its own")
+        servers[name] = (host, port or _RPC_PORT)
+    return servers
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _describe(out: Path, servers: dict[str, tuple[str, int]], is_new: bool) -> None:
+    say(f"Wrote {out}:" if is_new else f"Renewed the certificates in {out}, and kept all else:")
+    rows = [(f"{name}/", f"Copy to {host} as /etc/moorage.d") for name, (host, _) in servers.items()]
+    rows += [
+        ("node/", "Copy to every node as /etc/moorage.d. Its join token lasts 30 days from the first start"),
+        ("admin.env", "The address and the management token, for `moorage` and `nomad` alike"),
+        ("ca-key.pem, secrets.json", "Keep these off the fleet, and keep a copy"),
+    ]
+    table(("File", "Use"), rows, indent="  ")
+    say("\nOn each machine:  moorage agent -config=/etc/moorage.d")
+    say(f"Here:             . {shlex.quote(str(out.absolute() / 'admin.env'))} && moorage node status")

@@ -1,0 +1,92 @@
+"""A cluster's own certificate authority."""
+
+import ipaddress
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+CA_LIFE = timedelta(days=20 * 365)
+SERVER_LIFE = timedelta(days=5 * 365)
+# A board with no battery wakes in 1970, and must still be able to reach its servers.
+_VALID_FROM = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class KeyPair(NamedTuple):
+    """In PEM."""
+
+    certificate: bytes
+    key: bytes
+
+
+def new_authority() -> KeyPair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = _name(f"moorage CA {x509.random_serial_number() % 16**8:08x}")
+    builder = (
+        _builder(name, name, key, CA_LIFE)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_usage(signs_certificates=True), critical=True)
+    )
+    return _pair(builder.sign(key, hashes.SHA256()), key)
+
+
+def issue(authority: KeyPair, name: str, hosts: Iterable[str] = (), life: timedelta = SERVER_LIFE) -> KeyPair:
+    """For both ends of a connection. Raises ValueError if `authority` is not a CA's certificate and key."""
+    signer = serialization.load_pem_private_key(authority.key, None)
+    issuers = x509.load_pem_x509_certificates(authority.certificate)
+    issuer = next((each for each in issuers if each.public_key() == signer.public_key()), None)
+    if issuer is None or not isinstance(signer, ec.EllipticCurvePrivateKey):
+        raise ValueError("the key is not the elliptic-curve key of that certificate")
+    key = ec.generate_private_key(ec.SECP256R1())
+    purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    builder = (
+        _builder(_name(name), issuer.subject, key, life)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(_usage(signs_certificates=False), critical=True)
+        .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+        .add_extension(x509.SubjectAlternativeName(map(_host, dict.fromkeys([name, *hosts]))), critical=False)
+    )
+    return _pair(builder.sign(signer, hashes.SHA256()), key)
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
+) -> x509.CertificateBuilder:
+    return x509.CertificateBuilder(
+        issuer, subject, key.public_key(), x509.random_serial_number(), _VALID_FROM, datetime.now(UTC) + life
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+
+
+def _usage(*, signs_certificates: bool) -> x509.KeyUsage:
+    unused = ("content_commitment", "key_encipherment", "data_encipherment", "key_agreement")
+    return x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=signs_certificates,
+        crl_sign=signs_certificates,
+        **dict.fromkeys((*unused, "encipher_only", "decipher_only"), False),
+    )
+
+
+def _name(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _host(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())
+
+
+def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> KeyPair:
+    pem, unencrypted = serialization.Encoding.PEM, serialization.NoEncryption()
+    return KeyPair(
+        certificate.public_bytes(pem), key.private_bytes(pem, serialization.PrivateFormat.PKCS8, unencrypted)
+    )

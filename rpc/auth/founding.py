@@ -1,0 +1,127 @@
+"""A cluster's founding secrets, kept in one folder, and the files that each agent needs of them."""
+
+import base64
+import os
+import secrets
+from pathlib import Path
+
+import msgspec
+import orjson
+
+from rpc.auth.certificates import KeyPair, issue, new_authority
+from rpc.auth.secrets import hashed, new_secret
+from rpc.auth.tls import server_name
+
+SECRETS_FORMAT = 1
+
+_SERVER = """\
+# Secret: whoever has this folder can act as a server.
+tls {{
+  http      = true
+  rpc       = true
+  ca_file   = "ca.pem"
+  cert_file = "server.pem"
+  key_file  = "server-key.pem"
+}}
+
+acl {{
+  enabled = true
+}}
+
+server {{
+  initial_token_sha256      = "{token_hash}"
+  initial_join_token_sha256 = "{join_hash}"
+  variables_key             = "{variables_key}"
+}}
+"""
+
+_NODE = """\
+tls {{
+  rpc     = true
+  ca_file = "ca.pem"
+}}
+
+acl {{
+  enabled = true
+}}
+
+client {{
+  # Secret, and needed only until the node has joined.
+  join_token = "{join_token}"
+}}
+"""
+
+
+class FoundingError(Exception):
+    """The message is one line that says why."""
+
+
+class _Secrets(msgspec.Struct, frozen=True):
+    format: int
+    token: str
+    join_token: str
+    variables_key: str
+
+
+class Founding:
+    """Reads what the folder holds, and makes what it lacks."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.ca_file, self._key_file = folder / "ca.pem", folder / "ca-key.pem"
+        self.is_new = not (folder / "secrets.json").exists()
+        self._secrets = _load_secrets(folder / "secrets.json")
+        self.token, self.join_token = self._secrets.token, self._secrets.join_token
+        if not (self.ca_file.exists() or self._key_file.exists()):
+            authority = new_authority()
+            write_private(self._key_file, authority.key)
+            write_private(self.ca_file, authority.certificate)
+        self.authority = KeyPair(self.ca_file.read_bytes(), self._key_file.read_bytes())
+
+    def equip_server(self, folder: Path, host: str) -> None:
+        """Always with a new certificate. A config that is there is left as it is."""
+        try:
+            pair = issue(self.authority, server_name("global"), (host, "localhost", "127.0.0.1"))
+        except (ValueError, TypeError) as error:
+            raise FoundingError(f"cannot sign for {host} with {self._key_file}: {error}") from None
+        kept = self._secrets
+        hashes = {"token_hash": hashed(kept.token), "join_hash": hashed(kept.join_token)}
+        self._equip(folder, _SERVER.format(variables_key=kept.variables_key, **hashes))
+        write_private(folder / "server-key.pem", pair.key)
+        write_private(folder / "server.pem", pair.certificate)
+
+    def equip_node(self, folder: Path) -> None:
+        self._equip(folder, _NODE.format(join_token=self.join_token))
+
+    def _equip(self, folder: Path, config: str) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        write_private(folder / "ca.pem", self.authority.certificate)
+        write_once(folder / "security.hcl", config)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Never readable by others, not even for a moment, and never half written."""
+    unfinished = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.replace(path)
+
+
+def write_once(path: Path, text: str) -> None:
+    if not path.exists():
+        write_private(path, text.encode())
+
+
+def _load_secrets(path: Path) -> _Secrets:
+    variables_key = base64.b64encode(secrets.token_bytes(32)).decode()
+    fresh = _Secrets(SECRETS_FORMAT, new_secret(), new_secret(), variables_key)
+    write_once(path, orjson.dumps(msgspec.to_builtins(fresh), option=orjson.OPT_INDENT_2).decode() + "\n")
+    try:
+        kept = msgspec.convert(orjson.loads(path.read_bytes()), _Secrets)
+    except ValueError:
+        raise FoundingError(f"{path} is damaged, or is not from `moorage init`") from None
+    if kept.format > SECRETS_FORMAT:
+        raise FoundingError(f"{path} was written by a newer release of moorage")
+    return kept

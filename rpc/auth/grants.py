@@ -1,0 +1,117 @@
+"""What one token may do: the rules of all its policies, merged."""
+
+from collections.abc import Iterable
+
+from fsm.records.acl import Rules
+from fsm.records.base import Record
+from fsm.records.job import Group, Job
+from rpc.http.errors import ApiError
+from rpc.views.common import NAMESPACE
+
+DENY = "deny"
+DENIED = "Permission denied"
+# Parts a namespace from a path in the label of a `variables` rule. Neither can hold it.
+PATH_MARK = "\n"
+
+# The capabilities that stand in for another.
+_ALSO_GRANTED_BY = {
+    "parse-job": ("submit-job",),
+    "read-job-scaling": ("read-job",),
+    "read-logs": ("read-fs",),
+    "deregister-job": ("submit-job", "purge-job"),
+    **dict.fromkeys(
+        (
+            *("register-job", "plan-job", "purge-job", "scale-job", "revert-job", "stable-job"),
+            *("evaluate-job", "promote-deployment", "pause-deployment", "fail-deployment", "gc-allocation"),
+        ),
+        ("submit-job",),
+    ),
+}
+# Their tasks see the node's own files, so a shell in one is a shell on the node.
+_UNCONFINED_DRIVERS = ("raw_exec",)
+
+
+class Grants(Record, frozen=True):
+    management: bool = False
+    rules: Rules = {}
+    # 0 for never.
+    expires_ns: int = 0
+
+    def allow(self, needs: str) -> bool:
+        """`needs` is a route's capability. One that no rule can grant is for management tokens alone."""
+        if self.management or needs in ("none", "filtered"):
+            return True
+        kind, colon, capability = needs.partition(":")
+        if colon:
+            return capability in self._held(kind, "")
+        held = self._held("namespace", NAMESPACE)
+        return any(each in held for each in (needs, *_ALSO_GRANTED_BY.get(needs, ())))
+
+    def see_namespace(self) -> bool:
+        return self.management or bool(self._held("namespace", NAMESPACE))
+
+    def on_variable(self, path: str, capability: str) -> bool:
+        if self.management:
+            return True
+        shut_out = DENY in self._closest("namespace", NAMESPACE)
+        return not shut_out and capability in self._held("variables", NAMESPACE + PATH_MARK + path)
+
+    def see_pool(self, name: str) -> bool:
+        return self.allow("node:read") or "read" in self._held("node_pool", name)
+
+    def mount_volumes_of(self, job: Job) -> bool:
+        def mount(source: str, read_only: bool) -> bool:
+            held = self._held("host_volume", source)
+            return "mount-readwrite" in held or (read_only and "mount-readonly" in held)
+
+        volumes = (volume for group in job.task_groups for volume in group.volumes.values())
+        return self.management or all(mount(volume.source, volume.read_only) for volume in volumes)
+
+    def exec_in(self, group: Group, task_name: str) -> bool:
+        task = group.task(task_name)
+        return (task is not None and task.driver not in _UNCONFINED_DRIVERS) or self.allow("alloc-node-exec")
+
+    def _held(self, kind: str, name: str) -> frozenset[str]:
+        capabilities = self._closest(kind, name)
+        return frozenset() if DENY in capabilities else capabilities
+
+    def _closest(self, kind: str, name: str) -> frozenset[str]:
+        """The rule with this very label, or else the patterns that spell out most of it."""
+        rules = self.rules.get(kind, {})
+        if name in rules:
+            return frozenset(rules[name])
+        fits = {label: len(label) - label.count("*") for label in rules if matches(label, name)}
+        best = max(fits.values(), default=0)
+        return frozenset(each for label, fit in fits.items() if fit == best for each in rules[label])
+
+
+EVERYTHING = Grants(management=True)
+NOTHING = Grants()
+
+
+def require(allowed: bool) -> None:
+    if not allowed:
+        raise ApiError(403, DENIED)
+
+
+def merged(all_rules: Iterable[Rules]) -> Rules:
+    union: Rules = {}
+    for rules in all_rules:
+        for kind, labels in rules.items():
+            known = union.setdefault(kind, {})
+            for label, capabilities in labels.items():
+                known[label] = tuple(sorted({*known.get(label, ()), *capabilities}))
+    return union
+
+
+def matches(pattern: str, name: str) -> bool:
+    """`*` stands for any text. Unlike a regular expression, this never backtracks."""
+    if "*" not in pattern:
+        return pattern == name
+    first, *middle, last = pattern.split("*")
+    at = len(first)
+    for part in middle:
+        if (found := name.find(part, at)) < 0:
+            return False
+        at = found + len(part)
+    return name.startswith(first) and name.endswith(last) and at <= len(name) - len(last)

@@ -1,0 +1,138 @@
+"""Taking connections, and counting them from before they cost a TLS handshake."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rpc.auth.tls import explain
+
+_ACCEPTS_PER_TURN = 16
+_OUT_OF_FILES_PAUSE_S = 0.2
+_COMPLAIN_EVERY_S = 60.0
+_TOO_MANY = b"Your address has too many open connections to this agent, or all addresses together have.\n"
+_TOO_MANY_REPLY = (
+    b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: text/plain\r\n"
+    b"Content-Length: %d\r\n\r\n%s" % (len(_TOO_MANY), _TOO_MANY)
+)
+
+_log = logging.getLogger("moorage.agent")
+
+
+class Quota(NamedTuple):
+    # 0 for no limit of its own.
+    per_client: int
+    total: int
+    handshake_s: float
+
+
+class _Connection(socket.socket):
+    client = ""
+    on_close: Callable[["_Connection"], None] | None = None
+
+    def close(self) -> None:
+        if self.on_close:
+            self.on_close(self)
+        super().close()
+
+
+class Listener:
+    """When the port is full, the client with most connections gives up its oldest to one with fewer."""
+
+    def __init__(self, port: socket.socket, tls: ssl.SSLContext | None, quota: Quota) -> None:
+        self._port, self._tls, self._quota = port, tls, quota
+        self._counted: dict[int, _Connection] = {}
+        self._by_client: dict[str, dict[int, None]] = {}
+        self._complain_at_s = 0.0
+
+    async def serve(self, protocol: Callable[[], asyncio.Protocol]) -> None:
+        """Until cancelled."""
+        loop = asyncio.get_running_loop()
+        self._port.setblocking(False)
+        async with asyncio.TaskGroup() as handshakes:
+            while True:
+                for _ in range(_ACCEPTS_PER_TURN):
+                    try:
+                        accepted, address = await loop.sock_accept(self._port)
+                    except OSError as error:
+                        self._complain(f"cannot take a connection: {error.strerror}")
+                        await asyncio.sleep(_OUT_OF_FILES_PAUSE_S)
+                        continue
+                    if connection := self._count(accepted, _client_of(address)):
+                        handshakes.create_task(self._open(connection, protocol))
+                await asyncio.sleep(0)
+
+    def exempt(self, transport: asyncio.BaseTransport) -> None:
+        """Stop counting a connection whose owner has proved who it is."""
+        if connection := self._counted.get(transport.get_extra_info("socket").fileno()):
+            self._forget(connection)
+
+    def _count(self, accepted: socket.socket, client: str) -> _Connection | None:
+        held = len(self._by_client.get(client, ()))
+        if 0 < self._quota.per_client <= held or not self._make_room(held):
+            self._complain(f"turning {client} away: too many open connections")
+            with accepted, contextlib.suppress(OSError):
+                if self._tls is None:
+                    accepted.send(_TOO_MANY_REPLY)
+                    # Closing with the request unread would reset the connection, and lose the reply.
+                    accepted.recv(65536)
+            return None
+        # asyncio turns Nagle's algorithm off only where a socket names its protocol.
+        protocol = 0 if accepted.family == socket.AF_UNIX else socket.IPPROTO_TCP
+        connection = _Connection(accepted.family, accepted.type, protocol, accepted.detach())
+        connection.client, connection.on_close = client, self._forget
+        self._counted[connection.fileno()] = connection
+        self._by_client.setdefault(client, {})[connection.fileno()] = None
+        return connection
+
+    def _make_room(self, held: int) -> bool:
+        if len(self._counted) < self._quota.total:
+            return True
+        greediest = max(self._by_client.values(), key=len)
+        if len(greediest) <= held:
+            return False
+        oldest = self._counted[next(iter(greediest))]
+        self._forget(oldest)
+        with contextlib.suppress(OSError):
+            oldest.shutdown(socket.SHUT_RDWR)
+        return True
+
+    def _forget(self, connection: _Connection) -> None:
+        connection.on_close = None
+        del self._counted[connection.fileno()], self._by_client[connection.client][connection.fileno()]
+        if not self._by_client[connection.client]:
+            del self._by_client[connection.client]
+
+    async def _open(self, connection: _Connection, protocol: Callable[[], asyncio.Protocol]) -> None:
+        timeout_s = self._quota.handshake_s if self._tls else None
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                protocol,
+                connection,
+                ssl=self._tls,
+                ssl_handshake_timeout=timeout_s,
+                ssl_shutdown_timeout=timeout_s,
+            )
+        except OSError as error:
+            if isinstance(error, ssl.SSLError):
+                self._complain(f"the TLS handshake with {connection.client} failed: {explain(error)}")
+
+    def _complain(self, problem: str) -> None:
+        """Seldom: strangers must not be able to fill the log."""
+        if (now_s := asyncio.get_running_loop().time()) >= self._complain_at_s:
+            self._complain_at_s = now_s + _COMPLAIN_EVERY_S
+            _log.warning("%s", problem)
+
+
+def _client_of(address: Any) -> str:
+    """One IPv6 customer has a whole /64 to choose from."""
+    if not isinstance(address, tuple):
+        return "a local process"
+    if ":" not in address[0]:
+        return str(address[0])
+    host = ipaddress.IPv6Address(address[0].partition("%")[0])
+    return str(host.ipv4_mapped or ipaddress.ip_network((host, 64), strict=False))

@@ -1,0 +1,61 @@
+"""Holding a request to what its token may do, for as long as the request lasts."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import web
+
+from fsm.records.acl import expired
+from fsm.records.base import SECOND
+from rpc.auth.grants import DENIED, Grants
+from rpc.auth.secrets import hashed, presented
+from rpc.http.errors import ApiError
+from rpc.http.exchange import Exchange
+
+
+class Warden:
+    def __init__(self, grants_of: Callable[[str], Grants | None], now_ns: Callable[[], int]) -> None:
+        """`grants_of` takes the hash of a secret, and gives None for one that is no token's."""
+        self._grants_of, self._now_ns = grants_of, now_ns
+        self._reads: dict[Exchange, asyncio.Timeout] = {}
+
+    def admits(self, call: Exchange) -> bool:
+        """Whether its token, as it stands now, meets all that the call has required so far."""
+        grants = self._grants_of(hashed(presented(call.request.headers)))
+        if grants is None or expired(grants.expires_ns, self._now_ns()):
+            return False
+        call.grants = grants
+        return all(test(grants) for test in call.requirements)
+
+    async def run(self, call: Exchange, work: Callable[[], Awaitable[object]]) -> object:
+        """A read, stream or shell ends when its token expires or loses the right. A write may finish."""
+        call.recheck = partial(self._check, call)
+        call.recheck()
+        if call.request.method != "GET":
+            return await work()
+        left_s = (call.grants.expires_ns - self._now_ns()) / SECOND
+        permit = asyncio.timeout(left_s if call.grants.expires_ns else None)
+        try:
+            async with permit:
+                self._reads[call] = permit
+                return await work()
+        except TimeoutError:
+            if not permit.expired():
+                raise
+        finally:
+            del self._reads[call]
+        if call.request.writer.output_size and (transport := call.request.transport):
+            transport.abort()
+            return web.Response(status=403)
+        raise ApiError(403, DENIED)
+
+    def review(self) -> None:
+        """To be called when tokens or policies have changed."""
+        for call, permit in self._reads.items():
+            if not permit.expired() and not self.admits(call):
+                permit.reschedule(0)
+
+    def _check(self, call: Exchange) -> None:
+        if not self.admits(call):
+            raise ApiError(403, DENIED)

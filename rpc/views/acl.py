@@ -1,0 +1,54 @@
+"""Policies, tokens and identities. No view holds a secret's hash."""
+
+from fsm.records.acl import JoinToken, NodeIdentity, Policy, Token
+from jobspec.durations import format_duration
+from rpc.views.common import Json, timestamp
+
+
+def policy_stub(policy: Policy) -> Json:
+    return {
+        "Name": policy.name,
+        "Description": policy.description,
+        "JobACL": None,
+        "CreateIndex": policy.create_index,
+        "ModifyIndex": policy.modify_index,
+    }
+
+
+def token_stub(token: Token) -> Json:
+    return {
+        "AccessorID": token.accessor_id,
+        "Name": token.name,
+        "Type": "management" if token.management else "client",
+        "Policies": token.policies or None,
+        "Roles": None,
+        "Global": token.is_global,
+        "CreateTime": timestamp(token.create_ns) or "0001-01-01T00:00:00Z",
+        "ExpirationTime": timestamp(token.expires_ns),
+        "CreateIndex": token.create_index,
+        "ModifyIndex": token.modify_index,
+    }
+
+
+def token_view(token: Token, secret: str = "") -> Json:
+    ttl = format_duration(token.expires_ns - token.create_ns) if token.expires_ns else ""
+    return token_stub(token) | {"SecretID": secret, "ExpirationTTL": ttl}
+
+
+def join_token_view(token: JoinToken) -> Json:
+    return {
+        "AccessorID": token.accessor_id,
+        "Name": token.name,
+        "CreateTime": timestamp(token.create_ns),
+        "ExpirationTime": timestamp(token.expires_ns),
+    }
+
+
+def identity_view(identity: NodeIdentity) -> Json:
+    return {
+        "ID": identity.node_id,
+        "Name": identity.name,
+        "JoinToken": identity.join_token,
+        "CreateTime": timestamp(identity.create_ns),
+        "RevokeTime": timestamp(identity.revoked_ns),
+    }

@@ -1,0 +1,53 @@
+"""Who keeps control of a node that has no server in reach."""
+
+from chaos.live.cluster import LiveCluster
+from chaos.live.waiting import until
+from rpc.api_client import ApiClient
+from rpc.auth.secrets import hashed
+from tests.rpc.api.jobs import PATIENT, deploy
+from tests.rpc.auth.helpers import client, make_token, namespace, status
+
+
+def test_its_administrator_and_the_tokens_that_it_has_seen_and_nobody_else():
+    with LiveCluster(servers=1, nodes=1, secure=True, server_config=PATIENT) as cluster:
+        node, path = cluster.nodes[0], f"/v1/allocation/{deploy(cluster, 'web')[0]['ID']}"
+        seen, unseen, deleted = (make_token(cluster, namespace("read-job")) for _ in range(3))
+
+        def remembers(token):
+            return hashed(token["SecretID"]).encode() in (node.data_dir / "client" / "tokens").read_bytes()
+
+        def statuses(method, path):
+            secrets = [token["SecretID"] for token in (seen, unseen, deleted)]
+            return [status(client(node, secret), method, path) for secret in (*secrets, "")]
+
+        for token in (seen, deleted):
+            client(node, token["SecretID"]).get(path)
+            until(
+                "the token to be kept",
+                lambda t=token: (node.data_dir / "client" / "tokens").exists() and remembers(t),
+            )
+        cluster.api.delete(f"/v1/acl/token/{deleted['AccessorID']}")
+        until("the deletion to reach the node", lambda: not remembers(deleted))
+
+        cluster.servers[0].kill()
+        assert statuses("GET", path) == [200, 403, 403, 403]
+        node.restart()
+        until("the node", lambda: node.api.get("/v1/agent/health"))
+        assert statuses("GET", path) == [200, 403, 403, 403]
+        assert statuses("PUT", f"{path}/stop") == [403] * 4
+
+        address = f"unix://{node.data_dir}/admin.sock"
+        as_admin = (f"-address={address}", "-token= ")
+        assert "node1" in cluster.cli("node", "status", "-self", *as_admin).stdout
+        alloc_id = path.rpartition("/")[2]
+        assert cluster.cli("alloc", "exec", *as_admin, alloc_id, "/bin/echo", "in").stdout == "in\n"
+        ApiClient(address).put(f"{path}/stop")
+        until("the task to end", lambda: not node.tasks())
+
+
+def test_the_administrator_has_no_power_beyond_the_node(cluster):
+    admin = ApiClient(f"unix://{cluster.nodes[0].data_dir}/admin.sock")
+    node_id = admin.get("/v1/agent/self")["stats"]["client"]["node_id"]
+    assert admin.get(f"/v1/node/{node_id}")["Name"] == "node1"
+    for method, path in (("GET", "/v1/jobs"), ("GET", "/v1/acl/tokens"), ("PUT", "/v1/acl/bootstrap")):
+        assert status(admin, method, path) == 403
