@@ -111,6 +111,7 @@ def test_no_route_fails_on_bad_input(small_cluster):
         ("/v1/jobs", {"Job": job_json() | {"Region": "mars"}}, '"mars"'),
         ("/v1/job/other", {"Job": job_json()}, "Job ID does not match"),
         ("/v1/node/n/drain", {"DrainSpec": {"Deadline": 2**63 - 1}}, "$.DrainSpec.Deadline"),
+        ("/v1/node/n/drain", None, "body is empty"),
         ("/v1/node/n/eligibility", {"Eligibility": "maybe"}, "'maybe'"),
         ("/v1/jobs/parse", {"JobHCL": "job {"}, "input.hcl:1"),
         ("/v1/jobs/parse", {"JobHCL": f'job "x" {{ meta {{ a = file("{__file__}") }} }}'}, "file"),
