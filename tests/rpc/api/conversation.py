@@ -168,8 +168,10 @@ def start_nomad(nomad, folder, role):
     folder.mkdir()
     config = folder / "agent.hcl"
     config.write_text(f'name = "{folder.name}"\ndata_dir = "{folder}/data"\n{NOMAD_AGENT}{role}')
+    # A network namespace does not hide the machine's Docker socket.
+    environ = os.environ | {"DOCKER_HOST": f"unix://{folder}/no-docker"}
     with (folder / "agent.log").open("w") as log:
-        subprocess.Popen([nomad, "agent", f"-config={config}"], stdout=log, stderr=log)
+        subprocess.Popen([nomad, "agent", f"-config={config}"], stdout=log, stderr=log, env=environ)
 
 
 def main(nomad, folder):

@@ -1,0 +1,1 @@
+from tests.rpc.api.conftest import no_docker  # noqa: F401
