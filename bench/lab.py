@@ -21,6 +21,8 @@ QUICK_HEARTBEATS = 'min_heartbeat_ttl = "1s"\nheartbeat_grace = "1s"'
 
 _SEALED = "MOORAGE_BENCH_SEALED"
 _NET = "10.77.0"
+# A socket in the file system would get past the seal.
+_NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 # Left to itself Nomad would look for Consul, Vault, cloud metadata and its own updates.
 _NOMAD_STAYS_HOME = """
 disable_update_check = true
@@ -57,7 +59,11 @@ def seal() -> None:
         '"$@" & wait $!',
         "-",
     ]
-    os.execvpe("unshare", [*command, *sys.orig_argv], {**os.environ, _SEALED: "1", "MOORAGE_INSECURE": "1"})
+    os.execvpe(
+        "unshare",
+        [*command, *sys.orig_argv],
+        {**os.environ, _SEALED: "1", "MOORAGE_INSECURE": "1", **_NO_DOCKER},
+    )
 
 
 def _ip(*commands: str, enter: Sequence[str] = ()) -> None:

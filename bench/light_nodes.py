@@ -1,4 +1,4 @@
-"""Many nodes in one process. They speak the real link, and report that their allocations run without running any.
+"""Many nodes in one process. They speak the real link, and report allocations as running without running any.
 
 Usage: python -m bench.light_nodes PREFIX COUNT SERVER...
 """

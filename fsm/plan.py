@@ -52,6 +52,8 @@ class Plan(Record, frozen=True):
     wake: Wake | None = None
     # The plan was cut short to bound its size, so its evaluations stay pending.
     partial: bool = False
+    # Set where it carries on from such a plan: the index at which the deployment was seen to be unchanged.
+    sequel_index: int = 0
 
     @property
     def acts(self) -> bool:

@@ -2,7 +2,9 @@
 
 import random
 import uuid
-from collections import Counter
+from collections import deque
+from collections.abc import Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -19,82 +21,122 @@ from scheduler.reconcile import reconcile
 
 # What does not fit in one plan waits for the next, which keeps log entries and turns of the loop small.
 MAX_CHANGES = 250
-_MAX_EFFORT = 10_000
+_EFFORT_PER_CHANGE = 40
+# Reconciling reads the whole job, so a large one gets several plans out of it before others have their turn.
+_MAX_SEQUELS = 20
+
+Item = TypeVar("Item")
 
 
 def plan_job(store: Store, job_id: str, now_ns: int, rng: random.Random) -> Plan:
+    return next(plans_for_job(store, job_id, now_ns, rng))
+
+
+def plans_for_job(store: Store, job_id: str, now_ns: int, rng: random.Random) -> Iterator[Plan]:
+    """At least one. Take the next only once the last is committed; after a partial one, start again."""
     facts = gather(store, job_id, now_ns)
-    return make_plan(store, facts, reconcile(facts, new_id(rng)), rng, MAX_CHANGES)
+    drafts = Drafts(store, facts, reconcile(facts, new_id(rng)), rng, MAX_CHANGES)
+    yield (plan := drafts.first())
+    for _ in range(_MAX_SEQUELS if plan.partial else 0):
+        if (sequel := drafts.sequel()) is None:
+            return
+        yield sequel
 
 
 def new_id(rng: random.Random) -> str:
     return str(uuid.UUID(int=rng.getrandbits(128)))
 
 
-def make_plan(store: Store, facts: Facts, decisions: Decisions, rng: random.Random, limit: int) -> Plan:
-    plan = Plan(facts.job_id, facts.current.index if facts.current else 0, store.index, wake=decisions.wake)
-    stops = tuple(decisions.stops[alloc_id] for alloc_id in sorted(decisions.stops))
-    if len(stops) > limit:
-        # All else may depend on a stop, so it waits until every stop is in.
-        plan = replace(plan, stops=stops[:limit], partial=True)
-    else:
-        lists = (decisions.keeps, decisions.updates, decisions.dropped_slots)
-        plan = replace(
-            plan,
-            stops=stops,
-            keeps=tuple(decisions.keeps[:limit]),
-            updates=tuple(decisions.updates[:limit]),
-            dropped_slots=tuple(decisions.dropped_slots[:limit]),
-            partial=any(len(changes) > limit for changes in lists),
+class Drafts:
+    """Cuts one set of decisions into plans."""
+
+    def __init__(
+        self, store: Store, facts: Facts, decisions: Decisions, rng: random.Random, limit: int
+    ) -> None:
+        self._store, self._facts, self._decisions, self._rng, self._limit = (
+            store,
+            facts,
+            decisions,
+            rng,
+            limit,
         )
-        if decisions.wants:
-            plan = _Placing(store, facts, decisions, rng).add_to(plan, limit)
-
-    if decisions.deployment is None or not decisions.deployment.active:
-        return plan
-    progress = deployments.judge(facts, decisions, plan, decisions.deployment)
-    return replace(
-        plan,
-        deployment=progress.deployment if progress.deployment != facts.deployment else None,
-        promote=progress.promote,
-        wake=min(filter(None, (plan.wake, progress.wake)), key=lambda wake: wake.at_ns, default=None),
-    )
-
-
-class _Placing:
-    def __init__(self, store: Store, facts: Facts, decisions: Decisions, rng: random.Random) -> None:
-        self._facts, self._decisions, self._rng = facts, decisions, rng
+        self._blank = Plan(facts.job_id, facts.current.index if facts.current else 0, store.index)
+        self._stops = deque(decisions.stops[alloc_id] for alloc_id in sorted(decisions.stops))
+        self._keeps, self._updates = deque(decisions.keeps), deque(decisions.updates)
+        self._dropped_slots, self._wants = deque(decisions.dropped_slots), deque(decisions.wants)
+        # All else may depend on a stop, so it waits for a round in which the stops fit in one plan.
+        self._only_stops = len(self._stops) > limit
         self._eval_id = _answered_eval_id(store, facts.job_id)
-        self._placer = Placer(store, Neighbours(facts.nodes, self._standing_copies()), rng)
-        for alloc in (facts.allocs[alloc_id] for alloc_id in decisions.stops):
-            if alloc.wanted:
-                self._placer.count(alloc, -1, as_neighbour=False)
         self._may_displace = dict(decisions.may_displace)
-        self._stops: list[Stopping] = []
-        self._placements: list[Placement] = []
+        self._neighbours = Neighbours(facts.nodes, self._standing_copies() if decisions.wants else [])
 
-    def add_to(self, plan: Plan, limit: int) -> Plan:
-        unplaced: list[Want] = []
-        full: set[tuple[int, str]] = set()
-        partial = plan.partial
-        for want in self._decisions.wants:
-            if want.displaces and not self._may_displace[want.group.name]:
-                continue
-            made = len(self._stops) + len(self._placements)
-            if made >= limit or (made and self._placer.effort > _MAX_EFFORT * limit // MAX_CHANGES):
-                partial = True
-                break
-            # Once one plain want has found no room, its like will find none either.
-            kind = None if want.displaces or want.key.node_id else (want.version.index, want.group.name)
-            if kind in full or not self._place(want):
-                unplaced.append(want)
-                if kind:
-                    full.add(kind)
+    def first(self) -> Plan:
+        plan, deployment = replace(self._draft(), wake=self._decisions.wake), self._decisions.deployment
+        if deployment is None or not deployment.active:
+            return plan
+        progress = deployments.judge(self._facts, self._decisions, plan, deployment)
         return replace(
             plan,
-            stops=plan.stops + tuple(self._stops),
-            placements=tuple(self._placements),
-            shortfalls={} if partial else self._shortfalls(unplaced),
+            deployment=progress.deployment if progress.deployment != self._facts.deployment else None,
+            promote=progress.promote,
+            wake=min(filter(None, (plan.wake, progress.wake)), key=lambda wake: wake.at_ns, default=None),
+        )
+
+    def sequel(self) -> Plan | None:
+        """None when nothing is left, or when the job has moved on from what was decided."""
+        store, job_id, then = self._store, self._facts.job_id, self._decisions.deployment
+        now = store.latest_deployment(job_id) if then else None
+        if store.current(job_id) != self._facts.current:
+            return None
+        if then and not (now and (now.status, now.description) == (then.status, then.description)):
+            return None
+        plan = self._draft()
+        return replace(plan, partial=True, shortfalls={}, sequel_index=store.index) if plan.acts else None
+
+    def _draft(self) -> Plan:
+        plan = replace(self._blank, stops=self._take(self._stops), partial=self._only_stops)
+        if self._only_stops:
+            return plan
+        plan = replace(
+            plan,
+            keeps=self._take(self._keeps),
+            updates=self._take(self._updates),
+            dropped_slots=self._take(self._dropped_slots),
+            partial=bool(self._keeps or self._updates or self._dropped_slots),
+        )
+        return self._with_placements(plan) if self._wants else plan
+
+    def _take(self, items: deque[Item]) -> tuple[Item, ...]:
+        return tuple(items.popleft() for _ in range(min(self._limit, len(items))))
+
+    def _with_placements(self, plan: Plan) -> Plan:
+        placer = Placer(self._store, self._neighbours, self._rng)
+        for alloc in (self._facts.allocs[stopping.alloc_id] for stopping in plan.stops):
+            if alloc.wanted:
+                placer.count(alloc, -1, as_neighbour=False)
+        changes: list[Stopping | Placement] = []
+        unplaced: list[Want] = []
+        full: set[tuple[int, str]] = set()
+        while self._wants and len(changes) < self._limit:
+            if changes and placer.effort > _EFFORT_PER_CHANGE * self._limit:
+                break
+            want = self._wants.popleft()
+            if want.displaces and not self._may_displace[want.group.name]:
+                continue
+            # Once one plain want has found no room, its like will find none either.
+            kind = None if want.displaces or want.key.node_id else (want.version.index, want.group.name)
+            if kind not in full and (made := self._place(placer, want)):
+                changes += made
+                continue
+            unplaced.append(want)
+            if kind:
+                full.add(kind)
+        partial = plan.partial or bool(self._wants)
+        return replace(
+            plan,
+            stops=plan.stops + tuple(change for change in changes if isinstance(change, Stopping)),
+            placements=tuple(change for change in changes if isinstance(change, Placement)),
+            shortfalls={} if partial else _shortfalls(placer, unplaced),
             partial=partial,
         )
 
@@ -111,26 +153,25 @@ class _Placing:
                 standing.setdefault(alloc.slot, alloc)
         return [(key.group, alloc.node_id) for key, alloc in standing.items()]
 
-    def _place(self, want: Want) -> bool:
-        placer, previous = self._placer, want.previous
+    def _place(self, placer: Placer, want: Want) -> list[Stopping | Placement]:
+        """Empty where there is no room."""
+        previous = want.previous
         if previous and want.displaces:
             placer.count(previous, -1)
         if (spot := placer.find(want)) is None:
             if previous and want.displaces:
                 placer.count(previous, 1)
-            return False
-        alloc = self._alloc(want, spot)
-        placer.count(alloc, 1)
+            return []
+        placement = Placement(self._alloc(want, spot), want.rule, want.reason, want.attempts)
+        placer.count(placement.alloc, 1)
         if previous and want.displaces:
-            self._stops.append(Stopping(previous.id, want.displaces))
             self._may_displace[want.group.name] -= 1
-            if previous.lease_ns:
-                # There is room, but the slot rule puts the successor off until this copy is dead.
-                return True
-        elif previous and previous.dead and previous.desired_status == "run":
-            self._stops.append(Stopping(previous.id, Stop(StopCause.REPLACED, "it was replaced")))
-        self._placements.append(Placement(alloc, want.rule, want.reason, want.attempts))
-        return True
+            stopping = Stopping(previous.id, want.displaces)
+            # There is room, but the slot rule puts a fenced copy's successor off until it is dead.
+            return [stopping] if previous.lease_ns else [stopping, placement]
+        if previous and previous.dead and previous.desired_status == "run":
+            return [Stopping(previous.id, Stop(StopCause.REPLACED, "it was replaced")), placement]
+        return [placement]
 
     def _alloc(self, want: Want, spot: Spot) -> Alloc:
         version = want.version
@@ -153,17 +194,17 @@ class _Placing:
             previous_id=want.previous.id if want.previous else "",
         )
 
-    def _shortfalls(self, unplaced: list[Want]) -> dict[str, Shortfall]:
-        missing = Counter(want.group.name for want in unplaced)
-        first = {want.group.name: want for want in reversed(unplaced)}
-        return {
-            group: self._placer.shortfall(
-                first[group],
-                count,
-                [w.key.node_id for w in unplaced if w.key.node_id and w.group.name == group],
-            )
-            for group, count in missing.items()
-        }
+
+def _shortfalls(placer: Placer, unplaced: list[Want]) -> dict[str, Shortfall]:
+    by_group: dict[str, list[Want]] = {}
+    for want in unplaced:
+        by_group.setdefault(want.group.name, []).append(want)
+    return {
+        group: placer.shortfall(
+            wants[0], len(wants), [want.key.node_id for want in wants if want.key.node_id]
+        )
+        for group, wants in by_group.items()
+    }
 
 
 def _answered_eval_id(store: Store, job_id: str) -> str:

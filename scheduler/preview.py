@@ -16,7 +16,7 @@ from fsm.store import Store
 from scheduler.decisions import Decisions
 from scheduler.facts import Facts, gather
 from scheduler.feasibility import Requirements
-from scheduler.planner import make_plan, new_id
+from scheduler.planner import Drafts, new_id
 from scheduler.reconcile import reconcile
 
 # A preview runs in one turn of the loop, so room is tried for this many allocations at most.
@@ -44,7 +44,7 @@ def preview(store: Store, command: RegisterJob, now_ns: int) -> Preview:
     )
     rng = random.Random(store.index)
     decisions = reconcile(facts, new_id(rng))
-    plan = make_plan(store, facts, decisions, rng, _MAX_TRIED)
+    plan = Drafts(store, facts, decisions, rng, _MAX_TRIED).first()
     warnings = policy_warnings(store, proposed.job) + _other_warnings(plan, decisions)
     return Preview(current, proposed, _changes(facts, decisions), plan.shortfalls, warnings)
 

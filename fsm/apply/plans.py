@@ -36,8 +36,8 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
         _settle_evaluations(transaction, plan)
     if plan.deployment:
         deployments.record_progress(transaction, plan.deployment)
-    if any(p.alloc.slot.node_id and p.alloc.version_index != plan.version_index for p in plan.placements):
-        # A system job's canary can only take over from a copy that exists, and now there is one more.
+    if any(p.alloc.version_index != plan.version_index for p in plan.placements):
+        # A slot filled at an earlier version may at once be due for an update in place, or for a canary.
         transaction.evaluate(plan.job_id, Trigger.DEPLOYMENT)
     if plan.promote and (deployment := store.latest_deployment(plan.job_id)):
         deployments.promote(transaction, PromoteDeployment(deployment.id))
@@ -51,7 +51,7 @@ def _check_still_current(store: Store, plan: Plan) -> None:
     current, deployment = store.current(plan.job_id), store.latest_deployment(plan.job_id)
     if (current.index if current else 0) != plan.version_index:
         raise _stale("the job has changed")
-    if deployment and deployment.modify_index > plan.seen_index:
+    if deployment and deployment.modify_index > max(plan.seen_index, plan.sequel_index):
         raise _stale("the deployment has changed")
     waiting = (e for e in store.open_evals_by_job[plan.job_id].values() if e.shortfalls or e.wait_until_ns)
     if any(evaluation.modify_index > plan.seen_index for evaluation in waiting):

@@ -7,7 +7,7 @@ from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase
 
 
-class SlotKey(Record, frozen=True, order=True, array_like=True):
+class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
     job_id: str
     group: str
     index: int = 0

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import itertools
 import logging
+from collections.abc import Iterator
 
 from fsm.commands import CommitPlan, EvaluateJob
 from fsm.plan import Plan
@@ -15,7 +16,7 @@ from fsm.store import Change
 from rpc.server.alarm import Alarm
 from rpc.server.log import Log
 from scheduler.deadlines import Deadlines
-from scheduler.planner import plan_job
+from scheduler.planner import plans_for_job
 
 SWEEP_INTERVAL_S = 60.0
 # Room appears in bursts, and each retry of the blocked jobs scans the nodes.
@@ -103,29 +104,31 @@ class Scheduling:
                 self._enqueue(job_id)
 
     async def _schedule(self, job_id: str) -> None:
-        plan = self._plan(job_id)
-        if plan is None or not self._is_news(plan):
-            await asyncio.sleep(0)
-            if plan is not None:
+        unfinished = False
+        for plan in self._plans(job_id):
+            if not self._is_news(plan):
                 self._notice(job_id)
-            return
-        outcome = await self._log.write(CommitPlan(plan), self._term)
-        self._log.counters["plans_rejected" if outcome.refusal else "plans_committed"] += 1
-        if outcome.refusal and outcome.index == plan.seen_index + 1:
-            # Nothing came between the plan and its refusal, so planning again at once would only spin.
-            _log.error(
-                "the plan for job %r was refused on the facts it was made from: %s", job_id, outcome.message
-            )
-            self._put_off(job_id)
-        elif outcome.refusal or plan.partial or (plan.shortfalls and plan.stops):
-            self._enqueue(job_id)
-        else:
+                break
+            outcome = await self._log.write(CommitPlan(plan), self._term)
+            self._log.counters["plans_rejected" if outcome.refusal else "plans_committed"] += 1
+            if outcome.refusal and outcome.index == plan.seen_index + 1:
+                # Nothing came between the plan and its refusal, so planning again at once would only spin.
+                _log.error("the plan for job %r was refused on its own facts: %s", job_id, outcome.message)
+                self._put_off(job_id)
+                return
             self._notice(job_id)
+            # A plan's own stops may have made the room that it lacked.
+            unfinished = bool(outcome.refusal or plan.partial or (plan.shortfalls and plan.stops))
+            if outcome.refusal:
+                break
+        if unfinished:
+            self._enqueue(job_id)
+        await asyncio.sleep(0)
 
     async def _sweep(self, job_id: str) -> None:
         """A net under the evaluations. Whatever it finds is a wake-up that was missed, and so a bug."""
         due = self._timers.get(job_id) is not None and self._timers.soonest() <= self._log.now_ns()
-        if not due and (plan := self._plan(job_id)) and (plan.acts or self._timer_differs(plan)):
+        if not due and (plan := next(self._plans(job_id), None)) and (plan.acts or self._timer_differs(plan)):
             _log.warning("only the sweep found work for job %r: %r", job_id, plan)
             self._log.counters["sweep_found"] += 1
             if job_id in self._log.store.jobs:
@@ -133,14 +136,13 @@ class Scheduling:
             self._enqueue(job_id)
         await asyncio.sleep(0)
 
-    def _plan(self, job_id: str) -> Plan | None:
+    def _plans(self, job_id: str) -> Iterator[Plan]:
         try:
-            return plan_job(self._log.store, job_id, self._log.now_ns(), self._log.world.random)
+            yield from plans_for_job(self._log.store, job_id, self._log.now_ns(), self._log.world.random)
         except Exception:
             # One job must not take the scheduler from all the others.
             _log.exception("a bug in the scheduler, on job %r", job_id)
             self._put_off(job_id)
-            return None
 
     def _put_off(self, job_id: str) -> None:
         self._log.counters["scheduler_errors"] += 1

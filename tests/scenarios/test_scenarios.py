@@ -1,4 +1,4 @@
-"""Each `=== title` in a .txt file here is one scenario: commands, and `-->` lines for what the servers decide.
+"""Each `=== title` in a .txt file here is a scenario: commands, and `-->` lines for the servers' decisions.
 
 After every command the invariants must hold and no plan may be left to make. With REWRITE=1 the files are
 rewritten to what happens; review that diff as you would code.

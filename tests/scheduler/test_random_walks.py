@@ -1,4 +1,4 @@
-"""Random commands and reports against the real state machine and scheduler, with plans made from stale facts."""
+"""Random commands and reports against the real state machine and scheduler, with stale plans among them."""
 
 import random
 
@@ -6,6 +6,7 @@ import pytest
 
 from fsm import commands
 from fsm.rules import blocks_slot
+from scheduler import planner
 from tests.scenarios.script import Script
 
 NODES = ("A", "B", "C", "D")
@@ -85,7 +86,9 @@ def watch_placements(bench):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_the_invariants_hold_and_everything_is_collected_in_the_end(seed):
+def test_the_invariants_hold_and_everything_is_collected_in_the_end(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(planner, "MAX_CHANGES", 1)
     rng, script = random.Random(seed), Script()
     bench = script.bench
     broken, epochs = watch_placements(bench)

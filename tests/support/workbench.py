@@ -15,7 +15,7 @@ from jobspec.durations import parse_duration
 from scheduler import nodes
 from scheduler.collection import Thresholds, garbage
 from scheduler.liveness import Liveness
-from scheduler.planner import plan_job
+from scheduler.planner import plan_job, plans_for_job
 
 START_NS = 1_800_000_000 * SECOND
 SLOT = 100
@@ -192,7 +192,10 @@ class Bench:
             blocked = [e for e in evaluations if e.status is EvalStatus.BLOCKED]
             due = any(e.status is EvalStatus.PENDING and e.wait_until_ns <= self.now_ns for e in evaluations)
             if due or blocked:
-                plan = self.plan(job_id)
+                plans = plans_for_job(self.store, job_id, self.now_ns, self.rng)
+                plan = next(plans)
                 if due or plan.acts or plan.shortfalls != blocked[0].shortfalls:
-                    return self.must(commands.CommitPlan(plan))
+                    self.must(commands.CommitPlan(plan))
+                    all(self.apply(commands.CommitPlan(sequel)).refusal is None for sequel in plans)
+                    return True
         return None

@@ -1,0 +1,206 @@
+"""Bugs to patch into the product from outside. Each names the invariant that must catch it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+from msgspec.structs import replace
+
+from chaos.sim.loop import current_process
+from client import alloc_runner
+from client.leases import Leases
+from client.sync import Sync
+from fsm import rules
+from fsm.apply import reports
+from fsm.apply.transaction import Transaction
+from fsm.records.alloc import Alloc, Reach
+from fsm.records.evaluation import Trigger
+from fsm.records.observation import Ending
+from fsm.store import Store
+from rpc.server import scheduling
+from rpc.server.server import Server
+from scheduler import contest, reconcile, reschedule
+from scheduler.liveness import HeartbeatPolicy
+from scheduler.rollout import Rollout
+
+
+@dataclass(frozen=True)
+class Mutant:
+    invariant: str
+    # Random simulation finds it within this many seeds, counting from 0.
+    seeds: int
+    # One of them that found it, to be tried first.
+    likely: int
+    patch: Callable[[pytest.MonkeyPatch], None]
+
+
+MUTANTS: dict[str, Mutant] = {}
+
+
+def mutant(invariant, seeds, likely=0):
+    def register(patch):
+        MUTANTS[patch.__name__] = Mutant(invariant, seeds, likely, patch)
+
+    return register
+
+
+def wrap(monkeypatch, owner, name):
+    """The decorated function takes the place of `owner.name`, and gets the original first."""
+    original = getattr(owner, name)
+    return lambda wrapper: monkeypatch.setattr(owner, name, lambda *a, **k: wrapper(original, *a, **k))
+
+
+@mutant("R1", seeds=10)
+def followers_answer_reads_from_their_own_state(monkeypatch):
+    monkeypatch.setattr(Server, "catch_up", lambda _: asyncio.sleep(0))
+
+
+@mutant("R2", seeds=10)
+def apply_reads_the_replicas_own_clock(monkeypatch):
+    @wrap(monkeypatch, Transaction, "__init__")
+    def _(original, transaction, *args):
+        original(transaction, *args)
+        transaction.now_ns += int(current_process().name[1:])
+
+
+@mutant("I1", seeds=30)
+def a_return_doubles_an_index(monkeypatch):
+    """As a comment on Nomad's first fix for its issue 14925 tells."""
+
+    @wrap(monkeypatch, reports, "_reconnect")
+    def _(original, transaction, alloc):
+        original(transaction, alloc)
+        transaction.change_alloc(transaction.store.allocs[alloc.id], reach=Reach.REACHABLE)
+
+    @wrap(monkeypatch, reconcile._GroupReconciler, "_choose")
+    def _(original, reconciler, claimants, *args):
+        return original(reconciler, [copy for copy in claimants if copy.live][:1], *args)
+
+
+@mutant("I2", seeds=40)
+def the_agent_keeps_the_fence_timer(monkeypatch):
+    """Nomad's `stop_on_client_after`: a frozen or dead agent stops nothing."""
+    timers = {}
+
+    @wrap(monkeypatch, Leases, "_set")
+    def _(original, self, leases, **options):
+        for local, lease in leases.items():
+            if timer := timers.pop(local, None):
+                timer.cancel()
+            if lease:
+                left_s = lease.deadline_s - local.node.world.clock.monotonic()
+                timers[local] = asyncio.get_running_loop().call_later(left_s, local.expire)
+        endless = {local: lease and replace(lease, deadline_s=1e9) for local, lease in leases.items()}
+        return original(self, endless, **options)
+
+
+@mutant("I2", seeds=30)
+def a_fenced_slot_is_refilled_without_waiting(monkeypatch):
+    @wrap(monkeypatch, rules, "blocks_slot")
+    def _(original, alloc):
+        return original(replace(alloc, lease_ns=0))
+
+
+@mutant("I2", seeds=60)
+def a_port_is_reused_before_its_release(monkeypatch):
+    monkeypatch.setattr(alloc_runner, "obstacle", lambda *_: None)
+
+
+@mutant("I3", seeds=150)
+def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
+    """Nomad's issue 16644."""
+
+    @wrap(monkeypatch, reconcile, "refill")
+    def _(original, facts, decisions, rollout, key, **options):
+        away = any(copy.reach is Reach.UNKNOWN for copy in facts.copies.get(key, {}).values())
+        if not (away and rollout.awaits_promotion):
+            original(facts, decisions, rollout, key, **options)
+
+
+@mutant("I4", seeds=60)
+def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
+    """Nomad's issue 19729."""
+
+    @wrap(monkeypatch, scheduling, "plans_for_job")
+    def _(original, store, *args):
+        def spared(alloc):
+            return alloc.client_status == "failed" and store.group_of(alloc).disconnect.lost_after_ns
+
+        for plan in original(store, *args):
+            yield replace(plan, stops=tuple(s for s in plan.stops if not spared(store.allocs[s.alloc_id])))
+
+
+@mutant("I5", seeds=40)
+def the_strategy_is_turned_around(monkeypatch):
+    @wrap(monkeypatch, contest, "_by_strategy")
+    def _(original, *args):
+        verdict = original(*args)
+        return contest.Verdict(verdict.loser, verdict.winner, verdict.reason)
+
+
+@mutant("I6", seeds=10)
+def a_node_stops_its_tasks_when_the_link_drops(monkeypatch):
+    @wrap(monkeypatch, Sync, "disconnected")
+    def _(original, sync):
+        original(sync)
+        for local in sync._allocs.locals():
+            local.end(Ending.STOPPED, abrupt=True)
+
+
+@mutant("I7", seeds=20)
+def finished_work_is_forgotten(monkeypatch):
+    monkeypatch.setattr(Alloc, "finished", False)
+
+
+@mutant("I8", seeds=40)
+def replace_false_is_ignored(monkeypatch):
+    @wrap(monkeypatch, rules, "blocks_slot")
+    def _(original, alloc):
+        return original(replace(alloc, held=False))
+
+
+@mutant("I8", seeds=30)
+def the_reschedule_delay_is_skipped(monkeypatch):
+    @wrap(monkeypatch, reschedule, "next_delay_ns")
+    def _(original, *args):
+        return None if original(*args) is None else 1_000_000
+
+
+@mutant("I8", seeds=100)
+def a_slot_refills_at_the_unpromoted_version(monkeypatch):
+    monkeypatch.setattr(Rollout, "version_for", lambda rollout, *_: (rollout.current, rollout._group))
+
+
+@mutant("I9", seeds=10)
+def a_silent_node_is_noticed_late(monkeypatch):
+    @wrap(monkeypatch, HeartbeatPolicy, "allowance_s")
+    def _(original, *args):
+        return 5 * original(*args)
+
+
+@mutant("I10", seeds=20)
+def a_failure_commits_without_its_evaluation(monkeypatch):
+    @wrap(monkeypatch, Transaction, "evaluate")
+    def _(original, transaction, job_id, trigger, *args):
+        if trigger is not Trigger.ALLOC_FAILURE:
+            original(transaction, job_id, trigger, *args)
+
+
+@mutant("I11", seeds=60)
+def a_returned_allocation_ignores_updates(monkeypatch):
+    """Nomad's issue 14925."""
+
+    @wrap(monkeypatch, reconcile._GroupReconciler, "_update")
+    def _(original, reconciler, staying, *args):
+        original(reconciler, [alloc for alloc in staying if not alloc.returned_ns], *args)
+
+
+@mutant("I12", seeds=10)
+def summaries_leave_out_unknown_allocations(monkeypatch):
+    @wrap(monkeypatch, Store, "summary")
+    def _(original, *args):
+        summary = original(*args)
+        for counts in summary.values():
+            del counts["unknown"]
+        return summary
