@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from chaos.checkers.rest import longest_stop_s, rest_bound_s, unrest
+from chaos.checkers.rest import longest_stop_s, quiet_s, rest_bound_s, unrest
 from chaos.checkers.timeline import Timeline
 from chaos.cluster import Cluster
 from chaos.faults import Nemesis
@@ -80,7 +80,7 @@ class _Run:
             now = self._history.now()
             if now > healed_t + rest_bound_s(timeline):
                 return True
-            quiet_t = max(timeline.last_change_t + timeline.prompt_s, healed_t + timeline.trouble.recovery_s)
+            quiet_t = max(timeline.last_change_t + quiet_s(timeline), healed_t + timeline.trouble.recovery_s)
             return now > quiet_t and not any(unrest(timeline, timeline.view, now))
 
         await self._until(at_rest, float("inf"))

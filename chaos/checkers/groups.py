@@ -133,9 +133,7 @@ class GroupAtRest:
         ) and not self._timeline.restored(0, self._t):
             return False
         return any(
-            process.succeeded
-            and process.start.release == self._spec.release
-            and life.specs[0].tasks[process.start.task] == "main"
+            process.succeeded and process.start.release == self._spec.release and life.role(process) == "main"
             for process in self._timeline.processes_of.get(life.first.id, ())
         )
 

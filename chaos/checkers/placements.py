@@ -28,7 +28,7 @@ def finished_tasks_stay_finished(timeline: Timeline) -> Iterator[Violation]:
         if life is None or not life.first_version.finishes:
             continue
         for done in processes:
-            if not done.succeeded or life.specs[0].tasks[done.start.task] != "main":
+            if not done.succeeded or life.role(done) != "main":
                 continue
             again = next(
                 (p for p in processes if p.start.task == done.start.task and p.start.t > done.end_t), None
@@ -49,11 +49,7 @@ def _births(timeline: Timeline) -> Iterator[tuple[Sight, AllocRow]]:
 def finished_slots_stay_finished(timeline: Timeline) -> Iterator[Violation]:
     finished: dict[tuple[str, str], list[tuple[Life, int]]] = {}
     for life in timeline.lives.values():
-        mains = [
-            p
-            for p in timeline.processes_of.get(life.first.id, ())
-            if life.specs[0].tasks[p.start.task] == "main"
-        ]
+        mains = [p for p in timeline.processes_of.get(life.first.id, ()) if life.role(p) == "main"]
         shown = [(sight, row) for sight, row in life.rows if (row.desired, row.status) == ("run", "complete")]
         if life.first_version.finishes and shown and mains and mains[-1].succeeded and shown[0][1].exited:
             finished.setdefault(life.slot, []).append((life, shown[0][0].view.index))
@@ -152,7 +148,7 @@ def _is_retry(timeline: Timeline, view: View, alloc: AllocRow) -> Life | None:
         return None
     born_t, last = timeline.lives[alloc.id].rows[0][0].t, life.rows[-1][1]
     excused = (
-        not any((row.desired, row.status) == ("run", "failed") for _, row in life.rows)
+        not any((row.desired, row.status) == ("run", "failed") and s.t < born_t for s, row in life.rows)
         or not last.exited
         or life.first.version != alloc.version
         or timeline.asked("alloc-stop", 0, born_t, alloc=last.id)

@@ -17,6 +17,11 @@ def longest_stop_s(timeline: Timeline) -> float:
     return max(stops_s, default=0.0) + 2 * timeline.prompt_s
 
 
+def quiet_s(timeline: Timeline) -> float:
+    """A cluster that has been still for less than this may yet have a verdict of health to come."""
+    return max((spec.min_healthy_s for spec in _specs(timeline)), default=0.0) + timeline.prompt_s
+
+
 def rest_bound_s(timeline: Timeline) -> float:
     """Time for a rollout to run its course, fail and be reverted, one copy at a time."""
     failures = sum(alloc.status == "failed" for alloc in timeline.view.allocs.values())

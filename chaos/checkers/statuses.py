@@ -1,11 +1,14 @@
 """I9, I10 and I12: what the servers say matches what happened, and itself."""
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator
 
+from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Sight, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
-from chaos.history import Swept
+from chaos.history import End, Swept
 from chaos.view import AllocRow
 
 _SUMMARY_NAMES = {"pending": "Starting"}
@@ -87,6 +90,41 @@ def allocations_match_their_processes(timeline: Timeline) -> Iterator[Violation]
                 if process.end_t > sight.t + timeline.slack_s and sight.t + timeline.slack_s < timeline.end_t:
                     text = f"{alloc} is shown {alloc.status}, but its task {process.start.task} runs"
                     yield Violation("I9", max(sight.t, process.start.t), text, (alloc.node,))
+
+
+def endings_are_told_truly(timeline: Timeline) -> Iterator[Violation]:
+    """Only a task's own exit spends an attempt or finishes work: not a fence, a stop or a power cut."""
+    killed = {fault.began.pid for fault in timeline.faults.values()}
+    for alloc_id, life in timeline.lives.items():
+        sight, alloc = next(((s, row) for s, row in life.rows if row.exited), life.rows[0])
+        processes = timeline.processes_of.get(alloc_id, ())
+        if not alloc.exited or life.specs[0].choosy or not processes:
+            continue
+        if timeline.trouble.struck(alloc.node, "kill-supervisor", life.born_after_t, sight.t):
+            continue
+        if alloc.status == "failed" and not any(
+            p.how is End.EXITED or p.start.pid in killed for p in processes
+        ):
+            yield Violation("I9", sight.t, f"{alloc} is shown failed, but no task of it did", (alloc.node,))
+        if alloc.status == "complete" and not any(p.succeeded and life.role(p) == "main" for p in processes):
+            yield Violation("I9", sight.t, f"{alloc} is shown finished, but its task did not", (alloc.node,))
+
+
+def leases_expire_on_time(timeline: Timeline) -> Iterator[Violation]:
+    trouble = timeline.trouble
+    for life in timeline.lives.values():
+        born_t, node = life.rows[0][0].t, life.first.node
+        policies = timeline.policies(node)
+        lease_s = max(fence_s(spec, s) + spec.kill_timeout_s for spec in life.specs for _, s in policies)
+        for cut_t, heal_t in trouble.cuts(node) if lease_s < math.inf and len(policies) == 1 else ():
+            # The servers' own margin, on the slowest of clocks, after a deaf node's last heartbeats.
+            need_s = lease_s / SLOWEST_RATE**2 + timeline.silence_s + timeline.prompt_s
+            due_t = trouble.servers_done_by(max(cut_t, born_t), need_s)
+            for t, view in itertools.islice(timeline.shown(due_t, heal_t), 1):
+                alloc = view.allocs.get(life.first.id)
+                steady = alloc and alloc.version == life.first.version and not timeline.restored(0, t)
+                if alloc and steady and not (alloc.lease_expired or alloc.ending):
+                    yield Violation("I9", t, f"the lease of {alloc} is still waited for", (node,))
 
 
 def windows_last_as_long_as_asked(timeline: Timeline) -> Iterator[Violation]:

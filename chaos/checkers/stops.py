@@ -1,5 +1,6 @@
 """I4, I5 and I6: what is not wanted stops, and what is wanted does not."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -8,6 +9,8 @@ from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, s
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history import End
 from chaos.view import AllocRow
+
+_SHORTEST_FENCE_S = 1.0
 
 
 def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
@@ -22,7 +25,7 @@ def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
         need_s = max(2 * spec.kill_timeout_s + spec.shutdown_delay_s for spec in life.specs) / SLOWEST_RATE
         due_t = timeline.trouble.in_step_by(node, known_t, need_s + timeline.prompt_s)
         for process in timeline.processes_of.get(alloc_id, ()):
-            if life.specs[0].tasks.get(process.start.task) == "poststop" or timeline.restored(known_t, due_t):
+            if life.role(process) == "poststop" or timeline.restored(known_t, due_t):
                 continue
             if due_t < min(process.end_t, timeline.end_t):
                 text = f"{process} still ran, although it had been unwanted since {known_t:.1f}s"
@@ -54,34 +57,65 @@ def nodes_stop_tasks_only_with_cause(timeline: Timeline) -> Iterator[Violation]:
 
 
 def _may_be_stopped(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
-    start, late_t = process.start, t + timeline.slack_s
+    start, born_t, late_t = process.start, life.born_after_t, t + timeline.slack_s
     unwanted = [sight for sight, row in life.rows if row.desired == "stop" and _told_to_stop(life, sight)]
-    if any(sight.after_t <= late_t for sight in unwanted + life.gone):
-        return True
-    if timeline.asked("local-stop", 0, late_t, alloc=start.alloc) or timeline.asked(
-        "local-drain", 0, late_t, node=start.node
-    ):
-        return True
-    if timeline.asked("restart", life.born_after_t, late_t, alloc=start.alloc) or timeline.restored(
-        life.born_after_t, t
-    ):
-        return True
-    if timeline.trouble.struck(start.node, "damage", life.born_after_t, t):
-        return True
-    for sibling in timeline.processes_of[start.alloc]:
-        gave_up = sibling.how is not End.STOPPED and not sibling.succeeded
-        mattered = gave_up or life.specs[0].tasks[sibling.start.task] == "main"
-        if mattered and sibling.start.task != start.task and sibling.end_t <= late_t:
-            return True
-    # A node beats three times in each lease, so one lost beat never costs it the lease.
-    fences_s = {fence_s(spec, s) for spec in life.specs for _, s in timeline.policies(start.node)} - {
-        math.inf
-    }
-    skipped = life.rows[-1][0].view.versions[life.rows[-1][1].version].version - life.first_version.version
-    if skipped >= len({row.version for _, row in life.rows}):
+    return (
+        any(sight.after_t <= late_t for sight in unwanted + life.gone)
+        or timeline.asked("local-stop restart", born_t, late_t, alloc=start.alloc)
+        or _drained_locally(timeline, life, late_t)
+        or timeline.restored(born_t, t)
+        or timeline.trouble.struck(start.node, "damage", born_t, t)
+        or _follows_a_sibling(timeline, life, process, late_t)
+        or _lease_may_have_run_out(timeline, life, t)
+    )
+
+
+def _drained_locally(timeline: Timeline, life: Life, t: float) -> bool:
+    """Such a drain reaches the servers only once its node does."""
+    node = life.first.node
+    return any(
+        (operation.request.verb, operation.request.node) == ("local-drain", node)
+        and operation.may_act_within(0, t)
+        and life.born_after_t <= timeline.trouble.in_step_by(node, operation.answered_t, timeline.prompt_s)
+        for operation in timeline.operations.values()
+    )
+
+
+def _follows_a_sibling(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
+    return any(
+        life.role(sibling) == "main" or (sibling.how is not End.STOPPED and not sibling.succeeded)
+        for sibling in timeline.processes_of[process.start.alloc]
+        if sibling.start.task != process.start.task and sibling.end_t <= t
+    )
+
+
+def _lease_may_have_run_out(timeline: Timeline, life: Life, t: float) -> bool:
+    """A node beats three times in each lease, so one lost beat never costs it the lease."""
+    node = life.first.node
+    fences_s = {fence_s(spec, policy_s) for spec in life.specs for _, policy_s in timeline.policies(node)}
+    numbers = {sight.view.versions[row.version].version for sight, row in life.rows}
+    if max(numbers) - min(numbers) >= len(numbers) or life.first_version.index > life.first.create_index:
         # It may have been updated in place to a version that no read showed.
-        fences_s.add(1.0)
-    return any(timeline.trouble.within(start.node, t - s / SLOWEST_RATE, t) > s / 2 for s in fences_s)
+        fences_s.add(_SHORTEST_FENCE_S)
+    return any(timeline.trouble.within(node, t - s / SLOWEST_RATE, t) > s / 2 for s in fences_s - {math.inf})
+
+
+def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
+    """A stop and an expiry are final on the node, across restarts of its agent and of its machine."""
+    for alloc_id, life in timeline.lives.items():
+        mains = [
+            process for process in timeline.processes_of.get(alloc_id, ()) if life.role(process) == "main"
+        ]
+        for stopped, again in itertools.combinations(mains, 2):
+            node, t = again.start.node, again.start.t
+            if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
+                continue
+            # A node does not wait for a failing disk before it stops a task.
+            forgot = timeline.trouble.struck(node, "slow-disk", 0, t) or timeline.trouble.struck(
+                node, "damage", 0, t
+            )
+            if not (forgot or timeline.asked("restart", 0, t, alloc=alloc_id) or timeline.restored(0, t)):
+                yield Violation("I4", t, f"{again} had been stopped, and was started again", (node,))
 
 
 def _told_to_stop(life: Life, sight: Sight) -> bool:
@@ -129,7 +163,7 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         or any(
             alloc.node in s.view.nodes and s.view.nodes[alloc.node].draining for s in (life.rows[0][0], sight)
         )
-        or timeline.asked("local-drain", 0, sight.t, node=alloc.node)
+        or _drained_locally(timeline, life, sight.t)
         or timeline.asked("stop purge", since_t, sight.t, job=alloc.job)
         or timeline.asked("alloc-stop", since_t, sight.t, alloc=alloc.id)
         or timeline.restored(since_t, sight.t)
@@ -188,4 +222,4 @@ def _judge_contest(
 def _ran_throughout(timeline: Timeline, alloc: AllocRow, start_t: float, end_t: float) -> bool:
     processes = [p for p in timeline.processes_of.get(alloc.id, ()) if p.end_t > start_t]
     steady = all(p.start.t < start_t and (p.end_t > end_t or p.how is End.STOPPED) for p in processes)
-    return steady and any(timeline.lives[alloc.id].specs[0].tasks[p.start.task] == "main" for p in processes)
+    return steady and any(timeline.lives[alloc.id].role(p) == "main" for p in processes)

@@ -87,6 +87,10 @@ class Life:
     def slot(self) -> tuple[str, str]:
         return slot_of(self.rows[0][0].view, self.first)
 
+    def role(self, process: Process) -> str:
+        sight, row = self.rows[0]
+        return sight.view.spec(row).tasks[process.start.task]
+
     @property
     def was_canary(self) -> bool:
         return any(row.canary for _, row in self.rows)
