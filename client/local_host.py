@@ -39,7 +39,7 @@ class LocalHost:
         self.boot_id = linux.boot_id()
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
         self.folders = LocalFolders(self._data_dir / "alloc")
-        docker = Docker(
+        docker = self._docker = Docker(
             self.supervisor,
             self._ledger.folder,
             read_settings(self._config.plugins.get("docker", {}), os.environ),
@@ -50,6 +50,7 @@ class LocalHost:
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 
     async def fingerprint(self) -> Fingerprint:
+        await self._docker.first_look()
         measured = machine.fingerprint(self._config, self._data_dir)
         measured.attributes["moorage.containment"] = "cgroup" if self._cgroup_parent else "subreaper"
         return measured

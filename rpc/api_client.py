@@ -189,7 +189,7 @@ class ApiClient:
                 with contextlib.suppress(BrokenPipeError):
                     connection.request(method, target, payload, sent_headers)
                 response = connection.getresponse()
-                if response.status != 200:
+                if response.status not in (200, 204):
                     text = response.read(_CHUNK_BYTES).decode(errors="replace").strip()
                     raise ApiError(text or response.reason, response.status)
             self.saw_local_view |= "X-Moorage-Local-View" in response.headers

@@ -7,6 +7,7 @@ import lzma
 import os
 import posixpath
 import stat
+import struct
 import tarfile
 import threading
 import zipfile
@@ -147,6 +148,6 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
 def _damage_named(kind: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, KeyError, ValueError, RuntimeError) as error:
+    except (*_DAMAGE, KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise ArchiveError(f"it is not a readable {kind} archive: {reason}") from None

@@ -14,10 +14,12 @@ from client.hooks.sandbox import KEEP_OWNER, Sandbox
 from client.host import TaskError, TaskHandle
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Artifact
+from jobspec.errors import printable
 
 _CHECKSUM = re.compile(r"(md5|sha1|sha256|sha512):[0-9a-fA-F]+")
 # These are for the node. Any other option is passed on in the query.
 _OWN_OPTIONS = ("archive", "checksum", "filename")
+_NOT_A_URL = "its source is not an http:// or https:// URL"
 _FAILED = "Failed Artifact Download"
 
 
@@ -40,28 +42,28 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
             announced = True
         name = f"number {number + 1}"
         try:
-            source = _read_source(task, artifact)
-            name = f"{source.file_name} from {source.request.url.host}"
+            try:
+                source = _read_source(task, artifact)
+            except ValueError:
+                raise ArchiveError(_NOT_A_URL) from None
+            name = f"{source.request.url.name} from {source.request.url.host}"
             with await downloads.open(source.request, lambda text: task.emit("Task Setup", text)) as file:
                 await _unpack(task, sandbox, artifact, source, file)
             await asyncio.to_thread(sandbox.write, note, (), 0o600)
         except (DownloadError, ArchiveError, SpawnError, OSError) as error:
             passing = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
             raise TaskError(
-                f"The artifact {name} failed: {error}", recoverable=passing, event=_FAILED
+                printable(f"The artifact {name} failed: {error}"), recoverable=passing, event=_FAILED
             ) from None
 
 
 def _read_source(task: TaskHandle, artifact: Artifact) -> _Source:
-    try:
-        given = URL(task.interpolate(artifact.getter_source))
-        # As written, wherever it is a valid URL: a signed one does not survive being tidied up.
-        if re.fullmatch(r"[!-~]+", text := task.interpolate(artifact.getter_source)):
-            given = URL(text, encoded=True)
-        if given.scheme.lower() not in ("http", "https") or not given.host:
-            raise ValueError
-    except ValueError:
-        raise ArchiveError("its source is not an http:// or https:// URL") from None
+    """Raises ValueError if it is not a URL."""
+    # As written, if it needs no escaping: a signed URL does not survive being tidied up.
+    text = task.interpolate(artifact.getter_source)
+    given = URL(text, encoded=bool(re.fullmatch(r"[!-~]+", text)))
+    if given.scheme.lower() not in ("http", "https") or not given.host or not given.port:
+        raise ArchiveError(_NOT_A_URL)
     options = {name: task.interpolate(value) for name, value in artifact.getter_options.items()}
     own = {name: options.pop(name, given.query.get(name, "")) for name in _OWN_OPTIONS}
     if (checksum := own["checksum"].strip()) and not _CHECKSUM.fullmatch(checksum):

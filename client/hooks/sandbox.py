@@ -16,6 +16,7 @@ from jobspec.errors import quote
 # The agent's own notes on a task. Neither the task nor the file API is shown them.
 PRIVATE = "private"
 _SHARED = "alloc"
+_MAX_DEPTH = 128
 
 Names = tuple[str, ...]
 # A user's id and a group's, as `chown` takes them.
@@ -40,6 +41,8 @@ class Sandbox:
     def check(self, names: Names) -> Names:
         if names[:1] not in ((self._task,), (_SHARED,)) or "\0" in "".join(names):
             raise PermissionError(f"the path {_shown(names)} leaves the task's folder")
+        if len(names) > _MAX_DEPTH:
+            raise OSError(f"the path {_shown(names)} is more than {_MAX_DEPTH} folders deep")
         if names[:2] == self.private():
             raise PermissionError(f"the path {_shown(names)} is the agent's own")
         return names
@@ -92,6 +95,8 @@ class Sandbox:
                     if sync:
                         os.fdatasync(file.fileno())
                 os.replace(draft, names[-1], src_dir_fd=folder, dst_dir_fd=folder)
+            except OverflowError:
+                raise OSError(f"the uid or gid of {_shown(names)} is out of range") from None
             except IsADirectoryError:
                 raise OSError(f"{_shown(names)} is a folder") from None
             finally:

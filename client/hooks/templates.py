@@ -36,6 +36,7 @@ class Templates:
         self._services: dict[str, None] = {}
         self._missing: dict[str, None] = {}
         self._complaint = ""
+        self._rendered_from = task.facts
         # Templates never see what templates set, or each rendering could differ from the one before.
         task.extra_env.clear()
         self._env = environment.node_values(task.node, task.job.region)
@@ -59,34 +60,39 @@ class Templates:
         with contextlib.suppress(SpecError):
             self._export()
         while True:
-            seen = self._task.facts
-            if changed := self._changed():
+            if changed := await self._changed():
                 acting = [
                     self._specs[number] for number in changed if self._specs[number].change_mode != "noop"
                 ]
                 await asyncio.sleep(random.uniform(0, max((s.splay_ns for s in acting), default=0) / SECOND))
-                await self._apply(self._changed())
-            await self._facts_newer_than(seen)
+                await self._apply(await self._changed())
+            await self._news()
 
     async def _wait_for_all(self) -> dict[int, str]:
         patience_s: float | None = _QUIET_WAIT_S
-        while len(texts := self._render_each()) < len(self._specs):
+        while len(texts := await self._render_each()) < len(self._specs):
             if patience_s is None:
                 self._complain(f"Missing: {', '.join(self._missing)}")
             try:
                 async with asyncio.timeout(patience_s):
-                    await self._task.facts_changed()
+                    await self._news()
             except TimeoutError:
                 patience_s = None
         return texts
 
-    async def _facts_newer_than(self, seen: Facts) -> None:
-        if self._task.facts is seen:
+    async def _news(self) -> None:
+        """Wait until something that these templates read differs from what they were last given."""
+
+        def read(facts: Facts) -> object:
+            variables = [facts.variables.get(path, "unknown") for path in self._variables]
+            return variables, [facts.services.get(name) for name in self._services]
+
+        while read(self._task.facts) == read(self._rendered_from):
             await self._task.facts_changed()
 
-    def _changed(self) -> dict[int, str]:
+    async def _changed(self) -> dict[int, str]:
         try:
-            texts = self._render_each(only_those_that_watch=True)
+            texts = await self._render_each(only_those_that_watch=True)
         except (SpecError, OSError) as error:
             self._complain(f"Template failed: {error}")
             return {}
@@ -110,9 +116,10 @@ class Templates:
             except NodeError as error:
                 self._complain(f"Template failed to send signals: {error}")
 
-    def _render_each(self, *, only_those_that_watch: bool = False) -> dict[int, str]:
+    async def _render_each(self, *, only_those_that_watch: bool = False) -> dict[int, str]:
         """Those that have a text, new or kept. Raises SpecError or OSError for one that never had any."""
-        facts, texts = self._task.facts, dict(self._last)
+        facts = self._rendered_from = self._task.facts
+        texts = dict(self._last)
         sources = engine.Sources(
             self._env,
             {path: facts.variables[path] for path in self._readable if path in facts.variables},
@@ -123,7 +130,8 @@ class Templates:
             if spec.once and number in self._last:
                 continue
             try:
-                rendered = self._render(number, sources)
+                # Aside, so that a heavy template cannot hold up the heartbeats that other tasks live by.
+                rendered = await asyncio.to_thread(self._render, number, sources)
             except (SpecError, OSError) as error:
                 if number not in self._last:
                     raise
@@ -146,6 +154,10 @@ class Templates:
         self._services.update(dict.fromkeys(rendered.services))
         self._missing.update((f"nomadVar({path})", None) for path in rendered.unknown_variables)
         self._missing.update((f"nomadService({name})", None) for name in rendered.unknown_services)
+        try:
+            (rendered.text or "").encode(errors="strict" if spec.envvars else "surrogateescape")
+        except UnicodeError:
+            raise SpecError(f"{quote(spec.dest_path)} would not be valid UTF-8") from None
         if spec.envvars and rendered.text is not None:
             engine.parse_env(rendered.text)
         return rendered

@@ -34,6 +34,7 @@ _PERMIT_TARGET = "/.moorage-permit"
 _NO_SUCH_PID = 2**22 + 1
 # After a reboot the agent is often up before the engine, and that must not use up a task's attempts.
 _ENGINE_BOOT_S = 120.0
+_FIRST_LOOK_S = 1.0
 _RETRY_S = 1.0
 _RECHECK_S = 0.02
 
@@ -49,6 +50,13 @@ class Docker:
         self._holder_locks: dict[str, asyncio.Lock] = {}
         self._was_healthy, self._examined = False, Wakeup()
         self.info = DriverInfo(False, "Not yet examined")
+
+    async def first_look(self) -> None:
+        """Before the node's first report, so that an agent's restart does not look like the engine's death."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_LOOK_S):
+                self.info = await health.examine(self._engine, self._settings)
+        self._was_healthy = self.info.healthy
 
     async def monitor(self, changed: Callable[[], None]) -> None:
         while True:
@@ -142,7 +150,7 @@ class Docker:
     async def _run_once(self, task: TaskHandle, launch: Launch, holder_id: str) -> Json:
         """An agent that died in the middle of this start may have got the container running already."""
         found = await self._engine.inspect("containers", _name(launch.key))
-        is_this_run = found and found["Config"]["Labels"].get(_RUN_LABEL) == str(launch.number)
+        is_this_run = found and (found["Config"]["Labels"] or {}).get(_RUN_LABEL) == str(launch.number)
         if found and is_this_run and _has_run(found["State"]):
             self._tickets.save(launch.key, self._engine.socket_path, found["Id"])
             return found
@@ -211,7 +219,7 @@ class Docker:
         """Left by an engine that was away at their release, or by a data folder that was emptied."""
         filters = orjson.dumps({"label": [f"{_NODE_LABEL}={self._node_mark}"]}).decode()
         try:
-            for each in await self._engine.call("GET", "/containers/json", all="1", filters=filters):
+            for each in await self._engine.call("GET", "/containers/json", all="1", filters=filters) or ():
                 labels = each["Labels"]
                 if not self._tickets.has(TaskKey(labels.get(_ALLOC_LABEL, ""), labels.get(_TASK_LABEL, ""))):
                     await self._engine.remove(each["Id"])

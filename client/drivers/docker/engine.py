@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import aiohttp
 import orjson
+from aiohttp.http_exceptions import HttpProcessingError
 
 Json = dict[str, Any]
 
@@ -37,11 +38,7 @@ class Engine:
         self, method: str, path: str, body: object = None, *, patience_s: float = QUICK_S, **query: str
     ) -> Any:
         async with self.stream(method, path, body, patience_s=patience_s, query=query) as reply:
-            data = await reply.read()
-        try:
-            return orjson.loads(data) if data else None
-        except orjson.JSONDecodeError:
-            raise EngineError(f"what answers at {self.socket_path} is not a Docker engine") from None
+            return orjson.loads(await reply.read() or b"null")
 
     async def inspect(self, kind: str, name: str) -> Json | None:
         """A container or an image, or None if the engine has none of that name."""
@@ -73,7 +70,7 @@ class Engine:
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """`patience_s` is the longest silence to put up with."""
-        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
+        data = body if body is None or isinstance(body, bytes) else _encode(body)
         kind = "application/x-tar" if isinstance(body, bytes) else "application/json"
         timeout = aiohttp.ClientTimeout(sock_connect=QUICK_S, sock_read=patience_s)
         try:
@@ -94,13 +91,15 @@ class Engine:
                 yield response.content
         except TimeoutError:
             raise EngineError(f"the Docker engine was silent for {patience_s or QUICK_S:g} s") from None
-        except aiohttp.ClientError as error:
+        except orjson.JSONDecodeError:
+            raise EngineError(f"what answers at {self.socket_path} is not a Docker engine") from None
+        except (aiohttp.ClientError, HttpProcessingError) as error:
             cause = getattr(error, "strerror", None) or "the connection broke"
             raise EngineError(f"cannot reach the Docker engine at {self.socket_path}: {cause}") from None
 
     async def hijack(self, path: str, body: Json) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """A request after which the connection carries raw bytes both ways, as aiohttp's cannot."""
-        data = orjson.dumps(body)
+        data = _encode(body)
         head = f"POST {path} HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n"
         with contextlib.ExitStack() as undo:
@@ -125,6 +124,13 @@ async def read_frame(reader: asyncio.StreamReader | aiohttp.StreamReader) -> tup
         return "stdout" if stream == 1 else "stderr", await reader.readexactly(length)
     except asyncio.IncompleteReadError:
         return None
+
+
+def _encode(body: object) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except orjson.JSONEncodeError as error:
+        raise EngineError(f"the engine cannot be given this: {error}", 400) from None
 
 
 def _message(body: bytes) -> str:

@@ -27,6 +27,8 @@ async def examine(engine: Engine, settings: Settings) -> DriverInfo:
         version = await engine.call("GET", "/version", patience_s=_PATIENCE_S)
     except EngineError as error:
         return DriverInfo(False, str(error))
+    if not isinstance(version, dict) or "Version" not in version:
+        return DriverInfo(False, f"What answers at {engine.socket_path} is not a Docker engine")
     attributes = {"driver.docker.version": str(version["Version"]), "driver.docker.os_type": "linux"}
     if settings.allow_privileged:
         attributes["driver.docker.privileged.enabled"] = "true"
@@ -42,4 +44,4 @@ async def until_worth_examining(engine: Engine, healthy: bool) -> None:
             query = {"filters": '{"type": ["daemon"]}'}
             async with engine.stream("GET", "/events", patience_s=_ASK_EVERY_S, query=query) as events:
                 await events.readany()
-    await asyncio.sleep(_LOOK_EVERY_S / 10 if healthy else _LOOK_EVERY_S)
+    await asyncio.sleep(_LOOK_EVERY_S)

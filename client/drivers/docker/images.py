@@ -48,7 +48,10 @@ async def provide(
     is_here = await engine.inspect("images", image) is not None
     if is_here and not forced and (is_restart or not image.endswith(":latest")):
         return
-    login, limit = _login(config, image, logins_file), config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT)
+    login, limit = (
+        login_for(config, image, logins_file),
+        config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT),
+    )
     say(f"Downloading image {image}")
     try:
         async with asyncio.timeout(parse_duration(limit) / SECOND):
@@ -85,7 +88,7 @@ async def _pull(
                 said_s = time.monotonic()
 
 
-def _login(config: Json, image: str, logins_file: str) -> Json:
+def login_for(config: Json, image: str, logins_file: str) -> Json:
     if auth := config.get("auth"):
         return {name.replace("_", ""): value for name, value in auth.items()}
     try:
