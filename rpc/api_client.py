@@ -149,8 +149,13 @@ class ApiClient:
         timeout_s: float | None = None,
     ) -> Reply:
         """A body of bytes, or an iterator of them, goes as it is; any other goes as JSON."""
-        with self.open(method, path, body, params=params, headers=headers, timeout_s=timeout_s) as response:
-            return Reply(b"".join(self.chunks(response)), response.headers)
+        try:
+            with self.open(method, path, body, params=params, headers=headers, timeout_s=timeout_s) as reply:
+                return Reply(b"".join(self.chunks(reply)), reply.headers)
+        except NoReplyError as error:
+            if method == "GET":
+                raise
+            raise NoReplyError(f"{error}; the request may or may not have been carried out") from None
 
     def stream(self, path: str, /, **params: object) -> Iterator[bytes]:
         """The body of a reply that may never end, in pieces as they come."""

@@ -32,6 +32,7 @@ class LiveCluster:
     `config` is added to every agent's config, `server_config` to the `server` blocks and `client_config`
     to the `client` blocks; all override what is set here. With `proxied`, every link goes through a
     proxy of its own, which `links` drives. Without a `folder`, a temporary one is made and removed.
+    Nodes use a Docker engine that DOCKER_HOST names, and the machine's usual one only with `host_docker`.
     With `secure`, the agents have what `moorage init` writes, and `api` and `cli` use the management token.
     """
 
@@ -42,6 +43,7 @@ class LiveCluster:
         *,
         proxied: bool = False,
         secure: bool = False,
+        host_docker: bool = False,
         config: str = "",
         server_config: str = "",
         client_config: str = "",
@@ -56,7 +58,7 @@ class LiveCluster:
         self._given_folder, self._first_http_port = folder, first_http_port
         self._cleanup, self._ports = contextlib.ExitStack(), Ports()
         self._links: Links | None = None
-        self._secure = secure
+        self._secure, self._host_docker = secure, host_docker
         self.founding: Founding | None = None
         self.servers: list[Member] = []
         self.nodes: list[Member] = []
@@ -239,7 +241,10 @@ class LiveCluster:
 
     def _new_member(self, name: str, http_port: int = 0) -> Member:
         http, rpc = self._ports.reserve(http_port), self._ports.reserve()
-        member = Member(self.folder / name, f"{HOST}:{http}", f"{HOST}:{rpc}", self._environ)
+        environ = {**os.environ, **(self._environ or {})}
+        if not (self._host_docker or environ.get("DOCKER_HOST")):
+            environ["DOCKER_HOST"] = f"unix://{self.folder}/no-docker.sock"
+        member = Member(self.folder / name, f"{HOST}:{http}", f"{HOST}:{rpc}", environ)
         self._cleanup.callback(member.close)
         return member
 

@@ -56,6 +56,11 @@ class Member(Machine):
                     )
         return list(found.values())
 
+    def power_cut(self) -> None:
+        super().power_cut()
+        # Containers are their engine's children, not this machine's.
+        tear_down_node(self.folder)
+
     def close(self) -> None:
         super().close()
         tear_down_node(self.folder)

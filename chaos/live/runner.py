@@ -47,7 +47,7 @@ def run_live(
     secure: bool = False,
 ) -> list[Event]:
     """Start a cluster, put it through the schedule, and remove it. The agents' logs are copied to `logs`."""
-    cluster = _cluster_for(schedule.setup, secure)
+    cluster = _cluster_for(schedule.setup, secure, host_docker=_needs_docker(schedule))
     with contextlib.closing(cluster):
         try:
             cluster.launch()
@@ -60,7 +60,12 @@ def run_live(
                 _copy_logs(cluster.members, logs)
 
 
-def _cluster_for(setup: Setup, secure: bool) -> LiveCluster:
+def _needs_docker(schedule: Schedule) -> bool:
+    groups = [group for job in schedule.own_jobs.values() for group in job["TaskGroups"]]
+    return any(task["Driver"] == "docker" for group in groups for task in group["Tasks"])
+
+
+def _cluster_for(setup: Setup, secure: bool, host_docker: bool) -> LiveCluster:
     settings: dict[str, object] = {
         "min_heartbeat_ttl": format_seconds(setup.heartbeat_s),
         "heartbeat_grace": format_seconds(setup.grace_s),
@@ -76,7 +81,13 @@ def _cluster_for(setup: Setup, secure: bool) -> LiveCluster:
         settings |= dict.fromkeys(ages, format_seconds(setup.collect_after_s))
     text = "\n".join(f"{name} = {orjson.dumps(value).decode()}" for name, value in settings.items())
     return LiveCluster(
-        setup.servers, 0, proxied=True, secure=secure, server_config=text, name_prefixes=("s", "n")
+        setup.servers,
+        0,
+        proxied=True,
+        secure=secure,
+        host_docker=host_docker,
+        server_config=text,
+        name_prefixes=("s", "n"),
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from moorage.cli.connection import with_api
 from moorage.cli.flags import Switch
@@ -52,6 +53,8 @@ def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxi
       moorage dev heal
     """
     if ctx.invoked_subcommand:
+        if any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in ctx.params):
+            raise click.UsageError(f"The flags of `dev` do not go with `dev {ctx.invoked_subcommand}`.", ctx)
         return
     from chaos.live import toxiproxy_binary
     from chaos.live.cluster import LiveCluster
@@ -64,7 +67,9 @@ def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxi
             else toxiproxy is None and toxiproxy_binary.find()
         )
         say(f"Starting {servers} servers and {nodes} nodes...")
-        with LiveCluster(servers, nodes, proxied=proxied, first_http_port=_NOMAD_HTTP_PORT) as cluster:
+        with LiveCluster(
+            servers, nodes, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
+        ) as cluster:
             if proxied:
                 (cluster.folder / _TOXIPROXY_PORT_FILE).write_text(str(cluster.links.port))
             _describe(cluster)
@@ -149,7 +154,7 @@ def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
         say(f"  {command:<{width}}  # {why}")
     if not proxied:
         say("\nTo cut links too, start with `moorage dev -toxiproxy`.")
-    say(f"\nThe cluster is ready at {address}, with its web UI at {address}/ui/. Ctrl-C ends it.")
+    say(f"\nThe cluster is ready at {address} (Ctrl-C ends it)")
 
 
 def _watch_over(cluster: LiveCluster) -> None:

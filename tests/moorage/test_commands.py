@@ -104,6 +104,19 @@ def test_a_canary_is_steered_and_the_job_reverted(cluster, moorage, command, job
     assert "failed" in moorage("job", "deployments", "-latest", "roll")
 
 
+def test_a_failed_rollout_is_followed_through_its_revert_and_exits_1(moorage, command, job_file):
+    settings = {
+        "update": 'auto_revert = true\n progress_deadline = "0"',
+        "group": 'restart {\n attempts = 0\n mode = "fail"\n}',
+    }
+    moorage("job", "run", job_file("back", **settings))
+    ran = command("job", "run", job_file("back", script="exit 1", **settings))
+    assert ran.code == 1
+    assert re.search(
+        "rolling back to job version 0.*Job Version = 2\nStatus += successful", ran.out, re.DOTALL
+    )
+
+
 def test_what_cannot_be_placed_says_why_and_exits_2(moorage, command, job_file):
     nowhere = 'constraint {\n attribute = "${meta.rack}"\n value = "none"\n}'
     ran = command("job", "run", job_file("unplaced", kind="batch", group=nowhere))

@@ -14,7 +14,8 @@ from rpc.api_client import ApiClient
 EXAMPLE = Path(__file__).parents[2] / "examples" / "web.nomad.hcl"
 
 
-def test_the_first_two_minutes(command):
+def test_the_first_two_minutes(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker.sock")
     require_toxiproxy()
     with subprocess.Popen([*MOORAGE, "dev", "-job", EXAMPLE], stdout=subprocess.PIPE, text=True) as dev:
         try:

@@ -56,6 +56,10 @@ def test_a_read_imports_nothing_heavy(group, dead_address):
         (["node", "drain", "-enable", "-deadline=soon", "x"], 1, "not a duration"),
         (["node", "drain", "-enable", "-force", "-no-deadline", "x"], 1, "at most one"),
         (["node", "drain", "-enable"], 1, "Name a node"),
+        (["dev", "-nodes=1", "heal"], 1, "do not go with"),
+        (["job", "status", "-json", "-t", "x"], 1, "does not go with"),
+        (["chaos", "run", "no-such-scenario"], 2, "no-such-scenario"),
+        (["chaos", "run", "-duration=0"], 2, "above 0"),
         (["agent", "-config=no-such.hcl"], 1, "no-such.hcl"),
     ],
 )

@@ -93,6 +93,14 @@ def test_allocations(cluster, nomad):
     assert cluster.wait_running("one")[0]["ID"][:8] != alloc
 
 
+def test_variables(nomad):
+    assert "ahoy" in nomad("var", "put", "nomad/jobs/shop", "word=ahoy")
+    assert nomad("var", "get", "-item=word", "nomad/jobs/shop").strip() == "ahoy"
+    assert "nomad/jobs/shop" in nomad("var", "list")
+    nomad("var", "purge", "nomad/jobs/shop")
+    nomad("var", "get", "nomad/jobs/shop", code=1)
+
+
 def test_nodes_and_servers(cluster, nomad, tmp_path):
     node = cluster.node_row(cluster.nodes[0])["ID"]
     assert "server1" in nomad("server", "members")

@@ -51,6 +51,11 @@ def test_each_failure_says_what_is_known(reply, kind, words):
     assert type(caught.value) is kind
 
 
+def test_a_write_with_no_reply_says_that_its_outcome_is_unknown():
+    with answering(b"") as (address, _), pytest.raises(NoReplyError, match="may or may not"):
+        ApiClient(address).delete("/v1/job/web")
+
+
 def test_a_refused_connection_means_that_nothing_was_done():
     with contextlib.closing(Ports()) as ports, pytest.raises(UnreachableError, match="connection refused"):
         ApiClient(f"127.0.0.1:{ports.reserve()}").put("/v1/system/gc")
