@@ -52,7 +52,7 @@ class Docker:
         self.info = DriverInfo(False, "Not yet examined")
 
     async def first_look(self) -> None:
-        """Before the node's first report, so that an agent's restart does not look like the engine's death."""
+        """Before the node's first report, lest an agent's restart look like the engine's death."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_LOOK_S):
                 self.info = await health.examine(self._engine, self._settings)
@@ -108,11 +108,14 @@ class Docker:
         """As a hook it only works beside a running task."""
 
     async def running(self, task: TaskHandle) -> None:
-        if task.task.driver != "docker" or task.task.log_config.disabled:
+        if task.task.driver != "docker" or not (container_id := self._container_id(task.launch().key)):
             return
-        while container_id := self._container_id(task.launch().key):
-            await logs.copy(self._engine, task, container_id, follow=True)
-            await asyncio.sleep(_RETRY_S)
+        async with asyncio.TaskGroup() as beside:
+            if network.is_shared(task):
+                beside.create_task(self._restart_when_unplugged(task, container_id))
+            while not task.task.log_config.disabled:
+                await logs.copy(self._engine, task, container_id, follow=True)
+                await asyncio.sleep(_RETRY_S)
 
     async def finish(self, task: TaskHandle, run: Run, exit: Exit) -> Exit:
         """The container stays until the next start or the release, in case this has to be repeated."""
@@ -177,6 +180,20 @@ class Docker:
                 await self._abandon(key)
             self._tickets.save(key, self._engine.socket_path)
             return await self._create_and_start(key, await network.describe_holder(self._engine, task))
+
+    async def _restart_when_unplugged(self, task: TaskHandle, container_id: str) -> None:
+        """A network whose holder has died has no ports and no way out, and cannot be joined again."""
+        while True:
+            with contextlib.suppress(EngineError):
+                if (container := await self._engine.inspect("containers", container_id)) is None:
+                    return
+                holder_id = container["HostConfig"]["NetworkMode"].removeprefix("container:")
+                holder = await self._engine.inspect("containers", holder_id)
+                if holder is None or not holder["State"]["Running"]:
+                    task.restart("The group's network has gone", failure=True)
+                    return
+                await self._engine.call("POST", f"/containers/{holder_id}/wait", patience_s=None)
+            await asyncio.sleep(_RETRY_S)
 
     async def _create_and_start(self, key: TaskKey, wanted: Json) -> Json:
         labels = {_NODE_LABEL: self._node_mark, _ALLOC_LABEL: key.alloc_id, _TASK_LABEL: key.task}

@@ -35,7 +35,7 @@ class Engine:
         self.socket_path = socket_path
 
     async def call(
-        self, method: str, path: str, body: object = None, *, patience_s: float = QUICK_S, **query: str
+        self, method: str, path: str, body: object = None, *, patience_s: float | None = QUICK_S, **query: str
     ) -> Any:
         async with self.stream(method, path, body, patience_s=patience_s, query=query) as reply:
             return orjson.loads(await reply.read() or b"null")

@@ -1,0 +1,83 @@
+"""The parts of the Docker driver that need no engine."""
+
+import asyncio
+import base64
+
+import orjson
+import pytest
+
+from client.drivers.docker import health, images
+from client.drivers.docker.engine import Engine
+from client.drivers.docker.settings import DEFAULT_ENDPOINT, Settings, read_settings
+from client.drivers.docker.spec import privileges
+from client.errors import NodeError
+from client.host import TaskError
+
+
+@pytest.mark.parametrize(
+    ("image", "full", "registry"),
+    [
+        ("redis", "redis:latest", "docker.io"),
+        ("team/app:1", "team/app:1", "docker.io"),
+        ("index.docker.io/team/app:1", "index.docker.io/team/app:1", "docker.io"),
+        ("localhost:5000/app", "localhost:5000/app:latest", "localhost:5000"),
+        ("https://hub.example/app@sha256:ab", "hub.example/app@sha256:ab", "hub.example"),
+    ],
+)
+def test_image_names(image, full, registry):
+    assert (images.full_name(image), images.registry_of(full)) == (full, registry)
+
+
+@pytest.mark.parametrize("image", ["", "a/../../containers/x", "a b", "a?all=1"])
+def test_what_is_not_an_image_name_never_reaches_the_engine(image):
+    with pytest.raises(TaskError, match="not the name of an image"):
+        images.full_name(image)
+
+
+def test_a_stored_login_goes_only_to_its_own_registry(tmp_path):
+    entry = {"auth": base64.b64encode(b"user:pass:word").decode()}
+    (logins := tmp_path / "config.json").write_bytes(
+        orjson.dumps({"auths": {"https://index.docker.io/v1/": entry}})
+    )
+    assert images.login_for({}, "redis:7", str(logins))["password"] == "pass:word"
+    assert images.login_for({}, "hub.example/redis:7", str(logins)) == {}
+    logins.write_text("damaged")
+    assert images.login_for({"auth_soft_fail": True}, "redis:7", str(logins)) == {}
+    with pytest.raises(TaskError, match="cannot read the registry logins"):
+        images.login_for({}, "redis:7", str(logins))
+
+
+def test_capabilities_never_exceed_what_the_node_allows():
+    narrow = Settings(allow_caps=("chown", "CAP_NET_ADMIN"))
+    assert privileges({}, narrow)["CapAdd"] == ["CHOWN"]
+    assert privileges({"cap_drop": ["all"], "cap_add": ["net_admin"]}, narrow)["CapAdd"] == ["NET_ADMIN"]
+    with pytest.raises(TaskError, match="allow_caps"):
+        privileges({"cap_add": ["all"]}, narrow)
+    assert privileges({"cap_add": ["all"]}, Settings(allow_caps=("all",)))["CapAdd"] == ["ALL"]
+
+
+def test_the_endpoint_comes_from_the_config_and_then_from_the_environment():
+    environ = {"DOCKER_HOST": "unix:///b"}
+    assert read_settings({"endpoint": "unix:///a"}, environ).endpoint == "unix:///a"
+    assert read_settings({}, environ).endpoint == "unix:///b"
+    assert read_settings({}, {}).endpoint == DEFAULT_ENDPOINT
+    with pytest.raises(NodeError, match="allow_privileged"):
+        read_settings({"allow_privileged": "perhaps"}, {})
+
+
+@pytest.mark.parametrize(
+    "reply", [b"nonsense", b"HTTP/1.0 200 OK\r\n\r\n<html>", b"HTTP/1.0 200 OK\r\n\r\n[]"]
+)
+def test_something_else_at_the_socket_is_an_unhealthy_driver(tmp_path, monkeypatch, reply):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(reply)
+        writer.close()
+
+    async def examine():
+        async with await asyncio.start_unix_server(answer, "socket"):
+            return await health.examine(Engine("socket"), Settings("unix://socket"))
+
+    monkeypatch.chdir(tmp_path)
+    info = asyncio.run(examine())
+    assert not info.healthy and "Docker engine" in info.description

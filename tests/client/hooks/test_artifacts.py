@@ -1,0 +1,240 @@
+"""Artifacts, from a real HTTP server that can break."""
+
+import asyncio
+import gzip
+import hashlib
+import io
+import os
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from chaos.live.cluster import LiveCluster
+from client.hooks import TaskFiles, artifacts, downloads
+from client.host import TaskError
+from fsm.records.job import Artifact, Task
+from tests.support.workloads import Job
+
+BIG = bytes(range(256)) * 1024
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        site, path = self.server, self.path.partition("?")[0]
+        site.requests.append((self.path, dict(self.headers)))
+        if site.status or path not in site.files:
+            return self.send_error(site.status or 404)
+        body = site.files[path]
+        etag, start = f'"{hashlib.sha256(body).hexdigest()}"', 0
+        if self.headers["If-None-Match"] == etag:
+            self.send_response(304)
+            return self.end_headers()
+        if site.ranges and self.headers["Range"] and self.headers["If-Range"] == etag:
+            start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
+        self.send_response(206 if start else 200)
+        self.send_header("ETag", etag)
+        self.send_header("Content-Length", len(body) - start)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        self.end_headers()
+        self.wfile.write(body[start:][: site.cuts.pop(0) if site.cuts else None])
+        return None
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site(monkeypatch):
+    monkeypatch.setattr(downloads, "_RETRY_S", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        # Each of `cuts` ends one reply after so many bytes.
+        site.files, site.requests, site.cuts, site.status, site.ranges = {}, [], [], 0, True
+        site.url = f"http://127.0.0.1:{site.server_port}"
+        threading.Thread(target=site.serve_forever, args=[0.01]).start()
+        yield site
+        site.shutdown()
+
+
+@pytest.fixture
+def place(site, tmp_path):
+    """Places one artifact, as a new agent would, and gives the task's `local`."""
+
+    def place(path, alloc="a1", **fields):
+        (local := tmp_path / alloc / "t/local").mkdir(parents=True, exist_ok=True)
+        task = SimpleNamespace(
+            task=Task("t", "raw_exec", artifacts=(Artifact(site.url + path, **fields),)),
+            alloc_folder=str(tmp_path / alloc),
+            interpolate=str,
+            emit=lambda *_: None,
+        )
+        asyncio.run(TaskFiles(tmp_path / "cache").prestart(task))
+        return local
+
+    return place
+
+
+def tar(*members, mode="w:gz"):
+    """Each is a name with its bytes, or with a type and a link's target."""
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode=mode) as archive:
+        for name, *rest in members:
+            info = tarfile.TarInfo(name)
+            if len(rest) == 2:
+                info.type, info.linkname = rest
+                archive.addfile(info)
+            else:
+                info.size, info.mode = len(rest[0]), 0o4777
+                archive.addfile(info, io.BytesIO(rest[0]))
+    return data.getvalue()
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+    return data.getvalue()
+
+
+def checksum(data):
+    return {"checksum": f"sha256:{hashlib.sha256(data).hexdigest()}"}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "fields", "lands_at"),
+    [
+        ("/tool", b"x", {}, "tool"),
+        ("/tool", b"x", {"getter_mode": "file", "relative_dest": "local/bin/other"}, "bin/other"),
+        ("/tool?filename=named", b"x", {}, "named"),
+        ("/a.zip?archive=false", b"x", {}, "a.zip"),
+        ("/tool.gz", gzip.compress(b"x"), {}, "tool"),
+        ("/a.tar.gz", tar(("./d/f", b"x")), {}, "d/f"),
+        ("/a.tar.bz2", tar(("f", b"x"), mode="w:bz2"), {"relative_dest": "local/in"}, "in/f"),
+        ("/a", tar(("f", b"x"), mode="w:xz"), {"getter_options": {"archive": "tar.xz"}}, "f"),
+        ("/a.tgz//v1", tar(("v1/f", b"x"), ("other", b"y")), {}, "f"),
+        ("/a.tgz", tar(("f", b"x"), ("soft", tarfile.SYMTYPE, "f")), {}, "soft"),
+        ("/a.tgz", tar(("f", b"x"), ("hard", tarfile.LNKTYPE, "f")), {}, "hard"),
+        ("/a.zip", zipped("d/f", b"x"), {}, "d/f"),
+        ("/a.zip", zipped("d/f", b"x"), {"getter_mode": "file", "relative_dest": "local/one"}, "one"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_it_lands_where_the_job_says(site, place, path, body, fields, lands_at):
+    site.files[path.partition("?")[0].partition("//")[0]] = body
+    file = place(path, **fields) / lands_at
+    assert file.read_bytes() == b"x"
+    assert not file.stat().st_mode & 0o7022
+
+
+def test_headers_and_a_signed_query_are_sent_as_written(site, place):
+    site.files["/f"] = b"x"
+    place("/f?sig=a%2Fb%3D&archive=false", getter_headers={"X-Key": "k"}, getter_options={"v": "1"})
+    [(path, headers)] = site.requests
+    assert (path, headers["X-Key"]) == ("/f?sig=a%2Fb%3D&v=1", "k")
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_broken_download_goes_on_where_it_stopped(site, place, ranges):
+    site.files["/big"], site.cuts, site.ranges = BIG, [1000, 2000, 3000, 4000, 5000], ranges
+    assert (place("/big", getter_options=checksum(BIG)) / "big").read_bytes() == BIG
+    assert site.requests[-1][1]["Range"] == f"bytes={15000 if ranges else 5000}-"
+
+
+@pytest.mark.parametrize("then", [BIG, BIG[::-1]], ids=["same", "changed"])
+def test_a_new_agent_resumes_unless_the_file_has_changed(site, place, then):
+    site.files["/big"], site.cuts = BIG, [1000, 0, 0, 0]
+    with pytest.raises(TaskError, match="connection broke") as failure:
+        place("/big")
+    assert failure.value.recoverable
+    site.files["/big"] = then
+    assert (place("/big") / "big").read_bytes() == then
+    assert site.requests[-1][1]["Range"] == "bytes=1000-"
+
+
+def test_the_cache_is_checked_when_it_can_be_and_trusted_when_not(site, place):
+    site.files["/f"] = b"1"
+    place("/f", "a1")
+    assert (place("/f", "a2") / "f").read_bytes() == b"1" and "If-None-Match" in site.requests[-1][1]
+    site.files["/f"] = b"2"
+    assert (place("/f", "a3") / "f").read_bytes() == b"2"
+    site.status = 503
+    assert (place("/f", "a4") / "f").read_bytes() == b"2"
+    with pytest.raises(TaskError, match="503"):
+        place("/f", "a5", getter_headers={"Authorization": "another's"})
+    site.status = 403
+    with pytest.raises(TaskError, match="403"):
+        place("/f", "a6")
+
+
+def test_neither_a_restart_nor_a_known_checksum_needs_the_network(site, place):
+    site.files["/f"] = b"1"
+    (place("/f", getter_options=checksum(b"1")) / "f").write_text("the task's own")
+    assert (place("/f", getter_options=checksum(b"1")) / "f").read_text() == "the task's own"
+    assert (place("/f", "a2", getter_options=checksum(b"1")) / "f").read_bytes() == b"1"
+    assert len(site.requests) == 1
+
+
+def test_the_cache_drops_what_was_used_longest_ago(site, place, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "MAX_CACHE_BYTES", len(BIG) * 3 // 2)
+    site.files |= {"/old": BIG, "/new": BIG[::-1]}
+    place("/old", "a1")
+    for entry in tmp_path.glob("cache/*/*"):
+        os.utime(entry, (0, 0))
+    place("/new", "a2")
+    assert [file.read_bytes() for file in tmp_path.glob("cache/*/*/whole")] == [BIG[::-1]]
+
+
+@pytest.mark.parametrize(
+    ("body", "fields", "complaint"),
+    [
+        (tar(("f", b"x")), {"getter_options": checksum(b"other")}, "checksum is"),
+        (b"not an archive", {}, "not a readable tgz"),
+        (tar(("f", BIG + os.urandom(9999)))[:-5000], {}, "not a readable tgz"),
+        (tar(("../../../outside", b"x")), {}, "leaves the task's folder"),
+        (tar(("l", tarfile.SYMTYPE, "../../.."), ("l/outside", b"x")), {}, "leaves the task's folder"),
+        (tar(("l", tarfile.SYMTYPE, "/outside")), {}, "leaves the task's folder"),
+        (tar(("l", tarfile.SYMTYPE, "."), ("l/f", b"x")), {}, "is not followed"),
+        (tar(("h", tarfile.LNKTYPE, "../../../outside")), {}, "not a readable tgz"),
+        (tar(("pipe", tarfile.FIFOTYPE, "")), {}, "a device or a pipe"),
+        (tar(("private/template-0", b"x")), {"relative_dest": "."}, "the agent's own"),
+        (tar(("f", b"x")), {"relative_dest": "../sibling"}, "leaves the task's folder"),
+        (tar(("f", b"x"), ("g", b"y")), {"getter_mode": "file", "relative_dest": "local/f"}, "this has 2"),
+        (tar(("f", b"x")), {"getter_options": {"archive": "tar.zst"}}, "not supported"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_bad_one_fails_by_name_and_writes_nothing_outside(site, place, tmp_path, body, fields, complaint):
+    site.files["/a.tgz"] = body
+    with pytest.raises(TaskError, match=complaint) as failure:
+        place("/a.tgz?token=s3cret", **fields)
+    assert "s3cret" not in str(failure.value)
+    assert sorted(os.listdir(tmp_path)) == ["a1", "cache"] and os.listdir(tmp_path / "a1") == ["t"]
+
+
+@pytest.mark.parametrize("rest", ["999999/f", "x/f", "/"])
+def test_a_url_that_names_no_file_fails_by_name(site, place, rest):
+    site.files["/"] = b"x"
+    with pytest.raises(TaskError, match="URL"):
+        place(rest)
+
+
+def test_an_archive_may_not_fill_the_disk(site, place, monkeypatch):
+    monkeypatch.setattr(artifacts, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=0)))
+    site.files["/a.tgz"] = tar(("zeros", bytes(1 << 20)))
+    with pytest.raises(TaskError, match="does not fit"):
+        place("/a.tgz")
+
+
+def test_a_task_runs_its_artifact_and_renders_a_template_from_it(site):
+    site.files["/t.tgz"] = tar(("run", b"#!/bin/sh\ncat local/out"), ("in", b'{{ env "NOMAD_JOB_ID" }}'))
+    files = f"""
+        artifact {{ source = "{site.url}/${{NOMAD_TASK_NAME}}.tgz" }}
+        template {{
+          source = "${{NOMAD_TASK_DIR}}/in"
+          destination = "local/out"
+        }}"""
+    with LiveCluster() as cluster:
+        job = Job(cluster, "fetched", "raw_exec", 'command = "local/run"', task=files, kind="batch")
+        assert job.wait("complete").output() == "fetched"
