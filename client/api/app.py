@@ -5,7 +5,7 @@ from functools import partial
 from aiohttp import web
 
 from client.agent import NodeAgent
-from client.api import control, files, local_view, remote_exec
+from client.api import control, files, local_view, metrics, remote_exec, ui
 from client.api.access import Access
 from client.api.call import Call, Routes
 from client.api.upstream import Upstream
@@ -17,9 +17,11 @@ from rpc.auth.grants import EVERYTHING
 from rpc.auth.secrets import presented
 from rpc.http.bodies import NodeMetaBody
 from rpc.http.errors import ApiError
+from rpc.http.metrics import measure_loop_lag, send_metrics
 from rpc.http.routes import Route, Router, answer, application
 from rpc.http.server_api import SERVER_API, ServerApi
 from rpc.link import tunnel
+from rpc.ui.files import mount
 from rpc.views.agents import config_view, health_status
 from rpc.views.common import Json
 
@@ -35,7 +37,8 @@ def build_app(agent: NodeAgent, beside: web.Application | None = None) -> web.Ap
     api = _Api(agent, None if beside is None else beside[SERVER_API])
     agent.serve_stream = api.serve_stream
     app = application(api.handle)
-    app.cleanup_ctx.append(api.access.keep_current)
+    app.cleanup_ctx.extend((api.access.keep_current, measure_loop_lag))
+    mount(app)
     return app
 
 
@@ -48,6 +51,8 @@ class _Api:
         routes.get("/v1/agent/self", needs="agent:read")(self._read_self)
         routes.get("/v1/agent/health", needs="none")(self._read_health)
         routes.get("/v1/agent/servers", needs="agent:read")(self._list_servers)
+        routes.get("/v1/metrics", needs="agent:read")(self._read_metrics)
+        routes.get("/v1/ui/agent", needs="filtered")(self._read_for_ui)
         self._about_itself = Router(routes)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -107,6 +112,15 @@ class _Api:
             self._server.health() if self._server else {}
         )
         return call.json(parts, health_status(parts))
+
+    async def _read_metrics(self, call: Call) -> object:
+        return send_metrics(
+            call, metrics.collect(self._agent) + (self._server.metrics() if self._server else [])
+        )
+
+    async def _read_for_ui(self, call: Call) -> object:
+        leaderless = self._server is not None and not self._server.health()["server"]["ok"]
+        return {"Name": self._agent.config.name, "Leaderless": leaderless, "Node": ui.own_view(call)}
 
     async def _list_servers(self, _: Call) -> object:
         return self._agent.link_status().servers

@@ -18,12 +18,14 @@ from rpc.api import (
     job_plan,
     job_reads,
     job_writes,
+    metrics,
     node_requests,
     nodes,
     operator,
     scopes,
     search,
     services,
+    ui,
     variables,
 )
 from rpc.api.access import Access
@@ -31,11 +33,13 @@ from rpc.api.call import Call
 from rpc.api.observer import Observer
 from rpc.api.unsupported import feature_of, lacking
 from rpc.http.errors import NOTHING_DONE, OUTCOME_UNKNOWN, ApiError
+from rpc.http.metrics import Metric, measure_loop_lag
 from rpc.http.routes import Route, Router, answer, application
 from rpc.http.server_api import SERVER_API
 from rpc.link import tunnel
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.server.server import Server
+from rpc.ui.files import mount
 from rpc.views.common import Json
 
 _MODULES = (
@@ -51,12 +55,14 @@ _MODULES = (
     job_plan,
     job_reads,
     job_writes,
+    metrics,
     node_requests,
     nodes,
     operator,
     scopes,
     search,
     services,
+    ui,
     variables,
 )
 ROUTER: Router[Call] = Router(route for module in _MODULES for route in module.routes)
@@ -68,6 +74,8 @@ def build_app(server: Server) -> web.Application:
     server.serve_node_stream = api.serve_node_stream
     app = application(api.handle)
     app[SERVER_API] = api
+    app.cleanup_ctx.append(measure_loop_lag)
+    mount(app)
     return app
 
 
@@ -75,6 +83,7 @@ class _Api:
     def __init__(self, server: Server) -> None:
         self._server, self._observer = server, Observer(server)
         self._access = Access(server)
+        metrics.count_outcomes(server)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         route, path = ROUTER.find(request) or (None, {})
@@ -96,6 +105,9 @@ class _Api:
 
     def health(self) -> Json:
         return agent.health(self._server)
+
+    def metrics(self) -> list[Metric]:
+        return metrics.collect(self._server)
 
 
 async def _run(access: Access, route: Route[Call] | None, call: Call) -> object:

@@ -113,8 +113,11 @@ async def _send_nodes(call: Call, nodes: list[Node]) -> object:
 
 async def _last_contacts(call: Call) -> Mapping[str, int]:
     """Only the leader knows them. Without it, the rows' own older times will do."""
-    if call.server.raft.leading or not call.flag("stale"):
-        with contextlib.suppress(UnavailableError, UncertainError, TimeoutError):
-            async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
-                return await call.server.last_contacts()
+    return await ask_last_contacts(call) if call.server.raft.leading or not call.flag("stale") else {}
+
+
+async def ask_last_contacts(call: Call) -> Mapping[str, int]:
+    with contextlib.suppress(UnavailableError, UncertainError, TimeoutError):
+        async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
+            return await call.server.last_contacts()
     return {}

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from aiohttp import web
 
+from rpc.http.metrics import Metric
 from rpc.views.common import Json
 
 
@@ -17,6 +18,8 @@ class ServerApi(Protocol):
 
     def health(self) -> Json:
         """The server's part of `/v1/agent/health`."""
+
+    def metrics(self) -> list[Metric]: ...
 
 
 SERVER_API = web.AppKey("server_api", ServerApi)

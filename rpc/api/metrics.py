@@ -1,0 +1,120 @@
+"""A server's metrics."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from fsm.records.alloc import Alloc, Reach
+from fsm.records.deployment import DeploymentStatus
+from fsm.records.evaluation import EvalStatus, Evaluation
+from fsm.records.node import NodeStatus
+from fsm.records.observation import Ending
+from fsm.store import Change, Store
+from rpc.api.call import Call, Routes
+from rpc.http.metrics import Metric, send_metrics
+from rpc.server.server import Server
+
+routes = Routes()
+
+_ALLOC_STATUSES = ("pending", "running", "unknown", "complete", "failed", "lost")
+_WINNERS = ("original", "replacement", "uncontested", "ended")
+# By their keys in `Server.counters`.
+_COUNTERS = {
+    "disconnects": ("node_disconnects", "Nodes that went silent."),
+    "returns": ("node_returns", "Silent nodes that came back."),
+    "leases_expired": ("leases_expired", "Leases that the servers waited out."),
+    "fenced_stops": ("fenced_stops", "Allocations that a node reported stopped by its fence."),
+    "evaluations": ("evaluations_completed", "Evaluations that were completed."),
+    "sweep_found": ("sweep_found", "Work that no event had asked for. Any is a bug."),
+    "scheduler_errors": ("scheduler_errors", "Evaluations that crashed. Any is a bug."),
+    "apply_errors": ("apply_errors", "Log entries that crashed. Any is a bug."),
+    "stalls": ("leader_stalls", "Times that the leader stood still and forgave every node's silence."),
+}
+
+
+@routes.get("/v1/metrics", needs="agent:read")
+async def read_metrics(call: Call) -> object:
+    return send_metrics(call, collect(call.server))
+
+
+def collect(server: Server) -> list[Metric]:
+    """From this server's own state, so that it answers when the cluster does not."""
+    counters = server.counters
+    plans = {outcome: counters[f"plans_{outcome}"] for outcome in ("committed", "rejected")}
+    winners = {winner: counters[f"winner_{winner}"] for winner in _WINNERS}
+    return [
+        *_of_raft(server),
+        *_of_state(server.store),
+        *(Metric(f"moorage_{name}_total", text, counters[key]) for key, (name, text) in _COUNTERS.items()),
+        Metric("moorage_plans_total", "Plans that the scheduler submitted.", plans, "outcome"),
+        Metric("moorage_allocation_returns_total", "Unknown allocations heard of again.", winners, "winner"),
+    ]
+
+
+def count_outcomes(server: Server) -> None:
+    """Only a leader counts. It leads only once it has replayed its log, so nothing is counted twice."""
+
+    def note(changes: list[Change] | None) -> None:
+        if changes and server.raft.leading:
+            server.counters.update(outcomes(server.store, changes))
+
+    server.watch(note)
+
+
+def outcomes(store: Store, changes: list[Change]) -> Iterator[str]:
+    # One entry may change an allocation in several steps.
+    before: dict[str, Alloc | None] = {}
+    for table, key, old, new in changes:
+        if table is store.allocs:
+            before.setdefault(key, old)
+        elif table is store.evals and _is_complete(new) and not _is_complete(old):
+            yield "evaluations"
+    for key, old in before.items():
+        if old and (new := store.allocs.get(key)):
+            if new.observed.ending is Ending.FENCED and new.dead and not old.dead:
+                yield "fenced_stops"
+            if old.reach in (Reach.UNKNOWN, Reach.CONTESTING) and new.reach is Reach.REACHABLE:
+                yield f"winner_{_winner(old, new)}"
+
+
+def _is_complete(evaluation: Evaluation | None) -> bool:
+    return evaluation is not None and evaluation.status is EvalStatus.COMPLETE
+
+
+def _winner(old: Alloc, new: Alloc) -> str:
+    if old.reach is Reach.CONTESTING:
+        return "original" if new.wanted else "replacement"
+    return "uncontested" if new.wanted else "ended"
+
+
+def _of_raft(server: Server) -> list[Metric]:
+    raft = server.raft
+    return [
+        Metric("moorage_raft_leader", "1 if this server leads.", raft.leading),
+        Metric("moorage_raft_has_leader", "1 if this server knows of a leader.", raft.leader is not None),
+        Metric("moorage_raft_term", "The Raft term, which rises with each election.", raft.term),
+        Metric("moorage_raft_voters", "Servers with a vote.", sum(member.voter for member in raft.members)),
+        Metric("moorage_raft_commit_index", "The last Raft entry known to be committed.", raft.commit_index),
+        Metric("moorage_raft_applied_index", "The last Raft entry applied here.", raft.applied_index),
+    ]
+
+
+def _of_state(store: Store) -> list[Metric]:
+    nodes = _count(NodeStatus, (node.status for node in store.nodes.values()))
+    allocs = _count(_ALLOC_STATUSES, (alloc.client_status for alloc in store.allocs.values()))
+    evals = _count(EvalStatus, (evaluation.status for evaluation in store.evals.values()))
+    deployments = _count(DeploymentStatus, (each.status for each in store.deployments.values()))
+    queued = sum(group["queued"] for job in store.open_evals_by_job for group in store.summary(job).values())
+    return [
+        Metric("moorage_nodes", "Nodes by status.", nodes, "status"),
+        Metric("moorage_jobs", "Jobs, stopped ones included.", len(store.jobs)),
+        Metric("moorage_allocations", "Allocations by client status.", allocs, "status"),
+        Metric("moorage_allocations_queued", "Allocations for which no node has room.", queued),
+        Metric("moorage_evaluations", "Evaluations by status.", evals, "status"),
+        Metric("moorage_deployments", "Deployments by status.", deployments, "status"),
+    ]
+
+
+def _count(statuses: Iterable[str], seen: Iterable[str]) -> dict[str, int]:
+    """Every status has a series, since an alert cannot compare one that is absent."""
+    counts = Counter(seen)
+    return {status: counts[status] for status in statuses}
