@@ -158,7 +158,9 @@ class AllocRunner:
                 return "Sibling Task Failed", f'Task\'s sibling "{task.name}" failed'
             if task.dead and task.task.leader:
                 return "Leader Task Dead", "Leader Task in Group dead"
-        if all(task.dead for task in self._with_role(Role.MAIN, Role.POSTSTART) if not is_sidecar(task.task)):
+        # Prestart tasks count, because a group may have no other.
+        working = self._with_role(Role.PRESTART, Role.MAIN, Role.POSTSTART)
+        if all(task.dead for task in working if not is_sidecar(task.task)):
             return "Main Tasks Dead", "Main tasks in the group died"
         return None
 

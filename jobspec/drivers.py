@@ -4,7 +4,7 @@ Admission leaves a task's config in exactly these types, so a driver need not gu
 dict, a repeatable block is a list of dicts, and `"true"` has become True. Strings may still hold `${...}`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jobspec.admission.findings import Place
@@ -13,14 +13,17 @@ from jobspec.errors import quote, suggestion
 
 Config = dict[str, Any]
 
+_NO_OOM_SCORE = "the kernel's own choice of what to kill stands"
+
 
 class Keys(NamedTuple):
-    """A block. `unsupported` lists the keys that Nomad has there and moorage does not."""
+    """A block. Of the other keys that Nomad has there, those that only tune it are `without_effect`."""
 
     keys: "dict[str, Callable[[Any], Any] | Keys]"
     required: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
     repeats: bool = False
+    without_effect: Mapping[str, str] = {}
 
 
 def _text(value: Any) -> str:
@@ -65,7 +68,8 @@ def _text_map(value: Any) -> dict[str, str]:
 RAW_EXEC = Keys(
     {"command": _text, "args": _texts, "work_dir": _text},
     required=("command",),
-    unsupported=("cgroup_v1_override", "cgroup_v2_override", "oom_score_adj", "denied_envvars"),
+    unsupported=("cgroup_v1_override", "cgroup_v2_override", "denied_envvars"),
+    without_effect={"oom_score_adj": _NO_OOM_SCORE},
 )
 
 _MOUNT = Keys(
@@ -131,11 +135,18 @@ DOCKER = Keys(
     },
     required=("image",),
     unsupported=(
-        *("advertise_ipv6_address", "cgroupns", "container_exists_attempts", "cpu_cfs_period", "cpuset_cpus"),
-        *("healthchecks", "ipc_mode", "ipv4_address", "ipv6_address", "isolation", "load", "logging"),
-        *("mac_address", "network_aliases", "oom_score_adj", "pid_mode", "port_map", "runtime"),
-        *("security_opt", "storage_opt", "userns_mode", "uts_mode", "volume_driver"),
+        *("advertise_ipv6_address", "cgroupns", "cpuset_cpus", "ipc_mode", "ipv4_address", "ipv6_address"),
+        *("isolation", "load", "mac_address", "network_aliases", "pid_mode", "runtime", "security_opt"),
+        *("storage_opt", "userns_mode", "uts_mode", "volume_driver"),
     ),
+    without_effect={
+        "container_exists_attempts": "the node clears its own leftovers",
+        "cpu_cfs_period": "the engine's period is used",
+        "healthchecks": "an image's own health check decides nothing here",
+        "logging": "output goes to the task's log files, and to no logging driver",
+        "oom_score_adj": _NO_OOM_SCORE,
+        "port_map": "list the group's ports in ports, and give each its number with to",
+    },
 )
 
 DRIVERS = {"raw_exec": RAW_EXEC, "docker": DOCKER}
@@ -166,6 +177,10 @@ def _block(given: Config, block: Keys, place: Place) -> Config:
                 config[name] = _value(value, block.keys[name], place.at(name))
             except ValueError as wanted:
                 place.refuse(f"{name} must be {wanted}")
+        elif name in block.without_effect:
+            # Alone, a port_map is all that would have published the task's ports.
+            say = place.refuse if name == "port_map" and not given.get("ports") else place.warn
+            say(f"{name} has no effect: {block.without_effect[name]}")
         elif name in block.unsupported:
             place.refuse(f"{name} is not supported")
         elif name == "dynamic":

@@ -65,6 +65,7 @@ def _complete_group(group: Json, job: Json, job_type: JobType, place: Place) -> 
     _complete_disconnect(group, place)
     _complete_policies(group, job, job_type, place)
     _complete_placement(group)
+    _merge_networks(group, place)
     for name, volume in group.get("Volumes", {}).items():
         volume["Name"] = name
     names = {"JOB": job["Name"][:MAX_NAME_CHARACTERS], "TASKGROUP": group["Name"][:MAX_NAME_CHARACTERS]}
@@ -74,10 +75,24 @@ def _complete_group(group: Json, job: Json, job_type: JobType, place: Place) -> 
     for task in group.setdefault("Tasks", []):
         _complete_task(task, group, names, place.at("task", task.setdefault("Name", "")))
     for network in group.get("Networks", ()):
-        ports = network.get("ReservedPorts", []) + network.get("DynamicPorts", [])
-        ports = [{"Label": ""} | port for port in ports]
+        ports = [{"Label": ""} | port for port in _ports_of([network])]
         network["ReservedPorts"] = [port for port in ports if "Value" in port]
         network["DynamicPorts"] = [port for port in ports if "Value" not in port]
+
+
+def _merge_networks(group: Json, place: Place) -> None:
+    if len(group.get("Networks", ())) < 2:
+        return
+    place.warn("a group has one network: later blocks add their ports to the first, and nothing else")
+    first, *later = group["Networks"]
+    first["DynamicPorts"] = first.get("DynamicPorts", []) + _ports_of(later)
+    group["Networks"] = [first]
+
+
+def _ports_of(networks: list[Json]) -> list[Json]:
+    return [
+        port for each in networks for port in each.get("ReservedPorts", []) + each.get("DynamicPorts", [])
+    ]
 
 
 def _complete_disconnect(group: Json, place: Place) -> None:
@@ -178,9 +193,7 @@ def _complete_files(task: Json) -> None:
 def _lift_networks(networks: list[Json], task: Json, group: Json, place: Place) -> None:
     """Ports once belonged to tasks. They become the group's, and a container still publishes its own."""
     place.warn("a network in resources is deprecated: its ports are taken as the group's")
-    ports = [
-        port for each in networks for port in each.get("ReservedPorts", []) + each.get("DynamicPorts", [])
-    ]
+    ports = _ports_of(networks)
     group["Networks"] = group.get("Networks") or [{}]
     shared = group["Networks"][0]
     shared["DynamicPorts"] = shared.get("DynamicPorts", []) + ports
@@ -220,7 +233,8 @@ def _complete_service(service: Json, names: dict[str, str], place: Place) -> Non
         check.setdefault("Name", f'service: "{name}" check')
         check.setdefault("OnUpdate", service.get("OnUpdate", "require_healthy"))
         check.setdefault("TaskName", service.get("TaskName", ""))
-        check["Type"] = check.get("Type", "").lower()
+        for key in ("Type", "Protocol"):
+            check[key] = check.get(key, "").lower()
         if "CheckRestart" in service:
             check["CheckRestart"] = service["CheckRestart"] | check.get("CheckRestart", {})
 

@@ -54,16 +54,23 @@ def _check_group(group: Group, job_type: JobType, place: Place) -> None:
     check_services(group, None, place)
 
     distinct(place, "task name", (task.name for task in group.tasks))
-    if all(task.lifecycle for task in group.tasks):
-        place.refuse(
-            "a group needs a main task, one with no lifecycle block"
-            if group.tasks
-            else "a group needs a task"
-        )
+    _check_main_task(group, place)
     if sum(task.leader for task in group.tasks) > 1:
         place.refuse("only one task can be the leader")
     for task in group.tasks:
         check_task(task, group, job_type, place.at("task", task.name))
+
+
+def _check_main_task(group: Group, place: Place) -> None:
+    lifecycles = [task.lifecycle for task in group.tasks if task.lifecycle]
+    if not group.tasks:
+        place.refuse("a group needs a task")
+    elif len(lifecycles) < len(group.tasks):
+        return
+    elif all(each.sidecar or each.hook == "poststop" for each in lifecycles):
+        place.refuse("with only sidecars and poststop tasks it would end at once; it needs a main task")
+    else:
+        place.warn("it has no main task, so it ends when its prestart and poststart tasks have run")
 
 
 def _check_count(group: Group, job_type: JobType, place: Place) -> None:

@@ -20,17 +20,19 @@ _ON_UPDATE = ("require_healthy", "ignore_warnings", "ignore")
 
 
 def check_networks(group: Group, place: Place) -> None:
-    if len(group.networks) > 1:
-        place.refuse("a group has one network block")
+    on_the_host = [task for task in group.tasks if task.driver == "raw_exec"]
     for network in group.networks:
         here, ports = place.at("network"), network.reserved_ports + network.dynamic_ports
         if network.mode.startswith("cni/"):
             here.refuse(f"mode {quote(network.mode)}: CNI is not supported")
         else:
             one_of(here, "mode", network.mode, "host", "bridge", "none")
-        if network.mode != "host" and any(task.driver == "raw_exec" for task in group.tasks):
-            here.refuse(f"mode {quote(network.mode)} is for containers; raw_exec uses the host's network")
-        if (network.dns or network.hostname) and any(task.driver == "raw_exec" for task in group.tasks):
+        if network.mode != "host" and on_the_host:
+            # A helper that runs once beside the containers, to prepare a folder say, serves on no port.
+            only_help = all(task.lifecycle and not task.lifecycle.sidecar for task in on_the_host)
+            say = here.warn if only_help and network.mode == "bridge" else here.refuse
+            say(f"mode {quote(network.mode)} is for containers; raw_exec uses the host's network")
+        if (network.dns or network.hostname) and on_the_host:
             here.warn("dns and hostname have no effect on raw_exec tasks")
         at_most(here, "ports", ports, MAX_PORTS)
         distinct(here, "port label", (port.label for port in ports))
@@ -67,13 +69,15 @@ def check_services(group: Group, task: Task | None, place: Place) -> None:
         if service.address and service.address_mode != "auto":
             here.refuse('with an address, address_mode must be "auto"')
         _check_port(service.port_label, labels, here)
-        _check_task(service.task_name, group, here)
+        if service.task_name and not group.task(service.task_name):
+            here.warn(f"the group has no task {quote(service.task_name)}")
         at_most(here, "checks", service.checks, MAX_SERVICES)
         for check in service.checks[:MAX_SERVICES]:
             there = here.at("check", "" if check.name.startswith("service: ") else check.name)
             one_of(there, "address_mode", check.address_mode, "", *modes[1:])
             _check_port(check.port_label, labels, there)
-            _check_task(check.task_name, group, there)
+            if check.task_name not in ("", service.task_name) and not group.task(check.task_name):
+                there.refuse(f"the group has no task {quote(check.task_name)}")
             _check_check(check, service, there)
 
 
@@ -81,11 +85,6 @@ def _check_port(label: str, labels: dict[str, None], place: Place) -> None:
     is_number = label.isascii() and label.isdigit() and len(label) <= 5 and 0 < int(label) <= 65535
     if label and label not in labels and not is_number and "${" not in label:
         place.refuse(f"the group's network has no port {quote(label)}{suggestion(label, labels)}")
-
-
-def _check_task(name: str, group: Group, place: Place) -> None:
-    if name and not group.task(name):
-        place.refuse(f"the group has no task {quote(name)}")
 
 
 def _check_check(check: Check, service: Service, place: Place) -> None:

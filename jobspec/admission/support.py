@@ -19,7 +19,6 @@ REFUSED = {
     ("job", "Multiregion"): "multi-region jobs are not supported",
     ("job", "ConsulNamespace"): _NO_CONSUL,
     ("job", "VaultNamespace"): _NO_VAULT,
-    ("job", "AllAtOnce"): "placing all or nothing is not supported",
     ("group", "Consul"): _NO_CONSUL,
     ("network", "CNI"): "CNI is not supported",
     ("port", "IgnoreCollision"): "two allocations never share a port",
@@ -46,6 +45,7 @@ REFUSED = {
 }
 
 WITHOUT_EFFECT = {
+    ("job", "AllAtOnce"): "each allocation is placed as soon as it fits",
     ("job", "UI"): "descriptions and links are not shown",
     ("scaling", "Policy"): "there is no autoscaler",
     ("network", "MBits"): "bandwidth is not scheduled",

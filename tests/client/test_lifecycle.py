@@ -58,6 +58,16 @@ async def test_hooks_run_in_order_around_the_main_task(bench):
 
 
 @simulated
+async def test_with_no_main_task_a_prestart_task_runs_to_its_end(bench):
+    tasks = task("init", hook="prestart", run_s=20), task("side", hook="prestart", sidecar=True)
+    alloc = bench.leader.place(group(*tasks))
+    assert await bench.leader.ended(alloc) == ("complete", "exited")
+    (init,), (side,) = (bench.lives(alloc, each.name) for each in tasks)
+    assert init.ended - init.started == pytest.approx(20, abs=0.2)
+    assert init.ended <= side.signalled
+
+
+@simulated
 async def test_a_failed_prestart_task_fails_the_allocation_before_main_starts(bench):
     init = task("init", hook="prestart", fail_s=1, restart_policy=NO_RESTARTS)
     alloc = bench.leader.place(group(task(), init, task("post", hook="poststop", run_s=1)))

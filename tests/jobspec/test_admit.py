@@ -119,6 +119,14 @@ def test_a_tasks_old_network_becomes_the_groups():
     assert group.tasks[0].config == {"image": "a", "ports": ["db"]}
 
 
+def test_a_second_network_adds_its_ports_to_the_first():
+    job, [warning] = admitted(group=f'{PORT}; network {{ mode = "none"; port "db" {{ static = 5432 }} }}')
+    [network] = job.task_groups[0].networks
+    assert (network.mode, network.dynamic_ports) == ("host", (Port("http"),))
+    assert network.reserved_ports == (Port("db", value=5432),)
+    assert "one network" in warning
+
+
 def test_driver_config_has_one_form():
     given = 'tty = "true"; args = [1]; labels { a = 1 }; mounts = [{target = "/a"}]; mount { target = "/b" }'
     assert group_of(driver=docker(given)).tasks[0].config == {
@@ -146,6 +154,18 @@ def test_services_get_names_and_hand_check_restart_down():
         ({"group": "service {}"}, "built-in catalog"),
         ({"group": 'service { provider = "consul" }'}, "built-in catalog"),
         ({"group": "network { mbits = 10 }"}, 'group "g", network: mbits has no effect'),
+        ({"job": "all_at_once = true"}, "all_at_once has no effect"),
+        ({"task": 'lifecycle { hook = "prestart" }'}, "no main task"),
+        ({"group": 'service { provider = "nomad"; task = "gone" }'}, 'no task "gone"'),
+        ({"driver": docker('logging { type = "journald" }')}, "logging has no effect"),
+        ({"group": PORT, "driver": docker('ports = ["http"]; port_map { http = 80 }')}, "port_map has no"),
+        (
+            {
+                "group": f'network {{ mode = "bridge" }}; task "main" {{ {docker()} }}',
+                "task": 'lifecycle { hook = "prestart" }',
+            },
+            "raw_exec uses the host's network",
+        ),
     ],
 )
 def test_warning(parts, words):
@@ -188,6 +208,9 @@ def test_warning(parts, words):
         ({"group": check('type = "grpc"')}, "grpc checks"),
         ({"group": check('type = "http"; path = "http://elsewhere/"')}, "no host"),
         ({"group": 'volume "v" { type = "csi"; source = "s" }'}, "CSI"),
+        ({"task": 'lifecycle { hook = "prestart"; sidecar = true }'}, "needs a main task"),
+        ({"group": PORT, "driver": docker("port_map { http = 80 }")}, "list the group's ports"),
+        ({"group": check('type = "tcp"; task = "gone"')}, 'no task "gone"'),
         ({"task": 'resources { device "gpu" {} }'}, "devices"),
         ({"task": 'kill_signal = "SIGTRM"'}, 'did you mean "SIGTERM"'),
         ({"task": 'volume_mount { volume = "v"; destination = "/v" }'}, "no such volume"),
