@@ -312,3 +312,5 @@ class Entry(Record, frozen=True):
     command: Command
     # Set on requests that may be retried: a state index from before the first try.
     asked_at_index: int | None = None
+    # Set on a leader's own decisions, which are refused once a restore has replaced the state they rest on.
+    generation: int | None = None

@@ -22,7 +22,11 @@ class FolderDisk:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
+            made = [folder for folder in (path, *path.parents) if not folder.exists()]
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Or a power cut could take the new folder, with all that was fsynced in it.
+            for folder in made:
+                _sync(folder.parent)
             self._lock = os.open(path / _LOCK, os.O_WRONLY | os.O_CREAT, 0o600)
         except OSError as error:
             raise DataFolderError(f"cannot write to the data folder {path}: {error.strerror}") from None
@@ -32,9 +36,13 @@ class FolderDisk:
             os.close(self._lock)
             raise DataFolderError(f"the data folder {path} is locked by another agent") from None
         # A killed agent may have left writes unsynced, and this one must not act on them until they are safe.
-        for name in self.names():
-            _sync(path / name)
-        _sync(path)
+        try:
+            for name in self.names():
+                _sync(path / name)
+            _sync(path)
+        except OSError as error:
+            os.close(self._lock)
+            raise DataFolderError(f"cannot use {error.filename or path}: {error.strerror}") from None
         # One thread keeps the changes in order.
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="disk")
 

@@ -75,6 +75,8 @@ def apply(store: Store, term: int, entry: Entry) -> Outcome:
     store.changes.clear()
     if entry.term != term:
         return Outcome(store.index, Refusal.STALE, f"decided in term {entry.term} but logged in term {term}")
+    if entry.generation not in (None, store.cluster.generation):
+        return Outcome(store.index, Refusal.STALE, "decided on a state that has since been replaced")
     if entry.asked_at_index is not None and (
         earlier := _earlier_answer(store, entry.id, entry.asked_at_index)
     ):

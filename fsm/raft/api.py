@@ -7,6 +7,8 @@ from typing import Protocol, TypeVar
 from fsm.world import Channel
 
 RAFT_ROUTE = "raft"
+# Two entries must fit in one frame of a link.
+MAX_PAYLOAD_BYTES = 30 << 20
 
 Result_co = TypeVar("Result_co", covariant=True)
 
@@ -71,6 +73,10 @@ class Raft(Protocol[Result_co]):
 
     @property
     def me(self) -> Member: ...
+
+    @property
+    def cluster_id(self) -> str:
+        """Of the log, so a restore keeps it and a recovery changes it. Empty until this server has joined."""
 
     @property
     def members(self) -> tuple[Member, ...]: ...

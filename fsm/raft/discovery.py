@@ -35,6 +35,11 @@ def addresses_to_dial(settings: RaftSettings, log: Log, peers: list[Hello], *, h
     return [address for address in addresses if address != settings.address]
 
 
+def founds_unasked(settings: RaftSettings) -> bool:
+    """With an empty data folder, this server would take every start for the first start of a cluster."""
+    return settings.bootstrap_expect == 1 and all(address == settings.address for address in settings.join)
+
+
 def reason_not_to_found(settings: RaftSettings, log: Log, links: Links) -> str | None:
     """For a server that belongs to no cluster."""
     expect = settings.bootstrap_expect

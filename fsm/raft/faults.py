@@ -9,7 +9,8 @@ from fsm.world import Disk
 
 _WAY_BACK = (
     "If the other servers still have a quorum, move this server's data folder aside and start it again: "
-    "it joins as a new member. Otherwise start an empty cluster and run `moorage operator snapshot restore`."
+    "it joins as a new member. Otherwise run `moorage operator raft recover` on an undamaged server or, if "
+    "there is none, `moorage operator snapshot restore` on an empty cluster."
 )
 
 

@@ -144,7 +144,9 @@ class Journal:
                 _replay(frames.unpack(body, _Batch), log)
                 self._reaches += 1
         log.commit_index = min(max(log.commit_index, seal.commit_index if seal else 0), log.last_index)
-        log.written_index, log.needs_rewrite = log.last_index, offset < len(data)
+        # What the seal does not vouch for may have failed its fsync. Linux keeps such pages in its cache and
+        # never writes them, whatever a later fsync says.
+        log.written_index, log.needs_rewrite = log.last_index, offset < len(data) or self._reaches > required
         return log
 
     def _read_seal(self) -> _Seal | None:

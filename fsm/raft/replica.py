@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from fsm.raft import discovery, follower
 from fsm.raft.api import (
+    MAX_PAYLOAD_BYTES,
     Member,
     MembershipError,
     NotLeaderError,
@@ -42,8 +43,6 @@ from fsm.world import Channel, World
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-# Two entries must fit in one frame of a link.
-MAX_PAYLOAD_BYTES = 30 << 20
 _SHORTEST_WAIT_S = 0.001
 
 
@@ -73,8 +72,13 @@ class Replica(Generic[Result]):
         self._links_changed = True
         self._surveyed: object = None
         self._waiting_because: str | None = None
+        self._must_warn = discovery.founds_unasked(settings)
         # Until then this server has not listened for long enough to conclude anything from silence.
         self._judge_after = 0.0
+
+    @property
+    def cluster_id(self) -> str:
+        return self._log.cluster_id
 
     @property
     def members(self) -> tuple[Member, ...]:
@@ -291,6 +295,12 @@ class Replica(Generic[Result]):
         self._links.announce(discovery.greeting(self._settings, log, peers, has_leader=has_leader))
         addresses = discovery.addresses_to_dial(self._settings, log, peers, has_leader=has_leader)
         self._links.keep_dialling(addresses, tasks)
+        if self._must_warn and len(log.roster.members) > 1:
+            self._must_warn = False
+            logger.warning(
+                "take bootstrap_expect = 1 out of this server's config, and name the other servers in "
+                "retry_join: with an emptied data folder it would found a second cluster"
+            )
         if self._leader and self._membership:
             self._leader.track_members(now)
             self._membership.reconsider()

@@ -46,7 +46,9 @@ class RemovePeer(_Request, frozen=True):
 
 
 class TransferLeadership(_Request, frozen=True):
+    # None is anyone but `away_from`, the leader at the first try, so that a retry hands over no second time.
     member_id: str | None
+    away_from: str
 
 
 Request = Submit | ReadIndex | LastContacts | CollectGarbage | RemovePeer | TransferLeadership
@@ -59,6 +61,8 @@ class Opening(Record, frozen=True):
 class Question(Opening, frozen=True):
     number: int
     request: Request
+    # The asker's Raft cluster. Whoever has the leader's address now may be of another.
+    cluster_id: str = ""
 
 
 class Relay(Opening, frozen=True):

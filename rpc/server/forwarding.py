@@ -25,11 +25,11 @@ class Forwarding:
             self._line.close()
             self._line = None
 
-    async def ask(self, address: str, request: Request, timeout_s: float) -> Answer:
+    async def ask(self, address: str, cluster_id: str, request: Request, timeout_s: float) -> Answer:
         if self._line is None or self._line.closed or self._line.address != address:
             self.hang_up()
             self._line = _Line(self._network, address)
-        return await self._line.ask(request, timeout_s)
+        return await self._line.ask(cluster_id, request, timeout_s)
 
 
 class _Line:
@@ -52,14 +52,14 @@ class _Line:
             if not waiting.done():
                 waiting.set_result(UNCERTAIN)
 
-    async def ask(self, request: Request, timeout_s: float) -> Answer:
+    async def ask(self, cluster_id: str, request: Request, timeout_s: float) -> Answer:
         await self._settled.wait()
         if self.closed or self._channel is None:
             return NOT_LEADER
         number, answers_before = next(self._numbers), self._answers
         self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
-            self._channel.send(encode(Question(PEER_VERSION, number, request)))
+            self._channel.send(encode(Question(PEER_VERSION, number, request, cluster_id)))
             async with asyncio.timeout(timeout_s):
                 return await self._waiting[number]
         except TimeoutError:

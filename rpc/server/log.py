@@ -4,7 +4,7 @@ from collections import Counter
 
 from fsm.commands import ENTRY_FORMAT, Command, Entry
 from fsm.machine import Machine, encode_entry
-from fsm.raft.api import Raft
+from fsm.raft.api import MAX_PAYLOAD_BYTES, Raft
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome, Refusal
 from fsm.store import Change, Store
@@ -34,15 +34,30 @@ class Log:
     async def write(self, command: Command, term: int, request: tuple[str, int] | None = None) -> Outcome:
         """On the leader of `term`. A request is its id and the index it was first asked at."""
         request_id, asked_at_index = request or (self.world.new_id(), None)
-        try:
-            payload = encode_entry(
-                Entry(ENTRY_FORMAT, term, self.now_ns(), request_id, command, asked_at_index)
-            )
-            outcome = await self.raft.propose(payload)
-        except ValueError as error:
-            return Outcome(self.store.index, Refusal.INVALID, f"the request cannot be stored: {error}")
+        generation = None if request else self.store.cluster.generation
+        entry = Entry(ENTRY_FORMAT, term, self.now_ns(), request_id, command, asked_at_index, generation)
+        if isinstance(payload := self._encode(entry), Outcome):
+            return payload
+        outcome = await self.raft.propose(payload)
         self.counters["apply_errors"] += outcome.refusal is Refusal.INTERNAL
         return outcome
+
+    def refusal_to_store(self, command: Command) -> Outcome | None:
+        """For a follower: the leader would hang up on a command that it cannot read, and on all beside it."""
+        payload = self._encode(Entry(ENTRY_FORMAT, 0, 0, "", command))
+        return payload if isinstance(payload, Outcome) else None
+
+    def _encode(self, entry: Entry) -> bytes | Outcome:
+        """A refusal says that nothing was written, so it is made only before the proposal."""
+        try:
+            payload = encode_entry(entry)
+        except ValueError as error:
+            problem = str(error)
+        else:
+            if len(payload) <= MAX_PAYLOAD_BYTES:
+                return payload
+            problem = f"it takes {len(payload)} bytes, and the limit is {MAX_PAYLOAD_BYTES}"
+        return Outcome(self.store.index, Refusal.INVALID, f"the request cannot be stored: {problem}")
 
     def _note_state_time(self, _: list[Change] | None) -> None:
         if self.store.now_ns != self._state_time[0]:

@@ -77,8 +77,9 @@ class Office:
                 await upkeep.collect(log, leader.term, Thresholds())
             case peers.RemovePeer(member_id):
                 await log.raft.remove_member(member_id)
-            case peers.TransferLeadership(member_id):
-                await log.raft.transfer_leadership(member_id)
+            case peers.TransferLeadership(member_id, away_from):
+                if member_id is not None or away_from == log.raft.me.id:
+                    await log.raft.transfer_leadership(member_id)
         return Answer(outcome=Outcome(log.store.index))
 
     def _unseeded(self) -> SeedSecrets | None:

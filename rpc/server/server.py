@@ -104,6 +104,8 @@ class Server:
 
     async def submit(self, command: Command) -> Outcome:
         """Applied at most once, however many leaders it is offered to."""
+        if not self._office.leader and (refusal := self._log.refusal_to_store(command)):
+            return refusal
         outcome = (await self._ask(peers.Submit(self.world.new_id(), self.store.index, command))).outcome
         if outcome.refusal is Refusal.STALE:
             raise UncertainError(f"The outcome of this request is unknown: {outcome.message}")
@@ -126,7 +128,10 @@ class Server:
         await self._ask(peers.RemovePeer(member_id), _SLOW_TRY_S)
 
     async def transfer_leadership(self, member_id: str | None) -> None:
-        await self._ask(peers.TransferLeadership(member_id), _SLOW_TRY_S)
+        await self._until(self._leader_is_known, self._patience_s)
+        if (leader := self.raft.leader) is None:
+            raise UnavailableError(_NO_LEADER)
+        await self._ask(peers.TransferLeadership(member_id, leader.id), _SLOW_TRY_S)
 
     async def open_node_stream(self, node_id: str) -> Channel:
         channel = None
@@ -168,8 +173,9 @@ class Server:
     async def _ask_once(self, request: peers.Request, try_s: float) -> Answer:
         if self._office.leader:
             return await self._office.answer(request)
-        leader = self.raft.leader
-        return await self._forwarding.ask(leader.address, request, try_s) if leader else NOT_LEADER
+        if (leader := self.raft.leader) is None:
+            return NOT_LEADER
+        return await self._forwarding.ask(leader.address, self.raft.cluster_id, request, try_s)
 
     def _leader_is_known(self) -> bool:
         leader = self.raft.leader
@@ -266,7 +272,9 @@ class Server:
     async def _accept_questions(self, channel: Channel) -> None:
         async def answer(question: peers.Question) -> None:
             await self._until(self._leader_is_known, _NODE_PATIENCE_S)
-            channel.send(encode(replace(await self._office.answer(question.request), number=question.number)))
+            foreign = question.cluster_id not in ("", self.raft.cluster_id)
+            reply = NOT_LEADER if foreign else await self._office.answer(question.request)
+            channel.send(encode(replace(reply, number=question.number)))
 
         async with asyncio.TaskGroup() as answers:
             with contextlib.suppress(ChannelClosedError, MalformedFrameError):

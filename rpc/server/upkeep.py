@@ -65,7 +65,10 @@ async def collect_periodically(log: Log, term: int, config: ServerConfig) -> Non
 
 
 async def collect(log: Log, term: int, thresholds: Thresholds) -> None:
-    for step in garbage(log.store, thresholds, log.now_ns()):
+    store = log.store
+    for step in garbage(store, thresholds, log.now_ns()):
+        if log.store is not store:
+            return
         if step == _NOTHING:
             await asyncio.sleep(0)
         else:

@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import errno
 
 import pytest
 
@@ -146,3 +147,32 @@ async def test_a_restarted_server_without_a_quorum_still_has_its_state(network):
         server.host.power_off()
     cluster.servers[0].start()
     await until("its state", lambda: cluster.servers[0].ledger.position == 10)
+
+
+@simulated
+async def test_a_write_whose_fsync_failed_is_written_again_before_anything_rests_on_it(network):
+    """Linux goes on showing such pages from its cache, calls them clean, and never writes them."""
+    cluster = SimCluster(network, 1)
+    server = await cluster.leader()
+    await asyncio.sleep(1)
+    disk = server.host.disk
+    cached, append = disk.files[JOURNAL], disk.append
+    start = len(cached)
+
+    async def fail_to_sync(name, data):
+        disk.append = append
+        await append(name, data)
+        raise OSError(errno.EIO, "Input/output error")
+
+    disk.append = fail_to_sync
+    begin(server.write(b"in the cache only"))
+    assert "Input/output error" in await until("it to stop", lambda: server.fatal)
+    end = len(cached)
+    server.start()
+    position = await (await cluster.leader()).write(b"acknowledged")
+
+    server.host.power_off()
+    cached[start:end] = bytes(end - start)
+    server.start()
+    await until("it to lead or stop", lambda: server.leading or server.fatal)
+    assert (server.fatal, server.ledger.position) == (None, position)

@@ -298,3 +298,19 @@ async def test_a_server_that_never_joined_cannot_be_recovered(network):
     await asyncio.sleep(1)
     with pytest.raises(FatalError, match="not the journal of a member"):
         Recovery(server.host.disk, lambda: "fork")
+
+
+@pytest.mark.parametrize(("join", "warnings"), [((), 1), (("s1:4647",), 1), (("s1:4647", "s2:4647"), 0)])
+def test_a_founder_that_would_found_again_is_warned_once_its_cluster_has_grown(join, warnings, caplog):
+    async def scene(network):
+        cluster = SimCluster(network, 1, join=())
+        first = await cluster.leader()
+        await asyncio.sleep(1)
+        assert "second cluster" not in caplog.text
+        reconfigure(first, join=join)
+        first.start()
+        cluster.add(), cluster.add()
+        await cluster.settled()
+
+    play(scene)
+    assert caplog.text.count("second cluster") == warnings

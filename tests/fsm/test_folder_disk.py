@@ -1,0 +1,20 @@
+import os
+
+import pytest
+
+from fsm.disk import DataFolderError, FolderDisk
+
+
+def test_new_folders_are_made_durable_in_their_parents(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    folder = tmp_path / "data" / "server"
+    FolderDisk(folder).close()
+    assert set(synced) == {path.stat().st_ino for path in (tmp_path, folder.parent, folder)}
+
+
+def test_a_file_that_cannot_be_opened_is_named_and_the_lock_is_given_back(tmp_path):
+    (tmp_path / "raft-journal").symlink_to(tmp_path / "unmounted")
+    for _ in range(2):
+        with pytest.raises(DataFolderError, match="raft-journal: No such file"):
+            FolderDisk(tmp_path)
