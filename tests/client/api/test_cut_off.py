@@ -3,6 +3,7 @@
 import pytest
 
 from chaos.live.cluster import LiveCluster
+from chaos.live.fixtures import require_toxiproxy
 from chaos.live.waiting import until
 from tests.rpc.api.jobs import PATIENT, QUICK, TOLERANT, deploy, job_json, refusal
 from tests.support.programs import require
@@ -11,7 +12,7 @@ LOCAL_VIEW = "X-Moorage-Local-View"
 
 
 def test_the_stock_cli_keeps_control_and_the_servers_learn_of_it():
-    require("toxiproxy-server")
+    require_toxiproxy()
     nomad = require("nomad")
     with LiveCluster(servers=1, nodes=1, proxied=True) as cluster:
         node = cluster.nodes[0]
@@ -44,7 +45,7 @@ def test_the_stock_cli_keeps_control_and_the_servers_learn_of_it():
 
 
 def test_both_sides_of_a_cut_say_what_they_cannot_do():
-    require("toxiproxy-server")
+    require_toxiproxy()
     with LiveCluster(servers=1, nodes=1, proxied=True) as cluster:
         node = cluster.nodes[0]
         (alloc,) = deploy(cluster, "web", group=QUICK + TOLERANT)
