@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import tarfile
 
 import orjson
 import psutil
@@ -11,6 +12,7 @@ import pytest
 
 from chaos.live.cluster import LiveCluster
 from chaos.live.waiting import until
+from client.drivers.docker import images
 from client.drivers.docker.engine import Engine
 from client.drivers.docker.exec_session import ContainerExec
 from client.supervisor import containers
@@ -208,7 +210,7 @@ def test_a_bridged_group_shares_one_network(cluster, engine):
     assert engine.containers(job.stop().id) == {}
 
 
-def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine):
+def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, tmp_path, monkeypatch):
     registry, image = engine.start_registry("bosun", "s3cret"), f"{REGISTRY}/private"
     engine.docker("tag", IMAGE, image)
     engine.docker("push", image)
@@ -221,6 +223,23 @@ def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine):
     assert "unauthorized" in run("wrong", "guess").wait("failed").events
     job = run("right", "s3cret").wait("complete")
     assert job.output() == "pulled\n" and "Downloading image" in job.events
+
+    (tmp_path / "noise").write_bytes(os.urandom(1 << 20))
+    with tarfile.open(tmp_path / "noise.tar", "w") as layer:
+        layer.add(tmp_path / "noise", "noise")
+    engine.docker("import", tmp_path / "noise.tar", noise := f"{REGISTRY}/noise:1")
+    engine.docker("push", noise)
+    engine.docker("rmi", noise)
+    monkeypatch.setattr(images, "_PROGRESS_EVERY_S", 0)
+    said, logins = [], str(engine.folder / "cli/config.json")
+    asyncio.run(
+        images.provide(Engine(f"{engine.folder}/docker.sock"), {"image": noise}, logins, False, said.append)
+    )
+    assert any("of 1.0 MiB" in text for text in said)
+
+    registry.pause()
+    hung = shell(cluster, "hung", "true", 'image_pull_timeout = "200ms"', f"{REGISTRY}/other", kind="batch")
+    assert "longer than the image_pull_timeout" in hung.wait("failed").events
     registry.kill()
     assert "Using the node's copy" in run("offline", "s3cret").wait("complete").events
 
