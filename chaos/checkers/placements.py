@@ -161,15 +161,15 @@ def _is_retry(timeline: Timeline, view: View, alloc: AllocRow) -> Life | None:
 def _rescheduling(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
     if (failed := _is_retry(timeline, sight.view, alloc)) is None:
         return None
-    spec, steps_s = sight.view.spec(alloc), timeline.trouble.clock_steps_s + timeline.slack_s
+    spec, error_s = sight.view.spec(alloc), timeline.trouble.clock_error_s
     ends_t = [p.end_t for p in timeline.processes_of.get(failed.first.id, ()) if p.how is not End.STOPPED]
-    if ends_t and sight.t < min(ends_t) + spec.delay_s - steps_s:
+    if ends_t and sight.t < min(ends_t) + spec.delay_s - error_s(spec.delay_s) - timeline.slack_s:
         return (
             f"{sight.t - min(ends_t):.1f}s after {failed.first} failed, within its delay of {spec.delay_s:g}s"
         )
     attempts, life = 1, failed
     while earlier := _is_retry(timeline, life.rows[0][0].view, life.first):
-        if life.born_after_t < sight.t - spec.interval_s + steps_s:
+        if life.born_after_t < sight.t - spec.interval_s + error_s(spec.interval_s) + timeline.slack_s:
             break
         attempts, life = attempts + 1, earlier
     return f"as attempt {attempts} of {spec.attempts}" if 0 <= spec.attempts < attempts else None

@@ -35,7 +35,7 @@ def rest_bound_s(timeline: Timeline) -> float:
     longest_s = max(map(course_s, _specs(timeline)), default=0.0)
     # With room for one at a time, all batch work runs in a row.
     work_s = sum(spec.count * (spec.run_s + timeline.prompt_s) for spec in _specs(timeline) if spec.run_s)
-    return 2 * (trouble.recovery_s + longest_s) + work_s + timeline.silence_s + trouble.clock_steps_s
+    return 2 * (trouble.recovery_s + longest_s) + work_s + timeline.silence_s + trouble.clock_error_s(0)
 
 
 def comes_to_rest(timeline: Timeline) -> Iterator[Violation]:

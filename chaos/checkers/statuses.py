@@ -152,8 +152,9 @@ def _not_lost_early(
     if timeline.asked("alloc-stop", since_t, lost.t, alloc=alloc.id):
         return
     window_s = min(spec.lost_after_s or (0.0 if spec.replace else float("inf")) for spec in specs)
-    if lost.t - opened.after_t < window_s - timeline.trouble.clock_steps_s - timeline.slack_s:
-        text = f"{alloc} was marked lost after at most {lost.t - opened.after_t:.1f}s, inside its window"
+    waited_s = lost.t - opened.after_t
+    if waited_s + timeline.trouble.clock_error_s(waited_s) + timeline.slack_s < window_s:
+        text = f"{alloc} was marked lost after at most {waited_s:.1f}s, inside its window"
         yield Violation("I9", lost.t, text, (alloc.node,))
 
 
@@ -163,7 +164,7 @@ def _not_unknown_late(timeline: Timeline, life: Life, opened: Sight, alloc: Allo
         if spec.replace and opened.view.nodes[alloc.node].status != "ready":
             yield Violation("I9", opened.t, f"{alloc} is unknown, although it has no window", (alloc.node,))
         return
-    closes_t = opened.t + spec.lost_after_s + trouble.clock_steps_s
+    closes_t = opened.t + spec.lost_after_s + trouble.clock_error_s(spec.lost_after_s)
     due_t = trouble.servers_done_by(closes_t, timeline.prompt_s)
     heal_t = next((end for start, end in trouble.cuts(alloc.node) if start <= opened.after_t < end), 0.0)
     for t, view in timeline.shown(due_t, heal_t) if due_t < heal_t else ():

@@ -120,11 +120,10 @@ class Trouble:
             for fault in self._faults
         )
 
-    @property
-    def clock_steps_s(self) -> float:
-        """How far the steps of servers' clocks may have put cluster time out, either way."""
+    def clock_error_s(self, span_s: float) -> float:
+        """How far the servers' clocks, by their steps and their drift, may be out over this long."""
         servers = self._setup.server_names
-        return sum(
+        return 2 * self._setup.drift * span_s + sum(
             abs(fault.began.amount_s)
             for fault in self._faults
             if fault.began.kind == "step-clock" and any(host in servers for host in fault.began.hosts)

@@ -38,7 +38,7 @@ class Mutant:
 MUTANTS: dict[str, Mutant] = {}
 
 
-def mutant(invariant, seeds, likely=0):
+def mutant(invariant, seeds, likely):
     def register(patch):
         MUTANTS[patch.__name__] = Mutant(invariant, seeds, likely, patch)
 
@@ -51,12 +51,12 @@ def wrap(monkeypatch, owner, name):
     return lambda wrapper: monkeypatch.setattr(owner, name, lambda *a, **k: wrapper(original, *a, **k))
 
 
-@mutant("R1", seeds=10)
+@mutant("R1", seeds=10, likely=1)
 def followers_answer_reads_from_their_own_state(monkeypatch):
     monkeypatch.setattr(Server, "catch_up", lambda _: asyncio.sleep(0))
 
 
-@mutant("R2", seeds=10)
+@mutant("R2", seeds=5, likely=0)
 def apply_reads_the_replicas_own_clock(monkeypatch):
     @wrap(monkeypatch, Transaction, "__init__")
     def _(original, transaction, *args):
@@ -64,7 +64,7 @@ def apply_reads_the_replicas_own_clock(monkeypatch):
         transaction.now_ns += int(current_process().name[1:])
 
 
-@mutant("I1", seeds=30)
+@mutant("I1", seeds=20, likely=7)
 def a_return_doubles_an_index(monkeypatch):
     """As a comment on Nomad's first fix for its issue 14925 tells."""
 
@@ -78,7 +78,7 @@ def a_return_doubles_an_index(monkeypatch):
         return original(reconciler, [copy for copy in claimants if copy.live][:1], *args)
 
 
-@mutant("I2", seeds=40)
+@mutant("I2", seeds=50, likely=21)
 def the_agent_keeps_the_fence_timer(monkeypatch):
     """Nomad's `stop_on_client_after`: a frozen or dead agent stops nothing."""
     timers = {}
@@ -95,19 +95,19 @@ def the_agent_keeps_the_fence_timer(monkeypatch):
         return original(self, endless, **options)
 
 
-@mutant("I2", seeds=30)
+@mutant("I2", seeds=20, likely=0)
 def a_fenced_slot_is_refilled_without_waiting(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")
     def _(original, alloc):
         return original(replace(alloc, lease_ns=0))
 
 
-@mutant("I2", seeds=60)
+@mutant("I2", seeds=20, likely=0)
 def a_port_is_reused_before_its_release(monkeypatch):
     monkeypatch.setattr(alloc_runner, "obstacle", lambda *_: None)
 
 
-@mutant("I3", seeds=150)
+@mutant("I3", seeds=200, likely=71)
 def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
     """Nomad's issue 16644."""
 
@@ -118,7 +118,7 @@ def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
             original(facts, decisions, rollout, key, **options)
 
 
-@mutant("I4", seeds=60)
+@mutant("I4", seeds=50, likely=19)
 def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
     """Nomad's issue 19729."""
 
@@ -131,7 +131,7 @@ def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
             yield replace(plan, stops=tuple(s for s in plan.stops if not spared(store.allocs[s.alloc_id])))
 
 
-@mutant("I5", seeds=40)
+@mutant("I5", seeds=60, likely=28)
 def the_strategy_is_turned_around(monkeypatch):
     @wrap(monkeypatch, contest, "_by_strategy")
     def _(original, *args):
@@ -139,7 +139,7 @@ def the_strategy_is_turned_around(monkeypatch):
         return contest.Verdict(verdict.loser, verdict.winner, verdict.reason)
 
 
-@mutant("I6", seeds=10)
+@mutant("I6", seeds=10, likely=0)
 def a_node_stops_its_tasks_when_the_link_drops(monkeypatch):
     @wrap(monkeypatch, Sync, "disconnected")
     def _(original, sync):
@@ -148,38 +148,38 @@ def a_node_stops_its_tasks_when_the_link_drops(monkeypatch):
             local.end(Ending.STOPPED, abrupt=True)
 
 
-@mutant("I7", seeds=20)
+@mutant("I7", seeds=10, likely=0)
 def finished_work_is_forgotten(monkeypatch):
     monkeypatch.setattr(Alloc, "finished", False)
 
 
-@mutant("I8", seeds=40)
+@mutant("I8", seeds=50, likely=23)
 def replace_false_is_ignored(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")
     def _(original, alloc):
         return original(replace(alloc, held=False))
 
 
-@mutant("I8", seeds=30)
+@mutant("I8", seeds=30, likely=8)
 def the_reschedule_delay_is_skipped(monkeypatch):
     @wrap(monkeypatch, reschedule, "next_delay_ns")
     def _(original, *args):
         return None if original(*args) is None else 1_000_000
 
 
-@mutant("I8", seeds=100)
+@mutant("I8", seeds=30, likely=6)
 def a_slot_refills_at_the_unpromoted_version(monkeypatch):
     monkeypatch.setattr(Rollout, "version_for", lambda rollout, *_: (rollout.current, rollout._group))
 
 
-@mutant("I9", seeds=10)
+@mutant("I9", seeds=10, likely=0)
 def a_silent_node_is_noticed_late(monkeypatch):
     @wrap(monkeypatch, HeartbeatPolicy, "allowance_s")
     def _(original, *args):
         return 5 * original(*args)
 
 
-@mutant("I10", seeds=20)
+@mutant("I10", seeds=30, likely=6)
 def a_failure_commits_without_its_evaluation(monkeypatch):
     @wrap(monkeypatch, Transaction, "evaluate")
     def _(original, transaction, job_id, trigger, *args):
@@ -187,7 +187,7 @@ def a_failure_commits_without_its_evaluation(monkeypatch):
             original(transaction, job_id, trigger, *args)
 
 
-@mutant("I11", seeds=60)
+@mutant("I11", seeds=150, likely=73)
 def a_returned_allocation_ignores_updates(monkeypatch):
     """Nomad's issue 14925."""
 
@@ -196,7 +196,7 @@ def a_returned_allocation_ignores_updates(monkeypatch):
         original(reconciler, [alloc for alloc in staying if not alloc.returned_ns], *args)
 
 
-@mutant("I12", seeds=10)
+@mutant("I12", seeds=10, likely=0)
 def summaries_leave_out_unknown_allocations(monkeypatch):
     @wrap(monkeypatch, Store, "summary")
     def _(original, *args):

@@ -17,10 +17,12 @@ POINTS = {
     "canary-waits-for-room": "canary went unknown",
     "failed-goes-terminal": "failed allocation replaced",
     "fence": "task fenced",
+    "fence-from-within": "task fenced",
     "leader-trouble": "leader changed",
     "node-policy": "task fenced",
     "original-returns": "original won",
     "reboot-offline": "task restarted offline after a power cut",
+    "short-lease": "leader changed",
     "update-after-return": "original won",
 }
 OWN_JOB = """
