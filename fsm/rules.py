@@ -14,6 +14,11 @@ def blocks_slot(alloc: Alloc) -> bool:
     return alloc.lease_ns > 0 or (alloc.held and alloc.reach is Reach.UNKNOWN)
 
 
+def blocks_from_afar(alloc: Alloc) -> bool:
+    """It keeps its slot empty, and only its node's return or the passing of time can change that."""
+    return blocks_slot(alloc) and alloc.reach in (Reach.UNKNOWN, Reach.LOST)
+
+
 def slot_blocker(occupants: Iterable[Alloc]) -> Alloc | None:
     return next(filter(blocks_slot, occupants), None)
 
@@ -47,7 +52,10 @@ def alloc_is_collectable(store: Store, alloc: Alloc) -> bool:
 
 def job_is_collectable(store: Store, job_id: str) -> bool:
     current = store.current(job_id)
-    if current is None or not (current.stopped or current.job.type.finishes):
+    # Work that waits for the end of a quarantine has no open evaluation to show for it.
+    if current is None or not (
+        current.stopped or (current.job.type.finishes and not store.cluster.quarantine_ns)
+    ):
         return False
     return job_id not in store.open_evals_by_job and all(map(is_over, store.allocs_by_job[job_id].values()))
 

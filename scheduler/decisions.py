@@ -40,10 +40,12 @@ class Census:
     """What a deployment can be held to in one group."""
 
     slots: int
-    # The vacant ones among them whose copy is on a silent node.
+    # Those among them that cannot be filled or updated until a silent node returns or is given up.
     away: list[SlotKey]
     # For a system job: nodes that suit it but are silent. They are not among the slots.
     silent_nodes: int
+    # Nor are those whose outdated copy runs on, because nothing new may start there.
+    ineligible_nodes: int
 
 
 @dataclass

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from fsm.plan import Plan, Wake
-from fsm.records.alloc import Alloc, Reach
+from fsm.records.alloc import Alloc, Reach, SlotKey
 from fsm.records.deployment import Deployment, DeploymentStatus, GroupRollout
 from fsm.records.evaluation import Trigger
 from scheduler.decisions import Census, Decisions
 from scheduler.facts import Facts
+
+_WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,17 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
     members = [alloc for alloc in _after(facts, plan) if alloc.deployment_id == deployment.id]
     refilled = {placement.alloc.slot for placement in plan.placements}
     paused = deployment.status is DeploymentStatus.PAUSED
-    groups, promotable = {}, []
+    groups, promotable, stuck, busy = {}, [], False, False
     for name, before in deployment.groups.items():
         census, allocs = decisions.censuses[name], [alloc for alloc in members if alloc.slot.group == name]
         rollout = _counted(before, allocs, _total(facts, plan, name, census))
-        away = [key for key in census.away if key not in refilled]
+        unproven, excused = _lacking(rollout, allocs, census, refilled)
         if rollout.awaits_promotion:
-            unproven = rollout.desired_canaries - sum(a.canary and a.live and bool(a.healthy) for a in allocs)
             promotable.append(rollout.auto_promote and unproven <= 0)
-            owed = unproven - sum(key.canary for key in away) - census.silent_nodes
-        else:
-            owed = rollout.desired_total - rollout.healthy - len(away)
+        stuck, busy = stuck or 0 < unproven <= excused, busy or unproven > excused
         # The clock runs only while the deployment itself is at fault: a silent node is not its failure.
         due_ns = before.require_progress_by_ns
-        if paused or owed <= 0 or not rollout.progress_deadline_ns:
+        if paused or unproven <= excused or not rollout.progress_deadline_ns:
             due_ns = 0
         elif not due_ns or rollout.healthy > before.healthy:
             due_ns = facts.now_ns + rollout.progress_deadline_ns
@@ -46,12 +45,31 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
     deployment = replace(deployment, groups=groups)
     if paused:
         return Progress(deployment)
-    silent_nodes = max(decisions.censuses[name].silent_nodes for name in groups)
-    if ending := _ending(list(groups.values()), silent_nodes, facts.now_ns):
+    pending = _pending([decisions.censuses[name] for name in groups])
+    if ending := _ending(list(groups.values()), pending, facts.now_ns):
         return Progress(replace(deployment, status=ending[0], description=ending[1]))
+    # With no clock running and nothing to promote, only the description shows why nothing moves.
+    waits = not busy and (stuck or not promotable)
+    description = _WAITS_FOR_NODES if waits else deployment.progress_description
     due_ns = min(filter(None, (rollout.require_progress_by_ns for rollout in groups.values())), default=0)
     promote = bool(promotable) and all(promotable) and not plan.partial
-    return Progress(deployment, promote, Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None)
+    wake = Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None
+    return Progress(replace(deployment, description=description), promote, wake)
+
+
+def _lacking(
+    rollout: GroupRollout, allocs: list[Alloc], census: Census, refilled: set[SlotKey]
+) -> tuple[int, int]:
+    """How many healthy copies its next step still needs, and how many of those wait for a node."""
+    away = [key for key in census.away if key not in refilled]
+    if not rollout.awaits_promotion:
+        return rollout.desired_total - rollout.healthy, len(away)
+    canaries = [a for a in allocs if a.canary and a.stop is None and a.reach is Reach.REACHABLE]
+    unproven = rollout.desired_canaries - sum(alloc.live and bool(alloc.healthy) for alloc in canaries)
+    # A node that is away excuses a system job's canary that could not be placed, never one that was.
+    unplaced = max(0, rollout.desired_canaries - len(canaries))
+    excused = min(unplaced, census.silent_nodes + census.ineligible_nodes)
+    return unproven, sum(key.canary for key in away) + excused
 
 
 def _after(facts: Facts, plan: Plan) -> list[Alloc]:
@@ -70,7 +88,7 @@ def _total(facts: Facts, plan: Plan, group: str, census: Census) -> int:
     if facts.current and facts.current.job.type.per_node and group in plan.shortfalls:
         # A system job runs wherever it fits. A full node is reported, and does not fail the rollout.
         total -= plan.shortfalls[group].missing
-    return total
+    return max(total, 0)
 
 
 def _counted(rollout: GroupRollout, allocs: list[Alloc], total: int) -> GroupRollout:
@@ -85,18 +103,24 @@ def _counted(rollout: GroupRollout, allocs: list[Alloc], total: int) -> GroupRol
     )
 
 
-def _ending(
-    groups: list[GroupRollout], silent_nodes: int, now_ns: int
-) -> tuple[DeploymentStatus, str] | None:
+def _pending(censuses: list[Census]) -> str:
+    """The nodes that a system job's rollout has not reached, in words."""
+    counts = {
+        "unreachable": max(census.silent_nodes for census in censuses),
+        "ineligible": max(census.ineligible_nodes for census in censuses),
+    }
+    return " and ".join(f"{count} {kind} node{'s' * (count > 1)}" for kind, count in counts.items() if count)
+
+
+def _ending(groups: list[GroupRollout], pending: str, now_ns: int) -> tuple[DeploymentStatus, str] | None:
     if all(rollout.healthy >= rollout.desired_total and not rollout.awaits_promotion for rollout in groups):
-        if not silent_nodes:
+        if not pending:
             return DeploymentStatus.SUCCESSFUL, "Deployment completed successfully"
         # Some of a fleet is always away. But a version that has run nowhere has proved nothing.
         if any(rollout.healthy for rollout in groups):
-            pending = f"pending on {silent_nodes} unreachable node{'s' * (silent_nodes > 1)}"
             return (
                 DeploymentStatus.SUCCESSFUL,
-                f"Deployment completed successfully where reachable; {pending}",
+                f"Deployment completed successfully where reachable; pending on {pending}",
             )
     if any(rollout.unhealthy and not rollout.progress_deadline_ns for rollout in groups):
         return DeploymentStatus.FAILED, "Failed due to unhealthy allocations"

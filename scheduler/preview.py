@@ -89,6 +89,8 @@ def _changes(facts: Facts, decisions: Decisions) -> dict[str, Counter[str]]:
             touched.add(alloc_id)
     may_displace = dict(decisions.may_displace)
     for want in decisions.wants:
+        if want.version.job.type.per_node and not want.key.node_id:
+            continue
         if want.previous and want.displaces:
             if not may_displace[want.group.name]:
                 continue

@@ -4,7 +4,8 @@ It goes slot by slot. A slot that the job no longer asks for is emptied. Any oth
 which leaves it at most one live copy. A vacant one is then refilled; a filled one may be moved or updated.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 from fsm import words
 from fsm.plan import InPlaceUpdate, Keeping
@@ -12,10 +13,12 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, JobVersion, Migrate
 from fsm.records.observation import Phase
+from fsm.rules import blocks_from_afar
 from scheduler import contest
 from scheduler.decisions import Census, Decisions, Wait, Want
 from scheduler.facts import Facts
 from scheduler.feasibility import Requirements
+from scheduler.neighbours import Neighbours, distinct_constraints
 from scheduler.refill import refill, wait_by_slot_rule
 from scheduler.rollout import Rollout, deployment_for
 
@@ -27,10 +30,16 @@ def reconcile(facts: Facts, new_deployment_id: str) -> Decisions:
     asked: set[SlotKey] = set()
     if current and not current.stopped:
         decisions.deployment = deployment_for(facts, current, new_deployment_id)
+        up_to_date = functools.cache(lambda: _copies_at(facts, current))
         for group in current.job.task_groups:
-            asked.update(_GroupReconciler(facts, decisions, current, group).run())
+            asked.update(_GroupReconciler(facts, decisions, current, group, up_to_date).run())
     _empty_surplus_slots(facts, decisions, asked)
     return decisions
+
+
+def _copies_at(facts: Facts, version: JobVersion) -> Neighbours:
+    copies = (a for a in facts.allocs.values() if a.live and a.version_index == version.index)
+    return Neighbours(facts.nodes, [(alloc.slot.group, alloc.node_id) for alloc in copies])
 
 
 def _empty_surplus_slots(facts: Facts, decisions: Decisions, asked: set[SlotKey]) -> None:
@@ -64,8 +73,19 @@ def _age(alloc: Alloc) -> tuple[int, str]:
 
 
 class _GroupReconciler:
-    def __init__(self, facts: Facts, decisions: Decisions, current: JobVersion, group: Group) -> None:
+    def __init__(
+        self,
+        facts: Facts,
+        decisions: Decisions,
+        current: JobVersion,
+        group: Group,
+        up_to_date: Callable[[], Neighbours],
+    ) -> None:
         self.facts, self.decisions, self.current, self.group = facts, decisions, current, group
+        self.distinct, self.up_to_date = distinct_constraints(current.job, group), up_to_date
+        # Filled slots whose update must wait: for a copy on a silent node, and for their own node.
+        self.blocked: list[SlotKey] = []
+        self.left_behind: list[SlotKey] = []
         self.work = facts.work(current, group)
         self.requirements = Requirements(current.job, group)
         self.rollout = Rollout(facts, current, group, decisions.deployment)
@@ -83,6 +103,8 @@ class _GroupReconciler:
         fillable = [key for key in vacant if self._can_fill(key)]
         for key in fillable:
             refill(self.facts, self.decisions, self.rollout, key)
+        if self.current.job.type.per_node and not filled:
+            self._ask_if_no_node_suits(keys)
         staying = self._leave_draining_nodes(filled)
         self._update(staying, fillable)
         # A system slot that is drained goes with its node. Any other is vacant from now on.
@@ -91,16 +113,31 @@ class _GroupReconciler:
         return keys
 
     def _census(self, staying: list[Alloc], vacant: list[SlotKey], fillable: list[SlotKey]) -> Census:
-        nodes = self.facts.nodes
+        nodes, keys = self.facts.nodes, [alloc.slot for alloc in staying] + fillable
         return Census(
-            slots=sum(not alloc.slot.canary for alloc in staying) + sum(not key.canary for key in fillable),
-            away=[key for key in fillable if self._waits_for_a_node(key)],
+            slots=sum(not key.canary for key in keys) - len(self.left_behind),
+            away=[key for key in fillable + self.blocked if self._waits_for_a_node(key)],
             silent_nodes=sum(nodes[key.node_id].status != "ready" for key in vacant if key.node_id),
+            ineligible_nodes=len(self.left_behind),
         )
+
+    def _ask_if_no_node_suits(self, keys: list[SlotKey]) -> None:
+        """A want that names no node finds none, and so the operator is told what ruled each one out."""
+        facts, group = self.facts, self.group
+        if not (group.count and facts.nodes):
+            return
+        if any(self.requirements.lack(facts.nodes[key.node_id].info) is None for key in keys):
+            return
+        if not any(slot.finished_work for key, slot in facts.slots.items() if key.group == group.name):
+            key = SlotKey(facts.job_id, group.name)
+            self.decisions.wants.append(Want(key, self.current, group, "placed", "its slot is new"))
 
     def _waits_for_a_node(self, key: SlotKey) -> bool:
         slot, copies = self.facts.slots.get(key), self._copies(key).values()
-        return any(c.reach is Reach.UNKNOWN and (c.held or (slot and slot.holder == c.id)) for c in copies)
+        return any(
+            blocks_from_afar(copy) or (copy.reach is Reach.UNKNOWN and slot and slot.holder == copy.id)
+            for copy in copies
+        )
 
     def _copies(self, key: SlotKey) -> Mapping[str, Alloc]:
         return self.facts.copies.get(key, _NO_COPIES)
@@ -205,22 +242,38 @@ class _GroupReconciler:
                 refill(facts, self.decisions, self.rollout, alloc.slot, holder=alloc)
         return staying
 
-    def _update(self, staying: list[Alloc], vacant: list[SlotKey]) -> None:
-        rollout = self.rollout
+    def _update_in_place(self, alloc: Alloc) -> bool:
+        """Whether it can stay as it is, and where it is, beside the copies that are up to date."""
+        node = self.facts.nodes[alloc.node_id].info
+        if alloc.work != self.work or self.requirements.misfit(node):
+            return False
+        if self.distinct:
+            if self.up_to_date().clash(self.distinct, node):
+                return False
+            self.up_to_date().add(self.group.name, node, 1)
+        self.decisions.updates.append(InPlaceUpdate(alloc.id, self.rollout.deployment_id))
+        return True
+
+    def _outdated(self, staying: list[Alloc]) -> list[Alloc]:
+        """Updates what it can in place, and returns the copies that are free to be replaced."""
         outdated = []
         for alloc in staying:
-            if alloc.version_index == self.current.index or rollout.halted:
+            if alloc.version_index == self.current.index or self._update_in_place(alloc):
                 continue
-            if (
-                alloc.work == self.work
-                and self.requirements.misfit(self.facts.nodes[alloc.node_id].info) is None
-            ):
-                self.decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
+            if not self._can_fill(alloc.slot):
+                self.left_behind.append(alloc.slot)
+                reason = f"its update waits until node {alloc.node_name} can take new work"
+                self.decisions.waits.append(Wait(alloc.slot, reason))
             elif wait := wait_by_slot_rule(self.facts, alloc.slot, apart_from=alloc.id):
+                self.blocked.append(alloc.slot)
                 self.decisions.waits.append(wait)
-            elif not alloc.slot.node_id or self._can_fill(alloc.slot):
+            else:
                 outdated.append(alloc)
-        if not outdated:
+        return outdated
+
+    def _update(self, staying: list[Alloc], vacant: list[SlotKey]) -> None:
+        rollout = self.rollout
+        if rollout.halted or not (outdated := self._outdated(staying)):
             return
         allowed = rollout.replacements_allowed(staying, vacant)
         # Replacing a copy that does not run costs no availability, so those go first.

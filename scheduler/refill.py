@@ -96,7 +96,8 @@ def _succession(facts: Facts, decisions: Decisions, want: Want, holder: Alloc, w
         want.rule, fate = "update", "ended, and the job has changed since"
     elif want.key.node_id:
         # A system job has no reschedule policy. It tries again when something about it or its node is new.
-        node_returned = facts.nodes[want.key.node_id].status_ns > holder.ended_ns
+        # A failure while away is recorded in the same entry as the return.
+        node_returned = facts.nodes[want.key.node_id].status_ns >= holder.ended_ns
         if want.version.job.type.finishes or not (
             node_returned or holder.version_index != want.version.index
         ):

@@ -8,6 +8,7 @@ from fsm.records.alloc import Alloc, SlotKey, StopCause
 from fsm.records.deployment import Deployment, DeploymentStatus, GroupRollout
 from fsm.records.job import Group, JobVersion, Update
 from fsm.records.observation import Phase
+from fsm.rules import blocks_from_afar
 from scheduler.facts import Facts
 from scheduler.feasibility import Requirements
 
@@ -61,7 +62,8 @@ def _begin(facts: Facts, current: JobVersion, group: Group, update: Update) -> G
     canaries = update.canary
     if current.job.type.per_node:
         share = math.ceil(sum(alloc.live for alloc in holders) * update.canary / 100)
-        canaries = max(1, min(share, sum(alloc.live for alloc in outdated)))
+        available = sum(alloc.live and facts.nodes[alloc.node_id].takes_work for alloc in outdated)
+        canaries = max(1, min(share, available))
     return replace(rollout, desired_canaries=canaries, promoted_index=promoted_index)
 
 
@@ -132,6 +134,9 @@ class Rollout:
         return not alloc.healthy if self.deployment_id else alloc.healthy is None
 
     def _left_a_gap(self, holder: Alloc) -> bool:
+        if blocks_from_afar(holder):
+            # Like any slot whose node is away, it must not hold the others back.
+            return False
         if holder.stop is not None and holder.stop.cause is StopCause.UPDATED:
             return True
         in_deployment = bool(self.deployment_id) and holder.deployment_id == self.deployment_id

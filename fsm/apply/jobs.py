@@ -56,7 +56,23 @@ def submit(transaction: Transaction, job: Job, submission: Submission | None) ->
     version = version_after(current, job, transaction.index, transaction.now_ns, submission)
     transaction.version_index = version.index
     if version is not current:
+        _warn_of_launch_settings(transaction, job)
         _make_current(transaction, version, "Cancelled due to newer version of job")
+
+
+def _warn_of_launch_settings(transaction: Transaction, job: Job) -> None:
+    """These change in place, but a process is handed them when it starts."""
+    current = transaction.store.current(job.id)
+    if current is None or current.stopped:
+        return
+    for group in job.task_groups:
+        before = current.job.group(group.name)
+        for task in group.tasks:
+            old = before.task(task.name) if before else None
+            if old and (old.kill_signal, old.log_config) != (task.kill_signal, task.log_config):
+                transaction.warnings.append(
+                    f'task "{task.name}" keeps its old kill_signal and logs settings until it next starts'
+                )
 
 
 def stop(transaction: Transaction, command: StopJob) -> None:

@@ -199,6 +199,17 @@ def test_one_snapshot_restored_twice_repeats_no_token(bench):
     assert len(tokens) == 3 and tokens == sorted(set(tokens))
 
 
+def test_batch_work_that_waits_after_a_restore_is_not_collected(bench):
+    bench.run(make_job("web", FENCED))
+    bench.must(commands.NewGeneration())
+    bench.run(make_job("work", FENCED, Type="batch"))
+    assert not bench.store.allocs_by_job["work"]
+    bench.collect()
+    bench.must(commands.EndQuarantine(bench.store.cluster.generation))
+    bench.settle()
+    assert len(bench.store.allocs_by_job["work"]) == 1
+
+
 def test_a_snapshot_with_a_chunk_missing_is_not_restored(bench):
     saved = list(snapshot.chunks(bench.store))
     bench.run(make_job("web"))

@@ -27,6 +27,7 @@ def job_from(name, options):
     group = take(count=("Count", int), only=("Constraints", on_node))
     group |= take(prefer=("Affinities", lambda node: [on_node(node)[0] | {"Weight": 100}]))
     group |= take(port=("Networks", lambda port: [{"ReservedPorts": [{"Label": "p", "Value": int(port)}]}]))
+    group |= take(distinct=("Constraints", lambda on: [{"Operand": "distinct_hosts", "RTarget": on}]))
     group["Disconnect"] = take(
         lost_after=("LostAfter", parse_duration),
         fence=("StopOnClientAfter", parse_duration),
@@ -52,6 +53,7 @@ def job_from(name, options):
         }
     task = take(args=("Config", lambda args: {"command": "sleep", "args": [args]}))
     task |= take(size=("Resources", lambda slots: {"CPU": SLOT * int(slots), "MemoryMB": SLOT}))
+    task |= take(signal=("KillSignal", str))
     assert not options, f"unknown job options {options}"
     return make_job(name, group, task, Type=kind)
 
@@ -178,6 +180,9 @@ class Script:
     def do_counts(self, job):
         group = self.bench.store.latest_deployment(job).groups["g"]
         self._say(f"desired={group.desired_total} placed={group.placed} healthy={group.healthy}")
+
+    def do_describe(self, job):
+        self._say(self.bench.store.latest_deployment(job).description)
 
     def do_open_evals(self):
         evaluations = (e for e in self.bench.store.evals.values() if e.status is not EvalStatus.COMPLETE)
