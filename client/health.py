@@ -42,8 +42,7 @@ class HealthJudge:
         health = record.observed.health
         if record.ending or record.awaits_servers or not record.admitted:
             return False
-        undecided = health is None or health.deployment_id != record.alloc.deployment_id
-        return undecided and self._policy.health_check != "manual"
+        return health is None or health.deployment_id != record.alloc.deployment_id
 
     async def _judge(self, deployment_id: str) -> None:
         local, policy = self._local, self._policy

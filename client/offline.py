@@ -20,9 +20,11 @@ def returns_offline(job_type: JobType, group: Group, last_contact_ns: int, now_n
         return None
     if job_type is JobType.SYSTEM:
         return True
+    if not (window_ns := group.disconnect.lost_after_ns):
+        # With `replace = false` alone the servers hold its slot with no time limit.
+        return not group.disconnect.replace
     # A clock that reads earlier than the last contact, as on a board with no battery, is inside.
-    window_ns = group.disconnect.lost_after_ns
-    return window_ns > 0 and now_ns - last_contact_ns < window_ns
+    return now_ns - last_contact_ns < window_ns
 
 
 def resume_without_servers(node: NodeContext, allocs: Allocs) -> None:

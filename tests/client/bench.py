@@ -32,8 +32,10 @@ def task(name="t", *, run_s=0.0, fail_s=0.0, linger_s=0.0, hook="", sidecar=Fals
     )
 
 
-def group(*tasks: Task, fence_s=0.0, lost_after_s=0.0, **fields) -> Group:
-    disconnect = Disconnect(int(lost_after_s * SECOND), stop_on_client_after_ns=int(fence_s * SECOND))
+def group(*tasks: Task, fence_s=0.0, lost_after_s=0.0, replace=True, **fields) -> Group:
+    disconnect = Disconnect(
+        int(lost_after_s * SECOND), replace, stop_on_client_after_ns=int(fence_s * SECOND)
+    )
     return Group("g", tasks or (task(),), disconnect=disconnect, **fields)
 
 
