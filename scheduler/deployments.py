@@ -6,12 +6,10 @@ from msgspec.structs import replace
 
 from fsm.plan import Plan, Wake
 from fsm.records.alloc import Alloc, Reach, SlotKey
-from fsm.records.deployment import Deployment, DeploymentStatus, GroupRollout
+from fsm.records.deployment import WAITS_FOR_NODES, Deployment, DeploymentStatus, GroupRollout
 from fsm.records.evaluation import Trigger
 from scheduler.decisions import Census, Decisions
 from scheduler.facts import Facts
-
-_WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
         return Progress(replace(deployment, status=ending[0], description=ending[1]))
     # With no clock running and nothing to promote, only the description shows why nothing moves.
     waits = not busy and (stuck or not promotable)
-    description = _WAITS_FOR_NODES if waits else deployment.progress_description
+    description = WAITS_FOR_NODES if waits else deployment.progress_description
     due_ns = min(filter(None, (rollout.require_progress_by_ns for rollout in groups.values())), default=0)
     promote = bool(promotable) and all(promotable) and not plan.partial
     wake = Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None

@@ -7,7 +7,7 @@ from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EvaluateJob, MarkStable, RegisterJob, RevertJob, ScaleJob, StopJob
 from fsm.records.alloc import Stop, StopCause
 from fsm.records.cluster import Refusal
-from fsm.records.deployment import DeploymentStatus
+from fsm.records.deployment import WAITS_FOR_NODES, DeploymentStatus
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, JobHead, JobVersion, Submission
 from fsm.store import Store
@@ -128,7 +128,8 @@ def scale(transaction: Transaction, command: ScaleJob) -> None:
         problem = f"group count was less than scaling policy minimum: {count} < {group.scaling.min}"
     elif group.scaling and count > group.scaling.max:
         problem = f"group count was greater than scaling policy maximum: {count} > {group.scaling.max}"
-    elif deployment and deployment.active:
+    # One that only waits for nodes may wait for days, and the next deployment takes that over.
+    elif deployment and deployment.active and deployment.description != WAITS_FOR_NODES:
         problem = "job scaling blocked due to active deployment"
     else:
         groups = tuple(replace(each, count=count) if each is group else each for each in job.task_groups)

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from fsm.records.base import Record
 
+WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
+
 
 class DeploymentStatus(StrEnum):
     RUNNING = "running"

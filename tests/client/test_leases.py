@@ -31,6 +31,7 @@ async def test_a_fenced_task_is_dead_by_its_deadline_and_stays_so(bench, trouble
 
 @simulated
 async def test_a_short_lease_is_kept_under_slow_heartbeats(bench):
+    """Nomad's bug 11943."""
     bench.leader.heartbeat_s = 30
     await bench.start()
     alloc = await bench.run(group(fence_s=1))
@@ -85,6 +86,7 @@ async def test_a_fence_added_in_place_is_confirmed_only_once_it_is_enforced(benc
 
 @simulated
 async def test_each_allocation_has_its_own_deadline_also_after_a_change_in_place(bench):
+    """Nomad's bug 25946."""
     shortened, lengthened, lifted = [await bench.run(group(fence_s=20)) for _ in range(3)]
     for alloc, fence_s in ((shortened, 5), (lengthened, 40), (lifted, 0)):
         bench.leader.change(alloc, group(fence_s=fence_s))

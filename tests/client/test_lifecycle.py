@@ -200,6 +200,7 @@ async def test_a_requested_restart_spends_no_attempt_and_can_rerun_hooks(bench):
 )
 @simulated
 async def test_a_new_allocation_waits_for_what_a_stopping_one_holds(bench, clash, waits):
+    """Nomad's bug 10446."""
     old = await bench.run(group(task(linger_s=4)), ports=(AssignedPort("web", 80),))
     bench.leader.stop(old)
     new = await bench.run(group(), **clash)

@@ -120,6 +120,7 @@ async def test_a_refusal_is_shown_and_stops_nothing(bench):
 @pytest.mark.parametrize("frame", [Desired(Revision(0, 0), whole=True), b"\xc1 not msgpack"])
 @simulated
 async def test_a_stale_or_malformed_frame_stops_nothing(bench, frame):
+    """Nomad's bug 18269."""
     alloc = await bench.run(group())
     bench.leader.channel.send(frame) if isinstance(frame, bytes) else bench.leader.send(frame)
     await asyncio.sleep(10)

@@ -7,7 +7,7 @@ from client.agent import NodeAgent
 from client.errors import NodeError
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
-from fsm.records.job import JobType, RestartPolicy
+from fsm.records.job import JobType, RestartPolicy, Service
 from fsm.records.node import DrainSpec
 from fsm.world import World
 from jobspec.config import AgentConfig
@@ -28,6 +28,19 @@ async def test_a_new_agent_keeps_processes_and_learns_of_exits(bench):
     assert await bench.leader.ended(failing) == ("failed", "exited")
     assert [len(bench.lives(alloc)) for alloc in (service, batch, failing)] == [1, 1, 1]
     assert bench.leader.events(service) == ["Received", "Task Setup", "Started"]
+
+
+@simulated
+async def test_a_service_restored_before_the_servers_answer_runs_on_and_is_listed(bench):
+    """Nomad's bug 15140."""
+    alloc = await bench.run(group(services=(Service("web"),), lost_after_s=3600))
+    bench.cut()
+    await bench.start()
+    await asyncio.sleep(60)
+    bench.leader.observed.clear()
+    bench.heal()
+    await until(lambda: bench.leader.seen(alloc).services)
+    assert [life.ended for life in bench.lives(alloc)] == [None]
 
 
 @pytest.mark.parametrize("power_cut", [False, True])

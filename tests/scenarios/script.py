@@ -7,6 +7,7 @@ from fsm.records.alloc import Reach
 from fsm.records.evaluation import EvalStatus
 from fsm.records.node import DrainSpec, LocalDrain
 from jobspec.durations import parse_duration
+from rpc.views.services import listed_services
 from scheduler.explain import explain_job
 from tests.support.workbench import SLOT, Bench, make_job, node_info
 
@@ -183,6 +184,10 @@ class Script:
 
     def do_describe(self, job):
         self._say(self.bench.store.latest_deployment(job).description)
+
+    def do_catalog(self):
+        listed = (self.name(alloc) for alloc in self.bench.store.allocs.values() if listed_services(alloc))
+        self._say(", ".join(sorted(listed)) or "none")
 
     def do_open_evals(self):
         evaluations = (e for e in self.bench.store.evals.values() if e.status is not EvalStatus.COMPLETE)

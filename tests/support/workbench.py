@@ -9,7 +9,7 @@ from fsm.machine import Machine, encode_entry
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
 from fsm.records.node import DriverInfo, NodeInfo, Room
-from fsm.records.observation import Ending, Health, Observation, Phase, TaskState
+from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskState
 from jobspec.admit import admit
 from jobspec.durations import parse_duration
 from scheduler import nodes
@@ -115,6 +115,8 @@ class Bench:
             observed = replace(
                 observed, phase=Phase.RUNNING, tasks={"t": TaskState("running", started_ns=self.now_ns)}
             )
+        if what == "serving":
+            observed = replace(observed, services=(ServiceEntry(alloc.job_id),))
         if what in ("healthy", "unhealthy"):
             observed = replace(observed, health=Health(alloc.deployment_id, what == "healthy"))
         seen[alloc.id] = observed

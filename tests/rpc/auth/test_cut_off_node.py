@@ -51,3 +51,13 @@ def test_the_administrator_has_no_power_beyond_the_node(cluster):
     assert admin.get(f"/v1/node/{node_id}")["Name"] == "node1"
     for method, path in (("GET", "/v1/jobs"), ("GET", "/v1/acl/tokens"), ("PUT", "/v1/acl/bootstrap")):
         assert status(admin, method, path) == 403
+
+
+def test_a_dead_node_goes_down_under_acls_and_its_work_moves():
+    """Nomad's bug 24231."""
+    with LiveCluster(servers=1, nodes=2, secure=True) as cluster:
+        (alloc,) = deploy(cluster, "web")
+        dead = cluster[alloc["NodeName"]]
+        dead.power_cut()
+        cluster.wait_node(dead, "down")
+        until("a replacement", lambda: any(task.node != dead.name for task in cluster.tasks("web")))
