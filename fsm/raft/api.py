@@ -82,6 +82,10 @@ class Raft(Protocol[Result_co]):
     def members(self) -> tuple[Member, ...]: ...
 
     @property
+    def committed_members(self) -> tuple[Member, ...]:
+        """`members` counts a change from the moment it is in this server's log. It may yet be undone."""
+
+    @property
     def leader(self) -> Member | None: ...
 
     @property

@@ -85,6 +85,10 @@ class Replica(Generic[Result]):
         return self._log.roster.members
 
     @property
+    def committed_members(self) -> tuple[Member, ...]:
+        return self._log.roster_at(self.applied_index).members
+
+    @property
     def leader(self) -> Member | None:
         roster = self._log.roster
         if roster.awaited_voters or (self._leader is None and self._election.doubts_leader):

@@ -23,8 +23,9 @@ _NOMAD_RAFT_PROTOCOL = "3"
 
 @routes.get("/v1/operator/raft/configuration", needs="management")
 async def list_peers(call: Call) -> object:
-    store = await call.read()
     raft, region = call.server.raft, call.server.config.region
+    members = raft.members if call.flag("stale") else await call.server.list_peers()
+    store = await call.read()
     leader = raft.leader
     servers = [
         {
@@ -35,7 +36,7 @@ async def list_peers(call: Call) -> object:
             "Voter": member.voter,
             "RaftProtocol": _NOMAD_RAFT_PROTOCOL,
         }
-        for member in sorted(raft.members, key=lambda member: member.name)
+        for member in sorted(members, key=lambda member: member.name)
     ]
     return {"Servers": servers, "Index": store.index}
 
@@ -69,10 +70,10 @@ async def _named_peer(call: Call) -> Member | None:
     member_id, address = call.text("id"), call.text("address")
     if member_id and address:
         raise ApiError(400, "Name the server by id or by address, not by both")
-    await call.server.catch_up()
+    members = await call.server.list_peers()
     if not (member_id or address):
         return None
-    for member in call.server.raft.members:
+    for member in members:
         if member.id == member_id or member.address == address:
             return member
     raise ApiError(400, f"No server has the {'id' if member_id else 'address'} {member_id or address}")

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from fsm.commands import Command
+from fsm.raft.api import Member
 from fsm.records.base import Record
 from fsm.records.cluster import Outcome
 from rpc.link.protocol import MalformedFrameError
@@ -37,6 +38,10 @@ class LastContacts(_Request, frozen=True):
     pass
 
 
+class ListPeers(_Request, frozen=True):
+    pass
+
+
 class CollectGarbage(_Request, frozen=True):
     pass
 
@@ -51,7 +56,7 @@ class TransferLeadership(_Request, frozen=True):
     away_from: str
 
 
-Request = Submit | ReadIndex | LastContacts | CollectGarbage | RemovePeer | TransferLeadership
+Request = Submit | ReadIndex | LastContacts | ListPeers | CollectGarbage | RemovePeer | TransferLeadership
 
 
 class Opening(Record, frozen=True):
@@ -81,6 +86,7 @@ class Answer(Record, frozen=True):
     message: str = ""
     outcome: Outcome = Outcome()
     contacts: dict[str, int] = {}
+    members: tuple[Member, ...] = ()
 
 
 _Frame = TypeVar("_Frame", bound=Record)

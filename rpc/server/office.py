@@ -72,6 +72,9 @@ class Office:
                 return Answer(contacts=leader.watchdog.last_contacts())
             case peers.ReadIndex():
                 await log.raft.confirm()
+            case peers.ListPeers():
+                await log.raft.confirm()
+                return Answer(members=log.raft.committed_members)
             case peers.CollectGarbage():
                 await log.raft.confirm()
                 await upkeep.collect(log, leader.term, Thresholds())

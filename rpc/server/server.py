@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from fsm.commands import Command
 from fsm.machine import Machine, Watcher
-from fsm.raft.api import RAFT_ROUTE, MembershipError, NotLeaderError, OutcomeUnknownError, RaftSettings
+from fsm.raft.api import (
+    RAFT_ROUTE,
+    Member,
+    MembershipError,
+    NotLeaderError,
+    OutcomeUnknownError,
+    RaftSettings,
+)
 from fsm.raft.replica import Replica
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome, Refusal
@@ -124,6 +131,10 @@ class Server:
     async def last_contacts(self) -> dict[str, int]:
         return (await self._ask(peers.LastContacts())).contacts
 
+    async def list_peers(self) -> tuple[Member, ...]:
+        """From the leader: the roster is no part of `store`, so `catch_up` does not wait for it."""
+        return (await self._ask(peers.ListPeers())).members
+
     async def remove_peer(self, member_id: str) -> None:
         await self._ask(peers.RemovePeer(member_id), _SLOW_TRY_S)
 
@@ -164,7 +175,7 @@ class Server:
             if clock.monotonic() >= give_up_s:
                 break
             await asyncio.sleep(_RETRY_GAP_S)
-        if uncertain and not isinstance(request, peers.ReadIndex | peers.LastContacts):
+        if uncertain and not isinstance(request, peers.ReadIndex | peers.LastContacts | peers.ListPeers):
             raise UncertainError(
                 f"The outcome of this request is unknown, and it may yet take effect. {_NO_LEADER}"
             )

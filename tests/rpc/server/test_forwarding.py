@@ -101,3 +101,18 @@ async def test_what_a_leader_decided_before_a_restore_does_not_touch_the_restore
     restored, decided = await host.call(decide_during_the_restore())
     assert (restored.refusal, decided.refusal) == (None, Refusal.STALE)
     assert "web" in server.store.jobs
+
+
+@simulated
+async def test_a_follower_that_lags_lists_no_server_whose_removal_was_acknowledged(cluster):
+    leader = await cluster.start([f"s{number}" for number in range(1, 6)])
+    await asyncio.sleep(1)
+    lagging, removed, *_ = (name for name in cluster.servers if name != leader)
+    server, gone = cluster.servers[lagging], cluster.servers[removed].raft.me
+    server.raft._from_leader = lambda link, message: None
+    cluster.hosts[removed].kill()
+    await cluster.hosts[leader].call(cluster.servers[leader].remove_peer(gone.id))
+
+    listed = await cluster.hosts[lagging].call(server.list_peers())
+    assert gone in server.raft.members
+    assert gone not in listed and len(listed) == 4
