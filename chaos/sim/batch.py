@@ -1,7 +1,9 @@
 """Many seeds, on all cores."""
 
+import multiprocessing
 import os
 import signal
+import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -19,6 +21,18 @@ from chaos.view import Json
 _SHRINK_BUDGET_S = 40_000
 _MIN_SHRINK_TRIES = 10
 _QUEUED_PER_CORE = 8
+
+
+def _die_with_parent() -> None:
+    """Quietly on Ctrl-C, and also if the parent is killed, which a pool's workers would outlive."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @dataclass(frozen=True)
@@ -51,9 +65,7 @@ class Experiment:
         """In order of seed, so that the output does not depend on the number of cores."""
         cores = cores or len(os.sched_getaffinity(0))
         queue: deque[Future[Trial]] = deque()
-        with ProcessPoolExecutor(
-            cores, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL)
-        ) as pool:
+        with ProcessPoolExecutor(cores, initializer=_die_with_parent) as pool:
             try:
                 for seed in seeds:
                     queue.append(pool.submit(self._run_for_verdict, seed))

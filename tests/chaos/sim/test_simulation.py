@@ -1,11 +1,14 @@
 import os
+import signal
 import subprocess
 import sys
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
 from chaos.checkers.judge import Outcome
+from chaos.live.waiting import until
 from chaos.schedule import built_in, parse
 from chaos.sim.batch import Experiment
 from moorage.main import run
@@ -136,3 +139,24 @@ def test_a_bad_history_is_refused(tmp_path, capsys, content, message):
     (tmp_path / "history.jsonl").write_bytes(content)
     assert run(["chaos", "check", str(tmp_path / "history.jsonl")]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
+def test_a_batch_that_is_interrupted_leaves_no_worker(blow):
+    command = [sys.executable, "-m", "moorage", "chaos", "sim", "reconnect", "-runs", "10000"]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as batch:
+        try:
+            until("all its workers", lambda: len(batch.children()) >= len(os.sched_getaffinity(0)))
+            workers = batch.children()
+            batch.send_signal(blow)
+            until("their end", lambda: not any(map(lives, [batch, *workers])))
+        finally:
+            if lives(batch):
+                batch.kill()
+
+
+def lives(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
