@@ -19,7 +19,7 @@ from scheduler.decisions import Census, Decisions, Wait, Want
 from scheduler.facts import Facts
 from scheduler.feasibility import Requirements
 from scheduler.neighbours import Neighbours, distinct_constraints
-from scheduler.refill import refill, wait_by_slot_rule
+from scheduler.refill import refill, wait_after_restore, wait_by_slot_rule
 from scheduler.rollout import Rollout, deployment_for
 
 _NO_COPIES: Mapping[str, Alloc] = {}
@@ -266,6 +266,8 @@ class _GroupReconciler:
                 self.decisions.waits.append(Wait(alloc.slot, reason))
             elif wait := wait_by_slot_rule(self.facts, alloc.slot, apart_from=alloc.id):
                 self.blocked.append(alloc.slot)
+                self.decisions.waits.append(wait)
+            elif wait := wait_after_restore(self.facts, alloc.slot, self.group):
                 self.decisions.waits.append(wait)
             else:
                 outdated.append(alloc)

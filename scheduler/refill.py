@@ -42,14 +42,18 @@ def refill(
         wait = Wait(key, "its deployment is paused")
     if wait is None and holder is not None:
         wait = _succession(facts, decisions, want, holder, work)
-    if wait is None and facts.quarantined and group.disconnect.stop_on_client_after_ns:
-        wait = Wait(
-            key, "after a restore, fenced placements wait for every node to report or every lease to end"
-        )
+    if wait is None:
+        wait = wait_after_restore(facts, key, group)
     if wait is None:
         decisions.wants.append(want)
     else:
         decisions.waits.append(wait)
+
+
+def wait_after_restore(facts: Facts, key: SlotKey, group: Group) -> Wait | None:
+    if not (facts.quarantined and group.disconnect.stop_on_client_after_ns):
+        return None
+    return Wait(key, "after a restore, fenced placements wait for every node to report or every lease to end")
 
 
 def wait_by_slot_rule(facts: Facts, key: SlotKey, apart_from: str = "") -> Wait | None:

@@ -14,6 +14,16 @@ SCENARIOS = {
         12s restore
         70s heal
     """,
+    "an update that adds a fence waits out a restore too": """
+        cluster servers=1 nodes=2
+        0s  run web count=2 distinct_hosts=true max_parallel=0
+        0s  run other fence=90s
+        4s  save
+        5s  power-cut n2
+        6s  restore
+        7s  update web fence=5s
+        80s heal
+    """,
     "a drain's timer ends with the batch work that it waited for": """
         cluster servers=1 nodes=1
         0s  run report type=batch run=10s
