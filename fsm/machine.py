@@ -7,6 +7,7 @@ import msgspec
 
 from fsm import snapshot
 from fsm.apply import apply
+from fsm.apply.acl import keep_identities
 from fsm.apply.cluster import begin_generation
 from fsm.commands import ENTRY_FORMAT, Entry, RestorePart
 from fsm.raft.api import FatalError, Loader
@@ -109,6 +110,7 @@ def _succeed(old: Store, new: Store) -> Store:
     new.saved_chunks.clear()
     new.receipts.clear()
     new.receipts.update(old.receipts)
+    keep_identities(new, old)
     begin_generation(new, old, new.now_ns)
     return new
 

@@ -1,6 +1,7 @@
 """One agent process: its ports, its folders, and the server, the node or both that run in it."""
 
 import asyncio
+import asyncio.sslproto
 import contextlib
 import gc
 import logging
@@ -10,6 +11,7 @@ import signal
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,6 +39,8 @@ MAX_HTTP_CONNECTIONS = 4096
 # How long a connection may take to bring the headers of its next request.
 _HTTP_IDLE_S = 75.0
 _SERVER_OPEN_FILES = 65536
+_TLS_BUFFER_BYTES = 32 * 1024
+_EXPIRY_NOTICE = timedelta(days=90)
 
 _log = logging.getLogger("moorage.agent")
 
@@ -48,16 +52,18 @@ class StartError(Exception):
 def run_agent(config: AgentConfig) -> None:
     """Until SIGINT or SIGTERM. Tasks outlive the agent."""
     logs.configure(config.log_level, as_json=config.log_json)
-    _refuse_exposure(config)
+    refuse_exposure(config)
     # It would quote any stranger's WebSocket handshake that names a subprotocol.
     logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)
+    # asyncio gives every TLS connection 256 KiB to read into, and a server holds thousands.
+    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
     try:
         asyncio.run(_Agent(config).run())
     except (DataFolderError, FatalError, NodeError, TlsError) as error:
         raise StartError(str(error)) from None
 
 
-def _refuse_exposure(config: AgentConfig) -> None:
+def refuse_exposure(config: AgentConfig) -> None:
     if (gap := unguarded(config)) and not config.insecure:
         raise StartError(
             f"{gap}. `moorage init` writes configs that have all of these; "
@@ -67,6 +73,20 @@ def _refuse_exposure(config: AgentConfig) -> None:
         _log.warning("INSECURE: %s. Whoever is on that network can run code on the nodes", gap)
     if config.client and config.client.join_token and not config.tls.rpc:
         _log.warning("join_token has no effect without tls.rpc")
+
+
+async def warn_of_expiry(cert_file: str) -> None:
+    """Links that are open outlive a certificate, so its end would otherwise show only at the next cut."""
+    from rpc.auth.certificates import first_expiry
+
+    try:
+        ends = first_expiry(Path(cert_file).read_bytes())
+    except (OSError, ValueError) as error:
+        raise TlsError(f"cannot read tls.cert_file {cert_file}: {error}") from None
+    while True:
+        if ends - datetime.now(UTC) < _EXPIRY_NOTICE:
+            _log.warning("%s expires on %s: renew it, and restart this agent", cert_file, ends.date())
+        await asyncio.sleep(timedelta(days=1).total_seconds())
 
 
 def _open_file_limit(config: AgentConfig) -> int:
@@ -106,6 +126,8 @@ class _Agent:
             )
             self._cleanup.push_async_callback(network.close)
             self._cleanup.push_async_callback(self._stop_parts)
+            if self._http_tls or (self._link_tls and config.server):
+                self._start_part(partial(warn_of_expiry, config.tls.cert_file))
 
             # Ids and ports come from this generator, and no secret does.
             app = (

@@ -13,8 +13,11 @@ from fsm.world import ChannelClosedError
 from rpc.http.errors import NOTHING_DONE, OUTCOME_UNKNOWN, ApiError
 from rpc.http.server_api import ServerApi
 from rpc.link import tunnel
+from rpc.link.streams import MAX_STREAMS
 from rpc.views.common import timestamp
 
+# Callers, who need no token to wait, must leave streams for the servers and for the node itself.
+MAX_RELAYED = MAX_STREAMS * 3 // 4
 _GREETING_S = 4.0
 # The limits where the node has an answer of its own to fall back on.
 _HURRIED_GREETING_S = 1.5
@@ -31,6 +34,7 @@ class Upstream:
     def __init__(self, agent: NodeAgent, server: ServerApi | None) -> None:
         self._agent, self._server = agent, server
         self._silent_until = -math.inf
+        self._relaying = 0
 
     async def ask(self, call: Call) -> web.StreamResponse:
         if self._server:
@@ -80,6 +84,9 @@ class Upstream:
         return False
 
     async def _relay(self, call: Call, greeting_s: float, reply_s: float | None) -> web.StreamResponse:
+        if self._relaying >= MAX_RELAYED:
+            raise ApiError(429, f"This node is already passing {MAX_RELAYED} requests on to the servers")
+        self._relaying += 1
         try:
             return await tunnel.relay(call, self._agent.open_stream(), greeting_s=greeting_s, reply_s=reply_s)
         except (ChannelClosedError, tunnel.NotSentError) as error:
@@ -88,6 +95,8 @@ class Upstream:
             if call.request.method == "GET":
                 raise ApiError(NOTHING_DONE, self._cut_off(str(error))) from None
             raise ApiError(OUTCOME_UNKNOWN, f"The servers may or may not have acted: {error}") from None
+        finally:
+            self._relaying -= 1
 
     def _cut_off(self, why: str) -> str:
         link = self._agent.link_status()

@@ -119,6 +119,16 @@ def enrol_node(transaction: Transaction, command: commands.EnrolNode) -> None:
     )
 
 
+def keep_identities(restored: Store, replaced: Store) -> None:
+    """A restore must neither lock out a node that has joined since, nor let in one revoked since."""
+    for node_id in sorted(replaced.identities):
+        identity = replaced.identities[node_id]
+        if identity.revoked_ns or node_id not in restored.identities:
+            restored.identities.put(identity)
+        if identity.revoked_ns:
+            restored.join_tokens.delete(identity.join_token)
+
+
 def revoke_node(transaction: Transaction, command: commands.RevokeNode) -> None:
     """Its join token goes too: that is on the same disk, and would bring it back under another id."""
     store = transaction.store

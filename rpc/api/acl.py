@@ -18,7 +18,7 @@ from rpc.api.job_input import off_the_loop
 from rpc.auth.grants import DENIED
 from rpc.auth.policy import MAX_POLICY_CHARACTERS, parse_rules
 from rpc.auth.secrets import hashed, is_uuid, new_secret, presented
-from rpc.http.bodies import Body, Name
+from rpc.http.bodies import PUBLIC_BODY_BYTES, Body, Name
 from rpc.http.errors import UNSUPPORTED, ApiError, found
 from rpc.http.lists import send_page, with_prefix
 from rpc.link.tunnel import tunnelled_from
@@ -34,6 +34,8 @@ _Label = Annotated[str, msgspec.Meta(max_length=256)]
 
 
 class BootstrapBody(Body, frozen=True):
+    most_bytes = PUBLIC_BODY_BYTES
+
     bootstrap_secret: Name = ""
 
 

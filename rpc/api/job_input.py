@@ -16,6 +16,7 @@ from jobspec.parse import parse_job
 from rpc.api.call import Call, Routes
 from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
+from rpc.http.exchange import MAX_BODY_BYTES
 
 routes = Routes()
 
@@ -42,6 +43,8 @@ class SubmissionBody(Body, frozen=True):
 
 
 class JobBody(Body, frozen=True):
+    most_bytes = MAX_BODY_BYTES
+
     job: dict[str, Any] | None = None
     submission: SubmissionBody | None = None
     enforce_index: bool = False
@@ -53,6 +56,8 @@ class JobBody(Body, frozen=True):
 
 
 class ParseBody(Body, frozen=True):
+    most_bytes = MAX_BODY_BYTES
+
     job_hcl: str = ""
     variables: str = ""
     canonicalize: bool = False
@@ -103,7 +108,12 @@ async def read_registration(call: Call, body: JobBody) -> tuple[RegisterJob, lis
 
 
 async def off_the_loop(work: Callable[[], Result]) -> Result:
-    return await asyncio.get_running_loop().run_in_executor(_WORKER, work)
+    waiting = [work]
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_WORKER, lambda: waiting.pop()())
+    finally:
+        # A caller who hangs up leaves an item in the worker's queue, which must not keep the job alive.
+        waiting.clear()
 
 
 async def _admit(call: Call, body: JobBody) -> tuple[Job, list[str]]:

@@ -8,7 +8,7 @@ from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.scopes import pools
 from rpc.auth.grants import Grants
-from rpc.http.bodies import Body, Name
+from rpc.http.bodies import PUBLIC_BODY_BYTES, Body, Name
 from rpc.http.errors import ApiError
 from rpc.views.common import NAMESPACE, Json
 
@@ -35,6 +35,8 @@ Source = TypeVar("Source")
 
 
 class SearchBody(Body, frozen=True):
+    most_bytes = PUBLIC_BODY_BYTES
+
     context: str = ""
     prefix: Name = ""
     text: Name = ""

@@ -56,6 +56,11 @@ def issue(authority: KeyPair, name: str, hosts: Iterable[str] = (), life: timede
     return _pair(builder.sign(signer, hashes.SHA256()), key)
 
 
+def first_expiry(pem: bytes) -> datetime:
+    """Raises ValueError."""
+    return min(certificate.not_valid_after_utc for certificate in x509.load_pem_x509_certificates(pem))
+
+
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
 ) -> x509.CertificateBuilder:

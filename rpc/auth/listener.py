@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from rpc.auth.tls import explain
 
 _ACCEPTS_PER_TURN = 16
+# A step of a TLS handshake takes milliseconds, and hundreds may be ready at once.
+HANDSHAKE_STEPS_PER_TURN = 2
 _OUT_OF_FILES_PAUSE_S = 0.2
 _COMPLAIN_EVERY_S = 60.0
 _TOO_MANY = b"Your address has too many open connections to this agent, or all addresses together have.\n"
@@ -33,6 +35,14 @@ class Quota(NamedTuple):
 class _Connection(socket.socket):
     client = ""
     on_close: Callable[["_Connection"], None] | None = None
+    # Set during the TLS handshake.
+    may_read: Callable[[], bool] | None = None
+
+    def recv_into(self, *args: Any, **kwargs: Any) -> int:
+        if self.may_read and not self.may_read():
+            # The loop tries again on its next turn.
+            raise BlockingIOError
+        return super().recv_into(*args, **kwargs)
 
     def close(self) -> None:
         if self.on_close:
@@ -48,6 +58,7 @@ class Listener:
         self._counted: dict[int, _Connection] = {}
         self._by_client: dict[str, dict[int, None]] = {}
         self._complain_at_s = 0.0
+        self._steps_this_turn = 0
 
     async def serve(self, protocol: Callable[[], asyncio.Protocol]) -> None:
         """Until cancelled."""
@@ -109,6 +120,7 @@ class Listener:
 
     async def _open(self, connection: _Connection, protocol: Callable[[], asyncio.Protocol]) -> None:
         timeout_s = self._quota.handshake_s if self._tls else None
+        connection.may_read = self._take_step if self._tls else None
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
                 protocol,
@@ -120,6 +132,13 @@ class Listener:
         except OSError as error:
             if isinstance(error, ssl.SSLError):
                 self._complain(f"the TLS handshake with {connection.client} failed: {explain(error)}")
+        connection.may_read = None
+
+    def _take_step(self) -> bool:
+        if self._steps_this_turn == 0:
+            asyncio.get_running_loop().call_soon(setattr, self, "_steps_this_turn", 0)
+        self._steps_this_turn += 1
+        return self._steps_this_turn <= HANDSHAKE_STEPS_PER_TURN
 
     def _complain(self, problem: str) -> None:
         """Seldom: strangers must not be able to fill the log."""

@@ -1,7 +1,7 @@
 """Request bodies, checked for type and range before a handler sees them."""
 
 import functools
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import msgspec
 import orjson
@@ -9,6 +9,11 @@ import orjson
 from fsm.records.base import HOUR
 from fsm.records.node import DrainSpec
 from rpc.http.errors import ApiError
+
+# Decoding a body holds up the loop, so only those that carry a job may be larger.
+SMALL_BODY_BYTES = 512 * 1024
+# For those that need no token.
+PUBLIC_BODY_BYTES = 16 * 1024
 
 Index = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, msgspec.Meta(max_length=512)]
@@ -25,6 +30,8 @@ def _nomad_name(name: str) -> str:
 
 class Body(msgspec.Struct, frozen=True, rename=_nomad_name):
     """As Nomad reads JSON: names in any case, null for a field's default, unknown fields skipped."""
+
+    most_bytes: ClassVar[int] = SMALL_BODY_BYTES
 
 
 class DrainSpecBody(Body, frozen=True):

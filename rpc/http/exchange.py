@@ -37,6 +37,10 @@ _DURATION = re.compile(f"0|(?:{_DURATION_PART.pattern}){{1,7}}")
 _NUMBER = re.compile(r"[0-9]{1,19}")
 
 
+def _too_large(most_bytes: int) -> ApiError:
+    return ApiError(413, f"The request body is larger than {most_bytes // 1024} KiB")
+
+
 class Exchange:
     _all_held_bytes = 0
 
@@ -97,9 +101,11 @@ class Exchange:
         if self.text("namespace") not in ("", "*", NAMESPACE):
             raise ApiError(404, f'Namespace not found: moorage has only the namespace "{NAMESPACE}"')
 
-    async def raw_body(self) -> bytes:
+    async def raw_body(self, most_bytes: int = MAX_BODY_BYTES) -> bytes:
         if _BODY not in self.request:
-            self.request[_BODY] = await self._read_body() if self.request.body_exists else b""
+            self.request[_BODY] = await self._read_body(most_bytes) if self.request.body_exists else b""
+        if len(self.request[_BODY]) > most_bytes:
+            raise _too_large(most_bytes)
         return self.request[_BODY]
 
     def unread_body(self) -> bytes | StreamReader | None:
@@ -111,9 +117,9 @@ class Exchange:
 
     async def body(self, kind: type[AnyBody], *, required: bool = False) -> AnyBody:
         """`required` is for routes where the defaults would undo something that the caller meant to do."""
-        if required and not await self.raw_body():
+        if required and not await self.raw_body(kind.most_bytes):
             raise ApiError(400, "Request body is empty")
-        data = await self.raw_body()
+        data = await self.raw_body(kind.most_bytes)
         await take_turn()
         return parse_body(data, kind)
 
@@ -153,16 +159,16 @@ class Exchange:
                 transport.abort()
         return response
 
-    async def _read_body(self) -> bytes:
-        too_large = ApiError(413, f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB")
-        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+    async def _read_body(self, most_bytes: int) -> bytes:
+        too_large = _too_large(most_bytes)
+        if (self.request.content_length or 0) > most_bytes:
             raise too_large
         body = bytearray()
         try:
             async with asyncio.timeout(_BODY_TIMEOUT_S):
                 while chunk := await self.request.content.readany():
                     body += chunk
-                    if len(body) > MAX_BODY_BYTES:
+                    if len(body) > most_bytes:
                         raise too_large
                     self.hold(len(body))
         except TimeoutError:

@@ -86,8 +86,9 @@ def encoded_slices(rows: Sequence[Row], encode: Callable[[Row], bytes]) -> Itera
         parts.append(encode(row))
         size += len(parts[-1])
         if len(parts) == ROWS_PER_TURN or size >= _BYTES_PER_TURN or number == len(rows):
-            yield b",".join(parts), number < len(rows)
-            parts, size = [], 0
+            # orjson gives each part 4 KiB at least, which a waiting reader must not hold on to.
+            joined, parts, size = b",".join(parts), [], 0
+            yield joined, number < len(rows)
 
 
 async def _filtered(

@@ -153,6 +153,9 @@ class WebSocketNetwork:
             websocket = await self._introduce(self._dial_via.get(address, address), route)
         except (aiohttp.ClientError, ValueError) as error:
             raise ConnectionError(f"cannot reach {address}: {self._why(error)}") from None
+        except AssertionError:
+            # aiohttp's way of saying that the connection ended just after the other side accepted.
+            raise ConnectionError(f"cannot reach {address}: it hung up") from None
         channel = WebSocketChannel(websocket, Peer(address, self._tls.server_name if self._tls else ""))
 
         async def carry() -> None:

@@ -190,6 +190,10 @@ class Sessions:
                         self._facts.watch(session.node_id, frame, session.send)
                 elif frame is not None:
                     raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
+        except protocol.MalformedFrameError as error:
+            # Once the session has ended, the node could no longer be told why.
+            session.send(Refused(f"malformed frame: {error}"))
+            raise
         finally:
             self._end(session)
             streams.close()

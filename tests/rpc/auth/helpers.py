@@ -13,7 +13,12 @@ from rpc.auth.tls import link_tls
 from rpc.link import protocol
 from rpc.link.websocket import WebSocketNetwork
 
-SHORT_TOKENS = 'acl { token_min_expiration_ttl = "1s" }'
+SHORT_TIMES = """
+acl { token_min_expiration_ttl = "1s" }
+limits {
+  https_handshake_timeout = "4s"
+  rpc_handshake_timeout = "4s"
+}"""
 PATIENCE_S = 60
 
 

@@ -185,6 +185,20 @@ def test_revocation_ends_the_session_and_the_join_token(cluster, follower, join_
     assert "revoked" in dial(cluster, follower, dataclasses.replace(node, join_token=fresh))
 
 
+def test_a_restore_undoes_neither_a_revocation_nor_a_join():
+    with LiveCluster(servers=1, nodes=0, secure=True) as cluster:
+        server, stolen = cluster.servers[0], new_pass(cluster.founding.join_token)
+        assert dial(cluster, server, stolen) == ""
+        snapshot = server.api.request("GET", "/v1/operator/snapshot").body
+        latecomer = new_pass(server.api.put("/v1/acl/join-token")["SecretID"])
+        assert dial(cluster, server, latecomer) == ""
+        server.api.put(f"/v1/node/{stolen.node_id}/revoke")
+        server.api.put("/v1/operator/snapshot", snapshot)
+        assert server.api.get("/v1/acl/join-tokens") == []
+        assert "revoked" in dial(cluster, server, stolen)
+        assert dial(cluster, server, latecomer) == ""
+
+
 def test_a_node_has_few_links_and_small_frames(cluster, follower, join_token):
     async def overdo():
         async with network(cluster.founding.ca_file, new_pass(join_token["SecretID"])) as links:
