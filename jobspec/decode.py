@@ -14,7 +14,7 @@ from jobspec.shapes import MAYBE_FLAG, MAYBE_TEXT, Field, Kind, Shape, block, bl
 Json = dict[str, Any]
 
 _MAX_PROBLEMS = 20
-_MAPS = (Kind.TEXT_MAP, Kind.TEXTS_MAP, Kind.FREE_MAP)
+MAPS = (Kind.TEXT_MAP, Kind.TEXTS_MAP, Kind.FREE_MAP)
 _OPERATORS = ("version", "semver", "regexp", "set_contains", "set_contains_any", "set_contains_all")
 # Every other map is written as a block.
 _MAP_ARGUMENTS = {("job", "meta"), ("group", "meta"), ("task", "meta"), ("task", "env"), ("cni", "args")}
@@ -40,6 +40,10 @@ _AS_WRITTEN = {
 }
 
 
+def as_written(shape: Shape) -> Shape:
+    return _AS_WRITTEN.get(shape, shape)
+
+
 def _to_duration(value: Value) -> int:
     if not isinstance(value, str):
         return to_integer(value)
@@ -62,8 +66,8 @@ _CONVERSIONS: dict[Kind, Callable[[Value], Any]] = {
 }
 
 
-def decode_job(body: Body, evaluator: Evaluator) -> Json:
-    decoder = _Decoder(evaluator)
+def decode_job(body: Body, evaluator: Evaluator, maps_are_arguments: bool = False) -> Json:
+    decoder = _Decoder(evaluator, maps_are_arguments)
     job = decoder.block(body, schema.JOB)
     if decoder.problems:
         raise SpecError(*decoder.problems)
@@ -75,17 +79,22 @@ def decode_job(body: Body, evaluator: Evaluator) -> Json:
 class _Decoder:
     """Goes on after a problem, so that one run shows the author all of them."""
 
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluator, maps_are_arguments: bool) -> None:
         self._evaluator, self._error = evaluator, evaluator.source.error
+        self._maps_are_arguments = maps_are_arguments
         self.problems: dict[str, None] = {}
 
     def block(self, body: Body, shape: Shape) -> Json:
-        written = _AS_WRITTEN.get(shape, shape)
+        written = as_written(shape)
         fields = dict(written.blank)
         if shape.label:
             fields[shape.label] = body.block.labels[0]
         for name in body.block.attributes:
             self._collecting(self._argument, body, name, written, fields)
+        for dynamic in body.block.blocks:
+            # A slip in its label should not wait for the day when for_each has an element.
+            if dynamic.type == "dynamic" and dynamic.labels:
+                self._collecting(self._find, dynamic.at, dynamic.labels[0], "block", written)
         for child in children(body, self._evaluator):
             self._collecting(self._child, child, written, fields)
         if (required := _REQUIRED.get(shape)) and required not in body.block.attributes:
@@ -97,7 +106,7 @@ class _Decoder:
                 raise self._error(body.block.at, str(error)) from None
         return fields
 
-    def _collecting(self, decode: Callable[..., None], *arguments: object) -> None:
+    def _collecting(self, decode: Callable[..., object], *arguments: object) -> None:
         try:
             decode(*arguments)
         except LimitError:
@@ -122,7 +131,8 @@ class _Decoder:
     def _argument(self, body: Body, name: str, shape: Shape, fields: Json) -> None:
         attribute = body.block.attributes[name]
         key, field = self._find(attribute.at, name, "argument", shape)
-        if field.shape or (field.kind in _MAPS and (shape.name, name) not in _MAP_ARGUMENTS):
+        may_be_map = self._maps_are_arguments or (shape.name, name) in _MAP_ARGUMENTS
+        if field.shape or (field.kind in MAPS and not may_be_map):
             raise self._error(attribute.at, f'{name} is a block: write it without "="')
 
         def conversion(value: Value) -> Any:
@@ -136,7 +146,7 @@ class _Decoder:
     def _child(self, child: Body, shape: Shape, fields: Json) -> None:
         at, name, labels = child.block[:3]
         key, field = self._find(at, name, "block", shape)
-        if not field.shape and (field.kind not in _MAPS or shape is schema.CNI):
+        if not field.shape and (field.kind not in MAPS or shape is schema.CNI):
             raise self._error(at, f"{name} is an argument: write {name} = ...")
         wanted = 1 if field.shape and field.shape.label else 0
         if len(labels) != wanted:

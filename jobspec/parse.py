@@ -13,6 +13,7 @@ from jobspec.hcl.evaluator import Budget, Evaluator
 from jobspec.hcl.inputs import INPUT_BLOCKS, Inputs
 from jobspec.hcl.parser import parse_file
 from jobspec.hcl.syntax import Block
+from jobspec.json_syntax import Translation, is_hcl
 from jobspec.schema import JOB
 from jobspec.shapes import Kind, Shape
 from jobspec.source import Source
@@ -26,23 +27,27 @@ def parse_job(
     var_files: Sequence[tuple[str, bytes]] = (),
     environ: Mapping[str, str] = {},
     base_dir: Path | None = None,
+    strict: bool = True,
 ) -> dict[str, Any]:
     """The job, with null for what the file leaves unset. Nothing is validated beyond the schema.
 
     `file()` and its kin read below `base_dir`; with None, nothing is read but the arguments.
+    Unless `strict`, values may be given for variables that the job does not declare.
     """
     text = Source.decode(filename, source)
     try:
-        if text.text.lstrip().startswith("{"):
-            return _parse_json(text)
+        if is_json := text.text.lstrip().startswith("{"):
+            if not is_hcl(document := _load_json(text)):
+                return _api_job(document, text)
+            text = Translation(text)
         file = parse_file(text)
         job = _job_block(file, text)
         evaluator = Evaluator(text, Budget(), base_dir)
         inputs = Inputs(file, evaluator)
         inputs.read_environment(environ)
-        inputs.read_files(var_files)
-        inputs.read_flags(variables)
-        return decode_job(Body(job, inputs.scope()), evaluator)
+        inputs.read_files(var_files, strict)
+        inputs.read_flags(variables, strict)
+        return decode_job(Body(job, inputs.scope()), evaluator, maps_are_arguments=is_json)
     except RecursionError:
         # The parser bounds the syntax, but locals can still wrap each other without end.
         raise SpecError(f"{printable(filename)}: values are nested too deeply") from None
@@ -65,9 +70,9 @@ def _job_block(file: Block, source: Source) -> Block:
     return jobs[0]
 
 
-def _parse_json(source: Source) -> dict[str, Any]:
+def _load_json(source: Source) -> dict[str, Any]:
     try:
-        document = orjson.loads(source.text)
+        document: dict[str, Any] = orjson.loads(source.text)
     except orjson.JSONDecodeError as error:
         raise source.error(error.pos, f"invalid JSON: {error.msg}") from None
     try:
@@ -75,10 +80,14 @@ def _parse_json(source: Source) -> dict[str, Any]:
     except orjson.JSONEncodeError:
         # It reads deeper documents than it writes, and this one is bound for a request.
         raise SpecError(f"{printable(source.name)}: values are nested too deeply") from None
+    return document
+
+
+def _api_job(document: dict[str, Any], source: Source) -> dict[str, Any]:
     job = next((value for key, value in document.items() if key.lower() == "job"), document)
     if not isinstance(job, dict) or not any(key.lower() in ("id", "name") for key in job):
         raise SpecError(
-            f"{printable(source.name)}: expected a job in the API's JSON, with an ID (not HCL's JSON)"
+            f"{printable(source.name)}: expected a job, in the API's JSON (with an ID) or in HCL's"
         )
     filled: dict[str, Any] = _fill(job, JOB)
     return filled

@@ -32,6 +32,11 @@ COMMANDS = (
     "var",
     "version",
 )
+# Nomad's short names, which its users' fingers and scripts know.
+_SHORTCUTS = {
+    **dict.fromkeys(("inspect", "plan", "run", "status", "stop", "validate"), "job"),
+    **dict.fromkeys(("exec", "fs", "logs"), "alloc"),
+}
 # These commands give exit code 1 another meaning.
 _ERROR_EXIT_CODES = {("job", "plan"): 255, ("chaos",): 2}
 
@@ -71,6 +76,8 @@ def cli() -> None:
 
 def run(args: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
+    if args and args[0] in _SHORTCUTS:
+        args = [_SHORTCUTS[args[0]], *args]
     failure = next((code for path, code in _ERROR_EXIT_CODES.items() if path == tuple(args[: len(path)])), 1)
     try:
         code = cli.main(list(args), "moorage", standalone_mode=False)

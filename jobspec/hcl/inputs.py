@@ -50,22 +50,23 @@ class Inputs:
             if (text := environ.get(_ENVIRONMENT_PREFIX + name)) is not None:
                 self._read_text(name, text, _ENVIRONMENT_PREFIX + name)
 
-    def read_files(self, files: Sequence[tuple[str, bytes]]) -> None:
+    def read_files(self, files: Sequence[tuple[str, bytes]], strict: bool) -> None:
         for filename, data in files:
             source = Source.decode(str(filename), data)
             for at, name, value in self._assignments(source):
-                if name not in self._variables:
+                if strict and name not in self._variables:
                     raise source.error(at, self._undeclared(name))
                 try:
-                    self._variables[name].assign(value)
+                    self._variables.get(name, _Variable(at)).assign(value)
                 except ValueError as error:
                     raise source.error(at, f"variable {quote(name)}: {error}") from None
 
-    def read_flags(self, flags: Mapping[str, str]) -> None:
+    def read_flags(self, flags: Mapping[str, str], strict: bool) -> None:
         for name, text in flags.items():
-            if name not in self._variables:
+            if name in self._variables:
+                self._read_text(name, text, f"-var {name}")
+            elif strict:
                 raise SpecError(f"-var: {self._undeclared(name)}")
-            self._read_text(name, text, f"-var {name}")
 
     def scope(self) -> Scope:
         describe = self._evaluator.source.describe

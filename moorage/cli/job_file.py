@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from moorage.cli.flags import ASSIGNMENT
+from moorage.cli.flags import ASSIGNMENT, Switch
 from moorage.cli.lookup import Json
 
 # Far past what the parser takes, which then names its own limit. This only ends an endless read.
@@ -22,10 +22,13 @@ class JobFile(NamedTuple):
 
 
 def job_file_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds `path`, `variables` and `var_files`."""
+    """Adds `path`, `variables`, `var_files` and `hcl2_strict`."""
     for parameter in (
         # JSON is recognised by itself; scripts written for Nomad pass the flag.
         click.option("-json", is_flag=True, expose_value=False, help="The file is JSON (also detected)."),
+        click.option(
+            "-hcl2-strict", cls=Switch, default=True, help="Refuse values for undeclared variables."
+        ),
         click.option("-var-file", "var_files", multiple=True, type=click.Path(), help="A file of variables."),
         click.option("-var", "variables", multiple=True, type=ASSIGNMENT, help="Set a variable."),
         click.argument("path", type=click.Path(allow_dash=True)),
@@ -35,7 +38,10 @@ def job_file_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def read_job_file(
-    path: str, variables: Sequence[tuple[str, str]] = (), var_files: Sequence[str] = ()
+    path: str,
+    variables: Sequence[tuple[str, str]] = (),
+    var_files: Sequence[str] = (),
+    hcl2_strict: bool = True,
 ) -> JobFile:
     from jobspec.errors import SpecError
     from jobspec.parse import parse_job
@@ -48,7 +54,9 @@ def read_job_file(
             variables=dict(variables),
             var_files=files,
             environ=os.environ,
-            base_dir=Path(path).absolute().parent,
+            # As in Nomad: not the job file's own folder.
+            base_dir=Path.cwd(),
+            strict=hcl2_strict,
         )
     except SpecError as error:
         raise click.ClickException(str(error)) from None

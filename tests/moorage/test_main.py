@@ -51,6 +51,8 @@ def test_a_read_imports_nothing_heavy(group, dead_address):
         (["job", "run", "/"], 1, "Is a directory"),
         (["job", "run", "-var", "x", "a.hcl"], 1, "key=value"),
         (["job", "plan", "no-such.hcl"], 255, "No such file"),
+        (["plan", "no-such.hcl"], 255, "No such file"),
+        (["logs", "abcd"], 1, "connection refused"),
         (["job", "scale", "web", "-1"], 1, "-1"),
         (["node", "drain", "-enable", "-disable", "x"], 1, "one of -enable"),
         (["node", "drain", "-enable", "-deadline=soon", "x"], 1, "not a duration"),
@@ -95,6 +97,22 @@ def test_output_needs_no_agent_and_takes_variables_from_everywhere(command, tmp_
     monkeypatch.chdir(tmp_path)
     ran = command("job", "run", "-output", "-var", "a=x=y", "--var-file=vars.hcl", "job.hcl")
     assert ran.json()["Job"]["Datacenters"] == ["x=y", "file", "environment"]
+
+
+def test_a_shared_file_of_variables_needs_strictness_off(command, job_file, tmp_path):
+    (tmp_path / "shared.hcl").write_text("of_another_job = 1")
+    line = ("run", "-output", "-var-file", tmp_path / "shared.hcl", job_file())
+    assert "declares no variable" in command(*line).err
+    assert command(*line, "-var=x=1", "-hcl2-strict=false").json()["Job"]["ID"] == "web"
+
+
+def test_files_are_read_from_the_current_folder(command, tmp_path, monkeypatch):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/job.hcl").write_text('job "j" { region = file("region") }')
+    (tmp_path / "jobs/region").write_text("beside")
+    (tmp_path / "region").write_text("here")
+    monkeypatch.chdir(tmp_path)
+    assert command("job", "run", "-output", "jobs/job.hcl").json()["Job"]["Region"] == "here"
 
 
 def test_validate_without_an_agent_still_refuses(command, job_file):
