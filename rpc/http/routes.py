@@ -135,8 +135,11 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
         return result if isinstance(result, web.StreamResponse) else call.json(result)
     except ApiError as error:
         status, text = error.status, str(error)
-    except Exception:
-        log.exception("%s %s failed", call.request.method, call.request.rel_url.raw_path)
+    except Exception as error:
+        transport = call.request.transport
+        caller_left = isinstance(error, ConnectionError) and (transport is None or transport.is_closing())
+        if not caller_left:
+            log.exception("%s %s failed", call.request.method, call.request.rel_url.raw_path)
         status, text = 500, "Internal error: the agent's log has the details"
     finally:
         call.hold(0)

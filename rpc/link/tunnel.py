@@ -177,6 +177,9 @@ async def _relay_websocket(
     except aiohttp.WSServerHandshakeError as error:
         text = unquote(error.headers.get(HANDSHAKE_ERROR_HEADER, "")) if error.headers else ""
         raise ApiError(max(error.status, 400), text or "This route takes no WebSocket") from None
+    except AssertionError as error:
+        # aiohttp's way of saying that the connection ended just after the other side accepted.
+        raise ConnectionError from error
     try:
         await near.prepare(call.request)
         await _splice(near, far)

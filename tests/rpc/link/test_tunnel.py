@@ -182,3 +182,33 @@ def test_a_websocket_carries_messages_and_its_close():
             assert (closing.data, closing.extra) == (4000, "done")
 
     asyncio.run(main())
+
+
+def test_a_cut_at_any_moment_of_a_handshake_is_no_internal_error(caplog):
+    async def cut_after(turns, delay):
+        async def accept(call):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            socket = web.WebSocketResponse()
+            await socket.prepare(call.request)
+            await socket.receive()
+            return socket
+
+        async def serve(channel, handle):
+            serving = asyncio.create_task(tunnel.serve(channel, handle))
+            for _ in range(delay):
+                await asyncio.sleep(0)
+            r.cut()
+            await serving
+
+        async with rig(accept, serve=serve) as r:
+            try:
+                async with r.client.ws_connect("/") as socket:
+                    assert (await socket.receive()).type is aiohttp.WSMsgType.CLOSE
+            except aiohttp.WSServerHandshakeError as refusal:
+                assert refusal.status == 502
+
+    for turns in (0, 3):
+        for delay in range(20):
+            asyncio.run(cut_after(turns, delay))
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
