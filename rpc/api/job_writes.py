@@ -1,6 +1,7 @@
 """Registering, stopping, scaling and reverting jobs."""
 
-from typing import Annotated
+import logging
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,7 +15,11 @@ from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
 from rpc.views.common import Json
 
+log = logging.getLogger(__name__)
 routes = Routes()
+
+# Nomad's CLI says this with every request. Nobody wrote it, so nobody is warned of its fate.
+_STOCK_MESSAGE = "submitted using the Nomad CLI"
 
 
 class ScaleTarget(Body, frozen=True):
@@ -25,6 +30,9 @@ class ScaleBody(Body, frozen=True):
     count: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] | None = None
     target: ScaleTarget = ScaleTarget()
     job_modify_index: Index = 0
+    message: str = ""
+    error: bool = False
+    meta: dict[str, Any] | None = None
 
 
 class RevertBody(Body, frozen=True):
@@ -68,12 +76,23 @@ async def scale(call: Call) -> object:
     body = await call.body(ScaleBody)
     if not body.target.group:
         raise ApiError(400, "missing task group name for scaling action")
+    if body.error and body.count is not None:
+        raise ApiError(400, "scaling action should not contain count if error is true")
     if body.count is None:
         store = await call.read()
         unchanged = Outcome(store.index, version_index=current_version(call, store).index)
-        return _reply(unchanged, "Without a Count nothing is done: moorage keeps no scaling events")
+        return _reply(unchanged, "Without a Count nothing is scaled", *_log_event(call, body))
     command = ScaleJob(call.path["job"], body.target.group, body.count, body.job_modify_index or None)
-    return _reply(await call.submit(command))
+    return _reply(await call.submit(command), *_log_event(call, body))
+
+
+def _log_event(call: Call, body: ScaleBody) -> list[str]:
+    """Gives the warning, if the request had something to say."""
+    if body.message in ("", _STOCK_MESSAGE) and not body.meta and not body.error:
+        return []
+    event = f"count {body.count}, error {body.error}, message {body.message!r}, meta {body.meta!r}"
+    log.info("scaling of job %r, group %r: %.1000s", call.path["job"], body.target.group, event)
+    return ["moorage keeps no scaling events: Message, Meta and Error went only to this server's log"]
 
 
 @routes.put("/v1/job/{job+}/revert", needs="revert-job")

@@ -134,3 +134,9 @@ def test_what_is_unsupported_says_so(api, method, path, params, status, words):
     given, text = refusal(api, method, path, **params)
     assert given == status
     assert words in text
+
+
+def test_a_scaling_message_is_not_dropped_in_silence(api):
+    path, request = f"/v1/job/{MANY[0]}/scale", {"Count": 0, "Target": {"Group": "g"}}
+    assert "no scaling events" in api.put(path, request | {"Message": "night"})["Warnings"]
+    assert api.put(path, request | {"Message": "submitted using the Nomad CLI"})["Warnings"] == ""
