@@ -21,6 +21,10 @@ class Log:
         self.counters: Counter[str] = Counter()
         self._state_time = (0, world.clock.monotonic())
         machine.watch(self._note_state_time)
+        # When this server last knew of a leader at work, before the present one.
+        self.last_led_ns = 0
+        self._led = False
+        raft.watch(self._note_leader)
 
     @property
     def store(self) -> Store:
@@ -58,6 +62,12 @@ class Log:
                 return payload
             problem = f"it takes {len(payload)} bytes, and the limit is {MAX_PAYLOAD_BYTES}"
         return Outcome(self.store.index, Refusal.INVALID, f"the request cannot be stored: {problem}")
+
+    def _note_leader(self) -> None:
+        if self._led:
+            self.last_led_ns = self.now_ns()
+        leader = self.raft.leader
+        self._led = self.raft.leading or (leader is not None and leader.id != self.raft.me.id)
 
     def _note_state_time(self, _: list[Change] | None) -> None:
         if self.store.now_ns != self._state_time[0]:

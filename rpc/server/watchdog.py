@@ -26,6 +26,9 @@ class Watchdog:
         self._clock = log.world.clock
         self._started_s = self._clock.monotonic()
         self._liveness = Liveness(self._started_s)
+        # Heartbeats stay out of the log. Of a ready node that this leader never hears, all that is known
+        # is that the last leader had not yet found it silent.
+        self._inherited_ns = max(log.store.now_ns, log.last_led_ns)
         self._alarm = Alarm()
         # Held from deciding that a lease has expired until that is applied.
         self.expiring = asyncio.Lock()
@@ -109,7 +112,8 @@ class Watchdog:
                 continue
             _log.warning("node %s has gone silent", node.info.name)
             self._log.counters["disconnects"] += 1
-            commands.append(NodeSilent(node_id, node.session, self._last_heard_ns(node_id)))
+            last_heard_ns = self._last_heard_ns(node_id) or self._inherited_ns
+            commands.append(NodeSilent(node_id, node.session, last_heard_ns))
         async with asyncio.TaskGroup() as writes:
             for command in commands:
                 writes.create_task(self._log.write(command, self._term))

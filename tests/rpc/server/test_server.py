@@ -137,6 +137,19 @@ async def test_a_new_leader_waits_out_a_lease_from_its_own_start_however_its_clo
 
 
 @simulated
+async def test_a_node_that_goes_with_the_leader_was_last_heard_about_then(cluster):
+    old = await cluster.start()
+    node = await cluster.node("n1", via=old)
+    await node.beat(for_s=120)
+    went_ns = cluster.servers[old].now_ns()
+    cluster.hosts[old].kill()
+    store = cluster.servers[await cluster.leader(apart_from=old)].store
+
+    await until(lambda: store.nodes["n1"].status == "down")
+    assert abs(store.nodes["n1"].last_heard_ns - went_ns) < 5 * SECOND
+
+
+@simulated
 async def test_a_window_ends_on_time_across_a_change_of_leader(cluster):
     old = await cluster.start()
     await cluster.node("n1", via=old)
