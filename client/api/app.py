@@ -21,7 +21,6 @@ from rpc.http.metrics import measure_loop_lag, send_metrics
 from rpc.http.routes import Route, Router, answer, application
 from rpc.http.server_api import SERVER_API, ServerApi
 from rpc.link import tunnel
-from rpc.ui.files import mount
 from rpc.views.agents import config_view, health_status
 from rpc.views.common import Json
 
@@ -38,7 +37,6 @@ def build_app(agent: NodeAgent, beside: web.Application | None = None) -> web.Ap
     agent.serve_stream = api.serve_stream
     app = application(api.handle)
     app.cleanup_ctx.extend((api.access.keep_current, measure_loop_lag))
-    mount(app)
     return app
 
 

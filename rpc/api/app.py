@@ -39,7 +39,6 @@ from rpc.http.server_api import SERVER_API
 from rpc.link import tunnel
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.server.server import Server
-from rpc.ui.files import mount
 from rpc.views.common import Json
 
 _MODULES = (
@@ -75,7 +74,6 @@ def build_app(server: Server) -> web.Application:
     app = application(api.handle)
     app[SERVER_API] = api
     app.cleanup_ctx.append(measure_loop_lag)
-    mount(app)
     return app
 
 

@@ -8,6 +8,7 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.base import SECOND
 from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeStatus
+from fsm.rules import blocks_slot
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.nodes import ask_last_contacts
@@ -189,10 +190,15 @@ class _Scene:
 
     def _last_contact_ns(self, node: Node) -> int:
         """0 where it is not known: a ready node's row does not follow its heartbeats."""
-        return self._contacts.get(node.id, 0) if node.status is NodeStatus.READY else node.last_heard_ns
+        if node.status is not NodeStatus.READY:
+            return node.last_heard_ns
+        # A new leader gives the row's time for a node that it has yet to hear.
+        heard_ns = self._contacts.get(node.id, 0)
+        return 0 if heard_ns == node.last_heard_ns else heard_ns
 
     def _away(self, node: Node) -> bool:
-        return node.status is not NodeStatus.READY or 0 < self._last_contact_ns(node) < self._late_before_ns
+        late = node.id in self._contacts and self._last_contact_ns(node) < self._late_before_ns
+        return late or node.status is not NodeStatus.READY
 
 
 async def _jobs(call: Call) -> list[Json]:
@@ -212,10 +218,18 @@ def _job(store: Store, current: JobVersion) -> Json:
         "ID": job.id,
         "Type": job.type,
         "Version": current.version,
-        "Status": "stopped" if current.stopped else store.job_status(job.id),
+        "Status": _status(store, current),
         "Counts": dict(sum(store.summary(job.id).values(), Counter[str]())),
         "Deployment": deployment and deployment_view(deployment),
     }
+
+
+def _status(store: Store, current: JobVersion) -> str:
+    """The API calls a job dead while its only copy is lost, also if a successor just waits for a lease."""
+    if current.stopped:
+        return "stopped"
+    status, allocs = store.job_status(current.job.id), store.allocs_by_job[current.job.id]
+    return "waiting" if status == "dead" and any(map(blocks_slot, allocs.values())) else status
 
 
 def _place(key: SlotKey) -> tuple[str, int, str]:

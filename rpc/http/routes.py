@@ -13,6 +13,7 @@ from aiohttp.http import HttpProcessingError
 from rpc.http.errors import ApiError
 from rpc.http.exchange import Exchange
 from rpc.http.turns import take_turn
+from rpc.ui.files import mount_ui
 
 log = logging.getLogger(__name__)
 
@@ -165,5 +166,6 @@ PROTOCOL_OPTIONS: Mapping[str, Any] = {"logger": _protocol_log, "max_line_size":
 
 def application(handle: RequestHandler) -> web.Application:
     app = web.Application(handler_args=PROTOCOL_OPTIONS)
+    mount_ui(app)
     app.router.add_route("*", "/{path:(?s:.*)}", handle)
     return app

@@ -24,7 +24,7 @@ _HEADERS = {
 }
 
 
-def mount(app: web.Application) -> None:
+def mount_ui(app: web.Application) -> None:
     app.router.add_get("/", _redirect)
     app.router.add_get("/ui", _redirect)
     app.router.add_get("/ui/{name:.*}", _send)

@@ -4,7 +4,7 @@ import { askForToken } from "./actions.js";
 import { here, link } from "./address.js";
 import { token } from "./api.js";
 import { h, render } from "./dom.js";
-import { following, onChange, poll } from "./feeds.js";
+import { following, onChange, outage, poll } from "./feeds.js";
 import { allocation } from "./pages/allocation.js";
 import { job, jobs } from "./pages/jobs.js";
 import { local } from "./pages/local.js";
@@ -33,8 +33,9 @@ function draw() {
   const place = link(address.page, address.id);
   following(() => {
     const agent = poll("/v1/ui/agent");
-    const trouble = linkTrouble(agent);
-    const content = h("main", { key: place, tabindex: -1, class: trouble?.stale && "stale" }, page(address, agent));
+    const shown = page(address, agent);
+    const [trouble, stale] = [linkTrouble(agent), outage() && "stale"];
+    const content = h("main", { key: place, tabindex: -1, class: stale }, shown);
     const banner = trouble && h("p.banner", { class: trouble.tone }, trouble.text);
     render(root, [bar(address, agent, trouble), h("div", { role: "status" }, banner), content]);
   });
@@ -52,6 +53,8 @@ function schedule() {
 }
 
 function page(address, agent) {
+  // Until the agent has said what it is, there is no knowing whom to ask.
+  if (!agent.data && !agent.error) return empty("Loading…");
   const own = agent.data?.Node;
   const isOwn = address.page === "" || (address.page === "node" && address.id === own?.ID);
   if (own && !own.Connected && isOwn) return local(address, agent);
@@ -62,7 +65,7 @@ function linkTrouble({ data, error }) {
   if (error?.status === 403) return { label: "no access", tone: "away", text: error.message };
   if (error) {
     const text = "This page has lost its link to the agent, and keeps trying. What you see is out of date.";
-    return { label: "offline", tone: "bad", stale: true, text };
+    return { label: "offline", tone: "bad", text };
   }
   if (data?.Node && !data.Node.Connected) {
     const text = "This node is cut off from the servers. Its own view is live; anything about the rest is out of date.";
@@ -72,7 +75,7 @@ function linkTrouble({ data, error }) {
     const text = "This server cannot reach a leader. It shows the last state that it knew, and can change nothing.";
     return { label: "no leader", tone: "bad", text };
   }
-  return null;
+  return outage() && { label: "out of date", tone: "away", text: `Part of this page is old. ${outage().message}` };
 }
 
 function bar(address, agent, trouble) {
@@ -80,7 +83,7 @@ function bar(address, agent, trouble) {
     const current = pages.includes(address.page) && "page";
     return h("a", { href: link(pages[0]), "aria-current": current, title: `Press g, then ${key}` }, label);
   };
-  const silence = trouble?.stale && agent.heardMs ? ` for ${duration((Date.now() - agent.heardMs) * 1e6)}` : "";
+  const silence = agent.error && agent.data ? ` for ${duration((Date.now() - agent.heardMs) * 1e6)}` : "";
   const state = trouble?.label ?? (agent.data ? "live" : "connecting");
   return h(
     "header.bar",

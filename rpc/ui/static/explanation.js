@@ -23,9 +23,11 @@ export function explanation(path, now) {
 
 function wait({ Name, Text, Until }, now) {
   const left = Until > now && [" (", countdown(Until, now), " left)"];
-  return h("li", badge("unknown", "waiting"), h("div", h("b", h("bdi", Name)), `: ${Text}`, left));
+  return h("li", badge("waiting"), h("div", h("b", h("bdi", Name)), ": ", prose(Text), left));
 }
 
+const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+
 function decision({ AllocID, Name, NodeName, Text }) {
-  return [h("p", Text), muted(allocLink(AllocID), " · ", h("bdi", Name), " on ", h("bdi", NodeName))];
+  return [h("p", prose(Text)), muted(allocLink(AllocID), " · ", h("bdi", Name), " on ", h("bdi", NodeName))];
 }

@@ -9,8 +9,8 @@ export function fate(alloc, now) {
   if (!alloc.Away) return null;
   if (!alloc.PossiblyRunning) return alloc.Status === "lost" && "Its lease has run out, so it is dead";
   if (alloc.FencedAt > now) return ["Fenced in ", countdown(alloc.FencedAt, now)];
-  if (alloc.FreeAt > now) return ["Fenced; certainly dead in ", countdown(alloc.FreeAt, now)];
-  if (alloc.FreeAt) return "Fenced; the leader is waiting out its lease";
+  if (alloc.FreeAt > now) return ["Being fenced; its slot is free in ", countdown(alloc.FreeAt, now)];
+  if (alloc.FreeAt) return "The leader is waiting out its lease";
   if (alloc.Status === "lost") return "Given up, but may still run there";
   if (!alloc.Wanted) return "Told to stop, but may still run there";
   if (alloc.LostAt) return ["Waited for; lost in ", countdown(alloc.LostAt, now)];

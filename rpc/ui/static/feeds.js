@@ -79,6 +79,11 @@ export function following(draw) {
   }
 }
 
+/** Why something that has been named in this drawing is out of date, if it is. */
+export function outage() {
+  return [...named].map((name) => feeds.get(name)).find((feed) => feed.path && feed.data && feed.error)?.error;
+}
+
 export function onChange(listener) {
   changed = listener;
 }

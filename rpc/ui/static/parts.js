@@ -2,12 +2,12 @@
 
 import { here, link, setOptions, withOptions } from "./address.js";
 import { h } from "./dom.js";
-import { ago, duration, moment, number, short } from "./words.js";
+import { SECOND, ago, duration, moment, number, short } from "./words.js";
 
 const PAGE_ROWS = 100;
 const TONES = {
   good: ["ready", "running", "alive", "successful", "connected"],
-  away: ["disconnected", "unknown", "late", "cut off", "paused"],
+  away: ["disconnected", "unknown", "late", "cut off", "paused", "waiting"],
   bad: ["down", "lost", "failed", "unreachable"],
   busy: ["pending", "queued", "draining", "stopping", "leader", "canary", "deploying"],
   fence: ["fenced"],
@@ -22,7 +22,8 @@ export const empty = (...children) => h("p.empty", ...children);
 export const named = (href, name) => h("a", { href }, h("bdi", name));
 export const nodeLink = (id, name) => named(link("node", id), name);
 export const allocLink = (id) => h("a.id", { href: link("allocation", id) }, short(id));
-export const countdown = (at, now) => h("strong.countdown", { title: moment(at) }, duration(at - now));
+export const countdown = (at, now) =>
+  h("strong.countdown", { title: moment(at) }, duration(at - now + SECOND / 2));
 export const heard = (node, now) => (node.LastContact ? ago(node.LastContact, now) : "not known");
 
 export function nodeState(node) {

@@ -6,10 +6,11 @@ import { fate } from "./fate.js";
 import { allocState, badge, empty, muted, switcher } from "./parts.js";
 import { SECOND, duration, moment, short } from "./words.js";
 
-const RANGES = [["", "All"], ["86400", "1d"], ["3600", "1h"], ["300", "5m"]];
+const RANGES = [["", "Fit"], ["all", "All"], ["86400", "1d"], ["3600", "1h"], ["300", "5m"]];
 const TICKS_S = [2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400];
 const MAX_TICKS = 6;
 const SHORTEST_NS = 10 * SECOND;
+const FITTED_NS = 120 * SECOND;
 // A shorter span has no room for its name.
 const NAMED_PERCENT = 14;
 const SPANS = { running: "running", unknown: "out of reach", lost: "lost", stopping: "stopping" };
@@ -25,11 +26,19 @@ export const rangeSwitcher = () => switcher("range", RANGES);
 
 export function timeline(slots, now) {
   if (!slots.length) return empty("No allocation to show.");
-  const starts = slots.flatMap((slot) => slot.Copies.map((copy) => copy.Spans[0].From));
-  const asked = Number(here().options.range) * SECOND;
-  const length = Math.max(SHORTEST_NS, asked > 0 && asked < now ? asked : 1.02 * (now - Math.min(...starts)));
+  const length = Math.max(SHORTEST_NS, chosenLength(slots.flatMap((slot) => slot.Copies), now));
   const scale = { now, length, percent: (time) => Math.max(0, 100 - (100 * (now - time)) / length) };
   return h("div.timeline", axis(scale), slots.map((slot) => lanes(slot, scale)), legend());
+}
+
+/** By default, enough to show the latest trouble: a short cut would be a hairline in a month of running. */
+function chosenLength(copies, now) {
+  const { range } = here().options;
+  if (RANGES.some(([value]) => value === range) && range > 0) return range * SECOND;
+  const spans = copies.flatMap((copy) => copy.Spans);
+  const whole = 1.02 * (now - Math.min(...spans.map((each) => each.From)));
+  const cuts = spans.filter((each) => ["unknown", "lost"].includes(each.State)).map((each) => each.From);
+  return range === "all" || !cuts.length ? whole : Math.min(whole, Math.max(FITTED_NS, 3 * (now - Math.max(...cuts))));
 }
 
 function axis({ now, length, percent }) {

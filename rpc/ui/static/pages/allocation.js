@@ -62,6 +62,6 @@ function events(detail) {
   const lines = Object.entries(detail.data.TaskStates ?? {})
     .flatMap(([task, state]) => state.Events.map((event) => ({ task, ...event })))
     .sort((a, b) => a.Time - b.Time);
-  const describe = (event) => [h("p", h("b", event.Type), ` ${event.DisplayMessage}`), muted(h("bdi", event.task))];
+  const describe = (event) => [h("p", h("b", event.Type), ` ${event.DisplayMessage}`), muted("task ", h("bdi", event.task))];
   return card("Events", muted("As its node reported them"), journal(lines, describe));
 }

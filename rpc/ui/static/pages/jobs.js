@@ -29,7 +29,7 @@ export const JOB_COLUMNS = {
 
 export function byTrouble(a, b) {
   const rank = ({ Counts, Deployment, Status }) =>
-    [Counts.unknown, Counts.queued, active(Deployment), Status === "running", true].findIndex(Boolean);
+    [Counts.unknown, Status === "waiting", Counts.queued, active(Deployment), Status === "running", true].findIndex(Boolean);
   return rank(a) - rank(b);
 }
 
