@@ -10,6 +10,9 @@ from chaos.checkers.trouble import Fault, Trouble
 from chaos.history import Answer, End, Event, ProcessStarted, Request, Result, Stage
 from chaos.view import AllocRow, GroupSpec, VersionRow, View
 
+# A node that is connected passes a local stop on to the servers.
+ALLOC_STOPS = "alloc-stop local-stop"
+
 
 @dataclass(frozen=True)
 class Violation:
