@@ -102,8 +102,11 @@ def plan(api: ApiClient, diff: bool, verbose: bool, **file: Any) -> int:
     return int(_changes_allocations(reply))
 
 
-def _arguments(path: str, variables: list[tuple[str, str]], var_files: list[str]) -> list[str]:
-    return [*(f"-var={k}={v}" for k, v in variables), *(f"-var-file={name}" for name in var_files), path]
+def _arguments(
+    path: str, variables: list[tuple[str, str]], var_files: list[str], hcl2_strict: bool
+) -> list[str]:
+    flags = [*(f"-var={k}={v}" for k, v in variables), *(f"-var-file={name}" for name in var_files)]
+    return [*flags, *["-hcl2-strict=false"] * (not hcl2_strict), path]
 
 
 def _changes_allocations(plan: Json) -> bool:
