@@ -28,6 +28,8 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
     for name, before in deployment.groups.items():
         census, allocs = decisions.censuses[name], [alloc for alloc in members if alloc.slot.group == name]
         rollout = _counted(before, allocs, _total(facts, plan, name, census))
+        if facts.current and facts.current.job.type.per_node:
+            rollout = _with_possible_canaries(rollout, allocs, census)
         unproven, excused = _lacking(rollout, allocs, census, refilled)
         if rollout.awaits_promotion:
             promotable.append(rollout.auto_promote and unproven <= 0)
@@ -53,6 +55,17 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
     promote = bool(promotable) and all(promotable) and not plan.partial
     wake = Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None
     return Progress(replace(deployment, description=description), promote, wake)
+
+
+def _with_possible_canaries(rollout: GroupRollout, allocs: list[Alloc], census: Census) -> GroupRollout:
+    """A system job's canary takes an outdated copy's place. With none left, those that there are must do."""
+    live = [alloc for alloc in allocs if alloc.live]
+    if (
+        not rollout.awaits_promotion
+        or len(live) < census.slots + census.silent_nodes + census.ineligible_nodes
+    ):
+        return rollout
+    return replace(rollout, desired_canaries=min(rollout.desired_canaries, sum(a.canary for a in live)))
 
 
 def _lacking(
