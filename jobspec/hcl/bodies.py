@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from jobspec.errors import quote
 from jobspec.hcl.evaluator import Evaluator, Scope
-from jobspec.hcl.syntax import Block, Name
-from jobspec.hcl.values import Value, elements, to_texts
+from jobspec.hcl.syntax import Block, Expression, Name, Object
+from jobspec.hcl.values import Map, Value, elements, to_texts
 
 # A block costs about this many expressions to decode and to hold.
 _STEPS_A_BLOCK = 10
@@ -52,6 +52,15 @@ def _expand(dynamic: Block, scope: Scope, evaluator: Evaluator) -> Iterator[Body
         yield Body(dynamic.blocks[0]._replace(at=dynamic.at, type=block_type, labels=texts), inner)
 
 
+def _as_blocks(written: Expression, value: Value) -> Value:
+    """Braces written in place are one block, and a map of maps is several. Any other map stays a map."""
+    if isinstance(written, Object):
+        return [value]
+    if isinstance(value, Map) and value and all(isinstance(item, dict) for item in value.values()):
+        return [item for _, item in elements(value)]
+    return value
+
+
 def free_form(body: Body, evaluator: Evaluator, maps_as_blocks: bool) -> dict[str, Value]:
     """Blocks of one type become a list of maps, and each label one more such level.
 
@@ -62,8 +71,11 @@ def free_form(body: Body, evaluator: Evaluator, maps_as_blocks: bool) -> dict[st
         name: evaluator.evaluate(attribute.value, scope) for name, attribute in block.attributes.items()
     }
     if maps_as_blocks:
-        values = {name: [value] if type(value) is dict else value for name, value in values.items()}
-        values = {name: value for name, value in values.items() if value is not None}
+        values = {
+            name: _as_blocks(block.attributes[name].value, value)
+            for name, value in values.items()
+            if value is not None
+        }
     for child in block.blocks:
         evaluator.spend(child.at, _STEPS_A_BLOCK + len(child.labels))
         if child.type in block.attributes:

@@ -23,7 +23,7 @@ class _Variable:
     def __init__(self, at: int) -> None:
         self.at = at
         self.type: Type | None = None
-        self.validations: list[Block] = []
+        self.validations: list[tuple[syntax.Expression, str]] = []
         self.is_set = False
         self.value: Value = None
 
@@ -76,8 +76,8 @@ class Inputs:
             raise SpecError(*(describe(at, f"variable {quote(name)} {how}{name}") for name, at in unset[:50]))
         scope = {"var": {name: variable.value for name, variable in self._variables.items()}, "local": {}}
         for name, variable in self._variables.items():
-            for validation in variable.validations:
-                self._validate(name, validation, {"var": {name: variable.value}})
+            for condition, message in variable.validations:
+                self._validate(name, condition, message, {"var": {name: variable.value}})
         self._evaluate_locals(scope)
         return scope
 
@@ -110,7 +110,15 @@ class Inputs:
             self._check(validation, labels=0, arguments=("condition", "error_message"))
             if len(validation.attributes) < 2:
                 raise self._error(validation.at, "a validation needs a condition and an error_message")
-            variable.validations.append(validation)
+            variable.validations.append((validation.attributes["condition"].value, self._message(validation)))
+
+    def _message(self, validation: Block) -> str:
+        """Nomad's rule is kept, so that a file written here can be read there."""
+        node = validation.attributes["error_message"].value
+        message: str = self._constants.evaluate_as(node, {}, to_text, "error_message")
+        if message[:1].islower() or not message.endswith((".", "?", "!")):
+            raise self._error(node.at, "error_message must begin with a capital and end with . or ? or !")
+        return message
 
     def _check(self, block: Block, labels: int, arguments: Sequence[str], blocks: Sequence[str] = ()) -> None:
         if len(block.labels) != labels:
@@ -157,10 +165,8 @@ class Inputs:
         for name, attribute in file.attributes.items():
             yield attribute.at, name, evaluator.evaluate(attribute.value, {})
 
-    def _validate(self, name: str, validation: Block, scope: Scope) -> None:
-        condition, message = (validation.attributes[key].value for key in ("condition", "error_message"))
+    def _validate(self, name: str, condition: syntax.Expression, why: str, scope: Scope) -> None:
         if not self._evaluator.evaluate_as(condition, scope, to_flag, "the condition"):
-            why = self._evaluator.evaluate_as(message, scope, to_text, "error_message")
             raise self._error(condition.at, f"variable {quote(name)} is not valid: {printable(why[:1000])}")
 
     def _evaluate_locals(self, scope: Scope) -> None:

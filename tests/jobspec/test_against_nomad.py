@@ -86,6 +86,8 @@ def test_the_table_of_mistakes(expression):
         {"task": 'resources { network { port "a" {} } }; env = { "a.b" = 1 }'},
         {"task": 'identity { env = true }; identity { name = "other" }; template { perms = 644 }'},
         {"driver": 'config { a {}; a { x = 2 }; b "l" "m" { c {} }; d = { e = {f = 1.5} }; g = null }'},
+        {"driver": "config { a = merge({x = 1}, {y = 2}); b = {for k in [1] : k => k}; c = ({x = 1}) }"},
+        {"driver": 'config { mount = convert({b = {t = "b"}, a = {t = "a"}}, map(map(string))) }'},
     ],
 )
 def test_odd_forms(parts):
@@ -109,3 +111,10 @@ def test_odd_forms(parts):
 def test_refused_by_both(parts):
     source = job_file(**parts)
     assert (we_read(source), nomad_reads(source)) == (None, None)
+
+
+@pytest.mark.parametrize("message", ["Too small.", "1 is the least!", "too small.", "Too small", "${var.a}."])
+def test_a_validation_s_message_is_a_sentence_for_both(message):
+    rule = f'validation {{ condition = var.a > 0; error_message = "{message}" }}'
+    source = hcl(f'variable "a" {{ default = 1; {rule} }}') + b"\n" + job_file()
+    assert we_read(source) == nomad_reads(source)
