@@ -37,7 +37,8 @@ def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
             return command(api, *args, **flags)
         finally:
             if api.saw_local_view:
-                warn("This is the node's local view: it has no server in reach.")
+                why = "no server was asked" if api.socket_path else "it has no server in reach"
+                warn(f"This is the node's local view: {why}.")
 
     for option in reversed(_OPTIONS):
         connected = option(connected)  # type: ignore[assignment,unused-ignore]

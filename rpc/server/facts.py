@@ -86,9 +86,10 @@ class FactFeed:
                 if (before := _offered(old)) != (after := _offered(new)):
                     topics.update((_Topic(False, entry.name), None) for entry in before + after)
                 if old is None and (watcher := self._by_node.get(new.node_id)):
-                    # A new allocation may open a path that was closed to its node.
+                    # A new allocation may open a path, or the catalog, that was closed to its node.
                     self._touch(
-                        [watcher], [_Topic(True, path) for path in watcher.watch.variables[:MAX_WATCHED]]
+                        [watcher],
+                        [topic for topic, told in watcher.told.items() if topic.is_variable or told is None],
                     )
         for topic in topics:
             if not topic.is_variable:
@@ -119,9 +120,10 @@ class FactFeed:
         else:
             del self._behind[watcher]
         readable = self._readable(watcher.node_id) if watcher.watch.variables else set()
+        sees_catalog = bool(watcher.watch.services) and self._has_templates(watcher.node_id)
         for topic in stale[:_TOPICS_PER_FRAME]:
             if not topic.is_variable:
-                if (instances := self._service(topic.name)) != watcher.told[topic]:
+                if sees_catalog and (instances := self._service(topic.name)) != watcher.told[topic]:
                     facts.services[topic.name] = watcher.told[topic] = instances
             elif topic.name in readable:
                 self._add_variable(facts, watcher, topic)
@@ -148,6 +150,11 @@ class FactFeed:
             for task in self._store.group_of(alloc).tasks
             for path in readable_paths(alloc.job_id, alloc.slot.group, task.name)
         }
+
+    def _has_templates(self, node_id: str) -> bool:
+        """A template may work out a service's name as it runs, so the names cannot be narrowed down."""
+        allocs = (alloc for alloc in self._store.allocs_by_node[node_id].values() if alloc.possibly_running)
+        return any(task.templates for alloc in allocs for task in self._store.group_of(alloc).tasks)
 
     def _service(self, name: str) -> _Instances:
         if name not in self._instances:

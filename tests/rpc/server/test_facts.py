@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc, Reach, SlotKey
-from fsm.records.job import Group, Job, JobVersion, Task
+from fsm.records.job import Group, Job, JobVersion, Task, Template
 from fsm.records.node import Node, NodeInfo, Room
 from fsm.records.observation import Observation, Phase, ServiceEntry
 from fsm.store import Store
@@ -33,7 +33,7 @@ class Stage:
 
     def place(self, job_id, node_id, **fields):
         index = len(self.store.versions) + 1
-        job = Job(job_id, job_id, (Group("g", (Task("t", "docker"),)),))
+        job = Job(job_id, job_id, (Group("g", (Task("t", "docker", templates=(Template("out"),)),)),))
         self.store.versions.put(JobVersion(index, 0, job, 0, 0, 0))
         observed = Observation(Phase.RUNNING, services=(ServiceEntry(job_id),))
         alloc = Alloc(
@@ -97,7 +97,16 @@ def test_only_changes_are_sent_unless_the_node_has_forgotten(stage):
     assert stage.told() == []
 
 
+def test_a_node_with_no_template_to_render_gets_no_services(stage):
+    stage.place("db", "n2")
+    stage.watch(Watch(services=("db",)))
+    assert stage.told() == []
+    stage.place("web", "n1")
+    assert [list(frame.services) for frame in stage.told()] == [["db"]]
+
+
 def test_a_service_loses_its_unreachable_instances(stage):
+    stage.place("web", "n1")
     stage.watch(Watch(services=("db",)))
     stage.place("db", "n2")
     assert [[each.node_id for each in frame.services["db"]] for frame in stage.told()] == [["n2"]]
@@ -108,6 +117,7 @@ def test_a_service_loses_its_unreachable_instances(stage):
 
 
 def test_a_long_watch_comes_in_several_frames(stage):
+    stage.place("web", "n1")
     stage.watch(Watch(services=(names := tuple(f"s{number}" for number in range(100)))))
     frames = stage.told()
     assert len(frames) > 1 and tuple(name for frame in frames for name in frame.services) == names
