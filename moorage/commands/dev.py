@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
+import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +22,7 @@ from moorage.cli.lookup import Json
 from moorage.cli.monitor import follow_evaluation
 from moorage.cli.output import heading, say, table, warn
 from moorage.cli.render import host_and_port
-from rpc.api_client import DEFAULT_ADDRESS, ApiClient
+from rpc.api_client import DEFAULT_ADDRESS, ApiClient, setting
 
 if TYPE_CHECKING:
     from chaos.live.cluster import LiveCluster
@@ -38,7 +41,7 @@ _TOXIPROXY_PORT_FILE = "toxiproxy/port"
     "-toxiproxy",
     cls=Switch,
     default=None,
-    help="Put every link through Toxiproxy, building it if need be. On by default where it is installed.",
+    help="Put every link through Toxiproxy. On by default where it is installed, or Go can build it.",
 )
 @click.pass_context
 def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxiproxy: bool | None) -> None:
@@ -56,16 +59,11 @@ def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxi
         if any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in ctx.params):
             raise click.UsageError(f"The flags of `dev` do not go with `dev {ctx.invoked_subcommand}`.", ctx)
         return
-    from chaos.live import toxiproxy_binary
     from chaos.live.cluster import LiveCluster
 
     job_file = read_job_file(job_path) if job_path else None
     with _live_errors(), _until_interrupted():
-        proxied = bool(
-            toxiproxy_binary.find_or_build(say)
-            if toxiproxy
-            else toxiproxy is None and toxiproxy_binary.find()
-        )
+        proxied = toxiproxy is not False and _get_toxiproxy(required=bool(toxiproxy))
         say(f"Starting {servers} servers and {nodes} nodes...")
         with LiveCluster(
             servers, nodes, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
@@ -95,6 +93,19 @@ def _until_interrupted() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         say("\nStopped. Nothing is left running.")
+
+
+def _get_toxiproxy(required: bool) -> bool:
+    from chaos.live import toxiproxy_binary
+
+    try:
+        toxiproxy_binary.find_or_build(lambda news: say(f"{news} (-toxiproxy=false does without)"))
+    except toxiproxy_binary.NoToxiproxyError as error:
+        if required:
+            raise
+        warn(f"`moorage dev cut` will not work: {error}")
+        return False
+    return True
 
 
 def _describe(cluster: LiveCluster) -> None:
@@ -130,12 +141,27 @@ def _run_job(cluster: LiveCluster, job_file: JobFile) -> list[Json]:
     return allocs
 
 
+def _steps_to_reach(address: str) -> list[tuple[str, str]]:
+    """What a shell like this one needs before `moorage` means this program and this cluster."""
+    steps = []
+    program, found = Path(sys.argv[0]).absolute(), shutil.which("moorage")
+    if program.name == "moorage" and not (found and Path(found).resolve() == program.resolve()):
+        activate = program.with_name("activate")
+        command = (
+            f". {shlex.quote(str(activate))}"
+            if activate.exists()
+            else f'export PATH={shlex.quote(str(program.parent))}:"$PATH"'
+        )
+        steps.append((command, "put moorage on PATH"))
+    if address != (usual := setting("ADDR") or DEFAULT_ADDRESS):
+        steps.append((f"export MOORAGE_ADDR={address}", f"in place of {usual}"))
+    return steps
+
+
 def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
     address = cluster.servers[0].url
     job, node = (allocs[0]["JobID"], allocs[0]["NodeName"]) if allocs else ("example", "node1")
-    steps = [(f"export MOORAGE_ADDR={address}", f"port {_NOMAD_HTTP_PORT} was taken")] * (
-        address != DEFAULT_ADDRESS
-    )
+    steps = _steps_to_reach(address)
     if not allocs:
         steps += [
             ("moorage job init", "write an example job"),
@@ -152,9 +178,8 @@ def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
     width = max(len(command) for command, _ in steps)
     for command, why in steps:
         say(f"  {command:<{width}}  # {why}")
-    if not proxied:
-        say("\nTo cut links too, start with `moorage dev -toxiproxy`.")
-    say(f"\nThe cluster is ready at {address} (Ctrl-C ends it)")
+    say(f"\nThe web UI is at {address}/ui/")
+    say(f"The cluster is ready at {address} (Ctrl-C ends it)")
 
 
 def _watch_over(cluster: LiveCluster) -> None:
@@ -206,7 +231,7 @@ def _links(api: ApiClient, name: str | None) -> Links:
         links = Links(int((data_dir.parent.parent / _TOXIPROXY_PORT_FILE).read_text()))
     except (OSError, ValueError):
         raise click.ClickException(
-            f"{api.address} is not part of a `moorage dev -toxiproxy` cluster"
+            f"{api.address} is not part of a `moorage dev` cluster that has Toxiproxy"
         ) from None
     names = sorted({end for link in links.all() for end in link})
     if name is not None and name not in names:
