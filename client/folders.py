@@ -58,7 +58,12 @@ class LocalFolders:
 def _make(path: str, mode: int) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(path)
-        os.chmod(path, mode)
+        # A running container may have swapped it for a link already.
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.fchmod(descriptor, mode)
+        finally:
+            os.close(descriptor)
 
 
 def _make_task_folder(folder: str, task: Task) -> None:
@@ -66,7 +71,8 @@ def _make_task_folder(folder: str, task: Task) -> None:
     known_user = task.driver == "raw_exec"
     # Programs are looked for in these, so no other user may write there.
     writable = 0o775 if known_user else _OPEN
-    _make(folder, writable | stat.S_ISVTX)
+    # The engine mounts what is inside. The path is no secret: any user can read a container's mounts.
+    _make(folder, writable | stat.S_ISVTX if known_user else 0o700)
     _make(f"{folder}/local", writable)
     _make(f"{folder}/tmp", _OPEN_BUT_STICKY)
     _make(f"{folder}/secrets", 0o700 if known_user else _OPEN)

@@ -201,10 +201,13 @@ class Driver(Protocol):
 
 
 class TaskHook(Protocol):
-    """Work around a task, such as its templates. Either call may raise TaskError; a stop cancels both."""
+    """Work around a task, such as its templates. A stop cancels every call."""
+
+    async def waiting(self, task: TaskHandle) -> None:
+        """Runs while the task waits for its turn in the lifecycle, and is cancelled when that comes."""
 
     async def prestart(self, task: TaskHandle) -> None:
-        """Before each start."""
+        """Before each start. It may raise TaskError, and so may `running`."""
 
     async def running(self, task: TaskHandle) -> None:
         """Runs beside the process, also one found again by a new agent, and is cancelled when it ends."""

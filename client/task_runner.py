@@ -271,7 +271,7 @@ class TaskRunner:
         local = self._local
         if delay_ns := restarts.delay_left_ns(self.task.restart_policy, self.progress, local.node.now_ns()):
             await asyncio.sleep(delay_ns / SECOND)
-        await local.changed.until(lambda: self._may_start(self))
+        await self._wait_for_turn()
         if self.state.restarts:
             await local.durable.flush(DISK_PATIENCE_S)
         else:
@@ -283,6 +283,14 @@ class TaskRunner:
         if local.fence_ns and not local.lease_left_s:
             local.node.beat_now.set()
             await local.changed.until(lambda: local.lease_left_s or not local.fence_ns)
+
+    async def _wait_for_turn(self) -> None:
+        while not self._may_start(self):
+            async with asyncio.TaskGroup() as tasks:
+                hooks = [tasks.create_task(hook.waiting(self)) for hook in self._host.hooks]
+                await self._local.changed.until(lambda: self._may_start(self))
+                for hook in hooks:
+                    hook.cancel()
 
     def _failed_to_start(self, error: TaskError) -> None:
         self.emit(error.event, str(error))

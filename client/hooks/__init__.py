@@ -16,6 +16,12 @@ class TaskFiles:
     def __init__(self, cache_folder: Path) -> None:
         self._cache_folder = cache_folder
 
+    async def waiting(self, task: TaskHandle) -> None:
+        if task.task.templates:
+            from client.hooks.templates import Templates
+
+            await Templates(task).look_ahead()
+
     async def prestart(self, task: TaskHandle) -> None:
         if task.task.artifacts:
             from client.hooks.artifacts import place_artifacts

@@ -44,6 +44,17 @@ class Templates:
         self._paths = {number: task.interpolate(spec.dest_path) for number, spec in self._specs.items()}
         self._sources = {number: task.interpolate(spec.source_path) for number, spec in self._specs.items()}
 
+    async def look_ahead(self) -> None:
+        """Have the node fetch what these will read, since it may be cut off when the task's turn comes."""
+        while True:
+            sources = self._take_sources()
+            for number in self._specs:
+                # The start reports these. A source may also be an artifact that is not here yet.
+                with contextlib.suppress(SpecError, OSError):
+                    await asyncio.to_thread(self._render, number, sources)
+            self._task.watch(Watch(tuple(self._variables), tuple(self._services)))
+            await self._news()
+
     async def render_all(self) -> None:
         self._recall()
         with _as_task_error():
@@ -118,13 +129,7 @@ class Templates:
 
     async def _render_each(self, *, only_those_that_watch: bool = False) -> dict[int, str]:
         """Those that have a text, new or kept. Raises SpecError or OSError for one that never had any."""
-        facts = self._rendered_from = self._task.facts
-        texts = dict(self._last)
-        sources = engine.Sources(
-            self._env,
-            {path: facts.variables[path] for path in self._readable if path in facts.variables},
-            {name: list(map(_entry, instances)) for name, instances in facts.services.items()},
-        )
+        texts, sources = dict(self._last), self._take_sources()
         self._missing = {}
         for number, spec in self._specs.items():
             if spec.once and number in self._last:
@@ -142,6 +147,14 @@ class Templates:
                 texts[number] = rendered.text
         self._task.watch(Watch(tuple(self._variables), tuple(self._services)))
         return texts
+
+    def _take_sources(self) -> engine.Sources:
+        facts = self._rendered_from = self._task.facts
+        return engine.Sources(
+            self._env,
+            {path: facts.variables[path] for path in self._readable if path in facts.variables},
+            {name: list(map(_entry, instances)) for name, instances in facts.services.items()},
+        )
 
     def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:
         spec = self._specs[number]

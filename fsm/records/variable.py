@@ -26,6 +26,9 @@ class DataKey(Record, frozen=True):
 def readable_paths(job_id: str, group: str, task: str) -> tuple[str, ...]:
     """The variables that a task may read."""
     paths = ["nomad/jobs"]
+    if "/" in job_id:
+        # What would be the path of the job "web/db" is that of the group "db" of the job "web".
+        return tuple(paths)
     for name in (job_id, group, task):
         paths.append(f"{paths[-1]}/{name}")
     return tuple(paths)

@@ -86,10 +86,20 @@ def _ordered(compare: Callable[[Any, Any], bool]) -> Function:
     return Function("??", run)
 
 
+def _bytes(text: str) -> bytes:
+    """Go's strings hold any bytes. Those that are not UTF-8 are carried as lone surrogates."""
+    return text.encode(errors="surrogateescape")
+
+
+def _from_base64(text: str, last_letters: bytes) -> str:
+    unbroken = text.replace("\r", "").replace("\n", "")
+    return base64.b64decode(unbroken, last_letters, validate=True).decode(errors="surrogateescape")
+
+
 def _length(value: Value) -> int:
     if not isinstance(value, str | list | dict):
         raise ValueError(f"{kind(value)} has no length")
-    return len(value.encode() if isinstance(value, str) else value)
+    return len(_bytes(value) if isinstance(value, str) else value)
 
 
 def _index(value: Value, *keys: Value) -> Value:
@@ -243,12 +253,12 @@ FUNCTIONS = {
     "toJSON": Function("?", _to_json),
     "toJSONPretty": Function("?", lambda value: _to_json(value, indented=True)),
     "toUnescapedJSON": Function("?", lambda value: _to_json(value, escapes_html=False)),
-    "base64Encode": Function("s", lambda text: base64.b64encode(text.encode()).decode()),
-    "base64Decode": Function("s", lambda text: base64.b64decode(text).decode()),
-    "base64URLEncode": Function("s", lambda text: base64.urlsafe_b64encode(text.encode()).decode()),
-    "base64URLDecode": Function("s", lambda text: base64.urlsafe_b64decode(text).decode()),
-    "sha256Hex": Function("s", lambda text: hashlib.sha256(text.encode()).hexdigest()),
-    "md5sum": Function("s", lambda text: hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()),
+    "base64Encode": Function("s", lambda text: base64.b64encode(_bytes(text)).decode()),
+    "base64Decode": Function("s", lambda text: _from_base64(text, b"+/")),
+    "base64URLEncode": Function("s", lambda text: base64.urlsafe_b64encode(_bytes(text)).decode()),
+    "base64URLDecode": Function("s", lambda text: _from_base64(text, b"-_")),
+    "sha256Hex": Function("s", lambda text: hashlib.sha256(_bytes(text)).hexdigest()),
+    "md5sum": Function("s", lambda text: hashlib.md5(_bytes(text), usedforsecurity=False).hexdigest()),
     "add": Function("nn", operator.add),
     "subtract": Function("nn", lambda amount, number: number - amount),
     "multiply": Function("nn", operator.mul),

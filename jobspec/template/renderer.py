@@ -1,5 +1,6 @@
 """Runs a parsed template over what is known so far, within a budget."""
 
+import re
 from collections import ChainMap
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -189,7 +190,7 @@ class _Renderer:
 
 def _without_secrets(error: Exception) -> str:
     """Python's own messages quote the value, which may have come from a variable, and events are public."""
-    return printable(str(error).partition(": '")[0][:200])
+    return printable(re.split(": ['\"]", str(error))[0][:200])
 
 
 def _assign(scope: _Scope, name: str, value: Value) -> None:

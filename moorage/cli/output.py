@@ -46,18 +46,18 @@ def heading(text: str) -> None:
 def print_json(value: object) -> None:
     ctx = click.get_current_context(silent=True)
     if ctx and (template := ctx.meta.get(TEMPLATE_KEY)) is not None:
-        say(_through_template(template, value))
+        say(through_template(template, value))
     else:
         say(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
 
 
-def _through_template(text: str, value: object) -> str:
+def through_template(text: str, value: object, flag: str = "-t") -> str:
     from jobspec.errors import SpecError
     from jobspec.template import parse
     from jobspec.template.renderer import render_data
 
     try:
-        return render_data(parse(text, name="-t"), value)
+        return render_data(parse(text, name=flag), value)
     except SpecError as error:
         raise click.ClickException(str(error)) from None
 

@@ -10,7 +10,7 @@ import orjson
 
 from moorage.cli.connection import complete, with_api
 from moorage.cli.lookup import Json
-from moorage.cli.output import fields, heading, print_json, say, table, timestamp, write_raw
+from moorage.cli.output import fields, heading, print_json, say, table, through_template, timestamp, write_raw
 from moorage.cli.paging import get_page, paging_flags
 from rpc.api_client import ApiClient, ApiError, segment
 
@@ -22,12 +22,22 @@ _check_index_flag = click.option(
 
 
 def _out_flag(*formats: str) -> Callable[[Any], Any]:
-    return click.option(
+    out_flag = click.option(
         "-out",
-        type=click.Choice(formats),
+        type=click.Choice([*formats, "go-template"]),
         default=lambda: formats[0] if sys.stdout.isatty() else "json",
+        callback=_match_template,
         help=f"By default {formats[0]} on a terminal, and json otherwise.",
     )
+    # Eager, so that it is known when -out is checked.
+    template_flag = click.option("-template", metavar="TEXT", is_eager=True, help="For -out=go-template.")
+    return lambda command: out_flag(template_flag(command))
+
+
+def _match_template(ctx: click.Context, _: click.Parameter, out: str) -> str:
+    if (out == "go-template") != isinstance(ctx.params.get("template"), str):
+        raise click.UsageError("-out=go-template and -template need each other.")
+    return out
 
 
 @click.group()
@@ -40,10 +50,16 @@ def var() -> None:
 @_check_index_flag
 @click.option("-force", is_flag=True, help="Replace it, whatever it holds now.")
 @click.option("-in", "syntax", type=click.Choice(["hcl", "json"]), help="The syntax of @FILE or of -.")
-@_out_flag("none", "json", "table")
+@_out_flag("none", "json", "table", "hcl")
 @with_api
 def put(
-    api: ApiClient, words: tuple[str, ...], check_index: int | None, force: bool, syntax: str | None, out: str
+    api: ApiClient,
+    words: tuple[str, ...],
+    check_index: int | None,
+    force: bool,
+    syntax: str | None,
+    out: str,
+    template: str,
 ) -> None:
     """Create a variable, or with -force or -check-index replace all of its items.
 
@@ -66,7 +82,7 @@ def put(
     items = (given.get("items") or {}) | dict(map(_item, rest))
     cas = None if force else given.get("modifyindex") or 0 if check_index is None else check_index
     body = {"Namespace": given.get("namespace"), "Items": items}
-    _show(_checked(api, "PUT", path, body, cas), out)
+    _show(_checked(api, "PUT", path, body, cas), out, template)
     if out == "none":
         say(f'Wrote the variable "{path}"')
 
@@ -74,9 +90,9 @@ def put(
 @var.command()
 @_path_argument
 @click.option("-item", metavar="KEY", help="Print only this item's value, as it is.")
-@_out_flag("table", "json", "none")
+@_out_flag("table", "json", "hcl", "none")
 @with_api
-def get(api: ApiClient, path: str, item: str | None, out: str) -> None:
+def get(api: ApiClient, path: str, item: str | None, out: str, template: str) -> None:
     """Show a variable.
 
     \b
@@ -85,13 +101,11 @@ def get(api: ApiClient, path: str, item: str | None, out: str) -> None:
     """
     variable = api.get(_url(path))
     if item is None:
-        _show(variable, out)
+        _show(variable, out, template)
     elif item not in variable["Items"]:
         raise click.ClickException(f'the variable "{path}" has no item "{item}"')
-    elif sys.stdout.isatty():
-        say(variable["Items"][item])
     else:
-        write_raw(variable["Items"][item].encode())
+        _print_exactly(variable["Items"][item])
 
 
 @var.command("list")
@@ -99,7 +113,7 @@ def get(api: ApiClient, path: str, item: str | None, out: str) -> None:
 @paging_flags
 @_out_flag("table", "json", "terse")
 @with_api
-def list_variables(api: ApiClient, prefix: str, out: str, **page: Any) -> None:
+def list_variables(api: ApiClient, prefix: str, out: str, template: str, **page: Any) -> None:
     """List the variables whose paths begin with PREFIX.
 
     \b
@@ -109,6 +123,8 @@ def list_variables(api: ApiClient, prefix: str, out: str, **page: Any) -> None:
     rows = get_page(api, "/v1/vars", prefix=prefix, **page)
     if out == "json":
         print_json(rows)
+    elif out == "go-template":
+        _print_exactly(through_template(template, rows, "-template"))
     elif out == "terse":
         for row in rows:
             say(row["Path"])
@@ -179,7 +195,9 @@ def _read_specification(word: str, syntax: str | None) -> Json:
     name = "the standard input" if word == "-" else word[1:]
     try:
         is_hcl = syntax == "hcl" or (syntax is None and word.endswith(".hcl"))
-        given = to_plain(parse_legacy(Source.decode(name, _read(word)))) if is_hcl else orjson.loads(_read(word))
+        given = (
+            to_plain(parse_legacy(Source.decode(name, _read(word)))) if is_hcl else orjson.loads(_read(word))
+        )
     except (SpecError, orjson.JSONDecodeError) as error:
         raise click.ClickException(f"cannot read {name}: {error}") from None
     named = (
@@ -193,9 +211,34 @@ def _read_specification(word: str, syntax: str | None) -> Json:
     return named
 
 
-def _show(variable: Json, out: str) -> None:
+def _print_exactly(text: str) -> None:
+    """Only a terminal is shielded from what a secret may hold."""
+    if sys.stdout.isatty():
+        say(text)
+    else:
+        write_raw(text.encode(errors="surrogateescape"))
+
+
+def _as_hcl(variable: Json) -> str:
+    """What `put` reads back."""
+
+    def literal(value: object) -> str:
+        # After a bare ${, HCL reads no escapes.
+        return orjson.dumps(value).decode().replace("${", "\\u0024{")
+
+    names = {"namespace": "Namespace", "path": "Path", "modify_index": "ModifyIndex"}
+    lines = [f"{name} = {literal(variable[field])}" for name, field in names.items()]
+    items = [f"  {literal(key)} = {literal(value)}" for key, value in sorted(variable["Items"].items())]
+    return "\n".join([*lines, "", "items = {", *items, "}"])
+
+
+def _show(variable: Json, out: str, template: str) -> None:
     if out == "json":
         print_json(variable)
+    elif out == "hcl":
+        say(_as_hcl(variable))
+    elif out == "go-template":
+        _print_exactly(through_template(template, variable, "-template"))
     elif out == "table":
         fields(
             [

@@ -162,7 +162,7 @@ async def test_a_missing_driver_is_named(bench):
 
 @simulated
 async def test_a_bug_in_a_hook_fails_the_task_and_not_the_agent(bench):
-    class Broken:
+    class Broken(_WordHook):
         async def prestart(self, handle) -> None:
             raise KeyError("oops")
 
@@ -297,6 +297,9 @@ class _WordHook:
 
     def __init__(self) -> None:
         self.rendered: list[str] = []
+
+    async def waiting(self, handle) -> None:
+        pass
 
     async def prestart(self, handle) -> None:
         handle.watch(Watch(variables=("word",)))

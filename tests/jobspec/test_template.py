@@ -82,10 +82,18 @@ def test_missing_keys_can_be_errors():
 
 
 @pytest.mark.parametrize("function", ["parseInt", "parseFloat", "parseBool", "parseJSON", "base64Decode"])
-def test_errors_do_not_quote_a_variables_value(function):
+@pytest.mark.parametrize("value", ["ann", "ann's", 'ann\'s "own"'])
+def test_errors_do_not_quote_a_variables_value(function, value):
     with pytest.raises(SpecError) as raised:
-        rendered(f'{{{{ (nomadVar "v").user | {function} }}}}')
+        render(parse(f'{{{{ (nomadVar "v").k | {function} }}}}'), Sources(variables={"v": {"k": value}}))
     assert "ann" not in str(raised.value)
+
+
+def test_base64_carries_bytes_that_are_not_text():
+    text = rendered(
+        '{{ $key := base64Decode "/u3+\\n7QA=" }}{{ $key }} {{ len $key }} {{ base64Encode $key }}'
+    ).text
+    assert text.encode(errors="surrogateescape") == b"\xfe\xed\xfe\xed\0 5 /u3+7QA="
 
 
 @pytest.mark.parametrize(

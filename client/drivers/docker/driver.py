@@ -104,6 +104,9 @@ class Docker:
                 raise NoLeaseError from error
             raise
 
+    async def waiting(self, task: TaskHandle) -> None:
+        """As a hook it only works beside a running task."""
+
     async def prestart(self, task: TaskHandle) -> None:
         """As a hook it only works beside a running task."""
 
@@ -157,10 +160,11 @@ class Docker:
         if found and is_this_run and _has_run(found["State"]):
             self._tickets.save(launch.key, self._engine.socket_path, found["Id"])
             return found
-        wanted = spec.describe(task, self._settings, holder_id)
-        wanted["Labels"] |= {_RUN_LABEL: str(launch.number)}
+        # First, so that it cannot change the sources of the mounts once they are checked.
         if found:
             await self._abandon(launch.key)
+        wanted = spec.describe(task, self._settings, holder_id)
+        wanted["Labels"] |= {_RUN_LABEL: str(launch.number)}
         self._tickets.save(launch.key, self._engine.socket_path)
         if launch.fenced:
             wanted["HostConfig"]["Mounts"].append(

@@ -20,6 +20,8 @@ _HUB = "docker.io"
 _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _REFERENCE = re.compile(r"(?!.*\.\.)[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]{0,1023}")
 _REGISTRY_SAID_NO = re.compile(r"unauthorized|denied|not found|manifest unknown|no basic auth|authentication")
+# A firewall, a resolver, a proxy or a captive portal uses some of the same words.
+_NO_REGISTRY_ANSWERED = re.compile(r"dial (tcp|udp)|proxyconnect|error parsing HTTP")
 _PROGRESS_EVERY_S = 10.0
 # How long a silent registry may hold up a task whose image is here already.
 _PATIENCE_WITH_A_COPY_S = 10.0
@@ -61,7 +63,7 @@ async def provide(
         why = f"it took longer than the image_pull_timeout of {limit}"
     except EngineError as error:
         why = str(error)
-    refused = bool(_REGISTRY_SAID_NO.search(why))
+    refused = bool(_REGISTRY_SAID_NO.search(why)) and not _NO_REGISTRY_ANSWERED.search(why)
     if not is_here or (forced and refused):
         raise TaskError(f"Failed to pull {image}: {why}", recoverable=not refused)
     say(f"Using the node's copy of {image}, since the pull failed: {why}")

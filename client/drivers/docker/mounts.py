@@ -57,6 +57,11 @@ class Mounts:
         try:
             if (names := self._sandbox.locate(whole)) == (self._task.task.name,):
                 raise PermissionError("it holds the agent's own notes; mount local or secrets instead")
+            if self._may_be_swapped(whole):
+                raise PermissionError(
+                    "another container of the group could swap it for a link; use it under /alloc, "
+                    f"or mount all of ../alloc, or else {_HOW_TO_ALLOW}"
+                )
             if create and not self._sandbox.exists(names):
                 with self._sandbox.folder(names):
                     return whole
@@ -67,6 +72,13 @@ class Mounts:
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)):
             raise TaskError(f"cannot mount {quote(path)}: it is a link or a device")
         return whole
+
+    def _may_be_swapped(self, source: str) -> bool:
+        """Between our look and the engine's. No container can write in another's folder, or in the logs."""
+        is_shared = source.startswith(f"{posixpath.dirname(self._logs)}/")
+        has_company = sum(task.driver == "docker" for task in self._task.group.tasks) > 1
+        is_exempt = self._settings.volumes.enabled or f"{source}/".startswith(f"{self._logs}/")
+        return is_shared and has_company and not is_exempt
 
     def _volume(self, text: str) -> tuple[str, str, str]:
         source, target, options, *extra = *text.split(":"), "", ""

@@ -2,16 +2,21 @@
 
 import asyncio
 import base64
+import os
+from types import SimpleNamespace
 
 import orjson
 import pytest
 
 from client.drivers.docker import health, images
-from client.drivers.docker.engine import Engine
-from client.drivers.docker.settings import DEFAULT_ENDPOINT, Settings, read_settings
+from client.drivers.docker.engine import Engine, EngineError
+from client.drivers.docker.mounts import Mounts
+from client.drivers.docker.settings import DEFAULT_ENDPOINT, Settings, Volumes, read_settings
 from client.drivers.docker.spec import privileges
 from client.errors import NodeError
+from client.folders import LocalFolders
 from client.host import TaskError
+from fsm.records.job import Task
 
 
 @pytest.mark.parametrize(
@@ -45,6 +50,72 @@ def test_a_stored_login_goes_only_to_its_own_registry(tmp_path):
     assert images.login_for({"auth_soft_fail": True}, "redis:7", str(logins)) == {}
     with pytest.raises(TaskError, match="cannot read the registry logins"):
         images.login_for({}, "redis:7", str(logins))
+
+
+@pytest.mark.parametrize(
+    ("why", "is_refusal"),
+    [
+        ("unauthorized: authentication required", True),
+        ('Get "https://r.example/v2/": dial tcp 192.0.2.1:443: connect: permission denied', False),
+        ('error parsing HTTP 404 response body: invalid character: "page not found"', False),
+    ],
+)
+def test_only_the_registrys_own_refusal_keeps_a_forced_pull_from_the_copy(why, is_refusal):
+    class WithACopy:
+        async def inspect(self, kind, name):
+            return {}
+
+        def stream(self, *args, **options):
+            raise EngineError(why, 500)
+
+    said = []
+    providing = images.provide(WithACopy(), {"image": "a:1", "force_pull": True}, "", True, said.append)
+    if is_refusal:
+        with pytest.raises(TaskError, match="Failed to pull"):
+            asyncio.run(providing)
+    else:
+        asyncio.run(providing)
+    assert ("Using the node's copy" in said[-1]) != is_refusal
+
+
+@pytest.mark.parametrize(
+    ("source", "containers", "volumes", "is_safe"),
+    [
+        ("../alloc/data", 2, False, False),
+        ("../alloc/data/inner", 2, False, False),
+        ("../alloc/data", 1, False, True),
+        ("../alloc/data", 2, True, True),
+        ("../alloc", 2, False, True),
+        ("../alloc/logs", 2, False, True),
+        ("local/inner", 2, False, True),
+    ],
+)
+def test_what_another_container_could_swap_is_not_mounted(tmp_path, source, containers, volumes, is_safe):
+    tasks, folders = [Task(f"t{number}", "docker") for number in range(containers)], LocalFolders(tmp_path)
+    asyncio.run(folders.create("a", tasks))
+    handle = SimpleNamespace(
+        alloc_folder=folders.path("a"), task=tasks[0], group=SimpleNamespace(tasks=tasks)
+    )
+    mounts, config = Mounts(handle, Settings(volumes=Volumes(volumes))), {"volumes": [f"{source}:/x:ro"]}
+    if is_safe:
+        assert mounts.host_config(config)["Binds"] == [f"{(tmp_path / 'a/t0' / source).resolve()}:/x:ro"]
+    else:
+        with pytest.raises(TaskError, match="could swap it for a link"):
+            mounts.host_config(config)
+
+
+def test_no_other_user_of_the_node_can_enter_a_containers_folder(tmp_path):
+    asyncio.run(LocalFolders(tmp_path).create("a", [Task("t", "docker")]))
+    assert (tmp_path / "a/t").stat().st_mode & 0o077 == 0
+
+
+def test_a_new_folder_that_is_swapped_for_a_link_opens_up_nothing_else(tmp_path, monkeypatch):
+    (outside := tmp_path / "outside").mkdir(0o700)
+    mkdir = os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda p: os.symlink(outside, p) if p.endswith("/data") else mkdir(p))
+    with pytest.raises(NotADirectoryError):
+        asyncio.run(LocalFolders(tmp_path / "allocs").create("a", []))
+    assert outside.stat().st_mode & 0o777 == 0o700
 
 
 def test_capabilities_never_exceed_what_the_node_allows():

@@ -106,6 +106,12 @@ def test_what_is_not_the_tasks_own_fails_it(cluster, name, files, complaint):
     assert complaint in shell(cluster, name, files, kind="batch").wait("failed").events
 
 
+def test_a_slash_in_a_jobs_id_does_not_open_the_variables_of_another_jobs_group(cluster):
+    put_variable(cluster, "nomad/jobs/bank/vault", word="gold")
+    job = shell(cluster, "bank/vault", template(word_of("nomad/jobs/bank/vault")), kind="batch")
+    assert 'may not read "nomad/jobs/bank/vault"' in job.wait("failed").events
+
+
 def test_a_link_that_the_task_made_is_not_followed(cluster, tmp_path):
     put_variable(cluster, "nomad/jobs/linked", word="1")
     script = f"rm -r local/d; ln -s {tmp_path} local/d; {IDLE}"
@@ -160,6 +166,28 @@ def test_checks_decide_what_service_lists_and_restart_what_stays_unhealthy(clust
     job.stop()
     until("it to go", lambda: read(out) == "/0")
     reader.stop()
+
+
+def test_a_task_whose_turn_comes_during_a_cut_has_its_values_already():
+    first = """
+        task "first" {
+          driver = "raw_exec"
+          lifecycle { hook = "prestart" }
+          config {
+            command = "sh"
+            args = ["-c", "until [ -e local/go ]; do sleep 0.05; done"]
+          }
+        }"""
+    with LiveCluster() as cluster:
+        server, node = cluster.members
+        put_variable(cluster, "nomad/jobs", word="ahead")
+        job = shell(cluster, "late", template(word_of("nomad/jobs", "WORD="), more="env = true"), group=first)
+        folder, facts = job.folder, node.data_dir / "client/facts"
+        until("the node to keep it", lambda: facts.exists() and b"ahead" in facts.read_bytes())
+        until("the first task's folder", (folder / "first/local").exists)
+        server.kill()
+        (folder / "first/local/go").touch()
+        until("its start", lambda: read(folder / "alloc/logs/t.stdout.0") == "started ahead\n")
 
 
 def test_a_new_agent_acts_only_on_what_has_really_changed_and_needs_no_server():

@@ -50,6 +50,24 @@ def test_put_get_list_and_purge_with_check_and_set(cluster, name, tmp_path):
     assert "not found" in var("get", path, fails=True).lower()
 
 
+def test_a_variable_is_printed_as_hcl_that_reads_back_or_through_a_template(cluster):
+    items = {"plain": "1", "odd key": 'a "b" \\ ${c} ${ %{d}\n\x1b\x7f ü'}
+    cluster.api.put("/v1/var/printed", {"Items": items})
+    again = cluster.cli(
+        "var", "put", "-in=hcl", "-", stdin=cluster.cli("var", "get", "-out=hcl", "printed").stdout
+    )
+    assert orjson.loads(again.stdout)["Items"] == items
+
+    def printed(command, *flags):
+        done = cluster.cli("var", command, *flags, "printed")
+        return done.stdout + done.stderr
+
+    assert printed("get", "-out=go-template", "-template={{.Path}}={{.Items.plain}}") == "printed=1"
+    assert printed("list", "-template={{range .}}{{.Path}};{{end}}", "-out=go-template") == "printed;"
+    assert "need each other" in printed("get", "-out=go-template")
+    assert "need each other" in printed("get", "-template=x")
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "complaint"),
     [
