@@ -31,7 +31,8 @@ class LiveCluster:
 
     `config` is added to every agent's config, `server_config` to the `server` blocks and `client_config`
     to the `client` blocks; all override what is set here. With `proxied`, every link goes through a
-    proxy of its own, which `links` drives. Without a `folder`, a temporary one is made and removed.
+    proxy of its own, which `links` drives. With `resets` too, its connections end with TCP resets.
+    Without a `folder`, a temporary one is made and removed.
     Nodes use a Docker engine that DOCKER_HOST names, and the machine's usual one only with `host_docker`.
     With `secure`, the agents have what `moorage init` writes, and `api` and `cli` use the management token.
     """
@@ -42,6 +43,7 @@ class LiveCluster:
         nodes: int = 1,
         *,
         proxied: bool = False,
+        resets: bool = False,
         secure: bool = False,
         host_docker: bool = False,
         config: str = "",
@@ -58,7 +60,7 @@ class LiveCluster:
         self._given_folder, self._first_http_port = folder, first_http_port
         self._cleanup, self._ports = contextlib.ExitStack(), Ports()
         self._links: Links | None = None
-        self._secure, self._host_docker = secure, host_docker
+        self._secure, self._host_docker, self._resets = secure, host_docker, resets
         self.founding: Founding | None = None
         self.servers: list[Member] = []
         self.nodes: list[Member] = []
@@ -290,9 +292,10 @@ class LiveCluster:
         for server in self.servers:
             if server is not dialer:
                 dial_via[server.rpc_address] = f"{HOST}:{self._ports.reserve()}"
-                self.links.add(
-                    Link(dialer.name, server.name), dial_via[server.rpc_address], server.rpc_address
-                )
+                link = Link(dialer.name, server.name)
+                self.links.add(link, dial_via[server.rpc_address], server.rpc_address)
+                if self._resets:
+                    self.links.close_with_resets(link)
         return dial_via
 
     def _until_started(self, machine: Machine, what: str, probe: Any) -> None:

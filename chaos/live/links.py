@@ -40,6 +40,15 @@ class Links:
         with self._toxiproxy() as toxiproxy:
             toxiproxy.create(upstream=upstream, name=link.name, listen=listen)
 
+    def close_with_resets(self, link: Link) -> None:
+        """From now on, new connections end with a TCP reset, whatever ends them.
+
+        Toxiproxy sends one only on a connection that had a `reset_peer` toxic when it opened; added later,
+        the toxic closes politely. With a toxicity of 0 it never strikes by itself.
+        """
+        with self._toxiproxy():
+            _proxy(link).add_toxic(type="reset_peer", toxicity=0.0)
+
     def all(self) -> list[Link]:
         with self._toxiproxy() as toxiproxy:
             return sorted(Link(*name.split("_to_")) for name in toxiproxy.proxies())

@@ -47,7 +47,7 @@ def run_live(
     secure: bool = False,
 ) -> list[Event]:
     """Start a cluster, put it through the schedule, and remove it. The agents' logs are copied to `logs`."""
-    cluster = _cluster_for(schedule.setup, secure, host_docker=_needs_docker(schedule))
+    cluster = _cluster_for(schedule, secure)
     with contextlib.closing(cluster):
         try:
             cluster.launch()
@@ -65,7 +65,8 @@ def _needs_docker(schedule: Schedule) -> bool:
     return any(task["Driver"] == "docker" for group in groups for task in group["Tasks"])
 
 
-def _cluster_for(setup: Setup, secure: bool, host_docker: bool) -> LiveCluster:
+def _cluster_for(schedule: Schedule, secure: bool) -> LiveCluster:
+    setup = schedule.setup
     settings: dict[str, object] = {
         "min_heartbeat_ttl": format_seconds(setup.heartbeat_s),
         "heartbeat_grace": format_seconds(setup.grace_s),
@@ -85,7 +86,8 @@ def _cluster_for(setup: Setup, secure: bool, host_docker: bool) -> LiveCluster:
         0,
         proxied=True,
         secure=secure,
-        host_docker=host_docker,
+        resets=any(step.verb == "reset" for step in schedule.steps),
+        host_docker=_needs_docker(schedule),
         server_config=text,
         name_prefixes=("s", "n"),
     )

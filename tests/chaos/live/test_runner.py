@@ -63,6 +63,16 @@ def test_a_run_judges_real_processes_and_leaves_its_files(tmp_path):
     assert subprocess.run([*MOORAGE, "chaos", "check", "out/history.jsonl"], cwd=tmp_path).returncode == 0
 
 
+def test_a_short_batch_of_random_runs_breaks_nothing(tmp_path):
+    require_toxiproxy()
+    command = [*MOORAGE, "chaos", "run", "-seed", "3", "-runs", "2", "-duration", "15s", "-out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.splitlines()[-1] == "2 passed, 0 failed, 0 inconclusive"
+    assert len(ElementTree.parse(tmp_path / "junit.xml").findall("testsuite")) == 2
+    assert len(list(tmp_path.glob("random-*/report.html"))) == 2
+
+
 def test_ctrl_c_leaves_no_process(tmp_path):
     require_toxiproxy()
     command = [*MOORAGE, "chaos", "run", "reconnect", "-out", tmp_path]
@@ -99,6 +109,27 @@ def test_one_way_loss_holds_back_that_way_alone(dialer_first):
         shaper.set("n", "s", Flow(refused=True), Flow(refused=True))
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", port))
+
+
+def test_a_reset_reaches_both_ends_of_an_open_connection_and_spares_the_next():
+    require_toxiproxy()
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(contextlib.closing(LiveCluster(servers=0, nodes=0, proxied=True)))
+        cluster.launch()
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        port = stack.enter_context(contextlib.closing(Ports())).reserve()
+        cluster.links.add(Link("n", "s"), f"127.0.0.1:{port}", f"127.0.0.1:{listener.getsockname()[1]}")
+        cluster.links.close_with_resets(Link("n", "s"))
+        for _ in range(2):
+            node = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            server = stack.enter_context(listener.accept()[0])
+            for sender, receiver in ((node, server), (server, node)):
+                sender.sendall(b"heard")
+                assert receiver.recv(10) == b"heard"
+            Shaper(cluster.links).reset("n", "s")
+            for end in (node, server):
+                with pytest.raises(ConnectionResetError):
+                    end.recv(10)
 
 
 def test_a_users_job_takes_the_place_of_the_first():
