@@ -7,6 +7,8 @@ from chaos.history import Replica, Result, Stage
 from chaos.view import View
 
 _JOB_WRITES = "register stop purge scale revert"
+# Unasked, and left to their defaults, the servers collect no job younger than this.
+_YOUNGEST_COLLECTED_S = 3600.0
 
 
 def reads_see_acknowledged_writes(timeline: Timeline) -> Iterator[Violation]:
@@ -66,6 +68,23 @@ def _shows(view: View, operation: Operation) -> bool:
     return request.verb == "stop" and current.stopped
 
 
+def new_jobs_appear(timeline: Timeline) -> Iterator[Violation]:
+    """The other checks begin with a job's first sight, and would miss one that was lost before it."""
+    seen = {job for sight in timeline.sights for job in sight.changed.jobs}
+    for operation in timeline.operations.values():
+        request, asked_t = operation.request, operation.asked_t
+        if request.verb != "register" or operation.answer.result is not Result.DONE or request.job in seen:
+            continue
+        read = next((r for r, view in timeline.reads if view and r.asked_t > operation.answered_t), None)
+        if read is None or timeline.asked("purge", asked_t, read.t, job=request.job):
+            continue
+        seen.add(request.job)
+        age_s = read.t - asked_t + timeline.trouble.clock_error_s(read.t - asked_t)
+        young = age_s < (timeline.setup.collect_after_s or _YOUNGEST_COLLECTED_S)
+        if young and not timeline.asked("gc restore", asked_t, read.t):
+            yield Violation("R1", read.t, f"`{request}` was acknowledged, but no read shows the job")
+
+
 def jobs_go_only_when_they_may(timeline: Timeline) -> Iterator[Violation]:
     for sight in timeline.sights:
         for job in sight.gone.get("jobs", ()):
@@ -97,7 +116,10 @@ def replicas_agree(timeline: Timeline) -> Iterator[Violation]:
                 yield Violation("R2", replica.t, text, (other.server, replica.server))
     if Stage.STOPPING in timeline.stages:
         settled_t, view = timeline.stages[Stage.SETTLED]
-        for replica in latest.values():
-            if replica.t >= settled_t and replica.index < view.index:
-                text = f"{replica.server} is still at index {replica.index}, behind {view.index}"
-                yield Violation("R2", replica.t, text, (replica.server,))
+        for server in timeline.setup.server_names:
+            if (last := latest.get(server)) is None or last.t < settled_t:
+                text = f"{server} did not show its state, although every fault was over"
+                yield Violation("R2", timeline.stages[Stage.STOPPING][0], text, (server,))
+            elif last.index < view.index:
+                text = f"{server} is still at index {last.index}, behind {view.index}"
+                yield Violation("R2", last.t, text, (server,))

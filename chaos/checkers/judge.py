@@ -38,6 +38,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     agents_stay_up,
     consistency.reads_see_acknowledged_writes,
     consistency.acknowledged_writes_last,
+    consistency.new_jobs_appear,
     consistency.jobs_go_only_when_they_may,
     consistency.refused_writes_leave_no_trace,
     consistency.replicas_agree,
@@ -115,10 +116,15 @@ def _doubts(timeline: Timeline) -> list[str]:
         or sum(isinstance(event, Led) and event.leading for event in timeline.others) > 1
         or any(operation.answer.result is Result.UNKNOWN for operation in timeline.operations.values())
     )
+    refusals = (
+        f" (`{operation.request}` was refused: {operation.answer.message})"
+        for operation in timeline.operations.values()
+        if (operation.request.verb, operation.answer.result) == ("register", Result.REFUSED)
+    )
     doubts = {
         "the run was cut short": Stage.COLLECTED not in timeline.stages,
         "no fault bit: no node went silent, no task died and no leader fell": not bit,
-        "no work succeeded: no task was ever shown running": not any(
+        f"no work succeeded: no task was ever shown running{next(refusals, '')}": not any(
             row.status in ("running", "complete") and row.id in timeline.processes_of
             for life in timeline.lives.values()
             for _, row in life.rows

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from chaos.checkers.timeline import ALLOC_STOPS, Life, Sight, Timeline, Violation, slot_of
+from chaos.checkers.timeline import Life, Sight, Timeline, Violation, slot_of
 from chaos.history import End
 from chaos.view import AllocRow, View
 
@@ -130,8 +130,8 @@ def _hold(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
         )
         if not away or not (was_away or (alloc.previous == other.id and other.wanted)):
             continue
-        if timeline.lives[alloc.id].was_canary != other.canary or timeline.asked(
-            ALLOC_STOPS, 0, sight.t, alloc=other.id
+        if timeline.lives[alloc.id].was_canary != other.canary or timeline.servers_asked_to_stop(
+            other, sight.t
         ):
             continue
         if not any(spec.replace for spec in life.specs):
@@ -151,7 +151,7 @@ def _is_retry(timeline: Timeline, view: View, alloc: AllocRow) -> Life | None:
         not any((row.desired, row.status) == ("run", "failed") and s.t < born_t for s, row in life.rows)
         or not last.exited
         or life.first.version != alloc.version
-        or timeline.asked(ALLOC_STOPS, 0, born_t, alloc=last.id)
+        or timeline.servers_asked_to_stop(last, born_t)
         or timeline.asked("register scale revert stop purge", life.born_after_t, born_t, job=alloc.job)
         or timeline.restored(0, born_t)
     )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from chaos.checkers.fencing import fence_s
-from chaos.checkers.timeline import ALLOC_STOPS, Life, Sight, Timeline, Violation
+from chaos.checkers.timeline import Life, Sight, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history import End, Swept
 from chaos.view import AllocRow
@@ -149,7 +149,7 @@ def _not_lost_early(
         return
     if timeline.asked("node-purge", since_t, lost.t, node=alloc.node) or timeline.restored(since_t, lost.t):
         return
-    if timeline.asked(ALLOC_STOPS, since_t, lost.t, alloc=alloc.id):
+    if timeline.servers_asked_to_stop(alloc, lost.t):
         return
     window_s = min(spec.lost_after_s or (0.0 if spec.replace else float("inf")) for spec in specs)
     waited_s = lost.t - opened.after_t

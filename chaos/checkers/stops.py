@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from chaos.checkers.fencing import fence_s
-from chaos.checkers.timeline import ALLOC_STOPS, Life, Process, Sight, Timeline, Violation, slot_of
+from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history import End
 from chaos.view import AllocRow
@@ -165,7 +165,7 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         )
         or _drained_locally(timeline, life, sight.t)
         or timeline.asked("stop purge", since_t, sight.t, job=alloc.job)
-        or timeline.asked(ALLOC_STOPS, since_t, sight.t, alloc=alloc.id)
+        or timeline.servers_asked_to_stop(alloc, sight.t)
         or timeline.restored(since_t, sight.t)
     )
 

@@ -10,9 +10,6 @@ from chaos.checkers.trouble import Fault, Trouble
 from chaos.history import Answer, End, Event, ProcessStarted, Request, Result, Stage
 from chaos.view import AllocRow, GroupSpec, VersionRow, View
 
-# A node that is connected passes a local stop on to the servers.
-ALLOC_STOPS = "alloc-stop local-stop"
-
 
 @dataclass(frozen=True)
 class Violation:
@@ -200,6 +197,15 @@ class Timeline:
             operation.request.verb in verbs.split()
             and all(getattr(operation.request, name) == value for name, value in fields.items())
             and operation.may_act_within(start_t, end_t)
+            for operation in self.operations.values()
+        )
+
+    def servers_asked_to_stop(self, alloc: AllocRow, end_t: float) -> bool:
+        """A node passes a local stop on to them, but only once they can hear it."""
+        return self.asked("alloc-stop", 0, end_t, alloc=alloc.id) or any(
+            (operation.request.verb, operation.request.alloc) == ("local-stop", alloc.id)
+            and operation.may_act_within(0, end_t)
+            and not self.trouble.unheard(alloc.node, operation.asked_t - self.slack_s, end_t)
             for operation in self.operations.values()
         )
 

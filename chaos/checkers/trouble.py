@@ -101,6 +101,14 @@ class Trouble:
             self._cuts[node, or_no_quorum] = _merged(spans)
         return self._cuts[node, or_no_quorum]
 
+    def unheard(self, node: str, start_t: float, end_t: float) -> bool:
+        """Whether certainly nothing that the node sent in this time reached a server in it."""
+        one_way = any(
+            fault.began.kind in ("mute", "deafen") and fault.began.t <= end_t and start_t <= fault.end_t
+            for fault in self.own_faults(node)
+        )
+        return not one_way and any(start <= start_t and end_t < end for start, end in self.cuts(node))
+
     def _is_cut(self, node: str, t: float, or_no_quorum: bool) -> bool:
         active = [fault.began for fault in self._faults if fault.began.t <= t < fault.end_t]
         halted = {host for fault in active if fault.kind in _HALTS for host in fault.hosts}

@@ -1,0 +1,65 @@
+"""Corners in which a checker might excuse too much, or too little."""
+
+import pytest
+from msgspec.structs import replace
+
+from chaos.checkers.judge import Outcome, judge
+from chaos.history import Asked, Replica
+from chaos.schedule import parse
+from chaos.sim.batch import Experiment
+from fsm import apply, commands, rules
+from tests.chaos.mutants import wrap
+
+
+def simulate(*lines):
+    return Experiment(parse("\n".join(lines), "test")).run(0)
+
+
+@pytest.mark.parametrize("fault", ["blackhole", "deafen", "slice"])
+def test_a_local_stop_that_the_node_passes_on_is_a_cause(fault):
+    """Over HTTP, a node that is heard forwards it: the servers get the same command as for `alloc-stop`."""
+    trial = simulate(
+        "0s run web", "5s alloc-stop web", f"{5 if fault != 'blackhole' else 6}s {fault} nodes", "20s heal"
+    )
+    events = [
+        replace(event, request=replace(event.request, verb="local-stop"))
+        if isinstance(event, Asked) and event.request.verb == "alloc-stop"
+        else event
+        for event in trial.events
+    ]
+    assert judge(events).violations == []
+    assert "I6" in judge([e for e in events if not (isinstance(e, Asked) and e.request.alloc)]).broken
+
+
+def test_a_local_stop_that_no_server_can_have_heard_excuses_nothing(monkeypatch):
+    steps = (
+        "0s run web lost_after=1h replace=false",
+        "5s blackhole holder:web",
+        "6s local-stop web",
+        "30s heal",
+    )
+    assert simulate(*steps).verdict.outcome is Outcome.PASS
+    wrap(monkeypatch, rules, "blocks_slot")(lambda original, alloc: original(replace(alloc, held=False)))
+    assert "I8" in simulate(*steps).verdict.broken
+
+
+def test_a_job_that_is_lost_before_any_read_shows_it_is_missed(monkeypatch):
+    register = apply._HANDLERS[commands.RegisterJob]
+    monkeypatch.setitem(
+        apply._HANDLERS,
+        commands.RegisterJob,
+        lambda transaction, command: None if command.job.id == "lost" else register(transaction, command),
+    )
+    assert simulate("0s run web", "1s run lost", "3s blackhole n1", "12s heal").verdict.broken == ["R1"]
+
+
+def test_a_server_that_never_shows_its_state_does_not_pass():
+    events = simulate("0s run web", "3s blackhole n1", "12s heal").events
+    assert judge(events).outcome is Outcome.PASS
+    assert judge([e for e in events if not (isinstance(e, Replica) and e.server == "s2")]).broken == ["R2"]
+
+
+def test_a_run_whose_job_was_refused_says_why():
+    verdict = simulate("0s run web lost_after=1h fence=5s", "3s blackhole n1", "12s heal").verdict
+    assert verdict.outcome is Outcome.INCONCLUSIVE
+    assert "stop_on_client_after" in verdict.doubts[0]
