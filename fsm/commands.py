@@ -122,6 +122,8 @@ class Collect(Tagged, frozen=True):
     jobs: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
     stories: tuple[str, ...] = ()
+    # The id of a restore whose next chunk has not come.
+    restore: str = ""
 
 
 class RestorePart(Tagged, frozen=True):

@@ -58,6 +58,8 @@ class Machine:
         outcome = apply(store, term, entry)
         if isinstance(entry.command, RestorePart) and store.changes and outcome.refusal is None:
             outcome = self._read_restore(entry.id, entry.command, outcome)
+        elif self._restoring and not store.saved_chunks:
+            self._restoring = None
         self._announce(list(store.changes) if store is self.store else None)
         return outcome
 

@@ -7,13 +7,15 @@ from typing import TypeVar
 
 from fsm import rules
 from fsm.commands import Collect
-from fsm.records.base import HOUR
+from fsm.records.base import HOUR, MINUTE
 from fsm.records.evaluation import EvalStatus
 from fsm.store import Store
 
 # How long, and how many, stories are kept once their allocations are collected.
 STORY_LIFE_NS = 72 * HOUR
 MAX_ORPHAN_STORIES = 5_000
+# A forced collection waits this long too, so that it cannot break a restore that is under way.
+STALLED_RESTORE_NS = 10 * MINUTE
 _ROWS_PER_STEP = 500
 
 Row = TypeVar("Row")
@@ -68,6 +70,9 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
     for nodes in _steps(store.nodes.values(), 100):
         ids = (node.id for node in nodes if old(node.status_ns, kept_for.node_ns))
         yield Collect(nodes=tuple(id for id in ids if rules.node_is_collectable(store, id)))
+    latest = store.saved_chunks.get(len(store.saved_chunks) - 1)
+    if latest and old(latest.staged_ns, STALLED_RESTORE_NS):
+        yield Collect(restore=latest.restore_id)
     yield from _old_stories(store, now_ns)
 
 

@@ -53,5 +53,5 @@ def stage_restore(transaction: Transaction, command: RestorePart) -> None:
         for number in sorted(chunks):
             chunks.delete(number)
     elif command.number != len(chunks) or chunks[0].restore_id != command.restore_id:
-        raise RefusedError(Refusal.CONFLICT, "another restore has begun since this one did")
-    chunks.put(SavedChunk(command.restore_id, command.number, command.chunk))
+        raise RefusedError(Refusal.CONFLICT, "this restore stalled, or another has begun since it did")
+    chunks.put(SavedChunk(command.restore_id, command.number, command.chunk, transaction.now_ns))

@@ -30,6 +30,9 @@ def collect(transaction: Transaction, command: Collect) -> None:
     for alloc_id in command.stories:
         if alloc_id not in store.allocs:
             store.stories.delete(alloc_id)
+    if store.saved_chunks and store.saved_chunks[0].restore_id == command.restore:
+        for number in sorted(store.saved_chunks):
+            store.saved_chunks.delete(number)
     _collect_allocs(transaction, command.allocs)
 
 

@@ -49,3 +49,4 @@ class SavedChunk(Record, frozen=True):
     restore_id: str
     number: int
     data: bytes
+    staged_ns: int = 0

@@ -11,6 +11,7 @@ from fsm.raft.api import FatalError
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
 from fsm.records.observation import Observation, Phase
+from scheduler.collection import STALLED_RESTORE_NS
 from tests.support.workbench import Bench, make_job, node_info
 
 FENCED = {"Disconnect": {"StopOnClientAfter": 30 * SECOND}}
@@ -176,6 +177,22 @@ def restore(bench, chunks):
     for number, chunk in enumerate(chunks):
         outcome = bench.apply(RestorePart("restore", number, chunk, last=number == len(chunks) - 1))
     return outcome
+
+
+def test_collection_drops_an_abandoned_restore_and_spares_one_under_way(bench):
+    first, second, *_ = snapshot.chunks(bench.store)
+    for number, chunk in enumerate((first, second)):
+        bench.must(RestorePart("slow", number, chunk))
+        bench.now_ns += STALLED_RESTORE_NS - SECOND
+        bench.collect()
+        bench.must(commands.Collect(restore="an earlier one"))
+        assert len(bench.store.saved_chunks) == number + 1
+    bench.now_ns += SECOND
+    bench.collect()
+    assert not bench.store.saved_chunks
+    assert "stalled" in bench.apply(RestorePart("slow", 2, b"", last=True)).message
+    assert restore(bench, list(snapshot.chunks(bench.store))).refusal is None
+    bench.check_replays()
 
 
 def test_one_snapshot_restored_twice_repeats_no_token(bench):
