@@ -37,7 +37,7 @@ _RETRY_S = 0.25
 
 
 class SeenTokens(Record, frozen=True):
-    # By hash, oldest first.
+    # By hash, the longest unused first.
     grants: dict[str, Grants] = {}
 
 
@@ -48,6 +48,8 @@ class Access:
         stored = self._load() if self._enabled else SeenTokens()
         self._seen = state.Durable(agent.world.disk, TOKENS_FILE, stored, stored, self._changed)
         self._unasked: dict[str, None] = {}
+        # The known tokens used since the last answer, latest last. Kept apart, so that a use writes no file.
+        self._used: dict[str, None] = {}
         self._warden = Warden(lambda secret_hash: self._seen.now.grants.get(secret_hash), self._now_ns)
 
     async def keep_current(self, _: web.Application) -> AsyncIterator[None]:
@@ -63,6 +65,7 @@ class Access:
     def note(self, call: Call) -> None:
         """Learn of a token that is passing through to the servers."""
         if self._enabled and (secret := presented(call.request.headers)):
+            self._mark_used(hashed(secret))
             self._ask_about(hashed(secret))
 
     async def run(self, call: Call, needs: str, handler: Callable[[Call], Awaitable[object]]) -> object:
@@ -72,10 +75,16 @@ class Access:
             return await handler(call)
         call.requirements.append(lambda grants: grants.allow(needs))
         secret_hash = hashed(presented(call.request.headers))
+        self._mark_used(secret_hash)
         # A policy may have been widened a moment ago, so a refusal is worth a question too.
         if not self._warden.admits(call) and not await self._answered(secret_hash):
             raise ApiError(403, f"{DENIED}: this node cannot ask the servers, and knows of no such right")
         return await self._warden.run(call, lambda: handler(call))
+
+    def _mark_used(self, secret_hash: str) -> None:
+        if secret_hash in self._seen.now.grants:
+            self._used.pop(secret_hash, None)
+            self._used[secret_hash] = None
 
     async def _answered(self, secret_hash: str) -> bool:
         return self._ask_about(secret_hash, again=True) and await self._changed.until(
@@ -114,9 +123,10 @@ class Access:
         query = f"index={index}&wait={MAX_WAIT_S:.0f}s" + "".join(f"&hash={each}" for each in hashes)
         body, index = await tunnel.fetch(self._agent.open_stream(), f"/v1/acl/grants?{query}", 4 * _ASK_S)
         grants = msgspec.convert(orjson.loads(body), dict[str, Grants])
-        self._seen.change(
-            grants=dict([(each, grants[each]) for each in hashes if each in grants][-MAX_TOKENS:])
-        )
+        latest = dict.fromkeys([*self._used, *asked])
+        self._used.clear()
+        by_use = [each for each in (*(h for h in hashes if h not in latest), *latest) if each in grants]
+        self._seen.change(grants={each: grants[each] for each in by_use[-MAX_TOKENS:]})
         for each in asked:
             del self._unasked[each]
         self._changed.notify()

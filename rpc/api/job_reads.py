@@ -142,6 +142,9 @@ async def _send_jobs(call: Call, store: Store, heads: list[JobHead]) -> object:
         return view | {"Meta": version.job.meta or None} if with_meta else view
 
     def whole(head: JobHead) -> Json:
+        # A filter's verdicts would spell out any field that it can see, such as a task's environment.
+        if not call.grants.allow("read-job"):
+            return {"Meta": versions[head.id].job.meta or None}
         return job_view(versions[head.id], store.job_status(head.id), head.modify_index)
 
     return await send_page(call, heads, lambda head: head.id, stub, whole)

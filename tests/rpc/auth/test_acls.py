@@ -94,6 +94,15 @@ def test_lists_and_search_show_only_what_may_be_seen(cluster, alloc):
     assert nodes.get(f"/v1/node/{alloc['NodeID']}/allocations") == []
 
 
+def test_a_filter_sees_no_more_than_its_token_may_read(cluster, alloc):
+    lister, reader = (holder_of(cluster, namespace("list-jobs", *more)) for more in ((), ("read-job",)))
+    probe = 'TaskGroups.0.Tasks.0.Config.args.1 contains "hello"'
+    for path in ("/v1/jobs", "/v1/node/pool/default/jobs"):
+        assert [job["ID"] for job in reader.get(path, filter=probe)] == ["web"]
+        assert 'no field "TaskGroups"' in refusal(lister, "GET", path, filter=probe)[1]
+        assert [job["ID"] for job in lister.get(path, filter='ID == "web" and Meta is empty')] == ["web"]
+
+
 def test_the_event_stream_is_filtered(cluster, alloc):
     api = holder_of(cluster, 'node { policy = "read" }')
     assert refusal(api, "GET", "/v1/event/stream", topic="Job") == DENIED

@@ -2,6 +2,7 @@
 
 from chaos.live.cluster import LiveCluster
 from chaos.live.waiting import until
+from client.api.access import MAX_TOKENS
 from rpc.api_client import ApiClient
 from rpc.auth.secrets import hashed
 from tests.rpc.api.jobs import PATIENT, deploy
@@ -43,6 +44,21 @@ def test_its_administrator_and_the_tokens_that_it_has_seen_and_nobody_else():
         assert cluster.cli("alloc", "exec", *as_admin, alloc_id, "/bin/echo", "in").stdout == "in\n"
         ApiClient(address).put(f"{path}/stop")
         until("the task to end", lambda: not node.tasks())
+
+
+def test_a_token_in_steady_use_outlasts_a_crowd_of_passing_ones(cluster):
+    node, first = cluster.nodes[0], make_token(cluster, 'agent { policy = "read" }')
+    alike = {"Type": "client", "Policies": first["Policies"]}
+    steady = first["SecretID"]
+    passing = [cluster.api.put("/v1/acl/token", alike)["SecretID"] for _ in range(MAX_TOKENS)]
+    for secret in (steady, *passing[:-1], steady, passing[-1]):
+        node.api.request("GET", "/v1/agent/servers", headers={"X-Nomad-Token": secret})
+
+    def kept(secret):
+        return hashed(secret).encode() in (node.data_dir / "client" / "tokens").read_bytes()
+
+    until("the last one to be kept", lambda: kept(passing[-1]))
+    assert [secret for secret in (steady, *passing) if not kept(secret)] == [passing[0]]
 
 
 def test_the_administrator_has_no_power_beyond_the_node(cluster):
