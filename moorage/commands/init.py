@@ -58,7 +58,7 @@ def init(addresses: tuple[str, ...], out: Path) -> None:
 
     Each SERVER is the name or IP address at which nodes reach one server. Three servers survive the loss
     of one. Run again on the same folder, it keeps the CA, the secrets and every config, renews the servers'
-    certificates, and adds any new server.
+    certificates, and adds any new server that is named beside them.
 
     \b
     Example:
@@ -68,6 +68,7 @@ def init(addresses: tuple[str, ...], out: Path) -> None:
     from rpc.auth.founding import Founding, FoundingError, write_once
 
     servers = _read_servers(addresses)
+    _refuse_a_rival(out, servers)
     listed = orjson.dumps([f"{_bracketed(host)}:{port}" for host, port in servers.values()]).decode()
     try:
         founding = Founding(out)
@@ -107,6 +108,16 @@ def _read_servers(addresses: tuple[str, ...]) -> dict[str, tuple[str, int]]:
             raise click.ClickException(f"{host} is named twice: each server needs a host of its own")
         servers[name] = (host, port or _RPC_PORT)
     return servers
+
+
+def _refuse_a_rival(out: Path, servers: dict[str, tuple[str, int]]) -> None:
+    """New servers that knew of none of the old ones would found a second cluster under the same CA."""
+    known = sorted(path.name for path in out.glob("server-*") if path.is_dir())
+    if known and not any(name in servers for name in known):
+        raise click.ClickException(
+            f"{out} is for {', '.join(known)}. To add a server, name the cluster's other servers too. "
+            "For a new cluster, use another -out, or move those folders away to keep the CA and the secrets"
+        )
 
 
 def _bracketed(host: str) -> str:

@@ -63,6 +63,13 @@ def test_a_second_run_renews_and_adds_and_changes_nothing_else(tmp_path):
     assert after["server-two.invalid/security.hcl"] == before["server-192.0.2.1/security.hcl"]
 
 
+def test_a_new_server_named_alone_is_refused_since_it_would_found_a_rival(tmp_path, capsys):
+    before = init(tmp_path, SERVERS[0])
+    assert run(["init", f"-out={tmp_path}", SERVERS[1]]) == 1
+    assert "name the cluster's other servers too" in capsys.readouterr().err
+    assert init(tmp_path, SERVERS[0]).keys() == before.keys()
+
+
 def test_a_new_ca_keeps_the_secrets_and_works_beside_the_old_one(tmp_path):
     old, folder = init(tmp_path, HOST), tmp_path / f"server-{HOST}"
     for name in ("ca.pem", "ca-key.pem"):
