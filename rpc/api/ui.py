@@ -22,8 +22,9 @@ from scheduler.liveness import HeartbeatPolicy, lease_wait_ns
 
 routes = Routes()
 
-MAX_CUT_OFF_NODES = 20
-MAX_ALLOCS_OF_CUT_OFF_NODE = 6
+MAX_CUT_OFF_NODES = 6
+# Shared among them, so that the overview still fits a screen or two.
+MAX_CUT_OFF_ALLOCS = 10
 MAX_ALLOCS_OF_NODE = 200
 MAX_SLOTS = 30
 MAX_COPIES_OF_SLOT = 8
@@ -126,9 +127,10 @@ class _Scene:
         away = [node for node in nodes if self._away(node)]
         # The latest trouble first, but before all else the nodes that are still waited for.
         away.sort(key=lambda node: (node.status is NodeStatus.DOWN, -self._last_contact_ns(node)))
+        shown = away[:MAX_CUT_OFF_NODES]
         return {
             "Nodes": [self.node(node) for node in nodes],
-            "CutOff": [self._cut_off(node) for node in away[:MAX_CUT_OFF_NODES]],
+            "CutOff": [self._cut_off(node, MAX_CUT_OFF_ALLOCS // len(shown)) for node in shown],
         }
 
     def node(self, node: Node) -> Json:
@@ -176,12 +178,16 @@ class _Scene:
             names | {"NodeID": story.node_id, "NodeName": story.node_name, "Status": "collected"} | bar(story)
         )
 
-    def _cut_off(self, node: Node) -> Json:
+    def _cut_off(self, node: Node, max_allocs: int) -> Json:
         heard_ns = self._last_contact_ns(node)
         allocs = [a for a in self.allocs_on(node) if a.possibly_running or a.ended_ns > heard_ns]
-        allocs.sort(key=lambda alloc: (not alloc.possibly_running, not alloc.lease_ns, alloc.slot, alloc.id))
-        shown = [self.alloc(alloc) for alloc in allocs[:MAX_ALLOCS_OF_CUT_OFF_NODE]]
-        return self.node(node) | {"Allocs": shown, "AllocCount": len(allocs) if self._sees_allocs else None}
+        replaced = {alloc.id for alloc in allocs if self._successor(alloc)}
+        allocs.sort(key=lambda alloc: (alloc.id in replaced, not alloc.lease_ns, alloc.slot, alloc.id))
+        return self.node(node) | {
+            "Allocs": [self.alloc(alloc) for alloc in allocs[:max_allocs]],
+            "AllocCount": len(allocs) if self._sees_allocs else None,
+            "ReplacedCount": len(replaced),
+        }
 
     def _successor(self, alloc: Alloc) -> Alloc | None:
         slot = self.store.slots.get(alloc.slot)

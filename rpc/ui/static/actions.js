@@ -18,7 +18,7 @@ export const stopJob = (job) =>
 
 export const scale = (job, group) =>
   button("Scale", {
-    title: `Scale ${group.Name} of ${job.ID}?`,
+    title: `Scale group ${group.Name} of ${job.ID}?`,
     text: `Its count is ${group.Count} now.`,
     field: { label: "Count", type: "number", min: 0, required: true, value: group.Count },
     act: (count) => write("PUT", url`/v1/job/${job.ID}/scale`, { Count: Number(count), Target: { Group: group.Name } }),

@@ -73,6 +73,7 @@ def test_a_partition_and_its_heal_with_hostile_names(page):
         expect(rows.filter(has_text="writer")).to_contain_text(re.compile(r"Fenced in 2\dm.*No replacement"))
         expect(card(page, "Cut off").locator("h3")).to_have_text(NODE)
         expect(card(page, "Jobs").get_by_role("row", name="writer")).to_contain_text("waiting")
+        expect(card(page, "Cut off")).to_contain_text("2 allocations, 1 replaced")
         assert_inert_and_fits_a_phone(page)
 
         card(page, "Jobs").get_by_role("link", name="writer").click()

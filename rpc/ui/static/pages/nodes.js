@@ -14,6 +14,7 @@ import { ago, duration, number } from "../words.js";
 
 export const AWAY = ["late", "disconnected", "down"];
 const STATES = [...AWAY, "draining", "ineligible", "ready"];
+const byName = new Intl.Collator([], { numeric: true }).compare;
 
 export const countByState = (all) => STATES.map((state) => [state, all.filter((n) => nodeState(n) === state).length]);
 
@@ -25,7 +26,7 @@ export function nodes({ options }) {
   const rows = all
     .filter((each) => (options.state ?? nodeState(each)) === nodeState(each))
     .filter((each) => matchesSearch(each.Name, each.ID, each.Datacenter))
-    .sort((a, b) => STATES.indexOf(nodeState(a)) - STATES.indexOf(nodeState(b)));
+    .sort((a, b) => STATES.indexOf(nodeState(a)) - STATES.indexOf(nodeState(b)) || byName(a.Name, b.Name));
   const choices = countByState(all)
     .filter(([state, count]) => count || state === options.state)
     .map(([state, count]) => [state, `${number(count)} ${state}`]);

@@ -47,15 +47,16 @@ function verdict(all, allJobs, leader) {
 function cutOff(shown, all, now) {
   const more = countAway(all) - shown.length;
   const entry = (node) => {
-    const unlisted = node.AllocCount - node.Allocs.length;
+    const counts = `${plural(node.AllocCount, "allocation")}, ${number(node.ReplacedCount)} replaced`;
+    const summary = muted(`last heard ${heard(node, now)}`, node.AllocCount > 0 && ` · ${counts}`);
+    const unlisted = node.AllocCount > node.Allocs.length && nodeLink(node.ID, "See all");
     return h(
       "article.cut",
       { key: node.ID },
-      h("header", h("h3", nodeLink(node.ID, node.Name)), badge(nodeState(node)), muted(`last heard ${heard(node, now)}`)),
+      h("header", h("h3", nodeLink(node.ID, node.Name)), badge(nodeState(node)), summary, unlisted),
       h(
         "ul.fates",
         node.Allocs.map((alloc) => fateRow(alloc, now)),
-        unlisted > 0 && h("li", nodeLink(node.ID, `and ${number(unlisted)} more`)),
         node.AllocCount === 0 && h("li", muted("Nothing was running there.")),
       ),
     );
