@@ -1,5 +1,6 @@
 """A real Docker engine of the test's own: a private socket, folder and network, and no way out."""
 
+import asyncio
 import contextlib
 import ctypes
 import os
@@ -14,6 +15,7 @@ import orjson
 
 from chaos.live.machine import Machine
 from chaos.live.waiting import until
+from client.drivers.docker import engine as api
 from tests.support.programs import missing, require
 
 IMAGE = "busybox:1.36"
@@ -40,6 +42,7 @@ class Engine:
     def __init__(self, folder, cleanup):
         self.folder, self._cleanup = folder, cleanup
         self.environ = {"DOCKER_HOST": f"unix://{folder}/docker.sock"}
+        self._api = api.Engine(f"{folder}/docker.sock")
         (folder / "run").mkdir()
         settings = {"iptables": False, "ip-masq": False, "data-root": f"{folder}/data", "shutdown-timeout": 1}
         (folder / "daemon.json").write_bytes(orjson.dumps(settings))
@@ -56,7 +59,8 @@ class Engine:
 
         def answers():
             assert self.machine.running, self.machine.log()
-            return self.docker("version", check=False) and self.docker("info", "-f", "{{.ID}}", check=False)
+            with contextlib.suppress(api.EngineError):
+                return self._get("/info")["ID"]
 
         until("the engine to answer", answers)
 
@@ -70,9 +74,10 @@ class Engine:
 
     def containers(self, alloc_id):
         """Stopped ones too, by task."""
-        ids = self.docker("ps", "-aq", "--filter", f"label=moorage.alloc_id={alloc_id}").split()
-        found = orjson.loads(self.docker("inspect", *ids, check=False) or "[]") if ids else []
-        return {each["Config"]["Labels"]["moorage.task"]: each for each in found}
+        filters = orjson.dumps({"label": [f"moorage.alloc_id={alloc_id}"]}).decode()
+        rows = self._get("/containers/json", all="1", filters=filters)
+        found = [asyncio.run(self._api.inspect("containers", row["Id"])) for row in rows]
+        return {each["Config"]["Labels"]["moorage.task"]: each for each in found if each}
 
     def import_busybox(self, name):
         busybox = require("busybox")
@@ -103,6 +108,10 @@ class Engine:
         registry.start()
         until("the registry", lambda: self.docker("login", "-u", user, "-p", password, REGISTRY, check=False))
         return registry
+
+    def _get(self, path, **query):
+        """For what is polled: starting the `docker` command each time would starve the engine."""
+        return asyncio.run(self._api.call("GET", path, patience_s=60, **query))
 
     def _remove_containers(self):
         """While the engine lives, so that it removes their cgroups."""

@@ -6,10 +6,12 @@ from pathlib import Path
 from chaos.live.waiting import until
 
 ONE_TRY = 'restart {\n attempts = 0\n mode = "fail"\n}\nreschedule {\n attempts = 0\n unlimited = false\n}\n'
+# On a loaded machine an agent's restart can outlast the test clusters' short heartbeats.
+TOLERANT = 'disconnect {\n lost_after = "1h"\n replace = false\n}\n'
 
 
 class Job:
-    """One group "g" with a task "t"."""
+    """One group "g" with a task "t". It outlasts a cut, unless `group` says what happens then."""
 
     def __init__(self, cluster, name, driver, config, *, task="", group="", kind="service", policy=ONE_TRY):
         self.cluster, self.name = cluster, name
@@ -18,6 +20,7 @@ class Job:
               type = "{kind}"
               group "g" {{
                 {policy}
+                {"" if "disconnect" in group else TOLERANT}
                 {group}
                 task "t" {{
                   driver = "{driver}"

@@ -289,10 +289,10 @@ def test_tasks_and_commands_may_have_terminals(cluster, engine):
     entered = cluster.cli("alloc", "exec", "-t=false", job.id, "nothing")
     assert entered.returncode and "not found" in entered.stdout + entered.stderr
 
+    container_id = engine.containers(job.id)["t"]["Id"]
+
     async def in_a_terminal(script):
-        session = ContainerExec(
-            Engine(f"{engine.folder}/docker.sock"), engine.containers(job.id)["t"]["Id"], True
-        )
+        session = ContainerExec(Engine(f"{engine.folder}/docker.sock"), container_id, True)
         await session.start(["sh", "-c", script])
         session.resize(33, 77)
         seen = b""

@@ -191,13 +191,10 @@ def test_a_task_whose_turn_comes_during_a_cut_has_its_values_already():
 
 
 def test_a_new_agent_acts_only_on_what_has_really_changed_and_needs_no_server():
-    tolerant = 'disconnect {\n lost_after = "1h"\n replace = false\n}'
     with LiveCluster() as cluster:
         server, node = cluster.members
         put_variable(cluster, "nomad/jobs", word="1")
-        job = shell(
-            cluster, "web", template(word_of("nomad/jobs", "WORD="), more="env = true"), group=tolerant
-        )
+        job = shell(cluster, "web", template(word_of("nomad/jobs", "WORD="), more="env = true"))
         wait_output(job, "started 1")
         out, log = job.folder / "t/local/out", job.folder / "alloc/logs/t.stdout.0"
         out.write_text("the task's own")
