@@ -21,6 +21,19 @@ class JobFile(NamedTuple):
     submission: Json
 
 
+def variable_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `variables` and `var_files`."""
+    one = click.option("-var", "variables", multiple=True, type=ASSIGNMENT, help="Set a variable.")
+    many = click.option(
+        "-var-file", "var_files", multiple=True, type=click.Path(), help="A file of variables."
+    )
+    return one(many(command))
+
+
+def variable_words(variables: Sequence[tuple[str, str]], var_files: Sequence[str]) -> list[str]:
+    return [*(f"-var={k}={v}" for k, v in variables), *(f"-var-file={name}" for name in var_files)]
+
+
 def job_file_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `path`, `variables`, `var_files` and `hcl2_strict`."""
     for parameter in (
@@ -29,8 +42,7 @@ def job_file_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "-hcl2-strict", cls=Switch, default=True, help="Refuse values for undeclared variables."
         ),
-        click.option("-var-file", "var_files", multiple=True, type=click.Path(), help="A file of variables."),
-        click.option("-var", "variables", multiple=True, type=ASSIGNMENT, help="Set a variable."),
+        variable_flags,
         click.argument("path", type=click.Path(allow_dash=True)),
     ):
         command = parameter(command)

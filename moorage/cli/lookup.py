@@ -46,7 +46,7 @@ def find_evaluation(api: ApiClient, prefix: str) -> Json:
 def find_node(api: ApiClient, prefix: str | None, own: bool = False) -> Json:
     """By the start of its id, by its name, or as the agent's own node."""
     if own == (prefix is not None):
-        raise click.UsageError("Name a node, or give -self, but not both.", click.get_current_context())
+        raise click.UsageError("Name a node, or give -self, but not both.")
     if prefix is None:
         node_id = own_node_id(api)
     else:
@@ -80,7 +80,7 @@ def find_alloc_of_job(api: ApiClient, prefix: str, group: str | None) -> Json:
 
 def find_alloc_or_job(api: ApiClient, prefix: str, by_job: bool, group: str | None) -> Json:
     if group and not by_job:
-        raise click.UsageError("-group needs -job.", click.get_current_context())
+        raise click.UsageError("-group needs -job.")
     return find_alloc_of_job(api, prefix, group) if by_job else find_alloc(api, prefix)
 
 

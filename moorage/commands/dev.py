@@ -21,7 +21,7 @@ from moorage.cli.job_file import JobFile, read_job_file
 from moorage.cli.lookup import Json
 from moorage.cli.monitor import follow_evaluation
 from moorage.cli.output import heading, say, table, warn
-from moorage.cli.render import host_and_port
+from moorage.cli.render import host_and_port, plural
 from rpc.api_client import DEFAULT_ADDRESS, ApiClient, setting
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxi
     job_file = read_job_file(job_path) if job_path else None
     with _live_errors(), _until_interrupted():
         proxied = toxiproxy is not False and _get_toxiproxy(required=bool(toxiproxy))
-        say(f"Starting {servers} servers and {nodes} nodes...")
+        say(f"Starting {plural(servers, 'server')} and {plural(nodes, 'node')}...")
         with LiveCluster(
             servers, nodes, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
         ) as cluster:

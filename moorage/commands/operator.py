@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from moorage.cli.connection import with_api
-from moorage.cli.flags import json_flag, yes_flag
+from moorage.cli.flags import confirm, json_flag, yes_flag
 from moorage.cli.output import fields, heading, print_json, say, size, table, timestamp
 from rpc.api_client import ApiClient
 
@@ -129,8 +129,8 @@ def recover(data_dir: Path, dry_run: bool, yes: bool) -> None:
             fields([("Server", survivor.me.name), *position, ("Other servers", others)])
             if dry_run:
                 return
-            if not yes and not click.confirm("Drop the other servers, and all writes that only they hold?"):
-                raise click.ClickException("nothing was changed")
+            if not yes:
+                confirm("Drop the other servers, and all writes that only they hold?")
             asyncio.run(recovery.carry_out(_new_generation))
     except (DataFolderError, FatalError) as error:
         raise click.ClickException(str(error)) from None

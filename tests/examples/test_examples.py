@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from chaos.adapt import healed_at, with_own_job
 from chaos.checkers.judge import judge
 from chaos.history import ProcessEnded, ProcessStarted
-from chaos.live.adapt import healed_at, with_own_job
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
 from chaos.live.runner import run_live
 from chaos.live.waiting import until
 from chaos.schedule import find
-from moorage.cli.chaos import load_own_job
+from moorage.commands.chaos.own_job import read_own_job
 from tests.support.docker import running_engine
 from tests.support.workloads import Job, fetch, put_variable, read
 
@@ -81,7 +81,7 @@ def test_the_collector_runs_on_every_node_and_follows_its_sinks(engine):
 def test_the_writer_is_fenced_under_its_scenario(engine, monkeypatch):
     require_toxiproxy()
     monkeypatch.setenv("DOCKER_HOST", engine.environ["DOCKER_HOST"])
-    job = load_own_job(EXAMPLES / "writer.nomad.hcl")
+    job = read_own_job(str(EXAMPLES / "writer.nomad.hcl")).job
     # Only its first fault, for the sake of time. The driver's own tests freeze the agent.
     schedule = healed_at(find(str(EXAMPLES / "writer.scenario")), 18)
     events = run_live(with_own_job(schedule, job), seed=1)

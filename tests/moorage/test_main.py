@@ -62,6 +62,7 @@ def test_a_read_imports_nothing_heavy(group, dead_address):
         (["job", "status", "-json", "-t", "x"], 1, "does not go with"),
         (["chaos", "run", "no-such-scenario"], 2, "no-such-scenario"),
         (["chaos", "run", "-duration=0"], 2, "above 0"),
+        (["chaos", "sim", "-var=a=1"], 2, "need -job"),
         (["agent", "-config=no-such.hcl"], 1, "no-such.hcl"),
     ],
 )

@@ -8,9 +8,8 @@ from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.monitor import follow
 from moorage.cli.output import say
 from moorage.cli.unconfirmed import await_stops, warn_of_unreachable
+from moorage.commands.job.arguments import job_argument
 from rpc.api_client import ApiClient
-
-_job_argument = click.argument("prefix", metavar="JOB", shell_complete=complete("jobs"))
 
 
 @click.command()
@@ -53,7 +52,7 @@ def stop(
 
 
 @click.command()
-@_job_argument
+@job_argument
 @detach_flag
 @verbose_flag
 @with_api
@@ -72,7 +71,7 @@ def start(api: ApiClient, prefix: str, detach: bool, verbose: bool) -> int:
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.argument("version", type=click.IntRange(0))
 @detach_flag
 @verbose_flag
@@ -90,7 +89,7 @@ def revert(api: ApiClient, prefix: str, version: int, detach: bool, verbose: boo
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.argument("groups", metavar="[GROUP]", nargs=-1)
 @click.argument("count", type=click.IntRange(0))
 @click.option("-check-index", type=click.IntRange(0), metavar="N", help="Only if still at this modify index.")
@@ -128,7 +127,7 @@ def scale(
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.option("-group", "groups", multiple=True, metavar="NAME", help="Only this group. Repeatable.")
 @detach_flag
 @verbose_flag
@@ -149,7 +148,7 @@ def promote(api: ApiClient, prefix: str, groups: tuple[str, ...], detach: bool, 
 
 
 @click.command("eval")
-@_job_argument
+@job_argument
 @click.option("-force-reschedule", is_flag=True, help="Replace failed allocations now, whatever the policy.")
 @detach_flag
 @verbose_flag

@@ -10,10 +10,10 @@ from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.output import Status, fields, heading, print_json, say, short, table, timestamp
 from moorage.cli.render import alloc_table, deployment_details, deployment_table, placement_failures
 from moorage.cli.unconfirmed import print_unreachable
+from moorage.commands.job.arguments import job_argument
 from rpc.api_client import ApiClient, ApiError
 
 _SUMMARY_COLUMNS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
-_job_argument = click.argument("prefix", metavar="JOB", shell_complete=complete("jobs"))
 
 
 @click.command()
@@ -136,7 +136,7 @@ def _evaluation_table(evaluations: list[Json], verbose: bool) -> None:
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.option("-version", type=click.IntRange(0), metavar="N", help="This version, not the latest.")
 @click.option("-hcl", is_flag=True, help="Print the file that was submitted.")
 @json_flag
@@ -170,7 +170,7 @@ def _position_of(version: int, versions: list[Json]) -> int:
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.option("-all", "everything", is_flag=True, help="Include those of an earlier job with this id.")
 @json_flag
 @verbose_flag
@@ -187,7 +187,7 @@ def allocs(api: ApiClient, prefix: str, everything: bool, as_json: bool, verbose
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.option("-latest", is_flag=True, help="Show only the latest, in full.")
 @click.option("-all", "everything", is_flag=True, help="Include those of an earlier job with this id.")
 @json_flag
@@ -213,7 +213,7 @@ def deployments(
 
 
 @click.command()
-@_job_argument
+@job_argument
 @click.option("-p", "diffs", is_flag=True, help="Show how each version differs from the one before.")
 @click.option("-full", is_flag=True, help="Print each version whole.")
 @click.option("-version", type=click.IntRange(0), metavar="N", help="Only this version.")
@@ -251,7 +251,7 @@ def history(api: ApiClient, prefix: str, diffs: bool, full: bool, version: int |
 
 
 @click.command()
-@_job_argument
+@job_argument
 @json_flag
 @with_api
 def explain(api: ApiClient, prefix: str, as_json: bool) -> None:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import click
 
-from moorage.cli.connection import complete, with_api
+from moorage.cli.connection import with_api
 from moorage.cli.flags import DURATION_NS, confirm, verbose_flag, yes_flag
 from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.monitor import progress, watch
 from moorage.cli.output import duration, say, short, warn
 from moorage.cli.render import placement_failures, plural
+from moorage.commands.job.arguments import job_argument
 from rpc.api_client import ApiClient, ApiError
 
 
@@ -28,7 +29,7 @@ class _Choices(NamedTuple):
 
 
 @click.command()
-@click.argument("prefix", metavar="JOB", shell_complete=complete("jobs"))
+@job_argument
 @click.option("-group", "groups", multiple=True, metavar="NAME", help="Only this group. Repeatable.")
 @click.option("-task", "tasks", multiple=True, metavar="NAME", help="Only this task. Repeatable.")
 @click.option("-all-tasks", is_flag=True, help="Also run again the tasks that have ended, such as hooks.")

@@ -9,7 +9,7 @@ import click
 from moorage.cli.connection import with_api
 from moorage.cli.diff import print_job_diff
 from moorage.cli.flags import Switch, detach_flag, verbose_flag
-from moorage.cli.job_file import job_file_flags, read_job_file
+from moorage.cli.job_file import job_file_flags, read_job_file, variable_words
 from moorage.cli.lookup import Json, job_path
 from moorage.cli.monitor import follow
 from moorage.cli.output import print_json, say, warn
@@ -105,8 +105,7 @@ def plan(api: ApiClient, diff: bool, verbose: bool, **file: Any) -> int:
 def _arguments(
     path: str, variables: list[tuple[str, str]], var_files: list[str], hcl2_strict: bool
 ) -> list[str]:
-    flags = [*(f"-var={k}={v}" for k, v in variables), *(f"-var-file={name}" for name in var_files)]
-    return [*flags, *["-hcl2-strict=false"] * (not hcl2_strict), path]
+    return [*variable_words(variables, var_files), *["-hcl2-strict=false"] * (not hcl2_strict), path]
 
 
 def _changes_allocations(plan: Json) -> bool:

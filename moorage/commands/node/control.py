@@ -57,7 +57,7 @@ def drain(
       moorage node drain -self -disable
     """
     if enable + disable + monitor != 1:
-        raise click.UsageError("Give one of -enable, -disable and -monitor.", click.get_current_context())
+        raise click.UsageError("Give one of -enable, -disable and -monitor.")
     spec, node = _drain_spec(enable, **limits), find_node(api, prefix, own)
     if monitor and not node["DrainStrategy"]:
         say("No drain strategy set")
@@ -129,7 +129,7 @@ def eligibility(api: ApiClient, prefix: str | None, own: bool, enable: bool, dis
       moorage node eligibility -disable kiosk-17
     """
     if enable == disable:
-        raise click.UsageError("Give one of -enable and -disable.", click.get_current_context())
+        raise click.UsageError("Give one of -enable and -disable.")
     node, word = find_node(api, prefix, own), "eligible" if enable else "ineligible"
     show_warnings(api.put(f"/v1/node/{node['ID']}/eligibility", {"Eligibility": word}))
     say(f'Node "{node["ID"]}" scheduling eligibility set: {word} for scheduling')

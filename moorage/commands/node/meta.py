@@ -30,7 +30,7 @@ def apply(api: ApiClient, pairs: tuple[tuple[str, str], ...], prefix: str | None
     """
     changes: dict[str, str | None] = {**dict.fromkeys(filter(None, unset.split(","))), **dict(pairs)}
     if not changes:
-        raise click.UsageError("Give a key=value, or -unset.", click.get_current_context())
+        raise click.UsageError("Give a key=value, or -unset.")
     node_id = None if prefix is None else find_node(api, prefix)["ID"]
     api.put("/v1/client/metadata", {"NodeID": node_id or "", "Meta": changes}, node_id=node_id)
 

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from chaos import history, schedule
+from chaos.adapt import check_runs_live, healed_at, with_own_job
 from chaos.cluster import Flow
 from chaos.history import End, ProcessEnded, ProcessStarted
-from chaos.live.adapt import check_runs_live, healed_at, with_own_job
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
 from chaos.live.links import Link

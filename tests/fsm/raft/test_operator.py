@@ -155,7 +155,7 @@ def test_the_way_back_after_losing_a_majority(tmp_path):
         assert "is locked" in fails(cluster, "raft", "recover", "-yes", survivor.data_dir)
 
         survivor.kill(signal.SIGTERM)
-        assert "nothing was changed" in fails(cluster, "raft", "recover", survivor.data_dir, stdin="n\n")
+        assert "cancelled" in fails(cluster, "raft", "recover", survivor.data_dir, stdin="n\n")
         succeeds(cluster, "raft", "recover", "-yes", survivor.data_dir)
         survivor.start()
         wait_serving(survivor)

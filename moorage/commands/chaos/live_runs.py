@@ -9,18 +9,19 @@ from pathlib import Path
 import click
 
 from chaos import output, schedule
+from chaos.adapt import check_runs_live, healed_at, with_own_job
 from chaos.checkers.judge import Outcome, Verdict, judge
 from chaos.generate import generate
 from chaos.history import Event, FaultBegan, FaultEnded, Reached
 from chaos.live import toxiproxy_binary
-from chaos.live.adapt import check_runs_live, healed_at, with_own_job
 from chaos.live.runner import run_live
 from chaos.live.waiting import LiveError
 from chaos.narrate import Narrator
 from chaos.options import ScenarioError, format_seconds
-from moorage.cli.chaos import load_own_job, say_verdict
 from moorage.cli.interrupts import interrupt_once
 from moorage.cli.output import say
+from moorage.commands.chaos.own_job import OwnJob
+from moorage.commands.chaos.telling import say_verdict
 
 _RANDOM_DURATION_S = 60.0
 _COLORS = {FaultBegan: "yellow", FaultEnded: "green", Reached: "cyan"}
@@ -28,21 +29,12 @@ _COLORS = {FaultBegan: "yellow", FaultEnded: "green", Reached: "cyan"}
 
 class LiveRuns:
     def __init__(
-        self,
-        names: Sequence[str],
-        duration_s: float,
-        job: Path | None,
-        out: Path | None,
-        secure: bool = False,
+        self, names: Sequence[str], duration_s: float, own: OwnJob, out: Path | None, secure: bool
     ) -> None:
-        self._secure = secure
         self._names, self._duration_s = list(dict.fromkeys(names)), duration_s
-        self._own_job = load_own_job(job) if job else None
-        self._flags = ["-duration", format_seconds(duration_s)] * bool(duration_s) + [
-            "-job",
-            str(job),
-        ] * bool(job)
-        self._flags += ["-secure"] * secure
+        self._own_job, self._secure = own.job, secure
+        duration = ["-duration", format_seconds(duration_s)] if duration_s else []
+        self._flags = [*duration, *own.words, *(["-secure"] if secure else [])]
         try:
             # Whatever is wrong with any of them shows before the first has run.
             for name in self._names:

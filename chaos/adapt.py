@@ -1,4 +1,4 @@
-"""Fitting a written scenario to what a live run was asked for."""
+"""Fitting a written scenario to what a run was asked for."""
 
 from dataclasses import replace
 

@@ -1,63 +1,35 @@
-"""What the chaos commands load and print."""
+"""What `moorage chaos sim` does and prints."""
 
 import hashlib
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from chaos import output, schedule
+from chaos.adapt import with_own_job
 from chaos.checkers.coverage import TRANSITIONS
 from chaos.checkers.judge import Outcome, Verdict
-from chaos.history import Event
-from chaos.narrate import Narrator
 from chaos.options import ScenarioError
 from chaos.sim.batch import Experiment, Trial
-from chaos.view import Json
-from jobspec.admit import admit, to_json
-from jobspec.errors import SpecError
-from jobspec.parse import parse_job
-from moorage.cli.output import heading, say, table, warn
-
-
-def load_own_job(path: Path) -> Json:
-    try:
-        job, warnings = admit(parse_job(path.read_bytes(), str(path), base_dir=path.parent))
-    except SpecError as error:
-        raise click.ClickException(str(error)) from None
-    for warning in warnings:
-        warn(f"Warning: {warning}")
-    return to_json(job)
-
-
-def say_story(events: Sequence[Event], logs: Sequence[tuple[float, str]] = ()) -> None:
-    narrator = Narrator()
-    lines = [(event.t, line) for event in sorted(events, key=lambda e: e.t) for line in narrator.tell(event)]
-    for t, line in sorted([*lines, *logs], key=lambda pair: pair[0]):
-        say(f"{t:9.3f}  {line}")
-    say()
-
-
-def say_verdict(verdict: Verdict) -> None:
-    for line, color in output.verdict_lines(verdict):
-        say(line, color=color)
+from moorage.cli.output import heading, say, table
+from moorage.commands.chaos.own_job import OwnJob
+from moorage.commands.chaos.telling import say_story, say_verdict
 
 
 class Simulation:
     """Its last line has a digest and no timing, so that two machines' outputs can be compared."""
 
-    def __init__(self, scenario: str, job: Path | None, out: Path | None) -> None:
-        if job and scenario != "random":
-            raise click.UsageError("-job goes with the scenario `random` alone.")
+    def __init__(self, scenario: str, own: OwnJob, out: Path | None) -> None:
         try:
             found = None if scenario == "random" else schedule.find(scenario)
+            found = with_own_job(found, own.job) if found and own.job else found
         except ScenarioError as error:
             raise click.ClickException(str(error)) from None
-        self._experiment, self._out = Experiment(found, load_own_job(job) if job else None), out
-        self._words = [*([scenario] if found else []), *(["-job", str(job)] if job else [])]
+        self._experiment, self._out = Experiment(found, own.job), out
+        self._words = [*([scenario] if found else []), *own.words]
         if out:
             out.mkdir(parents=True, exist_ok=True)
 
@@ -84,10 +56,9 @@ class Simulation:
         verdicts: dict[str, Verdict] = {}
         failed: list[Trial] = []
         digest = hashlib.sha256()
-        stderr = sys.stderr
         trials = self._experiment.run_all(seeds)
         with click.progressbar(
-            trials, len(seeds), file=stderr, hidden=not stderr.isatty(), show_pos=True
+            trials, len(seeds), file=sys.stderr, hidden=not sys.stderr.isatty(), show_pos=True
         ) as bar:
             for trial in bar:
                 verdicts[f"seed {trial.seed}"] = trial.verdict

@@ -1,0 +1,24 @@
+"""A user's own job is read for the harness as it is for `job run`."""
+
+from tests.chaos.mutants import MUTANTS
+from tests.moorage.helpers import job_text
+
+FENCED = 'disconnect {\n stop_on_client_after = "${var.a}${var.b}${var.c}${file("unit")}"\n}'
+
+
+def test_a_failure_of_an_own_job_with_variables_can_be_replayed(command, tmp_path, monkeypatch):
+    MUTANTS["a_fenced_slot_is_refilled_without_waiting"].patch(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NOMAD_VAR_c", "0")
+    (tmp_path / "jobs").mkdir()
+    declared = "".join(f'variable "{name}" {{}}\n' for name in "abc")
+    (tmp_path / "jobs/mine.hcl").write_text(declared + job_text("mine", group=FENCED))
+    (tmp_path / "unit").write_text("s")
+    (tmp_path / "vars.hcl").write_text('b = "3"')
+    (tmp_path / "cut.scenario").write_text("cluster servers=1\n0s run web\n2s kill holder:web\n40s heal")
+    own = ["-job", "jobs/mine.hcl", "-var=a=0", "-var-file=vars.hcl"]
+
+    first = command("chaos", "sim", "cut.scenario", *own, "-seed=5", "-out=out")
+    assert first.code == 1 and "FAIL  I2" in first.out, first
+    assert f"moorage chaos sim cut.scenario {' '.join(own)} -seed 5" in first.out
+    assert "FAIL  I2" in command("chaos", "sim", "out/shrunk.scenario", *own, "-seed=5").out
