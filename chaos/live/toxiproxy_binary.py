@@ -1,5 +1,6 @@
 """Finding the Toxiproxy server, or building it once."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -36,17 +37,25 @@ def find_or_build(announce: Callable[[str], None] = lambda _: None) -> str:
     if not (go := shutil.which("go")):
         raise NoToxiproxyError(f"Toxiproxy is not installed. {_HOW_TO_GET_IT}.")
     target = _cached()
-    announce(f"Building Toxiproxy {VERSION} into {target.parent}, this once")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        # Built aside and renamed, so that two builds at once do not spoil each other.
-        with tempfile.TemporaryDirectory(dir=target.parent) as aside:
-            environ = {**os.environ, "GOBIN": aside}
-            subprocess.run([go, "install", _MODULE], env=environ, capture_output=True, text=True, check=True)
-            Path(aside, "server").replace(target)
+        # Parallel test workers all ask at once, and one build takes every core for a minute.
+        with open(target.with_name("toxiproxy.lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not find():
+                announce(f"Building Toxiproxy {VERSION} into {target.parent}, this once")
+                _build(go, target)
     except subprocess.CalledProcessError as error:
         cause = error.stderr.strip().rpartition("\n")[2]
         raise NoToxiproxyError(f"Toxiproxy could not be built ({cause}). {_HOW_TO_GET_IT}.") from None
     except OSError as error:
         raise NoToxiproxyError(f"Toxiproxy could not be built ({error}). {_HOW_TO_GET_IT}.") from None
     return str(target)
+
+
+def _build(go: str, target: Path) -> None:
+    """Aside and then renamed, so that nobody finds half a program."""
+    with tempfile.TemporaryDirectory(dir=target.parent) as aside:
+        environ = {**os.environ, "GOBIN": aside}
+        subprocess.run([go, "install", _MODULE], env=environ, capture_output=True, text=True, check=True)
+        Path(aside, "server").replace(target)
