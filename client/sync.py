@@ -1,6 +1,7 @@
 """What the node tells the servers, and what it does with their answers."""
 
 import logging
+import zlib
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -32,7 +33,8 @@ class Sync:
         self.revision = Revision()
         self.last_contact_ns = node.record.now.last_contact_ns
         self.connected = False
-        self._connections = 0
+        # Two machines with copies of one data folder would otherwise keep overtaking each other.
+        self._connections = zlib.crc32(node.host.boot_id.encode()) >> 1
         # What the servers have been sent in this session, and the part of it that is not yet recorded.
         self._told: dict[str, Observation] = {}
         self._told_info = node.info

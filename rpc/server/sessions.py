@@ -26,6 +26,10 @@ StreamServer = Callable[[Channel, str], Awaitable[None]]
 
 _HELLO_TIMEOUT_S = 60.0
 _MAX_UNACKED_HEARTBEATS = 16
+_OVERTAKEN = (
+    "a later report under this node's id is on record, so its data folder is a copy or an old backup; "
+    "remove client/node from it to join as a new node"
+)
 
 _log = logging.getLogger("moorage.server")
 
@@ -126,7 +130,7 @@ class Sessions:
             del self._channels[channel]
 
     async def _admit(self, channel: Channel, peer: Peer, hello: Hello, size: int) -> Session | None:
-        cluster_id = self._log.store.cluster.id
+        cluster_id, on_record = self._log.store.cluster.id, self._log.store.nodes.get(hello.info.id)
         if hello.version > protocol.LINK_VERSION:
             refused = Refused(f"the servers speak link version {protocol.LINK_VERSION}: upgrade them first")
         elif hello.cluster_id not in ("", cluster_id):
@@ -137,6 +141,9 @@ class Sessions:
             refused = Refused("this node's identity has been revoked, or is another's")
         elif problem := vetting.problem_with(hello.info, hello.allocs, hello.local_drain):
             refused = Refused(problem)
+        elif on_record and hello.session <= on_record.session:
+            # This must not count as hearing the node, or one that is never admitted would stay ready.
+            refused = Refused(_OVERTAKEN)
         elif self._allowances.wait_s(hello.info.id):
             refused = Refused("this node has reported too much, too quickly", transient=True)
         else:

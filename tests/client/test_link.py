@@ -97,11 +97,11 @@ async def test_a_closed_session_is_replaced_at_once_with_a_higher_number(bench):
     bench.power_off()
     await bench.start()
     await until(lambda: bench.agent.connected)
-    assert [hello.session for hello in bench.leader.received(Hello)] == [
-        1 << 32 | 1,
-        1 << 32 | 2,
-        2 << 32 | 1,
-    ]
+    sessions = [divmod(hello.session, 1 << 32) for hello in bench.leader.received(Hello)]
+    assert [incarnation for incarnation, _ in sessions] == [1, 1, 2]
+    first, second, on_another_boot = (number for _, number in sessions)
+    assert second == first + 1
+    assert abs(on_another_boot - first) > 1000, "a copy of the data folder must not take turns with this one"
     assert len({hello.info.id for hello in bench.leader.received(Hello)}) == 1
 
 

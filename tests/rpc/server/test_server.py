@@ -99,6 +99,19 @@ async def test_a_silent_node_is_ready_again_only_through_a_full_report(cluster):
 
 
 @simulated
+async def test_a_node_put_back_from_an_old_backup_is_told_so_and_loses_its_work(cluster):
+    leader = await cluster.start()
+    node, store = await cluster.node("n1", via=leader, session=5 << 32), cluster.servers[leader].store
+    await cluster.submit(leader, FENCED)
+    for attempt in range(20):
+        await node.connect(leader, session=4 << 32 | attempt)
+        await asyncio.sleep(1)
+    assert store.nodes["n1"].status == "down"
+    assert [alloc.lease_expired for alloc in store.allocs.values()] == [True]
+    assert "remove client/node" in node.got(Refused)[0].reason
+
+
+@simulated
 async def test_a_leader_that_stood_still_does_not_blame_the_nodes(cluster):
     leader = await cluster.start(["s1"])
     await cluster.node("n1", via=leader)
