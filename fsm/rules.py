@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fsm.records.alloc import Alloc, Reach
-from fsm.records.node import Room
+from fsm.records.node import NodeStatus, Room
 from fsm.store import Store, Usage
 
 
@@ -64,7 +64,7 @@ def node_is_collectable(store: Store, node_id: str) -> bool:
     node = store.nodes.get(node_id)
     return (
         node is not None
-        and node.status == "down"
+        and node.status is NodeStatus.DOWN
         and all(map(is_over, store.allocs_by_node[node_id].values()))
     )
 

@@ -1,8 +1,16 @@
-"""How the stored reasons spell ids, durations and times."""
+"""How the stored reasons spell ids, durations, times and endings."""
 
 from datetime import UTC, datetime
 
 from fsm.records.base import HOUR, MINUTE, SECOND
+from fsm.records.observation import Ending, Observation, Phase
+
+_ENDINGS = {
+    Ending.STOPPED: "was stopped",
+    Ending.STOPPED_LOCALLY: "was stopped by an operator on its node",
+    Ending.FENCED: "was stopped by its fence, for want of contact with the servers",
+    Ending.VANISHED: "went with its node's power or state",
+}
 
 
 def short(identifier: str) -> str:
@@ -18,3 +26,9 @@ def duration(ns: int) -> str:
 
 def moment(ns: int) -> str:
     return datetime.fromtimestamp(ns // SECOND, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def ending(observed: Observation) -> str:
+    """Completes a sentence about an allocation that has ended."""
+    own = "failed" if observed.phase is Phase.FAILED else "finished"
+    return _ENDINGS.get(observed.ending or Ending.EXITED, own)

@@ -1,13 +1,15 @@
 """Which of two copies of a slot stays, when a node returns to find its allocation replaced."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fsm import words
-from fsm.records.alloc import Alloc
-from fsm.records.job import Strategy
-from fsm.records.node import Node
+from fsm.records.alloc import Alloc, StopCause
+from fsm.records.job import Group, JobVersion, Strategy
 from fsm.records.observation import Phase
+from scheduler.decisions import Decisions
+from scheduler.facts import Facts
+from scheduler.feasibility import Requirements
+from scheduler.neighbours import Company, distinct_constraints
 
 
 @dataclass(frozen=True)
@@ -17,27 +19,52 @@ class Verdict:
     reason: str
 
 
-def judge(
-    original: Alloc, replacement: Alloc, strategy: Strategy, work: str, nodes: Mapping[str, Node]
-) -> Verdict:
-    """The first test that tells the two apart decides. `work` is what the job asks for now."""
+class Referee:
+    def __init__(self, facts: Facts, current: JobVersion, group: Group, company: Company) -> None:
+        self._nodes, self._group, self._company = facts.nodes, group, company
+        self._work, self._requirements = facts.work(current, group), Requirements(current.job, group)
+        self._distinct = distinct_constraints(current.job, group)
 
-    def stays(alloc: Alloc) -> bool:
-        return nodes[alloc.node_id].drain is None
+    def decide(self, rivals: list[Alloc], decisions: Decisions) -> tuple[Alloc, str]:
+        """Given oldest first. Stops all but one, and says why that one stays."""
+        self._count_as_company([rival for rival in rivals if rival.live], -1)
+        winner, reason = rivals[0], ""
+        for rival in rivals[1:]:
+            verdict = self._judge(winner, rival)
+            winner, loser = verdict.winner, verdict.loser
+            reason = f"it won over {words.short(loser.id)} on {loser.node_name}: {verdict.reason}"
+            lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead: {verdict.reason}"
+            decisions.stop(loser, StopCause.LOST_CONTEST, lost)
+        self._count_as_company([winner], 1)
+        return winner, reason
 
-    tests = (
-        ("a running copy beats one that is not running", _runs(original), _runs(replacement)),
-        (
-            "a copy of the job as it is now beats an outdated one",
-            original.work == work,
-            replacement.work == work,
-        ),
-        ("a copy that can stay beats one on a draining node", stays(original), stays(replacement)),
-    )
-    for reason, original_passes, replacement_passes in tests:
-        if original_passes != replacement_passes:
-            return _verdict(original, replacement, original_passes, reason)
-    return _by_strategy(original, replacement, strategy)
+    def _judge(self, original: Alloc, replacement: Alloc) -> Verdict:
+        """The first test that tells the two apart decides. To keep one that must soon go would leave none."""
+        tests = (
+            ("a running copy beats one that is not running", _runs),
+            ("a copy of the job as it is now beats an outdated one", self._is_up_to_date),
+            ("a copy that meets the job's constraints beats one that does not", self._is_well_placed),
+            ("a copy that can stay beats one on a draining node", self._can_stay),
+        )
+        for reason, passes in tests:
+            if passes(original) != passes(replacement):
+                return _verdict(original, replacement, passes(original), reason)
+        return _by_strategy(original, replacement, self._group.disconnect.reconcile)
+
+    def _is_up_to_date(self, alloc: Alloc) -> bool:
+        return alloc.work == self._work
+
+    def _is_well_placed(self, alloc: Alloc) -> bool:
+        node = self._nodes[alloc.node_id].info
+        clashes = self._distinct and self._company.live.clash(self._distinct, node)
+        return not (clashes or self._requirements.misfit(node))
+
+    def _can_stay(self, alloc: Alloc) -> bool:
+        return self._nodes[alloc.node_id].drain is None
+
+    def _count_as_company(self, copies: list[Alloc], sign: int) -> None:
+        for copy in copies if self._distinct else ():
+            self._company.live.add(self._group.name, self._nodes[copy.node_id].info, sign)
 
 
 def _runs(alloc: Alloc) -> bool:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from fsm import words
 from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.evaluation import Shortfall
+from fsm.records.node import NodeStatus
 from fsm.store import Store
 from scheduler.decisions import Wait
 from scheduler.facts import gather
+from scheduler.liveness import lease_end_ns
 from scheduler.reconcile import reconcile
 
 # A job's story is its latest lines.
@@ -70,23 +72,40 @@ def _waits(store: Store, job_id: str, now_ns: int) -> list[Wait]:
     decisions = reconcile(facts, new_deployment_id="")
     shortfalls = {g: s for e in store.open_evals_by_job[job_id].values() for g, s in e.shortfalls.items()}
     waits = decisions.waits + [
-        Wait(want.key, f"no node has room for it: {_why_no_room(shortfalls[want.group.name])}")
+        Wait(want.key, f"no node can take it: {_why_no_room(shortfalls[want.group.name])}")
         for want in decisions.wants
         if want.group.name in shortfalls
     ]
-    waits += filter(None, (_wait_for_node(store, alloc) for alloc in store.allocs_by_job.sorted(job_id)))
+    for alloc in store.allocs_by_job.sorted(job_id):
+        if alloc.possibly_running and (wait := _wait_for_word(store, alloc)):
+            waits.append(wait)
     return sorted(waits, key=lambda wait: wait.key)
 
 
-def _wait_for_node(store: Store, alloc: Alloc) -> Wait | None:
-    node = store.nodes.get(alloc.node_id)
-    if node is None or node.status == "ready" or not alloc.possibly_running:
+def _wait_for_word(store: Store, alloc: Alloc) -> Wait | None:
+    """What the servers have yet to hear of a copy that may be running."""
+    node, copy = store.nodes.get(alloc.node_id), f"{words.short(alloc.id)} on {alloc.node_name}"
+    if node is None or node.status is not NodeStatus.READY:
+        silence = f"last heard at {words.moment(node.last_heard_ns)}" if node else "which is off the records"
+        return _wait_for_return(alloc, f"{copy}, {silence},", lease_end_ns(alloc, node))
+    if not alloc.wanted:
+        return Wait(alloc.slot, f"{copy} was told to stop, and its node has yet to report its end")
+    deployment = store.deployments.get(alloc.deployment_id)
+    if deployment is None or not deployment.active or alloc.healthy:
         return None
-    where = f"{words.short(alloc.id)} on {alloc.node_name}, last heard at {words.moment(node.last_heard_ns)}"
+    due_ns = deployment.groups[alloc.slot.group].require_progress_by_ns
+    health = "has yet to prove healthy" if alloc.healthy is None else "is unhealthy"
+    otherwise = "; with no progress the deployment fails" if due_ns else ""
+    return Wait(alloc.slot, f"{copy} {health}{otherwise}", due_ns)
+
+
+def _wait_for_return(alloc: Alloc, copy: str, lease_ends_ns: int) -> Wait:
     if alloc.wanted:
-        return Wait(alloc.slot, f"{where}, is waited for; after that it is lost", alloc.lost_at_ns)
-    verb = "is lost" if alloc.reach is Reach.LOST else "was told to stop"
-    return Wait(alloc.slot, f"{where}, {verb}, but may run on until that node returns or its fence ends it")
+        until_ns = min(filter(None, (alloc.lost_at_ns, lease_ends_ns)), default=0)
+        return Wait(alloc.slot, f"{copy} is waited for{'; after that it is lost' * bool(until_ns)}", until_ns)
+    fate = "is lost" if alloc.reach is Reach.LOST else "was told to stop"
+    end = "its fence ends it" if alloc.lease_ns else "that node returns"
+    return Wait(alloc.slot, f"{copy} {fate}, but may run on until {end}", lease_ends_ns)
 
 
 def _why_no_room(shortfall: Shortfall) -> str:

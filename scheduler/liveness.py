@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
+from fsm.records.node import Node, NodeStatus
 from scheduler.deadlines import Deadlines
 
 # After a cut a node needs a moment to dial again, which must not come out of the grace period.
@@ -15,6 +16,13 @@ _FAILOVER_BEATS = 3
 def lease_wait_ns(lease_ns: int) -> int:
     """The lease with its margin: 5% for clocks that run at different rates, and a second for the kill."""
     return lease_ns + lease_ns // 20 + SECOND
+
+
+def lease_end_ns(alloc: Alloc, node: Node | None) -> int:
+    """For telling operators: when its lease expires, unless the leader changes. 0 where that is not known."""
+    if not alloc.lease_ns or node is None or node.status is NodeStatus.READY:
+        return 0
+    return node.last_heard_ns + lease_wait_ns(alloc.lease_ns)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Where a job's other copies are: what `distinct_hosts`, `distinct_property` and `spread` go by."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 
-from fsm.records.job import Constraint, Group, Job, Spread
+from fsm.records.alloc import Alloc
+from fsm.records.job import Constraint, Group, Job, JobVersion, Spread
 from fsm.records.node import Node, NodeInfo
 from scheduler.constraints import resolve
+from scheduler.facts import Facts
 
 _BY_NODE = "${node.unique.id}"
 
@@ -63,6 +66,25 @@ class Neighbours:
                 if scope in (None, group) and node_id in self._nodes:
                     counts[resolve(target, self._nodes[node_id].info)] += count
         return counts
+
+
+class Company:
+    """The copies that `distinct_hosts` and `distinct_property` go by, counted only if a job has those."""
+
+    def __init__(self, facts: Facts, current: JobVersion) -> None:
+        self._facts, self._current = facts, current
+
+    @functools.cached_property
+    def live(self) -> Neighbours:
+        return self._among([alloc for alloc in self._facts.allocs.values() if alloc.live])
+
+    @functools.cached_property
+    def up_to_date(self) -> Neighbours:
+        allocs = self._facts.allocs.values()
+        return self._among([a for a in allocs if a.live and a.version_index == self._current.index])
+
+    def _among(self, copies: list[Alloc]) -> Neighbours:
+        return Neighbours(self._facts.nodes, [(alloc.slot.group, alloc.node_id) for alloc in copies])
 
 
 def distinct_constraints(job: Job, group: Group) -> list[tuple[str | None, Constraint]]:

@@ -2,7 +2,7 @@
 
 from fsm.commands import AdvanceDrain, CloseWindows
 from fsm.records.alloc import Reach
-from fsm.records.node import Drain, Node
+from fsm.records.node import Drain, Node, NodeStatus
 from fsm.store import Store
 
 
@@ -32,4 +32,4 @@ def _drain_step(store: Store, node: Node, drain: Drain, now_ns: int) -> AdvanceD
 
 
 def needs_review(node: Node) -> bool:
-    return node.drain is not None or node.status == "disconnected"
+    return node.drain is not None or node.status is NodeStatus.DISCONNECTED

@@ -4,21 +4,21 @@ It goes slot by slot. A slot that the job no longer asks for is emptied. Any oth
 which leaves it at most one live copy. A vacant one is then refilled; a filled one may be moved or updated.
 """
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from fsm import words
 from fsm.plan import InPlaceUpdate, Keeping
 from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, JobVersion, Migrate
+from fsm.records.node import NodeStatus
 from fsm.records.observation import Phase
 from fsm.rules import blocks_from_afar
-from scheduler import contest
+from scheduler.contest import Referee
 from scheduler.decisions import Census, Decisions, Wait, Want
 from scheduler.facts import Facts
 from scheduler.feasibility import Requirements
-from scheduler.neighbours import Neighbours, distinct_constraints
+from scheduler.neighbours import Company, distinct_constraints
 from scheduler.refill import refill, wait_after_restore, wait_by_slot_rule
 from scheduler.rollout import Rollout, deployment_for
 
@@ -30,16 +30,11 @@ def reconcile(facts: Facts, new_deployment_id: str) -> Decisions:
     asked: set[SlotKey] = set()
     if current and not current.stopped:
         decisions.deployment = deployment_for(facts, current, new_deployment_id)
-        up_to_date = functools.cache(lambda: _copies_at(facts, current))
+        company = Company(facts, current)
         for group in current.job.task_groups:
-            asked.update(_GroupReconciler(facts, decisions, current, group, up_to_date).run())
+            asked.update(_GroupReconciler(facts, decisions, current, group, company).run())
     _empty_surplus_slots(facts, decisions, asked)
     return decisions
-
-
-def _copies_at(facts: Facts, version: JobVersion) -> Neighbours:
-    copies = (a for a in facts.allocs.values() if a.live and a.version_index == version.index)
-    return Neighbours(facts.nodes, [(alloc.slot.group, alloc.node_id) for alloc in copies])
 
 
 def _empty_surplus_slots(facts: Facts, decisions: Decisions, asked: set[SlotKey]) -> None:
@@ -74,20 +69,16 @@ def _age(alloc: Alloc) -> tuple[int, str]:
 
 class _GroupReconciler:
     def __init__(
-        self,
-        facts: Facts,
-        decisions: Decisions,
-        current: JobVersion,
-        group: Group,
-        up_to_date: Callable[[], Neighbours],
+        self, facts: Facts, decisions: Decisions, current: JobVersion, group: Group, company: Company
     ) -> None:
         self.facts, self.decisions, self.current, self.group = facts, decisions, current, group
-        self.distinct, self.up_to_date = distinct_constraints(current.job, group), up_to_date
+        self.distinct, self.company = distinct_constraints(current.job, group), company
         # Filled slots whose update must wait: for a copy on a silent node, and for their own node.
         self.blocked: list[SlotKey] = []
         self.left_behind: list[SlotKey] = []
         self.work = facts.work(current, group)
         self.requirements = Requirements(current.job, group)
+        self.referee = Referee(facts, current, group, company)
         self.rollout = Rollout(facts, current, group, decisions.deployment)
 
     def run(self) -> list[SlotKey]:
@@ -113,11 +104,12 @@ class _GroupReconciler:
         return keys
 
     def _census(self, staying: list[Alloc], vacant: list[SlotKey], fillable: list[SlotKey]) -> Census:
-        nodes, keys = self.facts.nodes, [alloc.slot for alloc in staying] + fillable
+        keys = [alloc.slot for alloc in staying] + fillable
+        empty_nodes = [self.facts.nodes[key.node_id] for key in vacant if key.node_id]
         return Census(
             slots=sum(not key.canary for key in keys) - len(self.left_behind),
             away=[key for key in fillable + self.blocked if self._waits_for_a_node(key)],
-            silent_nodes=sum(nodes[key.node_id].status != "ready" for key in vacant if key.node_id),
+            silent_nodes=sum(node.status is not NodeStatus.READY for node in empty_nodes),
             ineligible_nodes=len(self.left_behind),
         )
 
@@ -191,14 +183,8 @@ class _GroupReconciler:
         if not present:
             return None
         winner, reason = present[0], "it returned, and no other copy was running within reach"
-        for rival in present[1:]:
-            verdict = contest.judge(
-                winner, rival, self.group.disconnect.reconcile, self.work, self.facts.nodes
-            )
-            winner, loser = verdict.winner, verdict.loser
-            reason = f"it won over {words.short(loser.id)} on {loser.node_name}: {verdict.reason}"
-            lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead: {verdict.reason}"
-            self.decisions.stop(loser, StopCause.LOST_CONTEST, lost)
+        if len(present) > 1:
+            winner, reason = self.referee.decide(present, self.decisions)
         # An older copy that is still away keeps its claim: its own return has yet to be judged.
         for copy in claimants:
             if copy.reach is Reach.UNKNOWN and _age(copy) > _age(winner):
@@ -248,9 +234,9 @@ class _GroupReconciler:
         if alloc.work != self.work or self.requirements.misfit(node):
             return False
         if self.distinct:
-            if self.up_to_date().clash(self.distinct, node):
+            if self.company.up_to_date.clash(self.distinct, node):
                 return False
-            self.up_to_date().add(self.group.name, node, 1)
+            self.company.up_to_date.add(self.group.name, node, 1)
         self.decisions.updates.append(InPlaceUpdate(alloc.id, self.rollout.deployment_id))
         return True
 
@@ -275,7 +261,13 @@ class _GroupReconciler:
 
     def _update(self, staying: list[Alloc], vacant: list[SlotKey]) -> None:
         rollout = self.rollout
-        if rollout.halted or not (outdated := self._outdated(staying)):
+        if rollout.halted:
+            halt = "is paused" if rollout.paused else "has failed, so the job needs a new version"
+            reason = f"it is not updated: the deployment {halt}"
+            behind = (alloc for alloc in staying if alloc.version_index != self.current.index)
+            self.decisions.waits += [Wait(alloc.slot, reason) for alloc in behind]
+            return
+        if not (outdated := self._outdated(staying)):
             return
         allowed = rollout.replacements_allowed(staying, vacant)
         # Replacing a copy that does not run costs no availability, so those go first.

@@ -9,15 +9,8 @@ from fsm.rules import slot_blocker
 from scheduler import reschedule
 from scheduler.decisions import Decisions, Wait, Want
 from scheduler.facts import Facts
-from scheduler.liveness import lease_wait_ns
+from scheduler.liveness import lease_end_ns
 from scheduler.rollout import Rollout
-
-_ENDINGS = {
-    Ending.STOPPED: "was stopped",
-    Ending.STOPPED_LOCALLY: "was stopped on its node",
-    Ending.FENCED: "was stopped by its fence",
-    Ending.VANISHED: "went with its node's power or state",
-}
 
 
 def refill(
@@ -57,36 +50,25 @@ def wait_after_restore(facts: Facts, key: SlotKey, group: Group) -> Wait | None:
 
 
 def wait_by_slot_rule(facts: Facts, key: SlotKey, apart_from: str = "") -> Wait | None:
-    copies = facts.copies.get(key)
-    if (
-        not copies
-        or (
-            blocker := slot_blocker(copies[alloc_id] for alloc_id in sorted(copies) if alloc_id != apart_from)
-        )
-        is None
-    ):
+    if not (copies := facts.copies.get(key)):
+        return None
+    blocker = slot_blocker(copies[alloc_id] for alloc_id in sorted(copies) if alloc_id != apart_from)
+    if blocker is None:
         return None
     copy = f"{words.short(blocker.id)} on {blocker.node_name}"
     if not blocker.lease_ns:
-        reason = (
-            f"`replace = false` holds the slot for {copy}, until that node returns or an operator releases it"
-        )
-        return Wait(key, reason, blocker.lost_at_ns)
-    node = facts.nodes.get(blocker.node_id)
-    silent_since_ns = node.last_heard_ns if node and node.status != "ready" else 0
+        release = f"that node returns, or `alloc stop {words.short(blocker.id)}` releases it"
+        return Wait(key, f"`replace = false` holds the slot for {copy}, until {release}", blocker.lost_at_ns)
     reason = f"{copy} is fenced and may still run: the slot waits for word of its end, or its lease to expire"
-    return Wait(key, reason, silent_since_ns and silent_since_ns + lease_wait_ns(blocker.lease_ns))
+    return Wait(key, reason, lease_end_ns(blocker, facts.nodes.get(blocker.node_id)))
 
 
 def _succession(facts: Facts, decisions: Decisions, want: Want, holder: Alloc, work: str) -> Wait | None:
     """Give the reason for replacing the holder, or else the reason to wait."""
-    ending = holder.observed.ending or Ending.EXITED
     stopping = decisions.stops.get(holder.id)
     if stop := holder.stop or (stopping and stopping.stop):
-        want.rule, fate = (
-            "update" if stop.cause is StopCause.UPDATED else "refill",
-            f"was stopped: {stop.reason}",
-        )
+        want.rule = "update" if stop.cause is StopCause.UPDATED else "refill"
+        fate = f"{'has ended' if holder.dead else 'was told to stop'}: {stop.reason}"
     elif holder.reach is Reach.LOST:
         want.rule, fate = "replace-lost", "is lost"
     elif holder.reach is Reach.UNKNOWN:
@@ -94,20 +76,13 @@ def _succession(facts: Facts, decisions: Decisions, want: Want, holder: Alloc, w
             reason = f"{words.short(holder.id)} is unknown, and rescheduling is off, so it is not replaced"
             return Wait(want.key, reason, holder.lost_at_ns)
         want.rule, fate = "replace-unknown", "is out of reach"
-    elif ending is not Ending.EXITED:
-        want.rule, fate = "refill", _ENDINGS[ending]
+    elif holder.observed.ending not in (None, Ending.EXITED):
+        want.rule, fate = "refill", words.ending(holder.observed)
     elif holder.work != work:
         want.rule, fate = "update", "ended, and the job has changed since"
     elif want.key.node_id:
-        # A system job has no reschedule policy. It tries again when something about it or its node is new.
-        # A failure while away is recorded in the same entry as the return.
-        node_returned = facts.nodes[want.key.node_id].status_ns >= holder.ended_ns
-        if want.version.job.type.finishes or not (
-            node_returned or holder.version_index != want.version.index
-        ):
-            return Wait(
-                want.key, f"{words.short(holder.id)} failed; `alloc stop` or a new version tries again"
-            )
+        if wait := _wait_for_another_try(facts, want, holder):
+            return wait
         want.rule, fate = "refill", "failed before its node returned or its job changed"
     else:
         return _reschedule(facts, decisions, want, holder)
@@ -115,19 +90,30 @@ def _succession(facts: Facts, decisions: Decisions, want: Want, holder: Alloc, w
     return None
 
 
+def _wait_for_another_try(facts: Facts, want: Want, failed: Alloc) -> Wait | None:
+    """A system job has no reschedule policy. It tries again when something about it or its node is new."""
+    news = f"{words.short(failed.id)} on {failed.node_name} {words.ending(failed.observed)}"
+    if want.version.job.type.finishes:
+        return Wait(want.key, f"{news}; `alloc stop` or a change to its tasks tries again")
+    # A failure while away is recorded in the same entry as the return.
+    node_returned = facts.nodes[want.key.node_id].status_ns >= failed.ended_ns
+    if node_returned or failed.version_index != want.version.index:
+        return None
+    return Wait(want.key, f"{news}; `alloc stop` or a new version tries again")
+
+
 def _reschedule(facts: Facts, decisions: Decisions, want: Want, failed: Alloc) -> Wait | None:
     policy, name = _policy(want.group), words.short(failed.id)
     attempts = want.attempts
     delay_ns = reschedule.next_delay_ns(policy, attempts, failed.ended_ns)
     if delay_ns is None:
-        return Wait(want.key, f"{name} failed, and the group's reschedule attempts are spent")
+        why = "the group's reschedule attempts are spent" if policy.enabled else "rescheduling is off"
+        return Wait(want.key, f"{name} failed, and {why}; `job eval -force-reschedule` tries again")
     if facts.now_ns < (due_ns := failed.ended_ns + delay_ns):
         decisions.wake_at(due_ns, Trigger.ALLOC_RESCHEDULE)
         return Wait(want.key, f"{name} failed, and is rescheduled after {words.duration(delay_ns)}", due_ns)
-    want.rule, want.reason = (
-        "reschedule",
-        f"it replaces {name}, which failed, after {words.duration(delay_ns)}",
-    )
+    want.rule = "reschedule"
+    want.reason = f"it replaces {name}, which failed, after {words.duration(delay_ns)}"
     want.attempts = reschedule.with_attempt(policy, attempts, failed, delay_ns, facts.now_ns)
     return None
 

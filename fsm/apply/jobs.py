@@ -134,6 +134,8 @@ def scale(transaction: Transaction, command: ScaleJob) -> None:
     else:
         groups = tuple(replace(each, count=count) if each is group else each for each in job.task_groups)
         submit(transaction, replace(job, task_groups=groups), None)
+        copies = (a for a in transaction.store.allocs_by_job[job.id].values() if a.slot.group == group.name)
+        warn_of_unreachable(transaction, (a for a in copies if count <= a.slot.index < group.count))
         transaction.answer_with_eval(job.id, Trigger.JOB_SCALING)
         return
     raise RefusedError(Refusal.INVALID, problem)

@@ -35,9 +35,13 @@ def _cut_off(transaction: Transaction, alloc: Alloc, silence: str) -> Alloc:
     policy = transaction.store.group_of(alloc).disconnect
     held = not policy.replace and not (alloc.stop and alloc.stop.cause is StopCause.OPERATOR)
     if not policy.lost_after_ns and not held:
-        return give_up(transaction, alloc, "node-silent", f"{silence}, and its group has no `lost_after`")
+        why = "it is fenced" if policy.stop_on_client_after_ns else "its group has no `lost_after`"
+        return give_up(transaction, alloc, "node-silent", f"{silence}, and {why}")
     lost_at_ns = policy.lost_after_ns and transaction.now_ns + policy.lost_after_ns
     until = f"until {words.moment(lost_at_ns)}" if lost_at_ns else "with no time limit"
+    if alloc.lease_ns:
+        sooner = f", or at most {until}" if lost_at_ns else ""
+        until = f"until its lease of {words.duration(alloc.lease_ns)} expires{sooner}"
     hold = " `replace = false` holds its slot." if held else ""
     transaction.tell(alloc, "node-silent", f"Marked unknown: {silence}. It is waited for {until}.{hold}")
     return transaction.change_alloc(
@@ -61,11 +65,9 @@ def expire_leases(transaction: Transaction, command: ExpireLeases) -> None:
         if alloc is None or not alloc.possibly_running or not 0 < alloc.lease_ns <= waited_ns:
             continue
         why = f"node {alloc.node_name} was not heard for its whole lease of {words.duration(alloc.lease_ns)}"
+        transaction.tell(alloc, "lease-expired", f"Its lease expired: {why}, so its fence has ended it.")
         if alloc.reach is not Reach.LOST:
-            alloc = give_up(transaction, alloc, "lease-expired", why)
-        transaction.tell(
-            alloc, "lease-expired", f"Its lease expired: {why}, so it is dead and its slot is free."
-        )
+            alloc = give_up(transaction, alloc, "lease-expired", "its lease expired")
         transaction.change_alloc(alloc, lease_expired=True)
         transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, alloc.node_id)
         settle_silent_node(transaction, alloc.node_id)

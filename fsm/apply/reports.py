@@ -1,5 +1,7 @@
 """Recording what nodes say. A node's return is one entry."""
 
+import itertools
+
 from msgspec.structs import replace
 
 from fsm import words
@@ -7,7 +9,8 @@ from fsm.apply.liveness import evaluate_per_node_jobs
 from fsm.apply.nodes import take_local_drain
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import NodeReport, NodeUpdate
-from fsm.records.alloc import Alloc, Reach
+from fsm.records.alloc import Alloc, Reach, Slot
+from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group
@@ -15,12 +18,8 @@ from fsm.records.node import Node, NodeEvent, NodeInfo, NodeStatus
 from fsm.records.observation import Ending, Observation, Phase
 from fsm.rules import blocks_slot, longest_lease
 
-_ENDINGS = {
-    Ending.STOPPED: "stopped",
-    Ending.STOPPED_LOCALLY: "was stopped by an operator on the node",
-    Ending.FENCED: "was stopped by its fence, for want of contact with the servers",
-    Ending.VANISHED: "is gone, with the node's power or state",
-}
+# A story is kept long and by the thousand, and a task's last words can be of any length.
+_MAX_CAUSE_CHARACTERS = 200
 
 
 def report(transaction: Transaction, command: NodeReport) -> None:
@@ -32,6 +31,8 @@ def report(transaction: Transaction, command: NodeReport) -> None:
     # After a restore the state may list copies that the node ran and forgot long ago.
     history_lost = before is not None and before.generation != node.generation
     away_since_ns = before.last_heard_ns if before else now_ns
+    was_silent = before is not None and before.status is not NodeStatus.READY
+    away = words.duration((now_ns - away_since_ns) // SECOND * SECOND)
 
     for alloc in store.allocs_by_node.sorted(node.id):
         observed = command.allocs.get(alloc.id)
@@ -40,15 +41,15 @@ def report(transaction: Transaction, command: NodeReport) -> None:
         elif observed is None and not alloc.wanted:
             observed = _ended(alloc, Ending.STOPPED)
         was_unknown = alloc.reach is Reach.UNKNOWN
-        if was_unknown:
-            away = words.duration(now_ns - away_since_ns)
+        if was_silent and alloc.possibly_running:
             transaction.tell(alloc, "reconnect", f"Node {node.info.name} returned after {away}.")
+        if was_unknown:
             transaction.evaluate(alloc.job_id, Trigger.RECONNECT, node.id)
         alloc = _observe(transaction, node, alloc, observed or alloc.observed, away_since_ns)
         if was_unknown:
             _reconnect(transaction, alloc)
 
-    if before is None or before.status is not NodeStatus.READY or before.info != node.info:
+    if before is None or was_silent or before.info != node.info:
         evaluate_per_node_jobs(transaction, node.id)
     take_local_drain(transaction, node.id, command.local_drain)
 
@@ -163,15 +164,12 @@ def _latest_start_ns(group: Group, observed: Observation) -> int:
 def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
     store, observed = transaction.store, alloc.observed
     failed = observed.phase is Phase.FAILED
-    how = _ENDINGS.get(observed.ending or Ending.EXITED) or ("failed" if failed else "finished")
+    how = words.ending(observed) + (_cause_of_failure(observed) if failed else "")
     transaction.tell(alloc, "ended", f"Node {alloc.node_name} reported that it {how}.")
 
-    slot, deployment = store.slots.get(alloc.slot), store.deployments.get(alloc.deployment_id)
-    work_done = alloc.finished and store.versions[alloc.version_index].job.type.finishes
-    if work_done and slot and slot.run == alloc.run and (slot.holder == alloc.id or not slot.finished_work):
-        store.slots.put(replace(slot, finished_work=alloc.work, modify_index=transaction.index))
-
-    if work_done:
+    deployment = store.deployments.get(alloc.deployment_id)
+    if alloc.finished and store.versions[alloc.version_index].job.type.finishes:
+        _remember_finished_work(transaction, alloc)
         # A drain's timer may have been waiting for it.
         draining = store.nodes[alloc.node_id].drain is not None
         matters = draining or not before.live or len(store.allocs_by_slot[alloc.slot]) > 1
@@ -179,3 +177,27 @@ def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
         matters = before.wanted or blocks_slot(before) or (deployment is not None and deployment.active)
     if matters:
         transaction.evaluate(alloc.job_id, Trigger.ALLOC_FAILURE if failed else Trigger.ALLOC_STOP)
+
+
+def _cause_of_failure(observed: Observation) -> str:
+    """What happened to a failed task just before its node gave up on it."""
+    for name, task in sorted(observed.tasks.items()):
+        for before, event in itertools.pairwise(task.events):
+            if event.fails_task:
+                cause = before if event.type == "Not Restarting" else event
+                return f' (task "{name}": {cause.message[:_MAX_CAUSE_CHARACTERS]})'
+    return ""
+
+
+def _remember_finished_work(transaction: Transaction, alloc: Alloc) -> None:
+    store = transaction.store
+    slot, current = store.slots.get(alloc.slot), store.current(alloc.job_id)
+    if current is None or current.stopped or current.run != alloc.run:
+        return
+    if slot is None or slot.run != alloc.run:
+        # The job was scaled down meanwhile, and may be scaled up again.
+        slot = Slot(alloc.slot, alloc.run, alloc.id, alloc.epoch)
+    elif slot.finished_work and store.allocs[slot.holder].work != alloc.work:
+        # A slot remembers one piece of work, and its holder's is the later.
+        return
+    store.slots.put(replace(slot, finished_work=alloc.work, modify_index=transaction.index))

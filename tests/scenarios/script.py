@@ -4,8 +4,10 @@ from msgspec.structs import replace
 
 from fsm import commands
 from fsm.records.alloc import Reach
+from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
 from fsm.records.node import DrainSpec, LocalDrain
+from fsm.words import duration
 from jobspec.durations import parse_duration
 from rpc.views.services import listed_services
 from scheduler.explain import explain_job
@@ -29,6 +31,9 @@ def job_from(name, options):
     group |= take(prefer=("Affinities", lambda node: [on_node(node)[0] | {"Weight": 100}]))
     group |= take(port=("Networks", lambda port: [{"ReservedPorts": [{"Label": "p", "Value": int(port)}]}]))
     group |= take(distinct=("Constraints", lambda on: [{"Operand": "distinct_hosts", "RTarget": on}]))
+    group |= take(
+        racks=("Constraints", lambda _: [{"Operand": "distinct_property", "LTarget": "${meta.rack}"}])
+    )
     group["Disconnect"] = take(
         lost_after=("LostAfter", parse_duration),
         fence=("StopOnClientAfter", parse_duration),
@@ -88,9 +93,9 @@ class Script:
         allocs = self.bench.store.allocs.values()
         return [a for a in allocs if not (a.dead or seen[a.node_id].get(a.id, a.observed).dead)]
 
-    def do_nodes(self, *names, slots=10, fence="0s"):
+    def do_nodes(self, *names, slots=10, fence="0s", rack=""):
         for name in names:
-            self._infos[name] = node_info(name, slots, fence_ns=parse_duration(fence))
+            self._infos[name] = node_info(name, slots, fence_ns=parse_duration(fence), meta={"rack": rack})
             self.bench.join(self._infos[name])
 
     def do_job(self, name, **options):
@@ -116,8 +121,8 @@ class Script:
                 self._infos[node] = replace(self._infos[node], fence_ns=parse_duration(fence))
             self.bench.join(self._infos[node], local_drain=drained and LocalDrain(1, DrainSpec(-1)))
 
-    def do_wait(self, duration):
-        self.bench.wait(duration)
+    def do_wait(self, time):
+        self.bench.wait(time)
 
     def do_scheduler(self, state):
         self._paused = state == "paused"
@@ -194,11 +199,17 @@ class Script:
         self._say(", ".join(sorted(f"{e.trigger} {e.status}" for e in evaluations)) or "none")
 
     def do_explain(self, job):
-        explanation = explain_job(self.bench.store, job, self.bench.now_ns)
-        for text in [f"{line.alloc_id[:8]}: {line.text}" for line in explanation.lines]:
-            self._say(self._readable(text))
-        for wait in explanation.waits:
-            self._say(self._readable(f"waits: {wait.reason}"))
+        for line in explain_job(self.bench.store, job, self.bench.now_ns).lines:
+            self._say(self._readable(f"{line.alloc_id[:8]}: {line.text}"))
+
+    def do_waits(self, job):
+        waits = explain_job(self.bench.store, job, self.bench.now_ns).waits
+        for wait in waits:
+            left_s = round((wait.until_ns - self.bench.now_ns) / SECOND)
+            until = wait.until_ns and f"({duration(left_s * SECOND)} left)"
+            self._say(self._readable(wait.reason), until)
+        if not waits:
+            self._say("none")
 
     def _readable(self, text):
         for alloc_id, name in self._names.items():

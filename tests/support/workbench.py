@@ -9,7 +9,7 @@ from fsm.machine import Machine, encode_entry
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
 from fsm.records.node import DriverInfo, NodeInfo, Room
-from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskState
+from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskEvent, TaskState
 from jobspec.admit import admit
 from jobspec.durations import parse_duration
 from scheduler import nodes
@@ -115,6 +115,12 @@ class Bench:
             observed = replace(
                 observed, phase=Phase.RUNNING, tasks={"t": TaskState("running", started_ns=self.now_ns)}
             )
+        if what == "failed":
+            last_words = (
+                TaskEvent("Terminated", 0, "Exit Code: 1"),
+                TaskEvent("Not Restarting", 0, fails_task=True),
+            )
+            observed = replace(observed, tasks={"t": TaskState("dead", failed=True, events=last_words)})
         if what == "serving":
             observed = replace(observed, services=(ServiceEntry(alloc.job_id),))
         if what in ("healthy", "unhealthy"):
