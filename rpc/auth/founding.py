@@ -13,6 +13,7 @@ from rpc.auth.secrets import hashed, new_secret
 from rpc.auth.tls import server_name
 
 SECRETS_FORMAT = 1
+_SECRETS_FILE = "secrets.json"
 
 _SERVER = """\
 # Secret: whoever has this folder can act as a server.
@@ -69,10 +70,11 @@ class Founding:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.ca_file, self._key_file = folder / "ca.pem", folder / "ca-key.pem"
-        self.is_new = not (folder / "secrets.json").exists()
-        self._secrets = _load_secrets(folder / "secrets.json")
+        self.is_new = not (folder / _SECRETS_FILE).exists()
+        _refuse_a_part(folder, self.ca_file, self._key_file)
+        self._secrets = _load_secrets(folder / _SECRETS_FILE)
         self.token, self.join_token = self._secrets.token, self._secrets.join_token
-        if not (self.ca_file.exists() or self._key_file.exists()):
+        if not self.ca_file.exists():
             authority = new_authority()
             write_private(self._key_file, authority.key)
             write_private(self.ca_file, authority.certificate)
@@ -112,6 +114,15 @@ def write_private(path: Path, data: bytes) -> None:
 def write_once(path: Path, text: str) -> None:
     if not path.exists():
         write_private(path, text.encode())
+
+
+def _refuse_a_part(folder: Path, ca_file: Path, key_file: Path) -> None:
+    """These are kept elsewhere between runs. New ones would not fit the cluster that the rest is for."""
+    needed = [ca_file, key_file] if ca_file.exists() or key_file.exists() else []
+    if needed or any(folder.glob("*/security.hcl")):
+        needed.append(folder / _SECRETS_FILE)
+    if missing := [path.name for path in needed if not path.exists()]:
+        raise FoundingError(f"{folder} is a cluster's, but lacks {' and '.join(missing)}: put back your copy")
 
 
 def _load_secrets(path: Path) -> _Secrets:

@@ -70,6 +70,16 @@ def test_a_new_server_named_alone_is_refused_since_it_would_found_a_rival(tmp_pa
     assert init(tmp_path, SERVERS[0]).keys() == before.keys()
 
 
+@pytest.mark.parametrize("away", [["secrets.json"], ["ca-key.pem", "secrets.json"], ["ca.pem"]])
+def test_what_is_kept_elsewhere_is_asked_for_and_not_made_anew(tmp_path, capsys, away):
+    before = init(tmp_path, SERVERS[0])
+    for name in away:
+        (tmp_path / name).unlink()
+    assert run(["init", f"-out={tmp_path}", *SERVERS]) == 1
+    assert f"lacks {' and '.join(away)}:" in capsys.readouterr().err
+    assert sum(path.is_file() for path in tmp_path.rglob("*")) == len(before) - len(away)
+
+
 def test_a_new_ca_keeps_the_secrets_and_works_beside_the_old_one(tmp_path):
     old, folder = init(tmp_path, HOST), tmp_path / f"server-{HOST}"
     for name in ("ca.pem", "ca-key.pem"):
