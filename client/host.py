@@ -201,7 +201,10 @@ class Driver(Protocol):
 
 
 class TaskHook(Protocol):
-    """Work around a task, such as its templates. A stop cancels every call."""
+    """Work around a task, such as its templates. A stop cancels every call. By default each does nothing."""
+
+    def restore(self, task: TaskHandle) -> None:
+        """A new agent has found it running, and is yet to use its environment."""
 
     async def waiting(self, task: TaskHandle) -> None:
         """Runs while the task waits for its turn in the lifecycle, and is cancelled when that comes."""

@@ -196,6 +196,8 @@ class TaskRunner:
         # A signal just before a reboot came from the machine shutting down.
         cut = bool(run.exit and (run.exit.vanished or (rebooted and run.exit.signal)))
         self._take(run)
+        for hook in self._host.hooks:
+            hook.restore(self)
         self.has_run = not cut
         if cut:
             self._local.advance(self.name, interrupted=run.number)

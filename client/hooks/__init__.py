@@ -4,23 +4,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from client.host import TaskHandle
+from client.host import TaskHandle, TaskHook
 
 if TYPE_CHECKING:
     from client.hooks.downloads import Downloads
+    from client.hooks.templates import Templates
 
 
-class TaskFiles:
-    """A `client.host.TaskHook`. It loads each part only for a task that uses it, to keep idle nodes small."""
+class TaskFiles(TaskHook):
+    """It loads each part only for a task that uses it, to keep idle nodes small."""
 
     def __init__(self, cache_folder: Path) -> None:
         self._cache_folder = cache_folder
 
+    def restore(self, task: TaskHandle) -> None:
+        if task.task.templates:
+            _templates(task).restore()
+
     async def waiting(self, task: TaskHandle) -> None:
         if task.task.templates:
-            from client.hooks.templates import Templates
-
-            await Templates(task).look_ahead()
+            await _templates(task).look_ahead()
 
     async def prestart(self, task: TaskHandle) -> None:
         if task.task.artifacts:
@@ -28,18 +31,20 @@ class TaskFiles:
 
             await place_artifacts(task, self._downloads)
         if task.task.templates:
-            from client.hooks.templates import Templates
-
-            await Templates(task).render_all()
+            await _templates(task).render_all()
 
     async def running(self, task: TaskHandle) -> None:
         if task.task.templates:
-            from client.hooks.templates import Templates
-
-            await Templates(task).follow()
+            await _templates(task).follow()
 
     @cached_property
     def _downloads(self) -> "Downloads":
         from client.hooks.downloads import Downloads
 
         return Downloads(self._cache_folder)
+
+
+def _templates(task: TaskHandle) -> "Templates":
+    from client.hooks.templates import Templates
+
+    return Templates(task)

@@ -44,6 +44,12 @@ class Templates:
         self._paths = {number: task.interpolate(spec.dest_path) for number, spec in self._specs.items()}
         self._sources = {number: task.interpolate(spec.source_path) for number, spec in self._specs.items()}
 
+    def restore(self) -> None:
+        """Take up the kept renderings, and the environment that they gave the running task."""
+        self._recall()
+        with contextlib.suppress(SpecError):
+            self._export()
+
     async def look_ahead(self) -> None:
         """Have the node fetch what these will read, since it may be cut off when the task's turn comes."""
         while True:
@@ -67,9 +73,7 @@ class Templates:
 
     async def follow(self) -> None:
         """Nothing here fails the task: it goes on with what it has."""
-        self._recall()
-        with contextlib.suppress(SpecError):
-            self._export()
+        self.restore()
         while True:
             if changed := await self._changed():
                 acting = [

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from client.errors import NodeError, NotRunningError, UnknownTaskError
-from client.host import CheckResult, TaskError
+from client.host import CheckResult, TaskError, TaskHook
 from fsm.records.alloc import AssignedPort, SlotKey, Stop, StopCause
 from fsm.records.base import SECOND
 from fsm.records.job import Check, CheckRestart, JobType, Migrate, RestartPolicy, Service, Task, Update
@@ -292,14 +292,11 @@ async def test_a_service_leaves_the_catalog_before_its_shutdown_delay(bench):
     assert not bench.leader.seen(alloc).services
 
 
-class _WordHook:
+class _WordHook(TaskHook):
     """What a template does: wait for a variable, and restart the task when it changes."""
 
     def __init__(self) -> None:
         self.rendered: list[str] = []
-
-    async def waiting(self, handle) -> None:
-        pass
 
     async def prestart(self, handle) -> None:
         handle.watch(Watch(variables=("word",)))

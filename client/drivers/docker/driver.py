@@ -18,7 +18,7 @@ from client.drivers.docker.exec_session import ContainerExec
 from client.drivers.docker.mounts import bind
 from client.drivers.docker.settings import Settings
 from client.hooks.sandbox import Sandbox
-from client.host import ExecSession, NoLeaseError, Supervisor, TaskError, TaskHandle
+from client.host import ExecSession, NoLeaseError, Supervisor, TaskError, TaskHandle, TaskHook
 from client.supervisor import containers
 from client.supervisor.containers import NETWORK, Tickets
 from client.supervisor.records import Exit, Launch, Run, TaskKey
@@ -39,8 +39,8 @@ _RETRY_S = 1.0
 _RECHECK_S = 0.02
 
 
-class Docker:
-    """A `client.host.Driver`, and the `client.host.TaskHook` that copies its tasks' logs."""
+class Docker(TaskHook):
+    """A `client.host.Driver`, and the hook that copies its tasks' logs."""
 
     def __init__(self, supervisor: Supervisor, supervisor_folder: str, settings: Settings) -> None:
         self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
@@ -103,12 +103,6 @@ class Docker:
             if not task.may_run:
                 raise NoLeaseError from error
             raise
-
-    async def waiting(self, task: TaskHandle) -> None:
-        """As a hook it only works beside a running task."""
-
-    async def prestart(self, task: TaskHandle) -> None:
-        """As a hook it only works beside a running task."""
 
     async def running(self, task: TaskHandle) -> None:
         if task.task.driver != "docker" or not (container_id := self._container_id(task.launch().key)):

@@ -190,6 +190,21 @@ def test_a_task_whose_turn_comes_during_a_cut_has_its_values_already():
         until("its start", lambda: read(folder / "alloc/logs/t.stdout.0") == "started ahead\n")
 
 
+def test_a_new_agent_still_fills_in_services_from_a_templates_environment(cluster):
+    service = 'service {\n name = "${WORD}"\n port = "80"\n}\n'
+    job = shell(cluster, "named", template("WORD=harbour", more="env = true") + service).wait("running")
+    until("the service", lambda: cluster.api.get("/v1/service/harbour"))
+    (node,) = cluster.nodes
+    node.restart()
+    until(
+        "the new agent",
+        lambda: node.api.put(f"/v1/client/allocation/{job.id}/signal", {"Signal": "HUP"}) or 1,
+    )
+    job.wait_event("Signaling")
+    assert [entry["ServiceName"] for entry in cluster.api.get("/v1/job/named/services")] == ["harbour"]
+    job.stop()
+
+
 def test_a_new_agent_acts_only_on_what_has_really_changed_and_needs_no_server():
     with LiveCluster() as cluster:
         server, node = cluster.members
