@@ -21,10 +21,10 @@ from client.wakeup import Wakeup
 from fsm.records.base import MINUTE, Record
 from fsm.world import ChannelClosedError
 from rpc.auth.admin_socket import is_admin
-from rpc.auth.grants import DENIED, EVERYTHING, Grants
+from rpc.auth.grants import EVERYTHING, Grants, capability
 from rpc.auth.secrets import hashed, presented
 from rpc.auth.warden import Warden
-from rpc.http.errors import ApiError
+from rpc.http.errors import ApiError, denied
 from rpc.http.exchange import MAX_WAIT_S
 from rpc.link import tunnel
 
@@ -73,12 +73,12 @@ class Access:
             call.grants = EVERYTHING
         if needs == "none" or call.grants is EVERYTHING:
             return await handler(call)
-        call.requirements.append(lambda grants: grants.allow(needs))
+        call.needs.append(capability(needs))
         secret_hash = hashed(presented(call.request.headers))
         self._mark_used(secret_hash)
         # A policy may have been widened a moment ago, so a refusal is worth a question too.
-        if not self._warden.admits(call) and not await self._answered(secret_hash):
-            raise ApiError(403, f"{DENIED}: this node cannot ask the servers, and knows of no such right")
+        if self._warden.objection(call) and not await self._answered(secret_hash):
+            raise denied("this node cannot ask the servers, and knows of no such right")
         return await self._warden.run(call, lambda: handler(call))
 
     def _mark_used(self, secret_hash: str) -> None:

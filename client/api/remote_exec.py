@@ -11,6 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from client.api.call import Call, Routes
 from client.host import ExecSession
+from rpc.auth.grants import to_exec_in
 from rpc.http.errors import ApiError
 from rpc.http.exchange import MAX_BODY_BYTES
 from rpc.views.common import Json
@@ -41,7 +42,7 @@ class _Input(msgspec.Struct):
 async def run_command(call: Call) -> object:
     task, argv, tty = call.task_name(), _argv(call.text("command")), call.flag("tty")
     group = call.group
-    call.require(lambda grants: grants.exec_in(group, task))
+    call.require(to_exec_in(group, task))
     socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
     if not socket.can_prepare(call.request).ok:
         raise ApiError(400, "exec needs a WebSocket")

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from fsm.records.acl import Token
 from fsm.store import Change, Store
 from rpc.api.call import Call
-from rpc.auth.grants import EVERYTHING, Grants, merged
+from rpc.auth.grants import EVERYTHING, Grants, capability, merged
 from rpc.auth.secrets import hashed
 from rpc.auth.warden import Warden
 from rpc.server.server import Server
@@ -38,9 +38,9 @@ class Access:
             call.grants = EVERYTHING
         if needs == "none" or not self._server.config.acl.enabled:
             return await handler(call)
-        call.requirements.append(lambda grants: grants.allow(needs))
+        call.needs.append(capability(needs))
         # This copy may lag. That must neither turn a new token away nor let a deleted one write.
-        if call.request.method != "GET" or not self._warden.admits(call):
+        if call.request.method != "GET" or self._warden.objection(call):
             await self._server.catch_up()
         return await self._warden.run(call, lambda: handler(call))
 

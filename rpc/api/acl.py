@@ -15,11 +15,11 @@ from rpc.api.access import find_token, grants_of
 from rpc.api.call import Call, Routes
 from rpc.api.expiry import Expiring, expiry_ns
 from rpc.api.job_input import off_the_loop
-from rpc.auth.grants import DENIED
+from rpc.auth.grants import capability
 from rpc.auth.policy import MAX_POLICY_CHARACTERS, parse_rules
 from rpc.auth.secrets import hashed, is_uuid, new_secret, presented
 from rpc.http.bodies import PUBLIC_BODY_BYTES, Body, Name
-from rpc.http.errors import UNSUPPORTED, ApiError, found
+from rpc.http.errors import UNSUPPORTED, ApiError, denied, found
 from rpc.http.lists import send_page, with_prefix
 from rpc.link.tunnel import tunnelled_from
 from rpc.views.acl import policy_stub, token_stub, token_view
@@ -61,7 +61,7 @@ async def bootstrap(call: Call) -> object:
     _need_acls(call)
     # Or a stolen node could take a cluster that is still waiting for its owner.
     if tunnelled_from(call.request):
-        raise ApiError(403, f"{DENIED}: bootstrap at a server's own port, not through a node")
+        raise denied("bootstrap at a server's own port, not through a node")
     secret, accessor_id = (await call.body(BootstrapBody)).bootstrap_secret or new_secret(), new_secret()
     if not is_uuid(secret):
         raise ApiError(400, "invalid acl token: a bootstrap secret must be a UUID in lower case")
@@ -91,7 +91,8 @@ async def list_policies(call: Call) -> object:
 @routes.get("/v1/acl/policy/{name}", needs="filtered")
 async def read_policy(call: Call) -> object:
     store, name = await _read(call), call.path["name"]
-    call.require(lambda grants: grants.management or name in _own_token(call, store).policies)
+    if name not in _own_token(call, store).policies:
+        call.require(capability("management"))
     policy = found(store.policies, name, "ACL policy")
     return policy_stub(policy) | {"Rules": policy.source}
 
@@ -141,7 +142,8 @@ async def read_own_token(call: Call) -> object:
 async def read_token(call: Call) -> object:
     store, accessor_id = await _read(call), call.path["accessor"]
     is_own = accessor_id == _own_token(call, store).accessor_id
-    call.require(lambda grants: grants.management or is_own)
+    if not is_own:
+        call.require(capability("management"))
     return token_view(found(store.tokens, accessor_id, "ACL token"), presented(call.request.headers) * is_own)
 
 

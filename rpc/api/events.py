@@ -8,7 +8,7 @@ import orjson
 
 from rpc.api.call import Call, Routes
 from rpc.api.event_log import Event
-from rpc.auth.grants import Grants
+from rpc.auth.grants import Grants, Need
 from rpc.http.errors import ApiError
 from rpc.http.exchange import JSON
 from rpc.http.lists import encoded_slices
@@ -29,7 +29,7 @@ async def stream_events(call: Call) -> object:
     """Starts at `index`, or at the oldest event kept if that is later. A header says which that is."""
     subscription = {_parse_topic(text) for text in call.request.query.getall("topic", ["*"])}
     for topic in sorted({topic for topic, _ in subscription}):
-        call.require(partial(_may_see, topic))
+        call.require(Need("read-job, or for the topic Node read in the node rule", partial(_may_see, topic)))
     asked, store = call.number("index"), await call.read()
     # Once caught up, an index from the future can only mean "from now on".
     start = max(asked if call.flag("stale") else min(asked, store.index + 1), call.events.first_index)

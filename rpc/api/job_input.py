@@ -14,6 +14,7 @@ from jobspec.admit import admit, to_json
 from jobspec.errors import SpecError, quote
 from jobspec.parse import parse_job
 from rpc.api.call import Call, Routes
+from rpc.auth.grants import to_mount_volumes
 from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
 from rpc.http.exchange import MAX_BODY_BYTES
@@ -95,7 +96,7 @@ async def read_registration(call: Call, body: JobBody) -> tuple[RegisterJob, lis
         raise ApiError(400, str(error)) from None
     if call.path.get("job", job.id) != job.id:
         raise ApiError(400, "Job ID does not match name")
-    call.require(lambda grants: grants.mount_volumes_of(job))
+    call.require(*to_mount_volumes(job))
     if body.eval_priority:
         warnings.append("EvalPriority has no effect: an evaluation has its job's priority")
     submission, given = None, body.submission

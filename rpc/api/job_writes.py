@@ -10,7 +10,7 @@ from fsm.records.cluster import Outcome
 from rpc.api.call import Call, Routes, written
 from rpc.api.job_input import JobBody, read_registration
 from rpc.api.job_reads import current_version
-from rpc.auth.grants import require
+from rpc.auth.grants import capability, to_mount_volumes
 from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
 from rpc.views.common import Json
@@ -65,7 +65,8 @@ async def register(call: Call) -> object:
 
 @routes.delete("/v1/job/{job+}", needs="deregister-job")
 async def stop(call: Call) -> object:
-    call.require(lambda grants: grants.allow("purge-job") or not call.flag("purge"))
+    if call.flag("purge"):
+        call.require(capability("purge-job"))
     return _reply(
         await call.submit(StopJob(call.path["job"], call.flag("purge"), call.flag("no_shutdown_delay")))
     )
@@ -100,7 +101,7 @@ async def revert(call: Call) -> object:
     body = await call.body(RevertBody)
     for version in call.server.store.history(call.path["job"]):
         if version.version == body.job_version:
-            require(call.grants.mount_volumes_of(version.job))
+            call.require(*to_mount_volumes(version.job))
     call.check_body_id(body.job_id, "job")
     return _reply(
         await call.submit(RevertJob(call.path["job"], body.job_version, body.enforce_prior_version))

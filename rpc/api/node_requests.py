@@ -2,6 +2,7 @@
 
 from fsm.records.node import Node, NodeStatus
 from rpc.api.call import Call, Routes
+from rpc.auth.grants import to_exec_in
 from rpc.http.bodies import NodeMetaBody
 from rpc.http.errors import OUTCOME_UNKNOWN, ApiError
 from rpc.link import tunnel
@@ -35,7 +36,7 @@ async def ask_about_alloc(call: Call) -> object:
         raise ApiError(404, f'Unknown allocation "{alloc_id}"')
     if call.request.path.endswith("/exec"):
         group = call.server.store.group_of(alloc)
-        call.require(lambda grants: grants.exec_in(group, call.text("task")))
+        call.require(to_exec_in(group, call.text("task")))
     return await _ask(call, alloc.node_id)
 
 

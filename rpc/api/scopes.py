@@ -2,7 +2,7 @@
 
 from fsm.store import Store
 from rpc.api.call import Call, Routes
-from rpc.auth.grants import Grants
+from rpc.auth.grants import Grants, Need
 from rpc.http.errors import found
 from rpc.http.lists import send_page, with_prefix
 from rpc.views.common import NAMESPACE, Json
@@ -39,7 +39,7 @@ async def list_namespaces(call: Call) -> object:
 @routes.get("/v1/namespace/{name}", needs="filtered")
 async def read_namespace(call: Call) -> object:
     await call.read(("namespaces", ""))
-    call.require(Grants.see_namespace)
+    call.require(Need("a rule for the namespace", Grants.see_namespace))
     return found(_NAMESPACES, call.path["name"], "Namespace")
 
 
@@ -52,5 +52,5 @@ async def list_pools(call: Call) -> object:
 
 @routes.get("/v1/node/pool/{pool}", needs="filtered")
 async def read_pool(call: Call) -> object:
-    call.require(lambda grants: grants.see_pool(call.path["pool"]))
+    call.require(Need("read in a node or node_pool rule", lambda grants: grants.see_pool(call.path["pool"])))
     return found(pools(await call.read(("nodes", ""))), call.path["pool"], "node pool")

@@ -7,7 +7,9 @@ from aiohttp import web
 from fsm.commands import DeleteVariable, PutDataKey, PutVariable
 from fsm.records.cluster import Refusal
 from fsm.records.variable import Variable
+from jobspec.errors import quote
 from rpc.api.call import Call, Routes
+from rpc.auth.grants import Need
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import UNSUPPORTED, ApiError
 from rpc.http.lists import send_page, with_prefix
@@ -66,8 +68,11 @@ async def delete_variable(call: Call) -> object:
     return web.Response(status=204, headers=call.headers)
 
 
-def _require(call: Call, capability: str) -> None:
-    call.require(lambda grants: grants.on_variable(call.path["path"], capability))
+def _require(call: Call, action: str) -> None:
+    path = call.path["path"]
+    call.require(
+        Need(f"{action} on the variable {quote(path)}", lambda grants: grants.on_variable(path, action))
+    )
 
 
 def _check(path: str, body: VariableBody) -> None:

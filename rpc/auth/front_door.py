@@ -5,6 +5,7 @@ from aiohttp.typedefs import Handler
 
 from jobspec.config import AgentConfig
 from rpc.auth.exposure import from_a_web_page
+from rpc.http.errors import denied
 
 # A task's files and a node's replies come from the origin of the web UI, and must not run as its pages.
 _INERT = {"Content-Security-Policy": "default-src 'none'; sandbox", "X-Content-Type-Options": "nosniff"}
@@ -14,7 +15,7 @@ def guard(app: web.Application, config: AgentConfig) -> None:
     @web.middleware
     async def refuse_web_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
         if problem := from_a_web_page(config, request.path, request.headers):
-            return web.Response(status=403, text=f"Permission denied: {problem}")
+            return web.Response(status=403, text=str(denied(problem)))
         return await handler(request)
 
     async def make_inert(request: web.Request, response: web.StreamResponse) -> None:

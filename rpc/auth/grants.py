@@ -1,15 +1,15 @@
 """What one token may do: the rules of all its policies, merged."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from fsm.records.acl import Rules
 from fsm.records.base import Record
 from fsm.records.job import Group, Job
-from rpc.http.errors import ApiError
+from jobspec.errors import quote
 from rpc.views.common import NAMESPACE
 
 DENY = "deny"
-DENIED = "Permission denied"
 # Parts a namespace from a path in the label of a `variables` rule. Neither can hold it.
 PATH_MARK = "\n"
 
@@ -41,35 +41,27 @@ class Grants(Record, frozen=True):
         """`needs` is a route's capability. One that no rule can grant is for management tokens alone."""
         if self.management or needs in ("none", "filtered"):
             return True
-        kind, colon, capability = needs.partition(":")
+        kind, colon, level = needs.partition(":")
         if colon:
-            return capability in self._held(kind, "")
+            return level in self._held(kind, "")
         held = self._held("namespace", NAMESPACE)
         return any(each in held for each in (needs, *_ALSO_GRANTED_BY.get(needs, ())))
 
     def see_namespace(self) -> bool:
         return self.management or bool(self._held("namespace", NAMESPACE))
 
-    def on_variable(self, path: str, capability: str) -> bool:
+    def on_variable(self, path: str, action: str) -> bool:
         if self.management:
             return True
         shut_out = DENY in self._closest("namespace", NAMESPACE)
-        return not shut_out and capability in self._held("variables", NAMESPACE + PATH_MARK + path)
+        return not shut_out and action in self._held("variables", NAMESPACE + PATH_MARK + path)
 
     def see_pool(self, name: str) -> bool:
         return self.allow("node:read") or "read" in self._held("node_pool", name)
 
-    def mount_volumes_of(self, job: Job) -> bool:
-        def mount(source: str, read_only: bool) -> bool:
-            held = self._held("host_volume", source)
-            return "mount-readwrite" in held or (read_only and "mount-readonly" in held)
-
-        volumes = (volume for group in job.task_groups for volume in group.volumes.values())
-        return self.management or all(mount(volume.source, volume.read_only) for volume in volumes)
-
-    def exec_in(self, group: Group, task_name: str) -> bool:
-        task = group.task(task_name)
-        return (task is not None and task.driver not in _UNCONFINED_DRIVERS) or self.allow("alloc-node-exec")
+    def mount(self, source: str, read_only: bool) -> bool:
+        held = self._held("host_volume", source)
+        return self.management or "mount-readwrite" in held or (read_only and "mount-readonly" in held)
 
     def _held(self, kind: str, name: str) -> frozenset[str]:
         capabilities = self._closest(kind, name)
@@ -89,9 +81,33 @@ EVERYTHING = Grants(management=True)
 NOTHING = Grants()
 
 
-def require(allowed: bool) -> None:
-    if not allowed:
-        raise ApiError(403, DENIED)
+class Need(NamedTuple):
+    """One thing that a request asks of its token."""
+
+    # For the refusal, in the words of a policy.
+    name: str
+    is_met: Callable[[Grants], bool]
+
+
+def capability(needs: str) -> Need:
+    kind, colon, level = needs.partition(":")
+    names = (needs, *_ALSO_GRANTED_BY.get(needs, ()))
+    name = f"{level} in the {kind} rule" if colon else " or ".join(names)
+    return Need("a management token" if needs == "management" else name, lambda grants: grants.allow(needs))
+
+
+def to_mount_volumes(job: Job) -> list[Need]:
+    def to_mount(source: str, read_only: bool) -> Need:
+        name = f"{'read' if read_only else 'write'} on the host_volume {quote(source)}"
+        return Need(name, lambda grants: grants.mount(source, read_only))
+
+    volumes = (volume for group in job.task_groups for volume in group.volumes.values())
+    return [to_mount(*each) for each in sorted({(volume.source, volume.read_only) for volume in volumes})]
+
+
+def to_exec_in(group: Group, task_name: str) -> Need:
+    task = group.task(task_name)
+    return capability("alloc-exec" if task and task.driver not in _UNCONFINED_DRIVERS else "alloc-node-exec")
 
 
 def merged(all_rules: Iterable[Rules]) -> Rules:

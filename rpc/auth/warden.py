@@ -8,10 +8,12 @@ from aiohttp import web
 
 from fsm.records.acl import expired
 from fsm.records.base import SECOND
-from rpc.auth.grants import DENIED, Grants
+from rpc.auth.grants import Grants
 from rpc.auth.secrets import hashed, presented
-from rpc.http.errors import ApiError
+from rpc.http.errors import denied
 from rpc.http.exchange import Exchange
+
+_EXPIRED = "the token has expired"
 
 
 class Warden:
@@ -20,13 +22,14 @@ class Warden:
         self._grants_of, self._now_ns = grants_of, now_ns
         self._reads: dict[Exchange, asyncio.Timeout] = {}
 
-    def admits(self, call: Exchange) -> bool:
-        """Whether its token, as it stands now, meets all that the call has required so far."""
-        grants = self._grants_of(hashed(presented(call.request.headers)))
-        if grants is None or expired(grants.expires_ns, self._now_ns()):
-            return False
+    def objection(self, call: Exchange) -> str:
+        """Why its token, as it stands now, does not meet all that the call has needed so far, or ""."""
+        if (grants := self._grants_of(hashed(presented(call.request.headers)))) is None:
+            return "there is no such token"
+        if expired(grants.expires_ns, self._now_ns()):
+            return _EXPIRED
         call.grants = grants
-        return all(test(grants) for test in call.requirements)
+        return call.unmet_need()
 
     async def run(self, call: Exchange, work: Callable[[], Awaitable[object]]) -> object:
         """A read, stream or shell ends when its token expires or loses the right. A write may finish."""
@@ -48,14 +51,14 @@ class Warden:
         if call.request.writer.output_size and (transport := call.request.transport):
             transport.abort()
             return web.Response(status=403)
-        raise ApiError(403, DENIED)
+        raise denied(self.objection(call) or _EXPIRED)
 
     def review(self) -> None:
         """To be called when tokens or policies have changed."""
         for call, permit in self._reads.items():
-            if not permit.expired() and not self.admits(call):
+            if not permit.expired() and self.objection(call):
                 permit.reschedule(0)
 
     def _check(self, call: Exchange) -> None:
-        if not self.admits(call):
-            raise ApiError(403, DENIED)
+        if objection := self.objection(call):
+            raise denied(objection)

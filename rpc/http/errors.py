@@ -19,6 +19,11 @@ class ApiError(Exception):
         self.status = status
 
 
+def denied(why: str) -> ApiError:
+    """Nomad's clients look for its first two words."""
+    return ApiError(403, f"Permission denied: {why}")
+
+
 def found(rows: Mapping[str, Row], key: str, noun: str) -> Row:
     if key not in rows:
         raise ApiError(404, f"{noun} not found")

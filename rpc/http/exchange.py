@@ -8,9 +8,10 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 import orjson
 from aiohttp import StreamReader, web
 
-from rpc.auth.grants import NOTHING, Grants, require
+from rpc.auth.grants import NOTHING, Need
+from rpc.auth.secrets import presented
 from rpc.http.bodies import AnyBody, parse_body
-from rpc.http.errors import UNSUPPORTED, ApiError
+from rpc.http.errors import UNSUPPORTED, ApiError, denied
 from rpc.http.turns import take_turn
 from rpc.views.common import NAMESPACE
 
@@ -52,14 +53,22 @@ class Exchange:
         self.headers: dict[str, str] = {}
         # What the caller's token may do, what that must go on allowing, and how to look at it afresh.
         self.grants = NOTHING
-        self.requirements: list[Callable[[Grants], bool]] = []
+        self.needs: list[Need] = []
         self.recheck: Callable[[], None] = lambda: None
         self._held_bytes = 0
 
-    def require(self, test: Callable[[Grants], bool]) -> None:
+    def require(self, *needs: Need) -> None:
         """For what a route's capability cannot say, as it depends on the request."""
-        require(test(self.grants))
-        self.requirements.append(test)
+        self.needs += needs
+        if lack := self.unmet_need():
+            raise denied(lack)
+
+    def unmet_need(self) -> str:
+        """As a refusal words it, or ""."""
+        name = next((need.name for need in self.needs if not need.is_met(self.grants)), "")
+        return name and f"this needs {name}" + (
+            "" if presented(self.request.headers) else ", and has no token"
+        )
 
     def hold(self, body_bytes: int) -> None:
         """Count this much against the memory for bodies. `answer` gives it back."""

@@ -27,7 +27,11 @@ FILTERED = """/v1/acl/policies /v1/acl/policy/self /v1/acl/policy/{name} /v1/acl
     /v1/acl/token/{accessor} /v1/event/stream /v1/namespace/{name} /v1/namespaces /v1/node/pool/{pool}
     /v1/node/pools /v1/search /v1/search/fuzzy /v1/ui/agent /v1/ui/fleet /v1/var/{path+} /v1/vars"""
 ROUTES = [*ROUTER.routes, *OWN_ROUTER.routes, *LOCAL_VIEW_ROUTER.routes]
-DENIED = (403, "Permission denied")
+UNKNOWN = (403, "Permission denied: there is no such token")
+
+
+def lacks(what):
+    return 403, f"Permission denied: this needs {what}"
 
 
 @pytest.fixture(scope="module")
@@ -71,8 +75,8 @@ def test_a_reader_reads_and_does_no_more(cluster, alloc, port):
     assert api.get("/v1/job/web")["ID"] == "web"
     logs = {"task": "t", "type": "stdout", "plain": True}
     until("the log", lambda: b"".join(api.stream(f"/v1/client/fs/logs/{alloc['ID']}", **logs)) == b"hello\n")
-    assert refusal(api, "GET", f"/v1/client/fs/ls/{alloc['ID']}") == DENIED
-    assert refusal(api, "DELETE", "/v1/job/web") == DENIED
+    assert refusal(api, "GET", f"/v1/client/fs/ls/{alloc['ID']}") == lacks("read-fs")
+    assert refusal(api, "DELETE", "/v1/job/web") == lacks("deregister-job or submit-job or purge-job")
 
 
 def test_lists_and_search_show_only_what_may_be_seen(cluster, alloc):
@@ -86,7 +90,8 @@ def test_lists_and_search_show_only_what_may_be_seen(cluster, alloc):
     for path in ("/v1/vars", "/v1/namespaces", "/v1/node/pools", "/v1/acl/policies"):
         assert nobody.get(path) == []
     for path in ("/v1/namespace/default", "/v1/node/pool/default", "/v1/var/other", "/v1/event/stream"):
-        assert refusal(nobody, "GET", path) == DENIED
+        code, text = refusal(nobody, "GET", path)
+        assert code == 403 and text.endswith(", and has no token")
     assert found(nobody, "/v1/search") == found(nobody, "/v1/search/fuzzy", Text="de") == []
     assert found(nodes, "/v1/search") == ["node_pools", "nodes"]
     assert found(jobs, "/v1/search") == ["allocs", "deployment", "evals", "jobs", "namespaces"]
@@ -105,7 +110,9 @@ def test_a_filter_sees_no_more_than_its_token_may_read(cluster, alloc):
 
 def test_the_event_stream_is_filtered(cluster, alloc):
     api = holder_of(cluster, 'node { policy = "read" }')
-    assert refusal(api, "GET", "/v1/event/stream", topic="Job") == DENIED
+    assert refusal(api, "GET", "/v1/event/stream", topic="Job") == lacks(
+        "read-job, or for the topic Node read in the node rule"
+    )
     cluster.api.put(f"/v1/node/{alloc['NodeID']}/eligibility", {"Eligibility": "ineligible"})
     cluster.api.put(f"/v1/node/{alloc['NodeID']}/eligibility", {"Eligibility": "eligible"})
     seen = b""
@@ -123,9 +130,11 @@ def test_variables_go_by_path(cluster, alloc):
     assert reader.get("/v1/var/app/db")["Items"] == {"password": "hunter2"}
     assert [row["Path"] for row in reader.get("/v1/vars")] == ["app/db"]
     assert reader.put("/v1/search", {"Context": "vars"})["Matches"] == {"vars": ["app/db"]}
-    assert refusal(reader, "GET", "/v1/var/other") == DENIED
-    assert refusal(reader, "PUT", "/v1/var/app/db", {"Items": {"a": "b"}}) == DENIED
-    assert refusal(writer, "DELETE", "/v1/var/app/db") == DENIED
+    assert refusal(reader, "GET", "/v1/var/other") == lacks('read on the variable "other"')
+    assert refusal(reader, "PUT", "/v1/var/app/db", {"Items": {"a": "b"}}) == lacks(
+        'write on the variable "app/db"'
+    )
+    assert refusal(writer, "DELETE", "/v1/var/app/db") == lacks('destroy on the variable "app/db"')
     code, conflict = refusal(writer, "PUT", "/v1/var/app/db", {"Items": {"a": "b"}}, cas=0)
     assert code == 409
     assert "hunter2" not in conflict
@@ -138,13 +147,17 @@ def test_a_host_volume_needs_its_own_rule(cluster):
 
     submitter = namespace("submit-job")
     reader = holder_of(cluster, submitter + '\nhost_volume "e*" { policy = "read" }')
-    assert refusal(holder_of(cluster, submitter), "PUT", "/v1/jobs", job("true")) == DENIED
-    assert refusal(reader, "PUT", "/v1/jobs", job("false")) == DENIED
+    assert refusal(holder_of(cluster, submitter), "PUT", "/v1/jobs", job("true")) == lacks(
+        'read on the host_volume "etc"'
+    )
+    assert refusal(reader, "PUT", "/v1/jobs", job("false")) == lacks('write on the host_volume "etc"')
     cluster.api.put("/v1/jobs", job("false"))
     reader.put("/v1/jobs", job("true"))
-    assert refusal(reader, "PUT", "/v1/job/mounter/revert", {"JobVersion": 0}) == DENIED
+    assert refusal(reader, "PUT", "/v1/job/mounter/revert", {"JobVersion": 0}) == lacks(
+        'write on the host_volume "etc"'
+    )
     stopper = holder_of(cluster, namespace("deregister-job"))
-    assert refusal(stopper, "DELETE", "/v1/job/mounter", purge=True) == DENIED
+    assert refusal(stopper, "DELETE", "/v1/job/mounter", purge=True) == lacks("purge-job or submit-job")
     stopper.delete("/v1/job/mounter")
 
 
@@ -167,7 +180,7 @@ def test_a_stream_ends_when_its_token_is_deleted(cluster, alloc, port):
     cluster.api.delete(f"/v1/acl/token/{token['AccessorID']}")
     with pytest.raises(NoReplyError, match=r"broke off|reset"):
         list(stream)
-    assert refusal(api, "GET", path) == DENIED
+    assert refusal(api, "GET", path) == UNKNOWN
 
 
 def test_a_token_expires_even_in_the_middle_of_a_blocking_query(cluster):
@@ -176,7 +189,7 @@ def test_a_token_expires_even_in_the_middle_of_a_blocking_query(cluster):
     )
     with pytest.raises(ApiError, match="Permission denied"):
         api.wait("/v1/job/never", index=2**40, wait_s=120)
-    assert refusal(api, "GET", "/v1/acl/token/self") == DENIED
+    assert refusal(api, "GET", "/v1/acl/token/self") == (403, "Permission denied: the token has expired")
 
 
 def test_a_client_token_sees_itself_and_its_own_policy_only(cluster):
@@ -185,8 +198,8 @@ def test_a_client_token_sees_itself_and_its_own_policy_only(cluster):
     assert api.get("/v1/acl/token/self") == api.get(f"/v1/acl/token/{mine['AccessorID']}") == mine
     assert [row["Name"] for row in api.get("/v1/acl/policies")] == mine["Policies"]
     assert "read-job" in api.get(f"/v1/acl/policy/{mine['Policies'][0]}")["Rules"]
-    assert refusal(api, "GET", f"/v1/acl/policy/{other['Policies'][0]}") == DENIED
-    assert refusal(api, "GET", f"/v1/acl/token/{other['AccessorID']}") == DENIED
+    assert refusal(api, "GET", f"/v1/acl/policy/{other['Policies'][0]}") == lacks("a management token")
+    assert refusal(api, "GET", f"/v1/acl/token/{other['AccessorID']}") == lacks("a management token")
     assert cluster.api.get(f"/v1/acl/token/{mine['AccessorID']}")["SecretID"] == ""
 
 
@@ -312,4 +325,4 @@ def test_a_deleted_initial_token_stays_deleted():
         successor.delete(f"/v1/acl/token/{server.api.get('/v1/acl/token/self')['AccessorID']}")
         server.restart()
         until("the server", lambda: successor.get("/v1/acl/tokens"))
-        assert refusal(server.api, "GET", "/v1/jobs") == DENIED
+        assert refusal(server.api, "GET", "/v1/jobs") == UNKNOWN
