@@ -377,6 +377,8 @@ class Replica(Generic[Result]):
             return
         if current[0] and current[:2] != self._published[:2]:
             logger.info("server %s leads in term %d", current[0].name, self.term)
+        elif self._published[0] and not current[0]:
+            logger.warning("no leader is in reach")
         self._published = current
         for changed in self._watchers:
             changed()

@@ -8,7 +8,6 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.base import SECOND
 from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeStatus
-from fsm.rules import blocks_slot
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.nodes import ask_last_contacts
@@ -148,6 +147,7 @@ class _Scene:
         node, successor = self.store.nodes.get(alloc.node_id), self._successor(alloc)
         away = node is None or self._away(node)
         view = alloc_brief(alloc) | {"Away": away, "Successor": successor and alloc_brief(successor)}
+        view["Pinned"] = bool(alloc.slot.node_id)
         if node and away and alloc.lease_ns and alloc.possibly_running:
             asked_ns = self.store.group_of(alloc).disconnect.stop_on_client_after_ns
             fence_ns = min(filter(None, (asked_ns, node.info.fence_ns)), default=alloc.lease_ns)
@@ -224,18 +224,10 @@ def _job(store: Store, current: JobVersion) -> Json:
         "ID": job.id,
         "Type": job.type,
         "Version": current.version,
-        "Status": _status(store, current),
+        "Status": "stopped" if current.stopped else store.job_status(job.id),
         "Counts": dict(sum(store.summary(job.id).values(), Counter[str]())),
         "Deployment": deployment and deployment_view(deployment),
     }
-
-
-def _status(store: Store, current: JobVersion) -> str:
-    """The API calls a job dead while its only copy is lost, also if a successor just waits for a lease."""
-    if current.stopped:
-        return "stopped"
-    status, allocs = store.job_status(current.job.id), store.allocs_by_job[current.job.id]
-    return "waiting" if status == "dead" and any(map(blocks_slot, allocs.values())) else status
 
 
 def _place(key: SlotKey) -> tuple[str, int, str]:

@@ -17,7 +17,7 @@ export function explanation(path, now) {
     "Why",
     muted("The latest decisions, newest first"),
     waits.length > 0 && h("ul.waits", waits, more > 0 && h("li", muted(`and ${more} more`))),
-    journal(Decisions.slice(-MAX_DECISIONS), decision),
+    (Decisions.length > 0 || !waits.length) && journal(Decisions.slice(-MAX_DECISIONS), decision),
   );
 }
 

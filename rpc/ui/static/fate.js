@@ -25,8 +25,9 @@ export function cover(alloc) {
     const where = nodeLink(next.NodeID, next.NodeName);
     return ["Replaced by ", allocLink(next.ID), " on ", where, " ", badge(allocState(next))];
   }
+  if (alloc.Pinned) return muted("Not replaced: each node has its own copy");
   if (alloc.FreeAt) return muted("No replacement until it is dead");
-  if (alloc.Held) return muted("Its slot is held: replace = false");
+  if (alloc.Held) return muted("Not replaced: replace = false");
   if (!["unknown", "lost"].includes(alloc.Status)) return null;
   return ["No replacement: ", named(link("job", alloc.JobID), "see why")];
 }

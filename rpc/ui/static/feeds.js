@@ -53,9 +53,12 @@ class Feed {
   }
 }
 
-/** `name` lets a feed keep its data while its path changes. `blocking` is for routes that take an index. */
-export function poll(path, { name = path, everyMs = EVERY_MS, blocking = false } = {}) {
-  const feed = follow(name, (self, signal) => keepAsking(self, signal, everyMs, blocking));
+/**
+ * `name` lets a feed keep its data while its path changes. `blocking` is for routes that take an index.
+ * `pauseMs` fixes the pause, for a route that is slow only when it waits for something that is cut off.
+ */
+export function poll(path, { name = path, pauseMs, blocking = false } = {}) {
+  const feed = follow(name, (self, signal) => keepAsking(self, signal, pauseMs, blocking));
   if (feed.path && feed.path !== path) feed.stop();
   feed.path = path;
   return feed;
@@ -101,7 +104,7 @@ function follow(name, run) {
   return feeds.get(name);
 }
 
-async function keepAsking(feed, signal, everyMs, blocking) {
+async function keepAsking(feed, signal, pauseMs, blocking) {
   let index = null;
   while (!signal.aborted) {
     const began = performance.now();
@@ -116,7 +119,7 @@ async function keepAsking(feed, signal, everyMs, blocking) {
       if (!signal.aborted) feed.fail(error);
     }
     const busyMs = waitMs || feed.error ? 0 : performance.now() - began;
-    await sleep(Math.min(LONGEST_PAUSE_MS, Math.max(everyMs, PAUSE_PER_BUSY * busyMs)));
+    await sleep(pauseMs ?? Math.min(LONGEST_PAUSE_MS, Math.max(EVERY_MS, PAUSE_PER_BUSY * busyMs)));
   }
 }
 

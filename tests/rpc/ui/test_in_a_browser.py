@@ -10,6 +10,7 @@ from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
 from chaos.live.waiting import until
 from rpc.api_client import segment
+from tests.moorage.helpers import job_text
 from tests.rpc.api.jobs import PATIENT, QUICK, deploy, source, wait_deployed
 from tests.rpc.auth.helpers import client, holder_of, make_token, namespace
 
@@ -72,7 +73,7 @@ def test_a_partition_and_its_heal_with_hostile_names(page):
         expect(rows.filter(has_text=JOB)).to_contain_text(re.compile(r"lost in 59m.*on node2 running"))
         expect(rows.filter(has_text="writer")).to_contain_text(re.compile(r"Fenced in 2\dm.*No replacement"))
         expect(card(page, "Cut off").locator("h3")).to_have_text(NODE)
-        expect(card(page, "Jobs").get_by_role("row", name="writer")).to_contain_text("waiting")
+        expect(card(page, "Jobs").get_by_role("row", name="writer")).to_contain_text("pending")
         expect(card(page, "Cut off")).to_contain_text("2 allocations, 1 replaced")
         assert_inert_and_fits_a_phone(page)
 
@@ -88,6 +89,25 @@ def test_a_partition_and_its_heal_with_hostile_names(page):
         expect(page.locator("main.stale h1")).to_contain_text(JOB)
         server.start()
         expect(page.get_by_role("status")).to_have_text("")
+
+
+def test_the_headline_counts_a_cut_off_server_and_a_system_job_awaits_no_replacement(page):
+    require_toxiproxy()
+    with LiveCluster(servers=3, nodes=1, proxied=True) as cluster:
+        cluster.run_job(job_text("logs", kind="system", group='disconnect {\n lost_after = "1h"\n}'))
+        cluster.wait_running("logs")
+        leader = cluster.leader()
+        follower = next(server for server in cluster.servers if server is not leader)
+        page.goto(leader.url)
+        cluster.links.cut(follower.name)
+        expect(page.locator("h1")).to_have_text("1 of 3 servers cut off")
+        until("a word in its log", lambda: "no leader is in reach" in follower.log())
+
+        cluster.links.cut("node1")
+        expect(page.locator("h1")).to_have_text("1 of 1 node and 1 of 3 servers cut off")
+        expect(card(page, "Cut off")).to_contain_text("each node has its own copy")
+        card(page, "Jobs").get_by_role("link", name="logs").click()
+        expect(card(page, "Groups")).to_contain_text("Runs on, and is waited for 1h")
 
 
 def see_the_nodes_own_view(page, node):

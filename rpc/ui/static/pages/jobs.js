@@ -29,7 +29,7 @@ export const JOB_COLUMNS = {
 
 export function byTrouble(a, b) {
   const rank = ({ Counts, Deployment, Status }) =>
-    [Counts.unknown, Status === "waiting", Counts.queued, active(Deployment), Status === "running", true].findIndex(Boolean);
+    [Counts.unknown, Status === "pending", Counts.queued, active(Deployment), Status === "running", true].findIndex(Boolean);
   return rank(a) - rank(b);
 }
 
@@ -48,13 +48,13 @@ export function job({ id, options }) {
   const feed = poll(url`/v1/ui/job?stale&id=${id}&search=${options.search ?? ""}`, { name: `job ${id}` });
   if (!feed.data) return absent(feed);
   const [shown, now] = [feed.data, feed.now()];
-  const stopped = shown.Status === "stopped";
+  const [stopped, everywhere] = [shown.Status === "stopped", shown.Type.startsWith("sys")];
   const part = `${shown.Slots.length} of ${number(shown.SlotCount)} slots, those out of reach first. Search for others.`;
   const groups = {
     Group: (group) => h("bdi", group.Name),
-    Count: (group) => number(group.Count),
-    "When its node is cut off": policy,
-    Action: (group) => !stopped && !shown.Type.startsWith("sys") && scale(shown, group),
+    Count: (group) => (everywhere ? "One on each node" : number(group.Count)),
+    "When its node is cut off": (group) => policy(group, everywhere),
+    Action: (group) => !stopped && !everywhere && scale(shown, group),
   };
   return [
     heading(`${shown.Type} job · version ${shown.Version}`, id, [badge(shown.Status), allocations(shown)], [
@@ -82,13 +82,18 @@ function deploymentBadge(shown) {
   return badge(state, `v${shown.JobVersion} ${awaitsPromotion(shown) ? "awaits promotion" : state}`);
 }
 
+function canaries({ DesiredCanaries, PlacedCanaries, Promoted }) {
+  if (!DesiredCanaries) return muted("none");
+  return Promoted ? "promoted" : `${PlacedCanaries?.length ?? 0} of ${DesiredCanaries}`;
+}
+
 function deployment(shown) {
   const columns = {
     Group: (group) => h("bdi", group.Name),
     Healthy: (group) => `${group.HealthyAllocs} of ${group.DesiredTotal}`,
     Placed: (group) => group.PlacedAllocs,
     Unhealthy: (group) => group.UnhealthyAllocs,
-    Canaries: (group) => (group.Promoted ? "promoted" : `${group.PlacedCanaries?.length ?? 0} of ${group.DesiredCanaries}`),
+    Canaries: canaries,
   };
   return card(
     "Deployment",
@@ -98,9 +103,10 @@ function deployment(shown) {
   );
 }
 
-function policy({ LostAfter, StopAfter, Replace, Reconcile }) {
+function policy({ LostAfter, StopAfter, Replace, Reconcile }, everywhere) {
   if (StopAfter) return `Stopped there after ${duration(StopAfter)}, and never runs twice`;
+  if (everywhere) return `Runs on, and ${LostAfter ? `is waited for ${duration(LostAfter)}` : "is not replaced"}`;
   if (!Replace) return `Runs on, and is ${LostAfter ? `replaced only after ${duration(LostAfter)}` : "never replaced"}`;
   if (!LostAfter) return "Lost, and replaced at once";
-  return [`Runs on for up to ${duration(LostAfter)} beside a replacement; on return, `, h("code", Reconcile)];
+  return [`Runs on beside a replacement; on a return within ${duration(LostAfter)}, `, h("code", Reconcile)];
 }

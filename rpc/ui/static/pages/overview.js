@@ -12,35 +12,40 @@ import { AWAY, countByState } from "./nodes.js";
 const MAX_JOBS = 10;
 const MAX_NAMED_TILES = 24;
 const MAX_TILES = 2000;
-const MEMBERS_EVERY_MS = 3000;
+const MEMBERS_PAUSE_MS = 2000;
 
 export function overview() {
   const feed = poll("/v1/ui/fleet?stale");
   if (!feed.data) return absent(feed);
   const { Nodes, Jobs, CutOff, Leader } = feed.data;
   const now = feed.now();
+  const members = Nodes && poll("/v1/agent/members?stale", { pauseMs: MEMBERS_PAUSE_MS });
   return [
-    Nodes ? verdict(Nodes, Jobs, Leader) : empty("Seeing nodes and servers takes a token that may read nodes."),
+    Nodes ? verdict(feed.data, members.data?.Members ?? []) : empty("Seeing nodes and servers takes a token that may read nodes."),
     CutOff?.length > 0 && cutOff(CutOff, Nodes, now),
-    Nodes && h("div.columns", nodes(Nodes, now), servers(Leader)),
+    Nodes && h("div.columns", nodes(Nodes, now), servers(members, Leader)),
     Jobs ? jobs(Jobs) : empty("Seeing jobs takes a token that may list them."),
   ];
 }
 
 const countAway = (all) => all.filter((node) => AWAY.includes(nodeState(node))).length;
 
-function verdict(all, allJobs, leader) {
-  const away = countAway(all);
-  const total = (state) => allJobs.reduce((sum, job) => sum + (job.Counts[state] ?? 0), 0);
-  const detail = allJobs && [
+function verdict({ Nodes, Jobs, Leader }, members) {
+  const part = (count, total, noun) => count > 0 && `${number(count)} of ${plural(total, noun)}`;
+  const away = [
+    part(countAway(Nodes), Nodes.length, "node"),
+    part(members.filter((member) => member.Status !== "alive").length, members.length, "server"),
+  ].filter(Boolean);
+  const total = (state) => Jobs.reduce((sum, job) => sum + (job.Counts[state] ?? 0), 0);
+  const detail = Jobs && [
     `${plural(total("running"), "allocation")} running`,
     total("unknown") && `${number(total("unknown"))} out of reach`,
     total("pending") && `${number(total("pending"))} starting`,
     total("queued") && `${number(total("queued"))} with nowhere to run`,
   ];
-  let [state, words] = ["good", all.length ? "Every node is in touch" : "No node has joined yet"];
-  if (away) [state, words] = ["away", `${number(away)} of ${plural(all.length, "node")} cut off`];
-  if (!leader) [state, words] = ["bad", "No leader in reach"];
+  let [state, words] = ["good", Nodes.length ? "Every node is in touch" : "No node has joined yet"];
+  if (away.length) [state, words] = ["away", `${away.join(" and ")} cut off`];
+  if (!Leader) [state, words] = ["bad", "No leader in reach"];
   return h("div.verdict", { class: state }, h("h1", words), h("p", detail?.filter(Boolean).join(" · ")));
 }
 
@@ -71,14 +76,13 @@ function nodes(all, now) {
     const props = { href: link("node", node.ID), class: tone(nodeState(node)) };
     // A thousand tab stops would be a trap. The list of nodes has them all.
     if (!withNames) return h("a.dot", { ...props, title: `${node.Name}: ${nodeState(node)}`, tabindex: -1 });
-    return h("a.tile", props, h("bdi", node.Name), muted(`${nodeState(node)} · ${heard(node, now)}`));
+    return h("a.tile", props, h("bdi", node.Name), muted(nodeState(node), node.LastContact > 0 && ` · ${heard(node, now)}`));
   };
   const tiles = h("div", { class: withNames ? "tiles" : "dots" }, all.slice(0, MAX_TILES).map(tile));
   return card("Nodes", named("#/nodes", "All nodes"), h("div.body", tally(countByState(all)), tiles));
 }
 
-function servers(leader) {
-  const feed = poll("/v1/agent/members?stale", { everyMs: MEMBERS_EVERY_MS });
+function servers(feed, leader) {
   if (!feed.data) return card("Servers", null, absent(feed));
   const row = ({ Name, Status, Tags }) => {
     const state = Status !== "alive" ? "unreachable" : Tags.id === leader ? "leader" : "follower";
