@@ -61,15 +61,20 @@ def warn_pending(api: ApiClient, allocs: list[Json], verbose: bool) -> None:
         )
 
 
-def warn_of_unreachable(api: ApiClient, job_id: str, verbose: bool) -> None:
-    """After a change to a job: the allocations that cannot have heard of it."""
+def warn_of_unreachable(api: ApiClient, job_id: str, reply: Json, detach: bool, verbose: bool) -> None:
+    """After a change to a job: the allocations that cannot have heard of it, or have not acted on it."""
     try:
+        if not detach:
+            # A node that was cut off a moment ago still counts as ready. Only unconfirmed stops show it.
+            await_stops(api, job_id, reply, verbose)
         allocs = api.get(job_path({"ID": job_id}, "/allocations"), all=True)
     except ApiError as error:
         # The change itself was made, so this must not fail the command.
         warn(f"Could not check for unreachable allocations: {error}")
         return
-    warn_pending(api, [alloc for alloc in allocs if is_out_of_reach(alloc)], verbose)
+    stops_are_named = not detach or reply.get("Warnings")
+    unsaid = (alloc for alloc in allocs if alloc["DesiredStatus"] == "run" or not stops_are_named)
+    warn_pending(api, [alloc for alloc in unsaid if is_out_of_reach(alloc)], verbose)
 
 
 def await_stops(api: ApiClient, job_id: str, reply: Json, verbose: bool, only: str = "") -> None:

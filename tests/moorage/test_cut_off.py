@@ -17,7 +17,11 @@ def test_both_sides_of_a_cut(live_cluster, command, monkeypatch):  # noqa: F811
     for name, group in (("web", TOLERANT), ("kiosk", TOLERANT), ("writer", FENCED)):
         cluster.run_job(job_text(name, group=group))
     web, kiosk, writer = (cluster.wait_running(name)[0]["ID"][:8] for name in ("web", "kiosk", "writer"))
+    cluster.run_job(job_text("work", kind="batch"))
+    cluster.wait_running("work")
     cluster.links.cut(node.name)
+    scaled = command("job", "scale", "work", 0)
+    assert scaled.err.count("pending on node node1") == 1, "although the servers had yet to notice the cut"
     cluster.wait_node(node, "disconnected")
 
     assert "Out of Reach" in command("job", "status", "web").out
@@ -30,7 +34,7 @@ def test_both_sides_of_a_cut(live_cluster, command, monkeypatch):  # noqa: F811
         assert "stopped" not in stopped.out
     drained = command("node", "drain", "-enable", "-force", node.name)
     assert "pending on node node1" in drained.err and "complete" not in drained.out
-    assert len(cluster.tasks()) == 3
+    assert len(cluster.tasks()) == 4
 
     monkeypatch.setenv("MOORAGE_ADDR", node.url)
     until("the node to know", lambda: "local view" in command("node", "status", "-self").err)
@@ -41,5 +45,5 @@ def test_both_sides_of_a_cut(live_cluster, command, monkeypatch):  # noqa: F811
     assert "server" in command("job", "status").err
     assert command("alloc", "stop", kiosk).code == 0
     until("the local stop", lambda: not cluster.tasks("kiosk"))
-    assert "Drain complete" in command("node", "drain", "-self", "-enable").out
+    assert "Drain complete" in command("node", "drain", "-self", "-enable", "-force").out
     assert not cluster.tasks()

@@ -167,7 +167,7 @@ def evaluate(api: ApiClient, prefix: str, force_reschedule: bool, detach: bool, 
 
 def _follow_change(api: ApiClient, job: Json, reply: Json, detach: bool, verbose: bool) -> int:
     exit_code = follow(api, reply, detach, verbose)
-    warn_of_unreachable(api, job["ID"], verbose)
+    warn_of_unreachable(api, job["ID"], reply, detach, verbose)
     return exit_code
 
 

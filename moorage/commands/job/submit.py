@@ -63,7 +63,7 @@ def run(
     if detach or not reply.get("EvalID"):
         say("Job registration successful")
     exit_code = follow(api, reply, detach, verbose)
-    warn_of_unreachable(api, job["ID"], verbose)
+    warn_of_unreachable(api, job["ID"], reply, detach, verbose)
     return exit_code
 
 
