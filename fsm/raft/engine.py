@@ -6,7 +6,9 @@ timeouts is either always due or never due, so it acts exactly when it is ticked
 leader commit and send, and makes anyone else stand for election.
 """
 
+import _socket
 import math
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,6 +55,8 @@ syncobj.monotonicTime = _TickClock.read
 syncobj.pickle = _NoPickle
 syncobj.createJournal = lambda journal: journal
 syncobj.createPoller = lambda kind: _NoPoller()
+# Importing the library puts a Windows-only function in this one's place, on every system.
+socket.inet_ntop = _socket.inet_ntop
 
 
 class _Server(Node):  # type: ignore[misc]

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import socket
 from unittest import mock
 
 import msgspec
@@ -349,3 +350,7 @@ async def test_a_killed_leader_is_replaced_without_waiting_out_its_silence(netwo
         old.host.kill()
         await until("a new leader", cluster.latest_leader, 0.6)
         old.start()
+
+
+def test_importing_the_library_leaves_the_socket_module_working():
+    assert socket.inet_ntop(socket.AF_INET, bytes([127, 0, 0, 1])) == "127.0.0.1"
