@@ -45,9 +45,13 @@ class FolderDisk:
             raise DataFolderError(f"cannot use {error.filename or path}: {error.strerror}") from None
         # One thread keeps the changes in order.
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="disk")
+        # Kept open: after each system call the thread must win the interpreter back from a busy loop.
+        self._appending: dict[str, int] = {}
 
     def close(self) -> None:
         self._writer.shutdown()
+        for name in list(self._appending):
+            self._let_go(name)
         os.close(self._lock)
 
     def describe(self, name: str) -> str:
@@ -63,16 +67,20 @@ class FolderDisk:
 
     async def append(self, name: str, data: bytes) -> None:
         def work() -> None:
-            is_new = not (self._path / name).exists()
-            self._write(name, [data], os.O_APPEND)
-            if is_new:
+            if name not in self._appending:
+                self._appending[name] = self._open(name, os.O_APPEND)
                 _sync(self._path)
+            _write(self._appending[name], [data])
 
         await self._in_order(work)
 
     async def replace(self, name: str, chunks: Iterable[bytes]) -> None:
         def work() -> None:
-            self._write(_UNFINISHED, chunks, os.O_TRUNC)
+            descriptor = self._open(_UNFINISHED, os.O_TRUNC)
+            try:
+                _write(descriptor, chunks)
+            finally:
+                os.close(descriptor)
             self._move(_UNFINISHED, name)
 
         await self._in_order(work)
@@ -82,6 +90,7 @@ class FolderDisk:
 
     async def remove(self, name: str) -> None:
         def work() -> None:
+            self._let_go(name)
             with contextlib.suppress(FileNotFoundError):
                 (self._path / name).unlink()
                 _sync(self._path)
@@ -91,15 +100,26 @@ class FolderDisk:
     async def _in_order(self, work: Callable[[], None]) -> None:
         await asyncio.get_running_loop().run_in_executor(self._writer, work)
 
-    def _write(self, name: str, chunks: Iterable[bytes], mode: int) -> None:
-        with open(os.open(self._path / name, os.O_WRONLY | os.O_CREAT | mode, 0o600), "wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fdatasync(file.fileno())
+    def _open(self, name: str, mode: int) -> int:
+        return os.open(self._path / name, os.O_WRONLY | os.O_CREAT | mode, 0o600)
+
+    def _let_go(self, name: str) -> None:
+        if name in self._appending:
+            os.close(self._appending.pop(name))
 
     def _move(self, name: str, new_name: str) -> None:
+        self._let_go(name)
+        self._let_go(new_name)
         os.replace(self._path / name, self._path / new_name)
         _sync(self._path)
+
+
+def _write(descriptor: int, chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    os.fdatasync(descriptor)
 
 
 def _sync(path: Path) -> None:
