@@ -39,6 +39,8 @@ MAX_HTTP_CONNECTIONS = 4096
 # How long a connection may take to bring the headers of its next request.
 _HTTP_IDLE_S = 75.0
 _SERVER_OPEN_FILES = 65536
+# A rush keeps thousands of young objects alive. Python's default would look through them again and again.
+_SERVER_GC_THRESHOLD = 20_000
 _TLS_BUFFER_BYTES = 32 * 1024
 _EXPIRY_NOTICE = timedelta(days=90)
 
@@ -57,6 +59,8 @@ def run_agent(config: AgentConfig) -> None:
     logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)
     # asyncio gives every TLS connection 256 KiB to read into, and a server holds thousands.
     asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
+    if config.server:
+        gc.set_threshold(_SERVER_GC_THRESHOLD)
     try:
         asyncio.run(_Agent(config).run())
     except (DataFolderError, FatalError, NodeError, TlsError) as error:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from fsm.alarm import Alarm
 from fsm.raft import frames
 from fsm.raft.faults import reading, writing
 from fsm.raft.frames import CutShortError, DamageError
 from fsm.raft.log import Entry, Log
 from fsm.raft.roster import Roster
-from fsm.raft.timing import Alarm
 from fsm.world import Disk
 
 JOURNAL = "raft-journal"
@@ -70,7 +70,9 @@ class Journal:
 
     async def keep_writing(self, on_durable: Callable[[], None]) -> None:
         while True:
-            await self._changed.wait()
+            await self._changed.sleep()
+            # A leader's frames go out first: the followers' disks are further away than its own.
+            await asyncio.sleep(0)
             if self.log.version > self.log.durable_version:
                 await self.write()
                 on_durable()
@@ -78,7 +80,7 @@ class Journal:
 
     async def keep_sealing(self) -> None:
         while True:
-            await self._unsealed.wait()
+            await self._unsealed.sleep()
             await asyncio.sleep(_SEAL_DELAY_S)
             await self.seal()
 

@@ -84,11 +84,13 @@ class Leader(Generic[Result]):
         else:
             follower.on_answer(answer)
 
-    def replicate(self, now: float) -> None:
+    def advance(self) -> None:
         if self.can_submit:
             self._submit()
         if self._log.commit_index < self._log.last_index:
             self._count_copies()
+
+    def replicate(self, now: float) -> None:
         if not self._term_is_durable():
             self.beat_due_at = now + self._timing.heartbeat_s
             return

@@ -9,11 +9,12 @@ from typing import Protocol
 
 import msgspec
 
+from fsm.alarm import Alarm
 from fsm.raft import messages
 from fsm.raft.api import RAFT_ROUTE, FatalError
 from fsm.raft.log import RECOVERY_MARK, Log
 from fsm.raft.messages import Hello, Message, Ping, Pong, Removed, Traffic
-from fsm.raft.timing import Alarm, Timing
+from fsm.raft.timing import Timing
 from fsm.world import Channel, ChannelClosedError, World
 
 logger = logging.getLogger(__name__)
@@ -177,7 +178,7 @@ class Links:
                 dialler.tried = True
                 self._listener.on_links_changed()
             delay_s = began + self._listener.redial_delay_s() - self._world.clock.monotonic()
-            await dialler.hurry.wait(max(0.0, delay_s))
+            await dialler.hurry.sleep(delay_s)
 
     async def _use(self, channel: Channel, address: str, dialler: _Dialler) -> None:
         with self._until_closed(channel):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from fsm.alarm import Alarm
 from fsm.raft import discovery, follower
 from fsm.raft.api import (
     MAX_PAYLOAD_BYTES,
@@ -37,13 +38,11 @@ from fsm.raft.messages import (
 )
 from fsm.raft.roster import Roster
 from fsm.raft.state import State
-from fsm.raft.timing import Alarm, Timing
+from fsm.raft.timing import Timing
 from fsm.world import Channel, World
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
-
-_SHORTEST_WAIT_S = 0.001
 
 
 class Replica(Generic[Result]):
@@ -280,7 +279,7 @@ class Replica(Generic[Result]):
             due_at = (
                 self._leader.beat_due_at if self._leader else max(self._election.due_at, self._judge_after)
             )
-            await self._alarm.wait(max(_SHORTEST_WAIT_S, due_at - self._now()))
+            await self._alarm.sleep(due_at - self._now())
         raise self._failure
 
     def _allow_for_stall(self, now: float, late_s: float) -> None:
@@ -344,12 +343,14 @@ class Replica(Generic[Result]):
     def _work(self, now: float) -> None:
         leader = self._leader
         if leader:
-            leader.replicate(now)
+            leader.advance()
         if self._state.is_behind:
             for index, result in self._state.apply_some():
                 if leader:
                     leader.on_applied(index, result)
         if leader and self._membership:
+            # After applying, so that a writer has its answer before the followers hear of the commit.
+            leader.replicate(now)
             leader.answer_reads()
             self._membership.tend(now)
         if self._state.is_behind or (leader and leader.can_submit):

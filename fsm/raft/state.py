@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
+from fsm.alarm import Alarm
 from fsm.raft import snapshots
 from fsm.raft.api import FatalError, RaftSettings, StateMachine
 from fsm.raft.engine import Engine
@@ -14,7 +15,6 @@ from fsm.raft.links import Link
 from fsm.raft.log import DATA, Log
 from fsm.raft.messages import Accepted, PartTaken, Rejected, SnapshotHead, SnapshotPart
 from fsm.raft.snapshots import Arrival, Draft
-from fsm.raft.timing import Alarm
 from fsm.world import Disk
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class State(Generic[Result]):
     async def keep_snapshots(self, engine: Engine, on_installed: Callable[[], None]) -> None:
         """One task does both jobs, so that they never share the draft file."""
         while True:
-            await self._work.wait()
+            await self._work.sleep()
             while self._parts:
                 if await self._take_part(*self._parts.popleft(), engine):
                     on_installed()

@@ -1,6 +1,5 @@
-"""Every Raft timeout, and the one way in which this package waits for work."""
+"""Every Raft timeout."""
 
-import asyncio
 from dataclasses import astuple, dataclass
 
 
@@ -23,31 +22,3 @@ class Timing:
 
     def scaled(self, multiplier: float) -> "Timing":
         return Timing(*(seconds * multiplier for seconds in astuple(self)))
-
-
-class Alarm:
-    """Wakes one task. A ring while the task is busy is kept for its next wait."""
-
-    def __init__(self) -> None:
-        self._rung = False
-        self._waiter: asyncio.Future[None] | None = None
-
-    def ring(self) -> None:
-        self._rung = True
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def wait(self, timeout_s: float | None = None) -> None:
-        """Always yields to the loop, so a task that keeps ringing for itself starves nobody."""
-        if self._rung:
-            await asyncio.sleep(0)
-        else:
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = None if timeout_s is None else loop.call_later(timeout_s, self.ring)
-            try:
-                await self._waiter
-            finally:
-                if timer is not None:
-                    timer.cancel()
-        self._rung = False

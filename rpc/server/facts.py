@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.observation import ServiceEntry
 from fsm.records.variable import readable_paths
 from fsm.store import Change, Store
 from rpc.link.protocol import Facts, ServiceInstance, Watch
-from rpc.server.alarm import Alarm
 from rpc.server.keyring import Keyring, KeyringError
 from rpc.views.services import listed_services
 

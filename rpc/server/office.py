@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from fsm.alarm import Alarm
 from fsm.apply.acl import history
 from fsm.commands import FoundCluster, SeedSecrets
 from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
@@ -13,7 +14,6 @@ from jobspec.config import ServerConfig
 from rpc.link import peers
 from rpc.link.peers import Answer
 from rpc.server import upkeep
-from rpc.server.alarm import Alarm
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN
 from rpc.server.leader import Leader
 from rpc.server.log import Log

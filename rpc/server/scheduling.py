@@ -6,6 +6,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 
+from fsm.alarm import Alarm
 from fsm.commands import CommitPlan, EvaluateJob
 from fsm.plan import Plan
 from fsm.records.alloc import Alloc
@@ -13,7 +14,6 @@ from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus, Trigger
 from fsm.records.node import Node
 from fsm.store import Change
-from rpc.server.alarm import Alarm
 from rpc.server.log import Log
 from scheduler.deadlines import Deadlines
 from scheduler.planner import plans_for_job
@@ -72,6 +72,8 @@ class Scheduling:
                 if self._room_appeared and self._blocked:
                     waits_s.append(self._next_retry_s - now_s)
                 await self._alarm.sleep(min(waits_s))
+                # Whoever wrote the evaluation gets their answer first.
+                await asyncio.sleep(0)
 
     def _notice(self, job_id: str) -> None:
         self._timers.discard(job_id)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 
+from fsm.alarm import Alarm
 from fsm.commands import NodeReport, NodeUpdate
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
@@ -15,7 +16,6 @@ from rpc.link import protocol
 from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame, Update, Watch, Welcome
 from rpc.link.streams import Streams
 from rpc.server import vetting
-from rpc.server.alarm import Alarm
 from rpc.server.desired import DesiredFeed
 from rpc.server.facts import FactFeed
 from rpc.server.log import Log
@@ -26,6 +26,8 @@ StreamServer = Callable[[Channel, str], Awaitable[None]]
 
 _HELLO_TIMEOUT_S = 60.0
 _MAX_UNACKED_HEARTBEATS = 16
+_REST_PER_FRAME_S = 0.002
+_LONGEST_REST_S = 1.0
 _OVERTAKEN = (
     "a later report under this node's id is on record, so its data folder is a copy or an old backup; "
     "remove client/node from it to join as a new node"
@@ -91,10 +93,13 @@ class Sessions:
     async def feed(self) -> None:
         while True:
             await self._feed_alarm.sleep()
-            for count, session in enumerate(list(self._behind), 1):
+            behind = list(self._behind)
+            for count, session in enumerate(behind, 1):
                 self._send_desired(session)
                 if count % 100 == 0:
                     await asyncio.sleep(0)
+            # A frame brings back a report, which is a log entry. In a rush, a node's changes share one.
+            await asyncio.sleep(min(len(behind) * _REST_PER_FRAME_S, _LONGEST_REST_S))
 
     async def acknowledge(self) -> None:
         """One quorum round, begun after they all arrived, answers a whole batch of heartbeats."""

@@ -2,11 +2,11 @@
 
 import asyncio
 
+from fsm.alarm import Alarm
 from fsm.commands import Collect
 from fsm.records.base import SECOND
 from fsm.store import Change
 from jobspec.config import ServerConfig
-from rpc.server.alarm import Alarm
 from rpc.server.log import Log
 from scheduler import nodes
 from scheduler.collection import Thresholds, garbage

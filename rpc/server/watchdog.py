@@ -3,11 +3,11 @@
 import asyncio
 import logging
 
+from fsm.alarm import Alarm
 from fsm.commands import EndQuarantine, ExpireLeases, NodeSilent
 from fsm.records.base import SECOND
 from fsm.records.node import NodeStatus
 from fsm.store import Change
-from rpc.server.alarm import Alarm
 from rpc.server.log import Log
 from scheduler.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
 

@@ -16,6 +16,7 @@ class Alarm:
             self._sleeper.set_result(None)
 
     async def sleep(self, at_most_s: float | None = None) -> None:
+        """Always yields to the loop, so a task that keeps ringing for itself starves nobody."""
         if self._rung:
             await asyncio.sleep(0)
         else:
