@@ -8,7 +8,7 @@ import click
 from bench import lab, scale, side_by_side
 
 _COMPARED = {measure.__name__: measure for measure in side_by_side.MEASURES}
-_NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "idle", "churn")
+_NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "churn")
 
 
 @click.command()
@@ -25,6 +25,7 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int) -> None:
     alone: dict[str, Callable[[], scale.Figures]] = {
         "fleet_100": partial(scale.fleet, 100),
         "fleet_1000": partial(scale.fleet, 1000),
+        "busy": scale.busy,
         "idle": scale.idle,
         "churn": partial(scale.churn, churn_minutes),
     }

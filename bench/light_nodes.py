@@ -1,32 +1,37 @@
-"""Many nodes in one process. They speak the real link, and report allocations as running without running any.
+"""Many nodes in one process, which report allocations as running without running any.
 
+They dial, beat and lose patience with an agent's own code.
 Usage: python -m bench.light_nodes PREFIX COUNT SERVER...
 """
 
 import asyncio
-import contextlib
 import gc
 import itertools
 import random
 import sys
 import time
 import uuid
+from collections.abc import Callable
+from typing import NoReturn
 
+from client.dialer import Dialer
+from client.link import LONGEST_DIAL_GAP_S
+from client.patience import Patience
+from client.session import Session
+from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, TaskEvent, TaskState
-from fsm.world import Channel, Network
-from rpc.link import protocol
+from fsm.world import Channel, Network, SystemClock
+from rpc.link.protocol import LINK_VERSION, Desired, Facts, Frame, Hello, Revision, Update, Welcome
 from rpc.link.websocket import WebSocketNetwork
-
-_DIAL_TIMEOUT_S = 2.0
-_ACK_TIMEOUT_S = 10.0
 
 
 class LightNode:
-    def __init__(self, name: str, network: Network) -> None:
-        self._network = network
+    """A `client.session.Listener`."""
+
+    def __init__(self, name: str) -> None:
         self._info = NodeInfo(
             str(uuid.uuid4()),
             name,
@@ -35,57 +40,59 @@ class LightNode:
             attributes={f"light.attribute{number}": "some value" for number in range(25)},
             drivers={"raw_exec": DriverInfo(True)},
         )
+        self.revision, self.beat_now = Revision(), asyncio.Event()
+        self._heartbeat_s = 10.0
         self._observed: dict[str, Observation] = {}
-        self._unsent: dict[str, Observation] = {}
+        self._news: dict[str, Observation] = {}
         self._updating = False
+        self._alarm = Alarm()
 
-    async def run(self, servers: list[str]) -> None:
-        for session in itertools.count(1):
-            await asyncio.sleep(random.uniform(0, _DIAL_TIMEOUT_S))
-            with contextlib.suppress(OSError):
-                async with asyncio.timeout(_DIAL_TIMEOUT_S):
-                    channel = await self._network.dial(random.choice(servers), protocol.NODE_ROUTE)
-                with contextlib.closing(channel):
-                    await self._converse(channel, session)
+    async def run(self, network: Network, servers: list[str]) -> None:
+        clock, patience = SystemClock(), Patience()
+        dialer = Dialer(network, clock, random.Random(), lambda: servers, lambda _: None)
+        for number in itertools.count(1):
+            await asyncio.sleep(random.uniform(0, LONGEST_DIAL_GAP_S))
+            dialed = await dialer.dial(LONGEST_DIAL_GAP_S)
+            patience.dialed(dialed.took_s)
+            self._news, self._updating = {}, False
+            hello = Hello(LINK_VERSION, "", number, self._info, dict(self._observed))
+            await Session(dialed.channel, hello, self, clock, patience).run()
 
-    async def _converse(self, channel: Channel, session: int) -> None:
-        self._unsent, self._updating = {}, False
-        channel.send(
-            protocol.encode(protocol.Hello(protocol.LINK_VERSION, "", session, self._info, self._observed))
-        )
-        beats, interval_s, awaiting = itertools.count(1), 0.0, True
-        due_s = time.monotonic() + _ACK_TIMEOUT_S
-        while True:
-            try:
-                async with asyncio.timeout(due_s - time.monotonic()):
-                    frame = protocol.decode_from_server(await channel.receive())
-            except TimeoutError:
-                if awaiting:
-                    raise
-                channel.send(protocol.encode(protocol.Heartbeat(next(beats))))
-                due_s, awaiting = time.monotonic() + _ACK_TIMEOUT_S, True
-                continue
-            if isinstance(frame, protocol.Welcome | protocol.Ack):
-                interval_s = frame.heartbeat_ns / SECOND or interval_s
-                due_s, awaiting = time.monotonic() + interval_s, False
-            elif isinstance(frame, protocol.Desired):
-                self._follow(frame)
-            elif isinstance(frame, protocol.Recorded):
-                self._updating = False
-            if self._unsent and not self._updating:
-                channel.send(protocol.encode(protocol.Update(self._unsent)))
-                self._unsent, self._updating = {}, True
+    def beat_every_s(self) -> float:
+        return self._heartbeat_s
 
-    def _follow(self, desired: protocol.Desired) -> None:
+    def welcomed(self, welcome: Welcome) -> None:
+        self._heartbeat_s = welcome.heartbeat_ns / SECOND
+
+    def desired(self, desired: Desired) -> None:
+        self.revision = desired.revision
         for alloc_id in desired.retired + desired.removed:
             self._observed.pop(alloc_id, None)
         for alloc in desired.allocs:
-            before, observed = self._observed.get(alloc.id), _observation(alloc)
-            if before is None or (before.phase, before.version_index) != (
-                observed.phase,
-                observed.version_index,
-            ):
-                self._observed[alloc.id] = self._unsent[alloc.id] = observed
+            before, now = self._observed.get(alloc.id), _observation(alloc)
+            if before is None or (before.phase, before.version_index) != (now.phase, now.version_index):
+                self._observed[alloc.id] = self._news[alloc.id] = now
+        self._alarm.ring()
+
+    def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
+        self._heartbeat_s = heartbeat_ns / SECOND or self._heartbeat_s
+
+    def recorded(self) -> None:
+        self._updating = False
+        self._alarm.ring()
+
+    def facts(self, facts: Facts) -> None:
+        """It watches none."""
+
+    async def report(self, send: Callable[[Frame], None]) -> NoReturn:
+        while True:
+            if self._news and not self._updating:
+                send(Update(self._news))
+                self._news, self._updating = {}, True
+            await self._alarm.sleep()
+
+    def accept_stream(self, stream: Channel) -> None:
+        stream.close()
 
 
 def _observation(alloc: Alloc) -> Observation:
@@ -102,7 +109,7 @@ def _observation(alloc: Alloc) -> Observation:
 
 async def main(prefix: str, count: int, servers: list[str]) -> None:
     network = WebSocketNetwork(None, {})
-    await asyncio.gather(*(LightNode(f"{prefix}{number}", network).run(servers) for number in range(count)))
+    await asyncio.gather(*(LightNode(f"{prefix}{number}").run(network, servers) for number in range(count)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""moorage alone: three real servers under light nodes, under churn, and at rest."""
+"""moorage alone: three real servers under light nodes, on busy cores, under churn, and at rest."""
 
 import itertools
+import os
 import statistics
 import sys
 import time
@@ -17,6 +18,7 @@ Figures = Iterator[tuple[str, float]]
 _ALLOCS_PER_NODE = 20
 _ALLOCS_PER_JOB = 100
 _QUIET_S = 30
+_ELECTED = "leading the cluster"
 _SHORT_MEMORY = "\n".join(
     f'{key} = "30s"'
     for key in ("job_gc_interval", "job_gc_threshold", "eval_gc_threshold", "deployment_gc_threshold")
@@ -28,6 +30,7 @@ def fleet(nodes: int) -> Figures:
     with Lab(MOORAGE, servers=3, nodes=0) as lab:
         leader = lab.leader()
         resting_s = _cpu_s_over(leader.process, 10) / 10
+        elections = _logged(lab, _ELECTED)
         far = _add_light_nodes(lab, nodes)[0]
 
         def submit_all() -> None:
@@ -50,7 +53,7 @@ def fleet(nodes: int) -> Figures:
         busy_s = _cpu_s_over(leader.process, _QUIET_S) - resting_s * _QUIET_S
         yield "ms of the leader's CPU for a heartbeat", 1000 * busy_s / beats
         yield "ms from submitting one allocation until it is reported running", _one_change_ms(lab)
-        yield "false disconnects", sum(server.log().count("gone silent") for server in lab.servers)
+        yield "false disconnects", _logged(lab, "gone silent")
 
         def all_replaced() -> bool:
             silent = sum(node["Status"] != "ready" for node in lab.api.get("/v1/nodes"))
@@ -62,10 +65,23 @@ def fleet(nodes: int) -> Figures:
             seconds_until(settled, after=far.heal, every_s=0.1),
         )
         yield "MiB, the leader's memory after that", leader.process.memory_info().rss / MIB
-        yield (
-            "elections after the first",
-            sum(server.log().count("leading the cluster") for server in lab.servers) - 1,
-        )
+        yield "false disconnects since", _logged(lab, "gone silent") - nodes // 2
+        yield "elections", _logged(lab, _ELECTED) - elections
+
+
+def busy() -> Figures:
+    """Two minutes of writes, while four spinning processes for each core compete with the servers."""
+    with Lab(MOORAGE, servers=3, nodes=1) as lab:
+        elections = _logged(lab, _ELECTED)
+        for number in range(4 * len(os.sched_getaffinity(0))):
+            lab.host(f"spinner{number}").start([sys.executable, "-c", "while True: pass"])
+        took_s, end_s = [], time.monotonic() + 120
+        while time.monotonic() < end_s:
+            took_s.append(seconds_until(lambda: True, after=lambda: lab.submit("job"), every_s=0))
+        yield "writes", len(took_s)
+        yield "ms for the slowest", 1000 * max(took_s)
+        yield "false disconnects", _logged(lab, "gone silent")
+        yield "elections", _logged(lab, _ELECTED) - elections
 
 
 def churn(minutes: int) -> Figures:
@@ -118,6 +134,10 @@ def _add_light_nodes(lab: Lab, count: int) -> list[Host]:
         host.start([sys.executable, "-m", "bench.light_nodes", host.name, str(count // 2), *servers])
     lab.wait_ready(count)
     return hosts
+
+
+def _logged(lab: Lab, text: str) -> int:
+    return sum(server.log().count(text) for server in lab.servers)
 
 
 def _one_change_ms(lab: Lab) -> float:

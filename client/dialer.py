@@ -1,10 +1,11 @@
 """Finding a server that answers."""
 
 import asyncio
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fsm.world import Channel, World
+from fsm.world import Channel, Clock, Network
 from rpc.link.protocol import NODE_ROUTE
 
 DIAL_TIMEOUT_S = 10.0
@@ -23,11 +24,17 @@ class Dialer:
     """Dials overlap: one begun during a cut may hang long after the heal, while a slow one needs time."""
 
     def __init__(
-        self, world: World, servers: Callable[[], Sequence[str]], failed: Callable[[str], None]
+        self,
+        network: Network,
+        clock: Clock,
+        rng: random.Random,
+        servers: Callable[[], Sequence[str]],
+        failed: Callable[[str], None],
     ) -> None:
-        self._world, self._servers, self._failed = world, servers, failed
+        self._network, self._clock, self._rng = network, clock, rng
+        self._servers, self._failed = servers, failed
         # Spreads a fleet over the servers.
-        self._turn = world.random.randrange(1 << 16)
+        self._turn = rng.randrange(1 << 16)
 
     async def dial(self, every_s: float) -> Dialed:
         """Begin a dial about this often, each to the next server, until one gets through."""
@@ -58,7 +65,7 @@ class Dialer:
     ) -> None:
         pause_s = min(every_s, _FIRST_ROUND_STAGGER_S) if first_round else every_s
         try:
-            async with asyncio.timeout(pause_s * self._world.random.uniform(0.6, 1.0)):
+            async with asyncio.timeout(pause_s * self._rng.uniform(0.6, 1.0)):
                 while not answers:
                     wake.clear()
                     await wake.wait()
@@ -68,14 +75,14 @@ class Dialer:
             return
 
     async def _try(self, address: str, answers: list[Dialed], wake: asyncio.Event) -> None:
-        began_s = self._world.clock.monotonic()
+        began_s = self._clock.monotonic()
         try:
             async with asyncio.timeout(DIAL_TIMEOUT_S):
-                channel = await self._world.network.dial(address, NODE_ROUTE)
+                channel = await self._network.dial(address, NODE_ROUTE)
         except OSError as error:
             self._failed(str(error) or f"{address} does not answer")
         else:
-            answers.append(Dialed(address, channel, self._world.clock.monotonic() - began_s))
+            answers.append(Dialed(address, channel, self._clock.monotonic() - began_s))
         wake.set()
 
     def move_on_from(self, address: str) -> None:

@@ -13,7 +13,7 @@ from fsm.world import Channel, ChannelClosedError
 
 log = logging.getLogger(__name__)
 
-_LONGEST_DIAL_GAP_S = 1.5
+LONGEST_DIAL_GAP_S = 1.5
 _FIRST_RETRY_S = 0.05
 _REFUSED_RETRY_S = 5.0
 _COMPLAIN_EVERY_S = 300.0
@@ -35,7 +35,8 @@ class LinkStatus:
 class Link:
     def __init__(self, node: NodeContext, sync: Sync, configured: tuple[str, ...]) -> None:
         self._node, self._sync, self._configured = node, sync, configured
-        self._dialer = Dialer(node.world, self._servers, self._note)
+        world = node.world
+        self._dialer = Dialer(world.network, world.clock, world.random, self._servers, self._note)
         self._patience = Patience()
         self._session: Session | None = None
         self._server, self._error = "", "no server has answered yet"
@@ -60,7 +61,7 @@ class Link:
         if not self._servers():
             self._note("no server is configured: set `servers` in the `client` block")
         while True:
-            gap_s = min(self._sync.beat_every_s() / 2, _LONGEST_DIAL_GAP_S)
+            gap_s = min(self._sync.beat_every_s() / 2, LONGEST_DIAL_GAP_S)
             dialed = await self._dialer.dial(gap_s)
             self._patience.dialed(dialed.took_s)
             self._server = dialed.address

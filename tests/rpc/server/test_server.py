@@ -11,6 +11,7 @@ from rpc.server.errors import UnavailableError, UncertainError
 from tests.rpc.server.harness import simulated, until
 from tests.support.workbench import make_job
 
+DISTINCT = {"Operand": "distinct_hosts", "RTarget": "true"}
 WEB = commands.RegisterJob(make_job("web"))
 FENCED = commands.RegisterJob(make_job("web", {"Disconnect": {"StopOnClientAfter": 10 * SECOND}}))
 
@@ -184,3 +185,13 @@ async def test_a_frame_out_of_turn_ends_the_session(cluster):
     node = await cluster.node("n1", via=await cluster.start(["s1"]))
     node.send(protocol.Welcome(1, "", 1))
     await until(lambda: node.closed, within_s=1)
+
+
+@simulated
+async def test_in_a_rush_a_node_gets_many_allocations_in_one_frame(cluster):
+    leader = await cluster.start()
+    nodes = [await cluster.node(f"n{number}", via=leader) for number in range(20)]
+    jobs = [make_job(f"job{number}", {"Count": 20, "Constraints": [DISTINCT]}) for number in range(8)]
+    await asyncio.gather(*(cluster.submit(leader, commands.RegisterJob(job)) for job in jobs))
+    await until(lambda: all(sum(len(d.allocs) for d in node.got(Desired)) == len(jobs) for node in nodes), 1)
+    assert max(sum(bool(frame.allocs) for frame in node.got(Desired)) for node in nodes) <= len(jobs) // 2
