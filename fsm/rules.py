@@ -44,6 +44,9 @@ def is_over(alloc: Alloc) -> bool:
 
 def alloc_is_collectable(store: Store, alloc: Alloc) -> bool:
     """A slot's holder stays, since the slot's next step depends on how it ended."""
+    if alloc.possibly_running and alloc.node_id in store.nodes:
+        # Lost is not dead: without its row, a stop of its job would be reported as done.
+        return False
     slot, deployment = store.slots.get(alloc.slot), store.deployments.get(alloc.deployment_id)
     return (
         is_over(alloc) and not (slot and slot.holder == alloc.id) and not (deployment and deployment.active)

@@ -249,10 +249,11 @@ class Store:
         counts = self.summary(job_id).values()
         if current.job.type == "system" or any(c["pending"] or c["running"] or c["unknown"] for c in counts):
             return "running"
-        # A lost copy's successor waits for its lease, with no evaluation open meanwhile.
-        allocs = self.allocs_by_job[job_id].values() if any(c["lost"] for c in counts) else ()
-        awaits_a_lease = any(alloc.lease_ns and alloc.possibly_running for alloc in allocs)
-        return "pending" if awaits_a_lease or job_id in self.open_evals_by_job else "dead"
+        # The successor of a fenced or held copy, even one from before a purge, has no open evaluation.
+        away = any(status in ("lost", "unknown") for _, _, status in self._statuses.get(job_id, _NOTHING))
+        allocs = self.allocs_by_job[job_id].values() if away else ()
+        blocked = any((alloc.lease_ns or alloc.held) and alloc.possibly_running for alloc in allocs)
+        return "pending" if blocked or job_id in self.open_evals_by_job else "dead"
 
     def undo(self, changes: Iterable[Change]) -> None:
         for change in reversed(list(changes)):

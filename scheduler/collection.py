@@ -47,11 +47,14 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
         changes = [alloc.modify_ns for alloc in store.allocs_by_job[job_id].values()]
         return old(max([store.versions[store.jobs[job_id].current].submit_ns, *changes]), kept_for.job_ns)
 
-    # Jobs go first, since a job pins the holders of its slots.
+    # Jobs and nodes go first: a job pins the holders of its slots, and a node its lost allocations.
     for job_ids in _steps(store.jobs, 10):
         yield Collect(
             jobs=tuple(id for id in job_ids if rules.job_is_collectable(store, id) and job_is_old(id))
         )
+    for nodes in _steps(store.nodes.values(), 100):
+        ids = (node.id for node in nodes if old(node.status_ns, kept_for.node_ns))
+        yield Collect(nodes=tuple(id for id in ids if rules.node_is_collectable(store, id)))
     for allocs in _steps(store.allocs.values()):
         over = (
             a for a in allocs if rules.alloc_is_collectable(store, a) and old_for_job(a.job_id, a.modify_ns)
@@ -67,9 +70,6 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
             deployment.id for deployment in deployments if old(deployment.modify_ns, kept_for.deployment_ns)
         )
         yield Collect(deployments=tuple(id for id in ids if rules.deployment_is_collectable(store, id)))
-    for nodes in _steps(store.nodes.values(), 100):
-        ids = (node.id for node in nodes if old(node.status_ns, kept_for.node_ns))
-        yield Collect(nodes=tuple(id for id in ids if rules.node_is_collectable(store, id)))
     latest = store.saved_chunks.get(len(store.saved_chunks) - 1)
     if latest and old(latest.staged_ns, STALLED_RESTORE_NS):
         yield Collect(restore=latest.restore_id)

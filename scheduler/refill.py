@@ -25,7 +25,8 @@ def refill(
 
     # Attempts belong to the work that failed: new work starts afresh.
     attempts = slot.attempts if slot and holder and holder.work == work else ()
-    want = Want(key, version, group, "placed", "its slot is new", holder, attempts)
+    reason = "it is a canary" if key.canary else "its slot is new"
+    want = Want(key, version, group, "placed", reason, holder, attempts)
     if version is rollout.current:
         want.deployment_id = rollout.deployment_id
         want.canary = rollout.takes_canary(key, holder)

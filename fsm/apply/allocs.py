@@ -51,7 +51,7 @@ def stop_by_operator(transaction: Transaction, command: StopAlloc) -> None:
         transaction.tell(alloc, "operator", "An operator released its slot, which `replace = false` held.")
         alloc = transaction.change_alloc(alloc, held=False)
         if not alloc.lost_at_ns:
-            give_up(transaction, alloc, "operator", "no window would ever have ended")
+            give_up(transaction, alloc, "operator", "it was released, with no window to wait out")
             settle_silent_node(transaction, alloc.node_id)
     transaction.answer_with_eval(alloc.job_id, Trigger.ALLOC_STOP)
 

@@ -5,8 +5,10 @@ import random
 import pytest
 
 from fsm import commands
+from fsm.records.alloc import SlotKey
 from fsm.rules import blocks_slot
 from scheduler import planner
+from scheduler.explain import explain_job
 from tests.scenarios.script import Script
 
 NODES = ("A", "B", "C", "D")
@@ -70,6 +72,10 @@ def next_line(rng, script):
     return rng.choice(lines)
 
 
+def has_just_finished(old, new):
+    return new and new.finished and not old.dead and "batch" in JOB_TYPES[new.job_id]
+
+
 def watch_placements(bench):
     def changed(changes):
         for change in changes:
@@ -78,11 +84,24 @@ def watch_placements(bench):
                     a for a in bench.store.allocs_by_slot[change.new.slot].values() if a is not change.new
                 ]
                 broken.extend(filter(blocks_slot, others))
+                if finished.get(change.new.slot) == (change.new.run, change.new.work):
+                    broken.append(change.new)
+                finished.pop(change.new.slot, None)
                 epochs.append(change.new.epoch)
+            elif change.table.name == "allocs" and has_just_finished(change.old, change.new):
+                finished[change.new.slot] = (change.new.run, change.new.work)
 
-    broken, epochs = [], []
+    broken, epochs, finished = [], [], {}
     bench.machine.watch(changed)
     return broken, epochs
+
+
+def check_that_empty_slots_are_explained(bench):
+    if (current := bench.store.current("web")) and not current.stopped:
+        filled = {alloc.slot for alloc in bench.store.allocs_by_job["web"].values() if alloc.live}
+        explained = {wait.key for wait in explain_job(bench.store, "web", bench.now_ns).waits}
+        for index in range(current.job.task_groups[0].count):
+            assert SlotKey("web", "g", index) in filled | explained
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -102,6 +121,7 @@ def test_the_invariants_hold_and_everything_is_collected_in_the_end(seed, monkey
         for plan in stale_plans:
             bench.apply(commands.CommitPlan(plan))
         script.play("scheduler running")
+        check_that_empty_slots_are_explained(bench)
 
     script.play(f"reconnect {' '.join(NODES)}")
     for job in JOB_TYPES:
