@@ -29,7 +29,7 @@ class Dialer:
         clock: Clock,
         rng: random.Random,
         servers: Callable[[], Sequence[str]],
-        failed: Callable[[str], None],
+        failed: Callable[[OSError], None],
     ) -> None:
         self._network, self._clock, self._rng = network, clock, rng
         self._servers, self._failed = servers, failed
@@ -80,7 +80,7 @@ class Dialer:
             async with asyncio.timeout(DIAL_TIMEOUT_S):
                 channel = await self._network.dial(address, NODE_ROUTE)
         except OSError as error:
-            self._failed(str(error) or f"{address} does not answer")
+            self._failed(error if str(error) else ConnectionError(f"{address} does not answer"))
         else:
             answers.append(Dialed(address, channel, self._clock.monotonic() - began_s))
         wake.set()

@@ -9,7 +9,7 @@ from client.dialer import Dialer
 from client.patience import Patience
 from client.session import Session, SessionEndedError
 from client.sync import Sync
-from fsm.world import Channel, ChannelClosedError
+from fsm.world import Channel, ChannelClosedError, TurnedAwayError
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,11 @@ class Link:
     def __init__(self, node: NodeContext, sync: Sync, configured: tuple[str, ...]) -> None:
         self._node, self._sync, self._configured = node, sync, configured
         world = node.world
-        self._dialer = Dialer(world.network, world.clock, world.random, self._servers, self._note)
+        self._dialer = Dialer(world.network, world.clock, world.random, self._servers, self._dial_failed)
         self._patience = Patience()
         self._session: Session | None = None
         self._server, self._error = "", "no server has answered yet"
-        self._refusal = ""
+        self._refusals: set[str] = set()
         self._complained_s: float | None = None
 
     def status(self) -> LinkStatus:
@@ -86,13 +86,17 @@ class Link:
             self._sync.disconnected()
         if session.acknowledged:
             self._complained_s = None
-            self._refusal = ""
-        if ending.lasting and str(ending) != self._refusal:
-            self._refusal, self._complained_s = str(ending), None
-        self._note(f"{self._server}: {ending}")
+            self._refusals.clear()
+        self._note(f"{self._server}: {ending}", str(ending) if ending.lasting else "")
 
-    def _note(self, error: str) -> None:
-        """A long cut gets a line every few minutes, not one for each dial."""
+    def _dial_failed(self, error: OSError) -> None:
+        self._note(str(error), error.why if isinstance(error, TurnedAwayError) else "")
+
+    def _note(self, error: str, refusal: str = "") -> None:
+        """A long cut gets a line every few minutes, not one for each dial. A new refusal gets one at once."""
+        if refusal and refusal not in self._refusals:
+            self._refusals.add(refusal)
+            self._complained_s = None
         self._error, now_s = error, self._node.world.clock.monotonic()
         if self._complained_s is None or now_s - self._complained_s >= _COMPLAIN_EVERY_S:
             self._complained_s = now_s

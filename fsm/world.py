@@ -57,6 +57,14 @@ class ChannelClosedError(ConnectionError):
     pass
 
 
+class TurnedAwayError(ConnectionError):
+    """A dial got through, and one side does not trust the other. Only an operator can mend that."""
+
+    def __init__(self, address: str, why: str) -> None:
+        super().__init__(f"{address}: {why}")
+        self.why = why
+
+
 @dataclass(frozen=True)
 class Peer:
     address: str

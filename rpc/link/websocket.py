@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ import aiohttp
 from aiohttp import web
 
 from fsm.records.base import SECOND
-from fsm.world import Acceptor, Channel, ChannelClosedError, Peer
+from fsm.world import Acceptor, Channel, ChannelClosedError, Peer, TurnedAwayError
 from jobspec.config import LimitsConfig
 from rpc.auth.joining import NOT_JOINED, NodeCheck, NodePass
 from rpc.auth.listener import Listener, Quota
@@ -152,6 +153,8 @@ class WebSocketNetwork:
         try:
             websocket = await self._introduce(self._dial_via.get(address, address), route)
         except (aiohttp.ClientError, ValueError) as error:
+            if isinstance(error, aiohttp.ClientSSLError) or getattr(error, "status", 0) in (NOT_JOINED, 403):
+                raise TurnedAwayError(address, self._why(error)) from None
             raise ConnectionError(f"cannot reach {address}: {self._why(error)}") from None
         except AssertionError:
             # aiohttp's way of saying that the connection ended just after the other side accepted.
@@ -217,6 +220,8 @@ class WebSocketNetwork:
             return f"TLS failed ({explain(error.__cause__)}): do both sides have tls.rpc on, and one CA?"
         if isinstance(error, aiohttp.ServerDisconnectedError) and not self._tls:
             return "it hung up, as it does if it has tls.rpc on and this agent has not"
+        if isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) > 0:
+            return os.strerror(error.errno or 0).lower()
         return str(error)
 
     async def _handle(self, accept: Acceptor, request: web.BaseRequest) -> web.StreamResponse:

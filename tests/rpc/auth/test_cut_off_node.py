@@ -46,6 +46,14 @@ def test_its_administrator_and_the_tokens_that_it_has_seen_and_nobody_else():
         until("the task to end", lambda: not node.tasks())
 
 
+def test_a_revoked_node_says_so_at_once_in_its_log(cluster):
+    join_token = cluster.api.put("/v1/acl/join-token")["SecretID"]
+    node = cluster.add_node(f'join_token = "{join_token}"')
+    cluster.api.put(f"/v1/node/{cluster.node_row(node)['ID']}/revoke")
+    until("the reason", lambda: "identity has been revoked" in node.log())
+    node.kill()
+
+
 def test_a_token_in_steady_use_outlasts_a_crowd_of_passing_ones(cluster):
     node, first = cluster.nodes[0], make_token(cluster, 'agent { policy = "read" }')
     alike = {"Type": "client", "Policies": first["Policies"]}
