@@ -58,6 +58,11 @@ def find_node(api: ApiClient, prefix: str | None, own: bool = False) -> Json:
     return node
 
 
+def find_join_token(api: ApiClient, prefix: str) -> Json:
+    rows = api.get("/v1/acl/join-tokens", prefix=prefix) if prefix else []
+    return _only("join token", prefix, rows, lambda row: f"{row['AccessorID'][:8]} ({row['Name']})")
+
+
 def own_node_id(api: ApiClient) -> str:
     node_id: str | None = api.get("/v1/agent/self").get("stats", {}).get("client", {}).get("node_id")
     if not node_id:

@@ -6,7 +6,7 @@ import click
 
 from moorage.cli.connection import with_api
 from moorage.cli.flags import DURATION_NS, json_flag
-from moorage.cli.lookup import Json
+from moorage.cli.lookup import Json, find_join_token
 from moorage.cli.output import fields, heading, print_json, say, short, table, timestamp, warn
 from rpc.api_client import ApiClient, ApiError, segment
 
@@ -259,13 +259,14 @@ def list_join_tokens(api: ApiClient, as_json: bool) -> None:
 @_accessor_argument
 @with_api
 def delete_join_token(api: ApiClient, accessor: str) -> None:
-    """Delete a join token. Nodes that have joined with it stay.
+    """Delete a join token, by the start of its accessor. Nodes that have joined with it stay.
 
     \b
     Example:
       moorage acl join-token delete ACCESSOR
     """
-    api.delete(f"/v1/acl/join-token/{segment(accessor)}")
+    accessor = find_join_token(api, accessor)["AccessorID"]
+    api.delete(f"/v1/acl/join-token/{accessor}")
     say(f"Join token {accessor} successfully deleted")
 
 

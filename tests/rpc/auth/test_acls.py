@@ -296,7 +296,7 @@ def test_our_own_commands(cluster):
     moorage("token", "delete", accessor)
     accessor, _ = re.findall(r"ID += (\S+)", moorage("join-token", "create"))
     assert accessor in moorage("join-token", "list")
-    moorage("join-token", "delete", accessor)
+    assert accessor in moorage("join-token", "delete", accessor[:8])
     assert "node1" in moorage("nodes")
     assert "already done" in cluster.cli("acl", "bootstrap").stderr
 
