@@ -17,6 +17,8 @@ DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 CONNECT_TIMEOUT_S = 5.0
 REPLY_TIMEOUT_S = 30.0
 _CHUNK_BYTES = 64 * 1024
+# OpenSSL's codes for a certificate that is self-signed, or whose issuer is not among those trusted.
+_UNKNOWN_ISSUER = (18, 19, 20)
 
 Params = Mapping[str, object]
 
@@ -236,7 +238,10 @@ class ApiClient:
         try:
             yield
         except OSError as error:
-            raise NoReplyError(f"no reply from {self.address}: {_cause(error)}") from None
+            # That is how a port with TLS takes a request in the clear.
+            hung_up = isinstance(error, http.client.RemoteDisconnected) and self.address.startswith("http:")
+            hint = "; if it has TLS, use https://" if hung_up else ""
+            raise NoReplyError(f"no reply from {self.address}: {_cause(error)}{hint}") from None
         except http.client.IncompleteRead:
             raise NoReplyError(f"the reply from {self.address} broke off") from None
         except http.client.HTTPException:
@@ -251,6 +256,10 @@ def _encode(body: object) -> bytes:
 
 
 def _cause(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in _UNKNOWN_ISSUER:
+        return "its certificate is from an unknown CA; NOMAD_CACERT or -ca-cert names the cluster's"
+    if isinstance(error, ssl.SSLError) and error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return "it does not speak TLS; try http://"
     if isinstance(error, ssl.SSLError):
         return str(getattr(error, "verify_message", None) or error.reason or error).lower().replace("_", " ")
     return (error.strerror or str(error)).lower()
