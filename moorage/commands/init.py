@@ -9,6 +9,8 @@ import orjson
 from moorage.cli.output import say, table
 
 _RPC_PORT, _HTTP_PORT = 4647, 4646
+# Host and RPC port, by the name of the server's folder.
+_Servers = dict[str, tuple[str, int]]
 
 _SERVER = """\
 name      = "{name}"
@@ -68,7 +70,8 @@ def init(addresses: tuple[str, ...], out: Path) -> None:
     from rpc.auth.founding import Founding, FoundingError, write_once
 
     servers = _read_servers(addresses)
-    _refuse_a_rival(out, servers)
+    known = sorted(path.name for path in out.glob("server-*") if path.is_dir())
+    _refuse_a_rival(out, known, servers)
     listed = orjson.dumps([f"{_bracketed(host)}:{port}" for host, port in servers.values()]).decode()
     try:
         founding = Founding(out)
@@ -89,13 +92,16 @@ def init(addresses: tuple[str, ...], out: Path) -> None:
     }
     lines = (f"export NOMAD_{name}={shlex.quote(value)}\n" for name, value in settings.items())
     write_once(out / "admin.env", "".join(lines))
-    _describe(out, servers, founding.is_new)
+    if known:
+        _describe_renewal(out, known, servers, founding.has_new_ca)
+    else:
+        _describe(out, servers)
 
 
-def _read_servers(addresses: tuple[str, ...]) -> dict[str, tuple[str, int]]:
+def _read_servers(addresses: tuple[str, ...]) -> _Servers:
     from jobspec.config_keys import split_address
 
-    servers: dict[str, tuple[str, int]] = {}
+    servers: _Servers = {}
     for address in addresses:
         try:
             host, port = split_address(address)
@@ -110,9 +116,8 @@ def _read_servers(addresses: tuple[str, ...]) -> dict[str, tuple[str, int]]:
     return servers
 
 
-def _refuse_a_rival(out: Path, servers: dict[str, tuple[str, int]]) -> None:
+def _refuse_a_rival(out: Path, known: list[str], servers: _Servers) -> None:
     """New servers that knew of none of the old ones would found a second cluster under the same CA."""
-    known = sorted(path.name for path in out.glob("server-*") if path.is_dir())
     if known and not any(name in servers for name in known):
         raise click.ClickException(
             f"{out} is for {', '.join(known)}. To add a server, name the cluster's other servers too. "
@@ -124,8 +129,22 @@ def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _describe(out: Path, servers: dict[str, tuple[str, int]], is_new: bool) -> None:
-    say(f"Wrote {out}:" if is_new else f"Renewed the certificates in {out}, and kept all else:")
+def _describe_renewal(out: Path, known: list[str], servers: _Servers, has_new_ca: bool) -> None:
+    """A running server's config may have moved on, to another variables_key say, and must not be undone."""
+    say(f"Made {'a new CA and ' * has_new_ca}new certificates in {out}, and kept all else:")
+    rows = [
+        (f"{name}/", f"Copy only server.pem and server-key.pem to {host}, and restart it")
+        if name in known
+        else (f"{name}/", f"Copy to {host} as /etc/moorage.d")
+        for name, (host, _) in servers.items()
+    ]
+    table(("File", "Use"), rows, indent="  ")
+    if has_new_ca:
+        say("\nFirst append ca.pem to every agent's own, and restart it. One that lacks it is shut out.")
+
+
+def _describe(out: Path, servers: _Servers) -> None:
+    say(f"Wrote {out}:")
     rows = [(f"{name}/", f"Copy to {host} as /etc/moorage.d") for name, (host, _) in servers.items()]
     rows += [
         ("node/", "Copy to every node as /etc/moorage.d. Its join token lasts 30 days from the first start"),

@@ -70,11 +70,11 @@ class Founding:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.ca_file, self._key_file = folder / "ca.pem", folder / "ca-key.pem"
-        self.is_new = not (folder / _SECRETS_FILE).exists()
+        self.has_new_ca = not self.ca_file.exists()
         _refuse_a_part(folder, self.ca_file, self._key_file)
         self._secrets = _load_secrets(folder / _SECRETS_FILE)
         self.token, self.join_token = self._secrets.token, self._secrets.join_token
-        if not self.ca_file.exists():
+        if self.has_new_ca:
             authority = new_authority()
             write_private(self._key_file, authority.key)
             write_private(self.ca_file, authority.certificate)

@@ -56,8 +56,10 @@ def test_every_config_is_sound_and_every_file_private(tmp_path, capsys):
     )
 
 
-def test_a_second_run_renews_and_adds_and_changes_nothing_else(tmp_path):
+def test_a_second_run_renews_and_adds_and_changes_nothing_else(tmp_path, capsys):
     before, after = init(tmp_path, SERVERS[0]), init(tmp_path, *SERVERS[:2])
+    said = capsys.readouterr().out
+    assert "Copy only server.pem and server-key.pem to 192.0.2.1" in said and "new CA" not in said
     changed = sorted(name for name in before if before[name] != after[name])
     assert changed == ["server-192.0.2.1/server-key.pem", "server-192.0.2.1/server.pem"]
     assert after["server-two.invalid/security.hcl"] == before["server-192.0.2.1/security.hcl"]
@@ -80,11 +82,12 @@ def test_what_is_kept_elsewhere_is_asked_for_and_not_made_anew(tmp_path, capsys,
     assert sum(path.is_file() for path in tmp_path.rglob("*")) == len(before) - len(away)
 
 
-def test_a_new_ca_keeps_the_secrets_and_works_beside_the_old_one(tmp_path):
+def test_a_new_ca_keeps_the_secrets_and_works_beside_the_old_one(tmp_path, capsys):
     old, folder = init(tmp_path, HOST), tmp_path / f"server-{HOST}"
     for name in ("ca.pem", "ca-key.pem"):
         (tmp_path / name).unlink()
     new = init(tmp_path, HOST)
+    assert "Made a new CA" in capsys.readouterr().out
     assert (new["secrets.json"], new["ca.pem"] != old["ca.pem"]) == (old["secrets.json"], True)
     (folder / "ca.pem").write_bytes(old["ca.pem"] + new["ca.pem"])
     for files in (old, new):
