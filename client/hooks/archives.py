@@ -14,9 +14,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from client.hooks.sandbox import Names, Sandbox
+from client.hooks.sandbox import Names, Owner, Sandbox
 from jobspec.errors import quote
 
 MAX_MEMBERS = 100_000
@@ -42,7 +43,7 @@ class _Member(NamedTuple):
 class Unpacker:
     """Raises ArchiveError or OSError."""
 
-    def __init__(self, sandbox: Sandbox, owner: tuple[int, int], room_bytes: int) -> None:
+    def __init__(self, sandbox: Sandbox, owner: Owner, room_bytes: int) -> None:
         self._sandbox, self._owner, self._room_bytes = sandbox, owner, room_bytes
         self.cancelled = threading.Event()
 
@@ -51,24 +52,24 @@ class Unpacker:
             files = [member for member in _members(source, kind) if member.open]
             if len(files) != 1:
                 raise ArchiveError(f'mode "file" needs an archive of one file, and this has {len(files)}')
-            self._write(files[0], target)
+            self._write(files[0], target, sync=True)
 
     def into_folder(self, source: IO[bytes], kind: str, folder: Names, only: str = "") -> None:
         """`only` names the one folder of the archive whose contents are wanted."""
         wanted, found = _split(only), False
         with _damage_named(kind):
-            for count, member in enumerate(_members(source, kind), 1):
-                if count > MAX_MEMBERS:
-                    raise ArchiveError(f"the archive has more than {MAX_MEMBERS:,} members")
+            for member in _members(source, kind):
                 if (names := _split(member.name))[: len(wanted)] == wanted and names != wanted:
                     found = True
                     self._place(member, self._sandbox.check((*folder, *names[len(wanted) :])))
         if wanted and not found:
             raise ArchiveError(f"the archive has no folder {quote(only)}")
+        # Once, since a flush for each of thousands of files takes minutes on a slow card.
+        self._sandbox.sync()
 
     def _place(self, member: _Member, target: Names) -> None:
         if member.open:
-            self._write(member, target)
+            self._write(member, target, sync=False)
         elif member.link:
             # Only for the task's own sake: the agent never follows it.
             self._sandbox.check(_split(posixpath.join(*target[:-1], member.link), rooted=False))
@@ -80,14 +81,13 @@ class Unpacker:
             with self._sandbox.folder(target, owner=self._owner):
                 self._spend(4096)
 
-    def _write(self, member: _Member, target: Names) -> None:
+    def _write(self, member: _Member, target: Names, *, sync: bool) -> None:
         assert member.open
         if (source := member.open()) is None:
             raise ArchiveError(f"{quote(member.name)} in the archive links to what is not a file")
         # Never setuid, setgid or writable by others.
-        self._sandbox.write(
-            target, self._chunks(source), member.mode & 0o755 or 0o644, self._owner, self._owner
-        )
+        mode = member.mode & 0o755 or 0o644
+        self._sandbox.write(target, self._chunks(source), mode, self._owner, self._owner, sync=sync)
 
     def _chunks(self, source: IO[bytes]) -> Iterator[bytes]:
         while chunk := source.read(1 << 20):
@@ -117,12 +117,18 @@ def _members(source: IO[bytes], kind: str) -> Iterator[_Member]:
     elif kind in _COMPRESSED:
         yield _Member("", 0o644, partial(_COMPRESSED[kind], source))
     elif kind == "zip":
-        yield from _zip_members(zipfile.ZipFile(source))
+        yield from _not_too_many(_zip_members(zipfile.ZipFile(source)))
     elif kind in _TARS:
         # Left open, since its members are read later. Closing it would not close `source` anyway.
-        yield from _tar_members(tarfile.TarFile.open(fileobj=source))
+        yield from _not_too_many(_tar_members(tarfile.TarFile.open(fileobj=source)))
     else:
         raise ArchiveError(f"archives of type {quote(kind)} are not supported")
+
+
+def _not_too_many(members: Iterator[_Member]) -> Iterator[_Member]:
+    yield from islice(members, MAX_MEMBERS)
+    if next(members, None):
+        raise ArchiveError(f"the archive has more than {MAX_MEMBERS:,} members")
 
 
 def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:

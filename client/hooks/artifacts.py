@@ -10,7 +10,7 @@ from yarl import URL
 from client.hooks import archives
 from client.hooks.archives import ArchiveError, Unpacker
 from client.hooks.downloads import SPARE_DISK_BYTES, DownloadError, Downloads, Request
-from client.hooks.sandbox import KEEP_OWNER, Sandbox
+from client.hooks.sandbox import KEEP_OWNER, Owner, Sandbox
 from client.host import TaskError, TaskHandle
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Artifact
@@ -110,7 +110,7 @@ async def _unpack(
         unpacker.cancelled.set()
 
 
-def _owner(task: TaskHandle) -> tuple[int, int]:
+def _owner(task: TaskHandle) -> Owner:
     if not task.task.user:
         return KEEP_OWNER
     if numbers := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", task.task.user):

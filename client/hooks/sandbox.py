@@ -5,6 +5,7 @@ a time, each relative to the open folder before it, and no link is ever followed
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import posixpath
@@ -102,6 +103,12 @@ class Sandbox:
             finally:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
+
+    def sync(self) -> None:
+        """Put on the disk all that was written without `sync`, with the rest of its file system."""
+        with self.folder(()) as root:
+            if ctypes.CDLL(None, use_errno=True).syncfs(root):
+                raise OSError(number := ctypes.get_errno(), os.strerror(number))
 
     @contextlib.contextmanager
     def folder(self, names: Names, *, create: bool = True, owner: Owner = KEEP_OWNER) -> Iterator[int]:

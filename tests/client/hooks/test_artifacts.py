@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 from chaos.live.cluster import LiveCluster
-from client.hooks import TaskFiles, artifacts, downloads
+from client.hooks import TaskFiles, archives, artifacts, downloads
 from client.host import TaskError
 from fsm.records.job import Artifact, Task
 from tests.support.workloads import Job
@@ -126,6 +126,14 @@ def test_it_lands_where_the_job_says(site, place, path, body, fields, lands_at):
     file = place(path, **fields) / lands_at
     assert file.read_bytes() == b"x"
     assert not file.stat().st_mode & 0o7022
+
+
+@pytest.mark.parametrize("mode", ["any", "file"])
+def test_an_archive_has_only_so_many_members(site, place, monkeypatch, mode):
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 1)
+    site.files["/a.tgz"] = tar(("f", b"x"), ("d", tarfile.DIRTYPE, ""))
+    with pytest.raises(TaskError, match="more than 1 members"):
+        place("/a.tgz", getter_mode=mode, relative_dest="local/a")
 
 
 def test_headers_and_a_signed_query_are_sent_as_written(site, place):
