@@ -76,9 +76,9 @@ def _check_files(task: Task, group: Group, place: Place) -> None:
     at_most(place, "templates and artifacts", task.templates + task.artifacts, MAX_FILES)
     distinct(place, "template destination", (template.dest_path for template in task.templates))
     for template in task.templates[:MAX_FILES]:
-        _check_template(template, place.at("template", template.dest_path))
+        _check_template(template, task, place.at("template", template.dest_path))
     for artifact in task.artifacts:
-        _check_artifact(artifact, place.at("artifact", artifact.relative_dest))
+        _check_artifact(artifact, task, place.at("artifact", artifact.relative_dest))
     for mount in task.volume_mounts:
         here = place.at("volume_mount", mount.volume)
         if mount.volume not in group.volumes:
@@ -87,26 +87,26 @@ def _check_files(task: Task, group: Group, place: Place) -> None:
             here.refuse("raw_exec cannot mount anything: its tasks see the volume at its path on the node")
         if not mount.destination:
             here.refuse("the destination is missing")
-        _check_path("destination", mount.destination, here)
+        _check_path("destination", mount.destination, task, here)
         one_of(here, "propagation_mode", mount.propagation_mode, "private", "host-to-task", "bidirectional")
 
 
-def _check_path(key: str, path: str, place: Place) -> None:
+def _check_path(key: str, path: str, task: Task, place: Place) -> None:
     """A leading / means the task's folder. The node checks again, with every reference filled in."""
-    inside = posixpath.normpath("task/" + interpolate(path, _FOLDERS))
-    if inside.partition("/")[0] == "..":
-        place.refuse(f"the {key} {quote(path)} leaves the allocation's folder")
+    top = posixpath.normpath(f"{task.name}/{interpolate(path, _FOLDERS)}").partition("/")[0]
+    if top not in (task.name, "alloc") and "${" not in top:
+        place.refuse(f"the {key} {quote(path)} leaves the task's folder and the group's alloc folder")
     if "\0" in path or len(path) > 1024:
         place.refuse(f"the {key} must be a path of up to 1,024 characters")
 
 
-def _check_template(template: Template, place: Place) -> None:
+def _check_template(template: Template, task: Task, place: Place) -> None:
     if not template.dest_path:
         place.refuse("the destination is missing")
     if bool(template.source_path) == bool(template.embedded_tmpl):
         place.refuse("a template needs either data or source")
-    _check_path("destination", template.dest_path, place)
-    _check_path("source", template.source_path, place)
+    _check_path("destination", template.dest_path, task, place)
+    _check_path("source", template.source_path, task, place)
     lasts(place, "splay", template.splay_ns)
     if not re.fullmatch(r"0*[0-7]{1,4}", template.perms):
         place.refuse(f'perms must be octal, such as "0644", not {quote(template.perms)}')
@@ -136,13 +136,13 @@ def _check_template_text(template: Template, place: Place) -> None:
         place.spend(len(template.embedded_tmpl) // 4)
 
 
-def _check_artifact(artifact: Artifact, place: Place) -> None:
+def _check_artifact(artifact: Artifact, task: Task, place: Place) -> None:
     source = artifact.getter_source
     if not source.lower().startswith(("http://", "https://", "${")):
         # Not the source itself: it may hold a password.
         place.refuse("the source must begin with http:// or https://; git, hg, s3 and gcs are not supported")
     one_of(place, "mode", artifact.getter_mode, "any", "file", "dir")
-    _check_path("destination", artifact.relative_dest, place)
+    _check_path("destination", artifact.relative_dest, task, place)
     for option in artifact.getter_options:
         if option in ("sshkey", "ref", "depth") or option.startswith("aws_"):
             place.refuse(f"the option {quote(option)} is for git or s3, which are not supported")

@@ -98,7 +98,7 @@ def test_a_successor_on_the_same_node_gets_the_variable_again(cluster):
     [
         ("other", template(word_of("nomad/jobs/modes")), 'may not read "nomad/jobs/modes"'),
         ("sibling", template(word_of("nomad/jobs/sibling/g/u")), "may not read"),
-        ("out", template("x", "${NOMAD_GROUP_NAME}/../../u/x"), "leaves the task's folder"),
+        ("out", template("x", "../${NOMAD_GROUP_NAME}/x"), "leaves the task's folder"),
         ("source", 'template {\n source = "/none"\n destination = "local/x"\n}', "No such file"),
     ],
 )
