@@ -47,8 +47,10 @@ def test_a_run_judges_real_processes_and_leaves_its_files(tmp_path):
     (tmp_path / "short.scenario").write_text(SHORT)
     (tmp_path / "mine.hcl").write_text(job_text("mine", group='disconnect {\n lost_after = "1h"\n}'))
     command = [*MOORAGE, "chaos", "run", "short.scenario", "--seed=1", "--job", "mine.hcl", "--out", "out"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    # The other runs are without TLS, ACLs and node identities.
+    done = subprocess.run([*command, "-secure"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert any("API is at https://" in log.read_text() for log in (tmp_path / "out/logs").iterdir())
 
     events = history.load(tmp_path / "out/history.jsonl")
     started = {event.pid: event for event in events if isinstance(event, ProcessStarted)}
