@@ -200,7 +200,7 @@ class Driver(Protocol):
     async def exec(self, task: TaskHandle, run: Run, argv: Sequence[str], tty: bool) -> ExecSession: ...
 
 
-class TaskHook(Protocol):
+class TaskHook:
     """Work around a task, such as its templates. A stop cancels every call. By default each does nothing."""
 
     def restore(self, task: TaskHandle) -> None:

@@ -17,7 +17,7 @@ QUICK_S = 5.0
 # Creating or starting a container takes long on a small board with a slow card.
 SLOW_S = 120.0
 # A stream's number, and the length of what follows.
-_FRAME_HEADER = struct.Struct(">BxxxI")
+FRAME_HEADER = struct.Struct(">BxxxI")
 
 
 class EngineError(Exception):
@@ -117,10 +117,10 @@ class Engine:
         return reader, writer
 
 
-async def read_frame(reader: asyncio.StreamReader | aiohttp.StreamReader) -> tuple[str, bytes] | None:
-    """From the output of a container that has no terminal. None at its end."""
+async def read_frame(reader: asyncio.StreamReader) -> tuple[str, bytes] | None:
+    """From the output of a command that has no terminal. None at its end."""
     try:
-        stream, length = _FRAME_HEADER.unpack(await reader.readexactly(_FRAME_HEADER.size))
+        stream, length = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
         return "stdout" if stream == 1 else "stderr", await reader.readexactly(length)
     except asyncio.IncompleteReadError:
         return None

@@ -5,6 +5,7 @@ The engine keeps it meanwhile, and a bookmark says how far the copy has got, so 
 
 import asyncio
 import contextlib
+import functools
 import os
 import stat
 import struct
@@ -13,7 +14,7 @@ from datetime import datetime
 
 import aiohttp
 
-from client.drivers.docker.engine import QUICK_S, Engine, EngineError, read_frame
+from client.drivers.docker.engine import FRAME_HEADER, QUICK_S, Engine, EngineError
 from client.hooks.sandbox import Sandbox
 from client.host import TaskHandle
 from client.supervisor.logs import LogFiles
@@ -22,7 +23,9 @@ from fsm.records.base import SECOND
 _FORMAT = 1
 # The format, the container, the last message's time, and how many messages of that time are copied.
 _BOOKMARK = struct.Struct(">B64sQI")
-_MESSAGES_PER_TURN = 200
+_BYTES_PER_TURN = 64 * 1024
+# The engine cuts a longer line into several messages, each with a stamp.
+_LONGEST_MESSAGE_BYTES = len("2000-01-01T00:00:00.000000000Z ") + 16 * 1024
 
 
 async def copy(engine: Engine, task: TaskHandle, container_id: str, *, follow: bool) -> None:
@@ -46,45 +49,63 @@ async def _copy(engine: Engine, task: TaskHandle, container_id: str, stream: str
         query = {stream: "1", "timestamps": "1", "follow": str(int(follow)), "since": since}
         path, count, is_new = f"/containers/{container_id}/logs", 0, False
         async with engine.stream("GET", path, patience_s=None if follow else QUICK_S, query=query) as reply:
-            async for stamp_ns, text in _messages(reply, task.task.config.get("tty", False)):
-                time_ns, count = stamp_ns or time_ns, count + 1 if stamp_ns in (0, time_ns) else 1
-                # Once past the bookmark all is new, whatever the clock has done since.
-                if is_new := is_new or (time_ns, count) > copied:
-                    files.write(text)
+            async for batch in _batches(reply, task.task.config.get("tty", False)):
+                texts = []
+                for stamp_ns, text in map(_stamped, batch):
+                    time_ns, count = stamp_ns or time_ns, count + 1 if stamp_ns in (0, time_ns) else 1
+                    # Once past the bookmark all is new, whatever the clock has done since.
+                    if is_new := is_new or (time_ns, count) > copied:
+                        texts.append(text)
+                if texts:
+                    files.write(b"".join(texts))
                     os.pwrite(bookmark, _BOOKMARK.pack(_FORMAT, container_id.encode(), time_ns, count), 0)
 
 
-async def _messages(reply: aiohttp.StreamReader, has_terminal: bool) -> AsyncIterator[tuple[int, bytes]]:
-    messages = _lines(reply) if has_terminal else _frames(reply)
-    count = 0
-    async for message in messages:
-        stamp, _, text = message.partition(b" ")
-        try:
-            seconds = datetime.fromisoformat(stamp[:19].decode() + "Z").timestamp()
-            stamped = int(seconds) * SECOND + int(stamp[20:29]), text
-        except ValueError:
-            stamped = 0, message
-        yield stamped
-        if (count := count + 1) % _MESSAGES_PER_TURN == 0:
-            await asyncio.sleep(0)
+async def _batches(reply: aiohttp.StreamReader, has_terminal: bool) -> AsyncIterator[list[bytes]]:
+    """Many messages at a time, so that a talkative task does not cost two writes for each line."""
+    split, rest = _split_lines if has_terminal else _split_frames, b""
+    while chunk := await reply.read(_BYTES_PER_TURN):
+        messages, rest = split(rest + chunk)
+        yield messages
+        await asyncio.sleep(0)
+    if rest and has_terminal:
+        yield [rest]
 
 
-async def _frames(reply: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    while frame := await read_frame(reply):
-        yield frame[1]
+def _split_frames(data: bytes) -> tuple[list[bytes], bytes]:
+    """The whole messages, and the start of the next."""
+    messages, at = [], 0
+    while (start := at + FRAME_HEADER.size) <= len(data):
+        if (end := start + FRAME_HEADER.unpack_from(data, at)[1]) > len(data):
+            break
+        messages.append(data[start:end])
+        at = end
+    return messages, data[at:]
 
 
-async def _lines(reply: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    rest = b""
-    async for chunk in reply.iter_any():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            yield line + b"\n"
-        if len(rest) > 1 << 20:
-            yield rest
-            rest = b""
-    if rest:
-        yield rest
+def _split_lines(data: bytes) -> tuple[list[bytes], bytes]:
+    messages: list[bytes] = []
+    at = 0
+    while True:
+        longest = at + _LONGEST_MESSAGE_BYTES
+        if (end := data.find(b"\n", at, longest) + 1 or longest) > len(data):
+            return messages, data[at:]
+        messages.append(data[at:end])
+        at = end
+
+
+def _stamped(message: bytes) -> tuple[int, bytes]:
+    """Its time is 0 if it has none."""
+    stamp, _, text = message.partition(b" ")
+    try:
+        return _second_ns(stamp[:19]) + int(stamp[20:29]), text
+    except ValueError:
+        return 0, message
+
+
+@functools.lru_cache(maxsize=16)
+def _second_ns(stamp: bytes) -> int:
+    return int(datetime.fromisoformat(stamp.decode() + "Z").timestamp()) * SECOND
 
 
 @contextlib.contextmanager

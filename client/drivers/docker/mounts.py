@@ -10,6 +10,7 @@ from client.hooks.sandbox import Sandbox
 from client.host import TaskError, TaskHandle
 from jobspec.errors import quote
 
+_OWN = (("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets"))
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
 _HOW_TO_ALLOW = 'this node\'s plugin "docker" block needs volumes { enabled = true }'
 
@@ -28,8 +29,7 @@ class Mounts:
         self._logs = f"{task.alloc_folder}/alloc/logs"
 
     def host_config(self, config: Json) -> Json:
-        own = (("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets"))
-        mounts = [bind(self._source(source), target) for source, target in own]
+        mounts = [bind(self._source(source), target) for source, target in _OWN]
         mounts += [self._mount(mount) for mount in config.get("mount", ())]
         mounts += self._host_volumes()
         binds = [self._volume(text) for text in config.get("volumes", ())]
@@ -51,7 +51,10 @@ class Mounts:
         root = self._task.alloc_folder
         whole = posixpath.normpath(posixpath.join(root, self._task.task.name, path))
         if not f"{whole}/".startswith(f"{root}/"):
-            self._need_volumes(f"the host path {quote(path)}")
+            # ${NOMAD_TASK_DIR} and its kin are paths inside the container.
+            inner = next((source for source, target in _OWN if f"{whole}/".startswith(f"{target}/")), "")
+            hint = f' (for the task\'s own folder, begin it with "{inner}")' if inner else ""
+            self._need_volumes(f"the host path {quote(path)}{hint}")
             return whole
         # The engine would follow a link that the task has left there, to anywhere on the node.
         try:

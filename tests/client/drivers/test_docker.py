@@ -160,6 +160,7 @@ def test_running_out_of_memory_is_reported(cluster):
         ("privileged = true", "needs allow_privileged"),
         ('cap_add = ["sys_admin"]', '"sys_admin" is not among'),
         ('volumes = ["/srv:/srv"]', 'host path "/srv" is not allowed'),
+        ('volumes = ["${NOMAD_TASK_DIR}/a:/a"]', 'begin it with "local"'),
         ('volumes = ["../../other:/srv"]', "is not allowed"),
         ('volumes = ["../alloc/logs:/logs"]', "only be mounted read-only"),
         ('mount {\n source = "named"\n target = "/v"\n}', 'Docker volume "named" is not allowed'),
@@ -284,8 +285,10 @@ def test_a_container_whose_agent_died_before_it_was_guarded_is_adopted(cluster, 
 
 
 def test_tasks_and_commands_may_have_terminals(cluster, engine):
-    job = shell(cluster, "terminal", "tty; echo e >&2; sleep 999", "tty = true\ninit = true").wait("running")
-    until("its output", lambda: job.output().split() == ["/dev/pts/0", "e"])
+    script = "tty; echo e >&2; seq -s - 9000; sleep 999"
+    job = shell(cluster, "terminal", script, "tty = true\ninit = true").wait("running")
+    long_line = "-".join(map(str, range(1, 9001)))
+    until("its output", lambda: job.output().split() == ["/dev/pts/0", "e", long_line])
     entered = cluster.cli("alloc", "exec", "-t=false", job.id, "nothing")
     assert entered.returncode and "not found" in entered.stdout + entered.stderr
 
