@@ -14,22 +14,19 @@ import uuid
 from collections.abc import Callable
 from typing import NoReturn
 
-from client.dialer import Dialer
-from client.link import LONGEST_DIAL_GAP_S
-from client.patience import Patience
-from client.session import Session
+from client.link import Link
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, TaskEvent, TaskState
-from fsm.world import Channel, Network, SystemClock
+from fsm.world import Channel, SystemClock
 from rpc.link.protocol import LINK_VERSION, Desired, Facts, Frame, Hello, Revision, Update, Welcome
 from rpc.link.websocket import WebSocketNetwork
 
 
 class LightNode:
-    """A `client.session.Listener`."""
+    """A `client.link.Linked`."""
 
     def __init__(self, name: str) -> None:
         self._info = NodeInfo(
@@ -41,28 +38,26 @@ class LightNode:
             drivers={"raw_exec": DriverInfo(True)},
         )
         self.revision, self.beat_now = Revision(), asyncio.Event()
-        self._heartbeat_s = 10.0
+        self.connected, self.last_contact_ns, self.heartbeat_ns = False, 0, 10 * SECOND
+        self.servers: tuple[str, ...] = ()
+        self._sessions = itertools.count(1)
         self._observed: dict[str, Observation] = {}
         self._news: dict[str, Observation] = {}
         self._updating = False
         self._alarm = Alarm()
 
-    async def run(self, network: Network, servers: list[str]) -> None:
-        clock, patience = SystemClock(), Patience()
-        dialer = Dialer(network, clock, random.Random(), lambda: servers, lambda _: None)
-        for number in itertools.count(1):
-            await asyncio.sleep(random.uniform(0, LONGEST_DIAL_GAP_S))
-            dialed = await dialer.dial(LONGEST_DIAL_GAP_S)
-            patience.dialed(dialed.took_s)
-            self._news, self._updating = {}, False
-            hello = Hello(LINK_VERSION, "", number, self._info, dict(self._observed))
-            await Session(dialed.channel, hello, self, clock, patience).run()
+    def hello(self) -> Hello:
+        self._news, self._updating = {}, False
+        return Hello(LINK_VERSION, "", next(self._sessions), self._info, dict(self._observed))
 
     def beat_every_s(self) -> float:
-        return self._heartbeat_s
+        return self.heartbeat_ns / SECOND
 
     def welcomed(self, welcome: Welcome) -> None:
-        self._heartbeat_s = welcome.heartbeat_ns / SECOND
+        self.connected, self.heartbeat_ns = True, welcome.heartbeat_ns
+
+    def disconnected(self) -> None:
+        self.connected = False
 
     def desired(self, desired: Desired) -> None:
         self.revision = desired.revision
@@ -75,7 +70,7 @@ class LightNode:
         self._alarm.ring()
 
     def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
-        self._heartbeat_s = heartbeat_ns / SECOND or self._heartbeat_s
+        self.heartbeat_ns = heartbeat_ns or self.heartbeat_ns
 
     def recorded(self) -> None:
         self._updating = False
@@ -107,11 +102,12 @@ def _observation(alloc: Alloc) -> Observation:
     )
 
 
-async def main(prefix: str, count: int, servers: list[str]) -> None:
-    network = WebSocketNetwork(None, {})
-    await asyncio.gather(*(LightNode(f"{prefix}{number}").run(network, servers) for number in range(count)))
+async def main(prefix: str, count: int, servers: tuple[str, ...]) -> None:
+    network, clock, rng = WebSocketNetwork(None, {}), SystemClock(), random.Random()
+    nodes = [LightNode(f"{prefix}{number}") for number in range(count)]
+    await asyncio.gather(*(Link(network, clock, rng, node, servers).run() for node in nodes))
 
 
 if __name__ == "__main__":
     gc.set_threshold(20_000)
-    asyncio.run(main(sys.argv[1], int(sys.argv[2]), sys.argv[3:]))
+    asyncio.run(main(sys.argv[1], int(sys.argv[2]), tuple(sys.argv[3:])))

@@ -55,7 +55,7 @@ class NodeAgent:
         self._allocs: Allocs = Allocs(node, self._tasks, lambda local: self._sync.saved(local))
         self._leases = Leases(node, self._allocs.locals)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
-        self._link = Link(node, self._sync, self._settings.servers)
+        self._link = Link(world.network, world.clock, world.random, self._sync, self._settings.servers)
         self._collector = Collector(node, self._allocs, self._settings)
 
     async def run(self) -> None:

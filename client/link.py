@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
+import random
 from dataclasses import dataclass
+from typing import Protocol
 
-from client.context import NodeContext
 from client.dialer import Dialer
 from client.patience import Patience
-from client.session import Session, SessionEndedError
-from client.sync import Sync
-from fsm.world import Channel, ChannelClosedError, TurnedAwayError
+from client.session import Listener, Session, SessionEndedError
+from fsm.world import Channel, ChannelClosedError, Clock, Network, TurnedAwayError
+from rpc.link.protocol import Hello
 
 log = logging.getLogger(__name__)
 
-LONGEST_DIAL_GAP_S = 1.5
+_LONGEST_DIAL_GAP_S = 1.5
 _FIRST_RETRY_S = 0.05
 _REFUSED_RETRY_S = 5.0
 _COMPLAIN_EVERY_S = 300.0
@@ -32,11 +33,30 @@ class LinkStatus:
     error: str
 
 
+class Linked(Listener, Protocol):
+    """The node, as its link sees it from one session to the next."""
+
+    connected: bool
+    last_contact_ns: int
+
+    @property
+    def heartbeat_ns(self) -> int: ...
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        """Those that the last Welcome named."""
+
+    def hello(self) -> Hello: ...
+
+    def disconnected(self) -> None: ...
+
+
 class Link:
-    def __init__(self, node: NodeContext, sync: Sync, configured: tuple[str, ...]) -> None:
-        self._node, self._sync, self._configured = node, sync, configured
-        world = node.world
-        self._dialer = Dialer(world.network, world.clock, world.random, self._servers, self._dial_failed)
+    def __init__(
+        self, network: Network, clock: Clock, rng: random.Random, sync: Linked, configured: tuple[str, ...]
+    ) -> None:
+        self._clock, self._rng, self._sync, self._configured = clock, rng, sync, configured
+        self._dialer = Dialer(network, clock, rng, self._servers, self._dial_failed)
         self._patience = Patience()
         self._session: Session | None = None
         self._server, self._error = "", "no server has answered yet"
@@ -44,10 +64,10 @@ class Link:
         self._complained_s: float | None = None
 
     def status(self) -> LinkStatus:
-        sync, heartbeat_ns = self._sync, self._node.record.now.heartbeat_ns
+        sync = self._sync
         error = "" if sync.connected else self._error
         return LinkStatus(
-            sync.connected, self._server, sync.last_contact_ns, heartbeat_ns, self._servers(), error
+            sync.connected, self._server, sync.last_contact_ns, sync.heartbeat_ns, self._servers(), error
         )
 
     def open_stream(self) -> Channel:
@@ -56,26 +76,25 @@ class Link:
         return self._session.streams.open()
 
     async def run(self) -> None:
-        world = self._node.world
         retry_s = _FIRST_RETRY_S
         if not self._servers():
             self._note("no server is configured: set `servers` in the `client` block")
         while True:
-            gap_s = min(self._sync.beat_every_s() / 2, LONGEST_DIAL_GAP_S)
+            gap_s = min(self._sync.beat_every_s() / 2, _LONGEST_DIAL_GAP_S)
             dialed = await self._dialer.dial(gap_s)
             self._patience.dialed(dialed.took_s)
             self._server = dialed.address
             session = self._session = Session(
-                dialed.channel, self._sync.hello(), self._sync, world.clock, self._patience
+                dialed.channel, self._sync.hello(), self._sync, self._clock, self._patience
             )
             ending = await session.run()
             self._ended(session, ending)
             retry_s = _FIRST_RETRY_S if session.acknowledged else min(retry_s * 1.5, gap_s)
             longest_s = max(gap_s, _REFUSED_RETRY_S / len(self._servers())) if ending.lasting else retry_s
-            await asyncio.sleep(longest_s * world.random.uniform(0.2, 1.0))
+            await asyncio.sleep(longest_s * self._rng.uniform(0.2, 1.0))
 
     def _servers(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self._configured, *self._node.record.now.servers)))
+        return tuple(dict.fromkeys((*self._configured, *self._sync.servers)))
 
     def _ended(self, session: Session, ending: SessionEndedError) -> None:
         self._session = None
@@ -97,7 +116,7 @@ class Link:
         if refusal and refusal not in self._refusals:
             self._refusals.add(refusal)
             self._complained_s = None
-        self._error, now_s = error, self._node.world.clock.monotonic()
+        self._error, now_s = error, self._clock.monotonic()
         if self._complained_s is None or now_s - self._complained_s >= _COMPLAIN_EVERY_S:
             self._complained_s = now_s
             log.warning("no link to the servers, trying on: %s", error)

@@ -1,7 +1,8 @@
 """How long a link may stay silent: short on a quick link, and as long as it takes on a slow one."""
 
+from rpc.link.protocol import PATIENCE_S
+
 _LEAST_S = 0.5
-_LONGEST_BASE_S = 3.0
 _LONGEST_S = 120.0
 _ROUND_TRIPS = 4
 # How much of the slowest recent round trip is remembered at each new one.
@@ -44,7 +45,7 @@ class Patience:
             self._greeting_slack = min(_LONGEST_S, self._greeting_slack * _GROWTH)
 
     def _base_s(self, beat_s: float) -> float:
-        return max(_LEAST_S, min(beat_s, _LONGEST_BASE_S), _ROUND_TRIPS * self._round_trip_s)
+        return max(_LEAST_S, min(beat_s, PATIENCE_S), _ROUND_TRIPS * self._round_trip_s)
 
     def _confirmed_s(self, sample_s: float) -> float:
         """It takes two in a row to show a slow path: one may merely have hung across a cut."""

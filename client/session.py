@@ -10,6 +10,7 @@ from fsm.world import Channel, ChannelClosedError, Clock
 from rpc.link import protocol
 from rpc.link.protocol import (
     Ack,
+    Busy,
     Desired,
     Facts,
     Frame,
@@ -111,7 +112,7 @@ class Session:
                         tasks.create_task(self._beat()),
                         tasks.create_task(self._node.report(self.send)),
                     ]
-                elif frame is not None:
+                elif not isinstance(frame, Busy | None):
                     self._take(frame)
         except SessionEndedError as ending:
             return ending

@@ -23,7 +23,7 @@ _CONTACT_EVERY_NS = MINUTE
 
 
 class Sync:
-    """A `client.session.Listener`."""
+    """A `client.link.Linked`."""
 
     def __init__(
         self, node: NodeContext, allocs: Allocs, leases: Leases, accept_stream: Callable[[Channel], None]
@@ -42,6 +42,14 @@ class Sync:
         self._told_watch = Watch()
         self._in_flight: Hello | Update | None = None
         self._news: dict[str, Observation] = {}
+
+    @property
+    def heartbeat_ns(self) -> int:
+        return self._node.record.now.heartbeat_ns
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        return self._node.record.now.servers
 
     def hello(self) -> Hello:
         node = self._node
@@ -67,7 +75,7 @@ class Sync:
         self._node.changed.notify()
 
     def beat_every_s(self) -> float:
-        heartbeat_s, fence_s = self._node.record.now.heartbeat_ns / SECOND, self._leases.shortest_fence_s()
+        heartbeat_s, fence_s = self.heartbeat_ns / SECOND, self._leases.shortest_fence_s()
         return min(heartbeat_s, fence_s / 3) if fence_s else heartbeat_s
 
     def welcomed(self, welcome: Welcome) -> None:
@@ -103,7 +111,7 @@ class Sync:
     def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
         self._leases.renew(self._allocs.listed, sent_s)
         if heartbeat_ns:
-            if heartbeat_ns < self._node.record.now.heartbeat_ns:
+            if heartbeat_ns < self.heartbeat_ns:
                 self.beat_now.set()
             self._node.record.change(heartbeat_ns=heartbeat_ns)
         self._heard()

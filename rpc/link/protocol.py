@@ -10,6 +10,7 @@ One connection is one session:
     Update (one at a time)   --->   commits it
                              <---   Recorded
                              <---   Desired (differences), Facts
+                             <---   Busy, while a Welcome or an Ack is long in coming
 
 Either side ends a session by closing; the node then dials again, with a higher session number.
 A frame's tag is its class name. Frames of unknown tags are skipped, so that releases can add some.
@@ -25,6 +26,8 @@ from fsm.records.observation import Observation, ServiceEntry
 
 NODE_ROUTE = "node"
 LINK_VERSION = 1
+# On a quick link a node waits this long for an answer, or a heartbeat interval if that is shorter.
+PATIENCE_S = 3.0
 
 
 class Frame(Record, frozen=True, tag=True, tag_field="t"):
@@ -61,6 +64,10 @@ class Refused(Frame, frozen=True):
     reason: str
     # Another server, or this one in a moment, may say yes.
     transient: bool = False
+
+
+class Busy(Frame, frozen=True):
+    """A sign of life, and no more."""
 
 
 class Heartbeat(Frame, frozen=True):
@@ -146,7 +153,7 @@ class StreamFrame(Frame, frozen=True):
 
 
 FromNode = Hello | Heartbeat | Update | Watch | StreamFrame
-FromServer = Welcome | Refused | Ack | Recorded | Desired | Facts | StreamFrame
+FromServer = Welcome | Refused | Busy | Ack | Recorded | Desired | Facts | StreamFrame
 
 
 class MalformedFrameError(ValueError):

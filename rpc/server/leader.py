@@ -49,6 +49,7 @@ class Leader:
             duties.create_task(self.watchdog.run())
             duties.create_task(self.sessions.feed())
             duties.create_task(self.sessions.acknowledge())
+            duties.create_task(self.sessions.reassurance.run())
             duties.create_task(self._reviews.run())
             duties.create_task(self._facts.run())
             duties.create_task(self._keyring.rewrap(self._store, lambda put: self._log.write(put, self.term)))

@@ -31,7 +31,7 @@ from rpc.server.errors import NoPathError, UnavailableError, UncertainError
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
 from rpc.server.log import Log
 from rpc.server.office import Office
-from rpc.server.sessions import StreamServer
+from rpc.server.sessions import HELLO_TIMEOUT_S, StreamServer
 
 # How long a request looks for a leader, and how long one try may take.
 PATIENCE_S = 5.0
@@ -249,9 +249,13 @@ class Server:
             return await self._office.leader.sessions.serve(channel, channel.peer)
         self._relayed[channel] = None
         try:
+            # A node's dials overlap, and it speaks on only one of them.
+            async with asyncio.timeout(HELLO_TIMEOUT_S):
+                hello = await channel.receive()
             async with asyncio.timeout(_TRY_S):
                 relay = peers.Relay(PEER_VERSION, channel.peer.address, channel.peer.identity)
                 upstream = await self._dial_leader(RELAY_ROUTE, relay)
+            upstream.send(hello)
             await splice(channel, upstream)
         except OSError:
             channel.send(encode(Refused("this server cannot reach a leader", transient=True)))

@@ -9,6 +9,7 @@ from fsm.alarm import Alarm
 from fsm.commands import NodeReport, NodeUpdate
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
+from fsm.records.cluster import Outcome
 from fsm.records.node import NodeStatus
 from fsm.store import Change
 from fsm.world import Channel, ChannelClosedError, Peer
@@ -19,12 +20,15 @@ from rpc.server import vetting
 from rpc.server.desired import DesiredFeed
 from rpc.server.facts import FactFeed
 from rpc.server.log import Log
+from rpc.server.reassurance import Reassurance
 from rpc.server.watchdog import Watchdog
 
 # Gets each stream that a node opens, and the node's id.
 StreamServer = Callable[[Channel, str], Awaitable[None]]
 
-_HELLO_TIMEOUT_S = 60.0
+HELLO_TIMEOUT_S = 60.0
+# The others wait outside the log, where they hold up no heartbeat and no plan.
+_REPORTS_AT_ONCE = 16
 _MAX_UNACKED_HEARTBEATS = 16
 _REST_PER_FRAME_S = 0.002
 _LONGEST_REST_S = 1.0
@@ -61,6 +65,8 @@ class Sessions:
         self._heartbeats: list[tuple[Session, int]] = []
         self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
         self._closed = False
+        self._door = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self.reassurance = Reassurance(log, watchdog.interval_s)
         self._allowances = vetting.Allowances(log.world.clock.monotonic)
 
     def open_stream(self, node_id: str) -> Channel:
@@ -120,7 +126,7 @@ class Sessions:
         """`peer` is the node, also where a follower relays for it."""
         self._channels[channel] = None
         try:
-            async with asyncio.timeout(_HELLO_TIMEOUT_S):
+            async with asyncio.timeout(HELLO_TIMEOUT_S):
                 hello = protocol.decode_from_node(data := await channel.receive())
             if not isinstance(hello, Hello):
                 raise protocol.MalformedFrameError("the first frame must be Hello")
@@ -133,6 +139,7 @@ class Sessions:
             pass
         finally:
             del self._channels[channel]
+            self.reassurance.settle(channel)
 
     async def _admit(self, channel: Channel, peer: Peer, hello: Hello, size: int) -> Session | None:
         cluster_id, on_record = self._log.store.cluster.id, self._log.store.nodes.get(hello.info.id)
@@ -154,9 +161,7 @@ class Sessions:
         else:
             self._allowances.spend(hello.info.id, size)
             heartbeat_s = self._watchdog.heard(hello.info.id)
-            allocs = vetting.trimmed(self._log.store, hello.info.id, hello.allocs)
-            report = NodeReport(hello.info, hello.session, allocs, hello.local_drain)
-            outcome = await self._log.write(report, self._term)
+            outcome = await self._report(channel, hello)
             session = Session(channel, hello, heartbeat_s)
             if outcome.refusal is None and self._is_on_record(session) and not self._closed:
                 self._begin(session)
@@ -165,6 +170,15 @@ class Sessions:
         _log.debug("turned away node %r at %s: %s", hello.info.name, peer.address, refused.reason)
         channel.send(protocol.encode(refused))
         return None
+
+    async def _report(self, channel: Channel, hello: Hello) -> Outcome:
+        self.reassurance.owe(channel)
+        async with self._door:
+            allocs = vetting.trimmed(self._log.store, hello.info.id, hello.allocs)
+            report = NodeReport(hello.info, hello.session, allocs, hello.local_drain)
+            outcome = await self._log.write(report, self._term)
+        self.reassurance.settle(channel)
+        return outcome
 
     def _begin(self, session: Session) -> None:
         self._by_node[session.node_id] = session
@@ -238,11 +252,14 @@ class Sessions:
         self._watchdog.heard(session.node_id, session.heartbeat_s)
         if session.unacked < _MAX_UNACKED_HEARTBEATS:
             session.unacked += 1
+            self.reassurance.owe(session.channel)
             self._heartbeats.append((session, heartbeat.number))
             self._ack_alarm.ring()
 
     def _send_ack(self, session: Session, number: int) -> None:
         session.unacked -= 1
+        if not session.unacked:
+            self.reassurance.settle(session.channel)
         if session in self._behind:
             self._send_desired(session)
         if self._by_node.get(session.node_id) is not session or session.desired.revision is None:

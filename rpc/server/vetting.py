@@ -91,6 +91,8 @@ class Allowances:
 
 
 def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
+    if seen == alloc.observed:
+        return seen
     groups = [store.group_of(alloc)]
     # A change in place reaches the node a moment after the state.
     earlier = store.versions_by_job[alloc.job_id].get(seen.version_index)

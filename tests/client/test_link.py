@@ -5,7 +5,7 @@ import pytest
 from chaos.sim.network import ProcessNetwork
 from fsm.records.job import Group, JobType
 from fsm.world import ChannelClosedError
-from rpc.link.protocol import Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
+from rpc.link.protocol import Busy, Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
 from tests.client.bench import SERVERS, group, simulated, task
 from tests.client.leader import until
 
@@ -187,3 +187,14 @@ async def test_an_idle_node_sends_only_heartbeats(bench):
     await asyncio.sleep(100)
     assert len(bench.leader.received(Heartbeat)) == len(bench.leader.frames) - 1 == 100
     assert bench.host.disk.files == files
+
+
+@simulated
+async def test_a_busy_leader_keeps_its_node_for_as_long_as_it_says_so(bench):
+    await asyncio.sleep(2)
+    bench.leader.acking = False
+    for _ in range(20):
+        bench.leader.send(Busy())
+        await asyncio.sleep(0.5)
+    assert len(bench.leader.received(Hello)) == 1
+    await until(lambda: len(bench.leader.received(Hello)) == 2, timeout_s=1.5)

@@ -2,13 +2,14 @@ import asyncio
 
 import pytest
 
+from chaos.sim.host import SimHost
 from fsm import commands
 from fsm.records.base import SECOND
 from fsm.records.observation import Ending, Observation, Phase
 from rpc.link import protocol
 from rpc.link.protocol import Ack, Desired, Refused, Update
 from rpc.server.errors import UnavailableError, UncertainError
-from tests.rpc.server.harness import simulated, until
+from tests.rpc.server.harness import ScriptedNode, simulated, until
 from tests.support.workbench import make_job
 
 DISTINCT = {"Operand": "distinct_hosts", "RTarget": "true"}
@@ -195,3 +196,27 @@ async def test_in_a_rush_a_node_gets_many_allocations_in_one_frame(cluster):
     await asyncio.gather(*(cluster.submit(leader, commands.RegisterJob(job)) for job in jobs))
     await until(lambda: all(sum(len(d.allocs) for d in node.got(Desired)) == len(jobs) for node in nodes), 1)
     assert max(sum(bool(frame.allocs) for frame in node.got(Desired)) for node in nodes) <= len(jobs) // 2
+
+
+@simulated
+async def test_a_crowd_of_returning_nodes_waits_outside_the_log_and_hears_that_the_leader_lives(cluster):
+    leader = await cluster.start()
+    raft = cluster.servers[leader].raft
+    for host in cluster.hosts.values():
+        host.disk.latency_s = 0.2
+    nodes = [ScriptedNode(SimHost(cluster.network, f"n{number}")) for number in range(100)]
+    await asyncio.gather(*(node.connect(leader) for node in nodes))
+    assert raft.commit_index < len(nodes), "each had a first frame before most reports were committed"
+    await until(lambda: all(node.got(protocol.Welcome) for node in nodes))
+    assert sum(bool(node.got(protocol.Busy)) for node in nodes) > len(nodes) / 2
+    assert not any(node.closed for node in nodes)
+
+
+@simulated
+async def test_a_leader_that_commits_nothing_holds_no_node_back(cluster):
+    leader = await cluster.start()
+    node = await cluster.node("n1", via=leader)
+    await node.beat(for_s=1)
+    cluster.isolate(leader)
+    await node.beat(for_s=4)
+    assert node.closed and not node.got(protocol.Busy)
