@@ -48,12 +48,17 @@ class Tls(NamedTuple):
     client_key: str = ""
     server_name: str = ""
     skip_verify: bool = False
+    ca_path: str = ""
 
     def context(self) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=self.ca_cert or None)
+            files = self._ca_files()
+            context = ssl.create_default_context(cafile=files[0] if files else None)
+            for file in files[1:]:
+                context.load_verify_locations(file)
         except OSError as error:
-            raise ApiError(f"cannot read the CA certificate {self.ca_cert}: {_cause(error)}") from None
+            where = self.ca_cert or f"in {self.ca_path}"
+            raise ApiError(f"cannot read the CA certificate {where}: {_cause(error)}") from None
         try:
             if self.client_cert:
                 context.load_cert_chain(self.client_cert, self.client_key or None)
@@ -62,6 +67,15 @@ class Tls(NamedTuple):
         if self.skip_verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
+
+    def _ca_files(self) -> list[str]:
+        """OpenSSL's own way with a folder finds only files that are named by their hash."""
+        if self.ca_cert or not self.ca_path:
+            return [self.ca_cert] if self.ca_cert else []
+        with os.scandir(self.ca_path) as entries:
+            if files := sorted(entry.path for entry in entries if entry.is_file()):
+                return files
+        raise OSError("the folder has no files")
 
 
 class Reply:

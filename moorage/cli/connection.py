@@ -14,6 +14,9 @@ _OPTIONS = (
     click.option("-address", metavar="URL", help="The agent's address [MOORAGE_ADDR, NOMAD_ADDR]."),
     click.option("-token", metavar="SECRET", help="An ACL token [MOORAGE_TOKEN, NOMAD_TOKEN]."),
     click.option("-ca-cert", metavar="FILE", help="The CA that signed the agent [NOMAD_CACERT]."),
+    click.option(
+        "-ca-path", metavar="FOLDER", help="A folder of CAs, if there is no -ca-cert [NOMAD_CAPATH]."
+    ),
     click.option("-client-cert", metavar="FILE", help="This client's certificate [NOMAD_CLIENT_CERT]."),
     click.option("-client-key", metavar="FILE", help="Its key [NOMAD_CLIENT_KEY]."),
     click.option("-tls-server-name", metavar="NAME", help="The name to verify [NOMAD_TLS_SERVER_NAME]."),
@@ -65,6 +68,7 @@ def _client(flags: dict[str, Any]) -> ApiClient:
 
     tls = Tls(
         ca_cert=take("ca_cert", "CACERT"),
+        ca_path=take("ca_path", "CAPATH"),
         client_cert=take("client_cert", "CLIENT_CERT"),
         client_key=take("client_key", "CLIENT_KEY"),
         server_name=take("tls_server_name", "TLS_SERVER_NAME"),

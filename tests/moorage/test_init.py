@@ -159,8 +159,12 @@ def test_the_folders_run_as_they_are(tmp_path):
         trusting = {"ca_cert": settings["NOMAD_CACERT"]}
         known = api(**trusting, client_cert=str(tmp_path / "cli.pem"))
         until("the node to join", lambda: [node["Status"] for node in known.get("/v1/nodes")] == ["ready"])
-        with pytest.raises(UnreachableError):
+        with pytest.raises(UnreachableError, match="NOMAD_CACERT"):
             api(client_cert=str(tmp_path / "cli.pem")).get("/v1/nodes")
+        (cas := tmp_path / "cas").mkdir()
+        (cas / "another.pem").write_bytes(Founding(tmp_path / "another").authority.certificate)
+        (cas / "ours.pem").write_bytes((out / "ca.pem").read_bytes())
+        assert api(ca_path=str(cas), client_cert=str(tmp_path / "cli.pem")).get("/v1/nodes")
         with pytest.raises(ApiError) as refused:
             api(**trusting).get("/v1/nodes")
         assert refused.value.status == 0
