@@ -8,7 +8,7 @@ from jobspec.hcl.scanner import Scanner
 from jobspec.source import Source
 
 _KEY = re.compile(r"[^\W\d][\w.-]*")
-_NUMBER = re.compile(r"-?(?:0[xX][0-9a-fA-F]{1,15}|[0-9]{1,18}(?:\.[0-9]{1,30})?(?:[eE][+-]?[0-9]{1,2})?)")
+_NUMBER = re.compile(r"-?(?:0[xX][0-9a-fA-F]{1,15}|[0-9]{1,19}(?:\.[0-9]{1,30})?(?:[eE][+-]?[0-9]{1,2})?)")
 _STRING = re.compile(r'"(?>(?:[^"\\\n$]+|\\[^\n]|\$\{[^{}\n]*\}|\$)*)"')
 _ESCAPE = re.compile(r"\$\{[^{}]*\}|(?:\\u[0-9a-fA-F]{4})+|\\.")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "\\": "\\", "/": "/"}

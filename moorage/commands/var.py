@@ -159,6 +159,7 @@ def _checked(api: ApiClient, method: str, path: str, body: object, cas: object) 
     except ApiError as error:
         if error.status != _CONFLICT:
             raise
+    path = path.strip("/")
     index = next((row["ModifyIndex"] for row in api.get("/v1/vars", prefix=path) if row["Path"] == path), 0)
     state = f"is at index {index}" if index else "does not exist"
     hint = "; -force or -check-index replaces it" if method == "PUT" and not cas else ""

@@ -44,6 +44,8 @@ def test_put_get_list_and_purge_with_check_and_set(cluster, name, tmp_path):
     var("put", f"@{tmp_path}/saved.json", fails=True)
     (tmp_path / "spec.hcl").write_text(f'path = "{path}"\nitems {{\n a = "3"\n}}\n')
     assert orjson.loads(var("put", "-force", f"@{tmp_path}/spec.hcl"))["Items"] == {"a": "3"}
+    assert cluster.cli("var", "put", "-in=hcl", "-", stdin=var("get", "-out=hcl", path)).returncode == 0
+    assert "is at index" in cluster.cli("var", "put", f"/{path}/", "a=4").stderr
     assert var("list", "-out=terse", f"{name}-cli").split() == [path]
     var("purge", f"-check-index={second['ModifyIndex']}", path, fails=True)
     var("purge", path)
