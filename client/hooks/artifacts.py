@@ -51,9 +51,9 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
                 await _unpack(task, sandbox, artifact, source, file)
             await asyncio.to_thread(sandbox.write, note, (), 0o600)
         except (DownloadError, ArchiveError, SpawnError, OSError) as error:
-            passing = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
+            transient = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
             raise TaskError(
-                printable(f"The artifact {name} failed: {error}"), recoverable=passing, event=_FAILED
+                printable(f"The artifact {name} failed: {error}"), recoverable=transient, event=_FAILED
             ) from None
 
 

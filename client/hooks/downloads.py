@@ -29,9 +29,9 @@ _PATIENCE_WITH_A_COPY_S = 5.0
 class DownloadError(Exception):
     """Its text never holds the URL, in which there may be a secret."""
 
-    def __init__(self, message: str, *, passing: bool) -> None:
+    def __init__(self, message: str, *, transient: bool) -> None:
         super().__init__(message)
-        self.passing = passing
+        self.transient = transient
 
 
 class Request(NamedTuple):
@@ -87,7 +87,7 @@ class _Download:
         try:
             await self._fetch_while_there_is_progress()
         except DownloadError as error:
-            if not (error.passing and self.whole.exists()):
+            if not (error.transient and self.whole.exists()):
                 raise
             say(f"Using the node's copy of an artifact, since the download failed: {error}")
 
@@ -99,7 +99,7 @@ class _Download:
             except DownloadError as error:
                 fruitless = 0 if _size(self._part) > most_bytes else fruitless + 1
                 most_bytes = max(most_bytes, _size(self._part))
-                if not error.passing or fruitless >= (1 if self.whole.exists() else _FRUITLESS_TRIES):
+                if not error.transient or fruitless >= (1 if self.whole.exists() else _FRUITLESS_TRIES):
                     raise
             await asyncio.sleep(_RETRY_S * fruitless)
 
@@ -118,17 +118,17 @@ class _Download:
                     return
                 resumed = await self._receive(response)
         except TimeoutError:
-            raise DownloadError(f"the server was silent for {patience_s:g} s", passing=True) from None
+            raise DownloadError(f"the server was silent for {patience_s:g} s", transient=True) from None
         except aiohttp.ClientConnectorError as error:
-            raise DownloadError(str(error), passing=True) from None
+            raise DownloadError(str(error), transient=True) from None
         except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
-            raise DownloadError("the connection broke", passing=True) from None
+            raise DownloadError("the connection broke", transient=True) from None
         except (aiohttp.ClientError, ValueError) as error:
-            raise DownloadError(f"the request failed ({type(error).__name__})", passing=False) from None
+            raise DownloadError(f"the request failed ({type(error).__name__})", transient=False) from None
         if mismatch := await self._mismatch(self._part):
             self._part.unlink()
             # The two pieces may be of different files.
-            raise DownloadError(mismatch, passing=resumed)
+            raise DownloadError(mismatch, transient=resumed)
         _tag(self.whole).unlink(missing_ok=True)
         self._part.replace(self.whole)
         _tag(self._part).replace(_tag(self.whole))
@@ -148,8 +148,8 @@ class _Download:
         if status != 200 and not resumed:
             if status in (206, 416):
                 self._part.unlink(missing_ok=True)
-            passing = status in (206, 408, 416, 429) or status >= 500
-            raise DownloadError(f"the server answered with status {status}", passing=passing)
+            transient = status in (206, 408, 416, 429) or status >= 500
+            raise DownloadError(f"the server answered with status {status}", transient=transient)
         room_bytes = shutil.disk_usage(self._part.parent).free - SPARE_DISK_BYTES
         with self._part.open("ab" if resumed else "wb") as file:
             if not resumed:
@@ -163,13 +163,13 @@ class _Download:
             async for chunk in response.content.iter_any():
                 if (room_bytes := room_bytes - len(chunk)) < 0:
                     self._part.unlink()
-                    raise DownloadError("it does not fit on the node's disk", passing=False)
+                    raise DownloadError("it does not fit on the node's disk", transient=False)
                 file.write(chunk)
             file.flush()
             await asyncio.to_thread(os.fdatasync, file.fileno())
         total = re.fullmatch(r"bytes \d+-\d+/(\d{1,18})", headers.get("Content-Range", ""))
         if resumed and total and int(total[1]) > _size(self._part):
-            raise DownloadError("the server sent only a part of it", passing=True)
+            raise DownloadError("the server sent only a part of it", transient=True)
         return resumed
 
     async def _mismatch(self, path: Path) -> str:

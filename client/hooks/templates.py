@@ -221,8 +221,8 @@ def _as_task_error() -> Iterator[None]:
         yield
     except (SpecError, OSError) as error:
         # A full disk may clear; a wrong template or path will not.
-        passing = isinstance(error, OSError) and error.errno is not None
-        raise TaskError(f"Template failed: {error}", recoverable=passing, event="Template") from None
+        transient = isinstance(error, OSError) and error.errno is not None
+        raise TaskError(f"Template failed: {error}", recoverable=transient, event="Template") from None
 
 
 def _entry(instance: ServiceInstance) -> engine.ServiceEntry:

@@ -5,8 +5,6 @@ import secrets
 import uuid
 from collections.abc import Mapping
 
-TOKEN_HEADERS = ("X-Nomad-Token", "Authorization")
-
 
 def new_secret() -> str:
     """128 random bits, in the shape of a UUID because Nomad's tools expect that."""
