@@ -104,7 +104,9 @@ class _Service:
             if self._keeper.idle and not self._connections and linux.now_s() >= self._stay_until_s:
                 return
             for key, _ in self._selector.select(None if self._agent else _FOLDER_CHECK_S):
-                key.data()
+                # Serving one may have closed the next, whose number may even be in use again.
+                if self._selector.get_map().get(key.fd) is key:
+                    key.data()
 
     def _wake_on_child_exit(self) -> None:
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

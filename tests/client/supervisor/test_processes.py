@@ -11,6 +11,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -363,3 +364,26 @@ async def test_exec_on_a_terminal_has_a_size_and_is_killed_on_close(rig):
     guest = await rig.daemon()
     session.close()
     await until(lambda: not linux.is_alive(guest))
+
+
+@both_ways
+@rigged
+async def test_a_request_and_a_tasks_last_words_may_come_at_once(rig, containment):
+    """Serving the request ends the run and closes its pipes, whose turn comes next."""
+    os.mkfifo(rig.folder / "cue")
+    leader = await rig.start("read _ < cue; echo farewell")
+    supervisor = rig.ledger.owner()
+    # Asleep, so that it has no readiness left over from the start.
+    await until(lambda: psutil.Process(supervisor.pid).status() == psutil.STATUS_SLEEPING)
+    await rig.signal_supervisor(signal.SIGSTOP)
+    await until(lambda: psutil.Process(supervisor.pid).status() == psutil.STATUS_STOPPED)
+    request = asyncio.create_task(rig.supervisor.set_leases({}))
+    await asyncio.sleep(0)
+    (rig.folder / "cue").write_text("\n")
+    await until(lambda: not linux.is_alive(leader))
+    await rig.signal_supervisor(signal.SIGCONT)
+    await request
+    assert (await rig.exit()).code == 0
+    await rig.supervisor.forget(KEY.alloc_id)
+    assert (rig.text("supervisor/log"), rig.text("t.stdout.0")) == ("", "farewell\n")
+    assert rig.ledger.owner() == supervisor
