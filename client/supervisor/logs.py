@@ -56,7 +56,9 @@ class LogFiles:
         for old in self._indexes():
             if old <= index - max(1, self._logs.max_files):
                 os.unlink(self._path(old))
-        fd = os.open(self._path(index), os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o644)
+        # A container's root can put a link or a pipe there, and a pipe would block every deadline.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        fd = os.open(self._path(index), flags, 0o644)
         self.close()
         self._fd, self._index, self._size = fd, index, os.fstat(fd).st_size
 

@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -33,3 +34,9 @@ def test_files_change_between_lines(tmp_path):
     files.write(b"fourteen\n")
     files.close()
     assert _contents(tmp_path) == [b"one\ntwo\n", b"three\n", b"fourteen\n"]
+
+
+def test_a_pipe_in_place_of_a_log_file_does_not_block(tmp_path):
+    os.mkfifo(tmp_path / "t.stdout.0")
+    with pytest.raises(OSError, match="No such device"):
+        LogFiles(Logs(str(tmp_path), max_files=9, max_file_bytes=10), "t.stdout")
