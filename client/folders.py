@@ -5,7 +5,8 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from client.supervisor.spawn import SpawnError, find_account
@@ -59,11 +60,8 @@ def _make(path: str, mode: int) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(path)
         # A running container may have swapped it for a link already.
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            os.fchmod(descriptor, mode)
-        finally:
-            os.close(descriptor)
+        with _opened(path) as folder:
+            os.fchmod(folder, mode)
 
 
 def _make_task_folder(folder: str, task: Task) -> None:
@@ -85,14 +83,40 @@ def _make_task_folder(folder: str, task: Task) -> None:
 
 
 def _remove_tree(path: str) -> None:
+    """Moves each inner folder to the top before emptying it: `shutil.rmtree` fails on a deep tree."""
+    with contextlib.ExitStack() as cleanup:
+        try:
+            top = cleanup.enter_context(_opened(path))
+        except FileNotFoundError:
+            return
+        waiting = _unlink_files(top)
+        while waiting:
+            with _opened(name := waiting.pop(), top) as folder:
+                for inner in _unlink_files(folder):
+                    waiting.append(uuid.uuid4().hex)
+                    os.rename(inner, waiting[-1], src_dir_fd=folder, dst_dir_fd=top)
+            os.rmdir(name, dir_fd=top)
+    os.rmdir(path)
+
+
+def _unlink_files(folder: int) -> list[str]:
+    """Returns the names that are left, which are those of folders."""
+    left = []
+    for name in os.listdir(folder):
+        try:
+            os.unlink(name, dir_fd=folder)
+        except IsADirectoryError:
+            left.append(name)
+            # Tasks leave read-only folders behind, and only root can empty those as they are.
+            if not os.access(name, os.R_OK | os.W_OK | os.X_OK, dir_fd=folder):
+                os.chmod(name, 0o700, dir_fd=folder)
+    return left
+
+
+@contextlib.contextmanager
+def _opened(path: str, within: int | None = None) -> Iterator[int]:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=within)
     try:
-        shutil.rmtree(path)
-    except FileNotFoundError:
-        return
-    except PermissionError:
-        # Tasks leave read-only folders behind, and only root can empty those as they are.
-        for folder, names, _ in os.walk(path):
-            for name in names:
-                if not os.path.islink(inner := f"{folder}/{name}"):
-                    os.chmod(inner, 0o700)
-        shutil.rmtree(path)
+        yield folder
+    finally:
+        os.close(folder)
