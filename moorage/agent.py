@@ -10,7 +10,7 @@ import resource
 import signal
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -51,9 +51,11 @@ class StartError(Exception):
     """The agent cannot start, or cannot go on. The message is one line that says why."""
 
 
-def run_agent(config: AgentConfig) -> None:
+def run_agent(config: AgentConfig, warnings: Sequence[str]) -> None:
     """Until SIGINT or SIGTERM. Tasks outlive the agent."""
     logs.configure(config.log_level, as_json=config.log_json)
+    for warning in warnings:
+        _log.warning("%s", warning)
     refuse_exposure(config)
     # It would quote any stranger's WebSocket handshake that names a subprotocol.
     logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)

@@ -5,9 +5,6 @@ from datetime import UTC, datetime
 
 import orjson
 
-_LEVELS = {"TRACE": logging.DEBUG, "DEBUG": logging.DEBUG, "INFO": logging.INFO, "WARN": logging.WARNING}
-_LEVELS |= {"ERROR": logging.ERROR, "OFF": logging.CRITICAL + 1}
-
 
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
@@ -34,4 +31,4 @@ class _Formatter(logging.Formatter):
 def configure(level: str, *, as_json: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
-    logging.basicConfig(level=_LEVELS.get(level.upper(), logging.INFO), handlers=[handler], force=True)
+    logging.basicConfig(level=level, handlers=[handler], force=True)

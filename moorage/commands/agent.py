@@ -4,7 +4,10 @@ from pathlib import Path
 
 import click
 
-from moorage.cli.output import warn
+
+def _refuse_dev(ctx: click.Context, _: click.Parameter, given: bool) -> None:
+    if given:
+        raise click.ClickException("there is no `agent -dev`: `moorage dev` starts a whole cluster")
 
 
 @click.command()
@@ -16,6 +19,8 @@ from moorage.cli.output import warn
     type=click.Path(path_type=Path),
     help="An agent config file, or a folder of them. Repeatable; later ones win.",
 )
+# It is the first thing that a user of Nomad tries.
+@click.option("-dev", is_flag=True, hidden=True, is_eager=True, expose_value=False, callback=_refuse_dev)
 def agent(paths: tuple[Path, ...]) -> None:
     """Run a server, a node or both.
 
@@ -33,12 +38,10 @@ def agent(paths: tuple[Path, ...]) -> None:
         config, warnings = load_config(paths)
     except SpecError as error:
         raise click.ClickException(str(error)) from None
-    for warning in warnings:
-        warn(f"Warning: {warning}")
 
     from moorage.agent import StartError, run_agent
 
     try:
-        run_agent(config)
+        run_agent(config, warnings)
     except StartError as error:
         raise click.ClickException(str(error)) from None

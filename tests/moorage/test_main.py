@@ -64,6 +64,7 @@ def test_a_read_imports_nothing_heavy(group, dead_address):
         (["chaos", "run", "-duration=0"], 2, "above 0"),
         (["chaos", "sim", "-var=a=1"], 2, "need -job"),
         (["agent", "-config=no-such.hcl"], 1, "no-such.hcl"),
+        (["agent", "-dev"], 1, "`moorage dev`"),
     ],
 )
 def test_an_error_is_one_line_that_names_its_cause(command, args, code, cause):
