@@ -84,7 +84,7 @@ def _identity(node: NodeInfo, alloc: Alloc, job: Job, task: Task) -> dict[str, s
 def _ports(alloc: Alloc) -> dict[str, str]:
     variables: dict[str, str] = {}
     for port in alloc.ports:
-        inner = str(port.to if port.to > 0 else port.value)
+        inner = str(port.inner)
         address = host_port(port.host_ip, port.value)
         values = {"PORT": inner, "ALLOC_PORT": inner, "HOST_PORT": str(port.value)}
         values |= {"IP": port.host_ip, "HOST_IP": port.host_ip, "ADDR": address, "HOST_ADDR": address}

@@ -100,13 +100,12 @@ class ServiceMonitor:
         self._local.changed.notify()
 
     def _locate(self, label: str, address_mode: str, task: TaskRunner) -> tuple[str, int]:
+        port = next((port for port in self._local.alloc.ports if port.label == label), None)
         if address_mode in ("driver", "alloc") and task.run and task.run.address:
-            inner = {port.label: port.to if port.to > 0 else port.value for port in self._local.alloc.ports}
-            return task.run.address, inner.get(label, int(label) if label.isdecimal() else 0)
-        for port in self._local.alloc.ports:
-            if port.label == label:
-                return port.host_ip, port.value
-        return self._local.node.info.networks.get("default", ""), int(label) if label.isdecimal() else 0
+            return task.run.address, port.inner if port else _port_number(label)
+        if port:
+            return port.host_ip, port.value
+        return self._local.node.info.networks.get("default", ""), _port_number(label)
 
     def _entry(self, service: Service, task: TaskRunner, owner: str) -> ServiceEntry:
         label = task.interpolate(service.port_label)
@@ -167,6 +166,11 @@ class ServiceMonitor:
         for task in self._tasks:
             if status.task in ("", task.name):
                 task.restart(f'healthcheck: check "{status.check.name}" unhealthy', failure=True)
+
+
+def _port_number(label: str) -> int:
+    """0 unless it is one. Admission cannot check a label that is interpolated."""
+    return int(label) if label.isdecimal() and len(label) <= 5 and int(label) <= 65535 else 0
 
 
 def _gates_health(check: Check) -> bool:

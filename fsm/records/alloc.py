@@ -70,6 +70,11 @@ class AssignedPort(Record, frozen=True):
     to: int = 0
     host_ip: str = ""
 
+    @property
+    def inner(self) -> int:
+        """The port that the task listens on."""
+        return self.to if self.to > 0 else self.value
+
 
 class Alloc(Record, frozen=True):
     id: str

@@ -282,6 +282,15 @@ async def test_checks_gate_health_and_the_catalog_and_can_restart_the_task(bench
     assert (entry.tags, entry.passing, bench.leader.seen(alloc).health.healthy) == (("a",), True, True)
 
 
+@pytest.mark.parametrize(("number", "port"), [("8080", 8080), ("65536", 0), ("9" * 30, 0)])
+@simulated
+async def test_an_interpolated_port_out_of_range_is_no_port(bench, number, port):
+    service = Service("web", port_label="${NOMAD_META_port}")
+    alloc = await bench.run(group(services=(service,), meta={"port": number}))
+    await until(lambda: bench.leader.seen(alloc).services)
+    assert bench.leader.seen(alloc).services[0].port == port
+
+
 @simulated
 async def test_a_service_leaves_the_catalog_before_its_shutdown_delay(bench):
     alloc = await bench.run(group(services=(Service("web"),), shutdown_delay_ns=10 * SECOND))

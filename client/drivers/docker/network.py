@@ -80,7 +80,7 @@ def _settings(task: TaskHandle, mode: str, ports: Iterable[AssignedPort], config
     bindings: dict[str, list[Json]] = {}
     for port in ports:
         for protocol in ("tcp", "udp"):
-            inner = f"{port.to if port.to > 0 else port.value}/{protocol}"
+            inner = f"{port.inner}/{protocol}"
             bindings.setdefault(inner, []).append({"HostIp": port.host_ip, "HostPort": str(port.value)})
     hostname = next((config["hostname"] for config in configs if config.get("hostname")), network.hostname)
     return {
