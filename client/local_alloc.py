@@ -10,7 +10,7 @@ from client.state import ALLOC_PREFIX, AllocRecord, Durable, TaskProgress
 from client.supervisor.records import Lease
 from client.wakeup import Wakeup
 from fsm.records.alloc import Alloc
-from fsm.records.job import Group, JobVersion
+from fsm.records.job import JobVersion
 from fsm.records.observation import Ending, Observation, Phase, TaskEvent, TaskState
 from jobspec.durations import format_duration
 
@@ -19,14 +19,8 @@ log = logging.getLogger(__name__)
 MAX_TASK_EVENTS = 10
 
 
-def group_of(alloc: Alloc, version: JobVersion) -> Group:
-    group = version.job.group(alloc.slot.group)
-    assert group, "an allocation's version has its group"
-    return group
-
-
 def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRecord:
-    group = group_of(alloc, version)
+    group = version.group_of(alloc)
     received = TaskState(events=(TaskEvent("Received", node.now_ns(), "Task received by client"),))
     observed = Observation(
         version_index=0 if group.fence_ns(node.record.now.fence_ns) else version.index,
@@ -42,7 +36,7 @@ class LocalAlloc:
         self.durable = Durable(
             node.world.disk, ALLOC_PREFIX + self.id, record, record if stored else None, self.changed
         )
-        self.group = group_of(record.alloc, record.version)
+        self.group = record.version.group_of(record.alloc)
         # As the supervisor holds it, with the fence that it was worked out from.
         self.lease: Lease | None = None
         self.lease_fence_ns = 0
@@ -118,7 +112,7 @@ class LocalAlloc:
         """Take the servers' latest word."""
         if alloc.returned_ns > self.alloc.returned_ns:
             self.emit_to_living("Reconnected", "Client reconnected")
-        group = group_of(alloc, version)
+        group = version.group_of(alloc)
         if {task.name for task in group.tasks} != self.observed.tasks.keys():
             # This is a stand-in for a lost record, and is ending anyway.
             return

@@ -202,9 +202,7 @@ class Store:
         return [version for version in versions if current and version.create_index == current.create_index]
 
     def group_of(self, alloc: Alloc) -> Group:
-        group = self.versions[alloc.version_index].job.group(alloc.slot.group)
-        assert group is not None, "an allocation's job version has its group"
-        return group
+        return self.versions[alloc.version_index].group_of(alloc)
 
     def latest_deployment(self, job_id: str) -> Deployment | None:
         current = self.current(job_id)

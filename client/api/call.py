@@ -30,9 +30,7 @@ class Call(Exchange):
     @property
     def group(self) -> Group:
         alloc = self.alloc
-        group = self.agent.version(alloc.id).job.group(alloc.slot.group)
-        assert group is not None, "an allocation's job version has its group"
-        return group
+        return self.agent.version(alloc.id).group_of(alloc)
 
     def task_name(self) -> str:
         if not (name := self.text("task")):

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import field
 
+from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE, SECOND, Record
 
 _CAPITALS = {"id": "ID", "mb": "MB", "cpu": "CPU", "tls": "TLS"}
@@ -337,6 +338,12 @@ class JobVersion(Record, frozen=True):
     stopped: bool = False
     stable: bool = False
     submission: Submission | None = None
+
+    def group_of(self, alloc: Alloc) -> Group:
+        """For an allocation of this version."""
+        group = self.job.group(alloc.slot.group)
+        assert group is not None, "an allocation's job version has its group"
+        return group
 
 
 class JobHead(Record, frozen=True):

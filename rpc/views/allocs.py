@@ -78,7 +78,7 @@ def alloc_view(
     alloc: Alloc, version: JobVersion, attempts: Sequence[Attempt] = (), job: Json | None = None
 ) -> Json:
     """Pass `job`, the view of `version`, to share one among many allocations."""
-    group, room = _group_of(alloc, version), alloc.room
+    group, room = version.group_of(alloc), alloc.room
     networks = _networks(alloc, group)
     view = alloc_stub(alloc, version, attempts)
     del view["JobType"], view["JobVersion"]
@@ -104,7 +104,7 @@ def alloc_view(
 
 
 def allocated_resources(alloc: Alloc, version: JobVersion) -> Json:
-    group = _group_of(alloc, version)
+    group = version.group_of(alloc)
     ports = [{"Label": p.label, "Value": p.value, "To": p.to, "HostIP": p.host_ip} for p in alloc.ports]
     return {
         "Shared": {"DiskMB": alloc.room.disk_mb, "Networks": _networks(alloc, group), "Ports": ports or None},
@@ -122,12 +122,6 @@ def allocated_resources(alloc: Alloc, version: JobVersion) -> Json:
             for task in group.tasks
         },
     }
-
-
-def _group_of(alloc: Alloc, version: JobVersion) -> Group:
-    group = version.job.group(alloc.slot.group)
-    assert group is not None, "an allocation's job version has its group"
-    return group
 
 
 def _additions(alloc: Alloc) -> Json:
