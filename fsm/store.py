@@ -11,7 +11,6 @@ from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.job import Group, JobHead, JobVersion
 from fsm.records.node import Node
-from fsm.records.observation import Phase
 from fsm.records.variable import DataKey, Variable
 
 Key = TypeVar("Key", bound=Hashable)
@@ -129,9 +128,8 @@ _UNUSED = Usage()
 
 
 def _service_names(alloc: Alloc) -> tuple[str, ...]:
-    if alloc.observed.services and alloc.live and alloc.observed.phase is Phase.RUNNING:
-        return tuple(entry.name for entry in alloc.observed.services)
-    return ()
+    services = alloc.listed_services
+    return tuple(entry.name for entry in services) if services else ()
 
 
 class Store:
@@ -167,7 +165,6 @@ class Store:
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
         self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
         self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
-        # The service catalog: running, wanted and reachable allocations only.
         self.allocs_by_service = Index(self.allocs, _service_names)
         self.slots_by_job = Index(self.slots, lambda slot: (slot.key.job_id,))
         self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))

@@ -73,6 +73,6 @@ class Reader:
             ServiceRow.from_api(service_view(alloc, entry, ""))
             for name in sorted(store.allocs_by_service)
             for alloc in store.allocs_by_service.sorted(name)
-            for entry in alloc.observed.services
+            for entry in alloc.listed_services
             if entry.name == name
         ]

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from fsm.records.base import Record
 from fsm.records.node import Room
-from fsm.records.observation import Ending, Observation, Phase
+from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
 
 
 class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
@@ -162,6 +162,12 @@ class Alloc(Record, frozen=True):
         if health is not None and health.deployment_id == self.deployment_id:
             return health.healthy
         return False if self.observed.phase is Phase.FAILED else None
+
+    @property
+    def listed_services(self) -> tuple[ServiceEntry, ...]:
+        """Its entries in the catalog, which has running, wanted and reachable allocations only."""
+        services = self.observed.services
+        return services if services and self.live and self.observed.phase is Phase.RUNNING else ()
 
     @property
     def desired_status(self) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from fsm.records.alloc import Alloc
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.store import Change, Store
-from rpc.views.services import listed_services
 
 # A kind of read and the id that it is about, or "" for a whole list. Every table is a kind: ("nodes", id)
 # is one row of it, and ("nodes", "") all of them.
@@ -110,7 +109,7 @@ def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> Iterator[
     yield from (("deployment-allocs", alloc.deployment_id) for alloc in (old, new) if alloc)
     if not (old and new and old.client_status == new.client_status):
         yield from (("summary", row.job_id), ("jobs", ""))
-    before, after = (listed_services(alloc) if alloc else () for alloc in (old, new))
+    before, after = (alloc.listed_services if alloc else () for alloc in (old, new))
     if before != after:
         yield from (("services", ""), ("job-services", row.job_id))
         yield from (("services", entry.name) for entry in before + after)

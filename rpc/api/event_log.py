@@ -18,7 +18,7 @@ from rpc.views.deployments import deployment_view
 from rpc.views.evaluations import eval_view
 from rpc.views.jobs import job_view
 from rpc.views.nodes import node_view
-from rpc.views.services import listed_services, service_id, service_view
+from rpc.views.services import service_id, service_view
 
 KEPT_EVENTS = 10_000
 
@@ -156,7 +156,7 @@ def _alloc_events(store: Store, old: Alloc | None, new: Alloc) -> Iterator[Event
     payload = partial(_alloc_without_job, new, store.versions[new.version_index])
     yield Event("Allocation", kind, new.id, (new.job_id, new.deployment_id), payload)
 
-    before, after = listed_services(old) if old else (), listed_services(new)
+    before, after = old.listed_services if old else (), new.listed_services
     if before != after:
         node = store.nodes.get(new.node_id)
         kept = {service_id(new, entry) for entry in after}

@@ -12,7 +12,7 @@ from rpc.api.job_reads import current_version
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_page
 from rpc.views.common import NAMESPACE, Json
-from rpc.views.services import listed_services, service_id, service_view
+from rpc.views.services import service_id, service_view
 
 routes = Routes()
 
@@ -54,7 +54,7 @@ async def list_alloc_services(call: Call) -> object:
 
 
 def _offered(allocs: Iterable[Alloc]) -> list[Instance]:
-    return [(alloc, entry) for alloc in allocs for entry in listed_services(alloc)]
+    return [(alloc, entry) for alloc in allocs for entry in alloc.listed_services]
 
 
 def _named(store: Store, name: str) -> list[Instance]:

@@ -12,7 +12,6 @@ from fsm.records.variable import readable_paths
 from fsm.store import Change, Store
 from rpc.link.protocol import Facts, ServiceInstance, Watch
 from rpc.server.keyring import Keyring, KeyringError
-from rpc.views.services import listed_services
 
 MAX_WATCHED = 4096
 _TOPICS_PER_FRAME = 32
@@ -178,4 +177,4 @@ class FactFeed:
 
 
 def _offered(alloc: Alloc | None) -> tuple[ServiceEntry, ...]:
-    return listed_services(alloc) if alloc else ()
+    return alloc.listed_services if alloc else ()

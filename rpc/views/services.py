@@ -1,12 +1,8 @@
 """Entries of the service catalog, which are derived from allocations."""
 
 from fsm.records.alloc import Alloc
-from fsm.records.observation import Phase, ServiceEntry
+from fsm.records.observation import ServiceEntry
 from rpc.views.common import NAMESPACE, Json
-
-
-def listed_services(alloc: Alloc) -> tuple[ServiceEntry, ...]:
-    return alloc.observed.services if alloc.live and alloc.observed.phase is Phase.RUNNING else ()
 
 
 def service_id(alloc: Alloc, entry: ServiceEntry) -> str:

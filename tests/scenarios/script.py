@@ -9,7 +9,6 @@ from fsm.records.evaluation import EvalStatus
 from fsm.records.node import DrainSpec, LocalDrain
 from fsm.words import duration
 from jobspec.durations import parse_duration
-from rpc.views.services import listed_services
 from scheduler.explain import explain_job
 from tests.support.workbench import SLOT, Bench, make_job, node_info
 
@@ -191,7 +190,7 @@ class Script:
         self._say(self.bench.store.latest_deployment(job).description)
 
     def do_catalog(self):
-        listed = (self.name(alloc) for alloc in self.bench.store.allocs.values() if listed_services(alloc))
+        listed = (self.name(alloc) for alloc in self.bench.store.allocs.values() if alloc.listed_services)
         self._say(", ".join(sorted(listed)) or "none")
 
     def do_open_evals(self):
