@@ -121,7 +121,7 @@ class NodeAgent:
             return node
         if (spec := record.drain.spec) is None:
             return replace(node, drain=None, eligible=True)
-        force_at_ns = spec.deadline_ns and record.drain_started_ns + max(0, spec.deadline_ns)
+        force_at_ns = spec.force_at_ns(record.drain_started_ns)
         return replace(node, drain=Drain(spec, record.drain_started_ns, force_at_ns), eligible=False)
 
     def allocs(self) -> list[Alloc]:

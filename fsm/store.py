@@ -9,7 +9,7 @@ from fsm.records.alloc import Alloc, Slot, SlotKey, Story
 from fsm.records.cluster import Cluster, Receipt, SavedChunk
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
-from fsm.records.job import Group, JobHead, JobVersion
+from fsm.records.job import Group, JobHead, JobType, JobVersion
 from fsm.records.node import Node
 from fsm.records.variable import DataKey, Variable
 
@@ -241,8 +241,8 @@ class Store:
         current = self.current(job_id)
         if current is None or current.stopped:
             return "dead"
-        counts = self.summary(job_id).values()
-        if current.job.type == "system" or any(c["pending"] or c["running"] or c["unknown"] for c in counts):
+        active = any(c["pending"] or c["running"] or c["unknown"] for c in self.summary(job_id).values())
+        if current.job.type is JobType.SYSTEM or active:
             return "running"
         # The successor of a fenced or held copy, even one from before a purge, has no open evaluation.
         away = any(status in ("lost", "unknown") for _, _, status in self._statuses.get(job_id, _NOTHING))

@@ -38,7 +38,7 @@ async def restart(call: Call) -> object:
 @routes.put("/v1/client/allocation/{alloc}/signal", needs="alloc-lifecycle")
 async def signal(call: Call) -> object:
     body = await call.body(SignalBody)
-    await asyncio.shield(call.agent.signal_alloc(call.alloc.id, body.signal or "SIGKILL", body.task))
+    await asyncio.shield(call.agent.signal_alloc(call.alloc.id, body.signal, body.task))
     return {"Index": 0}
 
 

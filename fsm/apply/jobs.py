@@ -9,7 +9,7 @@ from fsm.records.alloc import Stop, StopCause
 from fsm.records.cluster import Refusal
 from fsm.records.deployment import WAITS_FOR_NODES, DeploymentStatus
 from fsm.records.evaluation import Trigger
-from fsm.records.job import Job, JobHead, JobVersion, Submission
+from fsm.records.job import Job, JobHead, JobType, JobVersion, Submission
 from fsm.store import Store
 
 KEPT_VERSIONS = 6
@@ -205,7 +205,7 @@ def _make_current(transaction: Transaction, version: JobVersion, why_cancelled: 
 
 def _retry_failed_system_allocs(transaction: Transaction, job: Job) -> None:
     # A system job has no reschedule policy, so asking again is how an operator retries it.
-    if job.type == "system":
+    if job.type is JobType.SYSTEM:
         _release_failed(transaction, job.id)
 
 

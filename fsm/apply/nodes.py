@@ -38,7 +38,7 @@ def drain(transaction: Transaction, command: DrainNode) -> None:
         transaction.change_node(
             node,
             ("Drain", "Node drain strategy updated" if node.drain else "Node drain strategy set"),
-            drain=Drain(spec, started_ns, force_at_ns=spec.deadline_ns and now_ns + max(spec.deadline_ns, 0)),
+            drain=Drain(spec, started_ns, spec.force_at_ns(now_ns)),
             last_drain=LastDrain("draining", started_ns, now_ns, command.meta),
             eligible=False,
         )

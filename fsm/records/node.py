@@ -64,6 +64,10 @@ class DrainSpec(Record, frozen=True):
     deadline_ns: int = 0
     ignore_system_jobs: bool = False
 
+    def force_at_ns(self, from_ns: int) -> int:
+        """0 for never."""
+        return self.deadline_ns and from_ns + max(self.deadline_ns, 0)
+
 
 class Drain(Record, frozen=True):
     spec: DrainSpec
