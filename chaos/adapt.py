@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from chaos.options import ScenarioError
 from chaos.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step
+from chaos.setup import Setup
 from chaos.view import Json
 
 
@@ -36,4 +39,11 @@ def with_own_job(schedule: Schedule, job: Json) -> Schedule:
         options = {name: renamed(value) for name, value in step.options.items()}
         return replace(step, target=renamed(step.target), options=options)
 
-    return replace(schedule, steps=tuple(map(adapted, schedule.steps)), own_jobs={new: job})
+    steps = tuple(map(adapted, schedule.steps))
+    return replace(schedule, setup=with_room_for(schedule.setup, job), steps=steps, own_jobs={new: job})
+
+
+def with_room_for(setup: Setup, job: Json) -> Setup:
+    """Nodes that have the CPU for a copy of its largest group."""
+    needs = [sum(task["Resources"]["CPU"] for task in group["Tasks"]) for group in job["TaskGroups"]]
+    return msgspec.structs.replace(setup, node_cpu=max([setup.node_cpu, *needs]))

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from chaos.adapt import with_room_for
 from chaos.jobs import Shape
 from chaos.options import format_seconds, parse_seconds, to_options
 from chaos.schedule import SIMULATED_ONLY, Schedule, Step
@@ -68,7 +69,8 @@ class _Draw:
             self._steps += map(Step, self._times(2), ("save", "restore"))
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
-        return Schedule("random", self._setup, tuple(steps), self._duration_s, ABOUT, own_jobs)
+        setup = with_room_for(self._setup, own_job) if own_job else self._setup
+        return Schedule("random", setup, tuple(steps), self._duration_s, ABOUT, own_jobs)
 
     def _add_jobs(self) -> None:
         for number in range(self._chance.randint(1, 4)):

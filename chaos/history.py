@@ -36,6 +36,8 @@ class Began(_Event, frozen=True):
     setup: Setup
     # How late the runner may be in causing a fault or noticing a process, and the agents in acting.
     slack_s: float
+    # The ids of users' own jobs, which are what the run is for.
+    own_jobs: tuple[str, ...] = ()
 
 
 class Stage(StrEnum):

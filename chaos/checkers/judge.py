@@ -121,13 +121,16 @@ def _doubts(timeline: Timeline) -> list[str]:
         for operation in timeline.operations.values()
         if (operation.request.verb, operation.answer.result) == ("register", Result.REFUSED)
     )
+    ran = {
+        row.job
+        for life in timeline.lives.values()
+        for _, row in life.rows
+        if row.status in ("running", "complete") and row.id in timeline.processes_of
+    }
     doubts = {
         "the run was cut short": Stage.COLLECTED not in timeline.stages,
         "no fault bit: no node went silent, no task died and no leader fell": not bit,
-        f"no work succeeded: no task was ever shown running{next(refusals, '')}": not any(
-            row.status in ("running", "complete") and row.id in timeline.processes_of
-            for life in timeline.lives.values()
-            for _, row in life.rows
-        ),
+        f"no work succeeded: no task was ever shown running{next(refusals, '')}": not ran,
+        **{f"your job {job} never ran": job not in ran for job in timeline.own_jobs},
     }
     return [doubt for doubt, holds in doubts.items() if holds]

@@ -109,7 +109,7 @@ class Timeline:
     def __init__(self, events: Iterable[Event]) -> None:
         began, *rest = events
         assert isinstance(began, history.Began)
-        self.setup, self.slack_s = began.setup, began.slack_s
+        self.setup, self.slack_s, self.own_jobs = began.setup, began.slack_s, began.own_jobs
         self.end_t = self.last_change_t = 0.0
         self.view = View()
         self.stages: dict[Stage, tuple[float, View]] = {}

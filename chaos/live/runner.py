@@ -21,6 +21,7 @@ from chaos.live.process_watch import ProcessWatch
 from chaos.live.reader import Reader
 from chaos.live.requester import Requester
 from chaos.live.shaper import Shaper
+from chaos.live.waiting import LiveError
 from chaos.options import format_seconds
 from chaos.run import run
 from chaos.schedule import Schedule
@@ -28,7 +29,7 @@ from chaos.setup import Setup
 from chaos.view import Json, View
 from client.supervisor import linux
 from client.supervisor.ledger import Ledger
-from rpc.api_client import ApiClient
+from rpc.api_client import ApiClient, segment
 
 _PROCESS_POLL_S = 0.02
 _SERVER_POLL_S = 0.1
@@ -54,10 +55,22 @@ def run_live(
             for node in schedule.setup.node_names:
                 cluster.add_node(_node_config(schedule.setup, node), wait=False)
             cluster.wait_ready()
+            for job in schedule.own_jobs.values():
+                _check_placeable(cluster.api, job)
             return asyncio.run(_run_on(cluster, schedule, seed, listener))
         finally:
             if logs:
                 _copy_logs(cluster.members, logs)
+
+
+def _check_placeable(api: ApiClient, job: Json) -> None:
+    """Else the run would wait out the job's progress deadline, and prove nothing of it."""
+    plan = api.put(f"/v1/job/{segment(job['ID'])}/plan", {"Job": job})
+    for group in job["TaskGroups"]:
+        failure = (plan.get("FailedTGAllocs") or {}).get(group["Name"])
+        if failure and failure.get("CoalescedFailures", 0) + 1 >= group["Count"]:
+            reasons = [*(failure.get("ConstraintFiltered") or ()), *(failure.get("DimensionExhausted") or ())]
+            raise LiveError(f'no node of the harness can run group "{group["Name"]}": {", ".join(reasons)}')
 
 
 def _needs_docker(schedule: Schedule) -> bool:
@@ -118,7 +131,16 @@ async def _run_on(
 ) -> list[Event]:
     began_s = time.monotonic()
     history = History(
-        Began(0.0, HISTORY_FORMAT, "live", schedule.name, seed, schedule.setup, _SLACK_S),
+        Began(
+            0.0,
+            HISTORY_FORMAT,
+            "live",
+            schedule.name,
+            seed,
+            schedule.setup,
+            _SLACK_S,
+            tuple(schedule.own_jobs),
+        ),
         lambda: time.monotonic() - began_s,
     )
     history.listeners += [listener] if listener else []

@@ -45,7 +45,9 @@ class SimCluster:
     def __init__(self, loop: SimLoop, schedule: Schedule, seed: int) -> None:
         setup = self._setup = schedule.setup
         chance = random.Random(seed)
-        began = Began(0.0, HISTORY_FORMAT, "sim", schedule.name, seed, setup, _SLACK_S)
+        began = Began(
+            0.0, HISTORY_FORMAT, "sim", schedule.name, seed, setup, _SLACK_S, tuple(schedule.own_jobs)
+        )
         self.history = History(began, lambda: loop.now)
         self.network = SimNetwork(loop, chance, setup.latency_s, setup.latency_s)
         self.hosts = {

@@ -2,6 +2,8 @@ from typing import NamedTuple
 
 import orjson
 
+NOWHERE = 'constraint {\n attribute = "${meta.site}"\n value = "ship"\n}'
+
 
 class Ran(NamedTuple):
     code: int

@@ -1,7 +1,7 @@
-"""A user's own job is read for the harness as it is for `job run`."""
+"""A user's own job in the harness."""
 
 from tests.chaos.mutants import MUTANTS
-from tests.moorage.helpers import job_text
+from tests.moorage.helpers import NOWHERE, job_text
 
 FENCED = 'disconnect {\n stop_on_client_after = "${var.a}${var.b}${var.c}${file("unit")}"\n}'
 
@@ -22,3 +22,16 @@ def test_a_failure_of_an_own_job_with_variables_can_be_replayed(command, tmp_pat
     assert first.code == 1 and "FAIL  I2" in first.out, first
     assert f"moorage chaos sim cut.scenario {' '.join(own)} -seed 5" in first.out
     assert "FAIL  I2" in command("chaos", "sim", "out/shrunk.scenario", *own, "-seed=5").out
+
+
+def test_a_run_in_which_the_own_job_never_ran_is_no_pass(command, job_file, tmp_path):
+    (tmp_path / "two.scenario").write_text(
+        "cluster servers=1\n0s run a\n0s run b\n2s kill holder:b\n20s heal"
+    )
+    line = ("chaos", "sim", tmp_path / "two.scenario", "-seed=1", "-job")
+    never = command(*line, job_file(group=NOWHERE))
+    assert never.code == 2 and "your job web never ran" in never.out
+
+    large = job_text().replace("cpu = 20", "cpu = 9000").replace("type =", 'datacenters = ["eu"]\n type =')
+    (tmp_path / "large.hcl").write_text(large)
+    assert command(*line, tmp_path / "large.hcl").code == 0

@@ -41,4 +41,6 @@ def read_own_job(
         raise click.ClickException(str(error)) from None
     for warning in warnings:
         warn(f"Warning: {warning}")
-    return OwnJob(to_json(job), ["-job", path, *variable_words(variables, var_files)])
+    # The harness has one datacenter and one pool.
+    anywhere = {"Datacenters": ["*"], "NodePool": "default"}
+    return OwnJob(to_json(job) | anywhere, ["-job", path, *variable_words(variables, var_files)])

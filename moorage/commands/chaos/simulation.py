@@ -15,6 +15,7 @@ from chaos.checkers.judge import Outcome, Verdict
 from chaos.options import ScenarioError
 from chaos.sim.batch import Experiment, Trial
 from moorage.cli.output import heading, say, table
+from moorage.cli.render import plural
 from moorage.commands.chaos.own_job import OwnJob
 from moorage.commands.chaos.telling import say_story, say_verdict
 
@@ -42,8 +43,9 @@ class Simulation:
         if verbose:
             say(self._experiment.schedule(seed).to_text())
             say_story(trial.events, logs)
-        say_verdict(verdict)
         self._say_reached(verdict.reached, "Times")
+        say()
+        say_verdict(verdict)
         if self._out:
             output.write_run(self._out, f"seed {seed}", trial.events, verdict)
         if verdict.violations:
@@ -78,6 +80,8 @@ class Simulation:
         if self._out:
             (self._out / "junit.xml").write_bytes(output.junit(verdicts))
         counts = Counter(verdict.outcome for verdict in verdicts.values())
+        for doubt, count in Counter(doubt for v in verdicts.values() for doubt in v.doubts).items():
+            say(f"Inconclusive in {plural(count, 'run')}: {doubt}", color="yellow")
         say(f"\n{sum(verdict.duration_s for verdict in verdicts.values()) / 3600:.1f} simulated hours")
         say(
             f"seeds {seeds[0]} to {seeds[-1]}: {counts[Outcome.PASS]} passed, {len(failed)} failed, "

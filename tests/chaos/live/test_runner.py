@@ -20,7 +20,7 @@ from chaos.live.member import MOORAGE
 from chaos.live.ports import Ports
 from chaos.live.shaper import Shaper
 from chaos.options import ScenarioError
-from tests.moorage.helpers import job_text
+from tests.moorage.helpers import NOWHERE, job_text
 
 # One of each kind of fault, around a user's own job and two of the workload's.
 SHORT = """
@@ -73,6 +73,16 @@ def test_a_short_batch_of_random_runs_breaks_nothing(tmp_path):
     assert done.stdout.splitlines()[-1] == "2 passed, 0 failed, 0 inconclusive"
     assert len(ElementTree.parse(tmp_path / "junit.xml").findall("testsuite")) == 2
     assert len(list(tmp_path.glob("random-*/report.html"))) == 2
+
+
+def test_a_users_job_that_no_node_can_run_is_refused_at_once(tmp_path):
+    require_toxiproxy()
+    (tmp_path / "one.scenario").write_text("cluster servers=1 nodes=1\n0s run web\n1s heal")
+    (tmp_path / "mine.hcl").write_text(job_text("mine", group=NOWHERE))
+    command = [*MOORAGE, "chaos", "run", "one.scenario", "-job=mine.hcl", "-out=out"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2
+    assert 'can run group "g": ${meta.site} = ship' in done.stderr
 
 
 def test_ctrl_c_leaves_no_process(tmp_path):
@@ -136,7 +146,7 @@ def test_a_reset_reaches_both_ends_of_an_open_connection_and_spares_the_next():
 
 def test_a_users_job_takes_the_place_of_the_first():
     text = "0s run a\n0s run b\n1s blackhole holder:a,holder:b\n2s kill-task a\n9s stop a\n10s heal"
-    adapted = with_own_job(healed_at(schedule.parse(text, "x"), 5), {"ID": "mine"})
+    adapted = with_own_job(healed_at(schedule.parse(text, "x"), 5), {"ID": "mine", "TaskGroups": []})
     assert [step.target for step in adapted.steps] == ["mine", "b", "holder:mine,holder:b", "mine"]
     assert (adapted.duration_s, list(adapted.own_jobs)) == (5, ["mine"])
 
