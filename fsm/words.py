@@ -3,7 +3,16 @@
 from datetime import UTC, datetime
 
 from fsm.records.base import HOUR, MINUTE, SECOND
+from fsm.records.job import JobType
 from fsm.records.observation import Ending, Observation, Phase
+
+# Openings that other code recognises. Stories store the first four, so those may never change.
+MARKED_UNKNOWN = "Marked unknown"
+MARKED_LOST = "Marked lost"
+LEASE_EXPIRED = "Its lease expired"
+TOLD_TO_STOP = "Told to stop"
+# Scripts written for Nomad know a failed `-check-index` by this.
+CHECK_INDEX_FAILED = "Enforcing job modify index"
 
 _ENDINGS = {
     Ending.STOPPED: "was stopped",
@@ -26,6 +35,11 @@ def duration(ns: int) -> str:
 
 def moment(ns: int) -> str:
     return datetime.fromtimestamp(ns // SECOND, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def type_change(old: JobType, new: JobType) -> str:
+    """Why a registration is refused, and so also its plan."""
+    return f'cannot update job from type "{old}" to "{new}"'
 
 
 def ending(observed: Observation) -> str:

@@ -16,13 +16,14 @@ _MAX_NODES_NAMED = 10
 def stop_alloc(transaction: Transaction, alloc: Alloc, stop: Stop) -> Alloc:
     if alloc.stop is not None:
         return alloc
-    transaction.tell(alloc, stop.cause.value, f"{'Closed' if alloc.dead else 'Told to stop'}: {stop.reason}.")
+    opening = "Closed" if alloc.dead else words.TOLD_TO_STOP
+    transaction.tell(alloc, stop.cause.value, f"{opening}: {stop.reason}.")
     reach = Reach.REACHABLE if alloc.reach is Reach.CONTESTING else alloc.reach
     return transaction.change_alloc(alloc, stop=stop, reach=reach)
 
 
 def give_up(transaction: Transaction, alloc: Alloc, rule: str, why: str) -> Alloc:
-    transaction.tell(alloc, rule, f"Marked lost: {why}.")
+    transaction.tell(alloc, rule, f"{words.MARKED_LOST}: {why}.")
     return transaction.change_alloc(
         alloc, reach=Reach.LOST, held=False, lost_at_ns=0, ended_ns=transaction.now_ns
     )

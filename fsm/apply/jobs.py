@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from fsm import words
 from fsm.apply.allocs import stop_alloc, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EvaluateJob, MarkStable, RegisterJob, RevertJob, ScaleJob, StopJob
@@ -43,9 +44,7 @@ def register(transaction: Transaction, command: RegisterJob) -> None:
     _check_index(current, command.check_index)
     job = job_to_register(current, command)
     if current and current.job.type is not job.type:
-        raise RefusedError(
-            Refusal.INVALID, f'cannot update job from type "{current.job.type}" to "{job.type}"'
-        )
+        raise RefusedError(Refusal.INVALID, words.type_change(current.job.type, job.type))
     submit(transaction, job, command.submission)
     _retry_failed_system_allocs(transaction, job)
     transaction.answer_with_eval(job.id, Trigger.JOB_REGISTER)
@@ -233,4 +232,4 @@ def _check_index(current: JobVersion | None, wanted: int | None) -> None:
         problem = "job already exists"
     else:
         problem = f"job exists with conflicting job modify index: {current.index}"
-    raise RefusedError(Refusal.CONFLICT, f"Enforcing job modify index {wanted}: {problem}")
+    raise RefusedError(Refusal.CONFLICT, f"{words.CHECK_INDEX_FAILED} {wanted}: {problem}")

@@ -43,7 +43,9 @@ def _cut_off(transaction: Transaction, alloc: Alloc, silence: str) -> Alloc:
         sooner = f", or at most {until}" if lost_at_ns else ""
         until = f"until its lease of {words.duration(alloc.lease_ns)} expires{sooner}"
     hold = " `replace = false` holds its slot." if held else ""
-    transaction.tell(alloc, "node-silent", f"Marked unknown: {silence}. It is waited for {until}.{hold}")
+    transaction.tell(
+        alloc, "node-silent", f"{words.MARKED_UNKNOWN}: {silence}. It is waited for {until}.{hold}"
+    )
     return transaction.change_alloc(
         alloc, reach=Reach.UNKNOWN, unknown_since_ns=transaction.now_ns, lost_at_ns=lost_at_ns, held=held
     )
@@ -65,7 +67,7 @@ def expire_leases(transaction: Transaction, command: ExpireLeases) -> None:
         if alloc is None or not alloc.possibly_running or not 0 < alloc.lease_ns <= waited_ns:
             continue
         why = f"node {alloc.node_name} was not heard for its whole lease of {words.duration(alloc.lease_ns)}"
-        transaction.tell(alloc, "lease-expired", f"Its lease expired: {why}, so its fence has ended it.")
+        transaction.tell(alloc, "lease-expired", f"{words.LEASE_EXPIRED}: {why}, so its fence has ended it.")
         if alloc.reach is not Reach.LOST:
             alloc = give_up(transaction, alloc, "lease-expired", "its lease expired")
         transaction.change_alloc(alloc, lease_expired=True)

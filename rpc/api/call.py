@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
+from fsm import words
 from fsm.commands import Command
 from fsm.records.base import MILLISECOND
 from fsm.records.cluster import Outcome, Refusal
@@ -23,8 +24,6 @@ _STATUS_BY_REFUSAL = {
     Refusal.STALE: NOTHING_DONE,
     Refusal.INTERNAL: 500,
 }
-# Scripts written for Nomad know a failed `-check-index` by this text and by a 500.
-_CHECK_INDEX_FAILED = "Enforcing job modify index"
 
 
 class Call(Exchange):
@@ -63,12 +62,9 @@ class Call(Exchange):
     async def submit(self, command: Command) -> Outcome:
         outcome = await self.server.submit(command)
         if outcome.refusal is not None:
-            status = (
-                500
-                if outcome.message.startswith(_CHECK_INDEX_FAILED)
-                else _STATUS_BY_REFUSAL[outcome.refusal]
-            )
-            raise ApiError(status, outcome.message)
+            # Scripts written for Nomad expect a 500 from a failed `-check-index`.
+            stale_index = outcome.message.startswith(words.CHECK_INDEX_FAILED)
+            raise ApiError(500 if stale_index else _STATUS_BY_REFUSAL[outcome.refusal], outcome.message)
         self.headers["X-Nomad-Index"] = str(outcome.index)
         return outcome
 

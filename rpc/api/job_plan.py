@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from fsm import words
 from fsm.records.job import Job
 from rpc.api.call import Call, Routes
 from rpc.api.job_input import JobBody, off_the_loop, read_registration
@@ -38,7 +39,7 @@ async def plan(call: Call) -> object:
     command, warnings = await read_registration(call, body)
     store = await call.read()
     if (current := store.current(command.job.id)) and current.job.type is not command.job.type:
-        raise ApiError(400, f'cannot update job from type "{current.job.type}" to "{command.job.type}"')
+        raise ApiError(400, words.type_change(current.job.type, command.job.type))
     planned = preview(store, command, call.server.now_ns())
     index = planned.current.index if planned.current else 0
     updates = {group: _updates(counts) for group, counts in planned.changes.items()}

@@ -1,10 +1,11 @@
 """An allocation's story as a bar on a timeline. Stories outlive allocations, so the bars do too."""
 
+from fsm import words
 from fsm.records.alloc import Decision, Story
 from rpc.views.common import Json
 
 # Several decisions can share a rule, and their opening words tell them apart.
-_STATE_BY_OPENING = {"Marked unknown": "unknown", "Marked lost": "lost", "Its lease expired": "over"}
+_STATE_BY_OPENING = {words.MARKED_UNKNOWN: "unknown", words.MARKED_LOST: "lost", words.LEASE_EXPIRED: "over"}
 _MARK_BY_RULE = {"reconnect": "returned", "kept": "kept", "lease-expired": "fenced", "ended": "ended"}
 
 
@@ -17,7 +18,7 @@ def bar(story: Story) -> Json:
     for decision in later:
         if state == "over":
             break
-        told_to_stop |= decision.text.startswith("Told to stop")
+        told_to_stop |= decision.text.startswith(words.TOLD_TO_STOP)
         if kind := _MARK_BY_RULE.get(decision.rule):
             marks[decision.time_ns, kind] = {"Kind": kind, "Time": decision.time_ns, "Text": decision.text}
         before, state = state, _next_state(state, decision, told_to_stop)
