@@ -99,7 +99,7 @@ class SimServer:
             self._witness.leads(self.replica.me.id, self.replica.term)
 
 
-class SimCluster:
+class RaftCluster:
     """Starts `size` servers, named s1, s2... `settings` are fields of RaftSettings."""
 
     def __init__(self, network: SimNetwork, size: int, **settings: Any) -> None:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from chaos.raft.cluster import NoProgressError, SimCluster, SimServer, until
+from chaos.raft.cluster import NoProgressError, RaftCluster, SimServer, until
 from chaos.sim.loop import CrashError, ProcessDiedError, SimLoop, StuckError, current_process
 from chaos.sim.network import SimNetwork
 from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
@@ -66,7 +66,7 @@ class _Run:
         self._loop, self._chance = loop, chance
         self._network = SimNetwork(loop, chance, latency_s=chance.choice([0.0005, 0.002, 0.03]))
         self.counts: Counter[str] = Counter()
-        self.cluster = SimCluster(
+        self.cluster = RaftCluster(
             self._network,
             chance.choice([1, 3, 3, 3, 5]),
             snapshot_threshold=chance.choice([5, 50, 8192]),

@@ -18,7 +18,7 @@ LogSink = Callable[[float, str, str], None]
 
 
 @dataclass(frozen=True)
-class Simulated:
+class SimulatedRun:
     events: list[Event]
     # What only the simulator can see of the rare paths that the run took.
     reached: Counter[str]
@@ -26,7 +26,7 @@ class Simulated:
     trace: str = ""
 
 
-def simulate(schedule: Schedule, seed: int, log: LogSink | None = None) -> Simulated:
+def simulate(schedule: Schedule, seed: int, log: LogSink | None = None) -> SimulatedRun:
     loop = SimLoop()
     cluster, trace = SimCluster(loop, schedule, seed), ""
     events: list[Event] = [cluster.history.began]
@@ -45,7 +45,7 @@ def simulate(schedule: Schedule, seed: int, log: LogSink | None = None) -> Simul
             trace = "".join(traceback.format_exception(error.__cause__ or error))
     reached = Counter({f"rule {rule}": len(allocs) for rule, allocs in cluster.rules.items()})
     reached["torn write"] = sum(host.disk.torn_writes for host in cluster.hosts.values())
-    return Simulated(events, +reached, trace)
+    return SimulatedRun(events, +reached, trace)
 
 
 class _Handler(logging.Handler):

@@ -10,8 +10,6 @@ from rpc.link.protocol import StreamFrame
 # Small, because heartbeats queue behind stream data on a slow link.
 WINDOW_BYTES = 128 * 1024
 MAX_STREAMS = 256
-# Senders cut their data to this, which bounds how far one frame can overshoot the window.
-MAX_FRAME_BYTES = 64 * 1024
 # Charged for each frame, so that empty ones use up the window too.
 _FRAME_COST = 64
 

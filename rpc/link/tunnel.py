@@ -19,12 +19,11 @@ from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.http.errors import ApiError
 from rpc.http.exchange import BROKEN_BODY, MAX_BODY_BYTES, Exchange
 from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS, RequestHandler
-from rpc.link.streams import MAX_FRAME_BYTES
 
 GREETING = b"moorage-tunnel/1"
 
-# Small, so that on a slow link a heartbeat never waits long behind one.
-_FRAME_BYTES = MAX_FRAME_BYTES // 4
+# Small, so that one barely overshoots a stream's window, and a heartbeat never waits long behind it.
+_FRAME_BYTES = 16 * 1024
 _HOP_HEADERS = frozenset(
     {
         "connection",

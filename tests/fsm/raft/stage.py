@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pytest
 
-from chaos.raft.cluster import SimCluster, until
+from chaos.raft.cluster import RaftCluster, until
 from chaos.sim.host import SimHost
 from chaos.sim.loop import CrashError, SimLoop
 from chaos.sim.network import SimNetwork
@@ -150,7 +150,7 @@ class Puppet:
 
 async def among_puppets(network, **settings):
     """A follower s1 in term 1, whose log ends with the roster at index 2, and its two peers."""
-    cluster = SimCluster(network, 0, **settings)
+    cluster = RaftCluster(network, 0, **settings)
     server = cluster.add(start=False)
     journal = Journal(server.host.disk, lambda: "s1")
     journal.log.bind("cluster")

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from chaos.raft.cluster import SimCluster, until
+from chaos.raft.cluster import RaftCluster, until
 from fsm.raft import frames
 from fsm.raft.journal import JOURNAL, SEAL
 from fsm.raft.log import DATA
@@ -13,7 +13,7 @@ from tests.fsm.raft.stage import begin, on_disk, play, simulated, write_many
 
 async def stopped_server(network):
     """It has a snapshot, a tail of entries after it, and a seal."""
-    cluster = SimCluster(network, 1, snapshot_threshold=8, trailing_logs=2)
+    cluster = RaftCluster(network, 1, snapshot_threshold=8, trailing_logs=2)
     server = await cluster.leader()
     for _ in range(9):
         await server.write(cluster.payload())
@@ -88,7 +88,7 @@ async def test_an_unfinished_last_write_is_not_damage(network):
 
 @simulated
 async def test_a_flipped_bit_in_a_write_not_yet_sealed_is_damage(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     await server.write(b"acknowledged")
     server.host.kill()
@@ -101,7 +101,7 @@ async def test_a_flipped_bit_in_a_write_not_yet_sealed_is_damage(network):
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_full_disk_stops_the_server_before_it_acknowledges(size):
     async def scene(network):
-        cluster = SimCluster(network, size)
+        cluster = RaftCluster(network, size)
         leader = await cluster.settled()
         await asyncio.sleep(1)
         leader.host.disk.full = True
@@ -117,7 +117,7 @@ def test_a_full_disk_stops_the_server_before_it_acknowledges(size):
 
 @simulated
 async def test_compaction_bounds_the_disk(network):
-    cluster = SimCluster(network, 3, snapshot_threshold=50, trailing_logs=10)
+    cluster = RaftCluster(network, 3, snapshot_threshold=50, trailing_logs=10)
     leader = await cluster.settled()
     for _ in range(40):
         await write_many(cluster, leader, 25, padding=1000)
@@ -129,7 +129,7 @@ async def test_compaction_bounds_the_disk(network):
 
 @simulated
 async def test_writes_that_arrive_together_share_an_fsync_and_keep_their_order(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     server.host.disk.latency_s = 0.01
     payloads = [cluster.payload() for _ in range(500)]
@@ -140,7 +140,7 @@ async def test_writes_that_arrive_together_share_an_fsync_and_keep_their_order(n
 
 @simulated
 async def test_a_restarted_server_without_a_quorum_still_has_its_state(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     await write_many(cluster, await cluster.settled(), 10)
     await asyncio.sleep(1)
     for server in cluster.servers:
@@ -152,7 +152,7 @@ async def test_a_restarted_server_without_a_quorum_still_has_its_state(network):
 @simulated
 async def test_a_write_whose_fsync_failed_is_written_again_before_anything_rests_on_it(network):
     """Linux goes on showing such pages from its cache, calls them clean, and never writes them."""
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     await asyncio.sleep(1)
     disk = server.host.disk

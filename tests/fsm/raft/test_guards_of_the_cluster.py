@@ -10,7 +10,7 @@ import msgspec
 import pysyncobj.pickle
 import pytest
 
-from chaos.raft.cluster import SimCluster, until
+from chaos.raft.cluster import RaftCluster, until
 from fsm.raft import engine, frames, messages, progress, replica, snapshots, state
 from fsm.raft import leader as leadership
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
@@ -38,7 +38,7 @@ def _answer_regardless(self, index, result):
 
 @guarded_by((Leader, "on_applied", _answer_regardless), failure="InvalidStateError")
 async def test_6_a_proposer_that_gave_up_disturbs_nobody(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     server.host.disk.latency_s = 0.2
     with pytest.raises(TimeoutError):
@@ -52,7 +52,7 @@ async def test_6_a_proposer_that_gave_up_disturbs_nobody(network):
     failure="ZeroDivisionError",
 )
 async def test_6_a_state_machine_that_raises_stops_the_server_after_one_try(network):
-    server = await SimCluster(network, 1).leader()
+    server = await RaftCluster(network, 1).leader()
     with mock.patch.object(server.ledger, "apply", side_effect=ZeroDivisionError) as apply:
         begin(server.write(b"w"))
         await until("the server to stop", lambda: server.fatal)
@@ -62,7 +62,7 @@ async def test_6_a_state_machine_that_raises_stops_the_server_after_one_try(netw
 
 @guarded_by((Membership, "may_change", lambda _: True), failure="both sides")
 async def test_8_a_cut_off_leader_cannot_shrink_the_cluster_to_itself(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     cluster.isolate(old)
     for other in cluster.others(old):
@@ -89,7 +89,7 @@ async def test_8_a_new_leader_commits_before_it_changes_the_roster(network):
 
 @guarded_by((Election, "_stand_if_backed", Election.stand), failure="forced elections")
 async def test_9_a_half_cut_follower_forces_no_election(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     term = leader.replica.term
     network.cut(leader.name, cluster.others(leader)[0].name)
@@ -101,7 +101,7 @@ async def test_9_a_half_cut_follower_forces_no_election(network):
 
 @guarded_by((Leader, "has_quorum", lambda *_: True), failure="still waiting")
 async def test_10_without_a_quorum_a_leader_steps_down_and_says_what_it_knows(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     cluster.isolate(old)
     write = begin(old.write(b"in doubt"))
@@ -121,7 +121,7 @@ async def _trust_the_role(self):
 
 @guarded_by((Replica, "confirm", _trust_the_role), failure="stale read")
 async def test_10_a_leader_that_was_replaced_unawares_serves_no_read(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     old.host.pause()
     cluster.isolate(old)
@@ -149,7 +149,7 @@ async def test_10_a_read_waits_for_a_round_that_began_after_it(network):
 
 @simulated
 async def test_10_a_follower_forwards_nothing(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     with pytest.raises(NotLeaderError):
         await cluster.others(leader)[0].write(b"w")
@@ -160,7 +160,7 @@ async def test_10_a_follower_forwards_nothing(network):
 async def test_11_nothing_is_pickled(network):
     trap = mock.Mock(side_effect=AssertionError("pickle was used"))
     with mock.patch.multiple(pysyncobj.pickle, dumps=trap, loads=trap, dump=trap, load=trap):
-        cluster = SimCluster(network, 3, snapshot_threshold=5, trailing_logs=0)
+        cluster = RaftCluster(network, 3, snapshot_threshold=5, trailing_logs=0)
         await write_many(cluster, await cluster.settled(), 20)
         cluster.add()
         await cluster.settled()
@@ -182,7 +182,7 @@ async def test_11_a_link_that_sends_nonsense_is_dropped(network):
 @guarded_by((replica, "DATA", b"\x00"), failure="KeyError\\(7\\)")
 async def test_15_the_library_never_dispatches_an_entry_to_a_method(network):
     """A payload that the library would read as "call replicated method number 7"."""
-    server = await SimCluster(network, 1).leader()
+    server = await RaftCluster(network, 1).leader()
     assert await server.write(b"\x07") == 1
 
 
@@ -209,7 +209,7 @@ async def _add_without_yielding(self, chunk):
 
 @guarded_by((snapshots.Draft, "add", _add_without_yielding), failure="in one turn")
 async def test_a_snapshot_is_encoded_one_chunk_to_a_turn(network):
-    cluster = SimCluster(network, 1, snapshot_threshold=5)
+    cluster = RaftCluster(network, 1, snapshot_threshold=5)
     server = await cluster.leader()
     seen = []
 
@@ -227,7 +227,7 @@ async def test_a_snapshot_is_encoded_one_chunk_to_a_turn(network):
 
 @guarded_by((state, "APPLY_BYTES", 1 << 40), failure="in one turn")
 async def test_a_backlog_is_applied_over_many_turns(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     await write_many(cluster, server, 1000)
     server.start()
@@ -276,7 +276,7 @@ async def test_a_snapshot_is_sent_no_faster_than_it_is_taken_in(network):
 
 @guarded_by((Leader, "wanted_index", lambda _: None), failure="waited 20 s")
 async def test_compaction_waits_for_a_follower_that_is_being_sent_a_snapshot(network):
-    cluster = SimCluster(network, 1, snapshot_threshold=5, trailing_logs=0)
+    cluster = RaftCluster(network, 1, snapshot_threshold=5, trailing_logs=0)
     leader = await cluster.leader()
 
     async def keep_writing():
@@ -294,7 +294,7 @@ async def test_compaction_waits_for_a_follower_that_is_being_sent_a_snapshot(net
 
 @guarded_by((Links, "close_silent", lambda *_: None), failure="waited 10 s")
 async def test_half_open_links_are_redialled(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     await cluster.settled()
     network.dead_share = 1.0
     for server in cluster.servers:
@@ -306,7 +306,7 @@ async def test_half_open_links_are_redialled(network):
 
 @guarded_by((Replica, "_allow_for_stall", lambda *_, **__: None), failure="cost an election")
 async def test_servers_that_stall_together_keep_their_leader(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     term = (await cluster.settled()).replica.term
     for server in cluster.servers:
         server.host.pause()
@@ -319,7 +319,7 @@ async def test_servers_that_stall_together_keep_their_leader(network):
 
 @guarded_by((Leader, "is_stuck", lambda *_: False), failure="waited 30 s")
 async def test_a_leader_whose_disk_hangs_makes_way(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     old.host.disk.latency_s = 1e6
     write = begin(old.write(b"in doubt"))
@@ -331,7 +331,7 @@ async def test_a_leader_whose_disk_hangs_makes_way(network):
 
 @guarded_by((Links, "_twin_of", lambda *_: None), failure="took the place")
 async def test_a_copy_of_a_living_server_is_turned_away(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     original = cluster.others(leader := await cluster.settled())[0]
     members = leader.replica.members
     twin = cluster.add(start=False)
@@ -344,7 +344,7 @@ async def test_a_copy_of_a_living_server_is_turned_away(network):
 
 @guarded_by((Replica, "on_caller_gone", lambda *_: None), failure="waited 0.6 s")
 async def test_a_killed_leader_is_replaced_without_waiting_out_its_silence(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     for _ in range(10):
         old = await cluster.settled()
         old.host.kill()

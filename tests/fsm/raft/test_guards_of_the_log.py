@@ -5,7 +5,7 @@ import zlib
 
 import msgspec
 
-from chaos.raft.cluster import SimCluster, until
+from chaos.raft.cluster import RaftCluster, until
 from chaos.sim.disk import SimDisk
 from fsm.raft import engine, follower, journal, snapshots, state
 from fsm.raft.engine import Engine
@@ -60,7 +60,7 @@ async def test_1_a_leader_counts_its_own_copy_only_once_it_is_durable(network):
 
 @guarded_by(COMMITTED_IS_ENOUGH, failure="lost")
 async def test_1_a_lone_server_acknowledges_after_its_fsync(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     server.host.disk.latency_s = 0.2
     await server.write(b"w")
@@ -69,7 +69,7 @@ async def test_1_a_lone_server_acknowledges_after_its_fsync(network):
 
 @guarded_by((Leader, "_term_is_durable", lambda _: True), failure="could be led twice")
 async def test_1_a_lone_voter_sends_nothing_in_a_term_that_it_could_forget(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     server = await cluster.leader()
     newcomer = cluster.add(bootstrap_expect=0)
     newcomer.host.disk.latency_s = 0.5
@@ -130,7 +130,7 @@ def _with_chunking(*arguments, configuration=engine._configuration):
 
 @guarded_by((engine, "_configuration", _with_chunking), failure="KeyError\\('entries'\\)")
 async def test_4_large_entries_replicate(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     for size in ((1 << 16) - 8, 1 << 16, 100_000, 5 << 20):
         await leader.write(cluster.payload(size))
@@ -158,7 +158,7 @@ async def _clear_then_write(disk, name, chunks, replace=SimDisk.replace):
 
 @guarded_by((SimDisk, "replace", _clear_then_write), failure="is damaged")
 async def test_5_a_power_cut_at_any_moment_of_compaction_loses_nothing(network):
-    cluster = SimCluster(network, 1, snapshot_threshold=4, trailing_logs=0)
+    cluster = RaftCluster(network, 1, snapshot_threshold=4, trailing_logs=0)
     server = await cluster.leader()
     for delay_ms in range(40):
         await write_many(cluster, server, 5)
@@ -191,7 +191,7 @@ async def test_5_a_crash_between_a_snapshot_and_the_journal_is_mended_at_the_sta
 
 @guarded_by((Progress, "_commit_index", lambda self: self._log.settled_index), failure="R2")
 async def test_7_a_deposed_leader_that_needs_a_snapshot_applies_none_of_its_own_tail(network):
-    cluster = SimCluster(network, 3, snapshot_threshold=5, trailing_logs=0)
+    cluster = RaftCluster(network, 3, snapshot_threshold=5, trailing_logs=0)
     old = await cluster.settled()
     for other in cluster.others(old):
         network.refuse(old.name, other.name)
@@ -265,7 +265,7 @@ async def test_14_only_the_first_rejection_moves_the_cursor(network):
 @guarded_by((follower, "_where_to_resume", lambda log, at: min(at, log.last_index + 1)), failure="waited 3 s")
 async def test_14_a_follower_with_a_long_conflicting_tail_catches_up_quickly(network):
     network.latency_s = 0.02
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     for other in cluster.others(old):
         network.refuse(old.name, other.name)
@@ -280,7 +280,7 @@ async def test_14_a_follower_with_a_long_conflicting_tail_catches_up_quickly(net
 
 @guarded_by((state.State, "_new_base", lambda _, index: index), failure="needed a snapshot")
 async def test_16_a_follower_a_few_entries_behind_needs_no_snapshot(network):
-    cluster = SimCluster(network, 3, snapshot_threshold=20, trailing_logs=10)
+    cluster = RaftCluster(network, 3, snapshot_threshold=20, trailing_logs=10)
     leader = await cluster.settled()
     await write_many(cluster, leader, 21 - leader.replica.applied_index - 2)
     await cluster.settled()

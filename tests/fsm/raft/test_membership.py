@@ -4,7 +4,7 @@ import dataclasses
 import msgspec
 import pytest
 
-from chaos.raft.cluster import SimCluster, until
+from chaos.raft.cluster import RaftCluster, until
 from fsm.raft import messages
 from fsm.raft.api import FatalError, MembershipError, NotLeaderError
 from fsm.raft.recovery import Recovery
@@ -27,7 +27,7 @@ def reconfigure(server, **settings):
 )
 def test_servers_that_start_together_form_one_cluster(seed, size, expect, join):
     async def scene(network):
-        cluster = SimCluster(network, size, bootstrap_expect=expect, join=join)
+        cluster = RaftCluster(network, size, bootstrap_expect=expect, join=join)
         await (await cluster.settled()).write(b"w")
         await cluster.settled()
         assert len({on_disk(server).cluster_id for server in cluster.servers}) == 1
@@ -37,7 +37,7 @@ def test_servers_that_start_together_form_one_cluster(seed, size, expect, join):
 
 @simulated
 async def test_nothing_is_served_until_bootstrap_expect_servers_have_met(network):
-    cluster = SimCluster(network, 2, bootstrap_expect=3)
+    cluster = RaftCluster(network, 2, bootstrap_expect=3)
     await asyncio.sleep(10)
     assert [server.replica.leader for server in cluster.servers] == [None, None]
     cluster.add()
@@ -46,13 +46,13 @@ async def test_nothing_is_served_until_bootstrap_expect_servers_have_met(network
 
 @simulated
 async def test_a_lone_server_may_list_itself_under_an_alias(network):
-    cluster = SimCluster(network, 1, join=("s1:4647", "s1:9999"))
+    cluster = RaftCluster(network, 1, join=("s1:4647", "s1:9999"))
     assert await (await cluster.settled()).write(b"w") == 1
 
 
 @simulated
 async def test_a_cluster_grows_from_one_to_five_and_back_without_an_election(network):
-    cluster = SimCluster(network, 1, snapshot_threshold=10, trailing_logs=2)
+    cluster = RaftCluster(network, 1, snapshot_threshold=10, trailing_logs=2)
     first = await cluster.leader()
     term = first.replica.term
     for _ in range(2):
@@ -69,7 +69,7 @@ async def test_a_cluster_grows_from_one_to_five_and_back_without_an_election(net
 
 @simulated
 async def test_a_newcomer_does_not_count_until_it_has_caught_up(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     first = await cluster.leader()
     newcomer = cluster.add()
     await until("it to be taken in", lambda: len(first.replica.members) == 2)
@@ -88,7 +88,7 @@ async def test_a_newcomer_does_not_count_until_it_has_caught_up(network):
 @pytest.mark.parametrize("victim", ["leader", "follower"])
 def test_an_emptied_server_returns_as_a_new_member(victim):
     async def scene(network):
-        cluster = SimCluster(network, 3)
+        cluster = RaftCluster(network, 3)
         leader = await cluster.settled()
         await leader.write(b"w")
         server = leader if victim == "leader" else cluster.others(leader)[0]
@@ -104,7 +104,7 @@ def test_an_emptied_server_returns_as_a_new_member(victim):
 
 @simulated
 async def test_an_emptied_server_does_not_vote_as_its_old_self(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     behind, holder = cluster.others(leader)
     behind.host.kill()
@@ -123,7 +123,7 @@ async def test_an_emptied_server_does_not_vote_as_its_old_self(network):
 @pytest.mark.parametrize("join", [(), ("s2:4647", "s3:4647")])
 def test_an_emptied_founder_founds_no_second_cluster(join):
     async def scene(network):
-        cluster = SimCluster(network, 1)
+        cluster = RaftCluster(network, 1)
         first = await cluster.leader()
         await first.write(b"w")
         cluster.add(), cluster.add()
@@ -144,7 +144,7 @@ def test_an_emptied_founder_founds_no_second_cluster(join):
 
 @simulated
 async def test_an_emptied_founder_that_was_cut_off_and_knew_nobody_stops_when_it_is_found(network):
-    cluster = SimCluster(network, 1)
+    cluster = RaftCluster(network, 1)
     first = await cluster.leader()
     cluster.add(), cluster.add()
     await cluster.settled()
@@ -158,7 +158,7 @@ async def test_an_emptied_founder_that_was_cut_off_and_knew_nobody_stops_when_it
 
 @simulated
 async def test_a_server_of_another_cluster_is_turned_away(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     stranger = cluster.add(bootstrap_expect=1, join=())
     await until("its own cluster", lambda: stranger.leading)
@@ -191,7 +191,7 @@ def test_the_log_says_once_why_a_server_is_turned_away(change, complaint, caplog
 
 @simulated
 async def test_a_member_may_come_back_at_another_address(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     moved = cluster.others(await cluster.settled())[0]
     reconfigure(moved, address=f"{moved.name}:5000", name="renamed")
     moved.start()
@@ -201,7 +201,7 @@ async def test_a_member_may_come_back_at_another_address(network):
 
 @simulated
 async def test_a_removal_that_would_cost_the_quorum_is_refused(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     dead, alive = cluster.others(leader)
     dead.host.kill()
@@ -217,7 +217,7 @@ async def test_a_removal_that_would_cost_the_quorum_is_refused(network):
 
 @simulated
 async def test_a_leader_hands_over_to_be_removed(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     with pytest.raises(NotLeaderError):
         await old.host.call(old.replica.remove_member(old.replica.me.id))
@@ -228,7 +228,7 @@ async def test_a_leader_hands_over_to_be_removed(network):
 
 @simulated
 async def test_a_handover_under_load_leaves_no_write_in_doubt(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     old = await cluster.settled()
     heir, term = cluster.others(old)[1], old.replica.term
     writes = []
@@ -244,7 +244,7 @@ async def test_a_handover_under_load_leaves_no_write_in_doubt(network):
 
 @simulated
 async def test_a_failed_handover_leaves_the_leader_serving(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     leader = await cluster.settled()
     heir = cluster.others(leader)[0]
     heir.host.power_off()
@@ -256,7 +256,7 @@ async def test_a_failed_handover_leaves_the_leader_serving(network):
 
 @simulated
 async def test_a_stall_of_a_second_costs_no_election(network):
-    cluster = SimCluster(network, 3)
+    cluster = RaftCluster(network, 3)
     term = (await cluster.settled()).replica.term
     for server in cluster.servers * 10:
         server.host.pause()
@@ -268,7 +268,7 @@ async def test_a_stall_of_a_second_costs_no_election(network):
 
 @simulated
 async def test_one_survivor_becomes_the_cluster_and_those_left_behind_stop(network):
-    cluster = SimCluster(network, 3, snapshot_threshold=10, trailing_logs=2)
+    cluster = RaftCluster(network, 3, snapshot_threshold=10, trailing_logs=2)
     leader = await cluster.settled()
     await write_many(cluster, leader, 25)
     await cluster.settled()
@@ -294,7 +294,7 @@ async def test_one_survivor_becomes_the_cluster_and_those_left_behind_stop(netwo
 
 @simulated
 async def test_a_server_that_never_joined_cannot_be_recovered(network):
-    server = SimCluster(network, 1, bootstrap_expect=3).servers[0]
+    server = RaftCluster(network, 1, bootstrap_expect=3).servers[0]
     await asyncio.sleep(1)
     with pytest.raises(FatalError, match="not the journal of a member"):
         Recovery(server.host.disk, lambda: "fork")
@@ -303,7 +303,7 @@ async def test_a_server_that_never_joined_cannot_be_recovered(network):
 @pytest.mark.parametrize(("join", "warnings"), [((), 1), (("s1:4647",), 1), (("s1:4647", "s2:4647"), 0)])
 def test_a_founder_that_would_found_again_is_warned_once_its_cluster_has_grown(join, warnings, caplog):
     async def scene(network):
-        cluster = SimCluster(network, 1, join=())
+        cluster = RaftCluster(network, 1, join=())
         first = await cluster.leader()
         await asyncio.sleep(1)
         assert "second cluster" not in caplog.text
