@@ -68,13 +68,11 @@ class Session:
     def __init__(
         self, channel: Channel, hello: Hello, node: Listener, clock: Clock, patience: Patience
     ) -> None:
-        self._channel, self._hello, self._node, self._clock, self._patience = (
-            channel,
-            hello,
-            node,
-            clock,
-            patience,
-        )
+        self._channel = channel
+        self._hello = hello
+        self._node = node
+        self._clock = clock
+        self._patience = patience
         self.streams = Streams(channel.peer, self.send, node.accept_stream, odd=True)
         self.welcomed = self.acknowledged = self._synced = False
         self._beats = 0

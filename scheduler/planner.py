@@ -53,13 +53,11 @@ class Drafts:
     def __init__(
         self, store: Store, facts: Facts, decisions: Decisions, rng: random.Random, limit: int
     ) -> None:
-        self._store, self._facts, self._decisions, self._rng, self._limit = (
-            store,
-            facts,
-            decisions,
-            rng,
-            limit,
-        )
+        self._store = store
+        self._facts = facts
+        self._decisions = decisions
+        self._rng = rng
+        self._limit = limit
         self._blank = Plan(facts.job_id, facts.current.index if facts.current else 0, store.index)
         self._stops = deque(decisions.stops[alloc_id] for alloc_id in sorted(decisions.stops))
         self._keeps, self._updates = deque(decisions.keeps), deque(decisions.updates)

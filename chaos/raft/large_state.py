@@ -2,7 +2,6 @@
 
 import random
 import time
-import uuid
 
 from chaos.live.cluster import LiveCluster
 from chaos.live.waiting import until
@@ -24,7 +23,7 @@ from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Observation, Phase, TaskEvent, TaskState
 from fsm.store import Store
 from jobspec.admit import admit
-from scheduler.planner import plan_job
+from scheduler.planner import new_id, plan_job
 
 _ALLOCS_PER_JOB = 500
 _ALLOCS_PER_NODE = 500
@@ -84,17 +83,14 @@ def running_fleet(allocs: int) -> Store:
     """Made by the real commands and the real scheduler, so that a leader finds nothing left to do."""
     store, chance, now_ns = Store(), random.Random(1), time.time_ns()
 
-    def new_id() -> str:
-        return str(uuid.UUID(int=chance.getrandbits(128)))
-
     def commit(command: Command) -> None:
-        outcome = apply(store, 1, Entry(ENTRY_FORMAT, 1, now_ns, new_id(), command))
+        outcome = apply(store, 1, Entry(ENTRY_FORMAT, 1, now_ns, new_id(chance), command))
         assert outcome.refusal is None, outcome.message
 
-    commit(FoundCluster(new_id()))
+    commit(FoundCluster(new_id(chance)))
     for number in range(allocs // _ALLOCS_PER_NODE + 1):
         room, drivers = Room(10**6, 10**6, 10**7), {"raw_exec": DriverInfo(healthy=True)}
-        commit(NodeReport(NodeInfo(new_id(), f"node{number}", room, drivers=drivers), session=1))
+        commit(NodeReport(NodeInfo(new_id(chance), f"node{number}", room, drivers=drivers), session=1))
     for placed in range(0, allocs, _ALLOCS_PER_JOB):
         task = {"Name": "web", "Driver": "raw_exec", "Config": {"command": "/bin/true"}}
         count = min(_ALLOCS_PER_JOB, allocs - placed)

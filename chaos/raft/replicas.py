@@ -16,15 +16,8 @@ def state_hashes(servers: Sequence[Member]) -> list[str]:
     """Each server's own, once all stand at the same index."""
 
     def level() -> list[str] | None:
-        if (
-            len(
-                {
-                    server.api.request("GET", "/v1/operator/raft/configuration?stale").index
-                    for server in servers
-                }
-            )
-            > 1
-        ):
+        peers = [server.api.request("GET", "/v1/operator/raft/configuration?stale") for server in servers]
+        if len({reply.index for reply in peers}) > 1:
             return None
         files = [
             server.api.request("GET", "/v1/operator/snapshot?stale", timeout_s=_SLOW_S) for server in servers

@@ -48,12 +48,10 @@ class Keeper:
         cgroup_parent: str,
         notify: Callable[[Frame], None],
     ) -> None:
-        self._ledger, self._selector, self._cgroup_parent, self._notify = (
-            ledger,
-            selector,
-            cgroup_parent,
-            notify,
-        )
+        self._ledger = ledger
+        self._selector = selector
+        self._cgroup_parent = cgroup_parent
+        self._notify = notify
         self._deadlines = Deadlines()
         self._tickets = Tickets(ledger.folder)
         self._runs: dict[TaskKey, Run] = {}

@@ -122,9 +122,8 @@ def _job_event(store: Store, job_id: str, kind: str) -> Event:
 
 
 def _purge_event(store: Store, changes: list[Change], job_id: str) -> Event:
-    last = [change.old for change in changes if change.table is store.jobs and change.key == job_id][
-        -1
-    ].current
+    heads = [change.old for change in changes if change.table is store.jobs and change.key == job_id]
+    last = heads[-1].current
     deleted = (change.old for change in changes if change.table is store.versions and change.key == last)
     version = store.versions.get(last) or next(filter(None, deleted))
     return Event("Job", "JobDeregistered", job_id, (), partial(job_view, version, "dead", store.index))

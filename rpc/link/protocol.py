@@ -16,6 +16,8 @@ Either side ends a session by closing; the node then dials again, with a higher 
 A frame's tag is its class name. Frames of unknown tags are skipped, so that releases can add some.
 """
 
+from typing import TypeVar
+
 import msgspec
 
 from fsm.records.alloc import Alloc
@@ -164,36 +166,34 @@ class _AnyFrame(Record, frozen=True):
     t: str
 
 
+_Decoded = TypeVar("_Decoded")
 _KNOWN_TAGS = frozenset(frame.__name__ for frame in Frame.__subclasses__())
 _from_node = msgspec.msgpack.Decoder(FromNode)
 _from_server = msgspec.msgpack.Decoder(FromServer)
 encode = msgspec.msgpack.Encoder().encode
 
 
-def _check_is_newer_kind(data: bytes, error: Exception) -> None:
-    try:
-        if msgspec.msgpack.decode(data, type=_AnyFrame).t not in _KNOWN_TAGS:
-            return
-    except (ValueError, RecursionError):
-        pass
-    raise MalformedFrameError(str(error))
-
-
 def decode_from_node(data: bytes) -> FromNode | None:
     """None for a kind of frame that a newer release added."""
-    try:
-        frame: FromNode = _from_node.decode(data)
-    except (ValueError, RecursionError) as error:
-        _check_is_newer_kind(data, error)
-        return None
-    return frame
+    return _decode(_from_node, data)
 
 
 def decode_from_server(data: bytes) -> FromServer | None:
     """None for a kind of frame that a newer release added."""
+    return _decode(_from_server, data)
+
+
+def _decode(decoder: "msgspec.msgpack.Decoder[_Decoded]", data: bytes) -> _Decoded | None:
     try:
-        frame: FromServer = _from_server.decode(data)
+        return decoder.decode(data)
     except (ValueError, RecursionError) as error:
-        _check_is_newer_kind(data, error)
-        return None
-    return frame
+        if _is_of_a_newer_kind(data):
+            return None
+        raise MalformedFrameError(str(error)) from None
+
+
+def _is_of_a_newer_kind(data: bytes) -> bool:
+    try:
+        return msgspec.msgpack.decode(data, type=_AnyFrame).t not in _KNOWN_TAGS
+    except (ValueError, RecursionError):
+        return False
