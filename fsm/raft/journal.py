@@ -12,7 +12,7 @@ import msgspec
 
 from fsm.alarm import Alarm
 from fsm.raft import frames
-from fsm.raft.faults import reading, writing
+from fsm.raft.disk_errors import reading, writing
 from fsm.raft.frames import CutShortError, DamageError
 from fsm.raft.log import Entry, Log
 from fsm.raft.roster import Roster

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fsm.raft import frames
 from fsm.raft.api import Loader
-from fsm.raft.faults import reading, writing
+from fsm.raft.disk_errors import reading, writing
 from fsm.raft.messages import SnapshotHead, SnapshotPart
 from fsm.world import Disk
 

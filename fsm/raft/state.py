@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 from fsm.alarm import Alarm
 from fsm.raft import snapshots
 from fsm.raft.api import FatalError, RaftSettings, StateMachine
+from fsm.raft.disk_errors import reading
 from fsm.raft.engine import Engine
-from fsm.raft.faults import reading
 from fsm.raft.frames import DamageError
 from fsm.raft.links import Link
 from fsm.raft.log import DATA, Log
