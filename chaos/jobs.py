@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
 
-from chaos.setup import Count, PositiveSeconds, Seconds
+from chaos.setup import Count, PositiveSeconds, Seconds, to_ns
 from chaos.view import RELEASE, Json
 
 
@@ -80,10 +80,6 @@ FIELDS_OF_A_RELEASE = Shape.__struct_fields__[Shape.__struct_fields__.index("cpu
 _HELPER_RUN_S = 0.5
 
 
-def _ns(seconds: float) -> int:
-    return round(seconds * 1e9)
-
-
 def job_json(name: str, shape: Shape, release: str, command: Sequence[str]) -> Json:
     groups = [_group(name, number, shape, release, command) for number in range(shape.groups)]
     return {"ID": name, "Name": name, "Type": shape.type, "Datacenters": ["*"], "TaskGroups": groups}
@@ -104,12 +100,17 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
         "Count": 1 if shape.per_node else shape.count,
         "Tasks": _tasks(shape, release, command),
         "EphemeralDisk": {"SizeMB": 110},
-        "RestartPolicy": {"Attempts": shape.restarts, "Delay": _ns(1), "Interval": _ns(600), "Mode": "fail"},
+        "RestartPolicy": {
+            "Attempts": shape.restarts,
+            "Delay": to_ns(1),
+            "Interval": to_ns(600),
+            "Mode": "fail",
+        },
         "Disconnect": {"Replace": shape.replace, "Reconcile": shape.reconcile},
     }
     for key, seconds in (("LostAfter", shape.lost_after_s), ("StopOnClientAfter", shape.fence_s)):
         if seconds:
-            group["Disconnect"][key] = _ns(seconds)
+            group["Disconnect"][key] = to_ns(seconds)
     if not shape.per_node:
         group["ReschedulePolicy"] = _reschedule(shape)
     if not shape.finishes:
@@ -129,17 +130,17 @@ def _reschedule(shape: Shape) -> Json:
     return {
         "Unlimited": shape.attempts < 0,
         "Attempts": max(shape.attempts, 0),
-        "Interval": _ns(shape.interval_s) if shape.attempts > 0 else 0,
-        "Delay": _ns(shape.delay_s),
+        "Interval": to_ns(shape.interval_s) if shape.attempts > 0 else 0,
+        "Delay": to_ns(shape.delay_s),
         "DelayFunction": shape.delay_function,
-        "MaxDelay": 0 if shape.delay_function == "constant" else _ns(3 * shape.delay_s),
+        "MaxDelay": 0 if shape.delay_function == "constant" else to_ns(3 * shape.delay_s),
     }
 
 
 def _health(shape: Shape) -> Json:
     return {
-        "MinHealthyTime": _ns(shape.min_healthy_s),
-        "HealthyDeadline": _ns(shape.progress_deadline_s * 2 / 3),
+        "MinHealthyTime": to_ns(shape.min_healthy_s),
+        "HealthyDeadline": to_ns(shape.progress_deadline_s * 2 / 3),
     }
 
 
@@ -147,7 +148,7 @@ def _update(shape: Shape) -> Json:
     return {
         "MaxParallel": shape.max_parallel,
         "HealthCheck": "task_states",
-        "ProgressDeadline": _ns(shape.progress_deadline_s),
+        "ProgressDeadline": to_ns(shape.progress_deadline_s),
         "Canary": shape.canary,
         "AutoPromote": shape.auto_promote and shape.canary > 0,
         "AutoRevert": shape.auto_revert,
@@ -163,12 +164,12 @@ def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
             "Config": {"command": command[0], "args": list(command[1:])},
             "Env": {RELEASE: release, **conduct.to_env()},
             "Resources": {"CPU": cpu, "MemoryMB": 10},
-            "KillTimeout": _ns(shape.kill_timeout_s),
+            "KillTimeout": to_ns(shape.kill_timeout_s),
             "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
         }
 
     conduct = Conduct(shape.run_s if shape.finishes else 0.0, shape.fail_s, shape.linger_s)
-    tasks: list[Json] = [task("main", shape.cpu, conduct) | {"ShutdownDelay": _ns(shape.shutdown_delay_s)}]
+    tasks: list[Json] = [task("main", shape.cpu, conduct) | {"ShutdownDelay": to_ns(shape.shutdown_delay_s)}]
     if shape.helper != "none":
         sidecar = shape.helper == "sidecar"
         helper = task("helper", 10, Conduct(0.0 if sidecar else _HELPER_RUN_S, 0.0, shape.linger_s))

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable
 
+from chaos.adapt import check_runs_live
 from chaos.checkers.rest import longest_stop_s, quiet_s, rest_bound_s, unrest
 from chaos.checkers.timeline import Timeline
 from chaos.cluster import Cluster
 from chaos.faults import Nemesis
 from chaos.history import Crashed, Reached, Request, Result, Stage
-from chaos.options import ScenarioError
-from chaos.schedule import SIMULATED_ONLY, Schedule
+from chaos.schedule import Schedule
 from chaos.workload import Operator
 
 _START_BOUND_S = 60.0
@@ -19,10 +19,8 @@ _TRIES = 5
 
 async def run(cluster: Cluster, schedule: Schedule) -> None:
     """Fill `cluster.history`, which `chaos.checkers.judge.judge` can then judge."""
-    if cluster.history.began.runner != "sim" and (
-        steps := [s for s in schedule.steps if s.verb in SIMULATED_ONLY]
-    ):
-        raise ScenarioError(f"`{steps[0].verb}` works only in the simulator")
+    if cluster.history.began.runner != "sim":
+        check_runs_live(schedule)
     await _Run(cluster, schedule).run()
 
 

@@ -9,6 +9,10 @@ PositiveSeconds = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=0)]
 
 
+def to_ns(seconds: float) -> int:
+    return round(seconds * 1e9)
+
+
 class Setup(Struct, frozen=True):
     servers: Annotated[int, Meta(ge=1, le=7)] = 3
     nodes: Annotated[int, Meta(ge=1, le=100)] = 3

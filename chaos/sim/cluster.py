@@ -10,6 +10,7 @@ from functools import partial
 from chaos.cluster import Flow, Power
 from chaos.history import HISTORY_FORMAT, Answer, Began, History, Led, Replica, Request, Result, Swept
 from chaos.schedule import Schedule
+from chaos.setup import to_ns
 from chaos.sim.host import SimHost
 from chaos.sim.loop import ProcessDiedError, SimLoop
 from chaos.sim.machine import SimMachine, Tasks
@@ -31,10 +32,6 @@ from rpc.server.server import Server
 _COMPARE_EVERY = 32
 _SLACK_S = 0.1
 _NODE_MEMORY_MB, _NODE_DISK_MB = 16_000, 100_000
-
-
-def _ns(seconds: float) -> int:
-    return round(seconds * 1e9)
 
 
 class SimCluster:
@@ -90,17 +87,17 @@ class SimCluster:
         addresses = tuple(self.hosts[server].address for server in setup.server_names)
         config = AgentConfig(name, f"/{name}", rpc_bind=address, rpc_advertise=address)
         if name in self._machines:
-            return replace(config, client=ClientConfig(addresses, fence_ns=_ns(self._policies_s[name])))
+            return replace(config, client=ClientConfig(addresses, fence_ns=to_ns(self._policies_s[name])))
         server = ServerConfig(
             setup.servers,
             addresses,
-            min_heartbeat_ttl_ns=_ns(setup.heartbeat_s),
-            heartbeat_grace_ns=_ns(setup.grace_s),
+            min_heartbeat_ttl_ns=to_ns(setup.heartbeat_s),
+            heartbeat_grace_ns=to_ns(setup.grace_s),
             raft_multiplier=setup.raft_multiplier,
             raft_snapshot_threshold=setup.snapshot_threshold,
             raft_trailing_logs=setup.snapshot_threshold // 4,
         )
-        if age_ns := _ns(setup.collect_after_s):
+        if age_ns := to_ns(setup.collect_after_s):
             server = replace(
                 server,
                 job_gc_interval_ns=age_ns,

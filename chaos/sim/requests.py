@@ -1,6 +1,7 @@
 """Carries out a request inside an agent, as the API's route for it would."""
 
 from chaos.history import Answer, Request, Result
+from chaos.setup import to_ns
 from chaos.view import Json
 from client.agent import NodeAgent
 from client.errors import NodeError
@@ -64,7 +65,7 @@ async def _restore(server: Server, chunks: list[bytes]) -> Answer:
 
 
 def _drain_spec(request: Request) -> DrainSpec:
-    return DrainSpec(round(request.deadline_s * 1e9))
+    return DrainSpec(to_ns(request.deadline_s))
 
 
 def _command(request: Request, job: Json | None) -> commands.Command:

@@ -56,7 +56,7 @@ class LogFiles:
         for old in self._indexes():
             if old <= index - max(1, self._logs.max_files):
                 os.unlink(self._path(old))
-        # A container's root can put a link or a pipe there, and a pipe would block every deadline.
+        # A task that runs as our user can put a pipe there, which would block every deadline.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         fd = os.open(self._path(index), flags, 0o644)
         self.close()

@@ -149,8 +149,7 @@ class _Scene:
         view = alloc_brief(alloc) | {"Away": away, "Successor": successor and alloc_brief(successor)}
         view["Pinned"] = bool(alloc.slot.node_id)
         if node and away and alloc.lease_ns and alloc.possibly_running:
-            asked_ns = self.store.group_of(alloc).disconnect.stop_on_client_after_ns
-            fence_ns = min(filter(None, (asked_ns, node.info.fence_ns)), default=alloc.lease_ns)
+            fence_ns = self.store.group_of(alloc).fence_ns(node.info.fence_ns) or alloc.lease_ns
             heard_ns = self._last_contact_ns(node)
             view |= {"FencedAt": heard_ns + fence_ns, "FreeAt": heard_ns + lease_wait_ns(alloc.lease_ns)}
         return view
