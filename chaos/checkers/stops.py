@@ -180,7 +180,9 @@ def _rivals(timeline: Timeline, sight: Sight, alloc: AllocRow) -> list[AllocRow]
         before = sight.before.allocs.get(other.id)
         if view.versions[other.version].finishes and other.status in ("complete", "lost"):
             return True
-        return (other.wanted or other.terminal) and (before.wanted if before else unseen)
+        # It may also have won, and been stopped for a cause of its own before the next read.
+        stayed = other.wanted or other.terminal or _no_longer_asked_for(timeline, sight, other)
+        return stayed and (before.wanted if before else unseen)
 
     others = (
         other for other in view.allocs.values() if other.id != alloc.id and slot_of(view, other) == slot

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.checkers.judge import Outcome, judge
-from chaos.history import Asked, Replica
+from chaos.history import Asked, Read, Replica
 from chaos.schedule import parse
 from chaos.sim.batch import Experiment
 from fsm import apply, commands, rules
@@ -63,3 +63,24 @@ def test_a_run_whose_job_was_refused_says_why():
     verdict = simulate("0s run web lost_after=1h fence=5s", "3s blackhole n1", "12s heal").verdict
     assert verdict.outcome is Outcome.INCONCLUSIVE
     assert "stop_on_client_after" in verdict.doubts[0]
+
+
+def test_a_copy_may_win_its_contest_and_be_drained_before_the_next_read():
+    trial = simulate(
+        "cluster servers=1 nodes=2 heartbeat=1s grace=4s",
+        "0s ineligible n2",
+        "1s run web lost_after=1h",
+        "4s undrain n2",
+        "5s blackhole n1 for=7s",
+        "9s freeze n2 for=4s",
+        "11.5s drain n1",
+        "30s heal",
+    )
+    whys = {
+        alloc.why
+        for event in trial.events
+        if isinstance(event, Read)
+        for alloc in event.changed.allocs.values()
+    }
+    assert any("a running copy beats" in why for why in whys) and "node n1 is draining" in whys
+    assert trial.verdict.violations == []
