@@ -12,7 +12,8 @@ from fsm.store import Change, Store
 # is one row of it, and ("nodes", "") all of them.
 Topic = tuple[str, str]
 
-_TOPICS_PER_GENERATION = 100_000
+# Beyond these, a generation has room for each allocation and its story. Churn must not make it grow.
+_TOPICS_PER_GENERATION = 5_000
 _UNREAD_TABLES = frozenset({"receipts", "slots", "versions", "saved_chunks"})
 
 
@@ -59,8 +60,8 @@ class ChangeIndex:
         if self._waiters:
             for topic in topics:
                 self._wake(topic)
-        if len(self._recent) > _TOPICS_PER_GENERATION:
-            self._older, self._recent = self._recent, {}
+        if len(self._recent) > _TOPICS_PER_GENERATION + 2 * len(store.allocs):
+            self._older, self._recent = self._recent, {topic: self.index(topic) for topic in self._waiters}
             self._forgotten_index, self._older_index = self._older_index, store.index
         return restated
 
