@@ -67,13 +67,13 @@ def test_a_run_whose_job_was_refused_says_why():
 
 def test_a_copy_may_win_its_contest_and_be_drained_before_the_next_read():
     trial = simulate(
-        "cluster servers=1 nodes=2 heartbeat=1s grace=4s",
-        "0s ineligible n2",
+        "cluster servers=1 nodes=2 heartbeat=1s grace=4s policy_nodes=1 policy=60s",
+        "0s ineligible n1",
         "1s run web lost_after=1h",
-        "4s undrain n2",
-        "5s blackhole n1 for=7s",
-        "9s freeze n2 for=4s",
-        "11.5s drain n1",
+        "4s undrain n1",
+        "5s blackhole n2 for=7s",
+        "9s freeze n1 for=4s",
+        "11.5s drain n2",
         "30s heal",
     )
     whys = {
@@ -82,5 +82,5 @@ def test_a_copy_may_win_its_contest_and_be_drained_before_the_next_read():
         if isinstance(event, Read)
         for alloc in event.changed.allocs.values()
     }
-    assert any("a running copy beats" in why for why in whys) and "node n1 is draining" in whys
+    assert any("a running copy beats" in why for why in whys) and "node n2 is draining" in whys
     assert trial.verdict.violations == []
