@@ -7,6 +7,7 @@ import socket
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
+from http import HTTPStatus
 from urllib.parse import quote, unquote
 
 import aiohttp
@@ -212,6 +213,8 @@ class WebSocketNetwork:
     def _why(self, error: Exception) -> str:
         """Never the error's repr, which holds the request's headers."""
         if isinstance(error, aiohttp.ClientResponseError):
+            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                return "it has too many connections, from this address or in all"
             return (
                 unquote(error.headers.get(HANDSHAKE_ERROR_HEADER, "") if error.headers else "")
                 or "it is no moorage RPC port"

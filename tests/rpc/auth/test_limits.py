@@ -46,6 +46,15 @@ def test_connections_and_bodies_are_bounded_and_given_back():
         until("room for a body", lambda: status(server.api, "PUT", "/v1/jobs", b" " * MAX_BODY_BYTES) == 400)
 
 
+def test_a_node_that_finds_the_port_full_says_so():
+    limits = 'limits {\n rpc_max_conns_per_client = 1\n rpc_handshake_timeout = "5m"\n}'
+    with LiveCluster(1, 0, config=limits) as cluster:
+        host, _, port = cluster.servers[0].rpc_address.rpartition(":")
+        with socket.create_connection((host, int(port))):
+            node = cluster.add_node(wait=False)
+            until("the reason", lambda: "it has too many connections" in node.log())
+
+
 def test_a_stranger_cannot_make_a_server_decode_much(cluster):
     stranger = client(cluster.servers[0])
     for path in ("/v1/search", "/v1/acl/bootstrap"):
