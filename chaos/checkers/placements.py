@@ -179,6 +179,13 @@ def _promotion(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
     version = sight.view.versions[alloc.version]
     deployment = sight.view.deployment_of(version)
     rollout = deployment and deployment.groups.get(alloc.group)
-    if rollout and rollout.awaits_promotion and not alloc.canary and sight.view.current(alloc.job) == version:
-        return f"at version {version.version}, which has not been promoted"
-    return None
+    if not (rollout and rollout.awaits_promotion) or alloc.canary or sight.view.current(alloc.job) != version:
+        return None
+    # Placed at a promoted version with the same work, it may have been updated in place before this read.
+    before, release = sight.before, sight.view.spec(alloc).release
+    siblings = (
+        other for other in before.allocs.values() if (other.job, other.group) == (alloc.job, alloc.group)
+    )
+    if any(not other.canary and before.spec(other).release == release for other in siblings):
+        return None
+    return f"at version {version.version}, which has not been promoted"
