@@ -1,6 +1,7 @@
 """One term of leadership: proposals, replication, and proof that it still leads."""
 
 import asyncio
+import logging
 from collections import deque
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +14,7 @@ from fsm.raft.progress import Progress
 from fsm.raft.state import State
 from fsm.raft.timing import Timing
 
+logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PROPOSALS_PER_TURN = 256
@@ -124,6 +126,15 @@ class Leader(Generic[Result]):
 
     def has_quorum(self, now: float) -> bool:
         return 1 + sum(self.in_touch(follower, now) for follower in self._voters()) >= self._log.roster.quorum
+
+    def log_absences(self, now: float) -> None:
+        for follower in self.followers.values():
+            if follower.missed == self.in_touch(follower, now):
+                follower.missed = not follower.missed
+                if follower.missed:
+                    logger.warning("server %s does not answer", follower.member.name)
+                else:
+                    logger.info("server %s answers again", follower.member.name)
 
     def is_stuck(self, now: float) -> bool:
         """To be asked often. Heartbeats never wait for a disk, so they cannot show that one has hung."""

@@ -33,6 +33,7 @@ class Progress:
         self._log, self._engine, self._state = log, engine, state
         self.link: Link | None = None
         self.heard_at = now
+        self.missed = False
         self.match_index = 0
         self.echoed_round = 0
         # How much of `match_index` the library has been told of.

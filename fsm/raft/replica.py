@@ -323,6 +323,8 @@ class Replica(Generic[Result]):
         elif self._leader.is_stuck(now):
             logger.warning("stepping down: nothing committed in %.0f s", self._timing.stuck_s)
             self._engine.restart()
+        else:
+            self._leader.log_absences(now)
         self._follow_role()
 
     def _consider_founding(self) -> None:

@@ -1,4 +1,6 @@
 import asyncio
+import logging
+from unittest import TestCase
 
 import pytest
 
@@ -220,3 +222,16 @@ async def test_a_leader_that_commits_nothing_holds_no_node_back(cluster):
     cluster.isolate(leader)
     await node.beat(for_s=4)
     assert node.closed and not node.got(protocol.Busy)
+
+
+@simulated
+async def test_the_leader_logs_a_followers_absence_and_return_once_each(cluster):
+    leader = await cluster.start()
+    follower = cluster.follower(leader)
+    with TestCase().assertLogs("fsm.raft.leader", logging.INFO) as logs:
+        cluster.hosts[follower].pause()
+        await asyncio.sleep(30)
+        cluster.hosts[follower].resume()
+        await asyncio.sleep(30)
+    said = [record.getMessage() for record in logs.records]
+    assert said == [f"server {follower} does not answer", f"server {follower} answers again"]
