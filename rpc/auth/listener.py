@@ -66,21 +66,36 @@ class Listener:
         self._port.setblocking(False)
         async with asyncio.TaskGroup() as handshakes:
             while True:
-                for _ in range(_ACCEPTS_PER_TURN):
-                    try:
-                        accepted, address = await loop.sock_accept(self._port)
-                    except OSError as error:
-                        self._complain(f"cannot take a connection: {error.strerror}")
-                        await asyncio.sleep(_OUT_OF_FILES_PAUSE_S)
-                        continue
-                    if connection := self._count(accepted, _client_of(address)):
-                        handshakes.create_task(self._open(connection, protocol))
-                await asyncio.sleep(0)
+                trouble: asyncio.Future[OSError] = loop.create_future()
+                loop.add_reader(self._port, self._accept, protocol, handshakes, trouble)
+                try:
+                    self._complain(f"cannot take a connection: {(await trouble).strerror}")
+                finally:
+                    loop.remove_reader(self._port)
+                await asyncio.sleep(_OUT_OF_FILES_PAUSE_S)
 
     def exempt(self, transport: asyncio.BaseTransport) -> None:
         """Stop counting a connection whose owner has proved who it is."""
         if connection := self._counted.get(transport.get_extra_info("socket").fileno()):
             self._forget(connection)
+
+    def _accept(
+        self,
+        protocol: Callable[[], asyncio.Protocol],
+        tasks: asyncio.TaskGroup,
+        trouble: asyncio.Future[OSError],
+    ) -> None:
+        for _ in range(0 if trouble.done() else _ACCEPTS_PER_TURN):
+            try:
+                accepted, address = self._port.accept()
+            except BlockingIOError:
+                return
+            except OSError as error:
+                trouble.set_result(error)
+                return
+            accepted.setblocking(False)
+            if connection := self._count(accepted, _client_of(address)):
+                tasks.create_task(self._open(connection, protocol))
 
     def _count(self, accepted: socket.socket, client: str) -> _Connection | None:
         held = len(self._by_client.get(client, ()))
