@@ -6,6 +6,8 @@ from functools import partial
 import click
 
 from bench import lab, scale, side_by_side
+from chaos.live.waiting import LiveError
+from rpc.api_client import ApiError
 
 _COMPARED = {measure.__name__: measure for measure in side_by_side.MEASURES}
 _NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "churn")
@@ -15,7 +17,7 @@ _NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "churn")
 @click.argument("names", nargs=-1, type=click.Choice(_NAMES))
 @click.option(
     "--nomad",
-    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
     help="Compare with this binary.",
 )
 @click.option("--churn-minutes", type=click.IntRange(min=1), default=30, show_default=True)
@@ -31,16 +33,19 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int) -> None:
     }
     for name in names or _NAMES:
         click.echo(name)
-        if name in alone:
-            for meaning, figure in alone[name]():
+        try:
+            for meaning, figure in alone[name]() if name in alone else _compare(name, nomad):
                 click.echo(f"{figure:10.4g}  {meaning}")
-            continue
-        measure = _COMPARED[name]
-        ours = measure(lab.MOORAGE)
-        click.echo(f"{ours:10.4g}  {measure.__doc__}")
-        if nomad:
-            theirs = measure([nomad])
-            click.echo(f"{theirs:10.4g}  for Nomad, so {ours / theirs:.2f}x")
+        except (LiveError, ApiError) as error:
+            raise click.ClickException(f"{name} failed: {error}") from None
+
+
+def _compare(name: str, nomad: str | None) -> scale.Figures:
+    measure = _COMPARED[name]
+    yield str(measure.__doc__), (ours := measure(lab.MOORAGE))
+    if nomad:
+        theirs = measure([nomad])
+        yield f"for Nomad, so {ours / theirs:.2f}x", theirs
 
 
 main()

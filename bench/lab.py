@@ -1,11 +1,13 @@
 """Hosts on a private bridge, inside namespaces that nothing can leave and no process can outlive."""
 
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -13,13 +15,15 @@ from typing import Any, Self
 import orjson
 import psutil
 
-from chaos.live.waiting import until
+from chaos.live.waiting import LiveError, until
 from rpc.api_client import ApiClient
 
 MOORAGE = (sys.executable, "-m", "moorage")
 QUICK_HEARTBEATS = 'min_heartbeat_ttl = "1s"\nheartbeat_grace = "1s"'
 
 _SEALED = "MOORAGE_BENCH_SEALED"
+# Process 1 reaps the orphans. Its end kills all the others, so on Ctrl-C it waits for us to tidy up.
+_INIT = 'trap "" INT; "$@" & wait $!'
 _NET = "10.77.0"
 # A socket in the file system would get past the seal.
 _NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
@@ -46,19 +50,7 @@ def seal() -> None:
     if missing := [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]:
         sys.exit(f"the benchmarks need {' and '.join(missing)}: install util-linux and iproute2")
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    # The shell is process 1, and reaps the orphans.
-    command = [
-        "unshare",
-        *as_root,
-        "--net",
-        "--pid",
-        "--mount-proc",
-        "--kill-child",
-        "sh",
-        "-c",
-        '"$@" & wait $!',
-        "-",
-    ]
+    command = ["unshare", *as_root, "--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c", _INIT, "-"]
     os.execvpe(
         "unshare",
         [*command, *sys.orig_argv],
@@ -79,7 +71,7 @@ class Host:
         self.address, self._link = f"{_NET}.{2 + Host._made % 250}", f"veth{Host._made}"
         self.api = ApiClient(f"http://{self.address}:4646")
         folder.mkdir()
-        self._anchor = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
+        self._anchor = subprocess.Popen(["unshare", "--net", "sleep", "infinity"], start_new_session=True)
         until("a new network namespace", lambda: _namespace(self._anchor.pid) != _namespace(os.getpid()))
         self._enter = ["nsenter", f"--target={self._anchor.pid}", "--net"]
         _ip(f"link add {self._link} up master br0 type veth peer eth0 netns {self._anchor.pid}")
@@ -113,10 +105,11 @@ class Host:
         return counters.bytes_sent + counters.bytes_recv
 
     def close(self) -> None:
-        for process in self.processes():
-            os.kill(process.pid, signal.SIGSTOP)
-        for process in self.processes():
-            os.kill(process.pid, signal.SIGKILL)
+        # All stand still first, or an agent and its supervisor would replace what dies.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in self.processes():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, number)
         self._anchor.kill()
         self._anchor.wait()
 
@@ -137,28 +130,33 @@ class Lab:
         self._program, self._folder = program, Path(tempfile.mkdtemp(prefix="moorage-bench-"))
         self._folder.chmod(0o755)
         self.hosts: list[Host] = []
-        self.servers = [self.host(f"server{number}") for number in range(servers)]
-        self.nodes = [self.host(f"node{number}") for number in range(nodes)]
+        with contextlib.ExitStack() as unless_started:
+            unless_started.push(self.__exit__)
+            self.servers = [self.host(f"server{number}") for number in range(servers)]
+            self.nodes = [self.host(f"node{number}") for number in range(nodes)]
+            self._start_agents(server_config, size)
+            unless_started.pop_all()
+
+    def _start_agents(self, server_config: str, size: int) -> None:
         addresses = orjson.dumps([server.address for server in self.servers]).decode()
         join = f'server_join {{\nretry_join = {addresses}\nretry_interval = "1s"\n}}'
+        expect = f"bootstrap_expect = {len(self.servers)}"
         for host in self.servers:
-            self._start(
-                host, f"server {{\nenabled = true\nbootstrap_expect = {servers}\n{join}\n{server_config}\n}}"
-            )
+            self._start(host, f"server {{\nenabled = true\n{expect}\n{join}\n{server_config}\n}}")
         self.api = self.leader().api
         room = f'network_interface = "eth0"\ncpu_total_compute = {size}\nmemory_total_mb = {size}'
         raw_exec = 'plugin "raw_exec" {\nconfig { enabled = true }\n}'
         for host in self.nodes:
             self._start(host, f"client {{\nenabled = true\nservers = {addresses}\n{room}\n}}\n{raw_exec}")
-        self.wait_ready(nodes)
+        self.wait_ready(len(self.nodes))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
+    def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
         for host in self.hosts:
             host.close()
-        if failure:
+        if isinstance(failure, Exception):
             print(f"the agents' logs are in {self._folder}", file=sys.stderr)
         else:
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -169,6 +167,9 @@ class Lab:
 
     def leader(self) -> Host:
         def find() -> Host | None:
+            for server in self.servers:
+                if (status := server.process.poll()) is not None:
+                    raise LiveError(f"{server.name} exited with status {status}")
             address = self.servers[0].api.get("/v1/status/leader")
             return next((server for server in self.servers if address == f"{server.address}:4647"), None)
 
@@ -195,9 +196,16 @@ class Lab:
         job = {"ID": name, "Name": name, "TaskGroups": [{"Update": {"MaxParallel": 0}, **group}]}
         (at.api if at else self.api).put("/v1/jobs", {"Job": job})
 
+    def census(self) -> Counter[str]:
+        """All jobs' allocations by status, at one instant."""
+        counts: Counter[str] = Counter()
+        for job in self.api.get("/v1/jobs"):
+            counts.update(job["JobSummary"]["Summary"]["g"])
+        return counts
+
     def total(self, *statuses: str) -> int:
-        summaries = [job["JobSummary"]["Summary"]["g"] for job in self.api.get("/v1/jobs")]
-        return sum(summary[status] for summary in summaries for status in statuses)
+        census = self.census()
+        return sum(census[status] for status in statuses)
 
     def _start(self, host: Host, role: str) -> None:
         (config := host.folder / "config").mkdir()

@@ -6,12 +6,14 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
 from bench.lab import MOORAGE, Host, Lab
 from bench.side_by_side import MIB, seconds_until
-from fsm.records.base import HOUR
+from fsm.records.base import HOUR, SECOND
+from jobspec.config import ServerConfig
 
 Figures = Iterator[tuple[str, float]]
 
@@ -19,6 +21,7 @@ _ALLOCS_PER_NODE = 20
 _ALLOCS_PER_JOB = 100
 _QUIET_S = 30
 _ELECTED = "leading the cluster"
+_DISCONNECTED = "gone silent"
 _SHORT_MEMORY = "\n".join(
     f'{key} = "30s"'
     for key in ("job_gc_interval", "job_gc_threshold", "eval_gc_threshold", "deployment_gc_threshold")
@@ -38,7 +41,8 @@ def fleet(nodes: int) -> Figures:
                 lab.submit(f"job{number}", _ALLOCS_PER_JOB, Disconnect={"LostAfter": HOUR})
 
         def settled() -> bool:
-            return lab.total("Running") == allocs and not lab.total("Starting", "Unknown")
+            census = lab.census()
+            return (census["Running"], census["Starting"], census["Unknown"]) == (allocs, 0, 0)
 
         placed_s = seconds_until(
             lambda: lab.total("Starting", "Running") == allocs, after=submit_all, every_s=0.1
@@ -49,11 +53,11 @@ def fleet(nodes: int) -> Figures:
             placed_s + seconds_until(settled, after=lambda: None, every_s=0.1),
         )
         yield "MiB, the leader's memory", leader.process.memory_info().rss / MIB
-        beats = _QUIET_S * nodes / max(10, nodes / 50)
+        beats = _QUIET_S * _heartbeats_per_s(nodes)
         busy_s = _cpu_s_over(leader.process, _QUIET_S) - resting_s * _QUIET_S
         yield "ms of the leader's CPU for a heartbeat", 1000 * busy_s / beats
         yield "ms from submitting one allocation until it is reported running", _one_change_ms(lab)
-        yield "false disconnects", _logged(lab, "gone silent")
+        yield "false disconnects", (disconnects := _logged(lab, _DISCONNECTED))
 
         def all_replaced() -> bool:
             silent = sum(node["Status"] != "ready" for node in lab.api.get("/v1/nodes"))
@@ -65,7 +69,8 @@ def fleet(nodes: int) -> Figures:
             seconds_until(settled, after=far.heal, every_s=0.1),
         )
         yield "MiB, the leader's memory after that", leader.process.memory_info().rss / MIB
-        yield "false disconnects since", _logged(lab, "gone silent") - nodes // 2
+        yield "MiB, its peak", _peak_bytes(leader.process) / MIB
+        yield "false disconnects since", _logged(lab, _DISCONNECTED) - disconnects - nodes // 2
         yield "elections", _logged(lab, _ELECTED) - elections
 
 
@@ -80,7 +85,7 @@ def busy() -> Figures:
             took_s.append(seconds_until(lambda: True, after=lambda: lab.submit("job"), every_s=0))
         yield "writes", len(took_s)
         yield "ms for the slowest", 1000 * max(took_s)
-        yield "false disconnects", _logged(lab, "gone silent")
+        yield "false disconnects", _logged(lab, _DISCONNECTED)
         yield "elections", _logged(lab, _ELECTED) - elections
 
 
@@ -153,10 +158,20 @@ def _one_change_ms(lab: Lab) -> float:
     return 1000 * statistics.median(once(f"one{number}") for number in range(31))
 
 
+def _heartbeats_per_s(nodes: int) -> float:
+    defaults = ServerConfig()
+    return min(nodes * SECOND / defaults.min_heartbeat_ttl_ns, defaults.max_heartbeats_per_second)
+
+
+def _peak_bytes(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def _cpu_s(process: psutil.Process) -> float:
-    """To the nanosecond, where psutil gives hundredths of a second."""
-    with open(f"/proc/{process.pid}/schedstat") as counters:
-        return int(counters.read().split()[0]) / 1e9
+    """Of all its threads and to the nanosecond, where psutil gives hundredths of a second."""
+    # What clock_getcpuclockid(3) returns, which Python does not offer.
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def _cpu_s_over(process: psutil.Process, seconds: float) -> float:

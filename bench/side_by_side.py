@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from bench.lab import QUICK_HEARTBEATS, Lab, tasks_of
+from chaos.live.waiting import LiveError
 from fsm.records.base import HOUR, SECOND
 from rpc.api_client import ApiError
 
@@ -22,7 +23,7 @@ def seconds_until(condition: Callable[[], object], *, after: Callable[[], object
         except ApiError:
             pass
         time.sleep(every_s)
-    raise TimeoutError("it did not happen in three minutes")
+    raise LiveError("what was being timed did not happen in three minutes")
 
 
 def submit_to_process(program: Sequence[str]) -> float:

@@ -1,0 +1,59 @@
+"""`make bench` runs, and tidies up. Its figures are not judged here."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import missing, require
+
+
+@pytest.fixture
+def bench(tmp_path):
+    require("ip")
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    trial = [require("unshare"), *as_root, "--net", "--pid", "--fork", "--mount-proc", "true"]
+    if subprocess.run(trial).returncode:
+        missing("the benchmarks need root or user namespaces")
+    started = []
+
+    def start(*args):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "bench", *args],
+            cwd=Path(__file__).parents[1],
+            env={**os.environ, "TMPDIR": str(tmp_path)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_a_benchmark_prints_its_figure_and_a_broken_nomad_is_named(bench, tmp_path):
+    run = bench("durable_write", "--nomad", require("false"))
+    output = run.communicate(timeout=120)[0]
+    assert re.search(r"^ +[\d.]+  ms for a job's registration", output, re.MULTILINE), output
+    assert re.search(r"Error: durable_write failed: server\d exited with status 1", output), output
+    (kept,) = tmp_path.iterdir()
+    assert f"logs are in {kept}" in output
+
+
+def test_ctrl_c_leaves_no_folder(bench, tmp_path):
+    run = bench("durable_write")
+    while run.poll() is None and not list(tmp_path.glob("*/server2/log")):
+        time.sleep(0.02)
+    os.killpg(run.pid, signal.SIGINT)
+    assert "Aborted!" in run.communicate(timeout=60)[0]
+    assert not list(tmp_path.iterdir())
