@@ -20,7 +20,10 @@ from scheduler.planner import plans_for_job
 
 SWEEP_INTERVAL_S = 60.0
 # Room appears in bursts, and each retry of the blocked jobs scans the nodes.
-_BLOCKED_RETRY_GAP_S = 0.1
+_SHORTEST_RETRY_GAP_S = 0.1
+_LONGEST_RETRY_GAP_S = 2.0
+# Several times what one job takes to rule out one node, so that retries leave time for other work.
+_RETRY_GAP_PER_SCAN_S = 40e-6
 _AFTER_A_BUG_NS = 5 * SECOND
 # Timers go by cluster time, which can step.
 _MAX_SLEEP_S = 5.0
@@ -101,7 +104,8 @@ class Scheduling:
             self._enqueue(job_id)
         if self._room_appeared and self._blocked and now_s >= self._next_retry_s:
             self._room_appeared = False
-            self._next_retry_s = now_s + _BLOCKED_RETRY_GAP_S
+            gap_s = len(self._blocked) * len(self._log.store.nodes) * _RETRY_GAP_PER_SCAN_S
+            self._next_retry_s = now_s + min(max(gap_s, _SHORTEST_RETRY_GAP_S), _LONGEST_RETRY_GAP_S)
             for job_id in self._blocked:
                 self._enqueue(job_id)
 
