@@ -14,6 +14,8 @@ from scheduler.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
 _TICK_S = 0.5
 # Waking this late means that this process stood still, and the silence was its own.
 _STALL_S = 0.75
+# Two slow quorum rounds that agree this closely show distance between the servers, and no stall.
+_ALIKE_S = 0.2
 _NODES_PER_TURN = 25
 _LEASES_PER_ENTRY = 250
 
@@ -29,6 +31,7 @@ class Watchdog:
         # Heartbeats stay out of the log. Of a ready node that this leader never hears, all that is known
         # is that the last leader had not yet found it silent.
         self._inherited_ns = max(log.store.now_ns, log.last_led_ns)
+        # Never rung: unlike asyncio's, its sleep cannot spin on a deadline that is a rounding error away.
         self._alarm = Alarm()
         # Held from deciding that a lease has expired until that is applied.
         self.expiring = asyncio.Lock()
@@ -79,8 +82,11 @@ class Watchdog:
 
     def _forgive_stall(self, expected_s: float) -> None:
         if self._clock.monotonic() - expected_s > _STALL_S:
-            self._log.counters["stalls"] += 1
-            self._give_everyone_time()
+            self._stalled()
+
+    def _stalled(self) -> None:
+        self._log.counters["stalls"] += 1
+        self._give_everyone_time()
 
     def _give_everyone_time(self) -> None:
         nodes = self._log.store.nodes
@@ -98,12 +104,12 @@ class Watchdog:
         self._forgive_stall(began_s)
 
     async def _mark_silent(self) -> None:
-        began_s = self._clock.monotonic()
-        if not self._liveness.silent(began_s, 1):
+        if not self._liveness.silent(self._clock.monotonic(), 1):
             return
         # A leader that is cut off hears from nobody, and must not take that for their silence.
-        await self._log.raft.confirm()
-        self._forgive_stall(began_s)
+        round_s = await self._quorum_round_s()
+        if round_s > _STALL_S and abs(round_s - await self._quorum_round_s()) > _ALIKE_S:
+            self._stalled()
         commands = []
         for node_id in self._liveness.silent(self._clock.monotonic(), _NODES_PER_TURN):
             node = self._log.store.nodes.get(node_id)
@@ -117,6 +123,11 @@ class Watchdog:
         async with asyncio.TaskGroup() as writes:
             for command in commands:
                 writes.create_task(self._log.write(command, self._term))
+
+    async def _quorum_round_s(self) -> float:
+        began_s = self._clock.monotonic()
+        await self._log.raft.confirm()
+        return self._clock.monotonic() - began_s
 
     async def _end_quarantine(self) -> None:
         store = self._log.store

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import logging
 from unittest import TestCase
 
@@ -7,6 +8,7 @@ import pytest
 from chaos.sim.host import SimHost
 from fsm import commands
 from fsm.records.base import SECOND
+from fsm.records.node import NodeStatus
 from fsm.records.observation import Ending, Observation, Phase
 from rpc.link import protocol
 from rpc.link.protocol import Ack, Desired, Refused, Update
@@ -235,3 +237,26 @@ async def test_the_leader_logs_a_followers_absence_and_return_once_each(cluster)
         await asyncio.sleep(30)
     said = [record.getMessage() for record in logs.records]
     assert said == [f"server {follower} does not answer", f"server {follower} answers again"]
+
+
+@simulated
+async def test_a_silent_node_is_noticed_though_the_servers_are_far_apart(cluster):
+    leader = await cluster.start()
+    await cluster.node("n1", via=leader)
+    for one, other in itertools.permutations(cluster.servers, 2):
+        cluster.network.path(one, other).latency_s = 0.4
+    await until(lambda: cluster.servers[leader].store.nodes["n1"].status is NodeStatus.DOWN, within_s=15)
+
+
+@simulated
+async def test_a_leader_that_was_briefly_cut_off_gives_its_nodes_more_time(cluster):
+    leader = await cluster.start()
+    server, node = cluster.servers[leader], await cluster.node("n1", via=leader)
+    await node.beat(for_s=1)
+    await asyncio.sleep(2.8)
+    cluster.isolate(leader)
+    await asyncio.sleep(1)
+    cluster.network.heal_all()
+    await until(lambda: server.counters["stalls"], within_s=3)
+    await node.beat(for_s=5)
+    assert server.store.nodes["n1"].status is NodeStatus.READY
