@@ -95,8 +95,20 @@ class GroupAtRest:
             return
         if not any(group.awaits_promotion for group in deployment.groups.values()):
             yield Violation("I3", self._t, f"the deployment of {where} neither ends nor waits for promotion")
-        elif rollout.awaits_promotion and sum(a.live and a.canary for a in members) < rollout.canaries:
+        lacking = rollout.awaits_promotion and sum(a.live and a.canary for a in members) < rollout.canaries
+        if lacking and not self._canary_waits_for_a_node():
             yield Violation("I3", self._t, f"the deployment of {where} lacks a canary")
+
+    def _canary_waits_for_a_node(self) -> bool:
+        """A system job's canary displaces a copy. Its deadline stands still while a node takes no work."""
+        nodes = self._view.nodes
+        if not self._current.per_node or all(node.takes_work for node in nodes.values()):
+            return False
+        outdated = (alloc for alloc in self._allocs if alloc.live and alloc.version != self._current.id)
+        return not any(
+            nodes[alloc.node].takes_work and self._fits(self._spec, nodes[alloc.node], in_place_of=alloc)
+            for alloc in outdated
+        )
 
     def _may_be_empty(self, slot: tuple[str, str]) -> bool:
         lives = [life for life in self._timeline.lives.values() if life.slot == slot]
@@ -146,8 +158,9 @@ class GroupAtRest:
             v.groups[self._name] for v in versions if v.job == self._current.job and self._name in v.groups
         ]
 
-    def _fits(self, spec: GroupSpec, node: NodeRow) -> bool:
-        residents = [alloc for alloc in self._view.allocs.values() if alloc.wanted and alloc.node == node.id]
+    def _fits(self, spec: GroupSpec, node: NodeRow, in_place_of: AllocRow | None = None) -> bool:
+        wanted = (alloc for alloc in self._view.allocs.values() if alloc.wanted and alloc is not in_place_of)
+        residents = [alloc for alloc in wanted if alloc.node == node.id]
         others = [self._view.spec(alloc) for alloc in residents]
         return (
             spec.cpu + sum(other.cpu for other in others) <= node.cpu

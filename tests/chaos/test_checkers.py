@@ -84,3 +84,18 @@ def test_a_copy_may_win_its_contest_and_be_drained_before_the_next_read():
     }
     assert any("a running copy beats" in why for why in whys) and "node n2 is draining" in whys
     assert trial.verdict.violations == []
+
+
+def test_a_system_canary_may_wait_for_an_ineligible_node_if_no_other_has_room():
+    trial = simulate(
+        "cluster servers=1 nodes=2 node_cpu=400",
+        "0s ineligible n2",
+        "1s run filler cpu=250",
+        "2s undrain n2",
+        "3s run agent type=system cpu=100 canary=1 lost_after=1h",
+        "10s ineligible n2",
+        "11s update agent cpu=200",
+        "12s blackhole n2 for=8s",
+        "25s heal",
+    )
+    assert trial.verdict.violations == []
