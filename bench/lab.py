@@ -110,6 +110,8 @@ class Host:
             for process in self.processes():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, number)
+        # Dead processes' sockets keep the namespace alive, and their retries would flood the bridge with ARP.
+        _ip(f"link delete {self._link}")
         self._anchor.kill()
         self._anchor.wait()
 

@@ -12,6 +12,17 @@ import pytest
 
 from tests.support.programs import missing, require
 
+CLOSE_A_HOST_WHOSE_NAMESPACE_LINGERS = """
+import os, pathlib, socket, sys
+from bench import lab
+
+lab.seal()
+host = lab.Host(pathlib.Path(sys.argv[1]))
+os.open(f"/proc/{host._anchor.pid}/ns/net", os.O_RDONLY)
+host.close()
+print(*(name for _, name in socket.if_nameindex()))
+"""
+
 
 @pytest.fixture
 def bench(tmp_path):
@@ -22,9 +33,9 @@ def bench(tmp_path):
         missing("the benchmarks need root or user namespaces")
     started = []
 
-    def start(*args):
+    def start(*args, program=("-m", "bench")):
         process = subprocess.Popen(
-            [sys.executable, "-m", "bench", *args],
+            [sys.executable, *program, *args],
             cwd=Path(__file__).parents[1],
             env={**os.environ, "TMPDIR": str(tmp_path)},
             stdout=subprocess.PIPE,
@@ -57,3 +68,10 @@ def test_ctrl_c_leaves_no_folder(bench, tmp_path):
     os.killpg(run.pid, signal.SIGINT)
     assert "Aborted!" in run.communicate(timeout=60)[0]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_closed_host_cannot_add_traffic_to_the_next_benchmark(bench, tmp_path):
+    run = bench(tmp_path / "host", program=("-c", CLOSE_A_HOST_WHOSE_NAMESPACE_LINGERS))
+    links = run.communicate(timeout=60)[0].split()
+    assert "br0" in links
+    assert "veth1" not in links
