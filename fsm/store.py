@@ -241,9 +241,11 @@ class Store:
         current = self.current(job_id)
         if current is None or current.stopped:
             return "dead"
-        active = any(c["pending"] or c["running"] or c["unknown"] for c in self.summary(job_id).values())
-        if current.job.type is JobType.SYSTEM or active:
+        if current.job.type is JobType.SYSTEM:
             return "running"
+        for run, _, status in self._statuses.get(job_id, _NOTHING):
+            if run >= current.create_index and status in ("pending", "running", "unknown"):
+                return "running"
         # The successor of a fenced or held copy, even one from before a purge, has no open evaluation.
         away = any(status in ("lost", "unknown") for _, _, status in self._statuses.get(job_id, _NOTHING))
         allocs = self.allocs_by_job[job_id].values() if away else ()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from itertools import chain
 
 from fsm.records.alloc import Alloc
 from fsm.records.evaluation import EvalStatus, Evaluation
@@ -53,10 +53,10 @@ class ChangeIndex:
 
     def note(self, store: Store, changes: list[Change]) -> list[str]:
         """Returns the jobs whose status, which is derived and so in no row, has changed."""
-        topics = dict.fromkeys(topic for change in changes for topic in _topics(change))
+        topics = dict.fromkeys(chain.from_iterable(map(_topics, changes)), store.index)
         restated = [job_id for kind, job_id in topics if kind == "summary" and self._restated(store, job_id)]
-        topics.update((("jobs", job_id), None) for job_id in restated)
-        self._recent.update(dict.fromkeys(topics, store.index))
+        topics.update((("jobs", job_id), store.index) for job_id in restated)
+        self._recent.update(topics)
         if self._waiters:
             for topic in topics:
                 self._wake(topic)
@@ -77,40 +77,48 @@ class ChangeIndex:
             changed.set()
 
 
-def _topics(change: Change) -> Iterator[Topic]:
+def _topics(change: Change) -> list[Topic]:
     table, row = change.table.name, change.new or change.old
     if table in _UNREAD_TABLES:
-        return
-    yield table, ""
-    yield table, change.key
-    if table in ("tokens", "policies"):
-        yield "acl", ""
-    elif table == "jobs":
-        yield from (("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id))
-    elif table == "deployments":
-        yield "job-deployments", row.job_id
+        return []
+    topics = [(table, ""), (table, change.key)]
+    if table == "allocs":
+        topics += _alloc_topics(change.old, change.new, row)
     elif table == "stories":
-        yield "job-stories", row.slot.job_id
+        topics.append(("job-stories", row.slot.job_id))
     elif table == "evals":
-        yield from _eval_topics(change.old, change.new, row)
-    elif table == "allocs":
-        yield from _alloc_topics(change.old, change.new, row)
+        topics += _eval_topics(change.old, change.new, row)
+    elif table == "jobs":
+        topics += [("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id)]
+    elif table == "deployments":
+        topics.append(("job-deployments", row.job_id))
+    elif table in ("tokens", "policies"):
+        topics.append(("acl", ""))
+    return topics
 
 
-def _eval_topics(old: Evaluation | None, new: Evaluation | None, row: Evaluation) -> Iterator[Topic]:
-    yield "job-evals", row.job_id
+def _eval_topics(old: Evaluation | None, new: Evaluation | None, row: Evaluation) -> list[Topic]:
+    topics = [("job-evals", row.job_id)]
     before, after = (e.shortfalls if e and e.status is not EvalStatus.COMPLETE else None for e in (old, new))
     if before != after:
-        yield from (("summary", row.job_id), ("jobs", ""))
+        topics += [("summary", row.job_id), ("jobs", "")]
+    return topics
 
 
-def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> Iterator[Topic]:
-    yield from (("job-allocs", row.job_id), ("job-scale", row.job_id))
-    yield from (("node-allocs", row.node_id), ("eval-allocs", row.eval_id))
-    yield from (("deployment-allocs", alloc.deployment_id) for alloc in (old, new) if alloc)
+def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> list[Topic]:
+    job_id = row.job_id
+    topics = [
+        ("job-allocs", job_id),
+        ("job-scale", job_id),
+        ("node-allocs", row.node_id),
+        ("eval-allocs", row.eval_id),
+        ("deployment-allocs", row.deployment_id),
+        ("deployment-allocs", (old or row).deployment_id),
+    ]
     if not (old and new and old.client_status == new.client_status):
-        yield from (("summary", row.job_id), ("jobs", ""))
-    before, after = (alloc.listed_services if alloc else () for alloc in (old, new))
+        topics += [("summary", job_id), ("jobs", "")]
+    before, after = old.listed_services if old else (), new.listed_services if new else ()
     if before != after:
-        yield from (("services", ""), ("job-services", row.job_id))
-        yield from (("services", entry.name) for entry in before + after)
+        topics += [("services", ""), ("job-services", job_id)]
+        topics += [("services", entry.name) for entry in before + after]
+    return topics

@@ -30,8 +30,9 @@ HELLO_TIMEOUT_S = 60.0
 # The others wait outside the log, where they hold up no heartbeat and no plan.
 _REPORTS_AT_ONCE = 16
 _MAX_UNACKED_HEARTBEATS = 16
-_REST_PER_FRAME_S = 0.002
-_LONGEST_REST_S = 1.0
+# A frame and the report that it brings back cost a slow leader about 1 ms. Planning needs the remainder.
+_REST_PER_FRAME_S = 0.004
+_LONGEST_REST_S = 2.0
 _OVERTAKEN = (
     "a later report under this node's id is on record, so its data folder is a copy or an old backup; "
     "remove client/node from it to join as a new node"
