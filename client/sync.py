@@ -54,10 +54,11 @@ class Sync:
     def hello(self) -> Hello:
         node = self._node
         self._connections += 1
+        # One that is not yet on disk may start at any moment. Left out, it would count as never received.
         self._told = {
-            local.id: local.reportable
+            local.id: local.reportable or Observation()
             for local in self._allocs.locals()
-            if local.reportable and not local.record.retired
+            if not local.record.retired
         }
         self._news, self._told_watch = {}, Watch()
         self._told_info, self._told_drain = node.info, node.record.saved.drain if node.record.saved else None

@@ -48,7 +48,7 @@ class Hello(Frame, frozen=True):
     # Rises with every connection, across restarts too: the agent's incarnation is its upper half.
     session: int
     info: NodeInfo
-    # Every allocation that the node has a record of, but for ended ones that a `Desired` has retired.
+    # Every allocation that the node holds, saved or not, but for ended ones that a `Desired` has retired.
     allocs: dict[str, Observation] = {}
     local_drain: LocalDrain | None = None
 

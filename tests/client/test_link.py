@@ -4,6 +4,7 @@ import pytest
 
 from chaos.sim.network import ProcessNetwork
 from fsm.records.job import Group, JobType
+from fsm.records.observation import Observation
 from fsm.world import ChannelClosedError
 from rpc.link.protocol import Busy, Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
 from tests.client.bench import SERVERS, group, simulated, task
@@ -103,6 +104,19 @@ async def test_a_closed_session_is_replaced_at_once_with_a_higher_number(bench):
     assert second == first + 1
     assert abs(on_another_boot - first) > 1000, "a copy of the data folder must not take turns with this one"
     assert len({hello.info.id for hello in bench.leader.received(Hello)}) == 1
+
+
+@pytest.mark.parametrize("fence_s", [0, 30])
+@simulated
+async def test_a_full_report_names_what_is_not_yet_on_disk_but_says_nothing_of_it(bench, fence_s):
+    bench.host.disk.full = True
+    alloc = bench.leader.place(group(fence_s=fence_s))
+    await asyncio.sleep(2)
+    bench.leader.channel.close()
+    await until(lambda: len(bench.leader.received(Hello)) == 2)
+    assert bench.leader.hello.allocs == {alloc: Observation()}
+    bench.host.disk.full = False
+    await bench.leader.running(alloc)
 
 
 @simulated
