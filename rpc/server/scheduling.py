@@ -123,8 +123,9 @@ class Scheduling:
                 self._put_off(job_id)
                 return
             self._notice(job_id)
-            # A plan's own stops may have made the room that it lacked.
-            unfinished = bool(outcome.refusal or plan.partial or (plan.shortfalls and plan.stops))
+            # A plan may have made the room that it lacked, or used up `max_parallel`, and so lack less now.
+            moved = plan.stops or plan.keeps or plan.updates or plan.placements
+            unfinished = bool(outcome.refusal or plan.partial or (plan.shortfalls and moved))
             if outcome.refusal:
                 break
         if unfinished:

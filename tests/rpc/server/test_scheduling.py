@@ -6,34 +6,61 @@ from types import SimpleNamespace
 
 from fsm.commands import RegisterJob
 from rpc.server.scheduling import Scheduling
+from scheduler.planner import plan_job
 from tests.rpc.server.harness import simulated, until
-from tests.support.workbench import Bench, make_job, node_info
+from tests.support.workbench import SLOT, Bench, make_job, node_info
+
+
+def start_scheduling(bench, loop):
+    async def write(command, term):
+        return bench.apply(command)
+
+    world = SimpleNamespace(random=bench.rng, clock=SimpleNamespace(monotonic=loop.time))
+    log = SimpleNamespace(
+        store=bench.store, write=write, now_ns=lambda: bench.now_ns, counters=Counter(), world=world
+    )
+    scheduling = Scheduling(log, 1)
+    bench.machine.watch(scheduling.changed)
+    return asyncio.create_task(scheduling.run()), log.counters
 
 
 @simulated
 async def test_many_blocked_jobs_are_not_retried_for_every_node_that_joins(servers):
     bench, jobs = Bench(), 50
-
-    async def write(command, term):
-        return bench.apply(command)
-
-    world = SimpleNamespace(random=bench.rng, clock=SimpleNamespace(monotonic=servers.loop.time))
-    log = SimpleNamespace(
-        store=bench.store, write=write, now_ns=lambda: bench.now_ns, counters=Counter(), world=world
-    )
     for number in range(200):
         bench.join(node_info(f"small{number}", slots=1))
     for number in range(jobs):
         bench.must(RegisterJob(make_job(f"job{number}", task={"Resources": {"CPU": 200, "MemoryMB": 200}})))
-    scheduling = Scheduling(log, 1)
-    bench.machine.watch(scheduling.changed)
-    running = asyncio.create_task(scheduling.run())
+    running, counters = start_scheduling(bench, servers.loop)
 
     for number in range(20):
         await asyncio.sleep(0.1)
         bench.join(node_info(f"late{number}", slots=1))
-    assert log.counters["plans_committed"] <= 7 * jobs
+    assert counters["plans_committed"] <= 7 * jobs
 
     bench.join(node_info("large", slots=2 * jobs))
     await until(lambda: len(bench.store.allocs) == jobs, within_s=1)
+    running.cancel()
+
+
+@simulated
+async def test_a_placement_that_uses_up_max_parallel_leaves_nothing_for_the_sweep(servers):
+    def system_job(slots):
+        task = {"Resources": {"CPU": slots * SLOT, "MemoryMB": slots * SLOT}}
+        return RegisterJob(make_job("agent", {"Update": {"MaxParallel": 1}}, task, Type="system"))
+
+    bench = Bench()
+    bench.join(node_info("small", slots=1))
+    bench.join(large := node_info("large", slots=2))
+    bench.silence(large.id)
+    bench.must(system_job(slots=1))
+    bench.settle()
+    bench.must(system_job(slots=2))
+    running, _ = start_scheduling(bench, servers.loop)
+    await asyncio.sleep(1)
+
+    bench.join(large)
+    await asyncio.sleep(1)
+    assert len(bench.store.allocs) == 2
+    assert not plan_job(bench.store, "agent", bench.now_ns, bench.rng).acts
     running.cancel()
