@@ -8,12 +8,16 @@ from fsm.records.node import Room
 
 
 def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) -> LocalAlloc | None:
-    """A stopping allocation that holds a slot, a port or room that `new` needs."""
+    """An allocation on its way out that holds a slot, a port or room that `new` needs."""
     holders = [
         other
         for other in neighbours
         if other is not new and other.record.admitted and not other.observed.dead
     ]
+    for other in holders:
+        # A crash may have kept the new record and lost the order to stop the old one.
+        if other.is_stand_in or not _addresses(other.alloc).isdisjoint(_addresses(new.alloc)):
+            return other
     stopping = [other for other in holders if other.stopping]
     for other in stopping:
         if other.id == new.alloc.previous_id or other.alloc.slot == new.alloc.slot:
@@ -23,6 +27,10 @@ def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) 
     if stopping and not _fit([new.alloc.room, *(other.alloc.room for other in holders)], capacity):
         return stopping[0]
     return None
+
+
+def _addresses(alloc: Alloc) -> set[tuple[str, int]]:
+    return {(port.host_ip, port.value) for port in alloc.ports}
 
 
 def _share_a_port(one: Alloc, other: Alloc) -> bool:

@@ -8,20 +8,16 @@ from client import state
 from client.alloc_runner import AllocRunner
 from client.context import NodeContext
 from client.errors import NodeError, UnknownAllocError
-from client.local_alloc import LocalAlloc, new_record
+from client.local_alloc import LocalAlloc, new_record, stand_in_record
 from client.state import ALLOC_PREFIX, AllocRecord
 from client.supervisor.records import Inventory, Run
-from fsm.records.alloc import Alloc, SlotKey
-from fsm.records.job import Group, Job, JobVersion, Task
-from fsm.records.node import Room
+from fsm.records.alloc import Alloc
+from fsm.records.job import JobVersion
 from fsm.records.observation import Ending
 from fsm.world import Disk
 from rpc.link.protocol import Desired, MalformedFrameError
 
 log = logging.getLogger(__name__)
-
-# Stands for the job of an allocation whose record is lost.
-_UNKNOWN = "(unknown)"
 
 
 def load_records(disk: Disk) -> dict[str, AllocRecord | None]:
@@ -69,7 +65,7 @@ class Allocs:
         for alloc_id in sorted({*records, *runs, *inventory.leases}):
             record, own_runs = records.get(alloc_id), runs.get(alloc_id, {})
             local = LocalAlloc(
-                self._node, record or self._stand_in(alloc_id, list(own_runs)), stored=bool(record)
+                self._node, record or stand_in_record(self._node, alloc_id, own_runs), stored=bool(record)
             )
             if record is None or record.alloc.node_id != self._node.info.id:
                 local.emit_to_living("Failed Restoring Task", "The node's record of the allocation is lost")
@@ -151,10 +147,3 @@ class Allocs:
             local.durable.keep_saved(lambda: self._on_saved(local))
         )
         return runner
-
-    def _stand_in(self, alloc_id: str, task_names: list[str]) -> AllocRecord:
-        """Enough of a record to stop its processes and report its end."""
-        info = self._node.info
-        job = Job(_UNKNOWN, _UNKNOWN, (Group(_UNKNOWN, tuple(Task(name, driver="") for name in task_names)),))
-        alloc = Alloc(alloc_id, SlotKey(_UNKNOWN, _UNKNOWN), info.id, info.name, Room(), 0, 0, 0, work="")
-        return new_record(self._node, alloc, JobVersion(0, 0, job, 0, 0, 0))

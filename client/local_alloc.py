@@ -1,6 +1,7 @@
 """One allocation's state on its node, and the changes that can be made to it."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,14 +10,18 @@ from client.context import NodeContext
 from client.state import ALLOC_PREFIX, AllocRecord, Durable, TaskProgress
 from client.supervisor.records import Lease
 from client.wakeup import Wakeup
-from fsm.records.alloc import Alloc
-from fsm.records.job import JobVersion
+from fsm.records.alloc import Alloc, SlotKey
+from fsm.records.job import Group, Job, JobVersion, Task
+from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase, TaskEvent, TaskState
 from jobspec.durations import format_duration
 
 log = logging.getLogger(__name__)
 
 MAX_TASK_EVENTS = 10
+# Stands for the job of an allocation whose record is lost.
+_UNKNOWN = "(unknown)"
+_UNKNOWN_SLOT = SlotKey(_UNKNOWN, _UNKNOWN)
 
 
 def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRecord:
@@ -27,6 +32,13 @@ def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRec
         tasks={task.name: received for task in group.tasks},
     )
     return AllocRecord(alloc, replace(version, submission=None), node.host.boot_id, observed)
+
+
+def stand_in_record(node: NodeContext, alloc_id: str, task_names: Iterable[str]) -> AllocRecord:
+    """Enough of a lost record to stop its processes and report its end."""
+    job = Job(_UNKNOWN, _UNKNOWN, (Group(_UNKNOWN, tuple(Task(name, driver="") for name in task_names)),))
+    alloc = Alloc(alloc_id, _UNKNOWN_SLOT, node.info.id, node.info.name, Room(), 0, 0, 0, work="")
+    return replace(new_record(node, alloc, JobVersion(0, 0, job, 0, 0, 0)), admitted=True)
 
 
 class LocalAlloc:
@@ -66,6 +78,11 @@ class LocalAlloc:
     @property
     def stopping(self) -> bool:
         return self.record.ending is not None and not self.observed.dead
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Then nobody knows which slot, ports and room its processes hold."""
+        return self.alloc.slot == _UNKNOWN_SLOT
 
     @property
     def fence_ns(self) -> int:

@@ -209,6 +209,15 @@ async def test_a_new_allocation_waits_for_what_a_stopping_one_holds(bench, clash
 
 
 @simulated
+async def test_one_port_on_two_addresses_is_no_reason_to_wait(bench):
+    first, second = [
+        await bench.run(group(), ports=(AssignedPort("http", 80, host_ip=address),))
+        for address in ("10.0.0.1", "10.0.1.1")
+    ]
+    assert bench.alive(first) == bench.alive(second) == ["t"]
+
+
+@simulated
 async def test_each_deployment_gets_its_own_verdict_without_a_restart(bench):
     alloc = await bench.run(group(update=ROLLING), deployment_id="d1")
     for deployment_id in ("d1", "d2"):

@@ -1,11 +1,12 @@
 import asyncio
+import copy
 import random
 
 import pytest
 
 from client.agent import NodeAgent
 from client.errors import NodeError
-from fsm.records.alloc import Reach
+from fsm.records.alloc import AssignedPort, Reach
 from fsm.records.base import SECOND
 from fsm.records.job import JobType, RestartPolicy, Service
 from fsm.records.node import DrainSpec
@@ -199,6 +200,33 @@ async def test_a_lost_record_is_stopped_and_never_started_again(bench, damage, c
     assert await bench.leader.ended(alloc) == ("complete", "vanished")
     assert (bench.alive(alloc), len(bench.lives(alloc)), bench.alive(other)) == ([], 1, ["t"])
     assert damage == "remove" or f"{name} is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("record", ["lost", "lost and sent again", "from before the stop"])
+@simulated
+async def test_a_port_is_not_reused_early_whatever_became_of_its_holders_record(bench, record):
+    ports = (AssignedPort("http", 80),)
+    old = await bench.run(group(task(linger_s=4), shutdown_delay_ns=20 * SECOND), ports=ports)
+    await asyncio.sleep(1)
+    files, name = bench.host.disk.files, f"alloc-{old}"
+    before_the_stop = copy.deepcopy(files[name])
+    bench.leader.stop(old)
+    new = bench.leader.place(group(), ports=ports)
+    await until(lambda: f"alloc-{new}" in files)
+    await asyncio.sleep(1)
+    bench.host.kill()
+    if record == "from before the stop":
+        files[name] = before_the_stop
+    else:
+        del files[name]
+    if record != "lost and sent again":
+        bench.cut()
+    await bench.start()
+    await asyncio.sleep(10)
+    bench.heal()
+    await bench.leader.ended(old)
+    await bench.leader.running(new)
+    assert bench.lives(new)[0].started >= bench.lives(old)[0].ended
 
 
 @simulated
