@@ -123,9 +123,7 @@ class Scheduling:
                 self._put_off(job_id)
                 return
             self._notice(job_id)
-            # A plan may have made the room that it lacked, or used up `max_parallel`, and so lack less now.
-            moved = plan.stops or plan.keeps or plan.updates or plan.placements
-            unfinished = bool(outcome.refusal or plan.partial or (plan.shortfalls and moved))
+            unfinished = bool(outcome.refusal or plan.partial or _may_outdate_itself(plan))
             if outcome.refusal:
                 break
         if unfinished:
@@ -165,6 +163,12 @@ class Scheduling:
     def _timer_differs(self, plan: Plan) -> bool:
         evaluations = self._log.store.open_evals_by_job[plan.job_id].values()
         return max((e.wait_until_ns for e in evaluations), default=0) != (plan.wake.at_ns if plan.wake else 0)
+
+
+def _may_outdate_itself(plan: Plan) -> bool:
+    """It may have made the room it lacked, used up `max_parallel`, or stopped the copy its timer is for."""
+    moved = plan.stops or plan.keeps or plan.updates or plan.placements
+    return bool((plan.shortfalls and moved) or (plan.wake and plan.stops))
 
 
 def _frees_room(change: Change) -> bool:

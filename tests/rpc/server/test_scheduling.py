@@ -4,7 +4,9 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
-from fsm.commands import RegisterJob
+from fsm.commands import DrainNode, RegisterJob
+from fsm.records.base import SECOND
+from fsm.records.node import DrainSpec
 from rpc.server.scheduling import Scheduling
 from scheduler.planner import plan_job
 from tests.rpc.server.harness import simulated, until
@@ -63,4 +65,26 @@ async def test_a_placement_that_uses_up_max_parallel_leaves_nothing_for_the_swee
     await asyncio.sleep(1)
     assert len(bench.store.allocs) == 2
     assert not plan_job(bench.store, "agent", bench.now_ns, bench.rng).acts
+    running.cancel()
+
+
+@simulated
+async def test_a_drains_timer_ends_with_the_copy_that_an_update_takes_away(servers):
+    def batch_job(command):
+        return RegisterJob(make_job("report", task={"Config": {"command": command}}, Type="batch"))
+
+    bench = Bench()
+    bench.join(node_info("draining"))
+    bench.must(batch_job("old"))
+    bench.settle()
+    bench.join(node_info("spare"))
+    bench.must(DrainNode("draining", DrainSpec(3600 * SECOND)))
+    bench.settle()
+    assert [bool(e.wait_until_ns) for e in bench.store.open_evals_by_job["report"].values()] == [True]
+    running, _ = start_scheduling(bench, servers.loop)
+
+    bench.must(batch_job("new"))
+    await asyncio.sleep(1)
+    assert [alloc.node_id for alloc in bench.store.allocs.values() if alloc.wanted] == ["spare"]
+    assert not bench.store.open_evals_by_job["report"]
     running.cancel()
