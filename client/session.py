@@ -187,7 +187,7 @@ class Session:
         sent_s = self._sent_s[ack.number]
         self._sent_s = {number: at_s for number, at_s in self._sent_s.items() if number > ack.number}
         self.acknowledged = True
-        self._patience.answered(self._clock.monotonic() - sent_s)
+        self._patience.answered(sent_s, self._clock.monotonic())
         self._node.acknowledged(sent_s, ack.heartbeat_ns)
 
     async def _beat(self) -> NoReturn:

@@ -6,7 +6,7 @@ from chaos.sim.network import ProcessNetwork
 from fsm.records.job import Group, JobType
 from fsm.records.observation import Observation
 from fsm.world import ChannelClosedError
-from rpc.link.protocol import Busy, Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
+from rpc.link.protocol import Ack, Busy, Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
 from tests.client.bench import SERVERS, group, simulated, task
 from tests.client.leader import until
 
@@ -79,6 +79,24 @@ async def test_a_dial_that_hung_once_does_not_pass_for_a_slow_link(bench, monkey
     await until(lambda: len(bench.leader.received(Hello)) == 2)
     bench.leader.welcoming = True
     await until(lambda: bench.agent.connected, timeout_s=1.5)
+
+
+@simulated
+async def test_heartbeats_that_waited_out_one_freeze_do_not_pass_for_a_slow_link(bench):
+    bench.leader.heartbeat_s = 3
+    await bench.start()
+    await asyncio.sleep(1)
+    bench.leader.acking, beats = False, len(bench.leader.received(Heartbeat))
+    while len(bench.leader.received(Heartbeat)) < beats + 2:
+        await asyncio.sleep(0.1)
+        bench.leader.send(Busy())
+    bench.host.pause()
+    for beat in bench.leader.received(Heartbeat)[beats:]:
+        bench.leader.send(Ack(bench.leader.hello.session, beat.number, Revision(0, bench.leader.index)))
+    await asyncio.sleep(40)
+    bench.cut()
+    bench.host.resume()
+    await until(lambda: not bench.agent.connected, timeout_s=6.1)
 
 
 @simulated
