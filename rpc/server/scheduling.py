@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import itertools
 import logging
+import math
 from collections.abc import Iterator
 
 from fsm.alarm import Alarm
@@ -40,7 +41,8 @@ class Scheduling:
         self._arrivals = itertools.count()
         self._timers = Deadlines()
         self._blocked: dict[str, None] = {}
-        self._room_appeared = True
+        # Blocked jobs up to this priority have not been tried since room last appeared.
+        self._untried_up_to = math.inf
         self._next_retry_s = 0.0
         self._unswept: list[str] = []
         for job_id in sorted(log.store.open_evals_by_job):
@@ -50,8 +52,8 @@ class Scheduling:
         store = self._log.store
         for job_id in dict.fromkeys((c.new or c.old).job_id for c in changes if c.table is store.evals):
             self._notice(job_id)
-        if not self._room_appeared and any(map(_frees_room, changes)):
-            self._room_appeared = True
+        if self._untried_up_to < math.inf and any(map(_frees_room, changes)):
+            self._untried_up_to = math.inf
             self._alarm.ring()
 
     async def run(self) -> None:
@@ -62,9 +64,11 @@ class Scheduling:
             self._queue_what_is_due(now_s)
             if self._queue:
                 job_id = heapq.heappop(self._queue)[2]
+                for rival_id in self._take_untried_above(self._priority(job_id)):
+                    await self._schedule(rival_id)
                 self._queued.discard(job_id)
                 await self._schedule(job_id)
-            elif self._unswept and not (self._room_appeared and self._blocked):
+            elif self._unswept and not self._retry_wanted:
                 await self._sweep(self._unswept.pop())
             elif now_s >= next_sweep_s:
                 next_sweep_s = now_s + SWEEP_INTERVAL_S
@@ -72,11 +76,27 @@ class Scheduling:
                 self._unswept = sorted({*store.jobs, *store.allocs_by_job, *store.slots_by_job})
             else:
                 waits_s = [(self._timers.soonest() - self._log.now_ns()) / SECOND, _MAX_SLEEP_S]
-                if self._room_appeared and self._blocked:
+                if self._retry_wanted:
                     waits_s.append(self._next_retry_s - now_s)
                 await self._alarm.sleep(min(waits_s))
                 # Whoever wrote the evaluation gets their answer first.
                 await asyncio.sleep(0)
+
+    @property
+    def _retry_wanted(self) -> bool:
+        return bool(self._blocked) and self._untried_up_to > -math.inf
+
+    def _priority(self, job_id: str) -> int:
+        current = self._log.store.current(job_id)
+        return current.job.priority if current else 50
+
+    def _take_untried_above(self, priority: int) -> list[str]:
+        """The gap between retries must not hand new room to a job that a blocked one outranks."""
+        if (ceiling := self._untried_up_to) <= priority:
+            return []
+        self._untried_up_to = priority
+        rivals = (job_id for job_id in self._blocked if priority < self._priority(job_id) <= ceiling)
+        return sorted(rivals, key=self._priority, reverse=True)
 
     def _notice(self, job_id: str) -> None:
         self._timers.discard(job_id)
@@ -92,9 +112,7 @@ class Scheduling:
 
     def _enqueue(self, job_id: str) -> None:
         if job_id not in self._queued:
-            current = self._log.store.current(job_id)
-            priority = current.job.priority if current else 50
-            heapq.heappush(self._queue, (-priority, next(self._arrivals), job_id))
+            heapq.heappush(self._queue, (-self._priority(job_id), next(self._arrivals), job_id))
             self._queued.add(job_id)
             self._alarm.ring()
 
@@ -102,8 +120,8 @@ class Scheduling:
         for job_id in self._timers.due(self._log.now_ns(), limit=100):
             self._timers.discard(job_id)
             self._enqueue(job_id)
-        if self._room_appeared and self._blocked and now_s >= self._next_retry_s:
-            self._room_appeared = False
+        if self._retry_wanted and now_s >= self._next_retry_s:
+            self._untried_up_to = -math.inf
             gap_s = len(self._blocked) * len(self._log.store.nodes) * _RETRY_GAP_PER_SCAN_S
             self._next_retry_s = now_s + min(max(gap_s, _SHORTEST_RETRY_GAP_S), _LONGEST_RETRY_GAP_S)
             for job_id in self._blocked:

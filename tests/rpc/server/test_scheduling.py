@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
-from fsm.commands import DrainNode, RegisterJob
+from fsm.commands import DrainNode, RegisterJob, StopJob
 from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from rpc.server.scheduling import Scheduling
@@ -42,6 +42,34 @@ async def test_many_blocked_jobs_are_not_retried_for_every_node_that_joins(serve
 
     bench.join(node_info("large", slots=2 * jobs))
     await until(lambda: len(bench.store.allocs) == jobs, within_s=1)
+    running.cancel()
+
+
+@simulated
+async def test_room_that_appears_between_retries_goes_to_the_higher_priority(servers):
+    def job(name, slots, **fields):
+        task = {"Resources": {"CPU": slots * SLOT, "MemoryMB": slots * SLOT}}
+        return RegisterJob(make_job(name, task=task, **fields))
+
+    bench = Bench()
+    for number in range(200):
+        bench.join(node_info(f"small{number}", slots=1))
+    bench.join(node_info("large", slots=2))
+    bench.must(job("holder", slots=2))
+    bench.settle()
+    for number in range(100):
+        bench.must(job(f"huge{number}", slots=3))
+    bench.must(job("urgent", slots=2, Priority=100))
+    running, _ = start_scheduling(bench, servers.loop)
+    await asyncio.sleep(5)
+
+    bench.join(node_info("late", slots=1))
+    await asyncio.sleep(0.15)
+    bench.must(StopJob("holder"))
+    await asyncio.sleep(0.1)
+    bench.must(job("low", slots=2, Priority=1))
+    await asyncio.sleep(5)
+    assert [alloc.slot.job_id for alloc in bench.store.allocs.values() if alloc.wanted] == ["urgent"]
     running.cancel()
 
 
