@@ -14,6 +14,8 @@ from scheduler.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
 _TICK_S = 0.5
 # Waking this late means that this process stood still, and the silence was its own.
 _STALL_S = 0.75
+# How often it looks at the clock during a quorum round, where a stall would pass for a slow network.
+_PULSE_S = 0.05
 # Two slow quorum rounds that agree this closely show distance between the servers, and no stall.
 _ALIKE_S = 0.2
 _NODES_PER_TURN = 25
@@ -104,12 +106,14 @@ class Watchdog:
         self._forgive_stall(began_s)
 
     async def _mark_silent(self) -> None:
-        if not self._liveness.silent(self._clock.monotonic(), 1):
+        if not self._anyone_silent():
             return
         # A leader that is cut off hears from nobody, and must not take that for their silence.
         round_s = await self._quorum_round_s()
-        if round_s > _STALL_S and abs(round_s - await self._quorum_round_s()) > _ALIKE_S:
-            self._stalled()
+        if round_s > _STALL_S and self._anyone_silent():
+            again_s = await self._quorum_round_s()
+            if abs(round_s - again_s) > _ALIKE_S and self._anyone_silent():
+                self._stalled()
         commands = []
         for node_id in self._liveness.silent(self._clock.monotonic(), _NODES_PER_TURN):
             node = self._log.store.nodes.get(node_id)
@@ -124,9 +128,20 @@ class Watchdog:
             for command in commands:
                 writes.create_task(self._log.write(command, self._term))
 
+    def _anyone_silent(self) -> bool:
+        return bool(self._liveness.silent(self._clock.monotonic(), 1))
+
     async def _quorum_round_s(self) -> float:
         began_s = self._clock.monotonic()
-        await self._log.raft.confirm()
+        confirming = asyncio.create_task(self._log.raft.confirm())
+        try:
+            while not confirming.done():
+                due_s = self._clock.monotonic() + _PULSE_S
+                await asyncio.wait([confirming], timeout=_PULSE_S)
+                self._forgive_stall(due_s)
+        finally:
+            confirming.cancel()
+        confirming.result()
         return self._clock.monotonic() - began_s
 
     async def _end_quarantine(self) -> None:

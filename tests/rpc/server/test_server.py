@@ -260,3 +260,25 @@ async def test_a_leader_that_was_briefly_cut_off_gives_its_nodes_more_time(clust
     await until(lambda: server.counters["stalls"], within_s=3)
     await node.beat(for_s=5)
     assert server.store.nodes["n1"].status is NodeStatus.READY
+
+
+@simulated
+async def test_two_equal_stalls_of_the_leader_do_not_pass_for_distance(cluster):
+    leader = await cluster.start()
+    server, host, node = cluster.servers[leader], cluster.hosts[leader], await cluster.node("n1", via=leader)
+    for one, other in itertools.permutations(cluster.servers, 2):
+        cluster.network.path(one, other).latency_s = 0.02
+    await node.beat(for_s=10)
+    await asyncio.sleep(2.8)
+    confirm, rounds = server.raft.confirm, itertools.count()
+
+    async def stall_in_the_first_two_rounds():
+        if next(rounds) < 2:
+            cluster.loop.after(0.001, host.pause)
+            cluster.loop.after(1.0, host.resume)
+        return await confirm()
+
+    server.raft.confirm = stall_in_the_first_two_rounds
+    await asyncio.sleep(3.5)
+    assert server.counters["stalls"] == 1
+    assert server.store.nodes["n1"].status is NodeStatus.READY
