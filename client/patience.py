@@ -1,7 +1,5 @@
 """How long a link may stay silent: short on a quick link, and as long as it takes on a slow one."""
 
-import math
-
 from rpc.link.protocol import PATIENCE_S
 
 _LEAST_S = 0.5
@@ -19,7 +17,6 @@ _ROUND_TRIP_BYTES = 200
 class Patience:
     def __init__(self) -> None:
         self._last_sample_s = self._round_trip_s = 0.0
-        self._last_answered_s = -math.inf
         # These grow while sessions time out before they get going, as when a large frame crawls along.
         self._greeting_slack = self._slack = 1.0
 
@@ -37,11 +34,8 @@ class Patience:
         """A dial is two round trips, and tells of the path as it is now."""
         self._round_trip_s = self._confirmed_s(took_s / 2)
 
-    def answered(self, sent_s: float, now_s: float) -> None:
-        # Heartbeats that were under way together waited out the same cut or freeze: they are one sample.
-        if sent_s >= self._last_answered_s:
-            self._last_answered_s = now_s
-            self._round_trip_s = max(self._confirmed_s(now_s - sent_s), self._round_trip_s * _MEMORY)
+    def answered(self, round_trip_s: float) -> None:
+        self._round_trip_s = max(self._confirmed_s(round_trip_s), self._round_trip_s * _MEMORY)
         self._greeting_slack, self._slack = 1.0, max(1.0, self._slack / 2)
 
     def timed_out_early(self, *, welcomed: bool) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from client.patience import Patience
 from fsm.world import Channel, ChannelClosedError, Clock
@@ -34,6 +34,11 @@ class SessionEndedError(Exception):
         self.silent = silent
         # Dialling again at once would get the same answer.
         self.lasting = lasting
+
+
+class _Beat(NamedTuple):
+    sent_s: float
+    limit_s: float
 
 
 class Listener(Protocol):
@@ -76,8 +81,7 @@ class Session:
         self.streams = Streams(channel.peer, self.send, node.accept_stream, odd=True)
         self.welcomed = self.acknowledged = self._synced = False
         self._beats = 0
-        # By number: when each unanswered heartbeat was sent.
-        self._sent_s: dict[int, float] = {}
+        self._unanswered: dict[int, _Beat] = {}
         # One that names a revision still to come.
         self._early_ack: Ack | None = None
         self._silence = asyncio.timeout(None)
@@ -122,7 +126,7 @@ class Session:
     async def _receive(self) -> bytes:
         """Any frame is a sign of life, and so is the network taking what we had waiting."""
         while True:
-            waiting = not self.welcomed or bool(self._sent_s)
+            waiting = not self.welcomed or bool(self._unanswered)
             self._silence = asyncio.timeout(self._limit_s() if waiting else None)
             backlog, self._listening = self._channel.backlog, True
             try:
@@ -179,15 +183,16 @@ class Session:
             self._ack(ack)
 
     def _ack(self, ack: Ack) -> None:
-        if ack.session != self._hello.session or ack.number not in self._sent_s:
+        if ack.session != self._hello.session or ack.number not in self._unanswered:
             return
         if not self._synced or ack.revision > self._node.revision:
             self._early_ack = ack
             return
-        sent_s = self._sent_s[ack.number]
-        self._sent_s = {number: at_s for number, at_s in self._sent_s.items() if number > ack.number}
+        sent_s, limit_s = self._unanswered[ack.number]
+        self._unanswered = {number: beat for number, beat in self._unanswered.items() if number > ack.number}
         self.acknowledged = True
-        self._patience.answered(sent_s, self._clock.monotonic())
+        # Any wait beyond the limit was a frozen agent's or a busy leader's, and says nothing of the path.
+        self._patience.answered(min(self._clock.monotonic() - sent_s, limit_s))
         self._node.acknowledged(sent_s, ack.heartbeat_ns)
 
     async def _beat(self) -> NoReturn:
@@ -195,8 +200,8 @@ class Session:
         while True:
             beat_now.clear()
             self._beats += 1
-            self._sent_s[self._beats] = self._clock.monotonic()
-            self._sent_s.pop(self._beats - _MOST_UNANSWERED, None)
+            self._unanswered[self._beats] = _Beat(self._clock.monotonic(), self._limit_s())
+            self._unanswered.pop(self._beats - _MOST_UNANSWERED, None)
             self.send(Heartbeat(self._beats))
             if self._listening and self._silence.when() is None:
                 self._silence.reschedule(asyncio.get_running_loop().time() + self._limit_s())

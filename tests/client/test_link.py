@@ -96,7 +96,21 @@ async def test_heartbeats_that_waited_out_one_freeze_do_not_pass_for_a_slow_link
     await asyncio.sleep(40)
     bench.cut()
     bench.host.resume()
-    await until(lambda: not bench.agent.connected, timeout_s=6.1)
+    # Four round trips of the 3 s that it was prepared to wait, and one heartbeat interval.
+    await until(lambda: not bench.agent.connected, timeout_s=4 * 3 + 3.1)
+
+
+@simulated
+async def test_a_link_that_turns_narrow_keeps_its_session_through_large_frames(bench):
+    await asyncio.sleep(5)
+    for name in SERVERS:
+        bench.network.path("n1", name).bytes_per_s = bench.network.path(name, "n1").bytes_per_s = 1000
+    sessions = []
+    for _ in range(10):
+        bench.leader.place(Group("g", (task(),), meta={"padding": "x" * 5000}))
+        await asyncio.sleep(30)
+        sessions.append(len(bench.leader.received(Hello)))
+    assert len(set(sessions[-3:])) == 1, sessions
 
 
 @simulated
