@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import itertools
 import logging
-import math
 from collections.abc import Iterator
 
 from fsm.alarm import Alarm
@@ -41,8 +40,10 @@ class Scheduling:
         self._arrivals = itertools.count()
         self._timers = Deadlines()
         self._blocked: dict[str, None] = {}
-        # Blocked jobs up to this priority have not been tried since room last appeared.
-        self._untried_up_to = math.inf
+        # Jobs that wait for the next retry, and those that have, and so need not wait again.
+        self._giving_way: dict[str, None] = {}
+        self._gave_way: set[str] = set()
+        self._room_appeared = True
         self._next_retry_s = 0.0
         self._unswept: list[str] = []
         for job_id in sorted(log.store.open_evals_by_job):
@@ -52,8 +53,8 @@ class Scheduling:
         store = self._log.store
         for job_id in dict.fromkeys((c.new or c.old).job_id for c in changes if c.table is store.evals):
             self._notice(job_id)
-        if self._untried_up_to < math.inf and any(map(_frees_room, changes)):
-            self._untried_up_to = math.inf
+        if not self._room_appeared and any(map(_frees_room, changes)):
+            self._room_appeared = True
             self._alarm.ring()
 
     async def run(self) -> None:
@@ -64,8 +65,6 @@ class Scheduling:
             self._queue_what_is_due(now_s)
             if self._queue:
                 job_id = heapq.heappop(self._queue)[2]
-                for rival_id in self._take_untried_above(self._priority(job_id)):
-                    await self._schedule(rival_id)
                 self._queued.discard(job_id)
                 await self._schedule(job_id)
             elif self._unswept and not self._retry_wanted:
@@ -84,19 +83,11 @@ class Scheduling:
 
     @property
     def _retry_wanted(self) -> bool:
-        return bool(self._blocked) and self._untried_up_to > -math.inf
+        return self._room_appeared and bool(self._blocked or self._giving_way)
 
     def _priority(self, job_id: str) -> int:
         current = self._log.store.current(job_id)
         return current.job.priority if current else 50
-
-    def _take_untried_above(self, priority: int) -> list[str]:
-        """The gap between retries must not hand new room to a job that a blocked one outranks."""
-        if (ceiling := self._untried_up_to) <= priority:
-            return []
-        self._untried_up_to = priority
-        rivals = (job_id for job_id in self._blocked if priority < self._priority(job_id) <= ceiling)
-        return sorted(rivals, key=self._priority, reverse=True)
 
     def _notice(self, job_id: str) -> None:
         self._timers.discard(job_id)
@@ -121,17 +112,29 @@ class Scheduling:
             self._timers.discard(job_id)
             self._enqueue(job_id)
         if self._retry_wanted and now_s >= self._next_retry_s:
-            self._untried_up_to = -math.inf
+            self._room_appeared = False
             gap_s = len(self._blocked) * len(self._log.store.nodes) * _RETRY_GAP_PER_SCAN_S
             self._next_retry_s = now_s + min(max(gap_s, _SHORTEST_RETRY_GAP_S), _LONGEST_RETRY_GAP_S)
-            for job_id in self._blocked:
+            for job_id in (*self._blocked, *self._giving_way):
                 self._enqueue(job_id)
+            self._gave_way.update(self._giving_way)
+            self._giving_way.clear()
+
+    def _must_give_way(self, job_id: str) -> bool:
+        """New room goes first to the blocked jobs that outrank it. It waits once, so it cannot starve."""
+        if not self._room_appeared or job_id in self._gave_way:
+            return False
+        priority = self._priority(job_id)
+        return any(self._priority(blocked_id) > priority for blocked_id in self._blocked)
 
     async def _schedule(self, job_id: str) -> None:
         unfinished = False
         for plan in self._plans(job_id):
             if not self._is_news(plan):
                 self._notice(job_id)
+                break
+            if plan.placements and self._must_give_way(job_id):
+                self._giving_way[job_id] = None
                 break
             outcome = await self._log.write(CommitPlan(plan), self._term)
             self._log.counters["plans_rejected" if outcome.refusal else "plans_committed"] += 1
@@ -146,6 +149,8 @@ class Scheduling:
                 break
         if unfinished:
             self._enqueue(job_id)
+        else:
+            self._gave_way.discard(job_id)
         await asyncio.sleep(0)
 
     async def _sweep(self, job_id: str) -> None:

@@ -45,31 +45,54 @@ async def test_many_blocked_jobs_are_not_retried_for_every_node_that_joins(serve
     running.cancel()
 
 
-@simulated
-async def test_room_that_appears_between_retries_goes_to_the_higher_priority(servers):
-    def job(name, slots, **fields):
-        task = {"Resources": {"CPU": slots * SLOT, "MemoryMB": slots * SLOT}}
-        return RegisterJob(make_job(name, task=task, **fields))
+def sized_job(name, slots, **fields):
+    task = {"Resources": {"CPU": slots * SLOT, "MemoryMB": slots * SLOT}}
+    return RegisterJob(make_job(name, task=task, **fields))
 
+
+def crowded_bench(blocked_jobs):
     bench = Bench()
     for number in range(200):
         bench.join(node_info(f"small{number}", slots=1))
+    for number in range(blocked_jobs):
+        bench.must(sized_job(f"huge{number}", slots=3))
+    return bench
+
+
+@simulated
+async def test_room_that_appears_between_retries_goes_to_the_higher_priority(servers):
+    bench = crowded_bench(blocked_jobs=100)
     bench.join(node_info("large", slots=2))
-    bench.must(job("holder", slots=2))
-    bench.settle()
-    for number in range(100):
-        bench.must(job(f"huge{number}", slots=3))
-    bench.must(job("urgent", slots=2, Priority=100))
+    bench.must(sized_job("holder", slots=2))
     running, _ = start_scheduling(bench, servers.loop)
+    await asyncio.sleep(1)
+    bench.must(sized_job("urgent", slots=2, Priority=100))
     await asyncio.sleep(5)
 
     bench.join(node_info("late", slots=1))
     await asyncio.sleep(0.15)
     bench.must(StopJob("holder"))
     await asyncio.sleep(0.1)
-    bench.must(job("low", slots=2, Priority=1))
+    bench.must(sized_job("low", slots=2, Priority=1))
     await asyncio.sleep(5)
     assert [alloc.slot.job_id for alloc in bench.store.allocs.values() if alloc.wanted] == ["urgent"]
+    running.cancel()
+
+
+@simulated
+async def test_a_job_that_gives_way_neither_hastens_the_retries_nor_starves(servers):
+    bench, jobs = crowded_bench(blocked_jobs=50), 50
+    running, counters = start_scheduling(bench, servers.loop)
+    await asyncio.sleep(1)
+    counters.clear()
+
+    for number in range(20):
+        bench.join(node_info(f"late{number}", slots=1))
+        bench.must(sized_job(f"low{number}", slots=1, Priority=1))
+        await asyncio.sleep(0.1)
+        assert len(bench.store.allocs) > number - 6
+    assert counters["plans_committed"] <= 7 * jobs
+    await until(lambda: len(bench.store.allocs) == 20, within_s=0.6)
     running.cancel()
 
 
