@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 
 from fsm.alarm import Alarm
 from fsm.commands import EndQuarantine, ExpireLeases, NodeSilent
@@ -106,14 +107,12 @@ class Watchdog:
         self._forgive_stall(began_s)
 
     async def _mark_silent(self) -> None:
-        if not self._anyone_silent():
+        if not self._liveness.silent(self._clock.monotonic(), 1):
             return
         # A leader that is cut off hears from nobody, and must not take that for their silence.
         round_s = await self._quorum_round_s()
-        if round_s > _STALL_S and self._anyone_silent():
-            again_s = await self._quorum_round_s()
-            if abs(round_s - again_s) > _ALIKE_S and self._anyone_silent():
-                self._stalled()
+        if round_s > _STALL_S and not await self._is_distance(round_s):
+            self._stalled()
         commands = []
         for node_id in self._liveness.silent(self._clock.monotonic(), _NODES_PER_TURN):
             node = self._log.store.nodes.get(node_id)
@@ -128,21 +127,22 @@ class Watchdog:
             for command in commands:
                 writes.create_task(self._log.write(command, self._term))
 
-    def _anyone_silent(self) -> bool:
-        return bool(self._liveness.silent(self._clock.monotonic(), 1))
+    async def _is_distance(self, round_s: float) -> bool:
+        return round_s < math.inf and abs(round_s - await self._quorum_round_s()) <= _ALIKE_S
 
     async def _quorum_round_s(self) -> float:
-        began_s = self._clock.monotonic()
+        """Infinite if this process stood still during the round."""
+        began_s, overslept_s = self._clock.monotonic(), 0.0
         confirming = asyncio.create_task(self._log.raft.confirm())
         try:
             while not confirming.done():
                 due_s = self._clock.monotonic() + _PULSE_S
                 await asyncio.wait([confirming], timeout=_PULSE_S)
-                self._forgive_stall(due_s)
+                overslept_s = max(overslept_s, self._clock.monotonic() - due_s)
         finally:
             confirming.cancel()
         confirming.result()
-        return self._clock.monotonic() - began_s
+        return math.inf if overslept_s > _STALL_S else self._clock.monotonic() - began_s
 
     async def _end_quarantine(self) -> None:
         store = self._log.store

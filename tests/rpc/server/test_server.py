@@ -282,3 +282,19 @@ async def test_two_equal_stalls_of_the_leader_do_not_pass_for_distance(cluster):
     await asyncio.sleep(3.5)
     assert server.counters["stalls"] == 1
     assert server.store.nodes["n1"].status is NodeStatus.READY
+
+
+@simulated
+async def test_a_briefly_cut_off_leader_gives_all_more_time_though_the_first_is_back_at_once(cluster):
+    leader = await cluster.start()
+    first, second = await cluster.node("n1", via=leader), await cluster.node("n2", via=leader)
+    await first.beat(for_s=1)
+    await asyncio.sleep(0.5)
+    await second.beat(for_s=1)
+    await asyncio.sleep(1.3)
+    cluster.isolate(leader)
+    await asyncio.sleep(1)
+    cluster.network.heal_all()
+    await first.beat(for_s=1)
+    await asyncio.gather(first.beat(for_s=1), second.beat(for_s=1))
+    assert not cluster.servers[leader].counters["disconnects"]
