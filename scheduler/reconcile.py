@@ -41,8 +41,10 @@ def _empty_surplus_slots(facts: Facts, decisions: Decisions, asked: set[SlotKey]
     current = facts.current
     run = current.run if current and not current.stopped else None
     surplus = (a for a in facts.allocs.values() if a.stop is None and a.slot not in asked and not a.finished)
+    # A collected job has left only ended copies, which are collected next.
+    collected = current is None and not facts.slots
     for alloc in sorted(surplus, key=_age):
-        if alloc.reach is not Reach.LOST:
+        if alloc.reach is not Reach.LOST and not (collected and alloc.dead):
             decisions.stop(alloc, StopCause.NOT_NEEDED, _why_surplus(facts, alloc.slot))
     # Finished work is remembered, in case the job is scaled up again.
     slots = (slot for key, slot in facts.slots.items() if key not in asked)

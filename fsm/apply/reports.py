@@ -140,6 +140,8 @@ def _observe(
     alloc = transaction.change_alloc(
         alloc,
         observed=observed,
+        # A copy that has ended contests nothing, and no plan may come to say so.
+        reach=Reach.REACHABLE if observed.dead and alloc.reach is Reach.CONTESTING else alloc.reach,
         lease_ns=lease_ns,
         running_since_ns=running_since_ns,
         ended_ns=alloc.ended_ns or (transaction.now_ns if observed.dead else 0),

@@ -227,6 +227,32 @@ def test_batch_work_that_waits_after_a_restore_is_not_collected(bench):
     assert len(bench.store.allocs_by_job["work"]) == 1
 
 
+@pytest.mark.parametrize(("end", "status"), [("finished", "complete"), ("failed", "failed")])
+def test_a_returned_copy_that_ends_before_its_contest_is_judged_shows_its_end(bench, end, status):
+    bench.run(make_job("work", {"Disconnect": {"LostAfter": 3600 * SECOND}}, Type="batch"))
+    bench.report(original := only_alloc(bench), "running")
+    bench.join(node_info("B"))
+    bench.silence("A")
+    bench.settle()
+    bench.join(node_info("A", slots=2))
+    assert bench.store.allocs[original.id].reach is Reach.CONTESTING
+
+    bench.report(original, end)
+    assert bench.store.allocs[original.id].client_status == status
+    bench.settle()
+    bench.check()
+    assert sum(alloc.live for alloc in bench.store.allocs.values()) == (end == "failed")
+
+
+def test_a_collected_job_leaves_no_work_while_its_failed_copy_awaits_collection(bench):
+    bench.run(make_job("work", Type="sysbatch"))
+    bench.report(only_alloc(bench), "failed")
+    bench.settle()
+    bench.must(commands.Collect(jobs=("work",)))
+    assert not bench.store.jobs and only_alloc(bench).stop is None
+    bench.check()
+
+
 def test_a_snapshot_with_a_chunk_missing_is_not_restored(bench):
     saved = list(snapshot.chunks(bench.store))
     bench.run(make_job("web"))
