@@ -1,4 +1,4 @@
-"""What a node can refuse. Each message is ready to show."""
+"""What a node can refuse, or fail at. Each message is ready to show."""
 
 
 class NodeError(Exception):
@@ -15,3 +15,7 @@ class UnknownTaskError(NodeError):
 
 class NotRunningError(NodeError):
     pass
+
+
+class UnsavedError(NodeError):
+    """No refusal: the change has taken effect, but would not survive a restart."""

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from client.errors import NodeError
+from client.errors import NodeError, UnsavedError
 from client.wakeup import Wakeup
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND, Record
@@ -135,7 +135,7 @@ class Durable(Generic[_R]):
     async def commit(self, timeout_s: float = 3.0) -> None:
         """`flush`, for a caller that somebody is waiting on."""
         if not await self.flush(timeout_s):
-            raise NodeError(
+            raise UnsavedError(
                 f"the change is in force, but {self._disk.describe(self._name)} cannot be written"
             )
 

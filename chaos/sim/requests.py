@@ -4,7 +4,7 @@ from chaos.history import Answer, Request, Result
 from chaos.setup import to_ns
 from chaos.view import Json
 from client.agent import NodeAgent
-from client.errors import NodeError
+from client.errors import NodeError, UnsavedError
 from fsm import commands, snapshot
 from fsm.records.cluster import Outcome, Refusal
 from fsm.records.node import DrainSpec
@@ -42,6 +42,8 @@ async def ask_node(agent: NodeAgent, request: Request) -> Answer:
             await agent.restart_alloc(request.alloc)
         else:
             await agent.drain(_drain_spec(request))
+    except UnsavedError as error:
+        return Answer(Result.UNKNOWN, message=str(error))
     except NodeError as error:
         return Answer(Result.REFUSED, message=str(error))
     return Answer(Result.DONE)

@@ -9,7 +9,7 @@ from client.api import control, files, local_view, metrics, remote_exec, ui
 from client.api.access import Access
 from client.api.call import Call, Routes
 from client.api.upstream import Upstream
-from client.errors import NodeError, UnknownAllocError
+from client.errors import NodeError, UnknownAllocError, UnsavedError
 from client.host import TaskError
 from fsm.records.base import SECOND
 from fsm.world import Channel
@@ -152,5 +152,7 @@ async def _run(route: Route[Call], call: Call) -> object:
         return await route.handler(call)
     except UnknownAllocError:
         raise ApiError(404, f'Unknown allocation "{call.path.get("alloc", "")}"') from None
+    except UnsavedError as error:
+        raise ApiError(504, str(error)) from None
     except (NodeError, TaskError) as error:
         raise ApiError(400, str(error)) from None

@@ -63,6 +63,17 @@ def test_both_sides_of_a_cut_say_what_they_cannot_do():
         until("a pending stop", lambda: cluster.allocs("web")[0]["Moorage"]["StopPending"])
 
 
+def test_a_change_that_the_disk_will_not_take_is_not_called_a_refusal():
+    with LiveCluster(servers=1, nodes=1) as cluster:
+        node = cluster.nodes[0]
+        record = node.data_dir / "client" / "node"
+        record.unlink()
+        record.mkdir()
+        status, text = refusal(node.api, "PUT", "/v1/client/metadata", {"Meta": {"rack": "r7"}})
+        assert (status, "the change is in force" in text) == (504, True)
+        assert node.api.get("/v1/client/metadata")["Meta"]["rack"] == "r7"
+
+
 @pytest.fixture
 def frozen_server():
     """The node still believes in its link."""
