@@ -40,9 +40,9 @@ class Scheduling:
         self._arrivals = itertools.count()
         self._timers = Deadlines()
         self._blocked: dict[str, None] = {}
-        # Jobs that wait for the next retry, and those that have, and so need not wait again.
+        # Jobs that wait for the next retry; and those in the present one, which the queue has ranked.
         self._giving_way: dict[str, None] = {}
-        self._gave_way: set[str] = set()
+        self._retrying: set[str] = set()
         self._room_appeared = True
         self._next_retry_s = 0.0
         self._unswept: list[str] = []
@@ -117,15 +117,15 @@ class Scheduling:
             self._next_retry_s = now_s + min(max(gap_s, _SHORTEST_RETRY_GAP_S), _LONGEST_RETRY_GAP_S)
             for job_id in (*self._blocked, *self._giving_way):
                 self._enqueue(job_id)
-            self._gave_way.update(self._giving_way)
+                self._retrying.add(job_id)
             self._giving_way.clear()
 
     def _must_give_way(self, job_id: str) -> bool:
-        """New room goes first to the blocked jobs that outrank it. It waits once, so it cannot starve."""
-        if not self._room_appeared or job_id in self._gave_way:
+        """New room goes first to the waiting jobs that outrank it. It waits once, so it cannot starve."""
+        if not self._room_appeared or job_id in self._retrying:
             return False
         priority = self._priority(job_id)
-        return any(self._priority(blocked_id) > priority for blocked_id in self._blocked)
+        return any(self._priority(other) > priority for other in (*self._blocked, *self._giving_way))
 
     async def _schedule(self, job_id: str) -> None:
         unfinished = False
@@ -150,7 +150,7 @@ class Scheduling:
         if unfinished:
             self._enqueue(job_id)
         else:
-            self._gave_way.discard(job_id)
+            self._retrying.discard(job_id)
         await asyncio.sleep(0)
 
     async def _sweep(self, job_id: str) -> None:

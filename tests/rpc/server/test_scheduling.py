@@ -79,6 +79,40 @@ async def test_room_that_appears_between_retries_goes_to_the_higher_priority(ser
     running.cancel()
 
 
+async def jobs_placed_after_a_scramble(loop, blocked, meanwhile):
+    """Just after a retry, room for one job appears, `meanwhile` happens, and a lowly job arrives."""
+    bench = Bench()
+    bench.join(node_info("large", slots=2))
+    bench.run(sized_job("holder", slots=2).job)
+    bench.join(node_info("small", slots=1))
+    bench.run(sized_job("rolling", slots=1, Priority=95).job)
+    for command in [sized_job("impossible", slots=9, Priority=100), *blocked]:
+        bench.must(command)
+    running, _ = start_scheduling(bench, loop)
+    await asyncio.sleep(1)
+
+    bench.join(node_info("late", slots=1))
+    for command in [StopJob("holder"), *meanwhile, sized_job("low", slots=2, Priority=1)]:
+        await asyncio.sleep(0.01)
+        bench.must(command)
+    await asyncio.sleep(5)
+    running.cancel()
+    return {alloc.job_id for alloc in bench.store.allocs.values() if alloc.wanted}
+
+
+@simulated
+async def test_a_job_that_gives_way_keeps_its_rank_when_the_first_in_line_leaves(servers):
+    meanwhile = [sized_job("urgent", slots=2, Priority=90), StopJob("impossible")]
+    assert await jobs_placed_after_a_scramble(servers.loop, [], meanwhile) == {"rolling", "urgent"}
+
+
+@simulated
+async def test_a_blocked_job_keeps_its_rank_when_the_retry_itself_makes_more_room(servers):
+    urgent = sized_job("urgent", slots=2, Priority=90)
+    update = RegisterJob(make_job("rolling", task={"Config": {"command": "new"}}, Priority=95))
+    assert await jobs_placed_after_a_scramble(servers.loop, [urgent], [update]) == {"rolling", "urgent"}
+
+
 @simulated
 async def test_a_job_that_gives_way_neither_hastens_the_retries_nor_starves(servers):
     bench, jobs = crowded_bench(blocked_jobs=50), 50
