@@ -81,7 +81,7 @@ def _is_complete(evaluation: Evaluation | None) -> bool:
 
 
 def _winner(old: Alloc, new: Alloc) -> str:
-    if old.reach is Reach.CONTESTING:
+    if old.reach is Reach.CONTESTING and not new.dead:
         return "original" if new.wanted else "replacement"
     return "uncontested" if new.wanted else "ended"
 

@@ -51,6 +51,16 @@ def test_a_return_counts_once(disconnect, meanwhile, expected):
     assert "evaluations" in counted
 
 
+def test_a_copy_that_ends_before_its_contest_is_judged_has_not_lost_it():
+    bench, original = cut_off(TOLERANT)
+    counted = []
+    bench.machine.watch(lambda changes: counted.extend(outcomes(bench.store, changes)))
+    bench.join(bench.store.nodes[original.node_id].info)
+    bench.report(original, "failed")
+    bench.settle()
+    assert [each for each in counted if each != "evaluations"] == ["winner_ended"]
+
+
 def test_a_blocked_loop_shows_as_lag():
     async def block():
         async with contextlib.asynccontextmanager(metrics.measure_loop_lag)(None):
