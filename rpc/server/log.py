@@ -11,7 +11,8 @@ from fsm.store import Change, Store
 from fsm.world import World
 
 # While the state's time is ahead of this server's clock it runs a little slow, so that the clock catches up.
-_RATE_WHILE_AHEAD = 0.99
+# This must outweigh the 5% that timers may run fast by, or the state's time would pull away for good.
+_RATE_WHILE_AHEAD = 0.95
 
 
 class Log:

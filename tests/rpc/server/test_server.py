@@ -169,6 +169,16 @@ async def test_a_node_that_goes_with_the_leader_was_last_heard_about_then(cluste
 
 
 @simulated
+async def test_cluster_time_does_not_run_away_from_the_wall_clock_on_fast_timers(cluster):
+    leader = await cluster.start()
+    server, clock = cluster.servers[leader], cluster.hosts[leader].clock
+    await cluster.submit(leader, FENCED)
+    clock.rate = 1.05
+    await asyncio.sleep(300)
+    assert server.now_ns() == clock.wall_ns()
+
+
+@simulated
 async def test_a_window_ends_on_time_across_a_change_of_leader(cluster):
     old = await cluster.start()
     await cluster.node("n1", via=old)
