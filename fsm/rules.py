@@ -63,6 +63,14 @@ def job_is_collectable(store: Store, job_id: str) -> bool:
     return job_id not in store.open_evals_by_job and all(map(is_over, store.allocs_by_job[job_id].values()))
 
 
+def all_copies_are_known(store: Store) -> bool:
+    """Every node has reported since the last restore, and runs nothing that the state does not show."""
+    cluster = store.cluster
+    return all(id in store.nodes for id in cluster.awaited_nodes) and all(
+        node.generation == cluster.generation and not node.strays for node in store.nodes.values()
+    )
+
+
 def node_is_collectable(store: Store, node_id: str) -> bool:
     node = store.nodes.get(node_id)
     return (

@@ -12,6 +12,8 @@ class Cluster(Record, frozen=True):
     last_epoch: int = 0
     # Nonzero after a restore: nodes may run fenced copies that this state has never heard of, for this long.
     quarantine_ns: int = 0
+    # The nodes whose reports can end that wait early. Not all have a row: some joined after the snapshot.
+    awaited_nodes: tuple[str, ...] = ()
 
 
 class Refusal(StrEnum):

@@ -8,6 +8,7 @@ from fsm.alarm import Alarm
 from fsm.commands import EndQuarantine, ExpireLeases, NodeSilent
 from fsm.records.base import SECOND
 from fsm.records.node import NodeStatus
+from fsm.rules import all_copies_are_known
 from fsm.store import Change
 from rpc.server.log import Log
 from scheduler.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
@@ -149,7 +150,7 @@ class Watchdog:
         if not (cluster := store.cluster).quarantine_ns:
             return
         waited = self._clock.monotonic() - self._started_s >= lease_wait_ns(cluster.quarantine_ns) / SECOND
-        if waited or all(n.generation == cluster.generation and not n.strays for n in store.nodes.values()):
+        if waited or all_copies_are_known(store):
             await self._log.write(EndQuarantine(cluster.generation), self._term)
 
     def _last_heard_ns(self, node_id: str) -> int:
