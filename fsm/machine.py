@@ -93,7 +93,8 @@ class Machine:
             outcome = Outcome(old.index, Refusal.INVALID, f"the snapshot cannot be restored: {error}")
         else:
             self.store = _succeed(old, new)
-            outcome = Outcome(new.index)
+            waits = "fenced placements wait until every node has reported or every lease has ended"
+            outcome = Outcome(new.index, warnings=(waits,) if new.cluster.quarantine else ())
         if request_id in self.store.receipts:
             self.store.receipts.put(Receipt(request_id, outcome))
         return outcome

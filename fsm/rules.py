@@ -57,18 +57,10 @@ def job_is_collectable(store: Store, job_id: str) -> bool:
     current = store.current(job_id)
     # Work that waits for the end of a quarantine has no open evaluation to show for it.
     if current is None or not (
-        current.stopped or (current.job.type.finishes and not store.cluster.quarantine_ns)
+        current.stopped or (current.job.type.finishes and not store.cluster.quarantine)
     ):
         return False
     return job_id not in store.open_evals_by_job and all(map(is_over, store.allocs_by_job[job_id].values()))
-
-
-def all_copies_are_known(store: Store) -> bool:
-    """Every node has reported since the last restore, and runs nothing that the state does not show."""
-    cluster = store.cluster
-    return all(id in store.nodes for id in cluster.awaited_nodes) and all(
-        node.generation == cluster.generation and not node.strays for node in store.nodes.values()
-    )
 
 
 def node_is_collectable(store: Store, node_id: str) -> bool:

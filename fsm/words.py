@@ -26,6 +26,11 @@ def short(identifier: str) -> str:
     return identifier[:8]
 
 
+def some(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more if names else "none"
+
+
 def duration(ns: int) -> str:
     hours, rest = divmod(ns, HOUR)
     minutes, rest = divmod(rest, MINUTE)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fsm import words
+from fsm.quarantine import awaited_nodes
 from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.evaluation import Shortfall
 from fsm.records.node import NodeStatus
@@ -11,6 +12,7 @@ from scheduler.decisions import Wait
 from scheduler.facts import gather
 from scheduler.liveness import lease_end_ns
 from scheduler.reconcile import reconcile
+from scheduler.refill import AFTER_RESTORE
 
 # A job's story is its latest lines.
 MAX_LINES = 500
@@ -71,7 +73,12 @@ def _waits(store: Store, job_id: str, now_ns: int) -> list[Wait]:
     facts = gather(store, job_id, now_ns)
     decisions = reconcile(facts, new_deployment_id="")
     shortfalls = {g: s for e in store.open_evals_by_job[job_id].values() for g, s in e.shortfalls.items()}
-    waits = decisions.waits + [
+    after_restore = f"{AFTER_RESTORE} (waiting for {words.some(awaited_nodes(store))})"
+    waits = [
+        Wait(wait.key, after_restore, wait.until_ns) if wait.reason == AFTER_RESTORE else wait
+        for wait in decisions.waits
+    ]
+    waits += [
         Wait(want.key, f"no node can take it: {_why_no_room(shortfalls[want.group.name])}")
         for want in decisions.wants
         if want.group.name in shortfalls

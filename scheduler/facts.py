@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc, Slot, SlotKey
+from fsm.records.cluster import Quarantine
 from fsm.records.deployment import Deployment
 from fsm.records.job import Group, Job, JobVersion
 from fsm.records.node import Node
@@ -28,7 +29,7 @@ class Facts:
     # The job's latest deployment, which may be of an earlier version.
     deployment: Deployment | None
     # After a restore, fenced placements wait.
-    quarantined: bool
+    quarantine: Quarantine | None
     now_ns: int
     _work: dict[tuple[int, str], str] = field(default_factory=dict)
 
@@ -49,7 +50,7 @@ def gather(store: Store, job_id: str, now_ns: int) -> Facts:
         store.allocs_by_slot.rows,
         store.nodes,
         store.latest_deployment(job_id),
-        store.cluster.quarantine_ns > 0,
+        store.cluster.quarantine,
         now_ns,
     )
 

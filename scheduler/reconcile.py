@@ -127,6 +127,8 @@ class _GroupReconciler:
             self.decisions.wants.append(Want(key, self.current, group, "placed", "its slot is new"))
 
     def _waits_for_a_node(self, key: SlotKey) -> bool:
+        if wait_after_restore(self.facts, key, self.group):
+            return True
         slot, copies = self.facts.slots.get(key), self._copies(key).values()
         return any(
             blocks_from_afar(copy) or (copy.reach is Reach.UNKNOWN and slot and slot.holder == copy.id)
@@ -252,10 +254,11 @@ class _GroupReconciler:
                 self.left_behind.append(alloc.slot)
                 reason = f"its update waits until node {alloc.node_name} can take new work"
                 self.decisions.waits.append(Wait(alloc.slot, reason))
-            elif wait := wait_by_slot_rule(self.facts, alloc.slot, apart_from=alloc.id):
+            elif wait := (
+                wait_by_slot_rule(self.facts, alloc.slot, apart_from=alloc.id)
+                or wait_after_restore(self.facts, alloc.slot, self.group)
+            ):
                 self.blocked.append(alloc.slot)
-                self.decisions.waits.append(wait)
-            elif wait := wait_after_restore(self.facts, alloc.slot, self.group):
                 self.decisions.waits.append(wait)
             else:
                 outdated.append(alloc)

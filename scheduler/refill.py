@@ -9,8 +9,10 @@ from fsm.rules import slot_blocker
 from scheduler import reschedule
 from scheduler.decisions import Decisions, Wait, Want
 from scheduler.facts import Facts
-from scheduler.liveness import lease_end_ns
+from scheduler.liveness import lease_end_ns, lease_wait_ns
 from scheduler.rollout import Rollout
+
+AFTER_RESTORE = "after a restore, fenced placements wait for every node to report or every lease to end"
 
 
 def refill(
@@ -45,9 +47,10 @@ def refill(
 
 
 def wait_after_restore(facts: Facts, key: SlotKey, group: Group) -> Wait | None:
-    if not (facts.quarantined and group.disconnect.stop_on_client_after_ns):
+    quarantine = facts.quarantine
+    if quarantine is None or not quarantine.holds(key, fenced=group.fence_ns(0) > 0):
         return None
-    return Wait(key, "after a restore, fenced placements wait for every node to report or every lease to end")
+    return Wait(key, AFTER_RESTORE, quarantine.began_ns + lease_wait_ns(quarantine.lease_ns))
 
 
 def wait_by_slot_rule(facts: Facts, key: SlotKey, apart_from: str = "") -> Wait | None:

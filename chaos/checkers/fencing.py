@@ -22,7 +22,9 @@ def possible_specs(timeline: Timeline, life: Life, t: float) -> list[GroupSpec |
         if last is not None and version.id == last.id:
             continue
         certain_t = timeline.trouble.in_step_by(row.node, sight.t, timeline.prompt_s)
-        if version.version != last.version + 1 if last else version.index > row.create_index:
+        # A restore steps back to an earlier version, which skips none.
+        skipped = last and version.index > last.index and version.version != last.version + 1
+        if skipped if last else version.index > row.create_index:
             held.append((sight.after_t, certain_t, None))
         held.append((sight.after_t, certain_t, version.groups[row.group]))
         last = version
@@ -96,9 +98,6 @@ def _one_is_a_canary_beside_the_other(timeline: Timeline, older: Life, newer: Li
 def _overlap(timeline: Timeline, older: Life, newer: Life, old: Process, new: Process) -> Iterator[Violation]:
     start_t, end_t = max(old.start.t, new.start.t), min(old.end_t, new.end_t)
     hosts = (old.start.node, new.start.node)
-    if timeline.restored(0, start_t) and not certainly_fenced(timeline, newer, start_t):
-        # Servers that have forgotten a fence hold back only the placements that they know to be fenced.
-        return
     if start_t < end_t and certainly_fenced(timeline, older, newer.born_after_t):
         if certainly_fenced(timeline, older, start_t):
             yield Violation("I2", start_t, f"fenced {old} ran beside its successor, {new}", hosts)

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EndQuarantine, FoundCluster, NewGeneration, RestorePart
+from fsm.quarantine import assess
 from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal, SavedChunk
 from fsm.records.evaluation import Trigger
-from fsm.rules import blocks_slot
 from fsm.store import Store
 
 
@@ -24,40 +24,18 @@ def new_generation(transaction: Transaction, _: NewGeneration) -> None:
 def begin_generation(store: Store, replaced: Store, now_ns: int) -> None:
     """Above the clock too, since a generation that neither state knows of may have come between."""
     generation = max(store.cluster.generation + 1, replaced.cluster.generation + 1, now_ns // SECOND + 1)
-    nodes = _known_nodes(store) | _known_nodes(replaced)
-    quarantine_ns = max(_longest_lease_ns(store), _longest_lease_ns(replaced)) if nodes else 0
-    store.clusters.put(
-        replace(
-            store.cluster,
-            generation=generation,
-            last_epoch=0,
-            quarantine_ns=quarantine_ns,
-            awaited_nodes=tuple(sorted(nodes)) if quarantine_ns else (),
-        )
-    )
-
-
-def _known_nodes(store: Store) -> set[str]:
-    # A purged node has no row, yet holds its leases until they expire.
-    purged = (id for id in store.allocs_by_node if id not in store.nodes)
-    leased = (id for id in purged if any(map(blocks_slot, store.allocs_by_node[id].values())))
-    return {*store.nodes, *leased, *store.cluster.awaited_nodes}
-
-
-def _longest_lease_ns(store: Store) -> int:
-    policy_ns = max((node.info.fence_ns for node in store.nodes.values()), default=0)
-    groups = [group for version in store.versions.values() for group in version.job.task_groups]
-    leases = [group.lease_ns(policy) for group in groups for policy in (0, policy_ns)]
-    return max([*leases, policy_ns, store.cluster.quarantine_ns])
+    quarantine = assess((store, replaced), now_ns)
+    store.clusters.put(replace(store.cluster, generation=generation, last_epoch=0, quarantine=quarantine))
 
 
 def end_quarantine(transaction: Transaction, command: EndQuarantine) -> None:
     store = transaction.store
-    if store.cluster.generation == command.generation and store.cluster.quarantine_ns:
-        store.clusters.put(replace(store.cluster, quarantine_ns=0, awaited_nodes=()))
+    if store.cluster.generation == command.generation and (quarantine := store.cluster.quarantine):
+        store.clusters.put(replace(store.cluster, quarantine=None))
         # A job that only waited for this has no open evaluation to show it.
         fenced = (v.job for v in store.versions.values() if any(g.fence_ns(0) for g in v.job.task_groups))
-        for job_id in sorted({*store.open_evals_by_job, *(job.id for job in fenced)}):
+        held = (job_id for job_id in quarantine.groups if job_id in store.jobs)
+        for job_id in sorted({*store.open_evals_by_job, *held, *(job.id for job in fenced)}):
             transaction.evaluate(job_id, Trigger.NODE_UPDATE)
 
 

@@ -136,7 +136,7 @@ def _check_slot_rule(store: Store, alloc: Alloc, lease_ns: int) -> None:
         raise _stale(f"{key.name} is fenced or held")
     if slot and (slot.run, slot.finished_work) == (alloc.run, alloc.work):
         raise _stale(f"the work of {key.name} is finished")
-    if lease_ns and store.cluster.quarantine_ns:
+    if (quarantine := store.cluster.quarantine) and quarantine.holds(key, fenced=lease_ns > 0):
         raise _stale("fenced placements wait after a restore")
 
 

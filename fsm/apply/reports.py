@@ -5,11 +5,12 @@ import itertools
 from msgspec.structs import replace
 
 from fsm import words
+from fsm.apply.allocs import stop_alloc
 from fsm.apply.liveness import evaluate_per_node_jobs
 from fsm.apply.nodes import take_local_drain
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import NodeReport, NodeUpdate
-from fsm.records.alloc import Alloc, Reach, Slot
+from fsm.records.alloc import Alloc, Reach, Slot, Stop, StopCause
 from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
@@ -17,6 +18,7 @@ from fsm.records.job import Group
 from fsm.records.node import Node, NodeEvent, NodeInfo, NodeStatus
 from fsm.records.observation import Ending, Observation, Phase
 from fsm.rules import blocks_slot, longest_lease
+from fsm.store import Store
 
 # A story is kept long and by the thousand, and a task's last words can be of any length.
 _MAX_CAUSE_CHARACTERS = 200
@@ -48,6 +50,7 @@ def report(transaction: Transaction, command: NodeReport) -> None:
         alloc = _observe(transaction, node, alloc, observed or alloc.observed, away_since_ns)
         if was_unknown:
             _reconnect(transaction, alloc)
+        _stop_if_overtaken(transaction, store.allocs[alloc.id])
 
     if before is None or was_silent or before.info != node.info:
         evaluate_per_node_jobs(transaction, node.id)
@@ -66,7 +69,9 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
         if alloc := store.allocs_by_node[node.id].get(alloc_id):
             _observe(transaction, node, alloc, observed, transaction.now_ns)
     strays = tuple(
-        stray for stray in node.strays if not (stray in command.allocs and command.allocs[stray].dead)
+        id
+        for id in node.strays
+        if id not in command.allocs or _strays(store, node.id, id, command.allocs[id])
     )
     if strays != node.strays:
         transaction.change_node(node, strays=strays)
@@ -87,7 +92,6 @@ def _mark_ready(transaction: Transaction, before: Node | None, command: NodeRepo
         events=(NodeEvent(now_ns, "Cluster", "Node registered"),),
         create_index=transaction.index,
     )
-    known = store.allocs_by_node[node.id]
     returned = node.status is not NodeStatus.READY
     return transaction.change_node(
         node,
@@ -98,8 +102,30 @@ def _mark_ready(transaction: Transaction, before: Node | None, command: NodeRepo
         status=NodeStatus.READY,
         status_ns=now_ns if returned else node.status_ns,
         last_heard_ns=now_ns,
-        strays=tuple(sorted(id for id, seen in command.allocs.items() if id not in known and not seen.dead)),
+        strays=tuple(sorted(id for id, seen in command.allocs.items() if _strays(store, node.id, id, seen))),
     )
+
+
+def _strays(store: Store, node_id: str, alloc_id: str, seen: Observation) -> bool:
+    """Whether a copy runs of which the state has no record or, after a restore, perhaps too short a lease."""
+    if seen.dead:
+        return False
+    if (alloc := store.allocs_by_node[node_id].get(alloc_id)) is None:
+        return True
+    return bool(store.cluster.quarantine) and (
+        alloc.lease_expired or seen.version_index != alloc.version_index
+    )
+
+
+def _stop_if_overtaken(transaction: Transaction, alloc: Alloc) -> None:
+    """No fence ends a copy that waits for its first lease, so the lost history may have replaced it."""
+    quarantine = transaction.store.cluster.quarantine
+    if not (quarantine and alloc.wanted and quarantine.holds(alloc.slot, fenced=alloc.lease_ns > 0)):
+        return
+    if not any(task.started_ns for task in alloc.observed.tasks.values()):
+        reason = "it had not started when the state was restored, and may have a successor that has"
+        stop_alloc(transaction, alloc, Stop(StopCause.REPLACED, reason))
+        transaction.evaluate(alloc.job_id, Trigger.ALLOC_STOP)
 
 
 def _ended(alloc: Alloc, ending: Ending) -> Observation:

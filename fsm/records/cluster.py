@@ -2,7 +2,23 @@
 
 from enum import StrEnum
 
+from fsm.records.alloc import SlotKey
 from fsm.records.base import Record
+
+
+class Quarantine(Record, frozen=True):
+    """The wait after a restore, while nodes may run fenced copies that the state does not show."""
+
+    began_ns: int
+    # The longest lease that such a copy might hold.
+    lease_ns: int
+    # Id to name, of the nodes whose reports can end the wait early. Some joined after the snapshot.
+    nodes: dict[str, str] = {}
+    # Job id to its groups that had a fenced copy. They wait even where a new copy would not be fenced.
+    groups: dict[str, tuple[str, ...]] = {}
+
+    def holds(self, key: SlotKey, *, fenced: bool) -> bool:
+        return fenced or key.group in self.groups.get(key.job_id, ())
 
 
 class Cluster(Record, frozen=True):
@@ -10,10 +26,7 @@ class Cluster(Record, frozen=True):
     # Raised when a restore or a recovery may have lost history. Revisions and epochs order by it first.
     generation: int = 0
     last_epoch: int = 0
-    # Nonzero after a restore: nodes may run fenced copies that this state has never heard of, for this long.
-    quarantine_ns: int = 0
-    # The nodes whose reports can end that wait early. Not all have a row: some joined after the snapshot.
-    awaited_nodes: tuple[str, ...] = ()
+    quarantine: Quarantine | None = None
 
 
 class Refusal(StrEnum):

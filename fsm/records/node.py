@@ -110,7 +110,8 @@ class Node(Record, frozen=True):
     drain: Drain | None = None
     last_drain: LastDrain | None = None
     local_drain_number: int = 0
-    # Allocations that still run there although the servers have no record of them.
+    # Allocations that still run there although the servers have no record of them or, after a restore,
+    # of the version that they run.
     strays: tuple[str, ...] = ()
     events: tuple[NodeEvent, ...] = ()
     create_index: int = 0

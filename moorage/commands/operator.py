@@ -12,6 +12,7 @@ import click
 
 from moorage.cli.connection import with_api
 from moorage.cli.flags import confirm, json_flag, yes_flag
+from moorage.cli.monitor import show_warnings
 from moorage.cli.output import fields, heading, print_json, say, size, table, timestamp
 from rpc.api_client import ApiClient
 
@@ -238,5 +239,6 @@ def restore(api: ApiClient, file: Path) -> None:
     """
     with open(file, "rb") as source:
         pieces = iter(lambda: source.read(_UPLOAD_BYTES), b"")
-        api.request("PUT", "/v1/operator/snapshot", pieces, timeout_s=_SNAPSHOT_TIMEOUT_S)
+        reply = api.request("PUT", "/v1/operator/snapshot", pieces, timeout_s=_SNAPSHOT_TIMEOUT_S)
     say("Snapshot restored")
+    show_warnings(reply.json())

@@ -200,4 +200,4 @@ def _frees_room(change: Change) -> bool:
         return old.wanted and not (new and new.wanted and new.reach is old.reach)
     if isinstance(new, Node):
         return old is None or (old.takes_work, old.info) != (new.takes_work, new.info)
-    return isinstance(old, Node) or (change.table.name == "cluster" and bool(old and old.quarantine_ns))
+    return isinstance(old, Node) or (change.table.name == "cluster" and bool(old and old.quarantine))

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import math
 
+from fsm import words
 from fsm.alarm import Alarm
 from fsm.commands import EndQuarantine, ExpireLeases, NodeSilent
+from fsm.quarantine import awaited_nodes
 from fsm.records.base import SECOND
 from fsm.records.node import NodeStatus
-from fsm.rules import all_copies_are_known
 from fsm.store import Change
 from rpc.server.log import Log
 from scheduler.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
@@ -75,6 +76,12 @@ class Watchdog:
                 self._liveness.stop_expecting(key)
 
     async def run(self) -> None:
+        if quarantine := self._log.store.cluster.quarantine:
+            _log.warning(
+                "after a restore, fenced placements wait up to %s for word from %s",
+                words.duration(lease_wait_ns(quarantine.lease_ns)),
+                words.some(awaited_nodes(self._log.store)),
+            )
         while True:
             now_s = self._clock.monotonic()
             nap_s = max(0.0, min(_TICK_S, self._liveness.next_deadline_s() - now_s))
@@ -147,11 +154,12 @@ class Watchdog:
 
     async def _end_quarantine(self) -> None:
         store = self._log.store
-        if not (cluster := store.cluster).quarantine_ns:
+        if not (quarantine := store.cluster.quarantine):
             return
-        waited = self._clock.monotonic() - self._started_s >= lease_wait_ns(cluster.quarantine_ns) / SECOND
-        if waited or all_copies_are_known(store):
-            await self._log.write(EndQuarantine(cluster.generation), self._term)
+        waited = self._clock.monotonic() - self._started_s >= lease_wait_ns(quarantine.lease_ns) / SECOND
+        if waited or not awaited_nodes(store):
+            await self._log.write(EndQuarantine(store.cluster.generation), self._term)
+            _log.info("the wait after the restore is over")
 
     def _last_heard_ns(self, node_id: str) -> int:
         if (heard_s := self._liveness.heard_s.get(node_id)) is None:

@@ -24,6 +24,70 @@ SCENARIOS = {
         7s  update web fence=5s
         80s heal
     """,
+    "a fence that grew after the snapshot is waited out though its node has reported": """
+        cluster servers=1 nodes=2
+        0s    run web fence=5s
+        6s    save
+        8s    update web in_place=true fence=120s
+        15s   latency n1,n2 delay=200ms for=10s
+        21s   restore
+        22.3s blackhole holder:web for=150s
+        180s  heal
+    """,
+    "a copy that outlived the lease in the snapshot dies before its successor starts": """
+        cluster servers=1 nodes=2
+        0s  run web fence=5s kill_timeout=5s linger=1h
+        6s  save
+        8s  update web in_place=true fence=120s
+        20s blackhole holder:web for=25s
+        21s restore
+        90s heal
+    """,
+    "a copy that the snapshot wants does not start beside its forgotten successor": """
+        cluster servers=1 nodes=2
+        0s   ineligible n2
+        1s   latency n1 delay=200ms for=5s
+        3s   run web fence=30s
+        3.3s blackhole n1 for=60s
+        4s   save
+        5s   undrain n2
+        60s  blackhole n2 for=60s
+        61s  restore
+        130s heal
+    """,
+    "the wait after a restore covers the policy of a purged node": """
+        cluster servers=1 nodes=2 policy_nodes=2 policy=10s
+        0s   ineligible n1
+        1s   run web
+        6s   save
+        7s   set-policy n1 after=120s
+        12s  undrain n1
+        13s  drain n2
+        20s  blackhole n1 for=150s
+        21s  node-purge n1
+        22s  restore
+        180s heal
+    """,
+    "an unfenced successor waits for a forgotten copy that its node fences": """
+        cluster servers=1 nodes=2 policy_nodes=1 policy=60s
+        0s   ineligible n1
+        1s   run web
+        6s   save
+        8s   undrain n1
+        9s   drain n2
+        20s  blackhole n1 for=100s
+        21s  restore
+        130s heal
+    """,
+    "an unfenced successor waits for a copy that was fenced after the snapshot": """
+        cluster servers=1 nodes=2
+        0s   run web
+        6s   save
+        8s   update web fence=60s
+        20s  blackhole holder:web for=100s
+        21s  restore
+        130s heal
+    """,
     "a drain's timer ends with the batch work that it waited for": """
         cluster servers=1 nodes=1
         0s  run report type=batch run=10s
