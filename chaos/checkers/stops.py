@@ -132,7 +132,7 @@ def servers_stop_allocations_only_with_cause(timeline: Timeline) -> Iterator[Vio
             if _no_longer_asked_for(timeline, sight, alloc):
                 continue
             rivals = _rivals(timeline, sight, alloc)
-            if not rivals:
+            if not (rivals or _finished_by_a_collected_copy(timeline, sight, alloc)):
                 text = f"{alloc} was told to stop ({alloc.why}), although nothing called for it"
                 yield Violation("I6", sight.t, text, (alloc.node,))
             elif len(rivals) == 1:
@@ -188,6 +188,19 @@ def _rivals(timeline: Timeline, sight: Sight, alloc: AllocRow) -> list[AllocRow]
         other for other in view.allocs.values() if other.id != alloc.id and slot_of(view, other) == slot
     )
     return [other for other in others if may_have_won(other) and (not other.canary or alloc.canary)]
+
+
+def _finished_by_a_collected_copy(timeline: Timeline, sight: Sight, alloc: AllocRow) -> bool:
+    """A copy can report its success and be collected between two reads. Only its process shows it then."""
+    own = timeline.lives[alloc.id]
+    return any(
+        process.succeeded and process.end_t <= sight.t and life.role(process) == "main"
+        for life in timeline.lives.values()
+        if life.slot == own.slot and life.first_version.finishes
+        if life.specs[0].release == own.specs[0].release
+        if any(own.born_after_t < gone.t <= sight.t for gone in life.gone)
+        for process in timeline.processes_of.get(life.first.id, ())
+    )
 
 
 def _judge_contest(

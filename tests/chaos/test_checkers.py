@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.checkers.judge import Outcome, judge
-from chaos.history import Asked, Read, Replica
+from chaos.history import Asked, ProcessEnded, ProcessStarted, Read, Replica
 from chaos.schedule import parse
 from chaos.sim.batch import Experiment
 from fsm import apply, commands, rules
@@ -99,3 +99,33 @@ def test_a_system_canary_may_wait_for_an_ineligible_node_if_no_other_has_room():
         "25s heal",
     )
     assert trial.verdict.violations == []
+
+
+def test_a_copy_that_finished_the_work_may_be_collected_before_any_read_shows_it():
+    def hidden(trial):
+        """Drops every sight of the first copy's return, as if it had been collected at once."""
+        first = next(event.alloc for event in trial.events if isinstance(event, ProcessStarted))
+        returned = False
+        for event in trial.events:
+            if isinstance(event, Read) and first in event.changed.allocs:
+                row = event.changed.allocs[first]
+                if returned or row.status == "complete":
+                    rest = {id: other for id, other in event.changed.allocs.items() if id != first}
+                    gone = event.gone if returned else {**event.gone, "allocs": [first]}
+                    event, returned = (
+                        replace(event, changed=replace(event.changed, allocs=rest), gone=gone),
+                        True,
+                    )
+            yield event
+
+    trial = simulate(
+        "cluster servers=1 nodes=2",
+        "0s run report type=batch run=20s lost_after=1h",
+        "5s blackhole holder:report for=19s",
+        "40s heal",
+    )
+    assert trial.verdict.violations == []
+    events = list(hidden(trial))
+    assert "I6" not in judge(events).broken
+    unfinished = [replace(e, code=1) if isinstance(e, ProcessEnded) else e for e in events]
+    assert "I6" in judge(unfinished).broken
