@@ -36,7 +36,9 @@ def judge(facts: Facts, decisions: Decisions, plan: Plan, deployment: Deployment
         stuck, busy = stuck or 0 < unproven <= excused, busy or unproven > excused
         # The clock runs only while the deployment itself is at fault: a silent node is not its failure.
         due_ns = before.require_progress_by_ns
-        if paused or unproven <= excused or not rollout.progress_deadline_ns:
+        # Nor is the wait after a restore, which holds slots back and rules out nodes with a fencing policy.
+        quarantined = facts.quarantine and (census.away or name in plan.shortfalls)
+        if paused or quarantined or unproven <= excused or not rollout.progress_deadline_ns:
             due_ns = 0
         elif not due_ns or rollout.healthy > before.healthy:
             due_ns = facts.now_ns + rollout.progress_deadline_ns

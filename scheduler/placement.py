@@ -154,7 +154,7 @@ class Placer:
             reason = ask.requirements.misfit(node) or ask.requirements.lack(node) or ""
             # Fencing is also a node's to impose, and after a restore fenced placements wait.
             if not reason and node.fence_ns and self._store.cluster.quarantine:
-                reason = "fenced by its policy, soon after a restore"
+                reason = "a fencing policy, during the wait after a restore"
             ask.unsuitable[node.id] = reason
         return reason
 

@@ -47,8 +47,10 @@ def refill(
 
 
 def wait_after_restore(facts: Facts, key: SlotKey, group: Group) -> Wait | None:
-    quarantine = facts.quarantine
-    if quarantine is None or not quarantine.holds(key, fenced=group.fence_ns(0) > 0):
+    if (quarantine := facts.quarantine) is None:
+        return None
+    policy_ns = node.info.fence_ns if (node := facts.nodes.get(key.node_id)) else 0
+    if not quarantine.holds(key, fenced=group.fence_ns(policy_ns) > 0):
         return None
     return Wait(key, AFTER_RESTORE, quarantine.began_ns + lease_wait_ns(quarantine.lease_ns))
 

@@ -198,7 +198,8 @@ def _finished_by_a_collected_copy(timeline: Timeline, sight: Sight, alloc: Alloc
         for life in timeline.lives.values()
         if life.slot == own.slot and life.first_version.finishes
         if life.specs[0].release == own.specs[0].release
-        if any(own.born_after_t < gone.t <= sight.t for gone in life.gone)
+        if any(sight.after_t - timeline.prompt_s < gone.t <= sight.t for gone in life.gone)
+        if not timeline.asked("stop purge", life.born_after_t, sight.t, job=alloc.job)
         for process in timeline.processes_of.get(life.first.id, ())
     )
 

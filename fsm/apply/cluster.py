@@ -24,7 +24,7 @@ def new_generation(transaction: Transaction, _: NewGeneration) -> None:
 def begin_generation(store: Store, replaced: Store, now_ns: int) -> None:
     """Above the clock too, since a generation that neither state knows of may have come between."""
     generation = max(store.cluster.generation + 1, replaced.cluster.generation + 1, now_ns // SECOND + 1)
-    quarantine = assess((store, replaced), now_ns)
+    quarantine = assess(store, replaced, now_ns)
     store.clusters.put(replace(store.cluster, generation=generation, last_epoch=0, quarantine=quarantine))
 
 
@@ -35,7 +35,8 @@ def end_quarantine(transaction: Transaction, command: EndQuarantine) -> None:
         # A job that only waited for this has no open evaluation to show it.
         fenced = (v.job for v in store.versions.values() if any(g.fence_ns(0) for g in v.job.task_groups))
         held = (job_id for job_id in quarantine.groups if job_id in store.jobs)
-        for job_id in sorted({*store.open_evals_by_job, *held, *(job.id for job in fenced)}):
+        waiting = {*store.open_evals_by_job, *store.per_node_jobs(), *held, *(job.id for job in fenced)}
+        for job_id in sorted(waiting):
             transaction.evaluate(job_id, Trigger.NODE_UPDATE)
 
 

@@ -123,7 +123,7 @@ def _stop_if_overtaken(transaction: Transaction, alloc: Alloc) -> None:
     if not (quarantine and alloc.wanted and quarantine.holds(alloc.slot, fenced=alloc.lease_ns > 0)):
         return
     if not any(task.started_ns for task in alloc.observed.tasks.values()):
-        reason = "it had not started when the state was restored, and may have a successor that has"
+        reason = "after a restore it was not known to have started, and it may have a successor that has"
         stop_alloc(transaction, alloc, Stop(StopCause.REPLACED, reason))
         transaction.evaluate(alloc.job_id, Trigger.ALLOC_STOP)
 

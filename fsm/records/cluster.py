@@ -16,6 +16,8 @@ class Quarantine(Record, frozen=True):
     nodes: dict[str, str] = {}
     # Job id to its groups that had a fenced copy. They wait even where a new copy would not be fenced.
     groups: dict[str, tuple[str, ...]] = {}
+    # The nodes where a lease grew after the snapshot. Reports lag the disk, so theirs prove nothing.
+    outgrown: tuple[str, ...] = ()
 
     def holds(self, key: SlotKey, *, fenced: bool) -> bool:
         return fenced or key.group in self.groups.get(key.job_id, ())

@@ -129,3 +129,23 @@ def test_a_copy_that_finished_the_work_may_be_collected_before_any_read_shows_it
     assert "I6" not in judge(events).broken
     unfinished = [replace(e, code=1) if isinstance(e, ProcessEnded) else e for e in events]
     assert "I6" in judge(unfinished).broken
+
+
+def test_a_collected_copy_from_an_earlier_run_excuses_no_stop():
+    trial = simulate(
+        "cluster servers=1 nodes=2",
+        "0s run report type=batch run=20s",
+        "25s stop report",
+        "27s resubmit report",
+        "31s gc",
+        "32s alloc-stop report",
+        "60s heal",
+    )
+    assert trial.verdict.violations == []
+    events = [
+        replace(event, request=replace(event.request, verb="gc", alloc=""))
+        if isinstance(event, Asked) and event.request.verb == "alloc-stop"
+        else event
+        for event in trial.events
+    ]
+    assert "I6" in judge(events).broken

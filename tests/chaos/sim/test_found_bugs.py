@@ -34,6 +34,17 @@ SCENARIOS = {
         22.3s blackhole holder:web for=150s
         180s  heal
     """,
+    "a fence that grew is waited out though the node's report lags its disk": """
+        cluster servers=1 nodes=2
+        0s    run web fence=10s
+        6s    save
+        14s   latency n1,n2 delay=200ms for=15s
+        19s   slow-disk holder:web delay=2s for=15s
+        19.5s update web in_place=true fence=120s
+        21s   restore
+        22.5s blackhole holder:web for=60s
+        90s   heal
+    """,
     "a copy that outlived the lease in the snapshot dies before its successor starts": """
         cluster servers=1 nodes=2
         0s  run web fence=5s kill_timeout=5s linger=1h

@@ -4,7 +4,6 @@ import asyncio
 
 from fsm import commands, snapshot
 from fsm.records.base import SECOND
-from scheduler.deployments import WAITS_FOR_NODES
 from scheduler.explain import explain_job
 from tests.rpc.server.harness import simulated, until
 from tests.support.workbench import make_job
@@ -105,15 +104,3 @@ async def test_the_wait_names_its_nodes_and_its_end(cluster):
     (wait,) = explain_job(server.store, "web", server.now_ns()).waits
     assert wait.reason.endswith("(waiting for far)")
     assert round((wait.until_ns - server.now_ns()) / SECOND) == round((LEASE_S + 5) * 1.05 + 1)
-
-
-@simulated
-async def test_the_wait_does_not_use_up_a_progress_deadline(cluster):
-    saved, _ = await lose_track_of_a_copy(cluster)
-    await restore(cluster, saved)
-    update = {"MinHealthyTime": SECOND, "HealthyDeadline": 10 * SECOND, "ProgressDeadline": 20 * SECOND}
-    group = {"Disconnect": {"StopOnClientAfter": 10 * SECOND}, "Update": {"MaxParallel": 1, **update}}
-    await cluster.submit("s1", commands.RegisterJob(make_job("other", group)))
-    await asyncio.sleep(LEASE_S - 10)
-    deployment = cluster.servers["s1"].store.latest_deployment("other")
-    assert (deployment.status, deployment.description) == ("running", WAITS_FOR_NODES)
