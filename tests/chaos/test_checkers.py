@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.checkers.judge import Outcome, judge
-from chaos.history import Asked, ProcessEnded, ProcessStarted, Read, Replica
+from chaos.history import Asked, ProcessEnded, ProcessSignalled, ProcessStarted, Read, Replica
 from chaos.schedule import parse
 from chaos.sim.batch import Experiment
+from chaos.view import View
 from fsm import apply, commands, rules
 from tests.chaos.mutants import wrap
 
@@ -148,4 +149,39 @@ def test_a_collected_copy_from_an_earlier_run_excuses_no_stop():
         else event
         for event in trial.events
     ]
+    assert "I6" in judge(events).broken
+
+
+def without_reads(events, start_t, end_t):
+    """The history as a reader would have it that got no answer between these times."""
+    view = shown = View()
+    for event in events:
+        if not isinstance(event, Read):
+            yield event
+        elif event.changed.index >= view.index:
+            view = view.plus(event.changed, event.gone)
+            if not start_t <= event.t <= end_t:
+                changed, gone = view.since(shown)
+                shown = view
+                yield replace(event, changed=changed, gone=gone)
+
+
+def test_a_restore_may_erase_the_cause_of_a_stop_before_any_read_shows_it():
+    trial = simulate(
+        "cluster servers=1 nodes=1",
+        "0s run web",
+        "4s save",
+        "6s update web",
+        "11.9s blackhole n1 for=8s",
+        "12s restore",
+        "25s heal",
+    )
+    update, restore = [e for e in trial.events if isinstance(e, Asked) and e.t > 6][:2]
+    assert (update.request.verb, restore.request.verb) == ("register", "restore")
+    assert "I6" not in judge(list(without_reads(trial.events, update.t, restore.t + 0.5))).broken
+
+    # A later restore excuses nothing, if reads had shown the task as wanted since its stop.
+    first = next(event for event in trial.events if isinstance(event, ProcessStarted))
+    events = sorted([*trial.events, ProcessSignalled(4.0, first.pid)], key=lambda event: event.t)
+    events = [e for e in events if not (isinstance(e, ProcessSignalled) and e.pid == first.pid and e.t > 4)]
     assert "I6" in judge(events).broken
