@@ -73,7 +73,10 @@ def fenced_processes_die_on_time(timeline: Timeline) -> Iterator[Violation]:
 
 def fenced_processes_never_meet_a_successor(timeline: Timeline) -> Iterator[Violation]:
     slots: dict[tuple[str, str], list[Life]] = {}
-    for life in sorted(timeline.lives.values(), key=lambda life: life.first.create_index):
+    # One plan may place both a refill at the old version and the canary that will succeed it.
+    for life in sorted(
+        timeline.lives.values(), key=lambda it: (it.first.create_index, it.first_version.index)
+    ):
         slots.setdefault(life.slot, []).append(life)
     for lives in slots.values():
         for older, newer in itertools.combinations(lives, 2):

@@ -185,3 +185,14 @@ def test_a_restore_may_erase_the_cause_of_a_stop_before_any_read_shows_it():
     events = sorted([*trial.events, ProcessSignalled(4.0, first.pid)], key=lambda event: event.t)
     events = [e for e in events if not (isinstance(e, ProcessSignalled) and e.pid == first.pid and e.t > 4)]
     assert "I6" in judge(events).broken
+
+
+def test_a_canary_placed_in_one_plan_with_a_refill_is_the_later_of_the_two():
+    trial = simulate(
+        "cluster servers=1 nodes=1",
+        "0s run web canary=1 auto_promote=true min_healthy=0.5s",
+        "2s power-cut n1 for=20s",
+        "18s update web",
+        "35s heal",
+    )
+    assert judge(list(without_reads(trial.events, 20, 28))).violations == []
