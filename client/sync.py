@@ -35,7 +35,7 @@ class Sync:
         self.connected = False
         # Two machines with copies of one data folder would otherwise keep overtaking each other.
         self._connections = zlib.crc32(node.host.boot_id.encode()) >> 1
-        # What the servers have been sent in this session, and the part of it that is not yet recorded.
+        # What the servers have been sent on this connection, and the part of it that is not yet recorded.
         self._told: dict[str, Observation] = {}
         self._told_info = node.info
         self._told_drain = node.record.now.drain

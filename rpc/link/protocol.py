@@ -111,7 +111,7 @@ class Desired(Frame, frozen=True):
     retired: tuple[str, ...] = ()
     # Those that the servers have collected since the frame before.
     removed: tuple[str, ...] = ()
-    # The job versions of `allocs`, but for those of allocations already listed in this session.
+    # The job versions of `allocs`, but for those of allocations already listed on this connection.
     versions: tuple[JobVersion, ...] = ()
     # The node's own row, when the servers' part of it has changed.
     node: Node | None = None

@@ -16,18 +16,22 @@ def simulate(*lines):
     return Experiment(parse("\n".join(lines), "test")).run(0)
 
 
+def with_alloc_stops_as(events, **request):
+    return [
+        replace(event, request=replace(event.request, **request))
+        if isinstance(event, Asked) and event.request.verb == "alloc-stop"
+        else event
+        for event in events
+    ]
+
+
 @pytest.mark.parametrize("fault", ["blackhole", "deafen", "slice"])
 def test_a_local_stop_that_the_node_passes_on_is_a_cause(fault):
     """Over HTTP, a node that is heard forwards it: the servers get the same command as for `alloc-stop`."""
     trial = simulate(
         "0s run web", "5s alloc-stop web", f"{5 if fault != 'blackhole' else 6}s {fault} nodes", "20s heal"
     )
-    events = [
-        replace(event, request=replace(event.request, verb="local-stop"))
-        if isinstance(event, Asked) and event.request.verb == "alloc-stop"
-        else event
-        for event in trial.events
-    ]
+    events = with_alloc_stops_as(trial.events, verb="local-stop")
     assert judge(events).violations == []
     assert "I6" in judge([e for e in events if not (isinstance(e, Asked) and e.request.alloc)]).broken
 
@@ -143,13 +147,7 @@ def test_a_collected_copy_from_an_earlier_run_excuses_no_stop():
         "60s heal",
     )
     assert trial.verdict.violations == []
-    events = [
-        replace(event, request=replace(event.request, verb="gc", alloc=""))
-        if isinstance(event, Asked) and event.request.verb == "alloc-stop"
-        else event
-        for event in trial.events
-    ]
-    assert "I6" in judge(events).broken
+    assert "I6" in judge(with_alloc_stops_as(trial.events, verb="gc", alloc="")).broken
 
 
 def without_reads(events, start_t, end_t):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fsm import apply, commands, snapshot
 from fsm.commands import CommitPlan, Entry, NodeReport, NodeUpdate, RegisterJob, RestorePart
 from fsm.machine import encode_entry
+from fsm.quarantine import awaited_nodes
 from fsm.raft.api import FatalError
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
@@ -214,6 +215,26 @@ def test_one_snapshot_restored_twice_repeats_no_token(bench):
         tokens += [alloc.epoch for alloc in fresh.store.allocs.values() if alloc.wanted]
         fresh.check_replays()
     assert len(tokens) == 3 and tokens == sorted(set(tokens))
+
+
+@pytest.mark.parametrize("surprise", ["a later version", "an expired lease"])
+def test_a_fresh_cluster_waits_for_a_copy_that_is_not_as_its_snapshot_shows(bench, surprise):
+    bench.run(make_job("web", FENCED))
+    bench.report(alloc := only_alloc(bench), "running")
+    seen = as_saved = only_alloc(bench).observed
+    fresh = Bench()
+    (warning,) = restore(fresh, list(snapshot.chunks(bench.store))).warnings
+    assert "fenced placements wait" in warning
+
+    if surprise == "a later version":
+        seen, resolved = replace(seen, version_index=seen.version_index + 50), as_saved
+    else:
+        fresh.must(commands.ExpireLeases({alloc.id: alloc.lease_ns}))
+        resolved = replace(seen, phase=Phase.COMPLETE)
+    fresh.must(NodeReport(node_info("A"), 99, {alloc.id: seen}))
+    assert awaited_nodes(fresh.store) == ["A"]
+    fresh.must(NodeUpdate("A", 99, {alloc.id: resolved}))
+    assert awaited_nodes(fresh.store) == []
 
 
 def test_batch_work_that_waits_after_a_restore_is_not_collected(bench):
