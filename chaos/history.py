@@ -22,11 +22,11 @@ class HistoryError(ValueError):
     """The message is ready to print."""
 
 
-class _Event(msgspec.Struct, frozen=True, omit_defaults=True, tag=True, tag_field="event"):
+class _Event(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="event"):
     t: float
 
 
-class Began(_Event, frozen=True):
+class Began(_Event, frozen=True, tag="Began"):
     """Always the first."""
 
     format: int
@@ -51,7 +51,7 @@ class Stage(StrEnum):
     COLLECTED = "collected"
 
 
-class Reached(_Event, frozen=True):
+class Reached(_Event, frozen=True, tag="Reached"):
     stage: Stage
 
 
@@ -79,7 +79,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
         return " ".join(filter(None, (self.verb, self.job or self.node, detail)))
 
 
-class Asked(_Event, frozen=True):
+class Asked(_Event, frozen=True, tag="Asked"):
     id: int
     host: str
     request: Request
@@ -100,12 +100,12 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str = ""
 
 
-class Answered(_Event, frozen=True):
+class Answered(_Event, frozen=True, tag="Answered"):
     id: int
     answer: Answer
 
 
-class FaultBegan(_Event, frozen=True):
+class FaultBegan(_Event, frozen=True, tag="FaultBegan"):
     """One that takes no time, such as a reset, has no `FaultEnded`."""
 
     id: int
@@ -122,11 +122,11 @@ class FaultBegan(_Event, frozen=True):
         return f"{self.kind} {','.join(self.hosts)}" + (f" from {','.join(others)}" if others else "")
 
 
-class FaultEnded(_Event, frozen=True):
+class FaultEnded(_Event, frozen=True, tag="FaultEnded"):
     id: int
 
 
-class ProcessStarted(_Event, frozen=True):
+class ProcessStarted(_Event, frozen=True, tag="ProcessStarted"):
     """From the process's own environment, not from the servers. `pid` is never used twice in a history."""
 
     pid: int
@@ -146,7 +146,7 @@ class ProcessStarted(_Event, frozen=True):
         return cls(t, pid, node, alloc, name, task, env.get(RELEASE, ""), token, tuple(ports))
 
 
-class ProcessSignalled(_Event, frozen=True):
+class ProcessSignalled(_Event, frozen=True, tag="ProcessSignalled"):
     """Its agent or supervisor has told it to stop."""
 
     pid: int
@@ -161,13 +161,13 @@ class End(StrEnum):
     FAULT = "fault"
 
 
-class ProcessEnded(_Event, frozen=True):
+class ProcessEnded(_Event, frozen=True, tag="ProcessEnded"):
     pid: int
     how: End
     code: int = 0
 
 
-class Read(_Event, frozen=True):
+class Read(_Event, frozen=True, tag="Read"):
     """A default read, as its differences from the newest one before. An older one has only its index."""
 
     asked_t: float
@@ -176,7 +176,7 @@ class Read(_Event, frozen=True):
     gone: dict[str, list[str]] = {}
 
 
-class Led(_Event, frozen=True):
+class Led(_Event, frozen=True, tag="Led"):
     """The server has begun or ceased to lead."""
 
     server: str
@@ -184,7 +184,7 @@ class Led(_Event, frozen=True):
     leading: bool
 
 
-class Replica(_Event, frozen=True):
+class Replica(_Event, frozen=True, tag="Replica"):
     """One server's own state, with no question to the others."""
 
     server: str
@@ -192,14 +192,14 @@ class Replica(_Event, frozen=True):
     digest: str
 
 
-class Swept(_Event, frozen=True):
+class Swept(_Event, frozen=True, tag="Swept"):
     """A leader's periodic sweep found work that no evaluation had announced."""
 
     server: str
     count: int
 
 
-class Crashed(_Event, frozen=True):
+class Crashed(_Event, frozen=True, tag="Crashed"):
     """An agent failed of itself."""
 
     message: str

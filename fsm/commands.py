@@ -1,6 +1,6 @@
 """Every change to the state is one of these, inside an `Entry` of the log.
 
-A command's tag is its class name, so a class may never be renamed.
+A command is stored under its tag, which never changes.
 """
 
 from fsm.plan import Plan
@@ -15,14 +15,14 @@ from fsm.records.variable import DataKey, Variable
 ENTRY_FORMAT = 1
 
 
-class Tagged(Record, frozen=True, tag=True):
+class Tagged(Record, frozen=True, tag_field="type"):
     pass
 
 
 # What operators ask for.
 
 
-class RegisterJob(Tagged, frozen=True):
+class RegisterJob(Tagged, frozen=True, tag="RegisterJob"):
     job: Job
     submission: Submission | None = None
     # `-check-index`: the version index that must be current, 0 for no such job.
@@ -30,58 +30,58 @@ class RegisterJob(Tagged, frozen=True):
     preserve_counts: bool = False
 
 
-class StopJob(Tagged, frozen=True):
+class StopJob(Tagged, frozen=True, tag="StopJob"):
     job_id: str
     purge: bool = False
     skip_shutdown_delay: bool = False
 
 
-class ScaleJob(Tagged, frozen=True):
+class ScaleJob(Tagged, frozen=True, tag="ScaleJob"):
     job_id: str
     group: str
     count: int
     check_index: int | None = None
 
 
-class RevertJob(Tagged, frozen=True):
+class RevertJob(Tagged, frozen=True, tag="RevertJob"):
     job_id: str
     version: int
     prior_version: int | None = None
 
 
-class MarkStable(Tagged, frozen=True):
+class MarkStable(Tagged, frozen=True, tag="MarkStable"):
     job_id: str
     version: int
     stable: bool
 
 
-class EvaluateJob(Tagged, frozen=True):
+class EvaluateJob(Tagged, frozen=True, tag="EvaluateJob"):
     job_id: str
     force_reschedule: bool = False
     trigger: Trigger = Trigger.JOB_REGISTER
 
 
-class StopAlloc(Tagged, frozen=True):
+class StopAlloc(Tagged, frozen=True, tag="StopAlloc"):
     alloc_id: str
     skip_shutdown_delay: bool = False
 
 
-class PromoteDeployment(Tagged, frozen=True):
+class PromoteDeployment(Tagged, frozen=True, tag="PromoteDeployment"):
     deployment_id: str
     # Empty means all.
     groups: tuple[str, ...] = ()
 
 
-class FailDeployment(Tagged, frozen=True):
+class FailDeployment(Tagged, frozen=True, tag="FailDeployment"):
     deployment_id: str
 
 
-class PauseDeployment(Tagged, frozen=True):
+class PauseDeployment(Tagged, frozen=True, tag="PauseDeployment"):
     deployment_id: str
     pause: bool
 
 
-class DrainNode(Tagged, frozen=True):
+class DrainNode(Tagged, frozen=True, tag="DrainNode"):
     node_id: str
     # None cancels.
     spec: DrainSpec | None
@@ -89,31 +89,31 @@ class DrainNode(Tagged, frozen=True):
     meta: dict[str, str] = {}
 
 
-class SetEligibility(Tagged, frozen=True):
+class SetEligibility(Tagged, frozen=True, tag="SetEligibility"):
     node_id: str
     eligible: bool
 
 
-class PurgeNode(Tagged, frozen=True):
+class PurgeNode(Tagged, frozen=True, tag="PurgeNode"):
     node_id: str
 
 
-class PutVariable(Tagged, frozen=True):
+class PutVariable(Tagged, frozen=True, tag="PutVariable"):
     variable: Variable
     # The modify index that must be current, 0 for no such variable.
     check_index: int | None = None
 
 
-class DeleteVariable(Tagged, frozen=True):
+class DeleteVariable(Tagged, frozen=True, tag="DeleteVariable"):
     path: str
     check_index: int | None = None
 
 
-class PutDataKey(Tagged, frozen=True):
+class PutDataKey(Tagged, frozen=True, tag="PutDataKey"):
     key: DataKey
 
 
-class Collect(Tagged, frozen=True):
+class Collect(Tagged, frozen=True, tag="Collect"):
     """Candidates for collection. `apply` skips any that has come back into use."""
 
     allocs: tuple[str, ...] = ()
@@ -126,7 +126,7 @@ class Collect(Tagged, frozen=True):
     restore: str = ""
 
 
-class RestorePart(Tagged, frozen=True):
+class RestorePart(Tagged, frozen=True, tag="RestorePart"):
     """One chunk of a saved state. Part 0 begins a restore, and the last one replaces the whole state."""
 
     restore_id: str
@@ -138,52 +138,52 @@ class RestorePart(Tagged, frozen=True):
 # Who may do what.
 
 
-class SeedSecrets(Tagged, frozen=True):
+class SeedSecrets(Tagged, frozen=True, tag="SeedSecrets"):
     """The first tokens, from the servers' config. Either may be ""."""
 
     management_hash: str
     join_hash: str
 
 
-class BootstrapAcl(Tagged, frozen=True):
+class BootstrapAcl(Tagged, frozen=True, tag="BootstrapAcl"):
     accessor_id: str
     secret_hash: str
     # The index of the bootstrap that this one may repeat.
     reset_index: int = 0
 
 
-class PutPolicy(Tagged, frozen=True):
+class PutPolicy(Tagged, frozen=True, tag="PutPolicy"):
     policy: Policy
 
 
-class DeletePolicy(Tagged, frozen=True):
+class DeletePolicy(Tagged, frozen=True, tag="DeletePolicy"):
     name: str
 
 
-class CreateToken(Tagged, frozen=True):
+class CreateToken(Tagged, frozen=True, tag="CreateToken"):
     token: Token
 
 
-class UpdateToken(Tagged, frozen=True):
+class UpdateToken(Tagged, frozen=True, tag="UpdateToken"):
     accessor_id: str
     name: str
     management: bool
     policies: tuple[str, ...]
 
 
-class DeleteToken(Tagged, frozen=True):
+class DeleteToken(Tagged, frozen=True, tag="DeleteToken"):
     accessor_id: str
 
 
-class CreateJoinToken(Tagged, frozen=True):
+class CreateJoinToken(Tagged, frozen=True, tag="CreateJoinToken"):
     token: JoinToken
 
 
-class DeleteJoinToken(Tagged, frozen=True):
+class DeleteJoinToken(Tagged, frozen=True, tag="DeleteJoinToken"):
     accessor_id: str
 
 
-class EnrolNode(Tagged, frozen=True):
+class EnrolNode(Tagged, frozen=True, tag="EnrolNode"):
     node_id: str
     secret_hash: str
     name: str
@@ -191,14 +191,14 @@ class EnrolNode(Tagged, frozen=True):
     join_token: str
 
 
-class RevokeNode(Tagged, frozen=True):
+class RevokeNode(Tagged, frozen=True, tag="RevokeNode"):
     node_id: str
 
 
 # What nodes report.
 
 
-class NodeReport(Tagged, frozen=True):
+class NodeReport(Tagged, frozen=True, tag="NodeReport"):
     """A node's registration or return, in one step: everything that it has."""
 
     info: NodeInfo
@@ -207,7 +207,7 @@ class NodeReport(Tagged, frozen=True):
     local_drain: LocalDrain | None = None
 
 
-class NodeUpdate(Tagged, frozen=True):
+class NodeUpdate(Tagged, frozen=True, tag="NodeUpdate"):
     """What has changed on a node since its last report or update."""
 
     node_id: str
@@ -220,41 +220,41 @@ class NodeUpdate(Tagged, frozen=True):
 # What the leader decides.
 
 
-class FoundCluster(Tagged, frozen=True):
+class FoundCluster(Tagged, frozen=True, tag="FoundCluster"):
     cluster_id: str
 
 
-class NewGeneration(Tagged, frozen=True):
+class NewGeneration(Tagged, frozen=True, tag="NewGeneration"):
     """History may have been lost, as when a minority of servers is made the whole cluster."""
 
 
-class EndQuarantine(Tagged, frozen=True):
+class EndQuarantine(Tagged, frozen=True, tag="EndQuarantine"):
     generation: int
 
 
-class CommitPlan(Tagged, frozen=True):
+class CommitPlan(Tagged, frozen=True, tag="CommitPlan"):
     plan: Plan
 
 
-class NodeSilent(Tagged, frozen=True):
+class NodeSilent(Tagged, frozen=True, tag="NodeSilent"):
     node_id: str
     session: int
     # 0 where this leader has never heard from it.
     last_heard_ns: int = 0
 
 
-class CloseWindows(Tagged, frozen=True):
+class CloseWindows(Tagged, frozen=True, tag="CloseWindows"):
     """Give up on a silent node's allocations whose `lost_after` has passed."""
 
     node_id: str
 
 
-class ExpireLeases(Tagged, frozen=True):
+class ExpireLeases(Tagged, frozen=True, tag="ExpireLeases"):
     # Allocation id to the lease that has been waited out.
     leases: dict[str, int]
 
 
-class AdvanceDrain(Tagged, frozen=True):
+class AdvanceDrain(Tagged, frozen=True, tag="AdvanceDrain"):
     node_id: str
     # The node's modify index when this was decided.
     node_index: int

@@ -14,39 +14,39 @@ WIRE_VERSION = 1
 _LENGTH = struct.Struct("!I")
 
 
-class Frame(Record, frozen=True, tag=True):
+class Frame(Record, frozen=True, tag_field="type"):
     pass
 
 
-class Attach(Frame, frozen=True):
+class Attach(Frame, frozen=True, tag="Attach"):
     """Makes this connection the agent's, to which exits and expiries go."""
 
     version: int
 
 
-class Start(Frame, frozen=True):
+class Start(Frame, frozen=True, tag="Start"):
     launch: Launch
 
 
-class SetLeases(Frame, frozen=True):
+class SetLeases(Frame, frozen=True, tag="SetLeases"):
     leases: dict[str, Lease | None]
 
 
-class Stop(Frame, frozen=True):
+class Stop(Frame, frozen=True, tag="Stop"):
     key: TaskKey
     timeout_s: float
 
 
-class Signal(Frame, frozen=True):
+class Signal(Frame, frozen=True, tag="Signal"):
     key: TaskKey
     signal: int
 
 
-class Forget(Frame, frozen=True):
+class Forget(Frame, frozen=True, tag="Forget"):
     alloc_id: str
 
 
-class Exec(Frame, frozen=True):
+class Exec(Frame, frozen=True, tag="Exec"):
     """Sent with three descriptors on a connection of its own. Closing that kills the command."""
 
     key: TaskKey
@@ -54,7 +54,7 @@ class Exec(Frame, frozen=True):
     tty: bool
 
 
-class Reply(Frame, frozen=True):
+class Reply(Frame, frozen=True, tag="Reply"):
     error: str = ""
     recoverable: bool = False
     no_lease: bool = False
@@ -63,15 +63,15 @@ class Reply(Frame, frozen=True):
     expired: tuple[str, ...] = ()
 
 
-class Exited(Frame, frozen=True):
+class Exited(Frame, frozen=True, tag="Exited"):
     run: Run
 
 
-class Expired(Frame, frozen=True):
+class Expired(Frame, frozen=True, tag="Expired"):
     alloc_id: str
 
 
-class ExecEnded(Frame, frozen=True):
+class ExecEnded(Frame, frozen=True, tag="ExecEnded"):
     code: int
 
 

@@ -20,37 +20,37 @@ STREAM_ROUTE = "stream"
 PEER_VERSION = 1
 
 
-class _Request(Record, frozen=True, tag=True):
+class _Request(Record, frozen=True, tag_field="type"):
     pass
 
 
-class Submit(_Request, frozen=True):
+class Submit(_Request, frozen=True, tag="Submit"):
     request_id: str
     asked_at_index: int
     command: Command
 
 
-class ReadIndex(_Request, frozen=True):
+class ReadIndex(_Request, frozen=True, tag="ReadIndex"):
     pass
 
 
-class LastContacts(_Request, frozen=True):
+class LastContacts(_Request, frozen=True, tag="LastContacts"):
     pass
 
 
-class ListPeers(_Request, frozen=True):
+class ListPeers(_Request, frozen=True, tag="ListPeers"):
     pass
 
 
-class CollectGarbage(_Request, frozen=True):
+class CollectGarbage(_Request, frozen=True, tag="CollectGarbage"):
     pass
 
 
-class RemovePeer(_Request, frozen=True):
+class RemovePeer(_Request, frozen=True, tag="RemovePeer"):
     member_id: str
 
 
-class TransferLeadership(_Request, frozen=True):
+class TransferLeadership(_Request, frozen=True, tag="TransferLeadership"):
     # None is anyone but `away_from`, the leader at the first try, so that a retry hands over no second time.
     member_id: str | None
     away_from: str

@@ -13,7 +13,7 @@ One connection is one session:
                              <---   Busy, while a Welcome or an Ack is long in coming
 
 Either side ends a session by closing; the node then dials again, with a higher session number.
-A frame's tag is its class name. Frames of unknown tags are skipped, so that releases can add some.
+Frames of unknown tags are skipped, so that releases can add some.
 """
 
 from typing import TypeVar
@@ -32,7 +32,7 @@ LINK_VERSION = 1
 PATIENCE_S = 3.0
 
 
-class Frame(Record, frozen=True, tag=True, tag_field="t"):
+class Frame(Record, frozen=True, tag_field="t"):
     pass
 
 
@@ -41,7 +41,7 @@ class Revision(Record, frozen=True, order=True, array_like=True):
     index: int = 0
 
 
-class Hello(Frame, frozen=True):
+class Hello(Frame, frozen=True, tag="Hello"):
     version: int
     # "" until the node has first been welcomed.
     cluster_id: str
@@ -53,7 +53,7 @@ class Hello(Frame, frozen=True):
     local_drain: LocalDrain | None = None
 
 
-class Welcome(Frame, frozen=True):
+class Welcome(Frame, frozen=True, tag="Welcome"):
     """The report is committed, and with it the node's fencing policy."""
 
     version: int
@@ -62,21 +62,21 @@ class Welcome(Frame, frozen=True):
     servers: tuple[str, ...] = ()
 
 
-class Refused(Frame, frozen=True):
+class Refused(Frame, frozen=True, tag="Refused"):
     reason: str
     # Another server, or this one in a moment, may say yes.
     transient: bool = False
 
 
-class Busy(Frame, frozen=True):
+class Busy(Frame, frozen=True, tag="Busy"):
     """A sign of life, and no more."""
 
 
-class Heartbeat(Frame, frozen=True):
+class Heartbeat(Frame, frozen=True, tag="Heartbeat"):
     number: int = msgspec.field(name="n")
 
 
-class Ack(Frame, frozen=True):
+class Ack(Frame, frozen=True, tag="Ack"):
     """Renews, from the time that heartbeat was sent, the leases of the allocations listed at `revision`."""
 
     session: int = msgspec.field(name="s")
@@ -86,17 +86,17 @@ class Ack(Frame, frozen=True):
     heartbeat_ns: int = 0
 
 
-class Update(Frame, frozen=True):
+class Update(Frame, frozen=True, tag="Update"):
     allocs: dict[str, Observation] = {}
     info: NodeInfo | None = None
     local_drain: LocalDrain | None = None
 
 
-class Recorded(Frame, frozen=True):
+class Recorded(Frame, frozen=True, tag="Recorded"):
     pass
 
 
-class Desired(Frame, frozen=True):
+class Desired(Frame, frozen=True, tag="Desired"):
     """What the node should have. Each allocation that the servers know on the node is in one of two lists.
 
     Whatever runs there and is not in `allocs` must stop at once, and its lease is not renewed.
@@ -117,7 +117,7 @@ class Desired(Frame, frozen=True):
     node: Node | None = None
 
 
-class Watch(Frame, frozen=True):
+class Watch(Frame, frozen=True, tag="Watch"):
     """All that the node's templates read, replacing the last such list."""
 
     variables: tuple[str, ...] = ()
@@ -136,7 +136,7 @@ class ServiceInstance(Record, frozen=True):
     group: str = ""
 
 
-class Facts(Frame, frozen=True):
+class Facts(Frame, frozen=True, tag="Facts"):
     """The current value of each watched thing that is newly watched or has changed."""
 
     # None for a variable that does not exist. One that none of the node's allocations may read is left out.
@@ -144,7 +144,7 @@ class Facts(Frame, frozen=True):
     services: dict[str, tuple[ServiceInstance, ...]] = {}
 
 
-class StreamFrame(Frame, frozen=True):
+class StreamFrame(Frame, frozen=True, tag="StreamFrame"):
     """A piece of one of the streams that carry API requests both ways; see `rpc.link.streams`."""
 
     stream: int
@@ -167,7 +167,7 @@ class _AnyFrame(Record, frozen=True):
 
 
 _Decoded = TypeVar("_Decoded")
-_KNOWN_TAGS = frozenset(frame.__name__ for frame in Frame.__subclasses__())
+_KNOWN_TAGS = frozenset(frame.__struct_config__.tag for frame in Frame.__subclasses__())
 _from_node = msgspec.msgpack.Decoder(FromNode)
 _from_server = msgspec.msgpack.Decoder(FromServer)
 encode = msgspec.msgpack.Encoder().encode
