@@ -198,7 +198,7 @@ class Lab:
         job = {"ID": name, "Name": name, "TaskGroups": [{"Update": {"MaxParallel": 0}, **group}]}
         (at.api if at else self.api).put("/v1/jobs", {"Job": job})
 
-    def census(self) -> Counter[str]:
+    def slot_counts(self) -> Counter[str]:
         """All jobs' allocations by status, at one instant."""
         counts: Counter[str] = Counter()
         for job in self.api.get("/v1/jobs"):
@@ -206,8 +206,8 @@ class Lab:
         return counts
 
     def total(self, *statuses: str) -> int:
-        census = self.census()
-        return sum(census[status] for status in statuses)
+        slot_counts = self.slot_counts()
+        return sum(slot_counts[status] for status in statuses)
 
     def _start(self, host: Host, role: str) -> None:
         (config := host.folder / "config").mkdir()

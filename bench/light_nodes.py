@@ -1,6 +1,6 @@
 """Many nodes in one process, which report allocations as running without running any.
 
-They dial, beat and lose patience with an agent's own code.
+They dial, beat and time out with an agent's own code.
 Usage: python -m bench.light_nodes PREFIX COUNT SERVER...
 """
 
@@ -14,14 +14,14 @@ import uuid
 from collections.abc import Callable
 from typing import NoReturn
 
-from client.link import Link
+from client.link.connection import Link
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, TaskEvent, TaskState
 from fsm.world import Channel, SystemClock
-from rpc.link.protocol import LINK_VERSION, Desired, Facts, Frame, Hello, Revision, Update, Welcome
+from rpc.link.protocol import LINK_VERSION, Desired, Frame, Hello, Revision, TemplateData, Update, Welcome
 from rpc.link.websocket import WebSocketNetwork
 
 
@@ -76,7 +76,7 @@ class LightNode:
         self._updating = False
         self._alarm.ring()
 
-    def facts(self, facts: Facts) -> None:
+    def facts(self, facts: TemplateData) -> None:
         """It watches none."""
 
     async def report(self, send: Callable[[Frame], None]) -> NoReturn:

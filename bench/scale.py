@@ -41,8 +41,8 @@ def fleet(nodes: int) -> Figures:
                 lab.submit(f"job{number}", _ALLOCS_PER_JOB, Disconnect={"LostAfter": HOUR})
 
         def settled() -> bool:
-            census = lab.census()
-            return (census["Running"], census["Starting"], census["Unknown"]) == (allocs, 0, 0)
+            slot_counts = lab.slot_counts()
+            return (slot_counts["Running"], slot_counts["Starting"], slot_counts["Unknown"]) == (allocs, 0, 0)
 
         placed_s = seconds_until(
             lambda: lab.total("Starting", "Running") == allocs, after=submit_all, every_s=0.1

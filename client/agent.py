@@ -8,20 +8,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from client import offline, state
-from client.allocs import Allocs, load_records
-from client.collector import Collector
+from client.allocs import offline
+from client.allocs.gc import Collector
+from client.allocs.local_alloc import LocalAlloc
+from client.allocs.manager import Allocs, load_records
+from client.allocs.services import CheckStatus
 from client.context import NodeContext
 from client.errors import NodeError, NotRunningError
-from client.facts import FactStore
-from client.host import ExecSession, Fingerprint, Host, TaskError, Usage
-from client.leases import Leases
-from client.link import Link, LinkStatus
-from client.local_alloc import LocalAlloc
-from client.node_info import describe_node
-from client.services import CheckStatus
-from client.state import NODE_FILE, Durable, NodeRecord
-from client.sync import Sync
+from client.interfaces.host import ExecSession, Fingerprint, Host, TaskError, Usage
+from client.link.connection import Link, LinkStatus
+from client.link.leases import Leases
+from client.link.node_info import describe_node
+from client.link.sync import Sync
+from client.state import files
+from client.state.files import NODE_FILE, Durable, NodeRecord
+from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
 from fsm.records.alloc import Alloc, Stop, StopCause
 from fsm.records.job import JobVersion
@@ -50,7 +51,7 @@ class NodeAgent:
         record = Durable(world.disk, NODE_FILE, stored or NodeRecord(world.new_id()), stored, changed)
         self._measured = Fingerprint(Room(), {})
         info = describe_node(config, record.now, self._measured, host.drivers)
-        self._node = node = NodeContext(world, host, record, FactStore(world.disk), info, changed)
+        self._node = node = NodeContext(world, host, record, TemplateDataCache(world.disk), info, changed)
         self._tasks = asyncio.TaskGroup()
         self._allocs: Allocs = Allocs(node, self._tasks, lambda local: self._sync.saved(local))
         self._leases = Leases(node, self._allocs.locals)
@@ -197,8 +198,8 @@ class NodeAgent:
 
     def _load_identity(self) -> NodeRecord | None:
         try:
-            return state.load(self.world.disk, NODE_FILE, NodeRecord)
-        except state.DamagedFileError as error:
+            return files.load(self.world.disk, NODE_FILE, NodeRecord)
+        except files.DamagedFileError as error:
             raise NodeError(f"{error}; remove it to stop this node's tasks and join as a new node") from None
 
     async def _begin_incarnation(self) -> None:

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from client.facts import FactStore
-from client.host import Host
-from client.state import Durable, NodeRecord
+from client.interfaces.host import Host
+from client.state.files import Durable, NodeRecord
+from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
 from fsm.records.node import NodeInfo
 from fsm.world import World
@@ -16,7 +16,7 @@ class NodeContext:
     world: World
     host: Host
     record: Durable[NodeRecord]
-    facts: FactStore
+    facts: TemplateDataCache
     info: NodeInfo
     # Notified when the node's record, info or link changes, and when an allocation's record is saved.
     changed: Wakeup

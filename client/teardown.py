@@ -7,7 +7,7 @@ from pathlib import Path
 from client.drivers.docker.leftovers import remove_containers
 from client.errors import NodeError
 from client.supervisor import linux
-from client.supervisor.ledger import Ledger
+from client.supervisor.state_dir import StateDir
 from client.supervisor.tree import Tree
 
 _TIMEOUT_S = 10.0
@@ -21,21 +21,21 @@ def tear_down(data_dir: Path) -> None:
     folder = data_dir / "supervisor"
     if not folder.is_dir():
         return
-    ledger = Ledger(str(folder))
-    owner = ledger.owner()
+    state_dir = StateDir(str(folder))
+    owner = state_dir.owner()
     if owner:
         # Frozen, it records nothing and starts nothing, but still gathers the tasks' orphans.
         linux.send_signal(owner, signal.SIGSTOP)
     trees = []
-    for mark, entry in ledger.entries().items():
+    for mark, entry in state_dir.entries().items():
         if entry is None:
             trees.append(Tree(mark))
-        elif entry.boot_id == ledger.boot_id and not entry.run.exit:
+        elif entry.boot_id == state_dir.boot_id and not entry.run.exit:
             trees.append(entry.tree)
     survivors = [tree.mark for tree in trees if not tree.kill_and_wait(_TIMEOUT_S)]
     if owner and linux.is_alive(owner) and not _kill_with_children(owner):
         survivors.append("the supervisor")
-    remove_containers(ledger.folder)
+    remove_containers(state_dir.folder)
     if survivors:
         raise NodeError(f"could not kill {', '.join(survivors)} in {data_dir}")
 

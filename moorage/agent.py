@@ -18,15 +18,15 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from client.credential import NodeCredential
 from client.errors import NodeError
+from client.link.credential import NodeCredential
 from fsm.disk import DataFolderError, FolderDisk
 from fsm.raft.api import FatalError
 from fsm.records.base import SECOND
 from fsm.world import SystemClock, World
 from jobspec.config import AgentConfig
 from moorage import logs
-from rpc.auth import admin_socket, front_door
+from rpc.auth import admin_socket, middleware
 from rpc.auth.exposure import unguarded
 from rpc.auth.listener import Listener, Quota
 from rpc.auth.tls import TlsError, http_tls, link_tls
@@ -171,7 +171,7 @@ class _Agent:
     async def _start_node(self, world: World, server_app: web.Application | None) -> web.Application:
         from client.agent import NodeAgent
         from client.api.app import build_app
-        from client.local_host import LocalHost
+        from client.host.local import LocalHost
 
         node = NodeAgent(self._config, world, LocalHost(self._config))
         if self._link_tls:
@@ -186,7 +186,7 @@ class _Agent:
 
     async def _serve_http(self, app: web.Application, port: socket.socket) -> None:
         config = self._config
-        front_door.guard(app, config)
+        middleware.guard(app, config)
         runner = web.AppRunner(
             app,
             access_log=None,

@@ -8,11 +8,11 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.evaluation import Shortfall
 from fsm.records.node import NodeStatus
 from fsm.store import Store
-from scheduler.decisions import Wait
-from scheduler.facts import gather
-from scheduler.liveness import lease_end_ns
-from scheduler.reconcile import reconcile
-from scheduler.refill import AFTER_RESTORE
+from scheduler.job_state import gather
+from scheduler.nodes.liveness import lease_end_ns
+from scheduler.reconciler.decisions import Wait
+from scheduler.reconciler.reconcile import reconcile
+from scheduler.reconciler.refill import AFTER_RESTORE
 
 # A job's story is its latest lines.
 MAX_LINES = 500
@@ -70,8 +70,8 @@ def _lines(stories: list[Story]) -> list[Line]:
 
 
 def _waits(store: Store, job_id: str, now_ns: int) -> list[Wait]:
-    facts = gather(store, job_id, now_ns)
-    decisions = reconcile(facts, new_deployment_id="")
+    state = gather(store, job_id, now_ns)
+    decisions = reconcile(state, new_deployment_id="")
     shortfalls = {g: s for e in store.open_evals_by_job[job_id].values() for g, s in e.shortfalls.items()}
     after_restore = f"{AFTER_RESTORE} (waiting for {words.some(awaited_nodes(store))})"
     waits = [

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Operation, Timeline, Violation
-from chaos.history import Replica, Result, Stage
-from chaos.view import View
+from chaos.history.events import Replica, Result, Stage
+from chaos.history.view import View
 
 _JOB_WRITES = "register stop purge scale revert"
 # Unasked, and left to their defaults, the servers collect no job younger than this.

@@ -4,8 +4,8 @@ import itertools
 from collections import Counter
 
 from chaos.checkers.timeline import Sight, Timeline, slot_of
-from chaos.history import End, Led, Result
-from chaos.view import AllocRow
+from chaos.history.events import End, Led, Result
+from chaos.history.view import AllocRow
 
 TRANSITIONS = (
     "leader changed",

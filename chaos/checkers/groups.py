@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Life, Timeline, Violation, slot_of
-from chaos.view import AllocRow, GroupSpec, NodeRow, VersionRow, View
+from chaos.history.view import AllocRow, GroupSpec, NodeRow, VersionRow, View
 
 
 def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:

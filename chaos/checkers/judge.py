@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from chaos.checkers import consistency, coverage, fencing, groups, placements, rest, statuses, stops
 from chaos.checkers.timeline import Timeline, Violation
-from chaos.history import Crashed, End, Event, Led, Result, Stage
+from chaos.history.events import Crashed, End, Event, Led, Result, Stage
 
 INVARIANTS = {
     "R1": "No acknowledged write is lost or missed by a later read",

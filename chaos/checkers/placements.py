@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Life, Sight, Timeline, Violation, slot_of
-from chaos.history import End
-from chaos.view import AllocRow, View
+from chaos.history.events import End
+from chaos.history.view import AllocRow, View
 
 
 def slots_have_one_holder(timeline: Timeline) -> Iterator[Violation]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from chaos.checkers.groups import GroupAtRest
 from chaos.checkers.timeline import Timeline, Violation
-from chaos.history import Stage
-from chaos.view import AllocRow, GroupSpec, View
+from chaos.history.events import Stage
+from chaos.history.view import AllocRow, GroupSpec, View
 
 
 def _specs(timeline: Timeline) -> list[GroupSpec]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Sight, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
-from chaos.history import End, Swept
-from chaos.view import AllocRow
+from chaos.history.events import End, Swept
+from chaos.history.view import AllocRow
 
 _SUMMARY_NAMES = {"pending": "Starting"}
 

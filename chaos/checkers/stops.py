@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
-from chaos.history import End
-from chaos.view import AllocRow
+from chaos.history.events import End
+from chaos.history.view import AllocRow
 
 _SHORTEST_FENCE_S = 1.0
 
@@ -137,7 +137,7 @@ def servers_stop_allocations_only_with_cause(timeline: Timeline) -> Iterator[Vio
                 text = f"{alloc} was told to stop ({alloc.why}), although nothing called for it"
                 yield Violation("I6", sight.t, text, (alloc.node,))
             elif len(rivals) == 1:
-                yield from _judge_contest(timeline, sight, rivals[0], alloc)
+                yield from _judge_survivor(timeline, sight, rivals[0], alloc)
 
 
 def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> bool:
@@ -205,7 +205,7 @@ def _finished_by_a_collected_copy(timeline: Timeline, sight: Sight, alloc: Alloc
     )
 
 
-def _judge_contest(
+def _judge_survivor(
     timeline: Timeline, sight: Sight, winner: AllocRow, loser: AllocRow
 ) -> Iterator[Violation]:
     """Only where both copies were plainly running the same work, so that the strategy alone decides."""

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from chaos import history
 from chaos.checkers.trouble import Fault, Trouble
-from chaos.history import Answer, End, Event, ProcessStarted, Request, Result, Stage
-from chaos.view import AllocRow, GroupSpec, VersionRow, View
+from chaos.history import events as history
+from chaos.history.events import Answer, End, Event, ProcessStarted, Request, Result, Stage
+from chaos.history.view import AllocRow, GroupSpec, VersionRow, View
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from chaos.history import FaultBegan
-from chaos.setup import Setup
+from chaos.history.events import FaultBegan
+from chaos.history.setup import Setup
 
 # The slowest that a clock may run, beside a true one.
 SLOWEST_RATE = 0.95

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from chaos.history import Crashed, History, Swept
+from chaos.history.events import Crashed, History, Swept
 from chaos.live.member import Member
 
 _TRACEBACK = re.compile(r"^[ +]*(?:Exception Group )?Traceback \(most recent.*\n(?: .*\n)+(.*)", re.MULTILINE)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 import orjson
 
 from chaos.live import toxiproxy_binary
-from chaos.live.keeper import DISPOSABLE_MARK
+from chaos.live.host import LiveHost
+from chaos.live.init import DISPOSABLE_MARK
 from chaos.live.links import Link, Links
-from chaos.live.machine import Machine
 from chaos.live.member import MOORAGE, Member, TaskProcess
 from chaos.live.ports import HOST, Ports
 from chaos.live.waiting import LiveError, until
@@ -235,7 +235,7 @@ class LiveCluster:
         links, folder = Links(self._ports.reserve()), self.folder / "toxiproxy"
         folder.mkdir(exist_ok=True)
         command = [toxiproxy_binary.find_or_build(), "-host", HOST, "-port", str(links.port)]
-        machine = Machine(folder / "toxiproxy.log", command, {"LOG_LEVEL": "error"})
+        machine = LiveHost(folder / "toxiproxy.log", command, {"LOG_LEVEL": "error"})
         self._cleanup.callback(machine.close)
         machine.start()
         self._until_started(machine, "Toxiproxy to answer", links.answers)
@@ -298,7 +298,7 @@ class LiveCluster:
                     self.links.close_with_resets(link)
         return dial_via
 
-    def _until_started(self, machine: Machine, what: str, probe: Any) -> None:
+    def _until_started(self, machine: LiveHost, what: str, probe: Any) -> None:
         def started() -> object:
             if not machine.running:
                 raise _ended(machine)
@@ -316,7 +316,7 @@ def leads(server: Member) -> bool:
     return bool(reply.json() == server.rpc_address)
 
 
-def _ended(machine: Machine) -> LiveError:
+def _ended(machine: LiveHost) -> LiveError:
     last_lines = "\n".join(machine.log().splitlines()[-15:])
     return LiveError(f"{machine.log_path.parent.name} ended with code {machine.exit_code}:\n{last_lines}")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
-from chaos.live.keeper import tear_down_node
-from chaos.live.machine import Machine
+from chaos.live.host import LiveHost
+from chaos.live.init import tear_down_node
 from rpc.api_client import ApiClient
 
 MOORAGE = (sys.executable, "-P", "-m", "moorage")
@@ -24,7 +24,7 @@ class TaskProcess(NamedTuple):
     environ: dict[str, str]
 
 
-class Member(Machine):
+class Member(LiveHost):
     """Every file named *.hcl in `config_dir` is part of its config, from its next start."""
 
     def __init__(

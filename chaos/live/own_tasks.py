@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 import psutil
 
-from chaos.history import Asked, End, History, ProcessStarted
+from chaos.history.events import Asked, End, History, ProcessStarted
 from chaos.live.member import Member
-from client.supervisor.ledger import Entry, Ledger
-from client.supervisor.records import Exit, TaskKey
+from client.interfaces.supervisor import Exit, TaskKey
+from client.supervisor.state_dir import Entry, StateDir
 
 # A folder changed this lately may change again without its time showing it.
 _FRESH_S = 0.1
@@ -22,8 +22,8 @@ _KILL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 class OwnTasks:
     def __init__(self, history: History, nodes: Sequence[Member], job_ids: Collection[str]) -> None:
         self._history, self._job_ids = history, job_ids
-        self._ledgers = {node.name: Ledger(str(node.data_dir / "supervisor")) for node in nodes}
-        self._read_at_s = dict.fromkeys(self._ledgers, 0.0)
+        self._state_dirs = {node.name: StateDir(str(node.data_dir / "supervisor")) for node in nodes}
+        self._read_at_s = dict.fromkeys(self._state_dirs, 0.0)
         # By node and task, the number of the latest start that has been passed on.
         self._latest: dict[tuple[str, TaskKey], int] = {}
         self._numbers: dict[int, int] = {}
@@ -51,11 +51,11 @@ class OwnTasks:
         return End.STOPPED if told else End.EXITED, exit_.code
 
     def _changed_entries(self) -> Iterator[tuple[str, Entry]]:
-        for node, ledger in self._ledgers.items():
+        for node, state_dir in self._state_dirs.items():
             with contextlib.suppress(FileNotFoundError):
-                if os.stat(ledger.folder).st_mtime > self._read_at_s[node] - _FRESH_S:
+                if os.stat(state_dir.folder).st_mtime > self._read_at_s[node] - _FRESH_S:
                     self._read_at_s[node] = time.time()
-                    yield from ((node, entry) for entry in ledger.entries().values() if entry)
+                    yield from ((node, entry) for entry in state_dir.entries().values() if entry)
 
     def _environ(self, entry: Entry) -> dict[str, str]:
         """A container's is not on record, since its engine started it."""
@@ -67,13 +67,13 @@ class OwnTasks:
         if row := self._history.view.allocs.get(key.alloc_id):
             names = {"JOB_ID": row.job, "ALLOC_ID": row.id, "ALLOC_NAME": row.name, "TASK_NAME": key.task}
             return environ | {f"NOMAD_{name}": value for name, value in names.items()}
-        self._read_at_s = dict.fromkeys(self._ledgers, 0.0)
+        self._read_at_s = dict.fromkeys(self._state_dirs, 0.0)
         return {}
 
     def _recorded_exit(self, started: ProcessStarted, number: int) -> Exit | None:
         give_up_s = time.monotonic() + _EXIT_RECORD_S
         while time.monotonic() < give_up_s:
-            entry = self._ledgers[started.node].entry(TaskKey(started.alloc, started.task))
+            entry = self._state_dirs[started.node].entry(TaskKey(started.alloc, started.task))
             if entry is None or entry.run.number != number:
                 break
             if entry.run.exit:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos.history import End, History, ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.live import task
 from chaos.live.member import Member
 from chaos.live.own_tasks import OwnTasks

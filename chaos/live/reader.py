@@ -6,7 +6,7 @@ from typing import Any
 import aiohttp
 import orjson
 
-from chaos.view import AllocRow, DeploymentRow, EvalRow, JobRow, NodeRow, ServiceRow, VersionRow, View
+from chaos.history.view import AllocRow, DeploymentRow, EvalRow, JobRow, NodeRow, ServiceRow, VersionRow, View
 from rpc.api_client import segment
 
 _LISTS = ("jobs", "allocations", "nodes", "evaluations", "deployments", "services")

@@ -3,8 +3,8 @@
 import aiohttp
 import orjson
 
-from chaos.history import Answer, Request, Result
-from chaos.view import Json
+from chaos.history.events import Answer, Request, Result
+from chaos.history.view import Json
 from rpc.api_client import segment
 
 _NOTHING_DONE = 503

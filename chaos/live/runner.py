@@ -12,8 +12,9 @@ import aiohttp
 import msgspec
 import orjson
 
-from chaos.cluster import Flow, Power
-from chaos.history import HISTORY_FORMAT, Answer, Began, Event, History, Led, Replica, Request
+from chaos.history.events import HISTORY_FORMAT, Answer, Began, Event, History, Led, Replica, Request
+from chaos.history.setup import Setup
+from chaos.history.view import Json, View
 from chaos.live.agent_watch import AgentWatch
 from chaos.live.cluster import LiveCluster
 from chaos.live.member import Member
@@ -22,13 +23,12 @@ from chaos.live.reader import Reader
 from chaos.live.requester import Requester
 from chaos.live.shaper import Shaper
 from chaos.live.waiting import LiveError
-from chaos.options import format_seconds
-from chaos.run import run
-from chaos.schedule import Schedule
-from chaos.setup import Setup
-from chaos.view import Json, View
+from chaos.runner.cluster import Flow, Power
+from chaos.runner.run import run
+from chaos.schedules.options import format_seconds
+from chaos.schedules.schedule import Schedule
 from client.supervisor import linux
-from client.supervisor.ledger import Ledger
+from client.supervisor.state_dir import StateDir
 from rpc.api_client import ApiClient, segment
 
 _PROCESS_POLL_S = 0.02
@@ -243,7 +243,7 @@ class _Target:
 
     async def kill_supervisor(self, node: str) -> None:
         folder = self._cluster[node].data_dir / "supervisor"
-        if folder.is_dir() and (supervisor := Ledger(str(folder)).owner()):
+        if folder.is_dir() and (supervisor := StateDir(str(folder)).owner()):
             linux.send_signal(supervisor, signal.SIGKILL)
 
     def calm(self) -> None:

@@ -1,7 +1,7 @@
 """Turns the flows that faults ask for into Toxiproxy's toxics."""
 
-from chaos.cluster import Flow
 from chaos.live.links import Link, Links
+from chaos.runner.cluster import Flow
 
 # A toxic's kind to its attributes.
 Toxics = dict[str, dict[str, int]]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from chaos.history import (
+from chaos.history.events import (
     Answered,
     Asked,
     Event,
@@ -15,8 +15,8 @@ from chaos.history import (
     Reached,
     Read,
 )
-from chaos.setup import Setup
-from chaos.view import AllocRow
+from chaos.history.setup import Setup
+from chaos.history.view import AllocRow
 
 
 @dataclass

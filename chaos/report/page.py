@@ -5,8 +5,8 @@ from html import escape
 from importlib import resources
 
 from chaos.checkers.judge import INVARIANTS, Outcome, Verdict
-from chaos.history import Began, Event, FaultBegan, ProcessStarted
-from chaos.narrate import Narrator
+from chaos.history.events import Began, Event, FaultBegan, ProcessStarted
+from chaos.history.narrate import Narrator
 from chaos.report.lanes import Lanes
 from chaos.report.timeline import Drawing, clock
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 
-from chaos import history
 from chaos.checkers.judge import Verdict, judge
-from chaos.generate import generate
-from chaos.schedule import Schedule
+from chaos.history import events as history
+from chaos.history.view import Json
+from chaos.schedules.generate import generate
+from chaos.schedules.schedule import Schedule
 from chaos.sim.shrink import shrink
 from chaos.sim.simulate import LogSink, simulate
-from chaos.view import Json
 
 # Shrinking stops after about this much simulated time.
 _SHRINK_BUDGET_S = 40_000

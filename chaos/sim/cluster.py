@@ -7,19 +7,19 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from chaos.cluster import Flow, Power
-from chaos.history import HISTORY_FORMAT, Answer, Began, History, Led, Replica, Request, Result, Swept
-from chaos.schedule import Schedule
-from chaos.setup import to_ns
+from chaos.history.events import HISTORY_FORMAT, Answer, Began, History, Led, Replica, Request, Result, Swept
+from chaos.history.setup import to_ns
+from chaos.history.view import Json, View
+from chaos.runner.cluster import Flow, Power
+from chaos.schedules.schedule import Schedule
 from chaos.sim.host import SimHost
 from chaos.sim.loop import ProcessDiedError, SimLoop
-from chaos.sim.machine import SimMachine, Tasks
 from chaos.sim.network import SimNetwork
 from chaos.sim.reader import Reader
 from chaos.sim.requests import ask_node, ask_server
-from chaos.view import Json, View
+from chaos.sim.tasks import SimNodeHost, Tasks
 from client.agent import NodeAgent
-from client.state import ALLOC_PREFIX
+from client.state.files import ALLOC_PREFIX
 from fsm import snapshot
 from fsm.records.node import Room
 from fsm.store import Change
@@ -58,7 +58,7 @@ class SimCluster:
         drivers = sorted({"raw_exec", *(task["Driver"] for group in groups for task in group["Tasks"])})
         room = Room(setup.node_cpu, _NODE_MEMORY_MB, _NODE_DISK_MB)
         self._machines = {
-            name: SimMachine(self.hosts[name], self._tasks, room, drivers) for name in setup.node_names
+            name: SimNodeHost(self.hosts[name], self._tasks, room, drivers) for name in setup.node_names
         }
         # The latest agent of each host, alive or not.
         self.servers: dict[str, Server] = {}

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from chaos.view import AllocRow, DeploymentRow, EvalRow, JobRow, NodeRow, Row, ServiceRow, VersionRow, View
+from chaos.history.view import (
+    AllocRow,
+    DeploymentRow,
+    EvalRow,
+    JobRow,
+    NodeRow,
+    Row,
+    ServiceRow,
+    VersionRow,
+    View,
+)
 from fsm.records.alloc import Alloc
 from fsm.store import Store
 from rpc.views.allocs import alloc_view

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from chaos.schedule import Schedule
+from chaos.schedules.schedule import Schedule
 
 
 def shrink(schedule: Schedule, still_fails: Callable[[Schedule], bool], max_tries: int) -> Schedule:

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from chaos.history import Crashed, Event
-from chaos.run import run
-from chaos.schedule import Schedule
+from chaos.history.events import Crashed, Event
+from chaos.runner.run import run
+from chaos.schedules.schedule import Schedule
 from chaos.sim.cluster import SimCluster
 from chaos.sim.loop import CrashError, SimLoop, StuckError, current_process
 

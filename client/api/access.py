@@ -14,16 +14,16 @@ import msgspec
 import orjson
 from aiohttp import web
 
-from client import state
 from client.agent import NodeAgent
 from client.api.call import Call
+from client.state import files
 from client.wakeup import Wakeup
 from fsm.records.base import MINUTE, Record
 from fsm.world import ChannelClosedError
 from rpc.auth.admin_socket import is_admin
+from rpc.auth.authorizer import Authorizer
 from rpc.auth.grants import EVERYTHING, Grants, capability
 from rpc.auth.secrets import hashed, presented
-from rpc.auth.warden import Warden
 from rpc.http.errors import ApiError, denied
 from rpc.http.exchange import MAX_WAIT_S
 from rpc.link import tunnel
@@ -46,11 +46,13 @@ class Access:
         self._agent, self._enabled = agent, agent.config.acl.enabled
         self._changed = Wakeup()
         stored = self._load() if self._enabled else SeenTokens()
-        self._seen = state.Durable(agent.world.disk, TOKENS_FILE, stored, stored, self._changed)
+        self._seen = files.Durable(agent.world.disk, TOKENS_FILE, stored, stored, self._changed)
         self._unasked: dict[str, None] = {}
         # The known tokens used since the last answer, latest last. Kept apart, so that a use writes no file.
         self._used: dict[str, None] = {}
-        self._warden = Warden(lambda secret_hash: self._seen.now.grants.get(secret_hash), self._now_ns)
+        self._authorizer = Authorizer(
+            lambda secret_hash: self._seen.now.grants.get(secret_hash), self._now_ns
+        )
 
     async def keep_current(self, _: web.Application) -> AsyncIterator[None]:
         """For as long as the application runs."""
@@ -77,9 +79,9 @@ class Access:
         secret_hash = hashed(presented(call.request.headers))
         self._mark_used(secret_hash)
         # A policy may have been widened a moment ago, so a refusal is worth a question too.
-        if self._warden.objection(call) and not await self._answered(secret_hash):
+        if self._authorizer.objection(call) and not await self._answered(secret_hash):
             raise denied("this node cannot ask the servers, and knows of no such right")
-        return await self._warden.run(call, lambda: handler(call))
+        return await self._authorizer.run(call, lambda: handler(call))
 
     def _mark_used(self, secret_hash: str) -> None:
         if secret_hash in self._seen.now.grants:
@@ -130,7 +132,7 @@ class Access:
         for each in asked:
             del self._unasked[each]
         self._changed.notify()
-        self._warden.review()
+        self._authorizer.review()
         return index
 
     def _now_ns(self) -> int:
@@ -139,6 +141,6 @@ class Access:
         return now_ns if now_ns > self._agent.link_status().last_contact_ns - MINUTE else sys.maxsize
 
     def _load(self) -> SeenTokens:
-        with contextlib.suppress(state.DamagedFileError):
-            return state.load(self._agent.world.disk, TOKENS_FILE, SeenTokens) or SeenTokens()
+        with contextlib.suppress(files.DamagedFileError):
+            return files.load(self._agent.world.disk, TOKENS_FILE, SeenTokens) or SeenTokens()
         return SeenTokens()

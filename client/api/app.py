@@ -10,7 +10,7 @@ from client.api.access import Access
 from client.api.call import Call, Routes
 from client.api.upstream import Upstream
 from client.errors import NodeError, UnknownAllocError, UnsavedError
-from client.host import TaskError
+from client.interfaces.host import TaskError
 from fsm.records.base import SECOND
 from fsm.world import Channel
 from rpc.auth.grants import EVERYTHING

@@ -5,8 +5,8 @@ import hashlib
 import re
 
 from client.api.call import Call, Routes
-from client.host import Usage
-from client.machine import host_stats
+from client.host.fingerprint import host_stats
+from client.interfaces.host import Usage
 from fsm.records.base import SECOND
 from rpc.http.bodies import Body, Name, NodeMetaBody
 from rpc.http.errors import ApiError

@@ -10,7 +10,7 @@ import orjson
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from client.api.call import Call, Routes
-from client.host import ExecSession
+from client.interfaces.host import ExecSession
 from rpc.auth.grants import to_exec_in
 from rpc.http.errors import ApiError
 from rpc.http.exchange import MAX_BODY_BYTES

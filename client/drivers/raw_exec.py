@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from client.host import ExecSession, Supervisor, TaskError, TaskHandle
-from client.supervisor.records import Exit, Run
+from client.interfaces.host import ExecSession, Supervisor, TaskError, TaskHandle
+from client.interfaces.supervisor import Exit, Run
 from fsm.records.node import DriverInfo
 
 

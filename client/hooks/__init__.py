@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from client.host import TaskHandle, TaskHook
+from client.interfaces.host import TaskHandle, TaskHook
 
 if TYPE_CHECKING:
     from client.hooks.downloads import Downloads

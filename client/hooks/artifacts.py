@@ -11,7 +11,7 @@ from client.hooks import archives
 from client.hooks.archives import ArchiveError, Unpacker
 from client.hooks.downloads import SPARE_DISK_BYTES, DownloadError, Downloads, Request
 from client.hooks.sandbox import KEEP_OWNER, Owner, Sandbox
-from client.host import TaskError, TaskHandle
+from client.interfaces.host import TaskError, TaskHandle
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Artifact
 from jobspec.errors import printable

@@ -22,8 +22,8 @@ SPARE_DISK_BYTES = 64 << 20
 _FORMAT = 1
 _FRUITLESS_TRIES = 3
 _RETRY_S = 1.0
-_PATIENCE_S = 60.0
-_PATIENCE_WITH_A_COPY_S = 5.0
+_TIMEOUT_S = 60.0
+_TIMEOUT_WITH_A_COPY_S = 5.0
 
 
 class DownloadError(Exception):
@@ -104,8 +104,8 @@ class _Download:
             await asyncio.sleep(_RETRY_S * fruitless)
 
     async def _fetch(self) -> None:
-        request, patience_s = self._request, _PATIENCE_WITH_A_COPY_S if self.whole.exists() else _PATIENCE_S
-        timeout = aiohttp.ClientTimeout(connect=patience_s, sock_read=patience_s)
+        request, timeout_s = self._request, _TIMEOUT_WITH_A_COPY_S if self.whole.exists() else _TIMEOUT_S
+        timeout = aiohttp.ClientTimeout(connect=timeout_s, sock_read=timeout_s)
         headers = {"Accept-Encoding": "identity", **request.headers, **self._conditions()}
         try:
             async with (
@@ -118,7 +118,7 @@ class _Download:
                     return
                 resumed = await self._receive(response)
         except TimeoutError:
-            raise DownloadError(f"the server was silent for {patience_s:g} s", transient=True) from None
+            raise DownloadError(f"the server was silent for {timeout_s:g} s", transient=True) from None
         except aiohttp.ClientConnectorError as error:
             raise DownloadError(str(error), transient=True) from None
         except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):

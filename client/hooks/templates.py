@@ -9,16 +9,16 @@ import contextlib
 import random
 from collections.abc import Iterator
 
-from client import environment
+from client.allocs import environment
 from client.errors import NodeError
 from client.hooks.sandbox import Sandbox
-from client.host import TaskError, TaskHandle
+from client.interfaces.host import TaskError, TaskHandle
 from fsm.records.base import SECOND
 from fsm.records.job import Template
 from fsm.records.variable import readable_paths
 from jobspec import template as engine
 from jobspec.errors import SpecError, quote
-from rpc.link.protocol import Facts, ServiceInstance, Watch
+from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.views.services import service_id_of
 
 MAX_SOURCE_BYTES = 1024 * 1024
@@ -84,21 +84,21 @@ class Templates:
             await self._news()
 
     async def _wait_for_all(self) -> dict[int, str]:
-        patience_s: float | None = _QUIET_WAIT_S
+        timeout_s: float | None = _QUIET_WAIT_S
         while len(texts := await self._render_each()) < len(self._specs):
-            if patience_s is None:
+            if timeout_s is None:
                 self._complain(f"Missing: {', '.join(self._missing)}")
             try:
-                async with asyncio.timeout(patience_s):
+                async with asyncio.timeout(timeout_s):
                     await self._news()
             except TimeoutError:
-                patience_s = None
+                timeout_s = None
         return texts
 
     async def _news(self) -> None:
         """Wait until something that these templates read differs from what they were last given."""
 
-        def read(facts: Facts) -> object:
+        def read(facts: TemplateData) -> object:
             variables = [facts.variables.get(path, "unknown") for path in self._variables]
             return variables, [facts.services.get(name) for name in self._services]
 

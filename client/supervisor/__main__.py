@@ -15,10 +15,10 @@ import sys
 from collections.abc import Callable
 
 from client.supervisor import linux, wire
-from client.supervisor.keeper import Keeper
-from client.supervisor.ledger import Ledger, NewerFormatError
 from client.supervisor.linux import Process
+from client.supervisor.runs import RunManager
 from client.supervisor.spawn import SpawnError
+from client.supervisor.state_dir import NewerFormatError, StateDir
 
 # How long a new supervisor waits for the agent that started it.
 _FIRST_AGENT_S = 10.0
@@ -76,19 +76,19 @@ class _Connection:
 
 
 class _Service:
-    def __init__(self, ledger: Ledger, lock: int, cgroup_parent: str) -> None:
+    def __init__(self, state_dir: StateDir, lock: int, cgroup_parent: str) -> None:
         self._lock = lock
         self._selector = selectors.DefaultSelector()
         self._agent: _Connection | None = None
         self._connections = 0
         self._stay_until_s = linux.now_s() + _FIRST_AGENT_S
-        self._keeper = Keeper(ledger, self._selector, cgroup_parent, self._notify)
+        self._runs = RunManager(state_dir, self._selector, cgroup_parent, self._notify)
         self._alarm = linux.Alarm()
         self._selector.register(self._alarm.fd, selectors.EVENT_READ, lambda: None)
         self._wake_on_child_exit()
-        self._keeper.take_over()
+        self._runs.take_over()
         self._listener = socket.socket(socket.AF_UNIX)
-        path = ledger.socket_path(os.open(ledger.folder, os.O_RDONLY))
+        path = state_dir.socket_path(os.open(state_dir.folder, os.O_RDONLY))
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         self._listener.bind(path)
@@ -99,9 +99,9 @@ class _Service:
         while True:
             if not self._agent and os.fstat(self._lock).st_nlink == 0:
                 # The data folder was deleted. No agent can ever find these tasks again.
-                self._keeper.stop_all()
-            self._alarm.set(self._keeper.tick())
-            if self._keeper.idle and not self._connections and linux.now_s() >= self._stay_until_s:
+                self._runs.stop_all()
+            self._alarm.set(self._runs.tick())
+            if self._runs.idle and not self._connections and linux.now_s() >= self._stay_until_s:
                 return
             for key, _ in self._selector.select(None if self._agent else _FOLDER_CHECK_S):
                 # Serving one may have closed the next, whose number may even be in use again.
@@ -139,7 +139,7 @@ class _Service:
             connection.close_fds()
             connection.send(reply)
             # A burst of starts must not hold up a deadline.
-            self._keeper.tick()
+            self._runs.tick()
 
     def _hang_up(self, connection: _Connection) -> None:
         connection.close()
@@ -151,31 +151,31 @@ class _Service:
                 os.killpg(connection.guest.pid, signal.SIGKILL)
 
     def _answer(self, connection: _Connection, request: wire.Request) -> wire.Reply:
-        keeper = self._keeper
+        runs = self._runs
         match request:
             case wire.Attach(version) if version > wire.WIRE_VERSION:
                 return wire.Reply(error=f"this supervisor speaks version {wire.WIRE_VERSION}, not {version}")
             case wire.Attach():
                 self._agent, self._stay_until_s = connection, 0.0
-                return wire.Reply(inventory=keeper.inventory())
+                return wire.Reply(inventory=runs.inventory())
             case wire.Start(launch):
-                if run := keeper.known(launch):
+                if run := runs.known(launch):
                     return wire.Reply(run=run)
-                if not keeper.may_start(launch):
+                if not runs.may_start(launch):
                     return wire.Reply(no_lease=True)
-                return wire.Reply(run=keeper.start(launch))
+                return wire.Reply(run=runs.start(launch))
             case wire.SetLeases(leases):
-                return wire.Reply(expired=keeper.set_leases(leases))
+                return wire.Reply(expired=runs.set_leases(leases))
             case wire.Stop(key, timeout_s):
-                keeper.stop(key, timeout_s)
+                runs.stop(key, timeout_s)
             case wire.Signal(key, number):
-                keeper.signal(key, number)
+                runs.signal(key, number)
             case wire.Forget(alloc_id):
-                keeper.forget(alloc_id)
+                runs.forget(alloc_id)
             case wire.Exec(key, argv, tty):
                 if not argv or len(connection.fds) != 3:
                     raise SpawnError("a command and three descriptors are needed")
-                connection.guest = keeper.exec(
+                connection.guest = runs.exec(
                     key, argv, connection.fds, tty, lambda code: connection.send(wire.ExecEnded(code))
                 )
         return wire.Reply()
@@ -190,17 +190,17 @@ def main(folder: str, cgroup_parent: str) -> None:
     files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most_files, _FILES)), most_files))
     linux.adopt_orphans()
-    ledger = Ledger(folder)
-    lock = os.open(ledger.lock_path, os.O_WRONLY | os.O_CREAT, 0o600)
+    state_dir = StateDir(folder)
+    lock = os.open(state_dir.lock_path, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return
     us = linux.stat(os.getpid())
     assert us
-    ledger.owner()  # Refuses a newer format before anything is written.
-    ledger.save_owner(us.process)
-    _Service(ledger, lock, cgroup_parent).run()
+    state_dir.owner()  # Refuses a newer format before anything is written.
+    state_dir.save_owner(us.process)
+    _Service(state_dir, lock, cgroup_parent).run()
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from collections.abc import Container
 
 import msgspec
 
+from client.interfaces.supervisor import TaskKey
 from client.supervisor import linux
-from client.supervisor.records import TaskKey
 from fsm.records.base import Record
 
 FORMAT = 1

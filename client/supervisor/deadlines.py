@@ -1,10 +1,10 @@
-"""When to signal and when to kill. Pure, so that the supervisor, its stand-by and the simulator share it."""
+"""When to signal and when to kill. Pure: the supervisor, the backup fence and the simulator share it."""
 
 import math
 from dataclasses import dataclass
 from enum import Enum
 
-from client.supervisor.records import Lease, TaskKey
+from client.interfaces.supervisor import Lease, TaskKey
 
 
 class Blow(Enum):

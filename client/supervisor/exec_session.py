@@ -7,7 +7,7 @@ import socket
 import termios
 from collections.abc import Callable
 
-from client.host import TaskError
+from client.interfaces.host import TaskError
 from client.supervisor import wire
 from client.supervisor.notices import Notices
 

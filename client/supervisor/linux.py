@@ -9,7 +9,7 @@ import struct
 import time
 from typing import NamedTuple
 
-from client.supervisor.records import Exit
+from client.interfaces.supervisor import Exit
 from fsm.records.base import Record
 
 _PR_SET_CHILD_SUBREAPER = 36

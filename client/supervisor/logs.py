@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 
-from client.supervisor.records import Logs
+from client.interfaces.supervisor import Logs
 
 # What a task can write before it has to wait, while no supervisor is reading.
 _PIPE_BYTES = 256 * 1024

@@ -8,9 +8,9 @@ import signal
 import termios
 from collections.abc import Sequence
 
+from client.interfaces.supervisor import Launch
 from client.supervisor import linux
 from client.supervisor.linux import Process
-from client.supervisor.records import Launch
 from client.supervisor.tree import MARK_VARIABLE
 
 _GO = b"g"

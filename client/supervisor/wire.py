@@ -7,7 +7,7 @@ import struct
 
 import msgspec
 
-from client.supervisor.records import Inventory, Launch, Lease, Run, TaskKey
+from client.interfaces.supervisor import Inventory, Launch, Lease, Run, TaskKey
 from fsm.records.base import Record
 
 WIRE_VERSION = 1

@@ -5,19 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fsm import commands
-from fsm.apply import (
-    acl,
-    allocs,
-    cluster,
-    collection,
-    deployments,
-    jobs,
-    liveness,
-    nodes,
-    plans,
-    reports,
-    variables,
-)
+from fsm.apply import acl, allocs, cluster, deployments, gc, jobs, liveness, nodes, plans, reports, variables
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import Entry
 from fsm.records.cluster import Outcome, Receipt, Refusal
@@ -62,7 +50,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.DeleteJoinToken: acl.delete_join_token,
     commands.EnrolNode: acl.enrol_node,
     commands.RevokeNode: acl.revoke_node,
-    commands.Collect: collection.collect,
+    commands.Collect: gc.collect,
     commands.FoundCluster: cluster.found,
     commands.NewGeneration: cluster.new_generation,
     commands.EndQuarantine: cluster.end_quarantine,

@@ -18,7 +18,7 @@ def stop_alloc(transaction: Transaction, alloc: Alloc, stop: Stop) -> Alloc:
         return alloc
     opening = "Closed" if alloc.dead else words.TOLD_TO_STOP
     transaction.tell(alloc, stop.cause.value, f"{opening}: {stop.reason}.")
-    reach = Reach.REACHABLE if alloc.reach is Reach.CONTESTING else alloc.reach
+    reach = Reach.REACHABLE if alloc.reach is Reach.RECONNECTING else alloc.reach
     return transaction.change_alloc(alloc, stop=stop, reach=reach)
 
 

@@ -138,7 +138,7 @@ def _reconnect(transaction: Transaction, alloc: Alloc) -> None:
     contested = alloc.wanted and any(rival.wanted and rival.reach is not Reach.UNKNOWN for rival in rivals)
     transaction.change_alloc(
         alloc,
-        reach=Reach.CONTESTING if contested else Reach.REACHABLE,
+        reach=Reach.RECONNECTING if contested else Reach.REACHABLE,
         returned_ns=transaction.now_ns,
         unknown_since_ns=0,
         lost_at_ns=0,
@@ -167,7 +167,7 @@ def _observe(
         alloc,
         observed=observed,
         # A copy that has ended contests nothing, and no plan may come to say so.
-        reach=Reach.REACHABLE if observed.dead and alloc.reach is Reach.CONTESTING else alloc.reach,
+        reach=Reach.REACHABLE if observed.dead and alloc.reach is Reach.RECONNECTING else alloc.reach,
         lease_ns=lease_ns,
         running_since_ns=running_since_ns,
         ended_ns=alloc.ended_ns or (transaction.now_ns if observed.dead else 0),

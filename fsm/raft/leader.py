@@ -122,7 +122,7 @@ class Leader(Generic[Result]):
                 future.set_result(None)
 
     def in_touch(self, follower: Progress, now: float) -> bool:
-        return now - follower.heard_at < self._timing.patience_s
+        return now - follower.heard_at < self._timing.peer_timeout_s
 
     def has_quorum(self, now: float) -> bool:
         return 1 + sum(self.in_touch(follower, now) for follower in self._voters()) >= self._log.roster.quorum

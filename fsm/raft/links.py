@@ -137,7 +137,7 @@ class Links:
     def close_silent(self, now: float) -> None:
         """A cut can leave a connection open and mute for ever."""
         for link in self.all():
-            if link.asked_at is not None and now - link.asked_at > self._timing.patience_s:
+            if link.asked_at is not None and now - link.asked_at > self._timing.peer_timeout_s:
                 link.close()
 
     def close(self) -> None:
@@ -171,7 +171,7 @@ class Links:
         while True:
             began = self._world.clock.monotonic()
             with contextlib.suppress(OSError):
-                async with asyncio.timeout(self._timing.patience_s):
+                async with asyncio.timeout(self._timing.peer_timeout_s):
                     channel = await self._world.network.dial(address, RAFT_ROUTE)
                 await self._use(channel, address, dialler)
             if not dialler.tried:
@@ -207,7 +207,7 @@ class Links:
     async def _shake_hands(self, channel: Channel) -> Link:
         sent = self._hello
         channel.send(messages.encode(sent))
-        async with asyncio.timeout(self._timing.patience_s):
+        async with asyncio.timeout(self._timing.peer_timeout_s):
             hello = messages.decode(await channel.receive())
         if not isinstance(hello, Hello):
             raise msgspec.DecodeError("it did not begin with a greeting")

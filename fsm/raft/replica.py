@@ -179,7 +179,7 @@ class Replica(Generic[Result]):
         heir = membership.successor(member_id, self._now())
         leader.paused = True
         try:
-            async with asyncio.timeout(self._timing.patience_s):
+            async with asyncio.timeout(self._timing.peer_timeout_s):
                 await self._until(
                     lambda: (
                         self._leader is not leader
@@ -318,7 +318,7 @@ class Replica(Generic[Result]):
                 self._election.canvass()
                 self._alarm.ring()
         elif not self._leader.has_quorum(now):
-            logger.warning("stepping down: no answer from a quorum in %.1f s", self._timing.patience_s)
+            logger.warning("stepping down: no answer from a quorum in %.1f s", self._timing.peer_timeout_s)
             self._engine.restart()
         elif self._leader.is_stuck(now):
             logger.warning("stepping down: nothing committed in %.0f s", self._timing.stuck_s)

@@ -11,7 +11,7 @@ class Timing:
     # The first wait for an election once the leader is known to be gone. It grows up to `silence_s`.
     haste_s: float = 0.1
     # After this long a leader that hears from no quorum steps down, and a mute link is redialled.
-    patience_s: float = 2.5
+    peer_timeout_s: float = 2.5
     # A leader that commits nothing for this long steps down, though all answer: some disk may have hung.
     stuck_s: float = 10.0
     # A timer this late means that the process was stalled, and has sockets to read before it judges others.

@@ -44,7 +44,7 @@ class Reach(StrEnum):
     REACHABLE = "reachable"
     UNKNOWN = "unknown"
     # Heard from again, but its slot has another live copy. The next plan keeps one of the two.
-    CONTESTING = "contesting"
+    RECONNECTING = "contesting"
     # Final: a late report never revives what has been given up.
     LOST = "lost"
 
@@ -54,7 +54,7 @@ class StopCause(StrEnum):
     UPDATED = "updated"
     MIGRATED = "migrated"
     REPLACED = "replaced"
-    LOST_CONTEST = "lost-contest"
+    DUPLICATE = "lost-contest"
     OPERATOR = "operator"
 
 
@@ -182,7 +182,7 @@ class Alloc(Record, frozen=True):
 _STATUS_BY_REACH = {
     Reach.REACHABLE: None,
     Reach.UNKNOWN: "unknown",
-    Reach.CONTESTING: "unknown",
+    Reach.RECONNECTING: "unknown",
     Reach.LOST: "lost",
 }
 

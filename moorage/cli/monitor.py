@@ -14,7 +14,7 @@ from rpc.api_client import ApiClient, ApiError, NoReplyError, UnreachableError, 
 EXIT_UNPLACED = 2
 _ENDED_DEPLOYMENT = ("successful", "failed", "cancelled")
 # Long enough for an election or for an agent's restart.
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 
 
 def progress(text: str, *, major: bool = False) -> None:
@@ -33,7 +33,7 @@ def watch(api: ApiClient, path: str, wait_s: float = 10, **params: object) -> It
             if failing_since_s is None:
                 failing_since_s = time.monotonic()
                 warn(f"Still trying: {error}")
-            if time.monotonic() - failing_since_s > _PATIENCE_S:
+            if time.monotonic() - failing_since_s > _TIMEOUT_S:
                 raise
             time.sleep(0.5)
             continue

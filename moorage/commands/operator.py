@@ -143,7 +143,7 @@ def _new_generation(term: int) -> bytes:
     import uuid
 
     from fsm.commands import ENTRY_FORMAT, Entry, NewGeneration
-    from fsm.machine import encode_entry
+    from fsm.state_machine import encode_entry
 
     return encode_entry(Entry(ENTRY_FORMAT, term, time.time_ns(), str(uuid.uuid4()), NewGeneration()))
 

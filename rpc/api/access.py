@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from fsm.records.acl import Token
 from fsm.store import Change, Store
 from rpc.api.call import Call
+from rpc.auth.authorizer import Authorizer
 from rpc.auth.grants import EVERYTHING, Grants, capability, merged
 from rpc.auth.secrets import hashed
-from rpc.auth.warden import Warden
 from rpc.server.server import Server
 
 # The policy of this name applies to requests that carry no token.
@@ -29,7 +29,7 @@ class Access:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._by_hash: dict[str, Grants] = {}
-        self._warden = Warden(self._grants, server.now_ns)
+        self._authorizer = Authorizer(self._grants, server.now_ns)
         if server.config.acl.enabled:
             server.watch(self._note)
 
@@ -40,9 +40,9 @@ class Access:
             return await handler(call)
         call.needs.append(capability(needs))
         # This copy may lag. That must neither turn a new token away nor let a deleted one write.
-        if call.request.method != "GET" or self._warden.objection(call):
+        if call.request.method != "GET" or self._authorizer.objection(call):
             await self._server.catch_up()
-        return await self._warden.run(call, lambda: handler(call))
+        return await self._authorizer.run(call, lambda: handler(call))
 
     def _grants(self, secret_hash: str) -> Grants | None:
         store = self._server.store
@@ -54,4 +54,4 @@ class Access:
         store = self._server.store
         if changes is None or any(c.table is store.tokens or c.table is store.policies for c in changes):
             self._by_hash.clear()
-            self._warden.review()
+            self._authorizer.review()

@@ -13,8 +13,8 @@ from rpc.http.errors import ApiError
 from rpc.views.common import Json
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
-from scheduler.facts import work_digest
-from scheduler.preview import Preview, preview
+from scheduler.job_state import work_digest
+from scheduler.planning.preview import Preview, preview
 
 routes = Routes()
 

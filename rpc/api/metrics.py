@@ -72,7 +72,7 @@ def outcomes(store: Store, changes: list[Change]) -> Iterator[str]:
         if old and (new := store.allocs.get(key)):
             if new.observed.ending is Ending.FENCED and new.dead and not old.dead:
                 yield "fenced_stops"
-            if old.reach in (Reach.UNKNOWN, Reach.CONTESTING) and new.reach is Reach.REACHABLE:
+            if old.reach in (Reach.UNKNOWN, Reach.RECONNECTING) and new.reach is Reach.REACHABLE:
                 yield f"winner_{_winner(old, new)}"
 
 
@@ -81,7 +81,7 @@ def _is_complete(evaluation: Evaluation | None) -> bool:
 
 
 def _winner(old: Alloc, new: Alloc) -> str:
-    if old.reach is Reach.CONTESTING and not new.dead:
+    if old.reach is Reach.RECONNECTING and not new.dead:
         return "original" if new.wanted else "replacement"
     return "uncontested" if new.wanted else "ended"
 

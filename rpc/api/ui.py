@@ -17,7 +17,7 @@ from rpc.views.briefs import alloc_brief, node_brief
 from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 from rpc.views.timeline import bar
-from scheduler.liveness import HeartbeatPolicy, lease_wait_ns
+from scheduler.nodes.liveness import HeartbeatPolicy, lease_wait_ns
 
 routes = Routes()
 

@@ -29,7 +29,7 @@ from fsm.records.observation import Observation, ServiceEntry
 NODE_ROUTE = "node"
 LINK_VERSION = 1
 # On a quick link a node waits this long for an answer, or a heartbeat interval if that is shorter.
-PATIENCE_S = 3.0
+REPLY_TIMEOUT_S = 3.0
 
 
 class Frame(Record, frozen=True, tag_field="t"):
@@ -136,7 +136,7 @@ class ServiceInstance(Record, frozen=True):
     group: str = ""
 
 
-class Facts(Frame, frozen=True, tag="Facts"):
+class TemplateData(Frame, frozen=True, tag="Facts"):
     """The current value of each watched thing that is newly watched or has changed."""
 
     # None for a variable that does not exist. One that none of the node's allocations may read is left out.
@@ -155,7 +155,7 @@ class StreamFrame(Frame, frozen=True, tag="StreamFrame"):
 
 
 FromNode = Hello | Heartbeat | Update | Watch | StreamFrame
-FromServer = Welcome | Refused | Busy | Ack | Recorded | Desired | Facts | StreamFrame
+FromServer = Welcome | Refused | Busy | Ack | Recorded | Desired | TemplateData | StreamFrame
 
 
 class MalformedFrameError(ValueError):

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from fsm.commands import ENTRY_FORMAT, Command, Entry
-from fsm.machine import Machine, encode_entry
 from fsm.raft.api import MAX_PAYLOAD_BYTES, Raft
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome, Refusal
+from fsm.state_machine import StateMachine, encode_entry
 from fsm.store import Change, Store
 from fsm.world import World
 
@@ -16,7 +16,7 @@ _RATE_WHILE_AHEAD = 0.95
 
 
 class Log:
-    def __init__(self, world: World, machine: Machine, raft: Raft[Outcome]) -> None:
+    def __init__(self, world: World, machine: StateMachine, raft: Raft[Outcome]) -> None:
         self.world, self.machine, self.raft = world, machine, raft
         # Events that only this process knows of, for metrics and for the simulator.
         self.counters: Counter[str] = Counter()

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from fsm.commands import Command
-from fsm.machine import Machine, Watcher
 from fsm.raft.api import (
     RAFT_ROUTE,
     Member,
@@ -20,6 +19,7 @@ from fsm.raft.api import (
 from fsm.raft.replica import Replica
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome, Refusal
+from fsm.state_machine import StateMachine, Watcher
 from fsm.store import Store
 from fsm.world import Channel, ChannelClosedError, Peer, World
 from jobspec.config import AgentConfig
@@ -29,16 +29,16 @@ from rpc.link.protocol import NODE_ROUTE, MalformedFrameError, Refused, encode
 from rpc.link.streams import splice
 from rpc.server.errors import NoPathError, UnavailableError, UncertainError
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
+from rpc.server.leader.leadership import Leadership
 from rpc.server.log import Log
-from rpc.server.office import Office
-from rpc.server.sessions import HELLO_TIMEOUT_S, StreamServer
+from rpc.server.nodes.sessions import HELLO_TIMEOUT_S, StreamServer
 
 # How long a request looks for a leader, and how long one try may take.
-PATIENCE_S = 5.0
+REPLY_TIMEOUT_S = 5.0
 _TRY_S = 3.0
 _SLOW_TRY_S = 60.0
 _RETRY_GAP_S = 0.05
-_NODE_PATIENCE_S = 1.0
+_NODE_WAIT_S = 1.0
 _NO_LEADER = "No cluster leader: this server cannot reach a majority of the servers"
 
 _log = logging.getLogger("moorage.server")
@@ -55,7 +55,7 @@ class Server:
             raise ValueError("this agent is not configured as a server")
         self.config, self.world = config, world
         self.serve_node_stream: StreamServer = _serve_no_streams
-        self._machine = Machine()
+        self._machine = StateMachine()
         self.raft = Replica(
             world,
             RaftSettings(
@@ -72,8 +72,8 @@ class Server:
         )
         self._log = Log(world, self._machine, self.raft)
         self.counters, self.now_ns = self._log.counters, self._log.now_ns
-        self._patience_s = PATIENCE_S * max(1.0, settings.raft_multiplier)
-        self._office = Office(
+        self._timeout_s = REPLY_TIMEOUT_S * max(1.0, settings.raft_multiplier)
+        self._leadership = Leadership(
             self._log, settings, lambda *opened: self.serve_node_stream(*opened), self._stir
         )
         self._forwarding = Forwarding(world.network)
@@ -96,7 +96,7 @@ class Server:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.world.network.serve(self._accept))
                 tasks.create_task(self.raft.run())
-                tasks.create_task(self._office.run())
+                tasks.create_task(self._leadership.run())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
@@ -111,7 +111,7 @@ class Server:
 
     async def submit(self, command: Command) -> Outcome:
         """Applied at most once, however many leaders it is offered to."""
-        if not self._office.leader and (refusal := self._log.refusal_to_store(command)):
+        if not self._leadership.leader and (refusal := self._log.refusal_to_store(command)):
             return refusal
         outcome = (await self._ask(peers.Submit(self.world.new_id(), self.store.index, command))).outcome
         if outcome.refusal is Refusal.STALE:
@@ -122,7 +122,7 @@ class Server:
     async def catch_up(self) -> None:
         """Afterwards `store` has every write that was acknowledged before the call."""
         index = (await self._ask(peers.ReadIndex())).outcome.index
-        if not await self._until(lambda: self.store.index >= index, self._patience_s):
+        if not await self._until(lambda: self.store.index >= index, self._timeout_s):
             raise UnavailableError("This server is far behind the leader: ask another, or read with ?stale")
 
     async def collect_garbage(self) -> None:
@@ -139,7 +139,7 @@ class Server:
         await self._ask(peers.RemovePeer(member_id), _SLOW_TRY_S)
 
     async def transfer_leadership(self, member_id: str | None) -> None:
-        await self._until(self._leader_is_known, self._patience_s)
+        await self._until(self._leader_is_known, self._timeout_s)
         if (leader := self.raft.leader) is None:
             raise UnavailableError(_NO_LEADER)
         await self._ask(peers.TransferLeadership(member_id, leader.id), _SLOW_TRY_S)
@@ -149,8 +149,8 @@ class Server:
         try:
             async with asyncio.timeout(_TRY_S):
                 await self._until(self._leader_is_known, _TRY_S)
-                if self._office.leader:
-                    return self._office.leader.sessions.open_stream(node_id)
+                if self._leadership.leader:
+                    return self._leadership.leader.sessions.open_stream(node_id)
                 channel = await self._dial_leader(STREAM_ROUTE, peers.Reach(PEER_VERSION, node_id))
                 if (answer := peers.decode(await channel.receive(), Answer)).failure:
                     raise ChannelClosedError(answer.message)
@@ -164,7 +164,7 @@ class Server:
 
     async def _ask(self, request: peers.Request, try_s: float = _TRY_S) -> Answer:
         clock, uncertain = self.world.clock, False
-        give_up_s = clock.monotonic() + self._patience_s
+        give_up_s = clock.monotonic() + self._timeout_s
         while await self._until(self._leader_is_known, give_up_s - clock.monotonic()):
             answer = await self._ask_once(request, try_s)
             if answer.failure == "refused":
@@ -182,15 +182,15 @@ class Server:
         raise UnavailableError(_NO_LEADER)
 
     async def _ask_once(self, request: peers.Request, try_s: float) -> Answer:
-        if self._office.leader:
-            return await self._office.answer(request)
+        if self._leadership.leader:
+            return await self._leadership.answer(request)
         if (leader := self.raft.leader) is None:
             return NOT_LEADER
         return await self._forwarding.ask(leader.address, self.raft.cluster_id, request, try_s)
 
     def _leader_is_known(self) -> bool:
         leader = self.raft.leader
-        return self._office.leader is not None or (leader is not None and leader.id != self.raft.me.id)
+        return self._leadership.leader is not None or (leader is not None and leader.id != self.raft.me.id)
 
     async def _until(self, condition: Callable[[], object], timeout_s: float) -> bool:
         if condition():
@@ -244,9 +244,9 @@ class Server:
             pass
 
     async def _accept_node(self, channel: Channel) -> None:
-        await self._until(self._leader_is_known, _NODE_PATIENCE_S)
-        if self._office.leader:
-            return await self._office.leader.sessions.serve(channel, channel.peer)
+        await self._until(self._leader_is_known, _NODE_WAIT_S)
+        if self._leadership.leader:
+            return await self._leadership.leader.sessions.serve(channel, channel.peer)
         self._relayed[channel] = None
         try:
             # A node's dials overlap, and it speaks on only one of them.
@@ -264,20 +264,20 @@ class Server:
         return None
 
     async def _accept_relay(self, channel: Channel) -> None:
-        async with asyncio.timeout(self._patience_s):
+        async with asyncio.timeout(self._timeout_s):
             relay = peers.decode(await channel.receive(), peers.Relay)
         # A follower knows of a new leader a moment before that leader has taken up its duties.
-        await self._until(self._leader_is_known, _NODE_PATIENCE_S)
-        if self._office.leader:
-            await self._office.leader.sessions.serve(channel, Peer(relay.address, relay.identity))
+        await self._until(self._leader_is_known, _NODE_WAIT_S)
+        if self._leadership.leader:
+            await self._leadership.leader.sessions.serve(channel, Peer(relay.address, relay.identity))
 
     async def _accept_stream(self, channel: Channel) -> None:
-        async with asyncio.timeout(self._patience_s):
+        async with asyncio.timeout(self._timeout_s):
             reach = peers.decode(await channel.receive(), peers.Reach)
         try:
-            if self._office.leader is None:
+            if self._leadership.leader is None:
                 raise ChannelClosedError("the leader has just changed")
-            stream = self._office.leader.sessions.open_stream(reach.node_id)
+            stream = self._leadership.leader.sessions.open_stream(reach.node_id)
         except ChannelClosedError as error:
             channel.send(encode(Answer(failure="refused", message=str(error))))
         else:
@@ -286,9 +286,9 @@ class Server:
 
     async def _accept_questions(self, channel: Channel) -> None:
         async def answer(question: peers.Question) -> None:
-            await self._until(self._leader_is_known, _NODE_PATIENCE_S)
+            await self._until(self._leader_is_known, _NODE_WAIT_S)
             foreign = question.cluster_id not in ("", self.raft.cluster_id)
-            reply = NOT_LEADER if foreign else await self._office.answer(question.request)
+            reply = NOT_LEADER if foreign else await self._leadership.answer(question.request)
             channel.send(encode(replace(reply, number=question.number)))
 
         async with asyncio.TaskGroup() as answers:

@@ -142,7 +142,7 @@ def _additions(alloc: Alloc) -> Json:
 
 
 def _description(alloc: Alloc) -> str:
-    if alloc.reach is Reach.CONTESTING:
+    if alloc.reach is Reach.RECONNECTING:
         return "Its node is back, and one of two copies is about to be stopped"
     if alloc.reach is Reach.REACHABLE and alloc.observed.ending in _ENDINGS:
         return _ENDINGS[alloc.observed.ending]

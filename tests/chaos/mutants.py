@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.sim.loop import current_process
-from client import alloc_runner
-from client.leases import Leases
-from client.sync import Sync
+from client.allocs import alloc_runner
+from client.link.leases import Leases
+from client.link.sync import Sync
 from fsm import rules
 from fsm.apply import reports
 from fsm.apply.transaction import Transaction
@@ -18,11 +18,11 @@ from fsm.records.alloc import Alloc, Reach
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Ending
 from fsm.store import Store
-from rpc.server import scheduling
+from rpc.server.leader import scheduling
 from rpc.server.server import Server
-from scheduler import contest, reconcile, reschedule
-from scheduler.liveness import HeartbeatPolicy
-from scheduler.rollout import Rollout
+from scheduler.nodes.liveness import HeartbeatPolicy
+from scheduler.reconciler import reconcile, reconnect, reschedule
+from scheduler.reconciler.rollout import Rollout
 
 
 @dataclass(frozen=True)
@@ -133,10 +133,10 @@ def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
 
 @mutant("I5", seeds=60, likely=28)
 def the_strategy_is_turned_around(monkeypatch):
-    @wrap(monkeypatch, contest, "_by_strategy")
+    @wrap(monkeypatch, reconnect, "_by_strategy")
     def _(original, *args):
         verdict = original(*args)
-        return contest.Verdict(verdict.loser, verdict.winner, verdict.reason)
+        return reconnect.Verdict(verdict.loser, verdict.winner, verdict.reason)
 
 
 @mutant("I6", seeds=10, likely=0)

@@ -7,12 +7,12 @@ import itertools
 import random
 from dataclasses import dataclass
 
-from chaos.history import ProcessEnded, ProcessSignalled, ProcessStarted
-from chaos.jobs import Conduct
+from chaos.history.events import ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.schedules.jobs import Conduct
 from chaos.sim.host import SimHost
 from chaos.sim.loop import SimLoop
-from chaos.sim.machine import SimMachine, Tasks
 from chaos.sim.network import SimNetwork
+from chaos.sim.tasks import SimNodeHost, Tasks
 from client.agent import NodeAgent
 from fsm.records.base import SECOND
 from fsm.records.job import Disconnect, Group, Lifecycle, RestartPolicy, Task
@@ -74,7 +74,7 @@ class Bench:
         self.leader = Leader()
         self.host = SimHost(self.network, "n1")
         self._lives = _Lives(self.loop)
-        self.machine = SimMachine(
+        self.machine = SimNodeHost(
             self.host, Tasks(self._lives, itertools.count(1)), Room(1000, 1000, 1000), ["raw_exec"]
         )
         self.settings = ClientConfig(servers=tuple(f"{name}:4647" for name in SERVERS))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from chaos.live.fixtures import require_toxiproxy
-from chaos.live.machine import Machine
+from chaos.live.host import LiveHost
 from chaos.live.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -32,7 +32,7 @@ def test_the_tutorial(tmp_path):
     tutorial = (ROOT / "docs/tutorial.md").read_text()
     (tmp_path / "clock.nomad.hcl").write_text(blocks(tutorial, "hcl")[0])
     environ = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    dev = Machine(
+    dev = LiveHost(
         tmp_path / "dev.log", ["/bin/sh", "-c", f"exec {blocks(tutorial, 'sh')[0].splitlines()[-1]}"], environ
     )
     dev.start()

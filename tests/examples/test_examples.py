@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from chaos.adapt import healed_at, with_own_job
 from chaos.checkers.judge import judge
-from chaos.history import ProcessEnded, ProcessStarted
+from chaos.history.events import ProcessEnded, ProcessStarted
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
 from chaos.live.runner import run_live
 from chaos.live.waiting import until
-from chaos.schedule import find
+from chaos.schedules.adapt import healed_at, with_own_job
+from chaos.schedules.schedule import find
 from moorage.commands.chaos.own_job import read_own_job
 from tests.support.docker import running_engine
 from tests.support.workloads import Job, fetch, put_variable, read

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from fsm import apply, commands, snapshot
 from fsm.commands import CommitPlan, Entry, NodeReport, NodeUpdate, RegisterJob, RestorePart
-from fsm.machine import encode_entry
 from fsm.quarantine import awaited_nodes
 from fsm.raft.api import FatalError
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
 from fsm.records.observation import Observation, Phase
-from scheduler.collection import STALLED_RESTORE_NS
+from fsm.state_machine import encode_entry
+from scheduler.gc import STALLED_RESTORE_NS
 from tests.support.workbench import Bench, make_job, node_info
 
 FENCED = {"Disconnect": {"StopOnClientAfter": 30 * SECOND}}
@@ -256,7 +256,7 @@ def test_a_returned_copy_that_ends_before_its_contest_is_judged_shows_its_end(be
     bench.silence("A")
     bench.settle()
     bench.join(node_info("A", slots=2))
-    assert bench.store.allocs[original.id].reach is Reach.CONTESTING
+    assert bench.store.allocs[original.id].reach is Reach.RECONNECTING
 
     bench.report(original, end)
     assert bench.store.allocs[original.id].client_status == status

@@ -7,8 +7,8 @@ import pytest
 from fsm import commands
 from fsm.records.alloc import SlotKey
 from fsm.rules import blocks_slot
-from scheduler import planner
 from scheduler.explain import explain_job
+from scheduler.planning import planner
 from tests.scenarios.script import Script
 
 NODES = ("A", "B", "C", "D")

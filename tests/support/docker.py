@@ -13,7 +13,7 @@ from pathlib import Path
 import bcrypt
 import orjson
 
-from chaos.live.machine import Machine
+from chaos.live.host import LiveHost
 from chaos.live.waiting import until
 from client.drivers.docker import engine as api
 from tests.support.programs import missing, require
@@ -50,7 +50,7 @@ class Engine:
         script = 'mount --bind "$0/run" /run && rm -f /run/docker.pid && exec "$@"'
         command = [require("unshare"), "--mount", "sh", "-c", script, str(folder), require("dockerd")]
         command += ["-H", self.environ["DOCKER_HOST"], "--config-file", f"{folder}/daemon.json"]
-        self.machine = Machine(folder / "dockerd.log", command, _NO_PROXY)
+        self.machine = LiveHost(folder / "dockerd.log", command, _NO_PROXY)
         cleanup.callback(self.machine.close)
         cleanup.callback(self._remove_containers)
 
@@ -103,7 +103,7 @@ class Engine:
             "auth": {"htpasswd": {"realm": "test", "path": f"{folder}/users"}},
         }
         (folder / "config.yml").write_bytes(orjson.dumps(settings))
-        registry = Machine(folder / "log", [require("docker-registry"), "serve", f"{folder}/config.yml"])
+        registry = LiveHost(folder / "log", [require("docker-registry"), "serve", f"{folder}/config.yml"])
         self._cleanup.callback(registry.close)
         registry.start()
         until("the registry", lambda: self.docker("login", "-u", user, "-p", password, REGISTRY, check=False))
@@ -111,7 +111,7 @@ class Engine:
 
     def _get(self, path, **query):
         """For what is polled: starting the `docker` command each time would starve the engine."""
-        return asyncio.run(self._api.call("GET", path, patience_s=60, **query))
+        return asyncio.run(self._api.call("GET", path, timeout_s=60, **query))
 
     def _remove_containers(self):
         """While the engine lives, so that it removes their cgroups."""

@@ -5,17 +5,17 @@ import random
 from msgspec.structs import replace
 
 from fsm import commands, snapshot
-from fsm.machine import Machine, encode_entry
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskEvent, TaskState
+from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
 from jobspec.durations import parse_duration
-from scheduler import nodes
-from scheduler.collection import Thresholds, garbage
-from scheduler.liveness import Liveness
-from scheduler.planner import plan_job, plans_for_job
+from scheduler.gc import Thresholds, garbage
+from scheduler.nodes import review
+from scheduler.nodes.liveness import Liveness
+from scheduler.planning.planner import plan_job, plans_for_job
 
 START_NS = 1_800_000_000 * SECOND
 SLOT = 100
@@ -57,7 +57,7 @@ def make_job(name, group=(), task=(), **job):
 
 class Bench:
     def __init__(self, rng=None):
-        self.machine = Machine()
+        self.machine = StateMachine()
         self.rng = rng or FirstNodeFirst(1)
         self.now_ns = START_NS
         self.entries = []
@@ -165,7 +165,7 @@ class Bench:
 
     def check_replays(self):
         """A replica that starts from a snapshot taken halfway ends in the same state."""
-        replica, half = Machine(), len(self.entries) // 2
+        replica, half = StateMachine(), len(self.entries) // 2
         for payload in self.entries[:half]:
             replica.apply(1, payload)
         loader = replica.loader()
@@ -188,8 +188,8 @@ class Bench:
         if leases := self._liveness.expired(now_s, 1000):
             return self.must(commands.ExpireLeases(leases))
         for _, node in sorted(self.store.nodes.items()):
-            if nodes.needs_review(node) and not isinstance(
-                step := nodes.review(self.store, node, self.now_ns), int
+            if review.needs_review(node) and not isinstance(
+                step := review.review(self.store, node, self.now_ns), int
             ):
                 return self.must(step)
         return None

@@ -18,10 +18,10 @@ from client.drivers.docker.exec_session import ContainerExec
 from client.drivers.docker.mounts import bind
 from client.drivers.docker.settings import Settings
 from client.hooks.sandbox import Sandbox
-from client.host import ExecSession, NoLeaseError, Supervisor, TaskError, TaskHandle, TaskHook
+from client.interfaces.host import ExecSession, NoLeaseError, Supervisor, TaskError, TaskHandle, TaskHook
+from client.interfaces.supervisor import Exit, Launch, Run, TaskKey
 from client.supervisor import containers
 from client.supervisor.containers import NETWORK, Tickets
-from client.supervisor.records import Exit, Launch, Run, TaskKey
 from client.wakeup import Wakeup
 from fsm.records.node import DriverInfo
 
@@ -190,17 +190,17 @@ class Docker(TaskHook):
                 if holder is None or not holder["State"]["Running"]:
                     task.restart("The group's network has gone", failure=True)
                     return
-                await self._engine.call("POST", f"/containers/{holder_id}/wait", patience_s=None)
+                await self._engine.call("POST", f"/containers/{holder_id}/wait", timeout_s=None)
             await asyncio.sleep(_RETRY_S)
 
     async def _create_and_start(self, key: TaskKey, wanted: Json) -> Json:
         labels = {_NODE_LABEL: self._node_mark, _ALLOC_LABEL: key.alloc_id, _TASK_LABEL: key.task}
         wanted = wanted | {"Labels": wanted.get("Labels", {}) | labels}
         created = await self._engine.call(
-            "POST", "/containers/create", wanted, patience_s=SLOW_S, name=_name(key)
+            "POST", "/containers/create", wanted, timeout_s=SLOW_S, name=_name(key)
         )
         self._tickets.save(key, self._engine.socket_path, created["Id"])
-        await self._engine.call("POST", f"/containers/{created['Id']}/start", patience_s=SLOW_S)
+        await self._engine.call("POST", f"/containers/{created['Id']}/start", timeout_s=SLOW_S)
         if (container := await self._engine.inspect("containers", created["Id"])) is None:
             raise TaskError("the container was removed as it started", recoverable=True)
         return container
@@ -209,7 +209,7 @@ class Docker(TaskHook):
         if containers.holds(container["Id"], pid := container["State"]["Pid"]):
             return int(pid)
         try:
-            await self._engine.call("POST", f"/containers/{container['Id']}/wait", patience_s=2 * QUICK_S)
+            await self._engine.call("POST", f"/containers/{container['Id']}/wait", timeout_s=2 * QUICK_S)
         except EngineError:
             raise TaskError(
                 "the container's process is not among the agent's, so it could not be stopped without the "

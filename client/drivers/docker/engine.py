@@ -35,24 +35,24 @@ class Engine:
         self.socket_path = socket_path
 
     async def call(
-        self, method: str, path: str, body: object = None, *, patience_s: float | None = QUICK_S, **query: str
+        self, method: str, path: str, body: object = None, *, timeout_s: float | None = QUICK_S, **query: str
     ) -> Any:
-        async with self.stream(method, path, body, patience_s=patience_s, query=query) as reply:
+        async with self.stream(method, path, body, timeout_s=timeout_s, query=query) as reply:
             return orjson.loads(await reply.read() or b"null")
 
     async def inspect(self, kind: str, name: str) -> Json | None:
         """A container or an image, or None if the engine has none of that name."""
         try:
-            found: Json = await self.call("GET", f"/{kind}/{quote(name, safe='/:@')}/json", patience_s=30)
+            found: Json = await self.call("GET", f"/{kind}/{quote(name, safe='/:@')}/json", timeout_s=30)
         except EngineError as error:
             if error.status != 404:
                 raise
             return None
         return found
 
-    async def remove(self, container: str, patience_s: float = SLOW_S) -> None:
+    async def remove(self, container: str, timeout_s: float = SLOW_S) -> None:
         try:
-            await self.call("DELETE", f"/containers/{container}", patience_s=patience_s, force="1", v="1")
+            await self.call("DELETE", f"/containers/{container}", timeout_s=timeout_s, force="1", v="1")
         except EngineError as error:
             # 409: its removal is under way.
             if error.status not in (404, 409):
@@ -65,14 +65,14 @@ class Engine:
         path: str,
         body: object = None,
         *,
-        patience_s: float | None,
+        timeout_s: float | None,
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.StreamReader]:
-        """`patience_s` is the longest silence to put up with."""
+        """`timeout_s` is the longest silence to put up with."""
         data = body if body is None or isinstance(body, bytes) else _encode(body)
         kind = "application/x-tar" if isinstance(body, bytes) else "application/json"
-        timeout = aiohttp.ClientTimeout(sock_connect=QUICK_S, sock_read=patience_s)
+        timeout = aiohttp.ClientTimeout(sock_connect=QUICK_S, sock_read=timeout_s)
         try:
             async with (
                 aiohttp.ClientSession(
@@ -90,7 +90,7 @@ class Engine:
                     raise EngineError(_message(await response.read()), response.status)
                 yield response.content
         except TimeoutError:
-            raise EngineError(f"the Docker engine was silent for {patience_s or QUICK_S:g} s") from None
+            raise EngineError(f"the Docker engine was silent for {timeout_s or QUICK_S:g} s") from None
         except orjson.JSONDecodeError:
             raise EngineError(f"what answers at {self.socket_path} is not a Docker engine") from None
         except (aiohttp.ClientError, HttpProcessingError) as error:

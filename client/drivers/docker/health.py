@@ -11,7 +11,7 @@ from fsm.records.node import DriverInfo
 _LOOK_EVERY_S = 1.0
 _ASK_EVERY_S = 30.0
 # A busy engine is slow to answer, and that must not keep work away from its node.
-_PATIENCE_S = 20.0
+_TIMEOUT_S = 20.0
 
 
 async def examine(engine: Engine, settings: Settings) -> DriverInfo:
@@ -24,7 +24,7 @@ async def examine(engine: Engine, settings: Settings) -> DriverInfo:
     if os.geteuid() not in (0, owner):
         return DriverInfo(False, "The agent must run as root, or it could not stop a container by itself")
     try:
-        version = await engine.call("GET", "/version", patience_s=_PATIENCE_S)
+        version = await engine.call("GET", "/version", timeout_s=_TIMEOUT_S)
     except EngineError as error:
         return DriverInfo(False, str(error))
     if not isinstance(version, dict) or "Version" not in version:
@@ -42,6 +42,6 @@ async def until_worth_examining(engine: Engine, healthy: bool) -> None:
         # Only held open, so that it breaks the moment that the engine dies.
         with contextlib.suppress(EngineError):
             query = {"filters": '{"type": ["daemon"]}'}
-            async with engine.stream("GET", "/events", patience_s=_ASK_EVERY_S, query=query) as events:
+            async with engine.stream("GET", "/events", timeout_s=_ASK_EVERY_S, query=query) as events:
                 await events.readany()
     await asyncio.sleep(_LOOK_EVERY_S)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import orjson
 
 from client.drivers.docker.engine import SLOW_S, Engine, EngineError, Json
-from client.host import TaskError
+from client.interfaces.host import TaskError
 from fsm.records.base import SECOND
 from jobspec.durations import parse_duration
 from jobspec.errors import quote
@@ -24,7 +24,7 @@ _REGISTRY_SAID_NO = re.compile(r"unauthorized|denied|not found|manifest unknown|
 _NO_REGISTRY_ANSWERED = re.compile(r"dial (tcp|udp)|proxyconnect|error parsing HTTP")
 _PROGRESS_EVERY_S = 10.0
 # How long a silent registry may hold up a task whose image is here already.
-_PATIENCE_WITH_A_COPY_S = 10.0
+_TIMEOUT_WITH_A_COPY_S = 10.0
 _DEFAULT_PULL_TIMEOUT = "5m"
 
 
@@ -57,7 +57,7 @@ async def provide(
     say(f"Downloading image {image}")
     try:
         async with asyncio.timeout(parse_duration(limit) / SECOND):
-            await _pull(engine, image, login, _PATIENCE_WITH_A_COPY_S if is_here else SLOW_S, say)
+            await _pull(engine, image, login, _TIMEOUT_WITH_A_COPY_S if is_here else SLOW_S, say)
         return
     except TimeoutError:
         why = f"it took longer than the image_pull_timeout of {limit}"
@@ -70,13 +70,13 @@ async def provide(
 
 
 async def _pull(
-    engine: Engine, image: str, login: Json, patience_s: float, say: Callable[[str], None]
+    engine: Engine, image: str, login: Json, timeout_s: float, say: Callable[[str], None]
 ) -> None:
     headers = {"X-Registry-Auth": base64.urlsafe_b64encode(orjson.dumps(login)).decode()}
     layers: dict[str, tuple[int, int]] = {}
     said_s = time.monotonic()
     async with engine.stream(
-        "POST", "/images/create", patience_s=patience_s, query={"fromImage": image}, headers=headers
+        "POST", "/images/create", timeout_s=timeout_s, query={"fromImage": image}, headers=headers
     ) as lines:
         async for line in lines:
             news = orjson.loads(line) if line.strip() else {}

@@ -5,7 +5,7 @@ import socket
 
 from client.supervisor import containers
 
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 
 
 def remove_containers(supervisor_folder: str) -> None:
@@ -16,7 +16,7 @@ def remove_containers(supervisor_folder: str) -> None:
             continue
         containers.kill(ticket.container_id)
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as engine:
-            engine.settimeout(_PATIENCE_S)
+            engine.settimeout(_TIMEOUT_S)
             engine.connect(ticket.engine_socket)
             engine.sendall(f"DELETE /containers/{ticket.container_id}?force=1&v=1 HTTP/1.0\r\n\r\n".encode())
             engine.recv(1)

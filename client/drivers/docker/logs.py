@@ -16,7 +16,7 @@ import aiohttp
 
 from client.drivers.docker.engine import FRAME_HEADER, QUICK_S, Engine, EngineError
 from client.hooks.sandbox import Sandbox
-from client.host import TaskHandle
+from client.interfaces.host import TaskHandle
 from client.supervisor.logs import LogFiles
 from fsm.records.base import SECOND
 
@@ -48,7 +48,7 @@ async def _copy(engine: Engine, task: TaskHandle, container_id: str, stream: str
         since = f"{time_ns // SECOND}.{time_ns % SECOND:09d}"
         query = {stream: "1", "timestamps": "1", "follow": str(int(follow)), "since": since}
         path, count, is_new = f"/containers/{container_id}/logs", 0, False
-        async with engine.stream("GET", path, patience_s=None if follow else QUICK_S, query=query) as reply:
+        async with engine.stream("GET", path, timeout_s=None if follow else QUICK_S, query=query) as reply:
             async for batch in _batches(reply, task.task.config.get("tty", False)):
                 texts = []
                 for stamp_ns, text in map(_stamped, batch):

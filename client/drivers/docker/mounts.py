@@ -7,7 +7,7 @@ import stat
 from client.drivers.docker.engine import Json
 from client.drivers.docker.settings import Settings
 from client.hooks.sandbox import Sandbox
-from client.host import TaskError, TaskHandle
+from client.interfaces.host import TaskError, TaskHandle
 from jobspec.errors import quote
 
 _OWN = (("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets"))
@@ -79,9 +79,9 @@ class Mounts:
     def _may_be_swapped(self, source: str) -> bool:
         """Between our look and the engine's. No container can write in another's folder, or in the logs."""
         is_shared = source.startswith(f"{posixpath.dirname(self._logs)}/")
-        has_company = sum(task.driver == "docker" for task in self._task.group.tasks) > 1
+        has_other_containers = sum(task.driver == "docker" for task in self._task.group.tasks) > 1
         is_exempt = self._settings.volumes.enabled or f"{source}/".startswith(f"{self._logs}/")
-        return is_shared and has_company and not is_exempt
+        return is_shared and has_other_containers and not is_exempt
 
     def _volume(self, text: str) -> tuple[str, str, str]:
         source, target, options, *extra = *text.split(":"), "", ""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from client.drivers.docker.engine import SLOW_S, Engine, Json
 from client.drivers.docker.mounts import bind
-from client.host import TaskError, TaskHandle
+from client.interfaces.host import TaskError, TaskHandle
 from fsm.records.alloc import AssignedPort
 from fsm.records.job import Dns, Network
 from jobspec.errors import quote, suggestion
@@ -43,7 +43,7 @@ async def describe_holder(engine: Engine, task: TaskHandle) -> Json:
     if await engine.inspect("images", _HOLDER_IMAGE) is None:
         query = {"fromSrc": "-", "repo": _HOLDER_IMAGE}
         async with engine.stream(
-            "POST", "/images/create", _EMPTY_TAR, patience_s=SLOW_S, query=query
+            "POST", "/images/create", _EMPTY_TAR, timeout_s=SLOW_S, query=query
         ) as reply:
             await reply.read()
     mode = _of_group(task).mode

@@ -6,7 +6,7 @@ from client.drivers.docker import images, network
 from client.drivers.docker.engine import Json
 from client.drivers.docker.mounts import Mounts
 from client.drivers.docker.settings import DEFAULT_CAPABILITIES, Settings
-from client.host import TaskError, TaskHandle
+from client.interfaces.host import TaskError, TaskHandle
 from jobspec.errors import quote
 
 _MIB = 1 << 20

@@ -49,8 +49,8 @@ def list_() -> None:
     Example:
       moorage chaos list
     """
-    from chaos.generate import ABOUT
-    from chaos.schedule import built_in
+    from chaos.schedules.generate import ABOUT
+    from chaos.schedules.schedule import built_in
 
     table(
         ("Scenario", "What happens"), [("random", ABOUT), *((s.name, s.about) for s in built_in().values())]
@@ -67,9 +67,9 @@ def check(file: Path, verbose: bool) -> int:
     Example:
       moorage chaos check chaos-out/history.jsonl
     """
-    from chaos import history
     from chaos.checkers.judge import judge
-    from moorage.commands.chaos.telling import say_story, say_verdict
+    from chaos.history import events as history
+    from moorage.commands.chaos.printing import say_story, say_verdict
 
     try:
         events = history.load(file)

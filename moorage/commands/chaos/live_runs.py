@@ -8,20 +8,21 @@ from pathlib import Path
 
 import click
 
-from chaos import output, schedule
-from chaos.adapt import check_runs_live, healed_at, with_own_job
 from chaos.checkers.judge import Outcome, Verdict, judge
-from chaos.generate import generate
-from chaos.history import Event, FaultBegan, FaultEnded, Reached
+from chaos.history.events import Event, FaultBegan, FaultEnded, Reached
+from chaos.history.narrate import Narrator
 from chaos.live import toxiproxy_binary
 from chaos.live.runner import run_live
 from chaos.live.waiting import LiveError
-from chaos.narrate import Narrator
-from chaos.options import ScenarioError, format_seconds
+from chaos.report import output
+from chaos.schedules import schedule
+from chaos.schedules.adapt import check_runs_live, healed_at, with_own_job
+from chaos.schedules.generate import generate
+from chaos.schedules.options import ScenarioError, format_seconds
 from moorage.cli.interrupts import interrupt_once
 from moorage.cli.output import say
 from moorage.commands.chaos.own_job import OwnJob
-from moorage.commands.chaos.telling import say_verdict
+from moorage.commands.chaos.printing import say_verdict
 
 _RANDOM_DURATION_S = 60.0
 _COLORS = {FaultBegan: "yellow", FaultEnded: "green", Reached: "cyan"}

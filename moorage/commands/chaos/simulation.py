@@ -8,16 +8,17 @@ from pathlib import Path
 
 import click
 
-from chaos import output, schedule
-from chaos.adapt import with_own_job
 from chaos.checkers.coverage import TRANSITIONS
 from chaos.checkers.judge import Outcome, Verdict
-from chaos.options import ScenarioError
+from chaos.report import output
+from chaos.schedules import schedule
+from chaos.schedules.adapt import with_own_job
+from chaos.schedules.options import ScenarioError
 from chaos.sim.batch import Experiment, Trial
 from moorage.cli.output import heading, say, table
 from moorage.cli.render import plural
 from moorage.commands.chaos.own_job import OwnJob
-from moorage.commands.chaos.telling import say_story, say_verdict
+from moorage.commands.chaos.printing import say_story, say_verdict
 
 
 class Simulation:

@@ -9,8 +9,8 @@ import pytest
 from chaos.live import toxiproxy_binary
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import live_cluster  # noqa: F401
+from chaos.live.host import LiveHost
 from chaos.live.links import Link
-from chaos.live.machine import Machine
 from chaos.live.waiting import LiveError, until
 from tests.moorage.helpers import job_text
 
@@ -18,7 +18,7 @@ DAEMONIZING = "(env -i setsid sleep 3600 &); exec sleep 3600"
 
 
 def test_a_power_cut_reaches_daemons_and_a_kill_does_not(tmp_path):
-    with contextlib.closing(Machine(tmp_path / "log", ["/bin/sh", "-c", DAEMONIZING])) as machine:
+    with contextlib.closing(LiveHost(tmp_path / "log", ["/bin/sh", "-c", DAEMONIZING])) as machine:
         machine.start()
         until("both", lambda: [_name(pid) for pid in machine.processes()] == ["sleep", "sleep"])
         machine.kill()

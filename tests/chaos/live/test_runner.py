@@ -9,17 +9,18 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from chaos import history, schedule
-from chaos.adapt import check_runs_live, healed_at, with_own_job
-from chaos.cluster import Flow
-from chaos.history import End, ProcessEnded, ProcessStarted
+from chaos.history import events as history
+from chaos.history.events import End, ProcessEnded, ProcessStarted
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
 from chaos.live.links import Link
 from chaos.live.member import MOORAGE
 from chaos.live.ports import Ports
 from chaos.live.shaper import Shaper
-from chaos.options import ScenarioError
+from chaos.runner.cluster import Flow
+from chaos.schedules import schedule
+from chaos.schedules.adapt import check_runs_live, healed_at, with_own_job
+from chaos.schedules.options import ScenarioError
 from tests.moorage.helpers import NOWHERE, job_text
 
 # One of each kind of fault, around a user's own job and two of the workload's.

@@ -4,11 +4,11 @@ from html.parser import HTMLParser
 
 import pytest
 
-from chaos import schedule
 from chaos.checkers.judge import judge
 from chaos.checkers.timeline import Violation
 from chaos.report.lanes import Lanes, pack
 from chaos.report.page import render
+from chaos.schedules import schedule
 from chaos.sim.simulate import simulate
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaos.schedule import parse
+from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {

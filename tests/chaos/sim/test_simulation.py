@@ -9,10 +9,10 @@ import pytest
 
 from chaos.checkers.judge import Outcome
 from chaos.live.waiting import until
-from chaos.schedule import built_in, parse
+from chaos.schedules.schedule import built_in, parse
 from chaos.sim.batch import Experiment
 from moorage.main import run
-from rpc.server import scheduling
+from rpc.server.leader import scheduling
 from tests.chaos.mutants import MUTANTS
 
 # What each scenario is there to show.

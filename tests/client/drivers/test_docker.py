@@ -15,10 +15,10 @@ from chaos.live.waiting import until
 from client.drivers.docker import images
 from client.drivers.docker.engine import Engine
 from client.drivers.docker.exec_session import ContainerExec
+from client.interfaces.supervisor import TaskKey
 from client.supervisor import containers
 from client.supervisor.containers import Tickets
-from client.supervisor.ledger import Ledger
-from client.supervisor.records import TaskKey
+from client.supervisor.state_dir import StateDir
 from tests.support.docker import IMAGE, REGISTRY, running_engine
 from tests.support.workloads import Job, fetch, read
 
@@ -272,7 +272,7 @@ def test_a_new_agent_finds_containers_again_and_loses_no_line(cluster, engine):
 
 def test_a_container_whose_agent_died_before_it_was_guarded_is_adopted(cluster, engine):
     node = cluster.nodes[0]
-    supervisor = psutil.Process(Ledger(str(node.data_dir / "supervisor")).owner().pid)
+    supervisor = psutil.Process(StateDir(str(node.data_dir / "supervisor")).owner().pid)
     supervisor.suspend()
     job = shell(cluster, "unguarded", "echo once; sleep 999", "init = true")
     pid = until("its start", lambda: "t" in engine.containers(job.id) and pid_of(engine, job))

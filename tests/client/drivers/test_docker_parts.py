@@ -14,8 +14,8 @@ from client.drivers.docker.mounts import Mounts
 from client.drivers.docker.settings import DEFAULT_ENDPOINT, Settings, Volumes, read_settings
 from client.drivers.docker.spec import privileges
 from client.errors import NodeError
-from client.folders import LocalFolders
-from client.host import TaskError
+from client.host.folders import LocalFolders
+from client.interfaces.host import TaskError
 from fsm.records.job import Task
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from chaos.live.cluster import LiveCluster
 from client.hooks import TaskFiles, archives, artifacts, downloads
-from client.host import TaskError
+from client.interfaces.host import TaskError
 from fsm.records.job import Artifact, Task
 from tests.support.workloads import Job
 

@@ -1,5 +1,5 @@
+from client.interfaces.supervisor import Lease, TaskKey
 from client.supervisor.deadlines import Blow, Deadlines
-from client.supervisor.records import Lease, TaskKey
 
 QUICK, SLOW = TaskKey("a", "quick"), TaskKey("a", "slow")
 

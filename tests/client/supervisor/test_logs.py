@@ -3,8 +3,8 @@ import random
 
 import pytest
 
+from client.interfaces.supervisor import Logs
 from client.supervisor.logs import LogFiles
-from client.supervisor.records import Logs
 
 
 def _contents(folder):

@@ -16,11 +16,11 @@ import pytest
 from msgspec.structs import replace
 
 from client.errors import NodeError
-from client.host import NoLeaseError, TaskError
+from client.interfaces.host import NoLeaseError, TaskError
+from client.interfaces.supervisor import Launch, Lease, Logs, Run, TaskKey
 from client.supervisor import linux
-from client.supervisor.ledger import Ledger
-from client.supervisor.records import Launch, Lease, Logs, Run, TaskKey
 from client.supervisor.remote import RemoteSupervisor
+from client.supervisor.state_dir import StateDir
 from client.supervisor.tree import find_cgroup_parent
 from client.teardown import tear_down
 from tests.client.leader import until
@@ -33,7 +33,7 @@ DAEMON = """trap '' INT TERM; (setsid env -i /bin/sh -c 'echo $$ > daemon; exec 
 class Rig:
     def __init__(self, folder: Path, cgroup_parent: str) -> None:
         self.folder, self.cgroup_parent = folder, cgroup_parent
-        self.ledger = Ledger(str(folder / "supervisor"))
+        self.state_dir = StateDir(str(folder / "supervisor"))
         self.exits: dict[TaskKey, Run] = {}
         self.expired: list[str] = []
 
@@ -50,7 +50,7 @@ class Rig:
 
     async def start(self, script: str, **fields) -> linux.Process:
         run = await self.supervisor.start(self.launch(script, **fields))
-        return self.ledger.entry(run.key).tree.leader
+        return self.state_dir.entry(run.key).tree.leader
 
     async def exit(self, key: TaskKey = KEY):
         await until(lambda: key in self.exits)
@@ -64,7 +64,7 @@ class Rig:
         return linux.stat(int(self.text("daemon"))).process
 
     async def signal_supervisor(self, number: int = signal.SIGKILL) -> None:
-        owner = self.ledger.owner()
+        owner = self.state_dir.owner()
         linux.send_signal(owner, number)
         if number == signal.SIGKILL:
             await until(lambda: not linux.is_alive(owner))
@@ -130,7 +130,7 @@ async def test_output_and_exit_code_are_kept_and_a_repeated_start_starts_nothing
 async def test_a_start_that_cannot_work_says_why(rig, fields, message):
     with pytest.raises(TaskError, match=message):
         await rig.start("true", **fields)
-    assert not rig.ledger.entries()
+    assert not rig.state_dir.entries()
 
 
 @rigged
@@ -225,7 +225,7 @@ async def test_a_task_and_its_logs_outlive_supervisor_and_agent(rig, containment
 @rigged
 async def test_a_task_that_ends_between_two_supervisors_keeps_its_last_words(rig):
     os.mkfifo(rig.folder / "go")
-    leader, owner = await rig.start("read _ < go; echo bye; exit 9"), rig.ledger.owner()
+    leader, owner = await rig.start("read _ < go; echo bye; exit 9"), rig.state_dir.owner()
     linux.send_signal(owner, signal.SIGSTOP)
     (rig.folder / "go").write_text("\n")
     await until(lambda: not linux.is_alive(leader))
@@ -239,7 +239,7 @@ async def test_a_task_that_ends_between_two_supervisors_keeps_its_last_words(rig
 @rigged
 async def test_an_idle_supervisor_with_no_agent_leaves_its_exits_and_goes(rig):
     leader = await rig.start("exec sleep 600")
-    owner = rig.ledger.owner()
+    owner = rig.state_dir.owner()
     rig.supervisor.detach()
     await rig.signal_supervisor(signal.SIGTERM)
     linux.send_signal(leader, signal.SIGTERM)
@@ -247,22 +247,22 @@ async def test_an_idle_supervisor_with_no_agent_leaves_its_exits_and_goes(rig):
     (run,) = (await rig.attach()).runs
     assert (run.exit.code, run.exit.vanished) == (128 + signal.SIGTERM, False)
     await rig.supervisor.forget(KEY.alloc_id)
-    assert not rig.ledger.entries()
+    assert not rig.state_dir.entries()
 
 
 @both_ways
 @rigged
 async def test_after_a_teardown_a_stranger_with_the_same_pid_is_left_alone(rig, containment):
     leader = await rig.start(f"{DAEMON}; exec sleep 600")
-    daemon, owner = await rig.daemon(), rig.ledger.owner()
+    daemon, owner = await rig.daemon(), rig.state_dir.owner()
     rig.supervisor.detach()
     tear_down(rig.folder)
     assert not any(map(linux.is_alive, (leader, daemon, owner)))
     await asyncio.sleep(0.02)  # Start times have a resolution of 10 ms.
     with subprocess.Popen(["sleep", "600"]) as stranger:
         try:
-            entry = rig.ledger.entry(KEY)
-            rig.ledger.save(
+            entry = rig.state_dir.entry(KEY)
+            rig.state_dir.save(
                 replace(entry, tree=replace(entry.tree, leader=replace(leader, pid=stranger.pid)))
             )
             (run,) = (await rig.attach()).runs
@@ -278,14 +278,14 @@ async def test_a_task_whose_record_is_damaged_is_killed(rig, containment):
     leader = await rig.start("exec sleep 600")
     rig.supervisor.detach()
     await rig.signal_supervisor()
-    (rig.folder / "supervisor" / f"{rig.ledger.mark(KEY)}.run").write_bytes(b"\xc1")
+    (rig.folder / "supervisor" / f"{rig.state_dir.mark(KEY)}.run").write_bytes(b"\xc1")
     assert not (await rig.attach()).runs
     assert not linux.is_alive(leader)
 
 
 @rigged
 async def test_deleting_the_data_folder_leaves_nothing_running(rig):
-    leader, owner = await rig.start("exec sleep 600"), rig.ledger.owner()
+    leader, owner = await rig.start("exec sleep 600"), rig.state_dir.owner()
     rig.supervisor.detach()
     shutil.rmtree(rig.folder / "supervisor")
     await until(lambda: not linux.is_alive(leader) and not linux.is_alive(owner))
@@ -296,9 +296,9 @@ async def test_a_newer_format_is_refused_untouched(rig):
     await rig.start("true")
     await rig.exit()
     rig.supervisor.detach()
-    await until(lambda: not linux.is_alive(rig.ledger.owner()))
-    path = rig.folder / "supervisor" / f"{rig.ledger.mark(KEY)}.run"
-    rig.ledger.save(replace(rig.ledger.entry(KEY), format=99))
+    await until(lambda: not linux.is_alive(rig.state_dir.owner()))
+    path = rig.folder / "supervisor" / f"{rig.state_dir.mark(KEY)}.run"
+    rig.state_dir.save(replace(rig.state_dir.entry(KEY), format=99))
     content = path.read_bytes()
     with pytest.raises(NodeError, match="newer release"):
         await rig.attach()
@@ -372,7 +372,7 @@ async def test_a_request_and_a_tasks_last_words_may_come_at_once(rig, containmen
     """Serving the request ends the run and closes its pipes, whose turn comes next."""
     os.mkfifo(rig.folder / "cue")
     leader = await rig.start("read _ < cue; echo farewell")
-    supervisor = rig.ledger.owner()
+    supervisor = rig.state_dir.owner()
     # Asleep, so that it has no readiness left over from the start.
     await until(lambda: psutil.Process(supervisor.pid).status() == psutil.STATUS_SLEEPING)
     await rig.signal_supervisor(signal.SIGSTOP)
@@ -386,4 +386,4 @@ async def test_a_request_and_a_tasks_last_words_may_come_at_once(rig, containmen
     assert (await rig.exit()).code == 0
     await rig.supervisor.forget(KEY.alloc_id)
     assert (rig.text("supervisor/log"), rig.text("t.stdout.0")) == ("", "farewell\n")
-    assert rig.ledger.owner() == supervisor
+    assert rig.state_dir.owner() == supervisor

@@ -6,8 +6,8 @@ import itertools
 import pytest
 
 from fsm.commands import ENTRY_FORMAT, Entry, NodeReport, RegisterJob, SetEligibility, StopJob
-from fsm.machine import Machine, encode_entry
 from fsm.records.node import NodeInfo, Room
+from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
 from rpc.api import changes, event_log
 from rpc.api.changes import ChangeIndex
@@ -17,7 +17,7 @@ from tests.rpc.api.jobs import job_json
 
 class State:
     def __init__(self):
-        self._machine, self._ids = Machine(), itertools.count()
+        self._machine, self._ids = StateMachine(), itertools.count()
         self.store = self._machine.store
         self.changes, self.events = ChangeIndex(self.store), EventLog(self.store)
 

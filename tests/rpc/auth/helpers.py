@@ -19,7 +19,7 @@ limits {
   https_handshake_timeout = "4s"
   rpc_handshake_timeout = "4s"
 }"""
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
 
 def namespace(*capabilities, more=""):
@@ -66,7 +66,7 @@ async def network(ca_file, node_pass=None, certificate=()):
     links = WebSocketNetwork(None, {}, tls)
     links.node_pass = node_pass
     try:
-        async with asyncio.timeout(PATIENCE_S):
+        async with asyncio.timeout(TIMEOUT_S):
             yield links
     finally:
         await links.close()

@@ -18,11 +18,11 @@ from rpc.http.exchange import MAX_BODY_BYTES, MAX_HELD_BYTES
 from rpc.http.turns import TURNS_OF_REST, take_turn
 from rpc.views.common import split_address
 from tests.rpc.api.jobs import PATIENT, refusal
-from tests.rpc.auth.helpers import PATIENCE_S, client, status
+from tests.rpc.auth.helpers import TIMEOUT_S, client, status
 
 
 def connect(address):
-    return socket.create_connection(split_address(address), timeout=PATIENCE_S)
+    return socket.create_connection(split_address(address), timeout=TIMEOUT_S)
 
 
 def test_connections_and_bodies_are_bounded_and_given_back():
@@ -41,7 +41,7 @@ def test_connections_and_bodies_are_bounded_and_given_back():
             senders = [held.enter_context(connect(server.http_address)) for _ in range(count)]
             for sender in senders:
                 sender.sendall(head + b" " * (MAX_BODY_BYTES - 1))
-            assert select.select(senders, [], [], PATIENCE_S)[0][0].recv(12).endswith(b" 429")
+            assert select.select(senders, [], [], TIMEOUT_S)[0][0].recv(12).endswith(b" 429")
             assert status(server.api, "PUT", "/v1/search", {"Context": "all"}) == 200
         until("room for a body", lambda: status(server.api, "PUT", "/v1/jobs", b" " * MAX_BODY_BYTES) == 400)
 
@@ -112,7 +112,7 @@ def test_on_a_full_port_the_greediest_makes_room():
             for writer in writers:
                 writer.close()
 
-    asyncio.run(asyncio.wait_for(scenario(), PATIENCE_S))
+    asyncio.run(asyncio.wait_for(scenario(), TIMEOUT_S))
 
 
 def test_a_crowd_of_handshakes_is_spread_over_many_turns(cluster):
@@ -130,14 +130,14 @@ def test_a_crowd_of_handshakes_is_spread_over_many_turns(cluster):
             for _ in range(40):
                 held.enter_context(socket.create_connection(port.getsockname())).sendall(hello)
             serving = asyncio.create_task(
-                Listener(port, tls, Quota(0, 100, PATIENCE_S)).serve(asyncio.Protocol)
+                Listener(port, tls, Quota(0, 100, TIMEOUT_S)).serve(asyncio.Protocol)
             )
             while len(turns_of_hellos) < 40:
                 await asyncio.sleep(0)
                 turn[0] += 1
             serving.cancel()
 
-    asyncio.run(asyncio.wait_for(scenario(), PATIENCE_S))
+    asyncio.run(asyncio.wait_for(scenario(), TIMEOUT_S))
     assert max(Counter(turns_of_hellos).values()) <= HANDSHAKE_STEPS_PER_TURN
 
 

@@ -18,7 +18,7 @@ from fsm.records.node import DrainSpec, DriverInfo, HostVolume, LocalDrain
 from fsm.world import ChannelClosedError
 from rpc.api.app import ROUTER
 from rpc.link import peers, protocol
-from rpc.server import vetting
+from rpc.server.nodes import validation
 from tests.rpc.api.jobs import PATIENT, SERVICE, deploy, source
 from tests.rpc.auth.helpers import greet, hello, network, new_pass, next_of, status
 
@@ -211,7 +211,7 @@ def test_what_a_node_has_seen_is_cut_to_size(cluster):
 
     asyncio.run(send())
     ((name, state),) = cluster.api.get(f"/v1/allocation/{alloc_id}")["TaskStates"].items()
-    assert (name, len(state["Events"]), state["StartedAt"][:2]) == ("t", vetting.MAX_TASK_EVENTS, "21")
-    assert len(state["Events"][0]["DisplayMessage"]) == vetting.MAX_TEXT_CHARACTERS
+    assert (name, len(state["Events"]), state["StartedAt"][:2]) == ("t", validation.MAX_TASK_EVENTS, "21")
+    assert len(state["Events"][0]["DisplayMessage"]) == validation.MAX_TEXT_CHARACTERS
     entries = cluster.api.get(f"/v1/allocation/{alloc_id}/services")
     assert [(entry["ServiceName"], entry["Port"]) for entry in entries] == [("web", 65535)]

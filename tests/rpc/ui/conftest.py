@@ -4,14 +4,14 @@ from playwright.sync_api import expect, sync_playwright
 from tests.rpc.api.conftest import no_docker  # noqa: F401
 from tests.support.programs import require
 
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 60_000
 OFFLINE_FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync"""
 
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     path = require("chromium")
     with (
         sync_playwright() as playwright,
@@ -36,7 +36,7 @@ def page(browser):
     # A secure cluster's certificates are from a CA of the test's own making.
     with browser.new_context(ignore_https_errors=True) as context:
         page = context.new_page()
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("console", check_message)
         page.on("request", check_request)

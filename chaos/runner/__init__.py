@@ -1,0 +1,1 @@
+"""Carrying out a schedule, on a live cluster or a simulated one."""

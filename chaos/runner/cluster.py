@@ -1,0 +1,105 @@
+"""What a run needs of a cluster. The simulator's and the live one both fit.
+
+A cluster records what only it can see, in the `History` that it was made with: `ProcessStarted`,
+`ProcessSignalled`, `ProcessEnded`, `Led`, `Replica`, `Swept` and `Crashed`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol, runtime_checkable
+
+from chaos.history.events import Answer, History, Request
+from chaos.history.view import Json, View
+
+
+@dataclass(frozen=True)
+class Flow:
+    """How one host's data travels to another. The default is a healthy link."""
+
+    # Silently held. Connections stay open.
+    cut: bool = False
+    # Connections are reset and refused. Always set both ways.
+    refused: bool = False
+    delay_s: float = 0.0
+    jitter_s: float = 0.0
+    # 0 is unlimited.
+    bytes_per_s: int = 0
+    # Delivered a few bytes at a time.
+    sliced: bool = False
+
+
+class Power(StrEnum):
+    """The state of a host's agent, from best to worst. Only `OFF` touches a node's tasks."""
+
+    UP = "up"
+    PAUSED = "paused"
+    KILLED = "killed"
+    OFF = "off"
+
+
+class Cluster(Protocol):
+    """Its agents are started before a run and removed after it, by whoever made it."""
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def watch_s(self) -> float:
+        """How long the settled cluster is watched for changes."""
+
+    @property
+    def task_command(self) -> Sequence[str]:
+        """A `raw_exec` command that acts as `chaos.jobs.Conduct` describes."""
+
+    def leader(self) -> str | None:
+        """The best guess, for aiming faults and reads."""
+
+    async def request(self, host: str, request: Request, job: Json | None) -> Answer:
+        """Ask once. The caller sets the timeout. The verbs, and the fields that they use:
+
+        Of a server: register (the `job` argument), stop, purge, evaluate (job), scale (job, group, count),
+        revert (job, version), promote, fail, pause, resume (deployment), alloc-stop (alloc), drain
+        (node_uuid, deadline_s), undrain (node_uuid; leaves it eligible), ineligible, node-purge
+        (node_uuid), gc, save, restore (the last snapshot saved).
+
+        Of a node, with or without servers: local-stop, restart (alloc), local-drain (deadline_s).
+        """
+
+    async def read(self, server: str) -> View:
+        """Default reads, all of one index. Raises ConnectionError. The caller sets the timeout."""
+
+    async def changed(self, index: int) -> None:
+        """Return once the state may have moved past `index`. Returning sooner costs only a read."""
+
+    async def compare_replicas(self) -> None:
+        """Record a `Replica` for each server."""
+
+    async def set_link(self, one: str, other: str, there: Flow, back: Flow) -> None: ...
+
+    async def reset_link(self, one: str, other: str) -> None: ...
+
+    async def set_power(self, host: str, power: Power) -> None:
+        """From any state to any other. From `OFF`, a host boots afresh."""
+
+    async def kill_task(self, pid: int) -> None: ...
+
+    async def kill_supervisor(self, node: str) -> None: ...
+
+    def calm(self) -> None:
+        """From now on, no task that starts fails of its own accord."""
+
+
+@runtime_checkable
+class Simulated(Protocol):
+    """The faults that only the simulator's cluster can cause."""
+
+    def step_clock(self, host: str, seconds: float) -> None: ...
+
+    def slow_disk(self, host: str, delay_s: float) -> None: ...
+
+    def set_policy(self, node: str, after_s: float) -> None:
+        """Restart its agent, if that is running, with this fencing policy."""
+
+    def damage(self, node: str, pick: int) -> None:
+        """Restart its agent likewise, with the record of one of its allocations spoilt."""

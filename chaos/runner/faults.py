@@ -1,0 +1,171 @@
+"""Causes a schedule's faults. They may overlap: a link or a host is as bad as its worst fault makes it."""
+
+import asyncio
+import itertools
+from dataclasses import replace
+
+from chaos.history.events import FaultBegan, FaultEnded
+from chaos.history.setup import Setup
+from chaos.runner.cluster import Cluster, Flow, Power, Simulated
+from chaos.schedules.options import with_options
+from chaos.schedules.schedule import (
+    FAULTS,
+    Flap,
+    Lasting,
+    Latency,
+    OnLinks,
+    Pick,
+    Policy,
+    Reset,
+    SlowDisk,
+    Step,
+    StepClock,
+    Throttle,
+)
+
+_POWER = {"freeze": Power.PAUSED, "kill": Power.KILLED, "power-cut": Power.OFF}
+
+Links = tuple[tuple[str, str], ...]
+
+
+def resolve_hosts(words: str, cluster: Cluster, setup: Setup) -> tuple[str, ...]:
+    """`holder:JOB` is the node of the job's oldest running process."""
+    leader = cluster.leader() or setup.server_names[0]
+    roles = {
+        "all": setup.server_names + setup.node_names,
+        "servers": setup.server_names,
+        "nodes": setup.node_names,
+        "leader": [leader],
+        "follower": [server for server in setup.server_names if server != leader][:1],
+    }
+    hosts: list[str] = []
+    for word in words.split(","):
+        if word.startswith("holder:"):
+            prefix = word.removeprefix("holder:") + "."
+            hosts += [p.node for p in cluster.history.running.values() if p.name.startswith(prefix)][:1]
+        else:
+            hosts += roles.get(word, [word])
+    return tuple(dict.fromkeys(hosts))
+
+
+class Nemesis:
+    def __init__(self, cluster: Cluster, setup: Setup) -> None:
+        self._cluster, self._setup, self._history = cluster, setup, cluster.history
+        self._ids = itertools.count(1)
+        self._active: dict[int, tuple[FaultBegan, Lasting]] = {}
+        self._turn = asyncio.Lock()
+        self._healing = asyncio.Event()
+
+    def heal(self) -> None:
+        """Every `cause` now undoes its fault and returns."""
+        self._healing.set()
+
+    async def cause(self, step: Step) -> None:
+        """Returns once the fault is over."""
+        settings = with_options(FAULTS[step.verb], step.options)
+        if isinstance(settings, Pick) and step.verb == "kill-task":
+            await self._kill_task(step.target, settings.pick)
+            return
+        hosts = resolve_hosts(step.target, self._cluster, self._setup)
+        links = self._links(hosts, settings.from_) if isinstance(settings, OnLinks | Reset) else ()
+        if not hosts or (isinstance(settings, OnLinks | Reset) and not links):
+            return
+        if isinstance(settings, Flap):
+            await self._flap(hosts, links, settings)
+        elif isinstance(settings, Lasting):
+            await self._hold(step.verb, hosts, links, settings)
+        elif isinstance(settings, StepClock):
+            self._record(step.verb, hosts, amount_s=settings.by_s)
+            for host in hosts:
+                self._simulator.step_clock(host, settings.by_s)
+        elif isinstance(settings, Reset):
+            self._record(step.verb, hosts, links)
+            for link in links:
+                await self._cluster.reset_link(*link)
+        elif nodes := tuple(host for host in hosts if host in self._setup.node_names):
+            self._record(step.verb, nodes, amount_s=settings.after_s if isinstance(settings, Policy) else 0.0)
+            for node in nodes:
+                if isinstance(settings, Policy):
+                    self._simulator.set_policy(node, settings.after_s)
+                elif isinstance(settings, Pick):
+                    self._simulator.damage(node, settings.pick)
+                else:
+                    await self._cluster.kill_supervisor(node)
+
+    @property
+    def _simulator(self) -> Simulated:
+        assert isinstance(self._cluster, Simulated), "a live run refuses such steps before it begins"
+        return self._cluster
+
+    def _links(self, hosts: tuple[str, ...], from_: str) -> Links:
+        pairs = itertools.product(hosts, resolve_hosts(from_, self._cluster, self._setup))
+        return tuple(pair for pair in pairs if (min(pair), max(pair)) in self._setup.links)
+
+    def _record(
+        self, kind: str, hosts: tuple[str, ...], links: Links = (), amount_s: float = 0.0, pid: int = 0
+    ) -> FaultBegan:
+        fault = FaultBegan(self._history.now(), next(self._ids), kind, hosts, links, amount_s, pid)
+        self._history.add(fault)
+        return fault
+
+    async def _kill_task(self, job: str, pick: int) -> None:
+        if victims := [p for p in self._history.running.values() if p.name.startswith(f"{job}.")]:
+            victim = victims[pick % len(victims)]
+            self._record("kill-task", (victim.node,), pid=victim.pid)
+            await self._cluster.kill_task(victim.pid)
+
+    async def _flap(self, hosts: tuple[str, ...], links: Links, flap: Flap) -> None:
+        end = self._history.now() + (flap.for_s or float("inf"))
+        while self._history.now() < end and not self._healing.is_set():
+            await self._hold("blackhole", hosts, links, Lasting(flap.down_s))
+            await self._wait(flap.up_s)
+
+    async def _hold(self, kind: str, hosts: tuple[str, ...], links: Links, settings: Lasting) -> None:
+        delay_s = settings.delay_s if isinstance(settings, Latency | SlowDisk) else 0.0
+        async with self._turn:
+            fault = self._record(kind, hosts, links, delay_s)
+            self._active[fault.id] = (fault, settings)
+            await self._enforce(fault)
+        await self._wait(settings.for_s or None)
+        async with self._turn:
+            del self._active[fault.id]
+            self._history.add(FaultEnded(self._history.now(), fault.id))
+            await self._enforce(fault)
+
+    async def _wait(self, seconds: float | None) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                await self._healing.wait()
+        except TimeoutError:
+            pass
+
+    async def _enforce(self, fault: FaultBegan) -> None:
+        """Bring all that the fault touches into line with the faults now active."""
+        for one, other in fault.links:
+            await self._cluster.set_link(one, other, self._flow(one, other), self._flow(other, one))
+        for host in () if fault.links else fault.hosts:
+            here = [other for other, _ in self._active.values() if host in other.hosts]
+            if fault.kind == "slow-disk":
+                delays_s = [other.amount_s for other in here if other.kind == "slow-disk"]
+                self._simulator.slow_disk(host, max(delays_s, default=0.0))
+            else:
+                powers = [_POWER.get(other.kind, Power.UP) for other in here]
+                await self._cluster.set_power(host, max(powers, key=list(Power).index, default=Power.UP))
+
+    def _flow(self, source: str, target: str) -> Flow:
+        flow = Flow()
+        for fault, settings in self._active.values():
+            outward, inward = (source, target) in fault.links, (target, source) in fault.links
+            if not (outward or inward):
+                continue
+            if isinstance(settings, Latency):
+                flow = replace(flow, delay_s=flow.delay_s + settings.delay_s, jitter_s=settings.jitter_s)
+            elif isinstance(settings, Throttle):
+                flow = replace(flow, bytes_per_s=min(flow.bytes_per_s or settings.rate, settings.rate))
+            elif fault.kind == "refuse":
+                flow = replace(flow, refused=True)
+            elif fault.kind == "slice":
+                flow = replace(flow, sliced=True)
+            elif {"blackhole": True, "mute": outward, "deafen": inward}[fault.kind]:
+                flow = replace(flow, cut=True)
+        return flow

@@ -1,0 +1,117 @@
+"""The one run loop, for live and simulated clusters alike."""
+
+import asyncio
+from collections.abc import Callable
+
+from chaos.checkers.rest import longest_stop_s, quiet_s, rest_bound_s, unrest
+from chaos.checkers.timeline import Timeline
+from chaos.history.events import Crashed, Reached, Request, Result, Stage
+from chaos.runner.cluster import Cluster
+from chaos.runner.faults import Nemesis
+from chaos.runner.workload import Operator
+from chaos.schedules.adapt import check_runs_live
+from chaos.schedules.schedule import Schedule
+
+_START_BOUND_S = 60.0
+_POLL_S = 0.5
+_TRIES = 5
+
+
+async def run(cluster: Cluster, schedule: Schedule) -> None:
+    """Fill `cluster.history`, which `chaos.checkers.judge.judge` can then judge."""
+    if cluster.history.began.runner != "sim":
+        check_runs_live(schedule)
+    await _Run(cluster, schedule).run()
+
+
+class _Run:
+    def __init__(self, cluster: Cluster, schedule: Schedule) -> None:
+        self._cluster, self._schedule, self._history = cluster, schedule, cluster.history
+        self._setup = schedule.setup
+        self._operator = Operator(cluster, schedule)
+        self._timeline = Timeline(self._history.events)
+        self._history.listeners.append(self._timeline.add)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            watcher = tasks.create_task(self._operator.watch())
+            if await self._until(self._all_ready, _START_BOUND_S * self._setup.raft_multiplier):
+                await self._disturb()
+                await self._settle()
+                await self._clear()
+            else:
+                self._history.add(Crashed(self._history.now(), "the cluster did not come up"))
+            watcher.cancel()
+
+    def _all_ready(self) -> bool:
+        return sum(node.status == "ready" for node in self._history.view.nodes.values()) == self._setup.nodes
+
+    def _reach(self, stage: Stage) -> None:
+        self._history.add(Reached(self._history.now(), stage))
+
+    async def _until(self, condition: Callable[[], bool], bound_s: float) -> bool:
+        end = self._history.now() + bound_s
+        while not condition():
+            if self._history.now() > end:
+                return False
+            await asyncio.sleep(max(_POLL_S, self._setup.heartbeat_s / 2))
+        return True
+
+    async def _disturb(self) -> None:
+        self._reach(Stage.FAULTS)
+        start, nemesis = self._history.now(), Nemesis(self._cluster, self._setup)
+        async with asyncio.TaskGroup() as tasks:
+            for step in self._schedule.steps:
+                await asyncio.sleep(start + step.at_s - self._history.now())
+                tasks.create_task(nemesis.cause(step) if step.is_fault else self._operator.perform(step))
+            await asyncio.sleep(start + self._schedule.duration_s - self._history.now())
+            nemesis.heal()
+            self._cluster.calm()
+        self._reach(Stage.HEALED)
+
+    async def _settle(self) -> None:
+        """With no nudge: from here until every job is stopped, the operator only reads."""
+        timeline = self._timeline
+        healed_t = self._history.now()
+
+        def at_rest() -> bool:
+            now = self._history.now()
+            if now > healed_t + rest_bound_s(timeline):
+                return True
+            quiet_t = max(timeline.last_change_t + quiet_s(timeline), healed_t + timeline.trouble.recovery_s)
+            return now > quiet_t and not any(unrest(timeline, timeline.view, now))
+
+        await self._until(at_rest, float("inf"))
+        await self._read_everywhere()
+        self._reach(Stage.SETTLED)
+        await asyncio.sleep(self._cluster.watch_s)
+        await self._read_everywhere()
+        await self._cluster.compare_replicas()
+
+    async def _clear(self) -> None:
+        self._reach(Stage.STOPPING)
+        history, bound_s = self._history, longest_stop_s(self._timeline) + self._timeline.trouble.recovery_s
+        for job in sorted(history.view.jobs):
+            await self._insist(Request("stop", job=job))
+        await self._until(
+            lambda: not history.running and all(alloc.terminal for alloc in history.view.allocs.values()),
+            bound_s,
+        )
+        await self._read_everywhere()
+        self._reach(Stage.STOPPED)
+        # An evaluation that is still being worked on keeps its job.
+        await self._until(lambda: all(e.status == "complete" for e in history.view.evals.values()), bound_s)
+        await self._insist(Request("gc"))
+        await self._read_everywhere()
+        self._reach(Stage.COLLECTED)
+
+    async def _insist(self, request: Request) -> None:
+        for _ in range(_TRIES):
+            if (await self._operator.ask(request)).result is Result.DONE:
+                return
+
+    async def _read_everywhere(self) -> None:
+        for server in self._setup.server_names:
+            for _ in range(_TRIES):
+                if await self._operator.read(server):
+                    break

@@ -1,0 +1,179 @@
+"""The workload's jobs: a few settings each, turned into Nomad's job JSON."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta, Struct
+
+from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
+from chaos.history.view import RELEASE, Json
+
+
+class Conduct(Struct, frozen=True):
+    """How a task behaves. It learns this from its environment."""
+
+    # It exits after this long. 0 is never.
+    run_s: float = 0.0
+    # Until the run heals, it exits with 1 after this long. 0 is never.
+    fail_s: float = 0.0
+    # How long it takes to exit after its kill signal.
+    linger_s: float = 0.0
+
+    def to_env(self) -> dict[str, str]:
+        return {f"CHAOS_{name.upper()}": str(getattr(self, name)) for name in self.__struct_fields__}
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> Self:
+        return cls(*(float(env.get(f"CHAOS_{name.upper()}", 0)) for name in cls.__struct_fields__))
+
+
+class Shape(Struct, frozen=True):
+    """What `run` and `update` can set."""
+
+    type: Literal["service", "batch", "system", "sysbatch"] = "service"
+    count: Count = 1
+    groups: Annotated[int, Meta(ge=1, le=9)] = 1
+
+    lost_after_s: Seconds = 0.0
+    replace: bool = True
+    reconcile: Literal["best_score", "keep_original", "keep_replacement", "longest_running"] = "best_score"
+    fence_s: Seconds = 0.0
+
+    # -1 is unlimited.
+    attempts: Annotated[int, Meta(ge=-1)] = -1
+    interval_s: PositiveSeconds = 600.0
+    delay_s: PositiveSeconds = 5.0
+    delay_function: Literal["constant", "exponential", "fibonacci"] = "constant"
+
+    max_parallel: Count = 1
+    canary: Count = 0
+    auto_promote: bool = False
+    auto_revert: bool = False
+    min_healthy_s: Seconds = 1.0
+    progress_deadline_s: PositiveSeconds = 30.0
+
+    # From here on, a change needs a new release.
+    cpu: Annotated[int, Meta(gt=0)] = 100
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    distinct_hosts: bool = False
+    service: bool = False
+    helper: Literal["none", "prestart", "sidecar", "poststart", "poststop"] = "none"
+    restarts: Count = 0
+    kill_timeout_s: PositiveSeconds = 2.0
+    shutdown_delay_s: Seconds = 0.0
+    # For batch work alone.
+    run_s: PositiveSeconds = 5.0
+    fail_s: Seconds = 0.0
+    linger_s: Seconds = 0.0
+
+    @property
+    def per_node(self) -> bool:
+        return self.type in ("system", "sysbatch")
+
+    @property
+    def finishes(self) -> bool:
+        return self.type in ("batch", "sysbatch")
+
+
+FIELDS_OF_A_RELEASE = Shape.__struct_fields__[Shape.__struct_fields__.index("cpu") :]
+_HELPER_RUN_S = 0.5
+
+
+def job_json(name: str, shape: Shape, release: str, command: Sequence[str]) -> Json:
+    groups = [_group(name, number, shape, release, command) for number in range(shape.groups)]
+    return {"ID": name, "Name": name, "Type": shape.type, "Datacenters": ["*"], "TaskGroups": groups}
+
+
+def with_release(job: Json, release: str) -> Json:
+    """A user's own job, changed just enough that every task must be replaced."""
+    changed = copy.deepcopy(job)
+    for group in changed["TaskGroups"]:
+        for task in group["Tasks"]:
+            task["Env"] = (task.get("Env") or {}) | {RELEASE: release}
+    return changed
+
+
+def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[str]) -> Json:
+    group: dict[str, Any] = {
+        "Name": f"g{number + 1}",
+        "Count": 1 if shape.per_node else shape.count,
+        "Tasks": _tasks(shape, release, command),
+        "EphemeralDisk": {"SizeMB": 110},
+        "RestartPolicy": {
+            "Attempts": shape.restarts,
+            "Delay": to_ns(1),
+            "Interval": to_ns(600),
+            "Mode": "fail",
+        },
+        "Disconnect": {"Replace": shape.replace, "Reconcile": shape.reconcile},
+    }
+    for key, seconds in (("LostAfter", shape.lost_after_s), ("StopOnClientAfter", shape.fence_s)):
+        if seconds:
+            group["Disconnect"][key] = to_ns(seconds)
+    if not shape.per_node:
+        group["ReschedulePolicy"] = _reschedule(shape)
+    if not shape.finishes:
+        group["Update"] = _update(shape)
+    if shape.type == "service":
+        group["Migrate"] = {"MaxParallel": 1, "HealthCheck": "task_states", **_health(shape)}
+    if shape.port:
+        group["Networks"] = [{"ReservedPorts": [{"Label": "main", "Value": shape.port + number}]}]
+    if shape.distinct_hosts:
+        group["Constraints"] = [{"Operand": "distinct_hosts", "RTarget": "true"}]
+    if shape.service:
+        group["Services"] = [{"Name": f"{job}-{group['Name']}", "Provider": "nomad"}]
+    return group
+
+
+def _reschedule(shape: Shape) -> Json:
+    return {
+        "Unlimited": shape.attempts < 0,
+        "Attempts": max(shape.attempts, 0),
+        "Interval": to_ns(shape.interval_s) if shape.attempts > 0 else 0,
+        "Delay": to_ns(shape.delay_s),
+        "DelayFunction": shape.delay_function,
+        "MaxDelay": 0 if shape.delay_function == "constant" else to_ns(3 * shape.delay_s),
+    }
+
+
+def _health(shape: Shape) -> Json:
+    return {
+        "MinHealthyTime": to_ns(shape.min_healthy_s),
+        "HealthyDeadline": to_ns(shape.progress_deadline_s * 2 / 3),
+    }
+
+
+def _update(shape: Shape) -> Json:
+    return {
+        "MaxParallel": shape.max_parallel,
+        "HealthCheck": "task_states",
+        "ProgressDeadline": to_ns(shape.progress_deadline_s),
+        "Canary": shape.canary,
+        "AutoPromote": shape.auto_promote and shape.canary > 0,
+        "AutoRevert": shape.auto_revert,
+        **_health(shape),
+    }
+
+
+def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
+    def task(name: str, cpu: int, conduct: Conduct) -> dict[str, Any]:
+        return {
+            "Name": name,
+            "Driver": "raw_exec",
+            "Config": {"command": command[0], "args": list(command[1:])},
+            "Env": {RELEASE: release, **conduct.to_env()},
+            "Resources": {"CPU": cpu, "MemoryMB": 10},
+            "KillTimeout": to_ns(shape.kill_timeout_s),
+            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+        }
+
+    conduct = Conduct(shape.run_s if shape.finishes else 0.0, shape.fail_s, shape.linger_s)
+    tasks: list[Json] = [task("main", shape.cpu, conduct) | {"ShutdownDelay": to_ns(shape.shutdown_delay_s)}]
+    if shape.helper != "none":
+        sidecar = shape.helper == "sidecar"
+        helper = task("helper", 10, Conduct(0.0 if sidecar else _HELPER_RUN_S, 0.0, shape.linger_s))
+        tasks.append(
+            helper | {"Lifecycle": {"Hook": "prestart" if sidecar else shape.helper, "Sidecar": sidecar}}
+        )
+    return tasks

@@ -1,0 +1,236 @@
+"""A run as plain data: a cluster, and steps at fixed times. Scenario files are its text form.
+
+Any step may be left out and the rest still make sense, which is what lets a failure be shrunk.
+"""
+
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from chaos.history.setup import Count, PositiveSeconds, Seconds, Setup
+from chaos.history.view import Json
+from chaos.schedules.jobs import Shape
+from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds, to_options, with_options
+
+SCENARIO_FORMAT = "1"
+SUFFIX = ".scenario"
+
+
+class Nothing(Struct, frozen=True):
+    pass
+
+
+class Update(Shape, frozen=True):
+    # Keep the release, and with it the processes.
+    in_place: bool = False
+
+
+class Scale(Struct, frozen=True):
+    count: Count = 1
+
+
+class Pick(Struct, frozen=True):
+    """Which allocation, process, earlier version or record. It wraps around."""
+
+    pick: Count = 0
+
+
+class Drain(Struct, frozen=True):
+    # 0 is none.
+    deadline_s: Seconds = 0.0
+
+
+class Lasting(Struct, frozen=True):
+    # 0 lasts until the run heals.
+    for_s: Seconds = 0.0
+
+
+class OnLinks(Lasting, frozen=True):
+    from_: str = "all"
+
+
+class Latency(OnLinks, frozen=True):
+    delay_s: Seconds = 0.2
+    jitter_s: Seconds = 0.1
+
+
+class Throttle(OnLinks, frozen=True):
+    # Bytes a second.
+    rate: Annotated[int, Meta(ge=1000)] = 20_000
+
+
+class Flap(OnLinks, frozen=True):
+    down_s: PositiveSeconds = 2.0
+    up_s: PositiveSeconds = 2.0
+
+
+class Reset(Struct, frozen=True):
+    from_: str = "all"
+
+
+class SlowDisk(Lasting, frozen=True):
+    delay_s: Seconds = 0.2
+
+
+class StepClock(Struct, frozen=True):
+    by_s: float = 60.0
+
+
+class Policy(Struct, frozen=True):
+    """Restart a node's agent with another `shutdown_orphaned_tasks_timeout`. 0 turns the policy off."""
+
+    after_s: Seconds = 0.0
+
+
+# Each verb with its settings, grouped by what it is aimed at.
+JOB_OPERATIONS: dict[str, Struct] = {
+    "run": Shape(),
+    "update": Update(),
+    "scale": Scale(),
+    **dict.fromkeys(("stop", "purge", "resubmit", "evaluate"), Nothing()),
+    **dict.fromkeys(("promote", "fail", "pause-rollout", "resume-rollout"), Nothing()),
+    **dict.fromkeys(("revert", "alloc-stop", "local-stop", "restart"), Pick()),
+}
+NODE_OPERATIONS: dict[str, Struct] = {
+    **dict.fromkeys(("drain", "local-drain"), Drain()),
+    **dict.fromkeys(("undrain", "ineligible", "node-purge"), Nothing()),
+}
+CLUSTER_OPERATIONS: dict[str, Struct] = dict.fromkeys(("gc", "save", "restore"), Nothing())
+HOST_FAULTS: dict[str, Struct] = {
+    **dict.fromkeys(("blackhole", "refuse", "mute", "deafen", "slice"), OnLinks()),
+    "latency": Latency(),
+    "throttle": Throttle(),
+    "flap": Flap(),
+    "reset": Reset(),
+    **dict.fromkeys(("kill", "freeze", "power-cut"), Lasting()),
+    "kill-supervisor": Nothing(),
+    "slow-disk": SlowDisk(),
+    "step-clock": StepClock(),
+    "set-policy": Policy(),
+    "damage": Pick(),
+}
+FAULTS = HOST_FAULTS | {"kill-task": Pick()}
+VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
+SIMULATED_ONLY = ("slow-disk", "step-clock", "set-policy", "damage")
+_ROLES = ("all", "servers", "nodes", "leader", "follower")
+
+
+@dataclass(frozen=True)
+class Step:
+    at_s: float
+    verb: str
+    target: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verb in FAULTS
+
+    def __str__(self) -> str:
+        return " ".join(
+            filter(None, (format_seconds(self.at_s), self.verb, self.target, _words(self.options)))
+        )
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    setup: Setup
+    # In order of time.
+    steps: tuple[Step, ...]
+    # When every fault is healed.
+    duration_s: float
+    about: str = ""
+    # Users' own jobs by id, which `run` and `update` submit in place of made-up ones.
+    own_jobs: dict[str, Json] = field(default_factory=dict)
+
+    def to_text(self) -> str:
+        lines = [f"format {SCENARIO_FORMAT}", f"cluster {_words(to_options(self.setup, Setup()))}".strip()]
+        return "\n".join([*lines, *map(str, self.steps), f"{format_seconds(self.duration_s)} heal", ""])
+
+
+def _words(options: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in options.items())
+
+
+def built_in() -> dict[str, Schedule]:
+    files = sorted(resources.files("chaos.scenarios").iterdir(), key=lambda file: file.name)
+    schedules = [parse(file.read_text(), file.name) for file in files if file.name.endswith(SUFFIX)]
+    return {schedule.name: schedule for schedule in schedules}
+
+
+def find(name: str) -> Schedule:
+    """A built-in scenario, or else a file."""
+    if schedule := built_in().get(name):
+        return schedule
+    try:
+        return parse(Path(name).read_text(), name)
+    except FileNotFoundError:
+        raise ScenarioError(f"no scenario or file is named {name!r}; see `moorage chaos list`") from None
+    except (OSError, UnicodeDecodeError) as error:
+        raise ScenarioError(f"cannot read {name}: {error}") from None
+
+
+def parse(text: str, filename: str) -> Schedule:
+    setup, steps = Setup(), list[Step]()
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            match line.partition("#")[0].split():
+                case []:
+                    pass
+                case ["format", version]:
+                    if version != SCENARIO_FORMAT:
+                        raise ScenarioError(
+                            f"it has format {version}, and this release reads {SCENARIO_FORMAT}"
+                        )
+                case ["cluster", *words] if not steps:
+                    setup = with_options(setup, _options(words))
+                case [when, verb, *words] if when != "cluster":
+                    steps.append(_step(parse_seconds(when), verb, words, setup, steps))
+                case _:
+                    raise ScenarioError(
+                        "expected TIME VERB [TARGET] [NAME=VALUE...], after any `cluster` line"
+                    )
+        except ScenarioError as error:
+            raise ScenarioError(f"{filename}:{number}: {error}") from None
+    if not steps or steps[-1].verb != "heal":
+        raise ScenarioError(f"{filename}: the last step must be `TIME heal`")
+    about = text.partition("\n")[0].removeprefix("#").strip() if text.startswith("#") else ""
+    return Schedule(Path(filename).stem, setup, tuple(steps[:-1]), steps[-1].at_s, about)
+
+
+def _options(words: list[str]) -> dict[str, str]:
+    for word in words:
+        if "=" not in word:
+            raise ScenarioError(f"expected NAME=VALUE, not {word!r}")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[Step]) -> Step:
+    if earlier and earlier[-1].verb == "heal":
+        raise ScenarioError("no step may follow `heal`")
+    if at_s < (earlier[-1].at_s if earlier else 0):
+        raise ScenarioError("times must not go backward")
+    if verb != "heal" and verb not in VERBS:
+        raise ScenarioError(f"unknown verb {verb!r}; there are: {', '.join(VERBS)}, heal")
+    aimed = verb != "heal" and verb not in CLUSTER_OPERATIONS
+    if aimed and (not words or "=" in words[0]):
+        raise ScenarioError(f"`{verb}` needs a target")
+    step = Step(at_s, verb, words[0] if aimed else "", _options(words[aimed:]))
+    with_options(VERBS.get(verb, Nothing()), step.options)
+    jobs = [other.target for other in (*earlier, step) if other.verb == "run"]
+    if verb in HOST_FAULTS or verb in NODE_OPERATIONS:
+        _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
+    elif aimed and step.target not in jobs:
+        raise ScenarioError(f"no earlier step runs a job named {step.target!r}")
+    return step
+
+
+def _check_hosts(hosts: str, setup: Setup, jobs: list[str]) -> None:
+    known = [*setup.server_names, *setup.node_names, *_ROLES, *(f"holder:{job}" for job in jobs)]
+    for host in hosts.split(","):
+        if host not in known:
+            raise ScenarioError(f"unknown host {host!r}; there are: {', '.join(known)}")

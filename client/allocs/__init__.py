@@ -1,0 +1,1 @@
+"""Running allocations: their tasks, health, services and collection."""

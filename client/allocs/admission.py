@@ -1,0 +1,46 @@
+"""When a new allocation must wait. The servers count what a stopping one holds as free, but it is not yet."""
+
+from collections.abc import Iterable
+
+from client.allocs.local_alloc import LocalAlloc
+from fsm.records.alloc import Alloc
+from fsm.records.node import Room
+
+
+def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) -> LocalAlloc | None:
+    """An allocation on its way out that holds a slot, a port or room that `new` needs."""
+    holders = [
+        other
+        for other in neighbours
+        if other is not new and other.record.admitted and not other.observed.dead
+    ]
+    for other in holders:
+        # A crash may have kept the new record and lost the order to stop the old one.
+        if other.is_stand_in or not _addresses(other.alloc).isdisjoint(_addresses(new.alloc)):
+            return other
+    stopping = [other for other in holders if other.stopping]
+    for other in stopping:
+        if other.id == new.alloc.previous_id or other.alloc.slot == new.alloc.slot:
+            return other
+        if _share_a_port(other.alloc, new.alloc):
+            return other
+    if stopping and not _fit([new.alloc.room, *(other.alloc.room for other in holders)], capacity):
+        return stopping[0]
+    return None
+
+
+def _addresses(alloc: Alloc) -> set[tuple[str, int]]:
+    return {(port.host_ip, port.value) for port in alloc.ports}
+
+
+def _share_a_port(one: Alloc, other: Alloc) -> bool:
+    # Whatever the address: a task may well listen on all of them.
+    return not {port.value for port in one.ports}.isdisjoint(port.value for port in other.ports)
+
+
+def _fit(rooms: list[Room], capacity: Room) -> bool:
+    return (
+        sum(room.cpu for room in rooms) <= capacity.cpu
+        and sum(room.memory_mb for room in rooms) <= capacity.memory_mb
+        and sum(room.disk_mb for room in rooms) <= capacity.disk_mb
+    )

@@ -1,0 +1,176 @@
+"""One allocation's state on its node, and the changes that can be made to it."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from client.context import NodeContext
+from client.interfaces.supervisor import Lease
+from client.state.files import ALLOC_PREFIX, AllocRecord, Durable, TaskProgress
+from client.wakeup import Wakeup
+from fsm.records.alloc import Alloc, SlotKey
+from fsm.records.job import Group, Job, JobVersion, Task
+from fsm.records.node import Room
+from fsm.records.observation import Ending, Observation, Phase, TaskEvent, TaskState
+from jobspec.durations import format_duration
+
+log = logging.getLogger(__name__)
+
+MAX_TASK_EVENTS = 10
+# Stands for the job of an allocation whose record is lost.
+_UNKNOWN = "(unknown)"
+_UNKNOWN_SLOT = SlotKey(_UNKNOWN, _UNKNOWN)
+
+
+def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRecord:
+    group = version.group_of(alloc)
+    received = TaskState(events=(TaskEvent("Received", node.now_ns(), "Task received by client"),))
+    observed = Observation(
+        version_index=0 if group.fence_ns(node.record.now.fence_ns) else version.index,
+        tasks={task.name: received for task in group.tasks},
+    )
+    return AllocRecord(alloc, replace(version, submission=None), node.host.boot_id, observed)
+
+
+def stand_in_record(node: NodeContext, alloc_id: str, task_names: Iterable[str]) -> AllocRecord:
+    """Enough of a lost record to stop its processes and report its end."""
+    job = Job(_UNKNOWN, _UNKNOWN, (Group(_UNKNOWN, tuple(Task(name, driver="") for name in task_names)),))
+    alloc = Alloc(alloc_id, _UNKNOWN_SLOT, node.info.id, node.info.name, Room(), 0, 0, 0, work="")
+    return replace(new_record(node, alloc, JobVersion(0, 0, job, 0, 0, 0)), admitted=True)
+
+
+class LocalAlloc:
+    def __init__(self, node: NodeContext, record: AllocRecord, *, stored: bool) -> None:
+        self.node, self.id = node, record.alloc.id
+        self.changed = Wakeup()
+        self.durable = Durable(
+            node.world.disk, ALLOC_PREFIX + self.id, record, record if stored else None, self.changed
+        )
+        self.group = record.version.group_of(record.alloc)
+        # As the supervisor holds it, with the fence that it was worked out from.
+        self.lease: Lease | None = None
+        self.lease_fence_ns = 0
+
+    @property
+    def record(self) -> AllocRecord:
+        return self.durable.now
+
+    @property
+    def alloc(self) -> Alloc:
+        return self.record.alloc
+
+    @property
+    def observed(self) -> Observation:
+        return self.record.observed
+
+    @property
+    def reportable(self) -> Observation | None:
+        """Only what is on disk is told to the servers, so that no crash can take it back."""
+        return self.durable.saved.observed if self.durable.saved else None
+
+    @property
+    def ended(self) -> bool:
+        """Durably."""
+        return self.reportable is not None and self.reportable.dead
+
+    @property
+    def stopping(self) -> bool:
+        return self.record.ending is not None and not self.observed.dead
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Then nobody knows which slot, ports and room its processes hold."""
+        return self.alloc.slot == _UNKNOWN_SLOT
+
+    @property
+    def fence_ns(self) -> int:
+        return self.group.fence_ns(self.node.record.now.fence_ns)
+
+    @property
+    def lease_left_s(self) -> float:
+        return max(0.0, self.lease.deadline_s - self.node.world.clock.monotonic()) if self.lease else 0.0
+
+    def observe(self, **fields: Any) -> None:
+        self.durable.change(observed=replace(self.observed, **fields))
+
+    def progress(self, task: str) -> TaskProgress:
+        return self.record.progress.get(task) or TaskProgress()
+
+    def advance(self, task: str, **fields: Any) -> None:
+        self.durable.change(progress=self.record.progress | {task: replace(self.progress(task), **fields)})
+
+    def set_task(self, task: str, **fields: Any) -> None:
+        tasks = self.observed.tasks | {task: replace(self.observed.tasks[task], **fields)}
+        if any(state.state == "running" for state in tasks.values()):
+            self.observe(tasks=tasks, phase=Phase.RUNNING)
+        elif self.record.ending or all(state.state == "dead" for state in tasks.values()):
+            # Its end is about to be recorded; it should not look pending on the way there.
+            self.observe(tasks=tasks)
+        else:
+            self.observe(tasks=tasks, phase=Phase.PENDING)
+
+    def emit(self, task: str, event_type: str, message: str, **fields: Any) -> None:
+        if self.observed.dead:
+            return
+        log.debug("%s %s: %s: %s", self.id[:8], task, event_type, message)
+        event = TaskEvent(event_type, self.node.now_ns(), message, **fields)
+        state = self.observed.tasks[task]
+        state = replace(state, events=(*state.events, event)[-MAX_TASK_EVENTS:])
+        self.observe(tasks=self.observed.tasks | {task: state})
+
+    def emit_to_living(self, event_type: str, message: str, **fields: Any) -> None:
+        for task, state in self.observed.tasks.items():
+            if state.state != "dead":
+                self.emit(task, event_type, message, **fields)
+
+    def update(self, alloc: Alloc, version: JobVersion) -> None:
+        """Take the servers' latest word."""
+        if alloc.returned_ns > self.alloc.returned_ns:
+            self.emit_to_living("Reconnected", "Client reconnected")
+        group = version.group_of(alloc)
+        if {task.name for task in group.tasks} != self.observed.tasks.keys():
+            # This is a stand-in for a lost record, and is ending anyway.
+            return
+        self.durable.change(alloc=alloc)
+        if version.index != self.record.version.index:
+            self.group = group
+            self.durable.change(version=replace(version, submission=None))
+            self.refence()
+        if not alloc.wanted:
+            self.end(Ending.STOPPED, skip_delays=bool(alloc.stop and alloc.stop.skip_shutdown_delay))
+        elif alloc.live:
+            # Not while it contests its slot: it would start only to be stopped.
+            self.durable.change(awaits_servers=False)
+
+    def refence(self) -> None:
+        """After a change of its version or of the node's policy."""
+        if self.observed.dead:
+            return
+        if self.fence_ns:
+            self.node.beat_now.set()
+        else:
+            self.durable.change(leased=False)
+            self.observe(version_index=self.record.version.index)
+        self.changed.notify()
+
+    def end(self, ending: Ending, *, skip_delays: bool = False, abrupt: bool = False) -> None:
+        """The first reason stands; a later one can only hurry it."""
+        record = self.record
+        if not record.observed.dead:
+            self.durable.change(
+                ending=record.ending or ending,
+                skip_delays=record.skip_delays or skip_delays or abrupt,
+                abrupt=record.abrupt or abrupt,
+            )
+
+    def expire(self) -> None:
+        if self.observed.dead or self.record.abrupt:
+            return
+        silence = format_duration(self.lease_fence_ns or self.fence_ns)
+        log.warning("fencing %s (%s): no lease renewal for %s", self.id[:8], self.alloc.slot.name, silence)
+        policy = self.fence_ns != self.group.disconnect.stop_on_client_after_ns
+        setting = "the node's shutdown_orphaned_tasks_timeout" if policy else "stop_on_client_after"
+        self.emit_to_living("Lease Expired", f"The servers did not renew the lease for {silence} ({setting})")
+        self.end(Ending.FENCED, abrupt=True)

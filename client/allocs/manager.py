@@ -1,0 +1,149 @@
+"""All of a node's allocations: found again at start, brought in line with the servers, and collected."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+
+from client.allocs.alloc_runner import AllocRunner
+from client.allocs.local_alloc import LocalAlloc, new_record, stand_in_record
+from client.context import NodeContext
+from client.errors import NodeError, UnknownAllocError
+from client.interfaces.supervisor import Inventory, Run
+from client.state import files
+from client.state.files import ALLOC_PREFIX, AllocRecord
+from fsm.records.alloc import Alloc
+from fsm.records.job import JobVersion
+from fsm.records.observation import Ending
+from fsm.world import Disk
+from rpc.link.protocol import Desired, MalformedFrameError
+
+log = logging.getLogger(__name__)
+
+
+def load_records(disk: Disk) -> dict[str, AllocRecord | None]:
+    """None where a record is damaged."""
+    records: dict[str, AllocRecord | None] = {}
+    for name in disk.names():
+        if name.startswith(ALLOC_PREFIX):
+            try:
+                records[name.removeprefix(ALLOC_PREFIX)] = files.load(disk, name, AllocRecord)
+            except files.DamagedFileError as error:
+                log.error("%s; the allocation is stopped and left to the servers to replace", error)
+                records[name.removeprefix(ALLOC_PREFIX)] = None
+    return records
+
+
+class Allocs:
+    def __init__(
+        self, node: NodeContext, tasks: asyncio.TaskGroup, on_saved: Callable[[LocalAlloc], None]
+    ) -> None:
+        self._node, self._tasks, self._on_saved = node, tasks, on_saved
+        self.runners: dict[str, AllocRunner] = {}
+        self._savers: dict[str, asyncio.Task[None]] = {}
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        # What the servers last said: the version of each listed allocation, and the ids of those retired.
+        self.listed: dict[str, JobVersion] = {}
+        self._retired: set[str] = set()
+        self.synced = False
+
+    def locals(self) -> Iterator[LocalAlloc]:
+        return (runner.local for runner in self.runners.values())
+
+    def runner(self, alloc_id: str) -> AllocRunner:
+        if runner := self.runners.get(alloc_id):
+            return runner
+        raise UnknownAllocError(f'this node has no allocation "{alloc_id}"')
+
+    def is_forgotten(self, alloc_id: str) -> bool:
+        """By the servers."""
+        return self.synced and alloc_id not in self.listed and alloc_id not in self._retired
+
+    def restore(self, records: dict[str, AllocRecord | None], inventory: Inventory) -> None:
+        runs: dict[str, dict[str, Run]] = {}
+        for run in inventory.runs:
+            runs.setdefault(run.key.alloc_id, {})[run.key.task] = run
+        for alloc_id in sorted({*records, *runs, *inventory.leases}):
+            record, own_runs = records.get(alloc_id), runs.get(alloc_id, {})
+            local = LocalAlloc(
+                self._node, record or stand_in_record(self._node, alloc_id, own_runs), stored=bool(record)
+            )
+            if record is None or record.alloc.node_id != self._node.info.id:
+                local.emit_to_living("Failed Restoring Task", "The node's record of the allocation is lost")
+                local.end(Ending.VANISHED, abrupt=True)
+            self._add(local).restore(own_runs, inventory.leases.get(alloc_id))
+
+    def exited(self, run: Run) -> None:
+        if runner := self.runners.get(run.key.alloc_id):
+            for task in runner.tasks:
+                if task.key == run.key:
+                    task.exited(run)
+
+    def expired(self, alloc_id: str) -> None:
+        if runner := self.runners.get(alloc_id):
+            runner.local.expire()
+
+    def apply(self, desired: Desired) -> None:
+        """Raises MalformedFrameError, and then has changed nothing."""
+        versions = {version.index: version for version in (*self.listed.values(), *desired.versions)}
+        for alloc in desired.allocs:
+            if alloc.version_index not in versions or not versions[alloc.version_index].job.group(
+                alloc.slot.group
+            ):
+                raise MalformedFrameError(f"allocation {alloc.id} came without its job")
+        if desired.whole:
+            self.listed, self._retired = {}, set()
+        for alloc_id in (*desired.retired, *desired.removed):
+            self.listed.pop(alloc_id, None)
+        self._retired.update(desired.retired)
+        self._retired.difference_update(desired.removed)
+        for alloc in desired.allocs:
+            version = self.listed[alloc.id] = versions[alloc.version_index]
+            self._take(alloc, version)
+        for local in self.locals():
+            if local.id not in self.listed:
+                local.end(Ending.STOPPED, abrupt=True)
+        self.synced = True
+        self._node.changed.notify()
+
+    def collectable(self) -> list[LocalAlloc]:
+        """Those whose end the servers know, and whose disk no successor is waiting for."""
+        records = [local.record for local in self.locals()]
+        awaited = {each.alloc.previous_id for each in records if not each.admitted and not each.ending}
+        retired = [each.alloc.id for each in records if each.retired and each.alloc.id not in awaited]
+        return [self.runners[alloc_id].local for alloc_id in retired if self._lives[alloc_id].done()]
+
+    async def collect(self, alloc_id: str) -> None:
+        """Raises NodeError."""
+        if self.runners.pop(alloc_id, None) is None:
+            return
+        del self._lives[alloc_id]
+        self._savers.pop(alloc_id).cancel()
+        try:
+            # The record last, so that a crash leaves no folder that nothing remembers.
+            await self._node.host.folders.remove(alloc_id)
+            await self._node.world.disk.remove(ALLOC_PREFIX + alloc_id)
+        except OSError as error:
+            raise NodeError(f"cannot remove what allocation {alloc_id[:8]} left: {error}") from None
+
+    def _take(self, alloc: Alloc, version: JobVersion) -> None:
+        if alloc.id not in self.runners:
+            log.info("received allocation %s (%s)", alloc.id[:8], alloc.slot.name)
+            local = LocalAlloc(self._node, new_record(self._node, alloc, version), stored=False)
+            local.refence()
+            self._add(local)
+        local = self.runners[alloc.id].local
+        local.update(alloc, version)
+        if local.ended:
+            # The servers do not know, or no longer know, that it has ended.
+            local.durable.change(retired=False)
+            self._on_saved(local)
+
+    def _add(self, local: LocalAlloc) -> AllocRunner:
+        runner = self.runners[local.id] = AllocRunner(local, self.locals)
+        # The runner first, so that one write can hold both the record and its admission.
+        self._lives[local.id] = life = self._tasks.create_task(runner.run())
+        life.add_done_callback(lambda _: self._node.changed.notify())
+        self._savers[local.id] = self._tasks.create_task(
+            local.durable.keep_saved(lambda: self._on_saved(local))
+        )
+        return runner

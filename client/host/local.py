@@ -1,0 +1,89 @@
+"""The real machine behind `client.host.Host`."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from client.drivers.docker.driver import Docker
+from client.drivers.docker.settings import read_settings
+from client.drivers.raw_exec import RawExec
+from client.hooks import TaskFiles
+from client.host import checks, fingerprint
+from client.host.folders import LocalFolders
+from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
+from client.interfaces.supervisor import Run
+from client.supervisor import linux
+from client.supervisor.remote import RemoteSupervisor
+from client.supervisor.state_dir import StateDir
+from client.supervisor.tree import Tree, find_cgroup_parent
+from fsm.records.job import Check
+from jobspec.config import AgentConfig, ClientConfig
+
+# A list of what to pass on, because no list of what to withhold could know every secret.
+_INHERITED = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "TZ")
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_CPU_SAMPLE_S = 0.1
+
+
+class LocalHost:
+    def __init__(self, config: AgentConfig) -> None:
+        assert config.client, "a node needs a client block"
+        self._config, self._data_dir = config.client, Path(config.data_dir).absolute()
+        self._state_dir = StateDir(str(self._data_dir / "supervisor"))
+        self._cgroup_parent = find_cgroup_parent()
+        self.boot_id = linux.boot_id()
+        self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
+        self.folders = LocalFolders(self._data_dir / "alloc")
+        docker = self._docker = Docker(
+            self.supervisor,
+            self._state_dir.folder,
+            read_settings(self._config.plugins.get("docker", {}), os.environ),
+        )
+        self.drivers: dict[str, Driver] = {"docker": docker}
+        self.hooks: list[TaskHook] = [TaskFiles(self._data_dir / "artifacts"), docker]
+        if _raw_exec_is_enabled(self._config):
+            self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
+
+    async def fingerprint(self) -> Fingerprint:
+        await self._docker.first_look()
+        measured = fingerprint.fingerprint(self._config, self._data_dir)
+        measured.attributes["moorage.containment"] = "cgroup" if self._cgroup_parent else "subreaper"
+        return measured
+
+    async def usage(self, run: Run) -> Usage:
+        entry = self._state_dir.entry(run.key)
+        return await asyncio.to_thread(_measure, entry.tree) if entry and not entry.run.exit else Usage()
+
+    async def probe(self, check: Check, address: str, port: int) -> CheckResult:
+        return await checks.probe(check, address, port)
+
+
+def _raw_exec_is_enabled(config: ClientConfig) -> bool:
+    by_option = config.options.get("driver.raw_exec.enable", "") in ("1", "true")
+    return bool(config.plugins.get("raw_exec", {}).get("enabled", by_option))
+
+
+def _inherited(environ: Mapping[str, str]) -> dict[str, str]:
+    return {"PATH": _DEFAULT_PATH} | {name: environ[name] for name in _INHERITED if name in environ}
+
+
+def _measure(tree: Tree) -> Usage:
+    began_s, before = time.monotonic(), {}
+    for member in tree.members():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(member.pid)
+            before[process] = process.cpu_times()
+    time.sleep(_CPU_SAMPLE_S)
+    rss_bytes, user_s, system_s = 0, 0.0, 0.0
+    for process, earlier in before.items():
+        with contextlib.suppress(psutil.Error):
+            times = process.cpu_times()
+            user_s, system_s = user_s + times.user - earlier.user, system_s + times.system - earlier.system
+            rss_bytes += process.memory_info().rss
+    took_s = time.monotonic() - began_s
+    return Usage(rss_bytes, user_percent=100 * user_s / took_s, system_percent=100 * system_s / took_s)

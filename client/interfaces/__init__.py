@@ -1,0 +1,1 @@
+"""What the agent needs of a machine and a supervisor. The simulator implements these too."""

@@ -1,0 +1,202 @@
+"""What the node tells the servers, and what it does with their answers."""
+
+import logging
+import zlib
+from collections.abc import Callable
+from typing import NoReturn
+
+from client.allocs.local_alloc import LocalAlloc
+from client.allocs.manager import Allocs
+from client.context import NodeContext
+from client.link.leases import Leases
+from fsm.records.base import MINUTE, SECOND
+from fsm.records.observation import Observation, Phase
+from fsm.world import Channel
+from rpc.link.protocol import (
+    LINK_VERSION,
+    Desired,
+    Frame,
+    Hello,
+    Revision,
+    TemplateData,
+    Update,
+    Watch,
+    Welcome,
+)
+
+log = logging.getLogger(__name__)
+
+# "Pending" is hardly news, and mostly out of date within this time.
+_PENDING_CAN_WAIT_S = 0.1
+# The last contact is stored this often at most, to spare flash memory.
+_CONTACT_EVERY_NS = MINUTE
+
+
+class Sync:
+    """A `client.link.Linked`."""
+
+    def __init__(
+        self, node: NodeContext, allocs: Allocs, leases: Leases, accept_stream: Callable[[Channel], None]
+    ) -> None:
+        self._node, self._allocs, self._leases, self._accept_stream = node, allocs, leases, accept_stream
+        self.beat_now = node.beat_now
+        self.revision = Revision()
+        self.last_contact_ns = node.record.now.last_contact_ns
+        self.connected = False
+        # Two machines with copies of one data folder would otherwise keep overtaking each other.
+        self._connections = zlib.crc32(node.host.boot_id.encode()) >> 1
+        # What the servers have been sent on this connection, and the part of it that is not yet recorded.
+        self._told: dict[str, Observation] = {}
+        self._told_info = node.info
+        self._told_drain = node.record.now.drain
+        self._told_watch = Watch()
+        self._in_flight: Hello | Update | None = None
+        self._news: dict[str, Observation] = {}
+
+    @property
+    def heartbeat_ns(self) -> int:
+        return self._node.record.now.heartbeat_ns
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        return self._node.record.now.servers
+
+    def hello(self) -> Hello:
+        node = self._node
+        self._connections += 1
+        # One that is not yet on disk may start at any moment. Left out, it would count as never received.
+        self._told = {
+            local.id: local.reportable or Observation()
+            for local in self._allocs.locals()
+            if not local.record.retired
+        }
+        self._news, self._told_watch = {}, Watch()
+        self._told_info, self._told_drain = node.info, node.record.saved.drain if node.record.saved else None
+        session = node.record.now.incarnation << 32 | self._connections
+        hello = Hello(
+            LINK_VERSION, node.record.now.cluster_id, session, node.info, dict(self._told), self._told_drain
+        )
+        self._in_flight = hello
+        return hello
+
+    def saved(self, local: LocalAlloc) -> None:
+        """An allocation's record has reached the disk."""
+        if not local.record.retired and local.reportable and local.reportable != self._told.get(local.id):
+            self._news[local.id] = self._told[local.id] = local.reportable
+        self._node.changed.notify()
+
+    def beat_every_s(self) -> float:
+        heartbeat_s, fence_s = self.heartbeat_ns / SECOND, self._leases.shortest_fence_s()
+        return min(heartbeat_s, fence_s / 3) if fence_s else heartbeat_s
+
+    def welcomed(self, welcome: Welcome) -> None:
+        record = self._node.record
+        relaxed = record.now.fence_ns != self._told_info.fence_ns
+        record.change(
+            cluster_id=welcome.cluster_id,
+            servers=welcome.servers,
+            heartbeat_ns=welcome.heartbeat_ns or record.now.heartbeat_ns,
+            fence_ns=self._told_info.fence_ns,
+        )
+        if relaxed:
+            for local in self._allocs.locals():
+                local.refence()
+        log.info("connected to the servers")
+        self.connected = True
+        self._heard()
+        self.recorded()
+
+    def disconnected(self) -> None:
+        self.connected = False
+        self._node.record.change(last_contact_ns=self.last_contact_ns)
+        self._node.changed.notify()
+
+    def desired(self, desired: Desired) -> None:
+        self._allocs.apply(desired)
+        self.revision = desired.revision
+        if desired.node:
+            self._node.record.change(row=desired.node)
+        self._heard()
+        self._retire()
+
+    def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
+        self._leases.renew(self._allocs.listed, sent_s)
+        if heartbeat_ns:
+            if heartbeat_ns < self.heartbeat_ns:
+                self.beat_now.set()
+            self._node.record.change(heartbeat_ns=heartbeat_ns)
+        self._heard()
+
+    def recorded(self) -> None:
+        frame, self._in_flight = self._in_flight, None
+        if frame and frame.local_drain and frame.local_drain == self._node.record.now.drain:
+            # From here on the servers run the drain.
+            self._node.record.change(drain=None)
+        self._retire()
+        self._node.changed.notify()
+
+    def facts(self, facts: TemplateData) -> None:
+        self._node.facts.take(facts)
+
+    def accept_stream(self, stream: Channel) -> None:
+        self._accept_stream(stream)
+
+    async def report(self, send: Callable[[Frame], None]) -> NoReturn:
+        changed, facts = self._node.changed, self._node.facts
+
+        def watch_is_news() -> bool:
+            return facts.watched != self._told_watch
+
+        while True:
+            await changed.until(
+                lambda: watch_is_news() or (not self._in_flight and (self._news or self._urgent()))
+            )
+            if watch_is_news():
+                self._told_watch = facts.watched
+                send(self._told_watch)
+            else:
+                await changed.until(lambda: self._urgent() or watch_is_news(), _PENDING_CAN_WAIT_S)
+                self._in_flight = self._update()
+                send(self._in_flight)
+
+    def _drain_is_news(self) -> bool:
+        saved = self._node.record.saved
+        return bool(saved and saved.drain and saved.drain != self._told_drain)
+
+    def _urgent(self) -> bool:
+        if self._node.info != self._told_info or self._drain_is_news():
+            return True
+        return any(observed.phase is not Phase.PENDING for observed in self._news.values())
+
+    def _update(self) -> Update:
+        node = self._node
+        info = node.info if node.info != self._told_info else None
+        drain = node.record.saved.drain if node.record.saved and self._drain_is_news() else None
+        update = Update(self._news, info, drain)
+        self._news, self._told_info, self._told_drain = {}, node.info, drain or self._told_drain
+        return update
+
+    def _heard(self) -> None:
+        """Store the time often enough to judge the shortest `lost_after` window after a power cut."""
+        record = self._node.record
+        self.last_contact_ns = self._node.now_ns()
+        living = (local for local in self._allocs.locals() if not local.observed.dead)
+        windows_ns = [window_ns for local in living if (window_ns := local.group.disconnect.lost_after_ns)]
+        age_ns = abs(self.last_contact_ns - record.now.last_contact_ns)
+        if not record.now.last_contact_ns or (
+            windows_ns and age_ns >= min(_CONTACT_EVERY_NS, min(windows_ns) // 10)
+        ):
+            record.change(last_contact_ns=self.last_contact_ns)
+
+    def _retire(self) -> None:
+        """Stop reporting those whose end the servers have recorded and acted on."""
+        unrecorded = self._in_flight.allocs if self._in_flight else {}
+        for local in self._allocs.locals():
+            settled = (
+                local.id not in self._allocs.listed
+                and local.id not in self._news
+                and local.id not in unrecorded
+            )
+            if self._allocs.synced and settled and local.ended and not local.record.retired:
+                local.durable.change(retired=True)
+                self._told.pop(local.id, None)

@@ -1,0 +1,65 @@
+"""The variables and services that the node's templates read, kept so that they render offline too."""
+
+import logging
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from client.interfaces.supervisor import TaskKey
+from client.state.files import FACTS_FILE, DamagedFileError, Durable, load
+from client.wakeup import Wakeup
+from fsm.world import Disk
+from rpc.link.protocol import TemplateData, Watch
+
+log = logging.getLogger(__name__)
+
+
+class Remembered(TemplateData, frozen=True):
+    # By allocation and task: who reads them. A new agent must know that before any of its tasks starts.
+    watches: dict[str, dict[str, Watch]] = {}
+
+
+class TemplateDataCache:
+    def __init__(self, disk: Disk) -> None:
+        try:
+            facts = load(disk, FACTS_FILE, Remembered) or Remembered()
+        except DamagedFileError as error:
+            log.warning("%s; templates wait for the servers", error)
+            facts = Remembered()
+        self.changed = Wakeup()
+        self.known = Durable(disk, FACTS_FILE, facts, facts, self.changed)
+        self.watched = _united(facts.watches)
+
+    def watch(self, key: TaskKey, watch: Watch) -> None:
+        watches = self.known.now.watches
+        self._keep(watches | {key.alloc_id: watches.get(key.alloc_id, {}) | {key.task: watch}})
+
+    def take(self, facts: TemplateData) -> None:
+        known = self.known.now
+        self._keep_watched(known.variables | facts.variables, known.services | facts.services)
+
+    def release(self, alloc_id: str) -> None:
+        """Forget what only this allocation read, so that its secrets do not outlast it."""
+        self._keep({id_: tasks for id_, tasks in self.known.now.watches.items() if id_ != alloc_id})
+
+    def _keep(self, watches: dict[str, dict[str, Watch]]) -> None:
+        before, after, known = self.watched, _united(watches), self.known.now
+        dropped = set(before.variables) - set(after.variables) or set(before.services) - set(after.services)
+        # What is dropped and at once watched again would otherwise be no news to the servers.
+        self.watched = replace(after, forgotten=before.forgotten + bool(dropped))
+        self.known.change(watches=watches)
+        self._keep_watched(known.variables, known.services)
+
+    def _keep_watched(self, variables: Mapping[str, object], services: Mapping[str, object]) -> None:
+        self.known.change(
+            variables={path: variables[path] for path in self.watched.variables if path in variables},
+            services={name: services[name] for name in self.watched.services if name in services},
+        )
+
+
+def _united(by_alloc: dict[str, dict[str, Watch]]) -> Watch:
+    watches = [watch for tasks in by_alloc.values() for watch in tasks.values()]
+    return Watch(
+        variables=tuple(sorted({path for watch in watches for path in watch.variables})),
+        services=tuple(sorted({name for watch in watches for name in watch.services})),
+    )

@@ -1,0 +1,120 @@
+"""Taking up the leader's duties when Raft says so, and answering for them."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from fsm.alarm import Alarm
+from fsm.apply.acl import history
+from fsm.commands import FoundCluster, SeedSecrets
+from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
+from fsm.records.cluster import Outcome
+from fsm.store import Change
+from jobspec.config import ServerConfig
+from rpc.link import peers
+from rpc.link.peers import Answer
+from rpc.server.forwarding import NOT_LEADER, UNCERTAIN
+from rpc.server.leader import gc
+from rpc.server.leader.duties import Leader
+from rpc.server.log import Log
+from rpc.server.nodes.sessions import StreamServer
+from scheduler.gc import Thresholds
+
+_log = logging.getLogger("moorage.server")
+
+
+class Leadership:
+    def __init__(
+        self, log: Log, config: ServerConfig, serve_stream: StreamServer, taken: Callable[[], None]
+    ) -> None:
+        self._log, self._config, self._serve_stream, self._taken = log, config, serve_stream, taken
+        self.leader: Leader | None = None
+        self._duties: asyncio.Task[None] | None = None
+        self._alarm = Alarm()
+        log.raft.watch(self._check)
+        log.machine.watch(self._changed)
+
+    async def run(self) -> None:
+        raft = self._log.raft
+        while True:
+            try:
+                if raft.leading and not self._log.store.cluster.id:
+                    await self._log.write(FoundCluster(self._log.world.new_id()), raft.term)
+                elif raft.leading and (seeds := self._unseeded()):
+                    await self._log.write(seeds, raft.term)
+                elif raft.leading:
+                    await self._serve_term()
+                else:
+                    await self._alarm.sleep()
+            except* (NotLeaderError, OutcomeUnknownError):
+                # Raft may take a moment to say so itself.
+                await self._alarm.sleep(0.05)
+
+    async def answer(self, request: peers.Request) -> Answer:
+        if (leader := self.leader) is None:
+            return NOT_LEADER
+        try:
+            return await self._answer(leader, request)
+        except NotLeaderError:
+            return NOT_LEADER
+        except OutcomeUnknownError:
+            return UNCERTAIN
+        except MembershipError as error:
+            return Answer(failure="refused", message=str(error))
+
+    async def _answer(self, leader: Leader, request: peers.Request) -> Answer:
+        log = self._log
+        match request:
+            case peers.Submit(request_id, asked_at_index, command):
+                outcome = await log.write(command, leader.term, (request_id, asked_at_index))
+                return Answer(outcome=outcome)
+            case peers.LastContacts():
+                return Answer(contacts=leader.heartbeats.last_contacts())
+            case peers.ReadIndex():
+                await log.raft.confirm()
+            case peers.ListPeers():
+                await log.raft.confirm()
+                return Answer(members=log.raft.committed_members)
+            case peers.CollectGarbage():
+                await log.raft.confirm()
+                await gc.collect(log, leader.term, Thresholds())
+            case peers.RemovePeer(member_id):
+                await log.raft.remove_member(member_id)
+            case peers.TransferLeadership(member_id, away_from):
+                if member_id is not None or away_from == log.raft.me.id:
+                    await log.raft.transfer_leadership(member_id)
+        return Answer(outcome=Outcome(log.store.index))
+
+    def _unseeded(self) -> SeedSecrets | None:
+        """Before any request is served, so that no stranger can be the first to bootstrap."""
+        hashes = (self._config.initial_token_sha256, self._config.initial_join_token_sha256)
+        seeded = history(self._log.store).seeded
+        return SeedSecrets(*hashes) if any(each and each not in seeded for each in hashes) else None
+
+    async def _serve_term(self) -> None:
+        leader = self.leader = Leader(self._log, self._config, self._serve_stream)
+        _log.info("leading the cluster, in term %d", leader.term)
+        self._taken()
+        try:
+            async with asyncio.TaskGroup() as term:
+                self._duties = term.create_task(leader.run())
+        finally:
+            self._leave()
+
+    def _changed(self, changes: list[Change] | None) -> None:
+        if self.leader:
+            self._check()
+        if self.leader and changes:
+            self.leader.changed(changes)
+
+    def _check(self) -> None:
+        self._alarm.ring()
+        if self.leader and not self.leader.leading:
+            self._leave()
+
+    def _leave(self) -> None:
+        if self.leader:
+            self.leader.sessions.close()
+        if self._duties:
+            self._duties.cancel()
+        self.leader = self._duties = None

@@ -1,0 +1,303 @@
+"""The leader's end of the node link."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+
+from fsm.alarm import Alarm
+from fsm.commands import NodeReport, NodeUpdate
+from fsm.raft.api import NotLeaderError, OutcomeUnknownError
+from fsm.records.base import SECOND
+from fsm.records.cluster import Outcome
+from fsm.records.node import NodeStatus
+from fsm.store import Change
+from fsm.world import Channel, ChannelClosedError, Peer
+from rpc.link import protocol
+from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame, Update, Watch, Welcome
+from rpc.link.streams import Streams
+from rpc.server.log import Log
+from rpc.server.nodes import validation
+from rpc.server.nodes.desired import DesiredFeed
+from rpc.server.nodes.heartbeats import HeartbeatMonitor
+from rpc.server.nodes.keepalives import Keepalives
+from rpc.server.nodes.template_data import TemplateDataFeed
+
+# Gets each stream that a node opens, and the node's id.
+StreamServer = Callable[[Channel, str], Awaitable[None]]
+
+HELLO_TIMEOUT_S = 60.0
+# The others wait outside the log, where they hold up no heartbeat and no plan.
+_REPORTS_AT_ONCE = 16
+_MAX_UNACKED_HEARTBEATS = 16
+# A frame and the report that it brings back cost a slow leader about 1 ms. Planning needs the remainder.
+_REST_PER_FRAME_S = 0.004
+_LONGEST_REST_S = 2.0
+_OVERTAKEN = (
+    "a later report under this node's id is on record, so its data folder is a copy or an old backup; "
+    "remove client/node from it to join as a new node"
+)
+
+_log = logging.getLogger("moorage.server")
+
+
+class Session:
+    def __init__(self, channel: Channel, hello: Hello, heartbeat_s: float) -> None:
+        self.channel, self.node_id, self.number = channel, hello.info.id, hello.session
+        self.heartbeat_s = heartbeat_s
+        self.desired = DesiredFeed(self.node_id)
+        self.streams: Streams | None = None
+        self.unacked = 0
+        self.updating = False
+
+    def send(self, frame: Frame) -> None:
+        self.channel.send(protocol.encode(frame))
+
+
+class Sessions:
+    def __init__(
+        self,
+        log: Log,
+        term: int,
+        heartbeats: HeartbeatMonitor,
+        facts: TemplateDataFeed,
+        serve_stream: StreamServer,
+    ) -> None:
+        self._facts = facts
+        self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
+        self._by_node: dict[str, Session] = {}
+        self._channels: dict[Channel, None] = {}
+        self._behind: dict[Session, None] = {}
+        self._unacked: list[tuple[Session, int]] = []
+        self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
+        self._closed = False
+        self._door = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self.keepalives = Keepalives(log, heartbeats.interval_s)
+        self._allowances = validation.Allowances(log.world.clock.monotonic)
+
+    def open_stream(self, node_id: str) -> Channel:
+        session = self._by_node.get(node_id)
+        if session is None or session.streams is None:
+            raise ChannelClosedError("it has no link to the servers")
+        return session.streams.open()
+
+    def close(self) -> None:
+        self._closed = True
+        self._by_node.clear()
+        for channel in list(self._channels):
+            channel.close()
+
+    def changed(self, changes: list[Change]) -> None:
+        store = self._log.store
+        for table, key, old, new in changes:
+            if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
+                session.desired.touch(key)
+            elif (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
+                if not self._is_on_record(session):
+                    # Only a full report makes a node ready again.
+                    self._end(session)
+                    continue
+            else:
+                continue
+            self._behind[session] = None
+            self._feed_alarm.ring()
+
+    async def feed(self) -> None:
+        while True:
+            await self._feed_alarm.sleep()
+            behind = list(self._behind)
+            for count, session in enumerate(behind, 1):
+                self._send_desired(session)
+                if count % 100 == 0:
+                    await asyncio.sleep(0)
+            # A frame brings back a report, which is a log entry. In a rush, a node's changes share one.
+            await asyncio.sleep(min(len(behind) * _REST_PER_FRAME_S, _LONGEST_REST_S))
+
+    async def acknowledge(self) -> None:
+        """One quorum round, begun after they all arrived, answers a whole batch of heartbeats."""
+        while True:
+            await self._ack_alarm.sleep()
+            batch, self._unacked = self._unacked, []
+            if not batch:
+                continue
+            await self._log.raft.confirm()
+            # An ack must not renew a lease whose expiry has been proposed and not yet applied.
+            async with self._heartbeats.expiring:
+                if self._log.raft.term != self._term:
+                    raise NotLeaderError
+                for session, number in batch:
+                    self._send_ack(session, number)
+
+    async def serve(self, channel: Channel, peer: Peer) -> None:
+        """`peer` is the node, also where a follower relays for it."""
+        self._channels[channel] = None
+        try:
+            async with asyncio.timeout(HELLO_TIMEOUT_S):
+                hello = protocol.decode_from_node(data := await channel.receive())
+            if not isinstance(hello, Hello):
+                raise protocol.MalformedFrameError("the first frame must be Hello")
+            if session := await self._admit(channel, peer, hello, len(data)):
+                await self._converse(session, peer)
+        except protocol.MalformedFrameError as error:
+            _log.warning("a node at %s sent a malformed frame: %s", peer.address, error)
+            channel.send(protocol.encode(Refused(f"malformed frame: {error}")))
+        except (ChannelClosedError, TimeoutError, NotLeaderError, OutcomeUnknownError):
+            pass
+        finally:
+            del self._channels[channel]
+            self.keepalives.settle(channel)
+
+    async def _admit(self, channel: Channel, peer: Peer, hello: Hello, size: int) -> Session | None:
+        cluster_id, on_record = self._log.store.cluster.id, self._log.store.nodes.get(hello.info.id)
+        if hello.version > protocol.LINK_VERSION:
+            refused = Refused(f"the servers speak link version {protocol.LINK_VERSION}: upgrade them first")
+        elif hello.cluster_id not in ("", cluster_id):
+            refused = Refused(
+                f"this node belongs to cluster {hello.cluster_id}, and these are of {cluster_id}"
+            )
+        elif peer.identity not in ("", hello.info.id) or self._is_revoked(hello.info.id):
+            refused = Refused("this node's identity has been revoked, or is another's")
+        elif problem := validation.problem_with(hello.info, hello.allocs, hello.local_drain):
+            refused = Refused(problem)
+        elif on_record and hello.session <= on_record.session:
+            # This must not count as hearing the node, or one that is never admitted would stay ready.
+            refused = Refused(_OVERTAKEN)
+        elif self._allowances.wait_s(hello.info.id):
+            refused = Refused("this node has reported too much, too quickly", transient=True)
+        else:
+            self._allowances.spend(hello.info.id, size)
+            heartbeat_s = self._heartbeats.heard(hello.info.id)
+            outcome = await self._report(channel, hello)
+            session = Session(channel, hello, heartbeat_s)
+            if outcome.refusal is None and self._is_on_record(session) and not self._closed:
+                self._begin(session)
+                return session
+            refused = Refused(outcome.message or "the report was overtaken", transient=True)
+        _log.debug("turned away node %r at %s: %s", hello.info.name, peer.address, refused.reason)
+        channel.send(protocol.encode(refused))
+        return None
+
+    async def _report(self, channel: Channel, hello: Hello) -> Outcome:
+        self.keepalives.owe(channel)
+        async with self._door:
+            allocs = validation.trimmed(self._log.store, hello.info.id, hello.allocs)
+            report = NodeReport(hello.info, hello.session, allocs, hello.local_drain)
+            outcome = await self._log.write(report, self._term)
+        self.keepalives.settle(channel)
+        return outcome
+
+    def _begin(self, session: Session) -> None:
+        self._by_node[session.node_id] = session
+        self._facts.forget(session.node_id)
+        self._heartbeats.heard(session.node_id)
+        servers = tuple(member.address for member in self._log.raft.members)
+        heartbeat_ns = int(session.heartbeat_s * SECOND)
+        session.send(Welcome(protocol.LINK_VERSION, self._log.store.cluster.id, heartbeat_ns, servers))
+        self._send_desired(session)
+
+    async def _converse(self, session: Session, peer: Peer) -> None:
+        tasks: dict[asyncio.Task[None], None] = {}
+
+        def spawn(work: Coroutine[None, None, None]) -> None:
+            tasks[task := asyncio.create_task(work)] = None
+            task.add_done_callback(tasks.pop)
+
+        def accept(stream: Channel) -> None:
+            spawn(self._serve_and_close(stream, session.node_id))
+
+        streams = session.streams = Streams(peer, session.send, accept, odd=False)
+        try:
+            while self._by_node.get(session.node_id) is session:
+                frame = protocol.decode_from_node(data := await session.channel.receive())
+                if isinstance(frame, Heartbeat):
+                    self._take_heartbeat(session, frame)
+                elif isinstance(frame, Update) and not session.updating:
+                    session.updating = True
+                    self._allowances.spend(session.node_id, len(data))
+                    spawn(self._record(session, frame))
+                elif isinstance(frame, StreamFrame):
+                    streams.take(frame)
+                elif isinstance(frame, Watch):
+                    if self._by_node.get(session.node_id) is session:
+                        self._facts.watch(session.node_id, frame, session.send)
+                elif frame is not None:
+                    raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
+        except protocol.MalformedFrameError as error:
+            # Once the session has ended, the node could no longer be told why.
+            session.send(Refused(f"malformed frame: {error}"))
+            raise
+        finally:
+            self._end(session)
+            streams.close()
+            for task in list(tasks):
+                task.cancel()
+
+    async def _serve_and_close(self, stream: Channel, node_id: str) -> None:
+        with contextlib.closing(stream), contextlib.suppress(ChannelClosedError):
+            await self._serve_stream(stream, node_id)
+
+    async def _record(self, session: Session, update: Update) -> None:
+        if problem := validation.problem_with(update.info, update.allocs, update.local_drain):
+            session.send(Refused(problem))
+            self._end(session)
+            return
+        if wait_s := self._allowances.wait_s(session.node_id):
+            await asyncio.sleep(wait_s)
+        allocs = validation.trimmed(self._log.store, session.node_id, update.allocs)
+        command = NodeUpdate(session.node_id, session.number, allocs, update.info, update.local_drain)
+        with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
+            if (await self._log.write(command, self._term)).refusal is None:
+                session.updating = False
+                session.send(protocol.Recorded())
+                return
+        self._end(session)
+
+    def _take_heartbeat(self, session: Session, heartbeat: Heartbeat) -> None:
+        if self._by_node.get(session.node_id) is not session:
+            return
+        self._heartbeats.heard(session.node_id, session.heartbeat_s)
+        if session.unacked < _MAX_UNACKED_HEARTBEATS:
+            session.unacked += 1
+            self.keepalives.owe(session.channel)
+            self._unacked.append((session, heartbeat.number))
+            self._ack_alarm.ring()
+
+    def _send_ack(self, session: Session, number: int) -> None:
+        session.unacked -= 1
+        if not session.unacked:
+            self.keepalives.settle(session.channel)
+        if session in self._behind:
+            self._send_desired(session)
+        if self._by_node.get(session.node_id) is not session or session.desired.revision is None:
+            return
+        heartbeat_s = self._heartbeats.interval_s()
+        # Each change costs bytes on every link, and the leader allows for the interval that a node was given.
+        changed = abs(heartbeat_s - session.heartbeat_s) > 0.1 * heartbeat_s
+        if changed:
+            self._heartbeats.allow_for(session.node_id, heartbeat_s)
+            session.heartbeat_s = heartbeat_s
+        session.send(
+            Ack(session.number, number, session.desired.revision, int(heartbeat_s * SECOND) * changed)
+        )
+
+    def _send_desired(self, session: Session) -> None:
+        self._behind.pop(session, None)
+        if self._by_node.get(session.node_id) is session and (
+            frame := session.desired.next_frame(self._log.store)
+        ):
+            session.send(frame)
+
+    def _is_on_record(self, session: Session) -> bool:
+        node = self._log.store.nodes.get(session.node_id)
+        is_ready = node is not None and node.status is NodeStatus.READY and node.session == session.number
+        return is_ready and not self._is_revoked(session.node_id)
+
+    def _is_revoked(self, node_id: str) -> bool:
+        identity = self._log.store.identities.get(node_id)
+        return identity is not None and identity.revoked_ns > 0
+
+    def _end(self, session: Session) -> None:
+        if self._by_node.get(session.node_id) is session:
+            del self._by_node[session.node_id]
+            self._facts.forget(session.node_id)
+        session.channel.close()

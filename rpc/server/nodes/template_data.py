@@ -1,0 +1,180 @@
+"""Telling nodes of the variables and services that their templates read, whenever those change."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from fsm.alarm import Alarm
+from fsm.records.alloc import Alloc
+from fsm.records.observation import ServiceEntry
+from fsm.records.variable import readable_paths
+from fsm.store import Change, Store
+from rpc.link.protocol import ServiceInstance, TemplateData, Watch
+from rpc.server.keyring import Keyring, KeyringError
+
+MAX_WATCHED = 4096
+_TOPICS_PER_FRAME = 32
+_FRAMES_PER_TURN = 20
+# A rollout changes a service many times a second, and each change goes to every node that watches it.
+_ROUND_GAP_S = 0.05
+
+_log = logging.getLogger("moorage.server")
+
+_Instances = tuple[ServiceInstance, ...]
+
+
+class _Topic(NamedTuple):
+    is_variable: bool
+    name: str
+
+
+class _Watcher:
+    def __init__(self, node_id: str, send: Callable[[TemplateData], None]) -> None:
+        self.node_id, self.send = node_id, send
+        self.watch = Watch()
+        # For each watched topic, what the node was last told: a modify index, instances, or nothing yet.
+        self.told: dict[_Topic, int | _Instances | None] = {}
+        self.stale: dict[_Topic, None] = {}
+
+
+class TemplateDataFeed:
+    """It lasts for one leader's term, and so for one `store`."""
+
+    def __init__(self, store: Store, keyring: Keyring) -> None:
+        self._store, self._keyring = store, keyring
+        self._by_node: dict[str, _Watcher] = {}
+        self._by_topic: dict[_Topic, dict[_Watcher, None]] = {}
+        self._instances: dict[str, _Instances] = {}
+        self._behind: dict[_Watcher, None] = {}
+        self._alarm = Alarm()
+
+    def watch(self, node_id: str, watch: Watch, send: Callable[[TemplateData], None]) -> None:
+        before = self._by_node.get(node_id)
+        remembered = before.told if before and before.watch.forgotten == watch.forgotten else {}
+        self.forget(node_id)
+        topics = [_Topic(True, path) for path in watch.variables[:MAX_WATCHED]]
+        topics += [_Topic(False, name) for name in watch.services[:MAX_WATCHED]]
+        if not topics:
+            return
+        watcher = self._by_node[node_id] = _Watcher(node_id, send)
+        watcher.watch, watcher.told = watch, {topic: remembered.get(topic) for topic in topics}
+        for topic in watcher.told:
+            self._by_topic.setdefault(topic, {})[watcher] = None
+        self._touch([watcher], watcher.told)
+
+    def forget(self, node_id: str) -> None:
+        if (watcher := self._by_node.pop(node_id, None)) is None:
+            return
+        self._behind.pop(watcher, None)
+        for topic in watcher.told:
+            del self._by_topic[topic][watcher]
+            if not self._by_topic[topic]:
+                del self._by_topic[topic]
+                if not topic.is_variable:
+                    self._instances.pop(topic.name, None)
+
+    def changed(self, changes: list[Change]) -> None:
+        if not self._by_node:
+            return
+        topics: dict[_Topic, None] = {}
+        for table, key, old, new in changes:
+            if table is self._store.variables:
+                topics[_Topic(True, key)] = None
+            elif table is self._store.allocs:
+                if (before := _offered(old)) != (after := _offered(new)):
+                    topics.update((_Topic(False, entry.name), None) for entry in before + after)
+                if old is None and (watcher := self._by_node.get(new.node_id)):
+                    # A new allocation may open a path, or the catalog, that was closed to its node.
+                    self._touch(
+                        [watcher],
+                        [topic for topic, told in watcher.told.items() if topic.is_variable or told is None],
+                    )
+        for topic in topics:
+            if not topic.is_variable:
+                self._instances.pop(topic.name, None)
+            self._touch(self._by_topic.get(topic, ()), [topic])
+
+    async def run(self) -> None:
+        while True:
+            await self._alarm.sleep()
+            for count, watcher in enumerate(list(self._behind), 1):
+                if watcher in self._behind:
+                    self._tell(watcher)
+                if count % _FRAMES_PER_TURN == 0:
+                    await asyncio.sleep(0)
+            await asyncio.sleep(_ROUND_GAP_S)
+
+    def _touch(self, watchers: Iterable[_Watcher], topics: Iterable[_Topic]) -> None:
+        for watcher in watchers:
+            watcher.stale.update(dict.fromkeys(topics))
+            self._behind[watcher] = None
+            self._alarm.ring()
+
+    def _tell(self, watcher: _Watcher) -> None:
+        stale, facts = list(watcher.stale), TemplateData({}, {})
+        watcher.stale = dict.fromkeys(stale[_TOPICS_PER_FRAME:])
+        if watcher.stale:
+            self._alarm.ring()
+        else:
+            del self._behind[watcher]
+        readable = self._readable(watcher.node_id) if watcher.watch.variables else set()
+        sees_catalog = bool(watcher.watch.services) and self._has_templates(watcher.node_id)
+        for topic in stale[:_TOPICS_PER_FRAME]:
+            if not topic.is_variable:
+                if sees_catalog and (instances := self._service(topic.name)) != watcher.told[topic]:
+                    facts.services[topic.name] = watcher.told[topic] = instances
+            elif topic.name in readable:
+                self._add_variable(facts, watcher, topic)
+        if facts.variables or facts.services:
+            watcher.send(facts)
+
+    def _add_variable(self, facts: TemplateData, watcher: _Watcher, topic: _Topic) -> None:
+        variable = self._store.variables.get(topic.name)
+        if (index := variable.modify_index if variable else 0) == watcher.told[topic]:
+            return
+        try:
+            facts.variables[topic.name] = self._keyring.open(self._store, variable) if variable else None
+        except KeyringError as error:
+            # Saying nothing leaves the node with its last value.
+            _log.error("cannot give %s to node %s: %s", topic.name, watcher.node_id[:8], error)
+        else:
+            watcher.told[topic] = index
+
+    def _readable(self, node_id: str) -> set[str]:
+        return {
+            path
+            for alloc in self._store.allocs_by_node[node_id].values()
+            if alloc.possibly_running
+            for task in self._store.group_of(alloc).tasks
+            for path in readable_paths(alloc.job_id, alloc.slot.group, task.name)
+        }
+
+    def _has_templates(self, node_id: str) -> bool:
+        """A template may work out a service's name as it runs, so the names cannot be narrowed down."""
+        allocs = (alloc for alloc in self._store.allocs_by_node[node_id].values() if alloc.possibly_running)
+        return any(task.templates for alloc in allocs for task in self._store.group_of(alloc).tasks)
+
+    def _service(self, name: str) -> _Instances:
+        if name not in self._instances:
+            nodes = self._store.nodes
+            self._instances[name] = tuple(
+                ServiceInstance(
+                    alloc.id,
+                    alloc.job_id,
+                    node.id,
+                    node.info.name,
+                    node.info.datacenter,
+                    entry,
+                    alloc.slot.group,
+                )
+                for alloc in self._store.allocs_by_service.sorted(name)
+                if (node := nodes.get(alloc.node_id))
+                for entry in alloc.observed.services
+                if entry.name == name
+            )
+        return self._instances[name]
+
+
+def _offered(alloc: Alloc | None) -> tuple[ServiceEntry, ...]:
+    return alloc.listed_services if alloc else ()

@@ -1,0 +1,1 @@
+"""Whether a group may run on a node."""

@@ -1,0 +1,69 @@
+"""What a group needs of a node, apart from room."""
+
+from fnmatch import fnmatchcase
+
+from fsm.records.job import Group, Job, Port
+from fsm.records.node import NodeInfo, Room
+from scheduler.feasibility import constraints
+
+DISTINCT = ("distinct_hosts", "distinct_property")
+# Not a reason that operators are shown: such nodes were never candidates.
+ELSEWHERE = "datacenter or node pool"
+
+
+class Requirements:
+    def __init__(self, job: Job, group: Group) -> None:
+        self._job, self._group = job, group
+        listed = (
+            job.constraints + group.constraints + tuple(c for task in group.tasks for c in task.constraints)
+        )
+        self._constraints = [constraint for constraint in listed if constraint.operand not in DISTINCT]
+
+    def misfit(self, node: NodeInfo) -> str | None:
+        """Why the group does not belong on the node."""
+        job = self._job
+        if job.node_pool not in ("all", node.pool) or not any(
+            pattern in ("*", node.datacenter) or fnmatchcase(node.datacenter, pattern)
+            for pattern in job.datacenters
+        ):
+            return ELSEWHERE
+        for constraint in self._constraints:
+            if not constraints.holds(constraint, node):
+                return constraints.describe(constraint)
+        return None
+
+    def lack(self, node: NodeInfo) -> str | None:
+        """Why the group cannot start there now. Unlike a misfit, this is no reason to stop what runs."""
+        group = self._group
+        for task in group.tasks:
+            driver = node.drivers.get(task.driver)
+            if driver is None or not driver.healthy:
+                return "missing drivers"
+        for volume in group.volumes.values():
+            offered = node.host_volumes.get(volume.source)
+            if offered is None or (offered.read_only and not volume.read_only):
+                return "missing compatible host volumes"
+        for port in ports_of(group):
+            if port.host_network != "default" and port.host_network not in node.networks:
+                return f'missing host network "{port.host_network}" for port "{port.label}"'
+        return None
+
+
+def ports_of(group: Group) -> list[Port]:
+    """Static ports first, so that no dynamic one takes their number."""
+    networks = group.networks
+    return [p for n in networks for p in n.reserved_ports] + [p for n in networks for p in n.dynamic_ports]
+
+
+def room_for(group: Group) -> Room:
+    """The most that the group's tasks take at any one time."""
+    stages: dict[str, list[tuple[int, int]]] = {"sidecar": [], "prestart": [], "main": [], "poststop": []}
+    for task in group.tasks:
+        hook = task.lifecycle.hook if task.lifecycle else "main"
+        stage = "sidecar" if task.lifecycle and task.lifecycle.sidecar else hook
+        stages.get(stage, stages["main"]).append((task.resources.cpu, task.resources.memory_mb))
+    sidecars = stages.pop("sidecar")
+    cpu, memory_mb = (
+        max(sum(need[i] for need in stage + sidecars) for stage in stages.values()) for i in (0, 1)
+    )
+    return Room(cpu, memory_mb, group.ephemeral_disk.size_mb)

@@ -1,0 +1,1 @@
+"""Decisions about nodes: silence, leases, disconnect windows and drains."""

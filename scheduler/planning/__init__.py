@@ -1,0 +1,1 @@
+"""Turning the reconciler's decisions into a plan: choosing nodes and ports."""

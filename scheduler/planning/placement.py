@@ -1,0 +1,223 @@
+"""Choosing a node and ports for each wanted allocation."""
+
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from fsm.records.alloc import Alloc, AssignedPort
+from fsm.records.evaluation import Shortfall
+from fsm.records.job import Group, Job, Port
+from fsm.records.node import NodeInfo, Room
+from fsm.rules import exhausted_dimension
+from fsm.store import Store, Usage
+from scheduler.feasibility import constraints
+from scheduler.feasibility.copy_counts import CopyCounts, distinct_constraints
+from scheduler.feasibility.requirements import ELSEWHERE, Requirements, ports_of, room_for
+from scheduler.reconciler.decisions import Want
+
+# Every node of a small cluster is scored. In a larger one the best of a few is nearly as good,
+# and keeps the cost of a placement the same at any size.
+_SMALL_CLUSTER = 32
+_SAMPLE = 8
+_SAMPLE_FOR_SPREAD = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    node: NodeInfo
+    room: Room
+    ports: tuple[AssignedPort, ...]
+    score: float
+
+
+class _Ask:
+    """What one version of one group asks of a node, and what has been learned of the nodes so far."""
+
+    def __init__(self, job: Job, group: Group) -> None:
+        self.group, self.room, self.ports = group, room_for(group), ports_of(group)
+        self.requirements = Requirements(job, group)
+        self.distinct = distinct_constraints(job, group)
+        self.spreads = job.spreads + group.spreads
+        self.affinities = (
+            job.affinities + group.affinities + tuple(a for t in group.tasks for a in t.affinities)
+        )
+        # Node id to why the group can never go there ("" if it can), and to the node's affinity score.
+        self.unsuitable: dict[str, str] = {}
+        self.affinity: dict[str, float] = {}
+        self.favourites: list[str] | None = None
+        self.exhausted: dict[str, str] = {}
+
+
+class Placer:
+    """One plan's view of the nodes, with the plan's own stops and placements counted in."""
+
+    def __init__(self, store: Store, neighbours: CopyCounts, rng: random.Random) -> None:
+        self._store, self._neighbours, self._rng = store, neighbours, rng
+        self._node_ids = store.node_ids()
+        self._cursor = rng.randrange(len(self._node_ids) or 1)
+        self._usage: dict[str, Usage] = {}
+        self._capacity: dict[str, Room] = {}
+        self._asks: dict[tuple[int, str], _Ask] = {}
+        # How many nodes have been looked at, which is what bounds a plan's cost.
+        self.effort = 0
+
+    def count(self, alloc: Alloc, sign: int, *, as_neighbour: bool = True) -> None:
+        if (node := self._store.nodes.get(alloc.node_id)) is None:
+            return
+        if node.id not in self._usage:
+            self._usage[node.id] = self._store.usage(node.id).copy()
+        self._usage[node.id].add(alloc, sign)
+        if as_neighbour:
+            self._neighbours.add(alloc.slot.group, node.info, sign)
+        for ask in self._asks.values() if sign < 0 else ():
+            ask.exhausted.pop(node.id, None)
+
+    def find(self, want: Want) -> Spot | None:
+        ask, previous = self._ask(want), want.previous
+        candidates: list[NodeInfo] = []
+        if want.key.node_id:
+            candidates = list(self._fitting(ask, [want.key.node_id]))
+        elif previous and want.group.ephemeral_disk.sticky and not previous.lease_expired:
+            candidates = list(self._fitting(ask, [previous.node_id]))
+        if not candidates and not want.key.node_id:
+            candidates = self._sample(ask)
+        if not candidates:
+            return None
+        # A lease expires before its node is judged silent, and that node is the last to be trusted again.
+        suspect = previous.node_id if previous and previous.lease_expired else ""
+        failed_on = [attempt.node_id for attempt in want.attempts]
+        scores = [(node.id != suspect, self._score(ask, node, failed_on)) for node in candidates]
+        best = scores.index(max(scores))
+        node = candidates[best]
+        return Spot(node, ask.room, self._assign_ports(ask.ports, node), round(scores[best][1], 6))
+
+    def shortfall(self, want: Want, missing: int, node_ids: Iterable[str] = ()) -> Shortfall:
+        """Why nothing was found, among the given nodes or all of them."""
+        ask = self._ask(want)
+        available: Counter[str] = Counter()
+        filtered: Counter[str] = Counter()
+        exhausted: Counter[str] = Counter()
+        for node in (self._store.nodes[node_id] for node_id in node_ids or self._node_ids):
+            if not node.takes_work or (reason := self._unsuitable(ask, node.info)) == ELSEWHERE:
+                continue
+            available[node.info.datacenter] += 1
+            if why := reason or self._neighbours.clash(ask.distinct, node.info):
+                filtered[why] += 1
+            elif why := self._exhausted(ask, node.info):
+                exhausted[why] += 1
+        for datacenter in want.version.job.datacenters:
+            if "*" not in datacenter:
+                available.setdefault(datacenter, 0)
+        tallies = (dict(sorted(tally.items())) for tally in (available, filtered, exhausted))
+        return Shortfall(missing, available.total(), *tallies)
+
+    def _ask(self, want: Want) -> _Ask:
+        key = (want.version.index, want.group.name)
+        if key not in self._asks:
+            self._asks[key] = _Ask(want.version.job, want.group)
+        return self._asks[key]
+
+    def _sample(self, ask: _Ask) -> list[NodeInfo]:
+        size = len(self._node_ids)
+        wanted = size if size <= _SMALL_CLUSTER else _SAMPLE_FOR_SPREAD if ask.spreads else _SAMPLE
+        sample = list(itertools.islice(self._fitting(ask, self._ring()), wanted))
+        if ask.affinities and len(sample) == wanted < size:
+            if ask.favourites is None:
+                nodes = self._store.nodes
+                ask.favourites = sorted(self._ring(), key=lambda id: -self._affinity(ask, nodes[id].info))
+                self.effort += size
+            sample += itertools.islice(self._fitting(ask, ask.favourites), wanted)
+        return sample
+
+    def _ring(self) -> Iterator[str]:
+        """Each node once, from where the last search stopped."""
+        for _ in self._node_ids:
+            self._cursor = (self._cursor + 1) % len(self._node_ids)
+            yield self._node_ids[self._cursor]
+
+    def _fitting(self, ask: _Ask, node_ids: Iterable[str]) -> Iterator[NodeInfo]:
+        nodes = self._store.nodes
+        for node_id in node_ids:
+            self.effort += 1
+            if node_id in ask.exhausted or (node := nodes.get(node_id)) is None or not node.takes_work:
+                continue
+            info = node.info
+            if self._unsuitable(ask, info) or self._exhausted(ask, info):
+                continue
+            if not (ask.distinct and self._neighbours.clash(ask.distinct, info)):
+                yield info
+
+    def _unsuitable(self, ask: _Ask, node: NodeInfo) -> str:
+        if (reason := ask.unsuitable.get(node.id)) is None:
+            reason = ask.requirements.misfit(node) or ask.requirements.lack(node) or ""
+            # Fencing is also a node's to impose, and after a restore fenced placements wait.
+            if not reason and node.fence_ns and self._store.cluster.quarantine:
+                reason = "a fencing policy, during the wait after a restore"
+            ask.unsuitable[node.id] = reason
+        return reason
+
+    def _exhausted(self, ask: _Ask, node: NodeInfo) -> str | None:
+        usage = self._used(node.id)
+        if node.id not in self._capacity:
+            self._capacity[node.id] = node.capacity
+        dimension = exhausted_dimension(self._capacity[node.id], usage, ask.room)
+        if dimension := dimension or (_port_shortage(ask.ports, node, usage) if ask.ports else None):
+            ask.exhausted[node.id] = dimension
+        return dimension
+
+    def _used(self, node_id: str) -> Usage:
+        return self._usage.get(node_id) or self._store.usage(node_id)
+
+    def _score(self, ask: _Ask, node: NodeInfo, failed_on: list[str]) -> float:
+        """The mean of the parts that apply, each from -1 to 1. Packing is the only one that always does."""
+        usage, capacity, room = self._used(node.id), self._capacity[node.id], ask.room
+        fullness = (usage.cpu + room.cpu) / (capacity.cpu or 1)
+        fullness += (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)
+        parts = [fullness / 2]
+        if siblings := self._neighbours.on_node.get((ask.group.name, node.id)):
+            parts.append(-min(1.0, (siblings + 1) / (ask.group.count or 1)))
+        if node.id in failed_on:
+            parts.append(-1.0)
+        if ask.affinities and (affinity := self._affinity(ask, node)):
+            parts.append(affinity)
+        if ask.spreads:
+            parts.append(self._neighbours.spread_score(ask.spreads, ask.group, node))
+        return sum(parts) / len(parts)
+
+    def _affinity(self, ask: _Ask, node: NodeInfo) -> float:
+        if node.id not in ask.affinity:
+            met = sum(affinity.weight for affinity in ask.affinities if constraints.holds(affinity, node))
+            ask.affinity[node.id] = met / (sum(abs(affinity.weight) for affinity in ask.affinities) or 1)
+        return ask.affinity[node.id]
+
+    def _assign_ports(self, ports: list[Port], node: NodeInfo) -> tuple[AssignedPort, ...]:
+        if not ports:
+            return ()
+        taken = {value for _, value in self._used(node.id).ports} | set(node.reserved_ports)
+        taken.update(port.value for port in ports)
+        low, span = node.min_dynamic_port, node.max_dynamic_port - node.min_dynamic_port + 1
+        assigned = []
+        for port in ports:
+            value = port.value
+            if not value:
+                start = self._rng.randrange(span)
+                value = next(v for step in range(span) if (v := low + (start + step) % span) not in taken)
+                taken.add(value)
+            to = value if port.to == -1 else port.to
+            assigned.append(AssignedPort(port.label, value, to, node.networks.get(port.host_network, "")))
+        return tuple(assigned)
+
+
+def _port_shortage(ports: list[Port], node: NodeInfo, usage: Usage) -> str | None:
+    for port in ports:
+        address = node.networks.get(port.host_network, "")
+        if port.value and (port.value in node.reserved_ports or (address, port.value) in usage.ports):
+            return f"network: reserved port collision {port.label}={port.value}"
+    low, high = node.min_dynamic_port, node.max_dynamic_port
+    if high - low + 1 >= len(usage.ports) + len(node.reserved_ports) + len(ports):
+        return None
+    taken = {value for _, value in usage.ports} | set(node.reserved_ports) | {port.value for port in ports}
+    free = max(0, high - low + 1) - sum(low <= value <= high for value in taken)
+    return "network: dynamic port selection failed" if free < sum(not port.value for port in ports) else None

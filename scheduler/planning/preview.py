@@ -1,0 +1,105 @@
+"""`job plan`: what registering a job would do, with nothing written."""
+
+import dataclasses
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+from fsm import words
+from fsm.apply.jobs import job_to_register, version_after
+from fsm.commands import RegisterJob
+from fsm.plan import Plan
+from fsm.records.alloc import StopCause
+from fsm.records.evaluation import Shortfall
+from fsm.records.job import Job, JobVersion
+from fsm.store import Store
+from scheduler.feasibility.requirements import Requirements
+from scheduler.job_state import JobState, gather
+from scheduler.planning.planner import Drafts, new_id
+from scheduler.reconciler.decisions import Decisions
+from scheduler.reconciler.reconcile import reconcile
+
+# A preview runs in one turn of the loop, so room is tried for this many allocations at most.
+_MAX_TRIED = 2_000
+
+
+@dataclass(frozen=True)
+class Preview:
+    # None for a new job.
+    current: JobVersion | None
+    proposed: JobVersion
+    # For each group, its slots by what the next plan does to them:
+    # "place", "stop", "migrate", "in_place", "destructive", "canary" or "ignore".
+    changes: dict[str, Counter[str]]
+    shortfalls: dict[str, Shortfall]
+    warnings: tuple[str, ...]
+
+
+def preview(store: Store, command: RegisterJob, now_ns: int) -> Preview:
+    state = gather(store, command.job.id, now_ns)
+    current = state.current
+    proposed = version_after(current, job_to_register(current, command), store.index + 1, now_ns)
+    state = dataclasses.replace(
+        state, current=proposed, versions={**state.versions, proposed.index: proposed}
+    )
+    rng = random.Random(store.index)
+    decisions = reconcile(state, new_id(rng))
+    plan = Drafts(store, state, decisions, rng, _MAX_TRIED).first()
+    warnings = policy_warnings(store, proposed.job) + _other_warnings(plan, decisions)
+    return Preview(current, proposed, _changes(state, decisions), plan.shortfalls, warnings)
+
+
+def policy_warnings(store: Store, job: Job) -> tuple[str, ...]:
+    """Where a node's fencing policy overrides what the job says."""
+    fenced = [node.info for node in store.nodes.values() if node.info.fence_ns]
+    warnings = []
+    for group in job.task_groups:
+        requirements, own_ns = Requirements(job, group), group.disconnect.stop_on_client_after_ns
+        overriding = [
+            n for n in fenced if group.fence_ns(n.fence_ns) != own_ns and not requirements.misfit(n)
+        ]
+        if overriding:
+            names = sorted(node.name for node in overriding)
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            soonest = words.duration(min(node.fence_ns for node in overriding))
+            warnings.append(
+                f'group "{group.name}": shutdown_orphaned_tasks on {", ".join(names[:3])}{more} '
+                f"stops its tasks after {soonest} without contact, whatever its disconnect settings say"
+            )
+    return tuple(warnings)
+
+
+def _other_warnings(plan: Plan, decisions: Decisions) -> tuple[str, ...]:
+    if plan.partial and len(decisions.wants) > len(plan.placements):
+        return (f"room was checked for {len(plan.placements)} of {len(decisions.wants)} allocations",)
+    return ()
+
+
+def _changes(state: JobState, decisions: Decisions) -> dict[str, Counter[str]]:
+    """Only the first step of a rolling update is a change now. The rest counts as ignored."""
+    assert state.current is not None
+    changes: dict[str, Counter[str]] = {group.name: Counter() for group in state.current.job.task_groups}
+    touched = {update.alloc_id for update in decisions.updates}
+    for alloc in (state.allocs[alloc_id] for alloc_id in sorted(touched)):
+        changes[alloc.slot.group]["in_place"] += 1
+    for alloc_id, stopping in sorted(decisions.stops.items()):
+        if (alloc := state.allocs[alloc_id]).wanted:
+            kind = "migrate" if stopping.stop.cause is StopCause.MIGRATED else "stop"
+            changes.setdefault(alloc.slot.group, Counter())[kind] += 1
+            touched.add(alloc_id)
+    may_displace = dict(decisions.may_displace)
+    for want in decisions.wants:
+        if want.version.job.type.per_node and not want.key.node_id:
+            continue
+        if want.previous and want.displaces:
+            if not may_displace[want.group.name]:
+                continue
+            may_displace[want.group.name] -= 1
+            touched.add(want.previous.id)
+        if want.displaces or not (want.previous and want.previous.live and want.previous.id in touched):
+            kind = "canary" if want.canary else "destructive" if want.displaces else "place"
+            changes[want.group.name][kind] += 1
+    for alloc in state.allocs.values():
+        if alloc.wanted and alloc.id not in touched:
+            changes.setdefault(alloc.slot.group, Counter())["ignore"] += 1
+    return changes

@@ -1,0 +1,1 @@
+"""Deciding what should start, stop or wait in one job."""

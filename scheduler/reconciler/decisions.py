@@ -1,0 +1,72 @@
+"""What the reconciler concludes, before any node is chosen."""
+
+from dataclasses import dataclass, field
+
+from fsm.plan import InPlaceUpdate, Keeping, Stopping, Wake
+from fsm.records.alloc import Alloc, Attempt, SlotKey, Stop, StopCause
+from fsm.records.deployment import Deployment
+from fsm.records.evaluation import Trigger
+from fsm.records.job import Group, JobVersion
+
+
+@dataclass(slots=True)
+class Want:
+    """A slot that needs a new allocation."""
+
+    key: SlotKey
+    version: JobVersion
+    group: Group
+    rule: str
+    reason: str
+    previous: Alloc | None = None
+    attempts: tuple[Attempt, ...] = ()
+    canary: bool = False
+    deployment_id: str = ""
+    # Set while `previous` still runs. It is stopped only if there is room for its successor.
+    displaces: Stop | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A slot that is left as it is for now, and why."""
+
+    key: SlotKey
+    reason: str
+    until_ns: int = 0
+
+
+@dataclass(frozen=True)
+class SlotCounts:
+    """What a deployment can be held to in one group."""
+
+    slots: int
+    # Those among them that cannot be filled or updated until a silent node returns or is given up.
+    away: list[SlotKey]
+    # For a system job: nodes that suit it but are silent. They are not among the slots.
+    silent_nodes: int
+    # Nor are those whose outdated copy runs on, because nothing new may start there.
+    ineligible_nodes: int
+
+
+@dataclass
+class Decisions:
+    stops: dict[str, Stopping] = field(default_factory=dict)
+    keeps: list[Keeping] = field(default_factory=list)
+    updates: list[InPlaceUpdate] = field(default_factory=list)
+    wants: list[Want] = field(default_factory=list)
+    # For each group, how many of the wants that displace a copy may be met now.
+    may_displace: dict[str, int] = field(default_factory=dict)
+    dropped_slots: list[SlotKey] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
+    wake: Wake | None = None
+    # The current version's deployment, stored or about to be.
+    deployment: Deployment | None = None
+    slot_counts: dict[str, SlotCounts] = field(default_factory=dict)
+
+    def stop(self, alloc: Alloc, cause: StopCause, reason: str) -> None:
+        if alloc.stop is None:
+            self.stops.setdefault(alloc.id, Stopping(alloc.id, Stop(cause, reason)))
+
+    def wake_at(self, at_ns: int, trigger: Trigger) -> None:
+        if self.wake is None or at_ns < self.wake.at_ns:
+            self.wake = Wake(at_ns, trigger)

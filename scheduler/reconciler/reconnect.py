@@ -1,0 +1,89 @@
+"""Which of two copies of a slot stays, when a node returns to find its allocation replaced."""
+
+from dataclasses import dataclass
+
+from fsm import words
+from fsm.records.alloc import Alloc, StopCause
+from fsm.records.job import Group, JobVersion, Strategy
+from fsm.records.observation import Phase
+from scheduler.feasibility.copy_counts import JobCopies, distinct_constraints
+from scheduler.feasibility.requirements import Requirements
+from scheduler.job_state import JobState
+from scheduler.reconciler.decisions import Decisions
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winner: Alloc
+    loser: Alloc
+    reason: str
+
+
+class SurvivorPicker:
+    def __init__(self, state: JobState, current: JobVersion, group: Group, job_copies: JobCopies) -> None:
+        self._nodes, self._group, self._job_copies = state.nodes, group, job_copies
+        self._work, self._requirements = state.work(current, group), Requirements(current.job, group)
+        self._distinct = distinct_constraints(current.job, group)
+
+    def decide(self, rivals: list[Alloc], decisions: Decisions) -> tuple[Alloc, str]:
+        """Given oldest first. Stops all but one, and says why that one stays."""
+        self._count_copies([rival for rival in rivals if rival.live], -1)
+        winner, reason = rivals[0], ""
+        for rival in rivals[1:]:
+            verdict = self._judge(winner, rival)
+            winner, loser = verdict.winner, verdict.loser
+            reason = f"it won over {words.short(loser.id)} on {loser.node_name}: {verdict.reason}"
+            lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead: {verdict.reason}"
+            decisions.stop(loser, StopCause.DUPLICATE, lost)
+        self._count_copies([winner], 1)
+        return winner, reason
+
+    def _judge(self, original: Alloc, replacement: Alloc) -> Verdict:
+        """The first test that tells the two apart decides. To keep one that must soon go would leave none."""
+        tests = (
+            ("a running copy beats one that is not running", _runs),
+            ("a copy of the job as it is now beats an outdated one", self._is_up_to_date),
+            ("a copy that meets the job's constraints beats one that does not", self._is_well_placed),
+            ("a copy that can stay beats one on a draining node", self._can_stay),
+        )
+        for reason, passes in tests:
+            if passes(original) != passes(replacement):
+                return _verdict(original, replacement, passes(original), reason)
+        return _by_strategy(original, replacement, self._group.disconnect.reconcile)
+
+    def _is_up_to_date(self, alloc: Alloc) -> bool:
+        return alloc.work == self._work
+
+    def _is_well_placed(self, alloc: Alloc) -> bool:
+        node = self._nodes[alloc.node_id].info
+        clashes = self._distinct and self._job_copies.live.clash(self._distinct, node)
+        return not (clashes or self._requirements.misfit(node))
+
+    def _can_stay(self, alloc: Alloc) -> bool:
+        return self._nodes[alloc.node_id].drain is None
+
+    def _count_copies(self, copies: list[Alloc], sign: int) -> None:
+        for copy in copies if self._distinct else ():
+            self._job_copies.live.add(self._group.name, self._nodes[copy.node_id].info, sign)
+
+
+def _runs(alloc: Alloc) -> bool:
+    return alloc.observed.phase is Phase.RUNNING
+
+
+def _by_strategy(original: Alloc, replacement: Alloc, strategy: Strategy) -> Verdict:
+    rule = f'reconcile = "{strategy}"'
+    if strategy in (Strategy.KEEP_ORIGINAL, Strategy.KEEP_REPLACEMENT):
+        return _verdict(original, replacement, strategy is Strategy.KEEP_ORIGINAL, rule)
+    if strategy is Strategy.LONGEST_RUNNING and _runs(original):
+        since = [words.moment(alloc.running_since_ns) for alloc in (original, replacement)]
+        state = f"{rule} (the original has run since {since[0]}, the replacement since {since[1]})"
+        return _verdict(
+            original, replacement, original.running_since_ns < replacement.running_since_ns, state
+        )
+    state = f"{rule} (the original scored {original.score:.3f}, the replacement {replacement.score:.3f})"
+    return _verdict(original, replacement, original.score >= replacement.score, state)
+
+
+def _verdict(original: Alloc, replacement: Alloc, original_wins: bool, reason: str) -> Verdict:
+    return Verdict(original, replacement, reason) if original_wins else Verdict(replacement, original, reason)

@@ -1,0 +1,128 @@
+"""Whether, when and at which job version a vacant slot gets a new allocation."""
+
+from fsm import words
+from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
+from fsm.records.evaluation import Trigger
+from fsm.records.job import Group, ReschedulePolicy
+from fsm.records.observation import Ending
+from fsm.rules import slot_blocker
+from scheduler.job_state import JobState
+from scheduler.nodes.liveness import lease_end_ns, lease_wait_ns
+from scheduler.reconciler import reschedule
+from scheduler.reconciler.decisions import Decisions, Wait, Want
+from scheduler.reconciler.rollout import Rollout
+
+AFTER_RESTORE = "after a restore, fenced placements wait for every node to report or every lease to end"
+
+
+def refill(
+    state: JobState, decisions: Decisions, rollout: Rollout, key: SlotKey, holder: Alloc | None = None
+) -> None:
+    holder = holder or rollout.holder_of(key)
+    slot = state.slots.get(key) if holder else None
+    version, group = rollout.version_for(key, holder)
+    work = state.work(version, group)
+    if slot and slot.finished_work == work:
+        return
+
+    # Attempts belong to the work that failed: new work starts afresh.
+    attempts = slot.attempts if slot and holder and holder.work == work else ()
+    reason = "it is a canary" if key.canary else "its slot is new"
+    want = Want(key, version, group, "placed", reason, holder, attempts)
+    if version is rollout.current:
+        want.deployment_id = rollout.deployment_id
+        want.canary = rollout.takes_canary(key, holder)
+
+    wait = wait_by_slot_rule(state, key)
+    if wait is None and holder is None and rollout.paused:
+        wait = Wait(key, "its deployment is paused")
+    if wait is None and holder is not None:
+        wait = _succession(state, decisions, want, holder, work)
+    if wait is None:
+        wait = wait_after_restore(state, key, group)
+    if wait is None:
+        decisions.wants.append(want)
+    else:
+        decisions.waits.append(wait)
+
+
+def wait_after_restore(state: JobState, key: SlotKey, group: Group) -> Wait | None:
+    if (quarantine := state.quarantine) is None:
+        return None
+    policy_ns = node.info.fence_ns if (node := state.nodes.get(key.node_id)) else 0
+    if not quarantine.holds(key, fenced=group.fence_ns(policy_ns) > 0):
+        return None
+    return Wait(key, AFTER_RESTORE, quarantine.began_ns + lease_wait_ns(quarantine.lease_ns))
+
+
+def wait_by_slot_rule(state: JobState, key: SlotKey, apart_from: str = "") -> Wait | None:
+    if not (copies := state.copies.get(key)):
+        return None
+    blocker = slot_blocker(copies[alloc_id] for alloc_id in sorted(copies) if alloc_id != apart_from)
+    if blocker is None:
+        return None
+    copy = f"{words.short(blocker.id)} on {blocker.node_name}"
+    if not blocker.lease_ns:
+        release = f"that node returns, or `alloc stop {words.short(blocker.id)}` releases it"
+        return Wait(key, f"`replace = false` holds the slot for {copy}, until {release}", blocker.lost_at_ns)
+    reason = f"{copy} is fenced and may still run: the slot waits for word of its end, or its lease to expire"
+    return Wait(key, reason, lease_end_ns(blocker, state.nodes.get(blocker.node_id)))
+
+
+def _succession(state: JobState, decisions: Decisions, want: Want, holder: Alloc, work: str) -> Wait | None:
+    """Give the reason for replacing the holder, or else the reason to wait."""
+    stopping = decisions.stops.get(holder.id)
+    if stop := holder.stop or (stopping and stopping.stop):
+        want.rule = "update" if stop.cause is StopCause.UPDATED else "refill"
+        fate = f"{'has ended' if holder.dead else 'was told to stop'}: {stop.reason}"
+    elif holder.reach is Reach.LOST:
+        want.rule, fate = "replace-lost", "is lost"
+    elif holder.reach is Reach.UNKNOWN:
+        if not _policy(want.group).enabled:
+            reason = f"{words.short(holder.id)} is unknown, and rescheduling is off, so it is not replaced"
+            return Wait(want.key, reason, holder.lost_at_ns)
+        want.rule, fate = "replace-unknown", "is out of reach"
+    elif holder.observed.ending not in (None, Ending.EXITED):
+        want.rule, fate = "refill", words.ending(holder.observed)
+    elif holder.work != work:
+        want.rule, fate = "update", "ended, and the job has changed since"
+    elif want.key.node_id:
+        if wait := _wait_for_another_try(state, want, holder):
+            return wait
+        want.rule, fate = "refill", "failed before its node returned or its job changed"
+    else:
+        return _reschedule(state, decisions, want, holder)
+    want.reason = f"it replaces {words.short(holder.id)}, which {fate}"
+    return None
+
+
+def _wait_for_another_try(state: JobState, want: Want, failed: Alloc) -> Wait | None:
+    """A system job has no reschedule policy. It tries again when something about it or its node is new."""
+    news = f"{words.short(failed.id)} on {failed.node_name} {words.ending(failed.observed)}"
+    if want.version.job.type.finishes:
+        return Wait(want.key, f"{news}; `alloc stop` or a change to its tasks tries again")
+    # A failure while away is recorded in the same entry as the return.
+    node_returned = state.nodes[want.key.node_id].status_ns >= failed.ended_ns
+    if node_returned or failed.version_index != want.version.index:
+        return None
+    return Wait(want.key, f"{news}; `alloc stop` or a new version tries again")
+
+
+def _reschedule(state: JobState, decisions: Decisions, want: Want, failed: Alloc) -> Wait | None:
+    policy, name = _policy(want.group), words.short(failed.id)
+    attempts = want.attempts
+    delay_ns = reschedule.next_delay_ns(policy, attempts, failed.ended_ns)
+    if delay_ns is None:
+        why = "the group's reschedule attempts are spent" if policy.enabled else "rescheduling is off"
+        return Wait(want.key, f"{name} failed, and {why}; `job eval -force-reschedule` tries again")
+    if state.now_ns < (due_ns := failed.ended_ns + delay_ns):
+        decisions.wake_at(due_ns, Trigger.ALLOC_RESCHEDULE)
+        return Wait(want.key, f"{name} failed, and is rescheduled after {words.duration(delay_ns)}", due_ns)
+    want.rule = "reschedule"
+    want.reason = f"it replaces {name}, which failed, after {words.duration(delay_ns)}"
+    want.attempts = reschedule.with_attempt(policy, attempts, failed, delay_ns, state.now_ns)
+    return None
+
+
+def _policy(group: Group) -> ReschedulePolicy:
+    return group.reschedule_policy or ReschedulePolicy(unlimited=False)

@@ -1,0 +1,196 @@
+"""Corners in which a checker might excuse too much, or too little."""
+
+import pytest
+from msgspec.structs import replace
+
+from chaos.checkers.judge import Outcome, judge
+from chaos.history.events import Asked, ProcessEnded, ProcessSignalled, ProcessStarted, Read, Replica
+from chaos.history.view import View
+from chaos.schedules.schedule import parse
+from chaos.sim.batch import Experiment
+from fsm import apply, commands, rules
+from tests.chaos.mutants import wrap
+
+
+def simulate(*lines):
+    return Experiment(parse("\n".join(lines), "test")).run(0)
+
+
+def with_alloc_stops_as(events, **request):
+    return [
+        replace(event, request=replace(event.request, **request))
+        if isinstance(event, Asked) and event.request.verb == "alloc-stop"
+        else event
+        for event in events
+    ]
+
+
+@pytest.mark.parametrize("fault", ["blackhole", "deafen", "slice"])
+def test_a_local_stop_that_the_node_passes_on_is_a_cause(fault):
+    """Over HTTP, a node that is heard forwards it: the servers get the same command as for `alloc-stop`."""
+    trial = simulate(
+        "0s run web", "5s alloc-stop web", f"{5 if fault != 'blackhole' else 6}s {fault} nodes", "20s heal"
+    )
+    events = with_alloc_stops_as(trial.events, verb="local-stop")
+    assert judge(events).violations == []
+    assert "I6" in judge([e for e in events if not (isinstance(e, Asked) and e.request.alloc)]).broken
+
+
+def test_a_local_stop_that_no_server_can_have_heard_excuses_nothing(monkeypatch):
+    steps = (
+        "0s run web lost_after=1h replace=false",
+        "5s blackhole holder:web",
+        "6s local-stop web",
+        "30s heal",
+    )
+    assert simulate(*steps).verdict.outcome is Outcome.PASS
+    wrap(monkeypatch, rules, "blocks_slot")(lambda original, alloc: original(replace(alloc, held=False)))
+    assert "I8" in simulate(*steps).verdict.broken
+
+
+def test_a_job_that_is_lost_before_any_read_shows_it_is_missed(monkeypatch):
+    register = apply._HANDLERS[commands.RegisterJob]
+    monkeypatch.setitem(
+        apply._HANDLERS,
+        commands.RegisterJob,
+        lambda transaction, command: None if command.job.id == "lost" else register(transaction, command),
+    )
+    assert simulate("0s run web", "1s run lost", "3s blackhole n1", "12s heal").verdict.broken == ["R1"]
+
+
+def test_a_server_that_never_shows_its_state_does_not_pass():
+    events = simulate("0s run web", "3s blackhole n1", "12s heal").events
+    assert judge(events).outcome is Outcome.PASS
+    assert judge([e for e in events if not (isinstance(e, Replica) and e.server == "s2")]).broken == ["R2"]
+
+
+def test_a_run_whose_job_was_refused_says_why():
+    verdict = simulate("0s run web lost_after=1h fence=5s", "3s blackhole n1", "12s heal").verdict
+    assert verdict.outcome is Outcome.INCONCLUSIVE
+    assert "stop_on_client_after" in verdict.doubts[0]
+
+
+def test_a_copy_may_win_its_contest_and_be_drained_before_the_next_read():
+    trial = simulate(
+        "cluster servers=1 nodes=2 heartbeat=1s grace=4s policy_nodes=1 policy=60s",
+        "0s ineligible n1",
+        "1s run web lost_after=1h",
+        "4s undrain n1",
+        "5s blackhole n2 for=7s",
+        "9s freeze n1 for=4s",
+        "11.5s drain n2",
+        "30s heal",
+    )
+    whys = {
+        alloc.why
+        for event in trial.events
+        if isinstance(event, Read)
+        for alloc in event.changed.allocs.values()
+    }
+    assert any("a running copy beats" in why for why in whys) and "node n2 is draining" in whys
+    assert trial.verdict.violations == []
+
+
+def test_a_system_canary_may_wait_for_an_ineligible_node_if_no_other_has_room():
+    trial = simulate(
+        "cluster servers=1 nodes=2 node_cpu=400",
+        "0s ineligible n2",
+        "1s run filler cpu=250",
+        "2s undrain n2",
+        "3s run agent type=system cpu=100 canary=1 lost_after=1h",
+        "10s ineligible n2",
+        "11s update agent cpu=200",
+        "12s blackhole n2 for=8s",
+        "25s heal",
+    )
+    assert trial.verdict.violations == []
+
+
+def test_a_copy_that_finished_the_work_may_be_collected_before_any_read_shows_it():
+    def hidden(trial):
+        """Drops every sight of the first copy's return, as if it had been collected at once."""
+        first = next(event.alloc for event in trial.events if isinstance(event, ProcessStarted))
+        returned = False
+        for event in trial.events:
+            if isinstance(event, Read) and first in event.changed.allocs:
+                row = event.changed.allocs[first]
+                if returned or row.status == "complete":
+                    rest = {id: other for id, other in event.changed.allocs.items() if id != first}
+                    gone = event.gone if returned else {**event.gone, "allocs": [first]}
+                    event, returned = (
+                        replace(event, changed=replace(event.changed, allocs=rest), gone=gone),
+                        True,
+                    )
+            yield event
+
+    trial = simulate(
+        "cluster servers=1 nodes=2",
+        "0s run report type=batch run=20s lost_after=1h",
+        "5s blackhole holder:report for=19s",
+        "40s heal",
+    )
+    assert trial.verdict.violations == []
+    events = list(hidden(trial))
+    assert "I6" not in judge(events).broken
+    unfinished = [replace(e, code=1) if isinstance(e, ProcessEnded) else e for e in events]
+    assert "I6" in judge(unfinished).broken
+
+
+def test_a_collected_copy_from_an_earlier_run_excuses_no_stop():
+    trial = simulate(
+        "cluster servers=1 nodes=2",
+        "0s run report type=batch run=20s",
+        "25s stop report",
+        "27s resubmit report",
+        "31s gc",
+        "32s alloc-stop report",
+        "60s heal",
+    )
+    assert trial.verdict.violations == []
+    assert "I6" in judge(with_alloc_stops_as(trial.events, verb="gc", alloc="")).broken
+
+
+def without_reads(events, start_t, end_t):
+    """The history as a reader would have it that got no answer between these times."""
+    view = shown = View()
+    for event in events:
+        if not isinstance(event, Read):
+            yield event
+        elif event.changed.index >= view.index:
+            view = view.plus(event.changed, event.gone)
+            if not start_t <= event.t <= end_t:
+                changed, gone = view.since(shown)
+                shown = view
+                yield replace(event, changed=changed, gone=gone)
+
+
+def test_a_restore_may_erase_the_cause_of_a_stop_before_any_read_shows_it():
+    trial = simulate(
+        "cluster servers=1 nodes=1",
+        "0s run web",
+        "4s save",
+        "6s update web",
+        "11.9s blackhole n1 for=8s",
+        "12s restore",
+        "25s heal",
+    )
+    update, restore = [e for e in trial.events if isinstance(e, Asked) and e.t > 6][:2]
+    assert (update.request.verb, restore.request.verb) == ("register", "restore")
+    assert "I6" not in judge(list(without_reads(trial.events, update.t, restore.t + 0.5))).broken
+
+    # A later restore excuses nothing, if reads had shown the task as wanted since its stop.
+    first = next(event for event in trial.events if isinstance(event, ProcessStarted))
+    events = sorted([*trial.events, ProcessSignalled(4.0, first.pid)], key=lambda event: event.t)
+    events = [e for e in events if not (isinstance(e, ProcessSignalled) and e.pid == first.pid and e.t > 4)]
+    assert "I6" in judge(events).broken
+
+
+def test_a_canary_placed_in_one_plan_with_a_refill_is_the_later_of_the_two():
+    trial = simulate(
+        "cluster servers=1 nodes=1",
+        "0s run web canary=1 auto_promote=true min_healthy=0.5s",
+        "2s power-cut n1 for=20s",
+        "18s update web",
+        "35s heal",
+    )
+    assert judge(list(without_reads(trial.events, 20, 28))).violations == []
