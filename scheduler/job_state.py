@@ -31,6 +31,8 @@ class JobState:
     # After a restore, fenced placements wait.
     quarantine: Quarantine | None
     now_ns: int
+    # The cluster's format level. A plan holds nothing newer.
+    level: int
     _work: dict[tuple[int, str], str] = field(default_factory=dict)
 
     def work(self, version: JobVersion, group: Group) -> str:
@@ -52,6 +54,7 @@ def gather(store: Store, job_id: str, now_ns: int) -> JobState:
         store.latest_deployment(job_id),
         store.cluster.quarantine,
         now_ns,
+        store.cluster.level,
     )
 
 

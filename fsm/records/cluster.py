@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from fsm.records.alloc import SlotKey
 from fsm.records.base import Record
+from fsm.records.levels import since
 
 
 class Quarantine(Record, frozen=True):
@@ -23,12 +24,15 @@ class Quarantine(Record, frozen=True):
         return fenced or key.group in self.groups.get(key.job_id, ())
 
 
+@since(2, "level")
 class Cluster(Record, frozen=True):
     id: str = ""
     # Raised when a restore or a recovery may have lost history. Revisions and epochs order by it first.
     generation: int = 0
     last_epoch: int = 0
     quarantine: Quarantine | None = None
+    # The format level. Every server supports it, and nothing newer enters the log. It never falls.
+    level: int = 1
 
 
 class Refusal(StrEnum):

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from fsm.records.base import Record
+from fsm.records.levels import since
 
 
 class Room(Record, frozen=True):
@@ -22,6 +23,7 @@ class HostVolume(Record, frozen=True):
     read_only: bool = False
 
 
+@since(2, "level", optional=True)
 class NodeInfo(Record, frozen=True):
     """Written by the node alone."""
 
@@ -44,6 +46,8 @@ class NodeInfo(Record, frozen=True):
     host_volumes: dict[str, HostVolume] = {}
     # The operator's `shutdown_orphaned_tasks_timeout`, or 0 where that policy is off.
     fence_ns: int = 0
+    # The highest format level that its agent supports. The log has no place for it before level 2.
+    level: int = 1
 
     @property
     def capacity(self) -> Room:
