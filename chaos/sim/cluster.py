@@ -133,7 +133,7 @@ class SimCluster:
         if (swept := server.counters["sweep_found"]) > self._swept[name]:
             self.history.add(Swept(self.history.now(), name, swept - self._swept[name]))
             self._swept[name] = swept
-        for counter in ("scheduler_errors", "apply_errors"):
+        for counter in ("scheduler_errors", "duty_errors", "apply_errors"):
             if server.counters[counter]:
                 raise AssertionError(f"{name} has counted {counter}: its log says more")
         if server.store.index > self._newest_index:

@@ -26,6 +26,8 @@ _COUNTERS = {
     "evaluations": ("evaluations_completed", "Evaluations that were completed."),
     "sweep_found": ("sweep_found", "Work that no event had asked for. Any is a bug."),
     "scheduler_errors": ("scheduler_errors", "Evaluations that crashed. Any is a bug."),
+    "duty_errors": ("leader_errors", "Crashes in any other duty of the leader. Any is a bug."),
+    "writes_refused": ("leader_writes_refused", "The leader's own writes that were refused, and put off."),
     "apply_errors": ("apply_errors", "Log entries that crashed. Any is a bug."),
     "stalls": ("leader_stalls", "Times that the leader stood still and forgave every node's silence."),
 }

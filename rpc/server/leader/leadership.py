@@ -97,7 +97,7 @@ class Leadership:
         self._taken()
         try:
             async with asyncio.TaskGroup() as term:
-                self._duties = term.create_task(leader.run())
+                self._duties = term.create_task(leader.duties.run())
         finally:
             self._leave()
 
@@ -105,7 +105,7 @@ class Leadership:
         if self.leader:
             self._check()
         if self.leader and changes:
-            self.leader.changed(changes)
+            self.leader.duties.changed(changes)
 
     def _check(self) -> None:
         self._alarm.ring()
