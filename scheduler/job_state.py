@@ -1,11 +1,7 @@
 """All that the reconciler may know about one job."""
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-
-import msgspec
-from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc, Slot, SlotKey
 from fsm.records.cluster import Quarantine
@@ -13,6 +9,9 @@ from fsm.records.deployment import Deployment
 from fsm.records.job import Group, Job, JobVersion
 from fsm.records.node import Node
 from fsm.store import Store
+from scheduler.work import work_label, work_of
+
+_Digest = Callable[[Job, Group], str]
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,36 @@ class JobState:
     now_ns: int
     # The cluster's format level. A plan holds nothing newer.
     level: int
-    _work: dict[tuple[int, str], str] = field(default_factory=dict)
+    _digests: dict[tuple[_Digest, int, str], str] = field(default_factory=dict)
 
     def work(self, version: JobVersion, group: Group) -> str:
-        key = (version.index, group.name)
-        if key not in self._work:
-            self._work[key] = work_digest(version.job, group)
-        return self._work[key]
+        return self._digest(work_of, version, group)
+
+    def work_label(self, version: JobVersion, group: Group) -> str:
+        return self._digest(work_label, version, group)
+
+    def work_of(self, alloc: Alloc) -> str:
+        """Copies with equal work are interchangeable."""
+        if alloc.runs_lost_version:
+            return alloc.work
+        version = self.versions[alloc.version_index]
+        known = self._digests.get((work_of, version.index, alloc.slot.group))
+        return known or self.work(version, version.group_of(alloc))
+
+    def has_finished(self, slot: Slot, version: JobVersion, group: Group) -> bool:
+        """Whether a batch copy has done this version's work in the slot."""
+        if not slot.finished_work:
+            return False
+        alike = (copy for copy in self.copies.get(slot.key, {}).values() if copy.work == slot.finished_work)
+        return slot.finished_work == self.work_label(version, group) or any(
+            self.work_of(copy) == self.work(version, group) for copy in alike
+        )
+
+    def _digest(self, digest: _Digest, version: JobVersion, group: Group) -> str:
+        key = (digest, version.index, group.name)
+        if key not in self._digests:
+            self._digests[key] = digest(version.job, group)
+        return self._digests[key]
 
 
 def gather(store: Store, job_id: str, now_ns: int) -> JobState:
@@ -56,19 +78,3 @@ def gather(store: Store, job_id: str, now_ns: int) -> JobState:
         now_ns,
         store.cluster.level,
     )
-
-
-def work_digest(job: Job, group: Group) -> str:
-    """Covers all that a running allocation cannot take on. Allocations store it, so it must never change."""
-    tasks = {
-        task.name: (
-            (task.driver, task.user, task.config, task.env, job.meta | group.meta | task.meta),
-            (task.resources, task.lifecycle, task.affinities, task.log_config.disabled),
-            (task.templates, task.artifacts, task.volume_mounts),
-        )
-        for task in group.tasks
-    }
-    shared = (group.networks, group.volumes, replace(group.ephemeral_disk, sticky=False, migrate=False))
-    preferences = (job.affinities + group.affinities, job.spreads + group.spreads)
-    encoded = msgspec.msgpack.encode((tasks, shared, preferences), order="deterministic")
-    return hashlib.blake2b(encoded, digest_size=8).hexdigest()

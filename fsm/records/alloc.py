@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from fsm.records.base import Record
+from fsm.records.levels import since
 from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
 
@@ -76,6 +77,7 @@ class AssignedPort(Record, frozen=True):
         return self.to if self.to > 0 else self.value
 
 
+@since(2, "runs_lost_version")
 class Alloc(Record, frozen=True):
     id: str
     slot: SlotKey
@@ -87,7 +89,7 @@ class Alloc(Record, frozen=True):
     version_index: int
     job_version: int
     run: int
-    # A digest of all that cannot be changed in place. Copies with equal work are interchangeable.
+    # Labels its work, so that a slot can remember what has finished. See `scheduler.work`.
     work: str
     ports: tuple[AssignedPort, ...] = ()
     # The slot's epoch when this copy took it: the fencing token.
@@ -101,6 +103,8 @@ class Alloc(Record, frozen=True):
     previous_id: str = ""
     next_id: str = ""
     stop: Stop | None = None
+    # Adopted after a restore, on a job version that the state has lost. Its node keeps that version.
+    runs_lost_version: bool = False
 
     # The observation, which its node writes.
     observed: Observation = Observation()

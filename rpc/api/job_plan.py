@@ -13,8 +13,8 @@ from rpc.http.errors import ApiError
 from rpc.views.common import Json
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
-from scheduler.job_state import work_digest
 from scheduler.planning.preview import Preview, preview
+from scheduler.work import work_of
 
 routes = Routes()
 
@@ -78,6 +78,5 @@ def _replaced_tasks(old: Job, new: Job) -> set[tuple[str, str]]:
         for group in new.task_groups
         for task in group.tasks
         if (before := old_tasks.get((group.name, task.name)))
-        and work_digest(new, replace(group, tasks=(before,)))
-        != work_digest(new, replace(group, tasks=(task,)))
+        and work_of(new, replace(group, tasks=(before,))) != work_of(new, replace(group, tasks=(task,)))
     }

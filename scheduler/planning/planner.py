@@ -183,7 +183,7 @@ class Drafts:
             version.index,
             version.version,
             self._state.current.run,
-            self._state.work(version, want.group),
+            self._state.work_label(version, want.group),
             ports=spot.ports,
             score=spot.score,
             eval_id=self._eval_id,

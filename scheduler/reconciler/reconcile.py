@@ -160,7 +160,8 @@ class _GroupReconciler:
         slot, copies = self.state.slots.get(key), self._copies(key)
         if slot is None and not copies:
             return None
-        finished = slot is not None and (slot.run, slot.finished_work) == (self.current.run, self.work)
+        this_run = slot if slot and slot.run == self.current.run else None
+        finished = this_run is not None and self.state.has_finished(this_run, self.current, self.group)
         claimants = []
         for copy in sorted(copies.values(), key=_age) if len(copies) > 1 else copies.values():
             if not copy.wanted:
@@ -237,7 +238,7 @@ class _GroupReconciler:
     def _update_in_place(self, alloc: Alloc) -> bool:
         """Whether it can stay as it is, and where it is, beside the copies that are up to date."""
         node = self.state.nodes[alloc.node_id].info
-        if alloc.work != self.work or self.requirements.misfit(node):
+        if self.state.work_of(alloc) != self.work or self.requirements.misfit(node):
             return False
         if self.distinct:
             if self.job_copies.up_to_date.clash(self.distinct, node):

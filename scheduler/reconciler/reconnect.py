@@ -22,6 +22,7 @@ class Verdict:
 class SurvivorPicker:
     def __init__(self, state: JobState, current: JobVersion, group: Group, job_copies: JobCopies) -> None:
         self._nodes, self._group, self._job_copies = state.nodes, group, job_copies
+        self._state = state
         self._work, self._requirements = state.work(current, group), Requirements(current.job, group)
         self._distinct = distinct_constraints(current.job, group)
 
@@ -52,7 +53,7 @@ class SurvivorPicker:
         return _by_strategy(original, replacement, self._group.disconnect.reconcile)
 
     def _is_up_to_date(self, alloc: Alloc) -> bool:
-        return alloc.work == self._work
+        return self._state.work_of(alloc) == self._work
 
     def _is_well_placed(self, alloc: Alloc) -> bool:
         node = self._nodes[alloc.node_id].info

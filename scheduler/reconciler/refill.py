@@ -22,11 +22,11 @@ def refill(
     slot = state.slots.get(key) if holder else None
     version, group = rollout.version_for(key, holder)
     work = state.work(version, group)
-    if slot and slot.finished_work == work:
+    if slot and state.has_finished(slot, version, group):
         return
 
     # Attempts belong to the work that failed: new work starts afresh.
-    attempts = slot.attempts if slot and holder and holder.work == work else ()
+    attempts = slot.attempts if slot and holder and state.work_of(holder) == work else ()
     reason = "it is a canary" if key.canary else "its slot is new"
     want = Want(key, version, group, "placed", reason, holder, attempts)
     if version is rollout.current:
@@ -84,7 +84,7 @@ def _succession(state: JobState, decisions: Decisions, want: Want, holder: Alloc
         want.rule, fate = "replace-unknown", "is out of reach"
     elif holder.observed.ending not in (None, Ending.EXITED):
         want.rule, fate = "refill", words.ending(holder.observed)
-    elif holder.work != work:
+    elif state.work_of(holder) != work:
         want.rule, fate = "update", "ended, and the job has changed since"
     elif want.key.node_id:
         if wait := _wait_for_another_try(state, want, holder):

@@ -48,7 +48,7 @@ def _begin(state: JobState, current: JobVersion, group: Group, update: Update) -
         node = state.nodes.get(alloc.node_id)
         misplaced = alloc.live and node is not None and requirements.misfit(node.info) is not None
         # A system job's copy on a node that no longer suits it is stopped, and nothing takes its place.
-        return alloc.work != work if alloc.slot.node_id else alloc.work != work or misplaced
+        return state.work_of(alloc) != work or (misplaced and not alloc.slot.node_id)
 
     outdated = [alloc for alloc in holders if must_be_replaced(alloc)]
     promoted = [alloc for alloc in holders if not alloc.canary]
