@@ -57,6 +57,8 @@ class ClientConfig:
     host_volumes: dict[str, HostVolume] = field(default_factory=dict)
     # `shutdown_orphaned_tasks_timeout`, or 0 where `shutdown_orphaned_tasks` is off.
     fence_ns: int = 0
+    # For all artifacts together. 0 means no limit.
+    max_download_kbps: int = 0
     gc_max_allocs: int = 50
     gc_disk_usage_threshold: float = 80.0
     # Driver name to the body of its `plugin` block's `config`.

@@ -285,6 +285,7 @@ CLIENT: dict[str, Key] = {
     "host_volume": Section({"path": TEXT, "read_only": FLAG}, labelled=True),
     "shutdown_orphaned_tasks": FLAG,
     "shutdown_orphaned_tasks_timeout": _duration("1s"),
+    "max_download_kbps": COUNT,
     "gc_max_allocs": COUNT,
     "gc_disk_usage_threshold": _number(0, 100),
     **_inert("""

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from client.hooks.uplink import Uplink
 from client.interfaces.host import TaskHandle, TaskHook
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 class TaskFiles(TaskHook):
     """It loads each part only for a task that uses it, to keep idle nodes small."""
 
-    def __init__(self, cache_folder: Path) -> None:
-        self._cache_folder = cache_folder
+    def __init__(self, cache_folder: Path, uplink: Uplink) -> None:
+        self._cache_folder, self._uplink = cache_folder, uplink
 
     def restore(self, task: TaskHandle) -> None:
         if task.task.templates:
@@ -41,7 +42,7 @@ class TaskFiles(TaskHook):
     def _downloads(self) -> "Downloads":
         from client.hooks.downloads import Downloads
 
-        return Downloads(self._cache_folder)
+        return Downloads(self._cache_folder, self._uplink)
 
 
 def _templates(task: TaskHandle) -> "Templates":

@@ -8,24 +8,42 @@ import os
 import posixpath
 import stat
 import struct
+import sys
 import tarfile
 import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from client.hooks.sandbox import Names, Owner, Sandbox
 from jobspec.errors import quote
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 MAX_MEMBERS = 100_000
-_TARS = ("tar.gz", "tar.bz2", "tar.xz", "tgz", "tbz2", "txz", "tar")
-_COMPRESSED: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-# Longest first. Zstandard is listed only to be refused by name.
-KINDS = (*_TARS, "tar.zst", "tzst", "zip", *_COMPRESSED, "zst")
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+_COMPRESSED: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gz": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zst": zstd.open,
+}
+_ZSTD_TARS = ("tar.zst", "tzst")
+_TARS = ("tar.gz", "tar.bz2", "tar.xz", "tgz", "tbz2", "txz", "tar", *_ZSTD_TARS)
+# Longest first.
+KINDS = (*_TARS, "zip", *_COMPRESSED)
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile),
+    *(lzma.LZMAError, zlib.error, zstd.ZstdError, EOFError),
+)
+_NO_ROOM = "it does not fit on the node's disk"
 
 
 class ArchiveError(Exception):
@@ -55,14 +73,19 @@ class Unpacker:
             self._write(files[0], target, sync=True)
 
     def into_folder(self, source: IO[bytes], kind: str, folder: Names, only: str = "") -> None:
-        """`only` names the one folder of the archive whose contents are wanted."""
-        wanted, found = _split(only), False
+        """`only` names the one folder of the archive whose contents are wanted, and may be a glob."""
+        patterns, chosen = _split(only), None
         with _damage_named(kind):
             for member in _members(source, kind):
-                if (names := _split(member.name))[: len(wanted)] == wanted and names != wanted:
-                    found = True
-                    self._place(member, self._sandbox.check((*folder, *names[len(wanted) :])))
-        if wanted and not found:
+                names = _split(member.name)
+                top, rest = names[: len(patterns)], names[len(patterns) :]
+                if not rest or not (top == patterns or all(map(fnmatchcase, top, patterns))):
+                    continue
+                if chosen not in (None, top):
+                    raise ArchiveError(f"the archive has more than one folder {quote(only)}")
+                chosen = top
+                self._place(member, self._sandbox.check((*folder, *rest)))
+        if patterns and not chosen:
             raise ArchiveError(f"the archive has no folder {quote(only)}")
         # Once, since a flush for each of thousands of files takes minutes on a slow card.
         self._sandbox.sync()
@@ -71,8 +94,7 @@ class Unpacker:
         if member.open:
             self._write(member, target, sync=False)
         elif member.link:
-            # Only for the task's own sake: the agent never follows it.
-            self._sandbox.check(_split(posixpath.join(*target[:-1], member.link), rooted=False))
+            # It may point anywhere, as a virtualenv's do: the agent never follows a link.
             with self._sandbox.folder(target[:-1], owner=self._owner) as folder:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(target[-1], dir_fd=folder)
@@ -97,16 +119,27 @@ class Unpacker:
     def _spend(self, size_bytes: int) -> None:
         self._room_bytes -= size_bytes
         if self._room_bytes < 0 or self.cancelled.is_set():
-            raise ArchiveError("it does not fit on the node's disk")
+            raise ArchiveError(_NO_ROOM)
+
+
+def decompress(source: Path, kind: str, target: Path, room_bytes: int) -> None:
+    with _damage_named(kind), source.open("rb") as packed, target.open("wb") as file:
+        unpacked = _COMPRESSED[kind](packed)
+        while chunk := unpacked.read(1 << 20):
+            if file.tell() + len(chunk) > room_bytes:
+                raise ArchiveError(_NO_ROOM)
+            file.write(chunk)
+        file.flush()
+        os.fdatasync(file.fileno())
 
 
 def holds_many(kind: str) -> bool:
     return kind not in ("", *_COMPRESSED)
 
 
-def _split(path: str, *, rooted: bool = True) -> Names:
+def _split(path: str) -> Names:
     names = posixpath.normpath(path).split("/")
-    if ".." in names or "\0" in path or (path.startswith("/") and not rooted):
+    if ".." in names or "\0" in path:
         raise ArchiveError(f"{quote(path)} in the archive leaves the task's folder")
     return tuple(name for name in names if name not in ("", "."))
 
@@ -119,6 +152,7 @@ def _members(source: IO[bytes], kind: str) -> Iterator[_Member]:
     elif kind == "zip":
         yield from _not_too_many(_zip_members(zipfile.ZipFile(source)))
     elif kind in _TARS:
+        source = _COMPRESSED["zst"](source) if kind in _ZSTD_TARS else source
         # Left open, since its members are read later. Closing it would not close `source` anyway.
         yield from _not_too_many(_tar_members(tarfile.TarFile.open(fileobj=source)))
     else:

@@ -3,20 +3,26 @@
 import asyncio
 import re
 import shutil
+from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO, NamedTuple
+from urllib.parse import unquote
 
 from yarl import URL
 
 from client.hooks import archives
 from client.hooks.archives import ArchiveError, Unpacker
-from client.hooks.downloads import SPARE_DISK_BYTES, DownloadError, Downloads, Request
+from client.hooks.checksums import find_checksum
+from client.hooks.downloads import SPARE_DISK_BYTES, Downloads
+from client.hooks.http_get import DownloadError, Request, url_as_written
 from client.hooks.sandbox import KEEP_OWNER, Owner, Sandbox
 from client.interfaces.host import TaskError, TaskHandle
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Artifact
 from jobspec.errors import printable
 
-_CHECKSUM = re.compile(r"(md5|sha1|sha256|sha512):[0-9a-fA-F]+")
+_CHECKSUM = re.compile(r"(md5|sha1|sha256|sha512):[0-9a-fA-F]+|file:(?i:https?)://.+")
+_MAX_CHECKSUM_FILE_BYTES = 16 << 20
 # These are for the node. Any other option is passed on in the query.
 _OWN_OPTIONS = ("archive", "checksum", "filename")
 _NOT_A_URL = "its source is not an http:// or https:// URL"
@@ -34,6 +40,7 @@ class _Source(NamedTuple):
 
 async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
     sandbox, announced = Sandbox(task.alloc_folder, task.task.name), False
+    say = partial(task.emit, "Task Setup")
     for number, artifact in enumerate(task.task.artifacts):
         if sandbox.exists(note := sandbox.private(f"artifact-{number}")):
             continue
@@ -47,7 +54,8 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
             except ValueError:
                 raise ArchiveError(_NOT_A_URL) from None
             name = f"{source.request.url.name} from {source.request.url.host}"
-            with await downloads.open(source.request, lambda text: task.emit("Task Setup", text)) as file:
+            request = await _with_listed_checksum(source.request, downloads, say)
+            with await downloads.open(request, say) as file:
                 await _unpack(task, sandbox, artifact, source, file)
             await asyncio.to_thread(sandbox.write, note, (), 0o600)
         except (DownloadError, ArchiveError, SpawnError, OSError) as error:
@@ -59,15 +67,13 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
 
 def _read_source(task: TaskHandle, artifact: Artifact) -> _Source:
     """Raises ValueError if it is not a URL."""
-    # As written, if it needs no escaping: a signed URL does not survive being tidied up.
-    text = task.interpolate(artifact.getter_source)
-    given = URL(text, encoded=bool(re.fullmatch(r"[!-~]+", text)))
+    given = url_as_written(task.interpolate(artifact.getter_source))
     if given.scheme.lower() not in ("http", "https") or not given.host or not given.port:
         raise ArchiveError(_NOT_A_URL)
     options = {name: task.interpolate(value) for name, value in artifact.getter_options.items()}
     own = {name: options.pop(name, given.query.get(name, "")) for name in _OWN_OPTIONS}
     if (checksum := own["checksum"].strip()) and not _CHECKSUM.fullmatch(checksum):
-        raise ArchiveError('its checksum is not of the form "sha256:HEX"')
+        raise ArchiveError('its checksum is not of the form "sha256:HEX" or "file:URL"')
     path, _, folder_within = given.raw_path.partition("//")
     query = [part for part in given.raw_query_string.split("&") if part.partition("=")[0] not in _OWN_OPTIONS]
     query_string = "&".join(filter(None, [*query, URL().with_query(options).raw_query_string]))
@@ -82,7 +88,33 @@ def _read_source(task: TaskHandle, artifact: Artifact) -> _Source:
     kind = "" if kind.lower() in ("false", "0") else kind
     headers = {name: task.interpolate(value) for name, value in artifact.getter_headers.items()}
     file_name = own["filename"] or url.name.removesuffix(f".{kind}")
-    return _Source(Request(url, headers, checksum, artifact.getter_insecure), file_name, kind, folder_within)
+    request = Request(url, headers, checksum, artifact.getter_insecure)
+    return _Source(request, file_name, kind, unquote(folder_within))
+
+
+async def _with_listed_checksum(
+    request: Request, downloads: Downloads, say: Callable[[str], None]
+) -> Request:
+    """Turns a checksum of "file:URL" into the one that the file at that URL lists."""
+    if not request.checksum.startswith("file:"):
+        return request
+    try:
+        url = url_as_written(request.checksum.removeprefix("file:"))
+        # The headers may hold a login, which is for the artifact's own server.
+        headers = request.headers if url.origin() == request.url.origin() else {}
+    except ValueError:
+        raise ArchiveError("its checksum file has no valid URL") from None
+    try:
+        with await downloads.open(Request(url, headers, insecure=request.insecure), say) as file:
+            listing = await asyncio.to_thread(file.read, _MAX_CHECKSUM_FILE_BYTES + 1)
+        if len(listing) > _MAX_CHECKSUM_FILE_BYTES:
+            raise ArchiveError(f"its checksum file is larger than {_MAX_CHECKSUM_FILE_BYTES >> 20} MiB")
+        text = listing.decode("utf-8-sig", errors="replace")
+        return request._replace(checksum=await asyncio.to_thread(find_checksum, text, request.url.path))
+    except DownloadError as error:
+        raise DownloadError(f"its checksum file: {error}", transient=error.transient) from None
+    except ValueError as error:
+        raise ArchiveError(str(error)) from None
 
 
 async def _unpack(

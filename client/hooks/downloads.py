@@ -6,15 +6,17 @@ import hashlib
 import os
 import re
 import shutil
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 from weakref import WeakValueDictionary
 
 import aiohttp
 import orjson
-from yarl import URL
+
+from client.hooks import archives
+from client.hooks.http_get import DownloadError, Request, get
+from client.hooks.uplink import Uplink, Window
 
 MAX_CACHE_BYTES = 2 << 30
 # A download or an archive may not take the last of the disk, which the agent's own records need.
@@ -24,27 +26,15 @@ _FRUITLESS_TRIES = 3
 _RETRY_S = 1.0
 _TIMEOUT_S = 60.0
 _TIMEOUT_WITH_A_COPY_S = 5.0
-
-
-class DownloadError(Exception):
-    """Its text never holds the URL, in which there may be a secret."""
-
-    def __init__(self, message: str, *, transient: bool) -> None:
-        super().__init__(message)
-        self.transient = transient
-
-
-class Request(NamedTuple):
-    url: URL
-    headers: dict[str, str]
-    # Such as "sha256:ab12...", or empty.
-    checksum: str = ""
-    insecure: bool = False
+# To kinds of archive. Any other label is taken for noise, such as the "UTF-8" that object stores repeat.
+_ENCODINGS = {"gzip": "gz", "x-gzip": "gz", "zstd": "zst"}
+_UNREADABLE_ENCODINGS = ("br", "compress", "deflate")
+_NO_ROOM = "it does not fit on the node's disk"
 
 
 class Downloads:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder / f"v{_FORMAT}"
+    def __init__(self, folder: Path, uplink: Uplink) -> None:
+        self._folder, self._uplink = folder / f"v{_FORMAT}", uplink
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def open(self, request: Request, say: Callable[[str], None]) -> BinaryIO:
@@ -56,7 +46,7 @@ class Downloads:
         async with self._locks.setdefault(key, asyncio.Lock()):
             self._folder.parent.mkdir(mode=0o700, exist_ok=True)
             (self._folder / key).mkdir(parents=True, exist_ok=True)
-            download = _Download(self._folder / key, request)
+            download = _Download(self._folder / key, request, self._uplink)
             try:
                 await download.refresh(say)
                 return download.whole.open("rb")
@@ -76,8 +66,11 @@ class Downloads:
 class _Download:
     """Beside each file is its tag: the ETag or the date by which the server tells if it has changed."""
 
-    def __init__(self, folder: Path, request: Request) -> None:
-        self._request, self.whole, self._part = request, folder / "whole", folder / "part"
+    def __init__(self, folder: Path, request: Request, uplink: Uplink) -> None:
+        self._request, self._uplink = request, uplink
+        self.whole, self._part = folder / "whole", folder / "part"
+        # Holds the Content-Encoding of the part.
+        self._encoding = folder / "part.encoding"
 
     async def refresh(self, say: Callable[[str], None]) -> None:
         if self._request.checksum and self.whole.exists():
@@ -104,31 +97,16 @@ class _Download:
             await asyncio.sleep(_RETRY_S * fruitless)
 
     async def _fetch(self) -> None:
-        request, timeout_s = self._request, _TIMEOUT_WITH_A_COPY_S if self.whole.exists() else _TIMEOUT_S
-        timeout = aiohttp.ClientTimeout(connect=timeout_s, sock_read=timeout_s)
-        headers = {"Accept-Encoding": "identity", **request.headers, **self._conditions()}
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=timeout, auto_decompress=False) as session,
-                session.get(
-                    request.url, headers=headers, ssl=not request.insecure, proxy=_proxy_for(request.url)
-                ) as response,
-            ):
-                if response.status == 304 and self.whole.exists():
-                    return
-                resumed = await self._receive(response)
-        except TimeoutError:
-            raise DownloadError(f"the server was silent for {timeout_s:g} s", transient=True) from None
-        except aiohttp.ClientConnectorError as error:
-            raise DownloadError(str(error), transient=True) from None
-        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
-            raise DownloadError("the connection broke", transient=True) from None
-        except (aiohttp.ClientError, ValueError) as error:
-            raise DownloadError(f"the request failed ({type(error).__name__})", transient=False) from None
-        if mismatch := await self._mismatch(self._part):
+        headers = {"Accept-Encoding": "identity", **self._request.headers, **self._conditions()}
+        timeout_s = self._uplink.timeout_s(_TIMEOUT_WITH_A_COPY_S if self.whole.exists() else _TIMEOUT_S)
+        async with get(self._request._replace(headers=headers), timeout_s) as response:
+            if response.status == 304 and self.whole.exists():
+                return
+            resumed = await self._receive(response)
+        if problem := await self._decode() or await self._mismatch(self._part):
             self._part.unlink()
             # The two pieces may be of different files.
-            raise DownloadError(mismatch, transient=resumed)
+            raise DownloadError(problem, transient=resumed)
         _tag(self.whole).unlink(missing_ok=True)
         self._part.replace(self.whole)
         _tag(self._part).replace(_tag(self.whole))
@@ -144,33 +122,67 @@ class _Download:
     async def _receive(self, response: aiohttp.ClientResponse) -> bool:
         """True if it went on from an earlier try."""
         status, headers = response.status, response.headers
-        resumed = status == 206 and headers.get("Content-Range", "").startswith(f"bytes {_size(self._part)}-")
+        encoding = headers.get("Content-Encoding", "").lower()
+        encoding = encoding if encoding in (*_ENCODINGS, *_UNREADABLE_ENCODINGS) else ""
+        resumed = (
+            status == 206
+            and headers.get("Content-Range", "").startswith(f"bytes {_size(self._part)}-")
+            and encoding == _read(self._encoding)
+        )
         if status != 200 and not resumed:
             if status in (206, 416):
                 self._part.unlink(missing_ok=True)
             transient = status in (206, 408, 416, 429) or status >= 500
             raise DownloadError(f"the server answered with status {status}", transient=transient)
-        room_bytes = shutil.disk_usage(self._part.parent).free - SPARE_DISK_BYTES
         with self._part.open("ab" if resumed else "wb") as file:
             if not resumed:
                 # A weak ETag does not promise the same bytes.
-                tag = (
-                    etag
-                    if (etag := headers.get("ETag", "")).startswith('"')
-                    else headers.get("Last-Modified", "")
-                )
+                etag = headers.get("ETag", "")
+                tag = etag if etag.startswith('"') else headers.get("Last-Modified", "")
                 _tag(self._part).write_text(tag if tag.isascii() else "")
-            async for chunk in response.content.iter_any():
-                if (room_bytes := room_bytes - len(chunk)) < 0:
-                    self._part.unlink()
-                    raise DownloadError("it does not fit on the node's disk", transient=False)
-                file.write(chunk)
-            file.flush()
-            await asyncio.to_thread(os.fdatasync, file.fileno())
+                self._encoding.write_text(encoding)
+            await self._store_body(response, file)
         total = re.fullmatch(r"bytes \d+-\d+/(\d{1,18})", headers.get("Content-Range", ""))
         if resumed and total and int(total[1]) > _size(self._part):
             raise DownloadError("the server sent only a part of it", transient=True)
         return resumed
+
+    async def _store_body(self, response: aiohttp.ClientResponse, file: BinaryIO) -> None:
+        transport = response.connection.transport if response.connection else None
+        window = Window(transport.get_extra_info("socket") if transport else None)
+        room_bytes = self._room_bytes()
+        async for chunk in response.content.iter_chunked(self._uplink.chunk_bytes):
+            if (room_bytes := room_bytes - len(chunk)) < 0:
+                self._part.unlink()
+                raise DownloadError(_NO_ROOM, transient=False)
+            file.write(chunk)
+            window.took(len(chunk))
+            await self._uplink.ration(len(chunk))
+        file.flush()
+        await asyncio.to_thread(os.fdatasync, file.fileno())
+
+    async def _decode(self) -> str:
+        """Undo the part's Content-Encoding. Returns what is wrong with it, if anything."""
+        encoding = _read(self._encoding)
+        # Servers also give the label to files that are compressed by nature, and then it is to be ignored.
+        if not encoding or (self._request.checksum and not await self._mismatch(self._part)):
+            return ""
+        if (kind := _ENCODINGS.get(encoding)) is None:
+            return f'the server sent it with the Content-Encoding "{encoding}", which was not asked for'
+        decoded = self._part.with_suffix(".decoded")
+        try:
+            await asyncio.to_thread(archives.decompress, self._part, kind, decoded, self._room_bytes())
+            named_for_it = self._request.url.name.endswith((f".{kind}", f".t{kind}"))
+            if not named_for_it or _first_bytes(decoded) == _first_bytes(self._part):
+                decoded.replace(self._part)
+        except archives.ArchiveError as error:
+            return str(error)
+        finally:
+            decoded.unlink(missing_ok=True)
+        return ""
+
+    def _room_bytes(self) -> int:
+        return shutil.disk_usage(self._part.parent).free - SPARE_DISK_BYTES
 
     async def _mismatch(self, path: Path) -> str:
         if not self._request.checksum:
@@ -185,16 +197,13 @@ class _Download:
         return "" if found == wanted.lower() else f"its {algorithm} checksum is {found}, not {wanted}"
 
 
-def _proxy_for(url: URL) -> str | None:
-    """Not aiohttp's own reading of the environment, which would also lend the agent's .netrc to any job."""
-    host = url.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
-
-
 def _tag(path: Path) -> Path:
     return path.with_suffix(".tag")
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2)
 
 
 def _size(path: Path) -> int:

@@ -13,6 +13,7 @@ from client.drivers.docker.driver import Docker
 from client.drivers.docker.settings import read_settings
 from client.drivers.raw_exec import RawExec
 from client.hooks import TaskFiles
+from client.hooks.uplink import Uplink
 from client.host import checks, fingerprint
 from client.host.folders import LocalFolders
 from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
@@ -39,13 +40,15 @@ class LocalHost:
         self.boot_id = linux.boot_id()
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
         self.folders = LocalFolders(self._data_dir / "alloc")
+        self.uplink = Uplink(self._config.max_download_kbps)
         docker = self._docker = Docker(
             self.supervisor,
             self._state_dir.folder,
             read_settings(self._config.plugins.get("docker", {}), os.environ),
+            self.uplink.timeout_s,
         )
         self.drivers: dict[str, Driver] = {"docker": docker}
-        self.hooks: list[TaskHook] = [TaskFiles(self._data_dir / "artifacts"), docker]
+        self.hooks: list[TaskHook] = [TaskFiles(self._data_dir / "artifacts", self.uplink), docker]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 

@@ -149,7 +149,9 @@ def _check_artifact(artifact: Artifact, task: Task, place: Place) -> None:
     checksum = artifact.getter_options.get("checksum", "").strip()
     algorithm, _, digits = checksum.partition(":")
     if "checksum" in artifact.getter_options and "${" not in checksum:
-        one_of(place, "the checksum's type", algorithm, *_CHECKSUM_DIGITS)
+        one_of(place, "the checksum's type", algorithm, *_CHECKSUM_DIGITS, "file")
+        if algorithm == "file" and not digits.lower().startswith(("http://", "https://")):
+            place.refuse("a checksum file's URL must begin with http:// or https://")
         wanted = _CHECKSUM_DIGITS.get(algorithm)
         if wanted and not re.fullmatch(f"[0-9a-fA-F]{{{wanted}}}", digits):
             place.refuse(f"a {algorithm} checksum has {wanted} hexadecimal digits")

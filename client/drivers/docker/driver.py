@@ -42,7 +42,10 @@ _RECHECK_S = 0.02
 class Docker(TaskHook):
     """A `client.host.Driver`, and the hook that copies its tasks' logs."""
 
-    def __init__(self, supervisor: Supervisor, supervisor_folder: str, settings: Settings) -> None:
+    def __init__(
+        self, supervisor: Supervisor, supervisor_folder: str, settings: Settings, stretch: images.Stretch
+    ) -> None:
+        self._stretch = stretch
         self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
         self._engine = Engine(settings.endpoint.removeprefix("unix://"))
         # Several nodes may share an engine, and none may touch another's containers.
@@ -85,6 +88,7 @@ class Docker(TaskHook):
                 self._settings.auth.config,
                 is_restart,
                 lambda text: task.emit("Driver", text),
+                self._stretch,
             )
 
     async def start(self, task: TaskHandle) -> Run:

@@ -3,14 +3,13 @@
 import asyncio
 import base64
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import orjson
 
-from client.drivers.docker.engine import SLOW_S, Engine, EngineError, Json
+from client.drivers.docker.engine import Engine, EngineError, Json
 from client.interfaces.host import TaskError
 from fsm.records.base import SECOND
 from jobspec.durations import parse_duration
@@ -19,13 +18,27 @@ from jobspec.errors import quote
 _HUB = "docker.io"
 _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _REFERENCE = re.compile(r"(?!.*\.\.)[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]{0,1023}")
-_REGISTRY_SAID_NO = re.compile(r"unauthorized|denied|not found|manifest unknown|no basic auth|authentication")
-# A firewall, a resolver, a proxy or a captive portal uses some of the same words.
-_NO_REGISTRY_ANSWERED = re.compile(r"dial (tcp|udp)|proxyconnect|error parsing HTTP")
+_REFUSING_STATUSES = (401, 403, 404)
+# The engine passes many a registry's refusal on as a 500, with the registry's own error code or status as
+# one clause of the message.
+_REFUSING_CLAUSE = re.compile(
+    r"(^|: )(unauthorized|denied|manifest unknown|name unknown|not found|no basic auth credentials"
+    r"|401 Unauthorized|403 Forbidden)(: |$)",
+    re.MULTILINE,
+)
+# A firewall, a resolver, a proxy or a captive portal gives some of the same answers.
+_NO_REGISTRY_ANSWERED = re.compile(r"dial (tcp|udp)[ :]|proxyconnect tcp|error parsing HTTP")
 _PROGRESS_EVERY_S = 10.0
 # How long a silent registry may hold up a task whose image is here already.
 _TIMEOUT_WITH_A_COPY_S = 10.0
 _DEFAULT_PULL_TIMEOUT = "5m"
+# The engine tells of a layer only after each hundredth of it, or this much.
+_REPORT_STEP_BYTES = 512 * 1024
+# What is left of 9.6 kbit/s after headers and losses.
+_SLOWEST_BYTES_PER_S = 800
+
+# Turns a timeout that suits a quick link into one that suits this node's.
+Stretch = Callable[[float], float]
 
 
 def full_name(image: str) -> str:
@@ -43,51 +56,101 @@ def registry_of(image: str) -> str:
 
 
 async def provide(
-    engine: Engine, config: Json, logins_file: str, is_restart: bool, say: Callable[[str], None]
+    engine: Engine,
+    config: Json,
+    logins_file: str,
+    is_restart: bool,
+    say: Callable[[str], None],
+    stretch: Stretch = float,
 ) -> None:
     """Raises TaskError or EngineError."""
     image, forced = full_name(config["image"]), config.get("force_pull", False)
     is_here = await engine.inspect("images", image) is not None
     if is_here and not forced and (is_restart or not image.endswith(":latest")):
         return
-    login, limit = (
-        login_for(config, image, logins_file),
-        config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT),
-    )
+    login = login_for(config, image, logins_file)
+    limit_s = parse_duration(config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT)) / SECOND
+    first_limit_s = min(limit_s, _TIMEOUT_WITH_A_COPY_S) if is_here else limit_s
     say(f"Downloading image {image}")
     try:
-        async with asyncio.timeout(parse_duration(limit) / SECOND):
-            await _pull(engine, image, login, _TIMEOUT_WITH_A_COPY_S if is_here else SLOW_S, say)
+        await _pull(engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)), say)
         return
-    except TimeoutError:
-        why = f"it took longer than the image_pull_timeout of {limit}"
     except EngineError as error:
-        why = str(error)
-    refused = bool(_REGISTRY_SAID_NO.search(why)) and not _NO_REGISTRY_ANSWERED.search(why)
+        why, refused = str(error), _is_refusal(error)
     if not is_here or (forced and refused):
         raise TaskError(f"Failed to pull {image}: {why}", recoverable=not refused)
     say(f"Using the node's copy of {image}, since the pull failed: {why}")
 
 
+def _is_refusal(error: EngineError) -> bool:
+    """Whether a registry said no, so that trying again would not help."""
+    if _NO_REGISTRY_ANSWERED.search(str(error)):
+        return False
+    return error.status in _REFUSING_STATUSES or bool(_REFUSING_CLAUSE.search(str(error)))
+
+
+class _Progress:
+    """How far a pull has come, and how long it may now be silent."""
+
+    def __init__(self, first_limit_s: float, limit_s: float) -> None:
+        self._first_limit_s, self._limit_s = first_limit_s, limit_s
+        self._statuses: dict[str, str] = {}
+        self._seen: set[tuple[str, str, int]] = set()
+        # By layer: the bytes that have come, and how many it has.
+        self.layers: dict[str, tuple[int, int]] = {}
+
+    def advanced_by(self, news: Json) -> bool:
+        """False for a line that it has seen before, since some engines repeat themselves while stuck."""
+        layer, status, detail = news.get("id", ""), news.get("status", ""), news.get("progressDetail") or {}
+        self._statuses[layer] = status
+        if status == "Downloading" and detail:
+            self.layers[layer] = detail.get("current", 0), detail.get("total", 0)
+        if status.startswith("Retrying"):
+            # The layer may start again from its first byte.
+            self._seen = {step for step in self._seen if step[0] != layer}
+        is_new = (step := (layer, status, detail.get("current", 0))) not in self._seen
+        self._seen.add(step)
+        return is_new
+
+    def limit_s(self) -> float:
+        if not self._statuses:
+            return self._first_limit_s
+        unreported_bytes = sum(
+            min(_REPORT_STEP_BYTES, self.layers.get(layer, (0, 0))[1] // 100 or _REPORT_STEP_BYTES)
+            for layer, status in self._statuses.items()
+            if status in ("Pulling fs layer", "Downloading")
+        )
+        return max(self._limit_s, min(unreported_bytes, 3 * _REPORT_STEP_BYTES) / _SLOWEST_BYTES_PER_S)
+
+    def describe(self) -> str:
+        done, total = (sum(sizes) / 2**20 for sizes in zip(*self.layers.values(), strict=True))
+        return f"Image pull progress: {done:.1f} of {max(done, total):.1f} MiB, in {len(self.layers)} layers"
+
+
 async def _pull(
-    engine: Engine, image: str, login: Json, timeout_s: float, say: Callable[[str], None]
+    engine: Engine, image: str, login: Json, progress: _Progress, say: Callable[[str], None]
 ) -> None:
     headers = {"X-Registry-Auth": base64.urlsafe_b64encode(orjson.dumps(login)).decode()}
-    layers: dict[str, tuple[int, int]] = {}
-    said_s = time.monotonic()
-    async with engine.stream(
-        "POST", "/images/create", timeout_s=timeout_s, query={"fromImage": image}, headers=headers
-    ) as lines:
-        async for line in lines:
-            news = orjson.loads(line) if line.strip() else {}
-            if "error" in news:
-                raise EngineError(news["error"], 500)
-            if news.get("status") == "Downloading" and (detail := news.get("progressDetail")):
-                layers[news.get("id", "")] = detail.get("current", 0), detail.get("total", 0)
-            if layers and time.monotonic() - said_s >= _PROGRESS_EVERY_S:
-                done, total = (sum(sizes) / 2**20 for sizes in zip(*layers.values(), strict=True))
-                say(f"Image pull progress: {done:.1f} of {max(done, total):.1f} MiB, in {len(layers)} layers")
-                said_s = time.monotonic()
+    loop = asyncio.get_running_loop()
+    said_s = loop.time()
+    try:
+        async with (
+            asyncio.timeout(progress.limit_s()) as stall,
+            engine.stream(
+                "POST", "/images/create", timeout_s=None, query={"fromImage": image}, headers=headers
+            ) as lines,
+        ):
+            async for line in lines:
+                news = orjson.loads(line) if line.strip() else {}
+                if "error" in news:
+                    raise EngineError(news["error"], (news.get("errorDetail") or {}).get("code", 500))
+                if news and progress.advanced_by(news) and not stall.expired():
+                    stall.reschedule(loop.time() + progress.limit_s())
+                if progress.layers and loop.time() - said_s >= _PROGRESS_EVERY_S:
+                    say(progress.describe())
+                    said_s = loop.time()
+    except TimeoutError:
+        raise EngineError(f"it made no progress for {round(progress.limit_s(), 1):g} s") from None
 
 
 def login_for(config: Json, image: str, logins_file: str) -> Json:

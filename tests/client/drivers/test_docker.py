@@ -240,7 +240,7 @@ def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, 
 
     registry.pause()
     hung = shell(cluster, "hung", "true", 'image_pull_timeout = "200ms"', f"{REGISTRY}/other", kind="batch")
-    assert "longer than the image_pull_timeout" in hung.wait("failed").events
+    assert "made no progress for" in hung.wait("failed").events
     registry.kill()
     assert "Using the node's copy" in run("offline", "s3cret").wait("complete").events
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import contextlib
 import os
 from types import SimpleNamespace
 
 import orjson
 import pytest
 
+from chaos.sim.loop import SimLoop
 from client.drivers.docker import health, images
 from client.drivers.docker.engine import Engine, EngineError
 from client.drivers.docker.mounts import Mounts
@@ -56,6 +58,9 @@ def test_a_stored_login_goes_only_to_its_own_registry(tmp_path):
     ("why", "is_refusal"),
     [
         ("unauthorized: authentication required", True),
+        ('Head "https://r.example/v2/a/manifests/1": no basic auth credentials', True),
+        ('Head "https://r.example/v2/authentication/denied/manifests/unauthorized": EOF', False),
+        ("failed to resolve r.example/denied:1: net/http: TLS handshake timeout", False),
         ('Get "https://r.example/v2/": dial tcp 192.0.2.1:443: connect: permission denied', False),
         ('error parsing HTTP 404 response body: invalid character: "page not found"', False),
     ],
@@ -76,6 +81,36 @@ def test_only_the_registrys_own_refusal_keeps_a_forced_pull_from_the_copy(why, i
     else:
         asyncio.run(providing)
     assert ("Using the node's copy" in said[-1]) != is_refusal
+
+
+def pull_in_virtual_time(*lines):
+    """Each line comes after so many seconds, and says how much of a 1 GB layer has come."""
+
+    class Slow:
+        async def inspect(self, kind, name):
+            return None
+
+        @contextlib.asynccontextmanager
+        async def stream(self, *args, **options):
+            yield self.news()
+
+        async def news(self):
+            for delay_s, done in lines:
+                await asyncio.sleep(delay_s)
+                detail = {"current": done, "total": 10**9}
+                yield orjson.dumps({"id": "l", "status": "Downloading", "progressDetail": detail})
+
+    SimLoop().run(images.provide(Slow(), {"image": "a:1", "image_pull_timeout": "1m"}, "", False, print))
+
+
+def test_a_pull_that_advances_at_the_slowest_rate_is_never_timed_out():
+    pull_in_virtual_time((1, 1), *((440, step << 19) for step in range(1, 50)))
+
+
+def test_a_pull_that_only_repeats_itself_is_timed_out():
+    with pytest.raises(TaskError, match="no progress") as failure:
+        pull_in_virtual_time(*[(10, 1)] * 1000)
+    assert failure.value.recoverable
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ import pytest
 
 from chaos.live.cluster import LiveCluster
 from client.hooks import TaskFiles, archives, artifacts, downloads
+from client.hooks.archives import zstd
+from client.hooks.uplink import Uplink
 from client.interfaces.host import TaskError
 from fsm.records.job import Artifact, Task
 from tests.support.workloads import Job
@@ -26,6 +28,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         site, path = self.server, self.path.partition("?")[0]
         site.requests.append((self.path, dict(self.headers)))
+        if path in site.redirects:
+            self.send_response(302)
+            self.send_header("Location", site.redirects[path])
+            return self.end_headers()
         if site.status or path not in site.files:
             return self.send_error(site.status or 404)
         body = site.files[path]
@@ -36,7 +42,8 @@ class Handler(BaseHTTPRequestHandler):
         if site.ranges and self.headers["Range"] and self.headers["If-Range"] == etag:
             start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
         self.send_response(206 if start else 200)
-        self.send_header("ETag", etag)
+        for name, value in {"ETag": etag, **site.headers}.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", len(body) - start)
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
@@ -54,6 +61,7 @@ def site(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
         # Each of `cuts` ends one reply after so many bytes.
         site.files, site.requests, site.cuts, site.status, site.ranges = {}, [], [], 0, True
+        site.redirects, site.headers = {}, {}
         site.url = f"http://127.0.0.1:{site.server_port}"
         threading.Thread(target=site.serve_forever, args=[0.01]).start()
         yield site
@@ -72,7 +80,7 @@ def place(site, tmp_path):
             interpolate=str,
             emit=lambda *_: None,
         )
-        asyncio.run(TaskFiles(tmp_path / "cache").prestart(task))
+        asyncio.run(TaskFiles(tmp_path / "cache", Uplink()).prestart(task))
         return local
 
     return place
@@ -114,6 +122,10 @@ def checksum(data):
         ("/a.tar.bz2", tar(("f", b"x"), mode="w:bz2"), {"relative_dest": "local/in"}, "in/f"),
         ("/a", tar(("f", b"x"), mode="w:xz"), {"getter_options": {"archive": "tar.xz"}}, "f"),
         ("/a.tgz//v1", tar(("v1/f", b"x"), ("other", b"y")), {}, "f"),
+        ("/a.tgz//*", tar(("v1/f", b"x"), ("README", b"y")), {}, "f"),
+        ("/a.tgz//tool-*/bin", tar(("tool-1/bin/f", b"x"), ("tool-1/doc/f", b"y")), {}, "f"),
+        ("/tool.zst", zstd.compress(b"x"), {}, "tool"),
+        ("/a.tar.zst", zstd.compress(tar(("f", b"x"), ("hard", tarfile.LNKTYPE, "f"), mode="w")), {}, "hard"),
         ("/a.tgz", tar(("f", b"x"), ("soft", tarfile.SYMTYPE, "f")), {}, "soft"),
         ("/a.tgz", tar(("f", b"x"), ("hard", tarfile.LNKTYPE, "f")), {}, "hard"),
         ("/a.zip", zipped("d/f", b"x"), {}, "d/f"),
@@ -141,6 +153,76 @@ def test_headers_and_a_signed_query_are_sent_as_written(site, place):
     place("/f?sig=a%2Fb%3D&archive=false", getter_headers={"X-Key": "k"}, getter_options={"v": "1"})
     [(path, headers)] = site.requests
     assert (path, headers["X-Key"]) == ("/f?sig=a%2Fb%3D&v=1", "k")
+
+
+def test_a_redirect_is_followed_byte_for_byte_and_keeps_a_login_at_home(site, place):
+    target = "/a%2Fb%3Ac/é f?sig=a%2Bb%3D&until=00%3A00"
+    site.redirects = {
+        "/f": "/next",
+        "/next": f"http://localhost:{site.server_port}{target}".encode().decode("latin-1"),
+    }
+    site.files["/a%2Fb%3Ac/%C3%A9%20f"], site.headers = b"x", {"Content-Security-Policy": "p" * 20_000}
+    assert (place("/f", getter_headers={"Authorization": "k"}) / "f").read_bytes() == b"x"
+    assert site.requests[-1][0] == target.replace("é ", "%C3%A9%20")
+    assert [headers.get("Authorization") for _, headers in site.requests] == ["k", "k", None]
+
+
+PACKED = gzip.compress(BIG)
+
+
+@pytest.mark.parametrize(
+    ("name", "sent", "options", "wanted"),
+    [
+        ("f", PACKED, checksum(BIG), BIG),
+        ("f", PACKED, checksum(PACKED), PACKED),
+        ("f.gz", PACKED, {}, PACKED),
+        ("f.gz", gzip.compress(PACKED), {}, PACKED),
+    ],
+    ids=["in transit", "the checksum says not", "by nature", "both"],
+)
+def test_compression_in_transit_is_undone_also_after_a_break(site, place, name, sent, options, wanted):
+    site.files[f"/{name}"], site.headers, site.cuts = sent, {"Content-Encoding": "gzip"}, [100]
+    assert (place(f"/{name}?archive=false", getter_options=options) / name).read_bytes() == wanted
+    assert site.requests[-1][1]["Range"] == "bytes=100-"
+
+
+SUM = hashlib.sha256(b"x").hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("listing", "complaint"),
+    [
+        (f"{'0' * 64}  other\r\n{SUM} *f\r\n", ""),
+        (f"{'0' * 64}  ./arm/f\n{SUM}  ./x86/f\n", ""),
+        (f"-----BEGIN PGP-----\nMD5 (f) = {'0' * 32}\nSHA256 (f) = {SUM.upper()}\n", ""),
+        (SUM, ""),
+        (f"{'0' * 64}  f\n", "checksum is"),
+        (f"{SUM}  other\n", "does not list it"),
+    ],
+)
+def test_a_checksum_comes_from_a_published_list(site, place, listing, complaint):
+    site.files |= {"/x86/f": b"x", "/SUMS": listing.encode()}
+    options = {"checksum": f"file:{site.url}/SUMS"}
+    if complaint:
+        with pytest.raises(TaskError, match=complaint):
+            place("/x86/f", getter_options=options)
+    else:
+        assert (place("/x86/f", getter_options=options) / "f").read_bytes() == b"x"
+
+
+def test_a_link_to_anywhere_is_kept_and_never_written_through(site, place, tmp_path):
+    (outside := tmp_path / "outside").write_text("untouched")
+    links = [(name, tarfile.SYMTYPE, str(outside)) for name in ("kept", "replaced")]
+    site.files["/a.tgz"] = tar(*links, ("replaced", b"x"))
+    local = place("/a.tgz")
+    assert (local / "kept").readlink() == outside and outside.read_text() == "untouched"
+    assert (local / "replaced").read_bytes() == b"x"
+
+
+def test_a_glob_must_name_one_folder(site, place):
+    site.files["/a.tgz"] = tar(("one/f", b"x"), ("two/f", b"y"))
+    with pytest.raises(TaskError, match="more than one folder"):
+        place("/a.tgz//*")
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -201,15 +283,15 @@ def test_the_cache_drops_what_was_used_longest_ago(site, place, tmp_path, monkey
         (b"not an archive", {}, "not a readable tgz"),
         (tar(("f", BIG + os.urandom(9999)))[:-5000], {}, "not a readable tgz"),
         (tar(("../../../outside", b"x")), {}, "leaves the task's folder"),
-        (tar(("l", tarfile.SYMTYPE, "../../.."), ("l/outside", b"x")), {}, "leaves the task's folder"),
-        (tar(("l", tarfile.SYMTYPE, "/outside")), {}, "leaves the task's folder"),
+        (tar(("l", tarfile.SYMTYPE, "../../.."), ("l/outside", b"x")), {}, "is not followed"),
         (tar(("l", tarfile.SYMTYPE, "."), ("l/f", b"x")), {}, "is not followed"),
         (tar(("h", tarfile.LNKTYPE, "../../../outside")), {}, "not a readable tgz"),
         (tar(("pipe", tarfile.FIFOTYPE, "")), {}, "a device or a pipe"),
         (tar(("private/template-0", b"x")), {"relative_dest": "."}, "the agent's own"),
         (tar(("f", b"x")), {"relative_dest": "../sibling"}, "leaves the task's folder"),
         (tar(("f", b"x"), ("g", b"y")), {"getter_mode": "file", "relative_dest": "local/f"}, "this has 2"),
-        (tar(("f", b"x")), {"getter_options": {"archive": "tar.zst"}}, "not supported"),
+        (tar(("f", b"x")), {"getter_options": {"archive": "tar.zst"}}, "not a readable tar.zst"),
+        (tar(("f", b"x")), {"getter_options": {"archive": "rar"}}, "not supported"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
