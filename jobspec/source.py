@@ -1,6 +1,6 @@
 """A file's bytes as text, however an editor saved them, and errors that point into it."""
 
-import codecs
+import json
 import re
 
 from jobspec.errors import SpecError, printable
@@ -8,14 +8,6 @@ from jobspec.errors import SpecError, printable
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
 _EXCERPT_WIDTH = 120
 _SECRET = re.compile(r'(?:token|_key|encrypt|password|secret)"?[ \t]*[=:]', re.IGNORECASE)
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 class Source:
@@ -28,19 +20,12 @@ class Source:
             raise SpecError(
                 f"{printable(name)}: the file is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB"
             )
-        mark, encoding = next(
-            (pair for pair in _MARKS if data.startswith(pair[0])), (b"", _guess_encoding(data))
-        )
-        data = data[len(mark) :]
         try:
-            text = data.decode(encoding)
+            source = cls(name, _unix_lines(decode_text(data)))
         except UnicodeDecodeError as error:
-            offset = len(_unix_lines(data[: error.start].decode(encoding, "replace")))
-            damaged = cls(name, _unix_lines(data.decode(encoding, "replace")))
-            raise damaged.error(
-                offset, f"this is not valid {encoding.upper()}; save the file as UTF-8"
-            ) from None
-        source = cls(name, _unix_lines(text))
+            before = _unix_lines(error.object[: error.start].decode(error.encoding).removeprefix("\ufeff"))
+            why = f"this is not valid {error.encoding.upper()}; save the file as UTF-8"
+            raise cls(name, before).error(len(before), why) from None
         if (offset := source.text.find("\0")) >= 0:
             raise source.error(offset, "a NUL character: this is not a text file")
         return source
@@ -66,11 +51,9 @@ class Source:
         return SpecError(self.describe(offset, message))
 
 
-def _guess_encoding(data: bytes) -> str:
-    """Files begin with ASCII, so UTF-16 with no mark shows itself by a zero in the first pair of bytes."""
-    if len(data) >= 2 and data[:2].count(0) == 1:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"
+def decode_text(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. Raises UnicodeDecodeError."""
+    return data.decode(json.detect_encoding(data))
 
 
 def _unix_lines(text: str) -> str:

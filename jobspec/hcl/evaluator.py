@@ -7,20 +7,18 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-from jobspec.errors import SpecError, quote, suggestion
+from jobspec.errors import SpecError, quote
 from jobspec.hcl import syntax
 from jobspec.hcl.numbers import Number, rounded
 from jobspec.hcl.syntax import Expression
 from jobspec.hcl.values import (
-    Set,
     Type,
     Value,
     convert,
+    element_at,
     elements,
     identity,
-    kind,
     to_flag,
-    to_integer,
     to_list,
     to_number,
     to_text,
@@ -40,12 +38,6 @@ _CLOSING = re.compile(r"[ }]{0,64}")
 
 class LimitError(SpecError):
     """Unlike other errors, one that `try`, `can` and a conditional's idle arm do not hide."""
-
-
-class _MissingKeyError(ValueError):
-    def __str__(self) -> str:
-        name, known = self.args
-        return f"there is no {quote(name)} here{suggestion(name, known)}"
 
 
 class Budget:
@@ -175,7 +167,7 @@ class Evaluator:
                 value = [self._follow(item, step.each, scope) for item in items]
                 continue
             try:
-                value = index(value, self.evaluate(step.key, scope))
+                value = element_at(value, self.evaluate(step.key, scope))
             except ValueError as error:
                 raise self._failure(step.at, error) from None
         return value
@@ -264,18 +256,6 @@ class ConstantEvaluator(Evaluator):
 
     def _call(self, node: syntax.Call, scope: Scope) -> Value:
         raise ValueError("a variable's value cannot call a function; use a local")
-
-
-def index(collection: Value, key: Value) -> Value:
-    if isinstance(collection, dict):
-        if (name := to_text(key)) not in collection:
-            raise _MissingKeyError(name, collection)
-        return collection[name]
-    if not isinstance(collection, list) or isinstance(collection, Set):
-        raise ValueError(f"{kind(collection)} has no attributes or numbered elements")
-    if not 0 <= (position := to_integer(key)) < len(collection):
-        raise ValueError(f"there is no element {position} in a list of {len(collection)}")
-    return collection[position]
 
 
 def _is_constant(node: Expression) -> bool:

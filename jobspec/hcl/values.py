@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from jobspec.errors import quote
+from jobspec.errors import quote, suggestion
 from jobspec.hcl.numbers import Number, format_number, parse_number
 
 Value = Any
@@ -201,3 +201,21 @@ def from_plain(value: Any) -> Value:
     if isinstance(value, dict):
         return {to_text(from_plain(key)): from_plain(item) for key, item in value.items()}
     return parse_number(repr(value)) if isinstance(value, float) else value
+
+
+class _MissingKeyError(ValueError):
+    def __str__(self) -> str:
+        name, known = self.args
+        return f"there is no {quote(name)} here{suggestion(name, known)}"
+
+
+def element_at(collection: Value, key: Value) -> Value:
+    if isinstance(collection, dict):
+        if (name := to_text(key)) not in collection:
+            raise _MissingKeyError(name, collection)
+        return collection[name]
+    if not isinstance(collection, list) or isinstance(collection, Set):
+        raise ValueError(f"{kind(collection)} has no attributes or numbered elements")
+    if not 0 <= (position := to_integer(key)) < len(collection):
+        raise ValueError(f"there is no element {position} in a list of {len(collection)}")
+    return collection[position]

@@ -57,6 +57,7 @@ def read_job_file(
 ) -> JobFile:
     from jobspec.errors import SpecError
     from jobspec.parse import parse_job
+    from jobspec.source import decode_text
 
     source, files = _read(path), [(name, _read(name)) for name in var_files]
     try:
@@ -72,7 +73,7 @@ def read_job_file(
         )
     except SpecError as error:
         raise click.ClickException(str(error)) from None
-    text = _text(source)
+    text = decode_text(source)
     from_environ = {
         k.removeprefix("NOMAD_VAR_"): v for k, v in os.environ.items() if k.startswith("NOMAD_VAR_")
     }
@@ -80,7 +81,7 @@ def read_job_file(
         "Source": text,
         "Format": "json" if text.lstrip().startswith("{") else "hcl2",
         "VariableFlags": from_environ | dict(variables),
-        "Variables": "\n".join(_text(content) for _, content in files),
+        "Variables": "\n".join(decode_text(content) for _, content in files),
     }
     return JobFile(job, submission)
 
@@ -90,7 +91,3 @@ def _read(path: str) -> bytes:
         return sys.stdin.buffer.read(_MAX_READ_BYTES)
     with open(path, "rb") as file:
         return file.read(_MAX_READ_BYTES)
-
-
-def _text(data: bytes) -> str:
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")

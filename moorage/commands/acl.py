@@ -4,6 +4,7 @@ from typing import IO
 
 import click
 
+from jobspec.source import decode_text
 from moorage.cli.connection import with_api
 from moorage.cli.flags import DURATION_NS, json_flag
 from moorage.cli.lookup import Json, find_join_token
@@ -290,7 +291,7 @@ def _text(file: IO[bytes]) -> str:
     try:
         if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
             raise click.ClickException(f"{file.name} is too large")
-        return data.decode()
+        return decode_text(data)
     except UnicodeDecodeError:
         raise click.ClickException(f"{file.name} is not UTF-8 text") from None
 

@@ -196,9 +196,8 @@ def _read_specification(word: str, syntax: str | None) -> Json:
     name = "the standard input" if word == "-" else word[1:]
     try:
         is_hcl = syntax == "hcl" or (syntax is None and word.endswith(".hcl"))
-        given = (
-            to_plain(parse_legacy(Source.decode(name, _read(word)))) if is_hcl else orjson.loads(_read(word))
-        )
+        source = Source.decode(name, _read(word))
+        given = to_plain(parse_legacy(source)) if is_hcl else orjson.loads(source.text)
     except (SpecError, orjson.JSONDecodeError) as error:
         raise click.ClickException(f"cannot read {name}: {error}") from None
     named = (

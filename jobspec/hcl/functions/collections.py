@@ -3,10 +3,21 @@
 import itertools
 import math
 
-from jobspec.hcl import evaluator
 from jobspec.hcl.functions.registry import MAX_RESULT_ELEMENTS, check_size, function
 from jobspec.hcl.numbers import Number, rounded
-from jobspec.hcl.values import List, Map, Set, Value, identity, kind, to_list, to_map, to_text, unify
+from jobspec.hcl.values import (
+    List,
+    Map,
+    Set,
+    Value,
+    element_at,
+    identity,
+    kind,
+    to_list,
+    to_map,
+    to_text,
+    unify,
+)
 
 _MAX_RANGE = 1024
 
@@ -77,7 +88,7 @@ def flatten(items: list[Value]) -> list[Value]:
 def index(collection: Value, key: Value) -> Value:
     """Unlike Terraform's, this is `collection[key]`."""
     _reject_object(collection)
-    return evaluator.index(collection, key)
+    return element_at(collection, key)
 
 
 @function()
