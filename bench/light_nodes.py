@@ -18,10 +18,21 @@ from client.link.connection import Link
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
+from fsm.records.levels import LEVEL
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, TaskEvent, TaskState
 from fsm.world import Channel, SystemClock
-from rpc.link.protocol import LINK_VERSION, Desired, Frame, Hello, Revision, TemplateData, Update, Welcome
+from rpc.link.protocol import (
+    LINK_VERSION,
+    Desired,
+    Frame,
+    Hello,
+    Refused,
+    Revision,
+    TemplateData,
+    Update,
+    Welcome,
+)
 from rpc.link.websocket import WebSocketNetwork
 
 
@@ -35,6 +46,7 @@ class LightNode:
             Room(4000, 4000, 100_000),
             networks={"default": "127.0.0.1"},
             attributes={f"light.attribute{number}": "some value" for number in range(25)},
+            level=LEVEL,
             drivers={"raw_exec": DriverInfo(True)},
         )
         self.revision, self.beat_now = Revision(), asyncio.Event()
@@ -76,7 +88,10 @@ class LightNode:
         self._updating = False
         self._alarm.ring()
 
-    def facts(self, facts: TemplateData) -> None:
+    def refused(self, refused: Refused) -> None:
+        pass
+
+    def template_data(self, data: TemplateData) -> None:
         """It watches none."""
 
     async def report(self, send: Callable[[Frame], None]) -> NoReturn:

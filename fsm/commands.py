@@ -5,14 +5,15 @@ A command is stored under its tag, which never changes.
 
 from fsm.plan import Plan
 from fsm.records.acl import JoinToken, Policy, Token
+from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
+from fsm.records.cluster import Retention
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, Submission
+from fsm.records.levels import since
 from fsm.records.node import DrainSpec, LocalDrain, NodeInfo
 from fsm.records.observation import Observation
 from fsm.records.variable import DataKey, Variable
-
-ENTRY_FORMAT = 1
 
 
 class Tagged(Record, frozen=True, tag_field="type"):
@@ -126,6 +127,7 @@ class Collect(Tagged, frozen=True, tag="Collect"):
     restore: str = ""
 
 
+@since(2, "epoch_floor")
 class RestorePart(Tagged, frozen=True, tag="RestorePart"):
     """One chunk of a saved state. Part 0 begins a restore, and the last one replaces the whole state."""
 
@@ -133,6 +135,13 @@ class RestorePart(Tagged, frozen=True, tag="RestorePart"):
     number: int
     chunk: bytes
     last: bool = False
+    # Epochs go on above this. 0 has them count from the generation.
+    epoch_floor: int = 0
+
+
+@since(2)
+class StopUnclaimed(Tagged, frozen=True, tag="StopUnclaimed"):
+    alloc_id: str
 
 
 # Who may do what.
@@ -198,6 +207,7 @@ class RevokeNode(Tagged, frozen=True, tag="RevokeNode"):
 # What nodes report.
 
 
+@since(2, "unclaimed", "highest_epoch")
 class NodeReport(Tagged, frozen=True, tag="NodeReport"):
     """A node's registration or return, in one step: everything that it has."""
 
@@ -205,6 +215,9 @@ class NodeReport(Tagged, frozen=True, tag="NodeReport"):
     session: int
     allocs: dict[str, Observation] = {}
     local_drain: LocalDrain | None = None
+    # After a restore: the unknown copies that may run on, and an epoch that later ones must exceed.
+    unclaimed: tuple[Unclaimed, ...] = ()
+    highest_epoch: int = 0
 
 
 class NodeUpdate(Tagged, frozen=True, tag="NodeUpdate"):
@@ -224,8 +237,41 @@ class FoundCluster(Tagged, frozen=True, tag="FoundCluster"):
     cluster_id: str
 
 
+@since(2)
+class RaiseLevel(Tagged, frozen=True, tag="RaiseLevel"):
+    level: int
+
+
+@since(2)
+class StepClock(Tagged, frozen=True, tag="StepClock"):
+    to_ns: int
+
+
+@since(2)
+class CheckState(Tagged, frozen=True, tag="CheckState"):
+    """Every server digests its state as this entry leaves it."""
+
+    check_id: str
+
+
+@since(2)
+class ReportDigest(Tagged, frozen=True, tag="ReportDigest"):
+    check_id: str
+    server_id: str
+    digest: str
+
+
+@since(2)
+class AdoptAllocs(Tagged, frozen=True, tag="AdoptAllocs"):
+    allocs: tuple[Alloc, ...]
+
+
+@since(2, "epoch_floor")
 class NewGeneration(Tagged, frozen=True, tag="NewGeneration"):
     """History may have been lost, as when a minority of servers is made the whole cluster."""
+
+    # As in `RestorePart`.
+    epoch_floor: int = 0
 
 
 class EndQuarantine(Tagged, frozen=True, tag="EndQuarantine"):
@@ -294,6 +340,12 @@ Command = (
     | NodeReport
     | NodeUpdate
     | FoundCluster
+    | StopUnclaimed
+    | RaiseLevel
+    | StepClock
+    | CheckState
+    | ReportDigest
+    | AdoptAllocs
     | NewGeneration
     | EndQuarantine
     | CommitPlan
@@ -304,7 +356,9 @@ Command = (
 )
 
 
+@since(2, "retention", optional=True)
 class Entry(Record, frozen=True):
+    # The level that a replica must support to apply it.
     format: int
     # The term of the leader that decided on it. In any other term it is refused.
     term: int
@@ -316,3 +370,4 @@ class Entry(Record, frozen=True):
     asked_at_index: int | None = None
     # Set on a leader's own decisions, which are refused once a restore has replaced the state they rest on.
     generation: int | None = None
+    retention: Retention | None = None

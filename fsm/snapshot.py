@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from fsm.records.base import Record
+from fsm.records.levels import LEVEL
+from fsm.records.strict import StrictDecoder
 from fsm.store import Store
 
-STATE_FORMAT = 1
 _ROWS_PER_CHUNK = 250
 _BYTES_PER_CHUNK = 256 * 1024
 
@@ -24,6 +25,7 @@ class UnreadableStateError(ValueError):
 
 
 class _Version(Record, frozen=True):
+    # The cluster's level, so that a release which lacks it refuses the state.
     format: int
 
 
@@ -43,7 +45,7 @@ def chunks(store: Store) -> Iterator[bytes]:
     """Captures the state at once, which is cheap as rows never change, and encodes it on demand."""
     tables = {name: list(table.values()) for name, table in store.tables.items()}
     counts = {name: len(rows) for name, rows in tables.items()}
-    return _encoded(_Header(STATE_FORMAT, store.index, store.now_ns, counts), tables)
+    return _encoded(_Header(store.cluster.level, store.index, store.now_ns, counts), tables)
 
 
 def _encoded(header: _Header, tables: dict[str, list[Any]]) -> Iterator[bytes]:
@@ -64,19 +66,20 @@ def _encoded(header: _Header, tables: dict[str, list[Any]]) -> Iterator[bytes]:
 class StateLoader:
     """Builds a store from chunks. Both methods raise UnreadableStateError."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int = LEVEL) -> None:
+        self._level = level
         self._store = Store()
         self._header: _Header | None = None
 
     def feed(self, chunk: bytes) -> None:
         try:
             if self._header is None:
-                self._header = _read_header(chunk)
+                self._header = _read_header(chunk, self._level)
                 return
             batch = msgspec.msgpack.decode(chunk, type=_Rows)
             if (table := self._store.tables.get(batch.table)) is None:
                 raise UnreadableStateError(f"it has a table {batch.table!r} that this release does not know")
-            decode = msgspec.msgpack.Decoder(table.row_type).decode
+            decode = StrictDecoder(table.row_type).decode
             for raw in batch.rows:
                 row = decode(raw)
                 table.set_unlogged(table.key_of(row), row)
@@ -93,17 +96,12 @@ class StateLoader:
         return store
 
 
-def _read_header(chunk: bytes) -> _Header:
-    if (version := msgspec.msgpack.decode(chunk, type=_Version).format) > STATE_FORMAT:
-        raise UnreadableStateError(f"its format is {version}, and this release reads up to {STATE_FORMAT}")
+def _read_header(chunk: bytes, level: int) -> _Header:
+    if (version := msgspec.msgpack.decode(chunk, type=_Version).format) > level:
+        raise UnreadableStateError(f"its format is {version}, and this release reads up to {level}")
     return msgspec.msgpack.decode(chunk, type=_Header)
 
 
 def digest(store: Store) -> str:
-    """Equal for equal states, whatever the order of their rows."""
-    state = hashlib.sha256(_encode((store.index, store.now_ns)))
-    for name, table in store.tables.items():
-        state.update(name.encode())
-        for key in sorted(table):
-            state.update(_encode(table[key]))
-    return state.hexdigest()
+    """Cheaper than `fsm.digest`, and enough to compare replicas that all run one release."""
+    return hashlib.sha256(b"".join(chunks(store))).hexdigest()

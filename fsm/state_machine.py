@@ -9,9 +9,11 @@ from fsm import snapshot
 from fsm.apply import apply
 from fsm.apply.acl import keep_identities
 from fsm.apply.cluster import begin_generation
-from fsm.commands import ENTRY_FORMAT, Entry, RestorePart
+from fsm.commands import Entry, RestorePart
 from fsm.raft.api import FatalError, Loader
 from fsm.records.cluster import Outcome, Receipt, Refusal
+from fsm.records.levels import LEVEL
+from fsm.records.strict import StrictDecoder
 from fsm.snapshot import StateLoader, UnreadableStateError
 from fsm.store import Change, Store
 
@@ -19,14 +21,14 @@ from fsm.store import Change, Store
 Watcher = Callable[[list[Change] | None], None]
 
 _log = logging.getLogger("moorage.fsm")
-_decode = msgspec.msgpack.Decoder(Entry).decode
+_decode = StrictDecoder(Entry).decode
 
 
 def encode_entry(entry: Entry) -> bytes:
     """Raises ValueError for an entry that would not read back: in the log it would stop every replica."""
     try:
         payload = msgspec.msgpack.encode(entry)
-        _decode(payload)
+        msgspec.msgpack.decode(payload, type=Entry)
     except (TypeError, OverflowError, RecursionError) as error:
         raise ValueError(str(error)) from None
     return payload
@@ -39,6 +41,10 @@ class StateMachine:
         # The restore under way: its id, how many chunks have been read, and their rows.
         self._restoring: tuple[str, int, StateLoader] | None = None
 
+    @property
+    def level(self) -> int:
+        return self.store.cluster.level
+
     def watch(self, watcher: Watcher) -> Callable[[], None]:
         self._watchers[watcher] = None
         return lambda: self._watchers.pop(watcher, None)
@@ -50,9 +56,9 @@ class StateMachine:
             raise FatalError(
                 f"a log entry was written by a newer moorage ({error}): upgrade this server"
             ) from None
-        if entry.format > ENTRY_FORMAT:
+        if entry.format > LEVEL:
             raise FatalError(
-                f"a log entry has format {entry.format}, from a newer moorage: upgrade this server"
+                f"a log entry has format level {entry.format}, from a newer moorage: upgrade this server"
             )
         store = self.store
         outcome = apply(store, term, entry)
@@ -75,10 +81,10 @@ class StateMachine:
 
     def _read_restore(self, request_id: str, part: RestorePart, outcome: Outcome) -> Outcome:
         old = self.store
-        restore_id, read, loader = self._restoring or ("", 0, StateLoader())
+        restore_id, read, loader = self._restoring or ("", 0, StateLoader(self.level))
         if (restore_id, read) != (part.restore_id, part.number):
             # This replica has come from a snapshot since the restore began.
-            read, loader = 0, StateLoader()
+            read, loader = 0, StateLoader(self.level)
         self._restoring = None
         try:
             for number in range(read, part.number + 1):
@@ -92,7 +98,7 @@ class StateMachine:
                 old.saved_chunks.delete(number)
             outcome = Outcome(old.index, Refusal.INVALID, f"the snapshot cannot be restored: {error}")
         else:
-            self.store = _succeed(old, new)
+            self.store = _succeed(old, new, part.epoch_floor)
             waits = "fenced placements wait until every node has reported or every lease has ended"
             outcome = Outcome(new.index, warnings=(waits,) if new.cluster.quarantine else ())
         if request_id in self.store.receipts:
@@ -103,18 +109,21 @@ class StateMachine:
         for watcher in list(self._watchers):
             try:
                 watcher(changes)
+            except MemoryError:
+                raise
             except Exception:
                 _log.exception("a bug in a watcher of the state")
 
 
-def _succeed(old: Store, new: Store) -> Store:
+def _succeed(old: Store, new: Store, epoch_floor: int) -> Store:
     """Indexes, time and the answers already given carry on across a restore."""
     new.index, new.now_ns = max(old.index, new.index) + 1, max(old.now_ns, new.now_ns)
     new.saved_chunks.clear()
+    new.digests.clear()
     new.receipts.clear()
     new.receipts.update(old.receipts)
     keep_identities(new, old)
-    begin_generation(new, old, new.now_ns)
+    begin_generation(new, old, new.now_ns, epoch_floor)
     return new
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Policy, Token
-from fsm.records.alloc import Alloc, Slot, SlotKey, Story
-from fsm.records.cluster import Cluster, Receipt, SavedChunk
+from fsm.records.alloc import Alloc, Slot, SlotKey, Story, Unclaimed
+from fsm.records.cluster import Cluster, Receipt, SavedChunk, StateDigest
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.job import Group, JobHead, JobType, JobVersion
@@ -105,7 +105,7 @@ class Usage:
         self.cpu = self.memory_mb = self.disk_mb = 0
         self.ports: dict[tuple[str, int], int] = {}
 
-    def add(self, alloc: Alloc, sign: int = 1) -> None:
+    def add(self, alloc: Alloc | Unclaimed, sign: int = 1) -> None:
         room = alloc.room
         self.cpu += sign * room.cpu
         self.memory_mb += sign * room.memory_mb
@@ -160,6 +160,8 @@ class Store:
         self.acl_history = self._table("acl_history", AclHistory, lambda _: "")
         self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
         self.saved_chunks = self._table("saved_chunks", SavedChunk, lambda chunk: chunk.number)
+        self.unclaimed = self._table("unclaimed", Unclaimed, lambda copy: copy.id)
+        self.digests = self._table("digests", StateDigest, lambda digest: digest.server_id)
 
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
@@ -173,6 +175,8 @@ class Store:
         )
         self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
         self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
+        self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
+        self.unclaimed_by_node = Index(self.unclaimed, lambda copy: (copy.node_id,))
         self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
         self.join_tokens_by_hash = Index(self.join_tokens, lambda token: (token.secret_hash,))
         self._versions_by_per_node = Index(self.versions, lambda version: (version.job.type.per_node,))
@@ -182,6 +186,7 @@ class Store:
         self._version_users: Counter[int] = Counter()
         self._node_ids: list[str] | None = None
         self.allocs.follow(self._tally_alloc)
+        self.unclaimed.follow(self._tally_unclaimed)
         self.nodes.follow(self._forget_node_ids)
 
     @property
@@ -275,8 +280,18 @@ class Store:
                 if alloc.node_id not in self._usage:
                     self._usage[alloc.node_id] = Usage()
                 self._usage[alloc.node_id].add(alloc, sign)
-        if old is not None and old.node_id not in self.allocs_by_node:
-            self._usage.pop(old.node_id, None)
+        if old is not None:
+            self._forget_idle(old.node_id)
+
+    def _tally_unclaimed(self, _: str, old: Unclaimed | None, new: Unclaimed | None) -> None:
+        for copy, sign in ((new, 1), (old, -1)):
+            if copy is not None:
+                self._usage.setdefault(copy.node_id, Usage()).add(copy, sign)
+                self._forget_idle(copy.node_id)
+
+    def _forget_idle(self, node_id: str) -> None:
+        if node_id not in self.allocs_by_node and node_id not in self.unclaimed_by_node:
+            self._usage.pop(node_id, None)
 
     def _forget_node_ids(self, _: str, old: Node | None, new: Node | None) -> None:
         if old is None or new is None:

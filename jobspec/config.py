@@ -21,6 +21,7 @@ class ServerConfig:
     raft_multiplier: float = 1.0
     raft_snapshot_threshold: int = 8192
     raft_trailing_logs: int = 2048
+    job_tracked_versions: int = 6
     job_gc_interval_ns: int = 5 * MINUTE
     job_gc_threshold_ns: int = 4 * HOUR
     eval_gc_threshold_ns: int = HOUR

@@ -233,6 +233,7 @@ SERVER: dict[str, Key] = {
     "raft_multiplier": _number(0.1, 10),
     "raft_snapshot_threshold": _whole(1),
     "raft_trailing_logs": COUNT,
+    "job_tracked_versions": _whole(1, 1000),
     "job_gc_interval": INTERVAL,
     "job_gc_threshold": AGE,
     "eval_gc_threshold": AGE,
@@ -247,7 +248,7 @@ SERVER: dict[str, Key] = {
         acl_token_gc_threshold authoritative_region client_introduction csi_plugin_gc_threshold
         csi_volume_claim_gc_interval csi_volume_claim_gc_threshold data_dir default_scheduler_config
         deploy_query_rate_limit enable_event_broker enabled_schedulers event_buffer_size job_default_priority
-        job_max_count job_max_priority job_max_source_size job_tracked_versions license_path
+        job_max_count job_max_priority job_max_source_size license_path
         non_voting_server num_schedulers oidc_issuer plan_rejection_tracker protocol_version raft_boltdb
         raft_logstore raft_protocol raft_snapshot_interval redundancy_zone rejoin_after_leave
         root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold search start_timeout

@@ -85,7 +85,8 @@ def _old_stories(store: Store, now_ns: int) -> Iterator[Collect]:
     doomed = [
         alloc_id
         for rank, (collected_ns, alloc_id) in enumerate(orphans)
-        if rank >= MAX_ORPHAN_STORIES or collected_ns + STORY_LIFE_NS <= now_ns
+        if rank >= MAX_ORPHAN_STORIES
+        or collected_ns + STORY_LIFE_NS <= now_ns - store.cluster.doubt_ns(now_ns)
     ]
     for alloc_ids in _steps(doomed):
         yield Collect(stories=tuple(alloc_ids))

@@ -9,7 +9,6 @@ from chaos.raft.replicas import snapshot_index, state_hashes, terms_led
 from chaos.raft.writers import Writers
 from fsm.apply import apply
 from fsm.commands import (
-    ENTRY_FORMAT,
     Command,
     CommitPlan,
     Entry,
@@ -19,6 +18,7 @@ from fsm.commands import (
     RegisterJob,
 )
 from fsm.raft import backup
+from fsm.records.levels import LEVEL
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Observation, Phase, TaskEvent, TaskState
 from fsm.store import Store
@@ -84,7 +84,7 @@ def running_fleet(allocs: int) -> Store:
     store, chance, now_ns = Store(), random.Random(1), time.time_ns()
 
     def commit(command: Command) -> None:
-        outcome = apply(store, 1, Entry(ENTRY_FORMAT, 1, now_ns, new_id(chance), command))
+        outcome = apply(store, 1, Entry(LEVEL, 1, now_ns, new_id(chance), command))
         assert outcome.refusal is None, outcome.message
 
     commit(FoundCluster(new_id(chance)))

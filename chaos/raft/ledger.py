@@ -61,6 +61,8 @@ def name_of(payload: bytes) -> bytes:
 
 
 class Ledger:
+    level = 1
+
     def __init__(self, server: str, witness: Witness) -> None:
         self.server, self.witness = server, witness
         self.position, self.digest = 0, b""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from chaos.live.member import Member
 from chaos.live.waiting import until
+from fsm.digest import digest
 from fsm.raft import frames
 from fsm.raft.backup import Backup
-from fsm.snapshot import digest
 
 _SLOW_S = 300
 

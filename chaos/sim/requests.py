@@ -5,7 +5,7 @@ from chaos.history.setup import to_ns
 from chaos.history.view import Json
 from client.agent import NodeAgent
 from client.errors import NodeError, UnsavedError
-from fsm import commands, snapshot
+from fsm import commands, epochs, snapshot
 from fsm.records.cluster import Outcome, Refusal
 from fsm.records.node import DrainSpec
 from jobspec.admit import admit
@@ -60,7 +60,9 @@ def _answer(outcome: Outcome) -> Answer:
 async def _restore(server: Server, chunks: list[bytes]) -> Answer:
     answer, restore_id = Answer(Result.REFUSED, message="nothing has been saved"), server.world.new_id()
     for number, chunk in enumerate(chunks):
-        part = commands.RestorePart(restore_id, number, chunk, last=number == len(chunks) - 1)
+        part = commands.RestorePart(
+            restore_id, number, chunk, number == len(chunks) - 1, epochs.floor_at(server.now_ns())
+        )
         if (answer := _answer(await server.submit(part))).result is not Result.DONE:
             break
     return answer

@@ -129,12 +129,14 @@ class LocalAlloc:
         """Take the servers' latest word."""
         if alloc.returned_ns > self.alloc.returned_ns:
             self.emit_to_living("Reconnected", "Client reconnected")
+        if alloc.runs_lost_version:
+            version = self.record.version
         group = version.group_of(alloc)
         if {task.name for task in group.tasks} != self.observed.tasks.keys():
             # This is a stand-in for a lost record, and is ending anyway.
             return
         self.durable.change(alloc=alloc)
-        if version.index != self.record.version.index:
+        if (version.index, version.job) != (self.record.version.index, self.record.version.job):
             self.group = group
             self.durable.change(version=replace(version, submission=None))
             self.refence()

@@ -99,9 +99,10 @@ class Allocs:
         for alloc in desired.allocs:
             version = self.listed[alloc.id] = versions[alloc.version_index]
             self._take(alloc, version)
-        for local in self.locals():
-            if local.id not in self.listed:
-                local.end(Ending.STOPPED, abrupt=True)
+        for alloc_id in (*desired.retired, *desired.removed, *desired.strays):
+            if runner := self.runners.get(alloc_id):
+                # A fenced copy's lease is no longer renewed, and its successor may be waiting for it.
+                runner.local.end(Ending.STOPPED, abrupt=bool(runner.local.fence_ns or runner.local.lease))
         self.synced = True
         self._node.changed.notify()
 

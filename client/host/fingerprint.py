@@ -1,7 +1,6 @@
 """Measuring the machine that a node runs on. Nothing here touches the network."""
 
 import contextlib
-import importlib.metadata
 import ipaddress
 import os
 import platform
@@ -17,6 +16,7 @@ from client.errors import NodeError
 from client.interfaces.host import Fingerprint
 from client.supervisor import linux
 from fsm.records.node import Room
+from fsm.release import VERSION
 from jobspec.config import ClientConfig
 
 # The release whose job files and API moorage follows, for jobs that constrain on it.
@@ -47,8 +47,7 @@ def fingerprint(config: ClientConfig, data_dir: Path) -> Fingerprint:
     with contextlib.suppress(OSError):
         release = platform.freedesktop_os_release()
         attributes |= {"os.name": release["ID"], "os.version": release.get("VERSION_ID", "")}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        attributes["moorage.version"] = importlib.metadata.version("moorage")
+    attributes["moorage.version"] = VERSION
     # The size and not what is free, or the node would shrink with each restart as its tasks write.
     total = Room(cores * mhz, psutil.virtual_memory().total >> 20, (disk.used + disk.free) >> 20)
     return Fingerprint(total, _networks(config), {name: value for name, value in attributes.items() if value})

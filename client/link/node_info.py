@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from client.interfaces.host import Driver, Fingerprint
 from client.state.files import NodeRecord
+from fsm.records.levels import LEVEL
 from fsm.records.node import NodeInfo, Room
 from jobspec.config import AgentConfig
 
@@ -45,5 +46,6 @@ def describe_node(
         meta={key: value for key, value in {**client.meta, **record.meta}.items() if value is not None},
         drivers={name: driver.info for name, driver in drivers.items()},
         host_volumes=client.host_volumes,
+        level=LEVEL,
         fence_ns=client.fence_ns,
     )

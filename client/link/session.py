@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, NoReturn, Protocol
 
 from client.link.timeouts import ReplyTimeout
+from fsm.records.levels import downgrade
 from fsm.world import Channel, ChannelClosedError, Clock
 from rpc.link import protocol
 from rpc.link.protocol import (
@@ -53,6 +54,8 @@ class Listener(Protocol):
 
     def beat_every_s(self) -> float: ...
 
+    def refused(self, refused: Refused) -> None: ...
+
     def welcomed(self, welcome: Welcome) -> None: ...
 
     def desired(self, desired: Desired) -> None: ...
@@ -61,7 +64,7 @@ class Listener(Protocol):
 
     def recorded(self) -> None: ...
 
-    def facts(self, facts: TemplateData) -> None: ...
+    def template_data(self, data: TemplateData) -> None: ...
 
     async def report(self, send: Callable[[Frame], None]) -> NoReturn:
         """Send what changes, for as long as the session lasts."""
@@ -81,6 +84,7 @@ class Session:
         self.streams = Streams(channel.peer, self.send, node.accept_stream, odd=True)
         self.welcomed = self.acknowledged = self._synced = False
         self._beats = 0
+        self._level = 1
         self._unanswered: dict[int, _Beat] = {}
         # One that names a revision still to come.
         self._early_ack: Ack | None = None
@@ -89,7 +93,7 @@ class Session:
         self._helpers: list[asyncio.Task[NoReturn]] = []
 
     def send(self, frame: Frame) -> None:
-        self._channel.send(protocol.encode(frame))
+        self._channel.send(protocol.encode(downgrade(frame, self._level)))
 
     async def run(self) -> SessionEndedError:
         """Returns why it ended."""
@@ -104,7 +108,7 @@ class Session:
             self._channel.close()
 
     async def _listen(self, tasks: asyncio.TaskGroup) -> SessionEndedError:
-        self.send(self._hello)
+        self._channel.send(protocol.encode(self._hello))
         try:
             while True:
                 frame = protocol.decode_from_server(await self._receive())
@@ -114,7 +118,7 @@ class Session:
                         tasks.create_task(self._beat()),
                         tasks.create_task(self._node.report(self.send)),
                     ]
-                elif not isinstance(frame, Busy | None):
+                elif not isinstance(frame, Busy):
                     self._take(frame)
         except SessionEndedError as ending:
             return ending
@@ -148,11 +152,12 @@ class Session:
             raise SessionEndedError(f"the server speaks link version {welcome.version}", lasting=True)
         if self._hello.cluster_id not in ("", welcome.cluster_id):
             raise SessionEndedError("the server belongs to another cluster", lasting=True)
-        self.welcomed = True
+        self.welcomed, self._level = True, welcome.level
         self._node.welcomed(welcome)
 
     def _take(self, frame: protocol.FromServer) -> None:
         if isinstance(frame, Refused):
+            self._node.refused(frame)
             raise SessionEndedError(f"refused: {frame.reason}", lasting=not frame.transient)
         if not self.welcomed:
             raise MalformedFrameError(f"{type(frame).__name__} before Welcome")
@@ -164,7 +169,7 @@ class Session:
             case Recorded():
                 self._node.recorded()
             case TemplateData():
-                self._node.facts(frame)
+                self._node.template_data(frame)
             case StreamFrame():
                 self.streams.take(frame)
 

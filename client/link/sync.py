@@ -5,11 +5,15 @@ import zlib
 from collections.abc import Callable
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
 from client.context import NodeContext
 from client.link.leases import Leases
+from fsm.records.alloc import Unclaimed
 from fsm.records.base import MINUTE, SECOND
+from fsm.records.levels import with_stand_ins
 from fsm.records.observation import Observation, Phase
 from fsm.world import Channel
 from rpc.link.protocol import (
@@ -17,6 +21,7 @@ from rpc.link.protocol import (
     Desired,
     Frame,
     Hello,
+    Refused,
     Revision,
     TemplateData,
     Update,
@@ -52,6 +57,9 @@ class Sync:
         self._told_watch = Watch()
         self._in_flight: Hello | Update | None = None
         self._news: dict[str, Observation] = {}
+        # Of the last session. The servers' level never falls.
+        self._level = 1
+        self._must_describe = False
 
     @property
     def heartbeat_ns(self) -> int:
@@ -76,8 +84,16 @@ class Sync:
         hello = Hello(
             LINK_VERSION, node.record.now.cluster_id, session, node.info, dict(self._told), self._told_drain
         )
+        hello = replace(
+            with_stand_ins(hello, self._level),
+            highest_epoch=max((local.alloc.epoch for local in self._allocs.locals()), default=0),
+            described=self._described() if self._must_describe else None,
+        )
         self._in_flight = hello
         return hello
+
+    def refused(self, refused: Refused) -> None:
+        self._must_describe |= refused.describe
 
     def saved(self, local: LocalAlloc) -> None:
         """An allocation's record has reached the disk."""
@@ -91,6 +107,7 @@ class Sync:
 
     def welcomed(self, welcome: Welcome) -> None:
         record = self._node.record
+        self._level, self._must_describe = welcome.level, False
         relaxed = record.now.fence_ns != self._told_info.fence_ns
         record.change(
             cluster_id=welcome.cluster_id,
@@ -112,7 +129,16 @@ class Sync:
         self._node.changed.notify()
 
     def desired(self, desired: Desired) -> None:
+        if desired.whole and self._level < 2:
+            listed = {alloc.id for alloc in desired.allocs}
+            strays = tuple(local.id for local in self._allocs.locals() if local.id not in listed)
+            desired = replace(desired, strays=strays)
+        adopted = [a.id for a in desired.allocs if not desired.whole and a.id not in self._allocs.listed]
         self._allocs.apply(desired)
+        for alloc_id in adopted:
+            # While they had no record of it, the servers kept nothing of its reports.
+            if self._told.pop(alloc_id, None):
+                self.saved(self._allocs.runner(alloc_id).local)
         self.revision = desired.revision
         if desired.node:
             self._node.record.change(row=desired.node)
@@ -135,8 +161,8 @@ class Sync:
         self._retire()
         self._node.changed.notify()
 
-    def facts(self, facts: TemplateData) -> None:
-        self._node.facts.take(facts)
+    def template_data(self, data: TemplateData) -> None:
+        self._node.facts.take(data)
 
     def accept_stream(self, stream: Channel) -> None:
         self._accept_stream(stream)
@@ -158,6 +184,15 @@ class Sync:
                 await changed.until(lambda: self._urgent() or watch_is_news(), _PENDING_CAN_WAIT_S)
                 self._in_flight = self._update()
                 send(self._in_flight)
+
+    def _described(self) -> tuple[Unclaimed, ...]:
+        return tuple(
+            Unclaimed(
+                a.id, a.slot, a.node_id, a.epoch, a.work, a.job_version, a.room, a.ports, local.observed.phase
+            )
+            for local in self._allocs.locals()
+            if not (local.record.ending or local.fence_ns or local.lease) and (a := local.alloc)
+        )
 
     def _drain_is_news(self) -> bool:
         saved = self._node.record.saved

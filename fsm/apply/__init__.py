@@ -1,17 +1,32 @@
-"""`apply`: deterministic, all or nothing, and it never raises."""
+"""`apply`: deterministic, all or nothing, and it raises only where this machine has failed."""
 
 import logging
 from collections.abc import Callable
 from typing import Any
 
 from fsm import commands
-from fsm.apply import acl, allocs, cluster, deployments, gc, jobs, liveness, nodes, plans, reports, variables
+from fsm.apply import (
+    acl,
+    allocs,
+    clock,
+    cluster,
+    deployments,
+    gc,
+    jobs,
+    liveness,
+    nodes,
+    plans,
+    reports,
+    unclaimed,
+    variables,
+)
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import Entry
 from fsm.records.cluster import Outcome, Receipt, Refusal
 from fsm.store import Store
 
-MAX_RECEIPTS = 4096
+# What a bug raises, alike on every replica. Anything else, such as a lack of memory, is this machine's own.
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
 _log = logging.getLogger("moorage.fsm")
 
@@ -52,6 +67,12 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.RevokeNode: acl.revoke_node,
     commands.Collect: gc.collect,
     commands.FoundCluster: cluster.found,
+    commands.RaiseLevel: cluster.raise_level,
+    commands.StepClock: clock.step,
+    commands.CheckState: cluster.begin_check,
+    commands.ReportDigest: cluster.record_digest,
+    commands.AdoptAllocs: unclaimed.adopt,
+    commands.StopUnclaimed: unclaimed.stop,
     commands.NewGeneration: cluster.new_generation,
     commands.EndQuarantine: cluster.end_quarantine,
     commands.RestorePart: cluster.stage_restore,
@@ -65,35 +86,36 @@ def apply(store: Store, term: int, entry: Entry) -> Outcome:
         return Outcome(store.index, Refusal.STALE, f"decided in term {entry.term} but logged in term {term}")
     if entry.generation not in (None, store.cluster.generation):
         return Outcome(store.index, Refusal.STALE, "decided on a state that has since been replaced")
+    transaction = Transaction(store, entry)
+    kept_receipts = transaction.retention.receipts
     if entry.asked_at_index is not None and (
-        earlier := _earlier_answer(store, entry.id, entry.asked_at_index)
+        earlier := _earlier_answer(store, entry.id, entry.asked_at_index, kept_receipts)
     ):
         return earlier
 
-    transaction = Transaction(store, entry)
     try:
         _HANDLERS[type(entry.command)](transaction, entry.command)
         outcome = transaction.outcome()
     except RefusedError as refused:
         outcome = transaction.roll_back(refused.refusal, str(refused))
-    except Exception as error:
+    except _BUGS as error:
         # Every replica meets the same bug at the same entry, so raising would stop them all, for good.
         _log.exception("a bug in apply refused %s", type(entry.command).__name__)
         outcome = transaction.roll_back(Refusal.INTERNAL, f"internal error: {error!r}")
 
     if entry.asked_at_index is not None:
         store.receipts.put(Receipt(entry.id, outcome))
-        if len(store.receipts) > MAX_RECEIPTS:
+        if len(store.receipts) > kept_receipts:
             store.receipts.delete(next(iter(store.receipts)))
     store.index, store.now_ns = transaction.index, transaction.now_ns
     return outcome
 
 
-def _earlier_answer(store: Store, request_id: str, asked_at_index: int) -> Outcome | None:
+def _earlier_answer(store: Store, request_id: str, asked_at_index: int, kept_receipts: int) -> Outcome | None:
     if receipt := store.receipts.get(request_id):
         return receipt.outcome
     oldest = next(iter(store.receipts.values()), None)
-    if oldest and len(store.receipts) >= MAX_RECEIPTS and asked_at_index + 1 < oldest.outcome.index:
+    if oldest and len(store.receipts) >= kept_receipts and asked_at_index + 1 < oldest.outcome.index:
         message = "the request was delayed for so long that it may have been applied already"
         return Outcome(store.index, Refusal.STALE, message)
     return None

@@ -12,7 +12,6 @@ from fsm.store import Store
 
 MAX_NODE_IDENTITIES = 100_000
 INITIAL_JOIN_TOKEN_TTL_NS = 30 * 24 * HOUR
-_EXPIRED_TOKENS_KEPT_NS = HOUR
 
 
 def history(store: Store) -> AclHistory:
@@ -56,7 +55,10 @@ def delete_policy(transaction: Transaction, command: commands.DeletePolicy) -> N
 
 
 def create_token(transaction: Transaction, command: commands.CreateToken) -> None:
-    tokens, long_ago_ns = transaction.store.tokens, transaction.now_ns - _EXPIRED_TOKENS_KEPT_NS
+    tokens, long_ago_ns = (
+        transaction.store.tokens,
+        _certain_ns(transaction) - transaction.retention.expired_tokens_ns,
+    )
     for accessor_id in sorted(key for key, token in tokens.items() if expired(token.expires_ns, long_ago_ns)):
         tokens.delete(accessor_id)
     _add_token(transaction, command.token)
@@ -91,7 +93,7 @@ def delete_token(transaction: Transaction, command: commands.DeleteToken) -> Non
 
 
 def create_join_token(transaction: Transaction, command: commands.CreateJoinToken) -> None:
-    tokens, now_ns = transaction.store.join_tokens, transaction.now_ns
+    tokens, now_ns = transaction.store.join_tokens, _certain_ns(transaction)
     for accessor_id in sorted(key for key, token in tokens.items() if expired(token.expires_ns, now_ns)):
         tokens.delete(accessor_id)
     tokens.put(command.token)
@@ -144,3 +146,8 @@ def revoke_node(transaction: Transaction, command: commands.RevokeNode) -> None:
     if (node := store.nodes.get(command.node_id)) and not identity.revoked_ns:
         transaction.change_node(node, ("Cluster", "Node identity revoked"), eligible=False)
         evaluate_per_node_jobs(transaction, node.id)
+
+
+def _certain_ns(transaction: Transaction) -> int:
+    """A token that only a wrong clock has ended must work again once the clock is right."""
+    return transaction.now_ns - transaction.store.cluster.doubt_ns(transaction.now_ns)

@@ -1,12 +1,21 @@
-"""The cluster's identity, and its generations."""
+"""The cluster's identity, format level and generations, and the comparison of its replicas."""
 
 from msgspec.structs import replace
 
+from fsm import epochs
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import EndQuarantine, FoundCluster, NewGeneration, RestorePart
+from fsm.commands import (
+    CheckState,
+    EndQuarantine,
+    FoundCluster,
+    NewGeneration,
+    RaiseLevel,
+    ReportDigest,
+    RestorePart,
+)
 from fsm.quarantine import assess
 from fsm.records.base import SECOND
-from fsm.records.cluster import Refusal, SavedChunk
+from fsm.records.cluster import Refusal, SavedChunk, StateDigest
 from fsm.records.evaluation import Trigger
 from fsm.store import Store
 
@@ -17,15 +26,37 @@ def found(transaction: Transaction, command: FoundCluster) -> None:
         store.clusters.put(replace(store.cluster, id=command.cluster_id))
 
 
-def new_generation(transaction: Transaction, _: NewGeneration) -> None:
-    begin_generation(transaction.store, transaction.store, transaction.now_ns)
+def raise_level(transaction: Transaction, command: RaiseLevel) -> None:
+    store = transaction.store
+    store.clusters.put(replace(store.cluster, level=max(store.cluster.level, command.level)))
 
 
-def begin_generation(store: Store, replaced: Store, now_ns: int) -> None:
+def begin_check(transaction: Transaction, command: CheckState) -> None:
+    store = transaction.store
+    for server_id in sorted(store.digests):
+        store.digests.delete(server_id)
+    store.clusters.put(replace(store.cluster, check_id=command.check_id))
+
+
+def record_digest(transaction: Transaction, command: ReportDigest) -> None:
+    store = transaction.store
+    if command.check_id == store.cluster.check_id:
+        store.digests.put(StateDigest(command.server_id, command.digest))
+
+
+def new_generation(transaction: Transaction, command: NewGeneration) -> None:
+    begin_generation(transaction.store, transaction.store, transaction.now_ns, command.epoch_floor)
+
+
+def begin_generation(store: Store, replaced: Store, now_ns: int, epoch_floor: int) -> None:
     """Above the clock too, since a generation that neither state knows of may have come between."""
     generation = max(store.cluster.generation + 1, replaced.cluster.generation + 1, now_ns // SECOND + 1)
+    if epoch_floor:
+        cluster = epochs.after_restore(store.cluster, replaced.cluster, generation, epoch_floor)
+    else:
+        cluster = replace(store.cluster, generation=generation, last_epoch=0, epoch_base=0)
     quarantine = assess(store, replaced, now_ns)
-    store.clusters.put(replace(store.cluster, generation=generation, last_epoch=0, quarantine=quarantine))
+    store.clusters.put(replace(cluster, quarantine=quarantine, level=replaced.cluster.level, stopped_jobs=()))
 
 
 def end_quarantine(transaction: Transaction, command: EndQuarantine) -> None:

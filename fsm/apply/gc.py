@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import rules
+from fsm.apply import unclaimed
 from fsm.apply.jobs import forget_job, prune_versions
 from fsm.apply.liveness import evaluate_per_node_jobs
 from fsm.apply.transaction import Transaction
@@ -16,9 +17,10 @@ def collect(transaction: Transaction, command: Collect) -> None:
         if rules.job_is_collectable(store, job_id):
             for slot in store.slots_by_job.sorted(job_id):
                 store.slots.delete(slot.key)
-            forget_job(store, job_id)
+            forget_job(transaction, job_id)
     for node_id in command.nodes:
         if rules.node_is_collectable(store, node_id):
+            unclaimed.forget_node(transaction, node_id)
             store.nodes.delete(node_id)
             evaluate_per_node_jobs(transaction, node_id)
     for deployment_id in command.deployments:
@@ -47,4 +49,4 @@ def _collect_allocs(transaction: Transaction, alloc_ids: tuple[str, ...]) -> Non
             if story := store.stories.get(alloc_id):
                 store.stories.put(replace(story, collected_ns=transaction.now_ns))
     for job_id in sorted(job_ids):
-        prune_versions(store, job_id)
+        prune_versions(transaction, job_id)

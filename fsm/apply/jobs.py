@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import words
+from fsm.apply import unclaimed
 from fsm.apply.allocs import stop_alloc, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EvaluateJob, MarkStable, RegisterJob, RevertJob, ScaleJob, StopJob
@@ -12,8 +13,6 @@ from fsm.records.deployment import WAITS_FOR_NODES, DeploymentStatus
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, JobHead, JobType, JobVersion, Submission
 from fsm.store import Store
-
-KEPT_VERSIONS = 6
 
 
 def version_after(
@@ -76,6 +75,7 @@ def _warn_of_launch_settings(transaction: Transaction, job: Job) -> None:
 
 def stop(transaction: Transaction, command: StopJob) -> None:
     store = transaction.store
+    unclaimed.stop_job(transaction, command.job_id)
     # Stopping what is not there succeeds, so that a script can be run twice.
     if (current := store.current(command.job_id)) is None:
         return
@@ -98,15 +98,16 @@ def stop(transaction: Transaction, command: StopJob) -> None:
     transaction.version_index = transaction.job(command.job_id).index
     transaction.answer_with_eval(command.job_id, Trigger.JOB_DEREGISTER)
     if command.purge:
-        forget_job(store, command.job_id)
+        forget_job(transaction, command.job_id)
 
 
-def forget_job(store: Store, job_id: str) -> None:
+def forget_job(transaction: Transaction, job_id: str) -> None:
     """Its allocations stay until they are over, so that a fence outlasts a purge."""
+    store = transaction.store
     store.jobs.delete(job_id)
     for deployment in store.deployments_by_job.sorted(job_id):
         store.deployments.delete(deployment.id)
-    prune_versions(store, job_id)
+    prune_versions(transaction, job_id)
 
 
 def scale(transaction: Transaction, command: ScaleJob) -> None:
@@ -173,9 +174,10 @@ def evaluate(transaction: Transaction, command: EvaluateJob) -> None:
     transaction.answer_with_eval(command.job_id, command.trigger)
 
 
-def prune_versions(store: Store, job_id: str) -> None:
+def prune_versions(transaction: Transaction, job_id: str) -> None:
+    store = transaction.store
     history = store.history(job_id)
-    kept = {version.index for version in history[:KEPT_VERSIONS]}
+    kept = {version.index for version in history[: transaction.retention.job_versions]}
     kept.update([version.index for version in history if version.stable][:1])
     if deployment := store.latest_deployment(job_id):
         kept.update(rollout.promoted_index for rollout in deployment.groups.values())
@@ -199,7 +201,7 @@ def _make_current(transaction: Transaction, version: JobVersion, why_cancelled: 
         )
     store.versions.put(version)
     store.jobs.put(JobHead(job_id, version.index, transaction.index))
-    prune_versions(store, job_id)
+    prune_versions(transaction, job_id)
 
 
 def _retry_failed_system_allocs(transaction: Transaction, job: Job) -> None:

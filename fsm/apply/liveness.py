@@ -1,6 +1,7 @@
 """What becomes of the allocations of a node that has gone silent. The leader alone writes reachability."""
 
 from fsm import words
+from fsm.apply import unclaimed
 from fsm.apply.allocs import give_up, settle_silent_node, warn_of_two_copies, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import CloseWindows, ExpireLeases, NodeSilent, PurgeNode
@@ -85,6 +86,7 @@ def purge_node(transaction: Transaction, command: PurgeNode) -> None:
         give_up(transaction, alloc, "node-purged", f"an operator purged node {node.info.name}")
     for job_id in sorted({alloc.job_id for alloc in allocs}):
         transaction.answer_with_eval(job_id, Trigger.NODE_UPDATE, node_id=node.id)
+    unclaimed.forget_node(transaction, node.id)
     store.nodes.delete(node.id)
     evaluate_per_node_jobs(transaction, node.id)
 

@@ -15,9 +15,6 @@ from fsm.records.node import Node
 from fsm.rules import exhausted_dimension, longest_lease, slot_blocker
 from fsm.store import Store
 
-# The generation takes an epoch's upper bits, so no token repeats after a restore and all fit in an int64.
-_EPOCH_BITS = 31
-
 
 def commit(transaction: Transaction, command: CommitPlan) -> None:
     store, plan = transaction.store, command.plan
@@ -107,7 +104,7 @@ def _place(transaction: Transaction, placement: Placement) -> None:
 
     cluster = replace(store.cluster, last_epoch=store.cluster.last_epoch + 1)
     store.clusters.put(cluster)
-    epoch = (cluster.generation << _EPOCH_BITS) + cluster.last_epoch
+    epoch = cluster.epoch
     alloc = transaction.change_alloc(
         alloc, epoch=epoch, lease_ns=lease_ns, create_ns=transaction.now_ns, create_index=index
     )

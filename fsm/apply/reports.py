@@ -4,7 +4,8 @@ import itertools
 
 from msgspec.structs import replace
 
-from fsm import words
+from fsm import epochs, words
+from fsm.apply import unclaimed
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.liveness import evaluate_per_node_jobs
 from fsm.apply.nodes import take_local_drain
@@ -29,6 +30,10 @@ def report(transaction: Transaction, command: NodeReport) -> None:
     before = store.nodes.get(command.info.id)
     if before and command.session <= before.session:
         raise RefusedError(Refusal.STALE, "a later report from this node is on record")
+    if command.highest_epoch > store.cluster.epoch:
+        store.clusters.put(epochs.skip_past(store.cluster, command.highest_epoch))
+    unclaimed.record(transaction, command.unclaimed)
+    unclaimed.observe(transaction, command.info.id, command.allocs, whole=True)
     node = _mark_ready(transaction, before, command)
     # After a restore the state may list copies that the node ran and forgot long ago.
     history_lost = before is not None and before.generation != node.generation
@@ -68,6 +73,7 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
     for alloc_id, observed in sorted(command.allocs.items()):
         if alloc := store.allocs_by_node[node.id].get(alloc_id):
             _observe(transaction, node, alloc, observed, transaction.now_ns)
+    unclaimed.observe(transaction, node.id, command.allocs, whole=False)
     strays = tuple(
         id
         for id in node.strays
@@ -108,7 +114,7 @@ def _mark_ready(transaction: Transaction, before: Node | None, command: NodeRepo
 
 def _strays(store: Store, node_id: str, alloc_id: str, seen: Observation) -> bool:
     """Whether a copy runs of which the state has no record or, after a restore, perhaps too short a lease."""
-    if seen.dead:
+    if seen.dead or alloc_id in store.unclaimed_by_node[node_id]:
         return False
     if (alloc := store.allocs_by_node[node_id].get(alloc_id)) is None:
         return True

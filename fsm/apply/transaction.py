@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from fsm.commands import Entry
 from fsm.records.alloc import Alloc, Decision, Story
-from fsm.records.cluster import Outcome, Refusal
+from fsm.records.cluster import Outcome, Refusal, Retention
 from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
 from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeEvent
 from fsm.store import Store
 
-MAX_DECISIONS = 24
-MAX_NODE_EVENTS = 10
+_USUAL_RETENTION = Retention()
 
 
 class RefusedError(Exception):
@@ -31,6 +30,7 @@ class Transaction:
         self.store = store
         self.index = store.index + 1
         self.now_ns = max(entry.now_ns, store.now_ns)
+        self.retention = entry.retention or _USUAL_RETENTION
         self.version_index = 0
         self.warnings: list[str] = []
         self._eval_ids: list[str] = []
@@ -67,7 +67,7 @@ class Transaction:
     def change_node(self, node: Node, event: tuple[str, str] | None = None, /, **changes: Any) -> Node:
         """`event` is a subsystem and a message."""
         if event:
-            changes["events"] = (*node.events, NodeEvent(self.now_ns, *event))[-MAX_NODE_EVENTS:]
+            changes["events"] = (*node.events, NodeEvent(self.now_ns, *event))[-self.retention.node_events :]
         node = replace(node, modify_index=self.index, **changes)
         self.store.nodes.put(node)
         return node
@@ -82,7 +82,7 @@ class Transaction:
         """Add to the allocation's story, which keeps its first decision and its latest ones."""
         story = self.store.stories.get(alloc.id)
         decisions = (*(story.decisions if story else ()), Decision(self.now_ns, rule, text))
-        if len(decisions) > MAX_DECISIONS:
+        if len(decisions) > self.retention.decisions:
             decisions = (decisions[0], *decisions[2:])
         self.store.stories.put(Story(alloc.id, alloc.slot, alloc.node_id, alloc.node_name, decisions))
 

@@ -38,8 +38,12 @@ class Loader(Protocol):
 
 
 class StateMachine(Protocol[Result_co]):
+    @property
+    def level(self) -> int:
+        """The format level that a server must support to join."""
+
     def apply(self, term: int, payload: bytes) -> Result_co:
-        """Raises only FatalError, for an entry that a newer release wrote."""
+        """Whatever it raises stops this server, as for an entry that a newer release wrote."""
 
     def snapshot(self) -> Iterator[bytes]:
         """Capture the state now. Each chunk is encoded when asked for, in bounded time."""
@@ -53,6 +57,13 @@ class Member:
     name: str
     address: str
     voter: bool = True
+
+
+@dataclass(frozen=True)
+class Build:
+    version: str
+    # The highest format level that it supports.
+    level: int
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,12 @@ class Raft(Protocol[Result_co]):
     @property
     def leading(self) -> bool:
         """This server is the leader and has applied the first entry of its own term."""
+
+    def build_of(self, member_id: str) -> Build | None:
+        """None while it is out of reach: it may have been put back to an older release meanwhile."""
+
+    def peer_clocks_ns(self) -> list[int]:
+        """What the wall clocks of the other members in reach read now."""
 
     def watch(self, changed: Callable[[], None]) -> None:
         """Be called, outside the library, whenever the leader, the term or `leading` changes."""

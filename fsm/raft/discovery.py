@@ -10,6 +10,8 @@ from fsm.raft.api import RaftSettings
 from fsm.raft.links import Links
 from fsm.raft.log import Log
 from fsm.raft.messages import Hello
+from fsm.records.levels import LEVEL
+from fsm.release import VERSION
 
 
 def greeting(settings: RaftSettings, log: Log, peers: list[Hello], *, has_leader: bool = False) -> Hello:
@@ -23,6 +25,8 @@ def greeting(settings: RaftSettings, log: Log, peers: list[Hello], *, has_leader
         settings.bootstrap_expect,
         tuple(sorted(set(known))),
         has_leader,
+        LEVEL,
+        VERSION,
     )
 
 

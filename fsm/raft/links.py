@@ -20,6 +20,7 @@ from fsm.world import Channel, ChannelClosedError, World
 logger = logging.getLogger(__name__)
 
 _FRAMES_PER_TURN = 16
+_READ_CLOCKS_EVERY_S = 5.0
 _REMEMBERED_COMPLAINTS = 256
 _REJOIN = "To have it join as a new member, empty its data folder and start it again."
 
@@ -36,6 +37,8 @@ class Link:
         self.closed = False
         # When the oldest request went out that nothing has followed from the other end.
         self.asked_at: float | None = None
+        # The other end's wall clock, and this end's monotonic one when that was read.
+        self.clock_reading: tuple[int, float] | None = None
         self._channel, self._log = channel, log
         self._held: deque[tuple[int, Message]] = deque()
 
@@ -87,6 +90,7 @@ class Links:
         self._world, self._timing, self._log, self._listener = world, timing, log, listener
         self._hello = hello
         self._diallers: dict[str, _Dialler] = {}
+        self._clocks_read_at = 0.0
         self._complaints: dict[str, None] = {}
         # By server id: the links dialled at the peers' advertised addresses, and those taken from them.
         self.dialled: dict[str, Link] = {}
@@ -128,7 +132,7 @@ class Links:
             if changed:
                 link.send(hello)
             with contextlib.suppress(_TurnedAwayError):
-                self._vet(link)
+                self._check_peer(link)
 
     def release(self) -> None:
         for link in self.all():
@@ -139,6 +143,12 @@ class Links:
         for link in self.all():
             if link.asked_at is not None and now - link.asked_at > self._timing.peer_timeout_s:
                 link.close()
+
+    def read_clocks(self, now: float) -> None:
+        if now - self._clocks_read_at >= _READ_CLOCKS_EVERY_S:
+            self._clocks_read_at = now
+            for link in self.dialled.values():
+                link.send(Ping())
 
     def close(self) -> None:
         for link in self.all():
@@ -186,6 +196,7 @@ class Links:
             dialler.link, dialler.tried = link, True
             if link.peer.address == address and link.peer.id != self._hello.id:
                 self.dialled[link.peer.id] = link
+                link.send(Ping())
             try:
                 await self._listen(channel, link)
             finally:
@@ -200,7 +211,7 @@ class Links:
         except (ChannelClosedError, TimeoutError, _TurnedAwayError):
             pass
         except msgspec.DecodeError as error:
-            self._complain(f"dropped a Raft link that sent something unreadable: {error}")
+            self.complain(f"dropped a Raft link that sent something unreadable: {error}")
         finally:
             channel.close()
 
@@ -214,7 +225,7 @@ class Links:
         link = Link(channel, hello, self._log)
         if self._hello != sent:
             link.send(self._hello)
-        self._vet(link)
+        self._check_peer(link)
         return link
 
     async def _listen(self, channel: Channel, link: Link) -> None:
@@ -237,16 +248,18 @@ class Links:
             if message.id != link.peer.id:
                 raise msgspec.DecodeError("it changed its id")
             link.peer = message
-            self._vet(link)
+            self._check_peer(link)
             self._listener.on_links_changed()
         elif isinstance(message, Removed):
             raise FatalError(f"this server was removed from the cluster, says {link.peer.name}. {_REJOIN}")
         elif isinstance(message, Ping):
-            link.send(Pong())
-        elif not isinstance(message, Pong):
+            link.send(Pong(self._world.clock.wall_ns()))
+        elif isinstance(message, Pong):
+            link.clock_reading = (message.wall_ns, self._world.clock.monotonic()) if message.wall_ns else None
+        else:
             self._listener.on_message(link, message)
 
-    def _vet(self, link: Link) -> None:
+    def _check_peer(self, link: Link) -> None:
         peer, log = link.peer, self._log
         if _is_foreign(peer, log):
             self._stop_if_superseded(peer)
@@ -261,7 +274,7 @@ class Links:
             reason = f"the server at {twin} has the same id, so one data folder is a copy of the other"
         else:
             return
-        self._complain(f"turned away server {peer.name} at {peer.address}: {reason}")
+        self.complain(f"turned away server {peer.name} at {peer.address}: {reason}")
         link.close()
         raise _TurnedAwayError
 
@@ -288,7 +301,7 @@ class Links:
                 "this server's data folder. To stay apart, remove this address from that cluster."
             )
 
-    def _complain(self, complaint: str) -> None:
+    def complain(self, complaint: str) -> None:
         """Once each: the other end will be back every second."""
         if complaint not in self._complaints:
             if len(self._complaints) >= _REMEMBERED_COMPLAINTS:

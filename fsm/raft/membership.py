@@ -33,11 +33,11 @@ class Membership:
     def reconsider(self) -> None:
         self._settled = False
 
-    def tend(self, now: float) -> None:
+    def tend(self, now: float, level: int) -> None:
         """Make the next change that the servers in reach call for."""
         if self._settled or self._leader.paused or not self.may_change():
             return
-        if roster := self._corrected() or self._with_newcomer() or self._with_promotion(now):
+        if roster := self._corrected() or self._with_newcomer(level) or self._with_promotion(now):
             self._submit(roster, now)
         else:
             self._settled = all(member.voter for member in self._log.roster.members)
@@ -90,12 +90,18 @@ class Membership:
                 return self._log.roster.with_member(actual)
         return None
 
-    def _with_newcomer(self) -> Roster | None:
+    def _with_newcomer(self, level: int) -> Roster | None:
         """This leader has dialled the newcomer's address itself, so whoever had that address is gone."""
         roster = self._log.roster
         for link in self._links.dialled.values():
             peer = link.peer
             if roster.get(peer.id) or peer.id in roster.removed:
+                continue
+            if peer.level < level:
+                self._links.complain(
+                    f"server {peer.name} runs moorage {peer.release}, which lacks this cluster's format "
+                    f"level {level}: upgrade it, so that it can join"
+                )
                 continue
             for member in roster.members:
                 if member.address == peer.address and member.id not in self._links.dialled:

@@ -5,6 +5,7 @@ import msgspec
 from fsm.raft.api import Member
 from fsm.raft.log import KINDS, Entry
 from fsm.raft.roster import Roster
+from fsm.records.levels import since
 
 VERSION = 1
 
@@ -13,6 +14,7 @@ class _Message(msgspec.Struct, array_like=True, frozen=True):
     pass
 
 
+@since(2, "level", "release", optional=True)
 class Hello(_Message, frozen=True, tag=0):
     """First in each direction, and again whenever it changes. `version` stays the first field for ever."""
 
@@ -25,6 +27,8 @@ class Hello(_Message, frozen=True, tag=0):
     # Other servers that the sender knows of.
     addresses: tuple[str, ...]
     has_leader: bool = False
+    level: int = 1
+    release: str = "0.1.0"
 
     def member(self, *, voter: bool) -> Member:
         return Member(self.id, self.name, self.address, voter)
@@ -128,8 +132,9 @@ class Ping(_Message, frozen=True, tag=14):
     pass
 
 
+@since(2, "wall_ns", optional=True)
 class Pong(_Message, frozen=True, tag=15):
-    pass
+    wall_ns: int = 0
 
 
 FromLeader = Append | Beat | SnapshotPart | TakeOver

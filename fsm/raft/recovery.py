@@ -39,15 +39,15 @@ class Recovery:
         others = tuple(member for member in log.roster.members if member is not me)
         self.survivor = Survivor(me, others, log.last_term, log.last_index)
 
-    async def carry_out(self, first_payload: Callable[[int], bytes]) -> None:
-        """`first_payload` is given its term. The state machine gets it before the server serves again."""
+    async def carry_out(self, first_payloads: Callable[[int], list[bytes]]) -> None:
+        """`first_payloads` is given their term. The state machine gets them before any other."""
         log, survivor = self._journal.log, self.survivor
         removed = (*log.roster.removed, *(member.id for member in survivor.others))
         roster = Roster((dataclasses.replace(survivor.me, voter=True),), removed)
         # Servers left behind may hold other entries at these indexes, so they must never be heard again.
         log.bind(log.cluster_id + RECOVERY_MARK + self._new_id()[:8])
         log.set_term(log.term + 1, None)
-        for command in (roster_command(roster), DATA + first_payload(log.term)):
+        for command in (roster_command(roster), *(DATA + payload for payload in first_payloads(log.term))):
             log.add((command, log.last_index + 1, log.term))
         log.needs_rewrite = True
         await self._journal.write()

@@ -9,6 +9,7 @@ from fsm.alarm import Alarm
 from fsm.raft import discovery, follower
 from fsm.raft.api import (
     MAX_PAYLOAD_BYTES,
+    Build,
     Member,
     MembershipError,
     NotLeaderError,
@@ -39,6 +40,9 @@ from fsm.raft.messages import (
 from fsm.raft.roster import Roster
 from fsm.raft.state import State
 from fsm.raft.timing import Timing
+from fsm.records.base import SECOND
+from fsm.records.levels import LEVEL
+from fsm.release import VERSION
 from fsm.world import Channel, World
 
 logger = logging.getLogger(__name__)
@@ -50,6 +54,7 @@ class Replica(Generic[Result]):
 
     def __init__(self, world: World, settings: RaftSettings, machine: StateMachine[Result]) -> None:
         self._world, self._settings, self._now = world, settings, world.clock.monotonic
+        self._machine = machine
         self._timing = timing = Timing().scaled(settings.multiplier)
         self._journal = Journal(world.disk, world.new_id)
         self._log = log = self._journal.log
@@ -111,6 +116,17 @@ class Replica(Generic[Result]):
     @property
     def applied_index(self) -> int:
         return self._state.applied_index
+
+    def build_of(self, member_id: str) -> Build | None:
+        if member_id == self.me.id:
+            return Build(VERSION, LEVEL)
+        link = self._links.dialled.get(member_id)
+        return Build(link.peer.release, link.peer.level) if link and not link.closed else None
+
+    def peer_clocks_ns(self) -> list[int]:
+        links, now = self._links.dialled, self._now()
+        readings = (links[member.id].clock_reading for member in self.members if member.id in links)
+        return [wall_ns + int((now - read_at) * SECOND) for wall_ns, read_at in filter(None, readings)]
 
     def watch(self, changed: Callable[[], None]) -> None:
         self._watchers.append(changed)
@@ -311,6 +327,7 @@ class Replica(Generic[Result]):
     def _judge(self, now: float) -> None:
         """Draw conclusions from silence."""
         self._links.close_silent(now)
+        self._links.read_clocks(now)
         if not self._log.cluster_id:
             self._consider_founding()
         if self._leader is None:
@@ -354,7 +371,7 @@ class Replica(Generic[Result]):
             # After applying, so that a writer has its answer before the followers hear of the commit.
             leader.replicate(now)
             leader.answer_reads()
-            self._membership.tend(now)
+            self._membership.tend(now, self._machine.level)
         if self._state.is_behind or (leader and leader.can_submit):
             self._alarm.ring()
 

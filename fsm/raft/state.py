@@ -97,7 +97,10 @@ class State(Generic[Result]):
         except FatalError:
             raise
         except Exception as error:
-            raise FatalError(f"entry {index} cannot be applied, which is a bug: {error!r}") from error
+            raise FatalError(
+                f"entry {index} cannot be applied on this machine ({error!r}). Nothing is lost: "
+                "the server applies it again at its next start"
+            ) from error
 
     def _snapshot_is_due(self) -> bool:
         since = self.snapshot.index if self.snapshot else 1

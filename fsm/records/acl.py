@@ -1,6 +1,6 @@
 """Who may do what. No secret is ever stored, only its SHA-256."""
 
-from fsm.records.base import Record
+from fsm.records.base import Instant, Record
 
 # By kind of rule ("namespace", "node"...), then by label ("" where the kind has none): the capabilities.
 Rules = dict[str, dict[str, tuple[str, ...]]]
@@ -22,9 +22,9 @@ class Token(Record, frozen=True):
     management: bool = False
     policies: tuple[str, ...] = ()
     is_global: bool = False
-    create_ns: int = 0
+    create_ns: Instant = 0
     # 0 for never.
-    expires_ns: int = 0
+    expires_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0
 
@@ -34,9 +34,9 @@ class JoinToken(Record, frozen=True):
 
     accessor_id: str
     secret_hash: str
-    expires_ns: int
+    expires_ns: Instant
     name: str = ""
-    create_ns: int = 0
+    create_ns: Instant = 0
 
 
 class NodeIdentity(Record, frozen=True):
@@ -47,8 +47,8 @@ class NodeIdentity(Record, frozen=True):
     # The name that the node gave when it joined, and the accessor of the join token that it showed.
     name: str = ""
     join_token: str = ""
-    create_ns: int = 0
-    revoked_ns: int = 0
+    create_ns: Instant = 0
+    revoked_ns: Instant = 0
 
 
 class AclHistory(Record, frozen=True):

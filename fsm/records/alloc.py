@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from fsm.records.base import Record
+from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
@@ -24,7 +24,7 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
 class Attempt(Record, frozen=True):
     """One replacement of a failed allocation."""
 
-    time_ns: int
+    time_ns: Instant
     delay_ns: int
     alloc_id: str
     node_id: str
@@ -111,19 +111,19 @@ class Alloc(Record, frozen=True):
 
     # The reachability, which the leader writes.
     reach: Reach = Reach.REACHABLE
-    unknown_since_ns: int = 0
+    unknown_since_ns: Instant = 0
     # While unknown: when it turns lost, or 0 for never.
-    lost_at_ns: int = 0
+    lost_at_ns: Instant = 0
     # While unknown: `replace = false` keeps its slot empty.
     held: bool = False
-    returned_ns: int = 0
+    returned_ns: Instant = 0
     lease_expired: bool = False
 
-    create_ns: int = 0
-    modify_ns: int = 0
+    create_ns: Instant = 0
+    modify_ns: Instant = 0
     # Its latest start and its end, by the servers' clock: nodes' clocks are not to be trusted.
-    running_since_ns: int = 0
-    ended_ns: int = 0
+    running_since_ns: Instant = 0
+    ended_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0
     # The last index at which something changed that a plan could depend on.
@@ -191,10 +191,25 @@ _STATUS_BY_REACH = {
 }
 
 
+@since(2)
+class Unclaimed(Record, frozen=True):
+    """A copy that was placed in history which a restore undid, as its node describes it."""
+
+    id: str
+    slot: SlotKey
+    node_id: str
+    epoch: int
+    work: str
+    job_version: int
+    room: Room
+    ports: tuple[AssignedPort, ...]
+    phase: Phase
+
+
 class Decision(Record, frozen=True):
     """What was done to an allocation, by which rule, and on which facts."""
 
-    time_ns: int
+    time_ns: Instant
     rule: str
     text: str
 
@@ -207,4 +222,4 @@ class Story(Record, frozen=True):
     node_id: str
     node_name: str
     decisions: tuple[Decision, ...] = ()
-    collected_ns: int = 0
+    collected_ns: Instant = 0

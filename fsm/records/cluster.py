@@ -3,14 +3,18 @@
 from enum import StrEnum
 
 from fsm.records.alloc import SlotKey
-from fsm.records.base import Record
+from fsm.records.base import HOUR, Instant, Record
 from fsm.records.levels import since
+
+# Where no base is set, an epoch's upper bits are its generation.
+GENERATION_SHIFT = 31
+_DOUBT_A_JUMP_NS = 24 * HOUR
 
 
 class Quarantine(Record, frozen=True):
     """The wait after a restore, while nodes may run fenced copies that the state does not show."""
 
-    began_ns: int
+    began_ns: Instant
     # The longest lease that such a copy might hold.
     lease_ns: int
     # Id to name, of the nodes whose reports can end the wait early. Some joined after the snapshot.
@@ -24,15 +28,54 @@ class Quarantine(Record, frozen=True):
         return fenced or key.group in self.groups.get(key.job_id, ())
 
 
-@since(2, "level")
+@since(2, "level", "epoch_base", "lost_epochs", "stopped_jobs", "stepped_ns", "stepped_by_ns", "check_id")
 class Cluster(Record, frozen=True):
     id: str = ""
-    # Raised when a restore or a recovery may have lost history. Revisions and epochs order by it first.
+    # Raised when a restore or a recovery may have lost history. Revisions order by it first.
     generation: int = 0
     last_epoch: int = 0
     quarantine: Quarantine | None = None
     # The format level. Every server supports it, and nothing newer enters the log. It never falls.
     level: int = 1
+    # What `last_epoch` counts from, since a restore.
+    epoch_base: int = 0
+    # For each restore, the range of epochs that the history which it undid may have handed out.
+    lost_epochs: tuple[tuple[int, int], ...] = ()
+    # The latest jobs that were stopped since a restore. Their unknown copies stop too.
+    stopped_jobs: tuple[str, ...] = ()
+    # When cluster time was last stepped, and how far.
+    stepped_ns: Instant = 0
+    stepped_by_ns: int = 0
+    # The latest comparison of the replicas.
+    check_id: str = ""
+
+    @property
+    def epoch(self) -> int:
+        """The last one handed out."""
+        return (self.epoch_base or self.generation << GENERATION_SHIFT) + self.last_epoch
+
+    def doubt_ns(self, now_ns: int) -> int:
+        """How much of any age may be owed to a wrong clock. Nothing is deleted on the strength of that."""
+        return max(self.stepped_by_ns, 0) if now_ns < self.stepped_ns + _DOUBT_A_JUMP_NS else 0
+
+
+@since(2)
+class StateDigest(Record, frozen=True):
+    """One server's answer to the latest check."""
+
+    server_id: str
+    digest: str
+
+
+@since(2)
+class Retention(Record, frozen=True):
+    """How much `apply` keeps. A leader that wants otherwise says so in each entry: these never change."""
+
+    job_versions: int = 6
+    decisions: int = 24
+    node_events: int = 10
+    receipts: int = 4096
+    expired_tokens_ns: int = HOUR
 
 
 class Refusal(StrEnum):
@@ -70,4 +113,4 @@ class SavedChunk(Record, frozen=True):
     restore_id: str
     number: int
     data: bytes
-    staged_ns: int = 0
+    staged_ns: Instant = 0

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from fsm.records.base import Record
+from fsm.records.base import Instant, Record
 
 WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
 
@@ -25,7 +25,7 @@ class GroupRollout(Record, frozen=True):
     auto_promote: bool = False
     progress_deadline_ns: int = 0
     # 0 while the rollout waits for an operator or for an unreachable node.
-    require_progress_by_ns: int = 0
+    require_progress_by_ns: Instant = 0
     placed: int = 0
     healthy: int = 0
     unhealthy: int = 0
@@ -45,8 +45,8 @@ class Deployment(Record, frozen=True):
     groups: dict[str, GroupRollout]
     status: DeploymentStatus = DeploymentStatus.RUNNING
     description: str = ""
-    create_ns: int = 0
-    modify_ns: int = 0
+    create_ns: Instant = 0
+    modify_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0
 

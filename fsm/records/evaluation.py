@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from fsm.records.base import Record
+from fsm.records.base import Instant, Record
 
 
 class Trigger(StrEnum):
@@ -50,11 +50,11 @@ class Evaluation(Record, frozen=True):
     node_id: str = ""
     deployment_id: str = ""
     # A pending evaluation with a time is its job's one timer.
-    wait_until_ns: int = 0
+    wait_until_ns: Instant = 0
     previous_id: str = ""
     blocked_id: str = ""
     shortfalls: dict[str, Shortfall] = {}
-    create_ns: int = 0
-    modify_ns: int = 0
+    create_ns: Instant = 0
+    modify_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import field
 
 from fsm.records.alloc import Alloc
-from fsm.records.base import HOUR, MINUTE, SECOND, Record
+from fsm.records.base import HOUR, MINUTE, SECOND, Instant, Record
 
 _CAPITALS = {"id": "ID", "mb": "MB", "cpu": "CPU", "tls": "TLS"}
 
@@ -330,7 +330,7 @@ class JobVersion(Record, frozen=True):
     index: int
     version: int
     job: Job
-    submit_ns: int
+    submit_ns: Instant
     create_index: int
     # The index at which the job last went from absent or stopped to running. Allocations, attempts
     # and finished work all belong to one run.

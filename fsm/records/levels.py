@@ -87,10 +87,15 @@ def _essential_additions(value: object, level: int) -> Iterator[str]:
 
 def downgrade(value: _Value, level: int) -> _Value:
     """`value` with each field newer than `level` at its default, and each newer enum member's stand-in."""
-    return value if level >= LEVEL else _downgrade(value, level)
+    return value if level >= LEVEL else _downgrade(value, level, level)
 
 
-def _downgrade(value: Any, level: int) -> Any:
+def with_stand_ins(value: _Value, level: int) -> _Value:
+    """For a reader whose level is not yet known: it skips a field that it lacks, but not an enum member."""
+    return value if level >= LEVEL else _downgrade(value, level, LEVEL)
+
+
+def _downgrade(value: Any, level: int, field_level: int) -> Any:
     """Gives back the same object where nothing changes: only a default itself is left out when encoded."""
     if isinstance(value, Enum):
         added = addition(type(value), value.name)
@@ -99,13 +104,17 @@ def _downgrade(value: Any, level: int) -> Any:
         changes = {}
         for name, default in defaults(type(value)).items():
             old = getattr(value, name)
-            new = default if addition(type(value), name).level > level else _downgrade(old, level)
+            new = (
+                default
+                if addition(type(value), name).level > field_level
+                else _downgrade(old, level, field_level)
+            )
             if new is not old:
                 changes[name] = new
         return msgspec.structs.replace(value, **changes) if changes else value
     if isinstance(value, dict | tuple | list):
         olds = list(value.values() if isinstance(value, dict) else value)
-        news = [_downgrade(old, level) for old in olds]
+        news = [_downgrade(old, level, field_level) for old in olds]
         if any(new is not old for new, old in zip(news, olds, strict=True)):
             return dict(zip(value, news, strict=True)) if isinstance(value, dict) else type(value)(news)
     return value

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from fsm.records.base import Record
+from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 
 
@@ -75,16 +75,16 @@ class DrainSpec(Record, frozen=True):
 
 class Drain(Record, frozen=True):
     spec: DrainSpec
-    started_ns: int
-    force_at_ns: int = 0
+    started_ns: Instant
+    force_at_ns: Instant = 0
     # System jobs leave last, so that collectors outlive what they collect from.
     system_jobs_leave: bool = False
 
 
 class LastDrain(Record, frozen=True):
     status: str
-    started_ns: int
-    updated_ns: int
+    started_ns: Instant
+    updated_ns: Instant
     meta: dict[str, str] = {}
 
 
@@ -96,7 +96,7 @@ class LocalDrain(Record, frozen=True):
 
 
 class NodeEvent(Record, frozen=True):
-    time_ns: int
+    time_ns: Instant
     subsystem: str
     message: str
 
@@ -107,15 +107,15 @@ class Node(Record, frozen=True):
     session: int
     generation: int = 0
     status: NodeStatus = NodeStatus.READY
-    status_ns: int = 0
+    status_ns: Instant = 0
     # Exact while the node is silent. Heartbeats stay out of the log, so ask the leader about a ready one.
-    last_heard_ns: int = 0
+    last_heard_ns: Instant = 0
     eligible: bool = True
     drain: Drain | None = None
     last_drain: LastDrain | None = None
     local_drain_number: int = 0
-    # Allocations that still run there although the servers have no record of them or, after a restore,
-    # of the version that they run.
+    # Copies that still run there and that the servers have no record of, which it is told to stop.
+    # After a restore, also those whose version the servers have no record of.
     strays: tuple[str, ...] = ()
     events: tuple[NodeEvent, ...] = ()
     create_index: int = 0

@@ -1,6 +1,6 @@
 """Variables, as the log and the snapshots hold them."""
 
-from fsm.records.base import Record
+from fsm.records.base import Instant, Record
 
 
 class Variable(Record, frozen=True):
@@ -8,8 +8,8 @@ class Variable(Record, frozen=True):
     key_id: str
     # The items, encrypted under the data key of that id.
     sealed: bytes
-    create_ns: int = 0
-    modify_ns: int = 0
+    create_ns: Instant = 0
+    modify_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0
 

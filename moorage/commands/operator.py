@@ -138,14 +138,18 @@ def recover(data_dir: Path, dry_run: bool, yes: bool) -> None:
     say(f"{survivor.me.name} is now the only server. Start it, then add servers with empty data folders.")
 
 
-def _new_generation(term: int) -> bytes:
+def _new_generation(term: int) -> list[bytes]:
     import time
     import uuid
 
-    from fsm.commands import ENTRY_FORMAT, Entry, NewGeneration
+    from fsm import epochs
+    from fsm.commands import Entry, NewGeneration, RaiseLevel
+    from fsm.records.levels import LEVEL
     from fsm.state_machine import encode_entry
 
-    return encode_entry(Entry(ENTRY_FORMAT, term, time.time_ns(), str(uuid.uuid4()), NewGeneration()))
+    # This release is now the only member, so no other holds the level back.
+    commands = (RaiseLevel(LEVEL), NewGeneration(epochs.floor_at(time.time_ns())))
+    return [encode_entry(Entry(LEVEL, term, time.time_ns(), str(uuid.uuid4()), each)) for each in commands]
 
 
 @operator.group()

@@ -26,7 +26,8 @@ def members(api: ApiClient, as_json: bool, verbose: bool) -> int:
     Example:
       moorage server members
     """
-    servers = sorted(api.get("/v1/agent/members")["Members"], key=lambda member: member["Name"])
+    listing = api.get("/v1/agent/members")
+    servers = sorted(listing["Members"], key=lambda member: member["Name"])
     if as_json:
         print_json(servers)
         return 0
@@ -36,9 +37,21 @@ def members(api: ApiClient, as_json: bool, verbose: bool) -> int:
         leader, problem = "", error.message
     if servers:
         table_of([_row(member, leader, verbose) for member in servers])
+    _warn_of_trouble(servers, listing.get("Moorage", {}).get("FormatLevel", 1))
     if not leader:
         warn(f"Error determining the leader: {problem}")
     return 0 if leader else 1
+
+
+def _warn_of_trouble(servers: list[Json], level: int) -> None:
+    levels = {member["Name"]: int(member["Tags"].get("format_level") or 0) for member in servers}
+    behind = [name for name, supported in levels.items() if supported <= level]
+    if behind and max(levels.values()) > level:
+        warn(
+            f"The cluster stays at format level {level} until these run the new release: {', '.join(behind)}"
+        )
+    if differing := [member["Name"] for member in servers if member["Tags"].get("state") == "differs"]:
+        warn(f"The state of {', '.join(differing)} differs from the other servers': see docs/upgrades.md")
 
 
 def _row(member: Json, leader: str, verbose: bool) -> Json:

@@ -2,6 +2,7 @@
 
 import click
 
+from fsm.release import VERSION
 from moorage.cli.output import say
 
 
@@ -13,6 +14,4 @@ def version() -> None:
     Example:
       moorage version
     """
-    from importlib import metadata
-
-    say(f"moorage v{metadata.version('moorage')}")
+    say(f"moorage v{VERSION}")

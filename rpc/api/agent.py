@@ -1,18 +1,15 @@
 """The agent, the cluster's leader and members, and collection."""
 
-import asyncio
-
 from fsm.raft.api import Member
 from rpc.api.call import Call, Routes
 from rpc.http.errors import NOTHING_DONE, ApiError
-from rpc.link.peers import PEER_ROUTE
 from rpc.server.server import Server
-from rpc.views.agents import config_view, health_status, member_view
+from rpc.server.state_checks import REPAIR
+from rpc.views.agents import config_view, health_status
 from rpc.views.common import Json
+from rpc.views.members import member_view
 
 routes = Routes()
-
-_PROBE_S = 2.0
 
 
 def describe(server: Server) -> Json:
@@ -20,7 +17,7 @@ def describe(server: Server) -> Json:
     leader = raft.leader
     return {
         "config": config_view(server.config),
-        "member": member_view(server.config, me.id, me.name, me.address, "alive"),
+        "member": _member(server, me),
         "stats": {
             "nomad": {
                 "server": "true",
@@ -38,8 +35,19 @@ def describe(server: Server) -> Json:
     }
 
 
+def _member(server: Server, member: Member) -> Json:
+    """There is no gossip to ask, so a member is alive if this server has a link to it."""
+    build = server.raft.build_of(member.id)
+    view = member_view(server.config, member, build, "alive" if build else "failed")
+    if member.id in server.state_checker.mismatch.servers:
+        view["Tags"]["state"] = "differs"
+    return view
+
+
 def health(server: Server) -> Json:
     known = server.raft.leader is not None
+    if server.state_checker.diverged:
+        return {"server": {"ok": False, "message": f"its state differs from the majority's: {REPAIR}"}}
     return {"server": {"ok": known, "message": "ok" if known else "no leader"}}
 
 
@@ -58,27 +66,13 @@ async def read_health(call: Call) -> object:
 async def list_members(call: Call) -> object:
     config, raft = call.server.config, call.server.raft
     members = sorted(raft.members or (raft.me,), key=lambda member: member.name)
-    statuses = await asyncio.gather(*(_status(call.server, member) for member in members))
     return {
         "ServerName": config.name,
         "ServerRegion": config.region,
         "ServerDC": config.datacenter,
-        "Members": [
-            member_view(config, m.id, m.name, m.address, status)
-            for m, status in zip(members, statuses, strict=True)
-        ],
+        "Moorage": {"FormatLevel": call.server.store.cluster.level},
+        "Members": [_member(call.server, member) for member in members],
     }
-
-
-async def _status(server: Server, member: Member) -> str:
-    """There is no gossip to ask, so a member is alive if it takes a connection from here now."""
-    if member.id != server.raft.me.id:
-        try:
-            async with asyncio.timeout(_PROBE_S):
-                (await server.world.network.dial(member.address, PEER_ROUTE)).close()
-        except OSError:
-            return "failed"
-    return "alive"
 
 
 @routes.get("/v1/status/leader", needs="none")

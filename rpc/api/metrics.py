@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from fsm.records.alloc import Alloc, Reach
+from fsm.records.base import SECOND
 from fsm.records.deployment import DeploymentStatus
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.node import NodeStatus
@@ -94,6 +95,17 @@ def _of_raft(server: Server) -> list[Metric]:
         Metric("moorage_raft_leader", "1 if this server leads.", raft.leading),
         Metric("moorage_raft_has_leader", "1 if this server knows of a leader.", raft.leader is not None),
         Metric("moorage_raft_term", "The Raft term, which rises with each election.", raft.term),
+        Metric("moorage_format_level", "The cluster's format level.", server.store.cluster.level),
+        Metric(
+            "moorage_state_mismatches",
+            "Servers whose state differs from the others'.",
+            len(server.state_checker.mismatch.servers),
+        ),
+        Metric(
+            "moorage_clock_offset_seconds",
+            "How far this server's clock is ahead of cluster time.",
+            (server.world.clock.wall_ns() - server.now_ns()) / SECOND,
+        ),
         Metric("moorage_raft_voters", "Servers with a vote.", sum(member.voter for member in raft.members)),
         Metric("moorage_raft_commit_index", "The last Raft entry known to be committed.", raft.commit_index),
         Metric("moorage_raft_applied_index", "The last Raft entry applied here.", raft.applied_index),
@@ -110,6 +122,11 @@ def _of_state(store: Store) -> list[Metric]:
         Metric("moorage_nodes", "Nodes by status.", nodes, "status"),
         Metric("moorage_jobs", "Jobs, stopped ones included.", len(store.jobs)),
         Metric("moorage_allocations", "Allocations by client status.", allocs, "status"),
+        Metric(
+            "moorage_allocations_unclaimed",
+            "Copies that run on since a restore, in no job.",
+            len(store.unclaimed),
+        ),
         Metric("moorage_allocations_queued", "Allocations for which no node has room.", queued),
         Metric("moorage_evaluations", "Evaluations by status.", evals, "status"),
         Metric("moorage_deployments", "Deployments by status.", deployments, "status"),

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Literal
 
-from fsm.commands import Command, DrainNode, EvaluateJob, PurgeNode, SetEligibility
+from fsm.commands import Command, DrainNode, EvaluateJob, PurgeNode, SetEligibility, StopUnclaimed
 from fsm.records.cluster import Outcome
 from fsm.records.evaluation import Trigger
 from fsm.records.node import Node
@@ -17,7 +17,7 @@ from rpc.http.errors import found
 from rpc.http.lists import send_page, with_prefix
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.views.common import Json
-from rpc.views.nodes import node_resources, node_stub, node_view
+from rpc.views.nodes import node_resources, node_stub, node_view, unclaimed_view
 
 routes = Routes()
 
@@ -48,7 +48,10 @@ async def list_pool_nodes(call: Call) -> object:
 async def read_node(call: Call) -> object:
     store = await call.read(("nodes", call.path["node"]))
     node = found(store.nodes, call.path["node"], "node")
-    return node_view(node, (await _last_contacts(call)).get(node.id, 0))
+    view = node_view(node, (await _last_contacts(call)).get(node.id, 0))
+    copies = store.unclaimed_by_node.sorted(node.id) if call.grants.allow("read-job") else []
+    view["Moorage"]["Unclaimed"] = [unclaimed_view(copy) for copy in copies]
+    return view
 
 
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
@@ -74,6 +77,13 @@ async def set_eligibility(call: Call) -> object:
 @routes.put("/v1/node/{node}/purge", needs="node:write")
 async def purge(call: Call) -> object:
     return await _change(call, PurgeNode(call.path["node"]))
+
+
+@routes.put("/v1/node/{node}/unclaimed/{alloc}/stop", needs="node:write")
+async def stop_unclaimed(call: Call) -> object:
+    store = await call.read()
+    copy = found(store.unclaimed_by_node[call.path["node"]], call.path["alloc"], "unclaimed allocation")
+    return await _change(call, StopUnclaimed(copy.id))
 
 
 @routes.put("/v1/node/{node}/evaluate", needs="node:write")

@@ -5,6 +5,7 @@ import base64
 import hashlib
 from collections.abc import AsyncGenerator
 
+from fsm import epochs
 from fsm.commands import RestorePart
 from fsm.raft import backup, frames
 from fsm.raft.api import Member, MembershipError
@@ -122,11 +123,12 @@ async def restore_snapshot(call: Call) -> object:
 
 async def _restore(call: Call, saved: Backup) -> Json:
     restore_id, chunks = call.server.world.new_id(), saved.chunks()
+    floor = epochs.floor_at(call.server.now_ns())
     number, chunk = 0, next(chunks)
     for following in chunks:
         try:
-            await call.submit(RestorePart(restore_id, number, chunk))
+            await call.submit(RestorePart(restore_id, number, chunk, epoch_floor=floor))
         except (UnavailableError, UncertainError) as error:
             raise ApiError(NOTHING_DONE, f"Nothing was restored: {error}") from None
         number, chunk = number + 1, following
-    return written(await call.submit(RestorePart(restore_id, number, chunk, last=True)))
+    return written(await call.submit(RestorePart(restore_id, number, chunk, last=True, epoch_floor=floor)))

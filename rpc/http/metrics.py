@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from fsm.release import VERSION
 from rpc.http.errors import ApiError
 from rpc.http.exchange import Exchange
-from rpc.views.agents import release
 from rpc.views.common import Json
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _of_process() -> list[Metric]:
 
     lag_s, memory = max(_lags_s, default=0.0), psutil.Process().memory_info()
     return [
-        Metric("moorage_build_info", "The release that this agent runs.", {release(): 1}, "version"),
+        Metric("moorage_build_info", "The release that this agent runs.", {VERSION: 1}, "version"),
         Metric("moorage_event_loop_lag_seconds", "The longest delay of a timer in the last minute.", lag_s),
         Metric("process_cpu_seconds_total", "CPU time of the agent, without its tasks.", time.process_time()),
         Metric("process_resident_memory_bytes", "Memory of the agent, without its tasks.", memory.rss),

@@ -13,16 +13,17 @@ One connection is one session:
                              <---   Busy, while a Welcome or an Ack is long in coming
 
 Either side ends a session by closing; the node then dials again, with a higher session number.
-Frames of unknown tags are skipped, so that releases can add some.
+`Welcome` names the session's format level. From then on neither side sends anything newer.
 """
 
 from typing import TypeVar
 
 import msgspec
 
-from fsm.records.alloc import Alloc
+from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
 from fsm.records.job import JobVersion
+from fsm.records.levels import since
 from fsm.records.node import LocalDrain, Node, NodeInfo
 from fsm.records.observation import Observation, ServiceEntry
 
@@ -41,6 +42,7 @@ class Revision(Record, frozen=True, order=True, array_like=True):
     index: int = 0
 
 
+@since(2, "highest_epoch", "described", optional=True)
 class Hello(Frame, frozen=True, tag="Hello"):
     version: int
     # "" until the node has first been welcomed.
@@ -51,8 +53,13 @@ class Hello(Frame, frozen=True, tag="Hello"):
     # Every allocation that the node holds, saved or not, but for ended ones that a `Desired` has retired.
     allocs: dict[str, Observation] = {}
     local_drain: LocalDrain | None = None
+    # The highest fencing token among its allocations, which a restored state may not know of.
+    highest_epoch: int = 0
+    # Its unfenced copies, once a `Refused` has asked for them.
+    described: tuple[Unclaimed, ...] | None = None
 
 
+@since(2, "level", optional=True)
 class Welcome(Frame, frozen=True, tag="Welcome"):
     """The report is committed, and with it the node's fencing policy."""
 
@@ -60,12 +67,17 @@ class Welcome(Frame, frozen=True, tag="Welcome"):
     cluster_id: str
     heartbeat_ns: int
     servers: tuple[str, ...] = ()
+    # The lower of the node's format level and the cluster's.
+    level: int = 1
 
 
+@since(2, "describe", optional=True)
 class Refused(Frame, frozen=True, tag="Refused"):
     reason: str
     # Another server, or this one in a moment, may say yes.
     transient: bool = False
+    # The node runs copies that a restore has taken out of the state. Its next `Hello` should describe them.
+    describe: bool = False
 
 
 class Busy(Frame, frozen=True, tag="Busy"):
@@ -96,10 +108,12 @@ class Recorded(Frame, frozen=True, tag="Recorded"):
     pass
 
 
+@since(2, "strays", optional=True)
 class Desired(Frame, frozen=True, tag="Desired"):
     """What the node should have. Each allocation that the servers know on the node is in one of two lists.
 
-    Whatever runs there and is not in `allocs` must stop at once, and its lease is not renewed.
+    Only those in `allocs` have their leases renewed. A copy that no list names runs on, except at level 1,
+    which has no `strays` and means them by their absence.
     """
 
     revision: Revision
@@ -115,6 +129,8 @@ class Desired(Frame, frozen=True, tag="Desired"):
     versions: tuple[JobVersion, ...] = ()
     # The node's own row, when the servers' part of it has changed.
     node: Node | None = None
+    # Those that the servers have no record of, and that must stop.
+    strays: tuple[str, ...] = ()
 
 
 class Watch(Frame, frozen=True, tag="Watch"):
@@ -162,38 +178,22 @@ class MalformedFrameError(ValueError):
     pass
 
 
-class _AnyFrame(Record, frozen=True):
-    t: str
-
-
 _Decoded = TypeVar("_Decoded")
-_KNOWN_TAGS = frozenset(frame.__struct_config__.tag for frame in Frame.__subclasses__())
 _from_node = msgspec.msgpack.Decoder(FromNode)
 _from_server = msgspec.msgpack.Decoder(FromServer)
 encode = msgspec.msgpack.Encoder().encode
 
 
-def decode_from_node(data: bytes) -> FromNode | None:
-    """None for a kind of frame that a newer release added."""
+def decode_from_node(data: bytes) -> FromNode:
     return _decode(_from_node, data)
 
 
-def decode_from_server(data: bytes) -> FromServer | None:
-    """None for a kind of frame that a newer release added."""
+def decode_from_server(data: bytes) -> FromServer:
     return _decode(_from_server, data)
 
 
-def _decode(decoder: "msgspec.msgpack.Decoder[_Decoded]", data: bytes) -> _Decoded | None:
+def _decode(decoder: "msgspec.msgpack.Decoder[_Decoded]", data: bytes) -> _Decoded:
     try:
         return decoder.decode(data)
     except (ValueError, RecursionError) as error:
-        if _is_of_a_newer_kind(data):
-            return None
         raise MalformedFrameError(str(error)) from None
-
-
-def _is_of_a_newer_kind(data: bytes) -> bool:
-    try:
-        return msgspec.msgpack.decode(data, type=_AnyFrame).t not in _KNOWN_TAGS
-    except (ValueError, RecursionError):
-        return False

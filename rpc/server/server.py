@@ -18,7 +18,8 @@ from fsm.raft.api import (
 )
 from fsm.raft.replica import Replica
 from fsm.records.base import SECOND
-from fsm.records.cluster import Outcome, Refusal
+from fsm.records.cluster import Outcome, Refusal, Retention
+from fsm.records.levels import downgrade
 from fsm.state_machine import StateMachine, Watcher
 from fsm.store import Store
 from fsm.world import Channel, ChannelClosedError, Peer, World
@@ -32,6 +33,7 @@ from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
 from rpc.server.leader.leadership import Leadership
 from rpc.server.log import Log
 from rpc.server.nodes.sessions import HELLO_TIMEOUT_S, StreamServer
+from rpc.server.state_checks import StateChecker
 
 # How long a request looks for a leader, and how long one try may take.
 REPLY_TIMEOUT_S = 5.0
@@ -70,7 +72,9 @@ class Server:
             ),
             self._machine,
         )
-        self._log = Log(world, self._machine, self.raft)
+        self._log = Log(world, self._machine, self.raft, Retention(settings.job_tracked_versions))
+        self.clock = self._log.clock
+        self.state_checker = StateChecker(self._log, self.submit)
         self.counters, self.now_ns = self._log.counters, self._log.now_ns
         self._timeout_s = REPLY_TIMEOUT_S * max(1.0, settings.raft_multiplier)
         self._leadership = Leadership(
@@ -97,6 +101,7 @@ class Server:
                 tasks.create_task(self.world.network.serve(self._accept))
                 tasks.create_task(self.raft.run())
                 tasks.create_task(self._leadership.run())
+                tasks.create_task(self.state_checker.run())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
@@ -186,6 +191,8 @@ class Server:
             return await self._leadership.answer(request)
         if (leader := self.raft.leader) is None:
             return NOT_LEADER
+        build = self.raft.build_of(leader.id)
+        request = downgrade(request, build.level if build else self.store.cluster.level)
         return await self._forwarding.ask(leader.address, self.raft.cluster_id, request, try_s)
 
     def _leader_is_known(self) -> bool:

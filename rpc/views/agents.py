@@ -1,17 +1,8 @@
 """What an agent says about itself."""
 
-import functools
-
+from fsm.release import VERSION
 from jobspec.config import AgentConfig
 from rpc.views.common import Json, split_address
-
-
-@functools.cache
-def release() -> str:
-    # Slow to import, and most agents are never asked.
-    from importlib.metadata import version
-
-    return version("moorage")
 
 
 def config_view(config: AgentConfig) -> Json:
@@ -30,28 +21,7 @@ def config_view(config: AgentConfig) -> Json:
         "Client": {"Enabled": config.client is not None},
         # The hints would point at pages of Nomad's own web UI.
         "UI": {"Enabled": False, "ShowCLIHints": False},
-        "Version": {"Version": release(), "VersionMetadata": "moorage", "VersionPrerelease": ""},
-    }
-
-
-def member_view(config: AgentConfig, member_id: str, name: str, address: str, status: str) -> Json:
-    """There is no gossip here: a member's port is its RPC port."""
-    host, port = split_address(address)
-    return {
-        "Name": f"{name}.{config.region}",
-        "Addr": host,
-        "Port": port,
-        "Status": status,
-        "Tags": {
-            "id": member_id,
-            "role": "nomad",
-            "region": config.region,
-            "dc": config.datacenter,
-            "rpc_addr": host,
-            "port": str(port),
-            "build": release(),
-            "raft_vsn": "3",
-        },
+        "Version": {"Version": VERSION, "VersionMetadata": "moorage", "VersionPrerelease": ""},
     }
 
 

@@ -1,5 +1,6 @@
 """Nodes. Heartbeats stay out of the records, so `last_contact_ns` is given apart where it is known."""
 
+from fsm.records.alloc import Unclaimed
 from fsm.records.base import SECOND
 from fsm.records.node import Drain, LastDrain, Node, NodeEvent, NodeInfo
 from rpc.views.common import Json, split_address, timestamp
@@ -39,6 +40,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
         "Moorage": {
             "LastContact": last_contact_ns or node.last_heard_ns,
             "FenceTimeout": info.fence_ns,
+            "FormatLevel": info.level,
             "Strays": node.strays,
         },
     }
@@ -61,6 +63,16 @@ def node_view(node: Node, last_contact_ns: int = 0) -> Json:
         "DrainStrategy": node.drain and _drain(node.drain),
         "StatusUpdatedAt": node.status_ns // SECOND,
         "Events": [_event(event) for event in node.events],
+    }
+
+
+def unclaimed_view(copy: Unclaimed) -> Json:
+    return {
+        "ID": copy.id,
+        "Name": copy.slot.name,
+        "JobID": copy.slot.job_id,
+        "JobVersion": copy.job_version,
+        "ClientStatus": copy.phase,
     }
 
 

@@ -1,14 +1,17 @@
 """What a group needs of a node, apart from room."""
 
 from fnmatch import fnmatchcase
+from functools import cache
 
 from fsm.records.job import Group, Job, Port
+from fsm.records.levels import too_new
 from fsm.records.node import NodeInfo, Room
 from scheduler.feasibility import constraints
 
 DISTINCT = ("distinct_hosts", "distinct_property")
 # Not a reason that operators are shown: such nodes were never candidates.
 ELSEWHERE = "datacenter or node pool"
+NEEDS_NEWER_AGENT = "needs a newer agent"
 
 
 class Requirements:
@@ -18,6 +21,7 @@ class Requirements:
             job.constraints + group.constraints + tuple(c for task in group.tasks for c in task.constraints)
         )
         self._constraints = [constraint for constraint in listed if constraint.operand not in DISTINCT]
+        self._too_new_for = cache(lambda level: too_new(group, level))
 
     def misfit(self, node: NodeInfo) -> str | None:
         """Why the group does not belong on the node."""
@@ -35,6 +39,8 @@ class Requirements:
     def lack(self, node: NodeInfo) -> str | None:
         """Why the group cannot start there now. Unlike a misfit, this is no reason to stop what runs."""
         group = self._group
+        if self._too_new_for(node.level):
+            return NEEDS_NEWER_AGENT
         for task in group.tasks:
             driver = node.drivers.get(task.driver)
             if driver is None or not driver.healthy:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from fsm.records.alloc import Alloc, SlotKey, Stop, StopCause
 from fsm.records.base import SECOND
 from fsm.records.job import Group, Job, JobType, JobVersion
+from fsm.records.levels import LEVEL
 from fsm.records.node import Room
 from fsm.records.observation import Observation
 from fsm.world import Channel, ChannelClosedError
@@ -34,6 +35,7 @@ class Leader:
         self.channel: Channel | None = None
         self.welcoming = self.acking = self.recording = True
         self.index = 0
+        self.level, self.strays = LEVEL, ()
         self._ids = itertools.count(1)
 
     def received(self, kind):
@@ -72,7 +74,8 @@ class Leader:
     def stop(self, alloc_id: str, *, skip_delay: bool = False) -> None:
         self.change(alloc_id, stop=Stop(StopCause.NOT_NEEDED, "not needed", skip_delay))
 
-    def forget(self, alloc_id: str) -> None:
+    def forget(self, alloc_id: str, *, stop: bool = True) -> None:
+        self.strays += (alloc_id,) * stop
         del self.allocs[alloc_id]
         self.publish()
 
@@ -99,7 +102,9 @@ class Leader:
         allocs = tuple(alloc for alloc in self.allocs.values() if not self.seen(alloc.id).dead)
         retired = tuple(id_ for id_ in self.allocs if self.seen(id_).dead)
         versions = tuple(self.versions[alloc.version_index] for alloc in allocs)
-        self.send(Desired(Revision(0, self.index), True, allocs, retired, versions=versions))
+        self.send(
+            Desired(Revision(0, self.index), True, allocs, retired, versions=versions, strays=self.strays)
+        )
 
     async def accept(self, route: str, channel: Channel) -> None:
         with contextlib.suppress(ChannelClosedError):
@@ -114,7 +119,11 @@ class Leader:
     def _answer(self, frame: protocol.FromNode) -> None:
         if isinstance(frame, Hello) and self.welcoming:
             self.observed |= frame.allocs
-            self.send(Welcome(protocol.LINK_VERSION, "cluster", int(self.heartbeat_s * SECOND), self.servers))
+            self.send(
+                Welcome(
+                    protocol.LINK_VERSION, "cluster", int(self.heartbeat_s * SECOND), self.servers, self.level
+                )
+            )
             self.publish()
         elif isinstance(frame, Heartbeat) and self.acking:
             self.send(Ack(self.hello.session, frame.number, Revision(0, self.index)))

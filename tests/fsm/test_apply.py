@@ -10,6 +10,8 @@ from fsm.quarantine import awaited_nodes
 from fsm.raft.api import FatalError
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
+from fsm.records.cluster import Retention
+from fsm.records.levels import LEVEL
 from fsm.records.observation import Observation, Phase
 from fsm.state_machine import encode_entry
 from scheduler.gc import STALLED_RESTORE_NS
@@ -89,7 +91,7 @@ def test_the_slot_rule_holds_against_a_scheduler_that_ignores_it(bench, group, c
 
 
 def test_an_entry_from_another_term_is_refused(bench):
-    entry = Entry(commands.ENTRY_FORMAT, 1, bench.now_ns, "id", RegisterJob(make_job("web")))
+    entry = Entry(LEVEL, 1, bench.now_ns, "id", RegisterJob(make_job("web")))
     assert bench.machine.apply(2, encode_entry(entry)).refusal == "stale"
     assert not bench.store.jobs
 
@@ -101,7 +103,7 @@ def test_a_bug_in_a_handler_becomes_a_refusal_and_is_rolled_back(bench, monkeypa
 
     monkeypatch.setitem(apply._HANDLERS, RegisterJob, half_done)
     before = rows(bench)
-    entry = Entry(commands.ENTRY_FORMAT, 1, bench.now_ns, "id", RegisterJob(make_job("web")))
+    entry = Entry(LEVEL, 1, bench.now_ns, "id", RegisterJob(make_job("web")))
     assert bench.machine.apply(1, encode_entry(entry)).refusal == "internal"
     assert rows(bench) == before
 
@@ -114,8 +116,8 @@ def test_a_retried_request_gets_its_first_answer_and_has_no_second_effect(bench)
     assert bench.store.current("web").stopped
 
 
-def test_a_retry_older_than_every_receipt_is_refused(bench, monkeypatch):
-    monkeypatch.setattr(apply, "MAX_RECEIPTS", 3)
+def test_a_retry_older_than_every_receipt_is_refused(bench):
+    bench.retention = Retention(receipts=3)
     asked_at = bench.store.index
     for request in ("old", "a", "b", "c"):
         bench.apply(commands.StopJob("web"), request, bench.store.index)
@@ -167,7 +169,32 @@ def test_an_entry_that_would_not_read_back_never_reaches_the_log():
 
 
 @pytest.mark.parametrize(
-    "entry", [{"format": 2, "command": {"type": "Collect"}}, {"format": 1, "command": {"type": "New"}}]
+    "entry",
+    [
+        {"format": LEVEL + 1, "command": {"type": "Collect"}},
+        {"format": 1, "command": {"type": "New"}},
+        {"format": 1, "command": {"type": "EvaluateJob", "job_id": "web", "trigger": "new"}},
+        {"format": 1, "command": {"type": "StopJob", "job_id": "web", "namespace": "other"}},
+        {
+            "format": 1,
+            "command": {
+                "type": "RegisterJob",
+                "job": {"ID": "", "Name": "", "TaskGroups": [{"Name": "", "Tasks": [], "New": 1}]},
+            },
+        },
+        {
+            "format": 1,
+            "command": {
+                "type": "CommitPlan",
+                "plan": {
+                    "job_id": "",
+                    "version_index": 0,
+                    "seen_index": 0,
+                    "dropped_slots": [["web", "g", 0, "", False, "new"]],
+                },
+            },
+        },
+    ],
 )
 def test_an_entry_from_a_newer_release_stops_the_server(bench, entry):
     with pytest.raises(FatalError, match="newer moorage"):

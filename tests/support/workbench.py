@@ -4,14 +4,17 @@ import random
 
 from msgspec.structs import replace
 
-from fsm import commands, snapshot
+from fsm import commands
+from fsm.digest import digest
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
+from fsm.records.levels import LEVEL, downgrade, too_new
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskEvent, TaskState
 from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
 from jobspec.durations import parse_duration
+from scheduler.adoption import adoptions
 from scheduler.gc import Thresholds, garbage
 from scheduler.nodes import review
 from scheduler.nodes.liveness import Liveness
@@ -39,7 +42,12 @@ class FirstNodeFirst(random.Random):
 
 def node_info(name, slots=10, **fields):
     room = Room(SLOT * int(slots), SLOT * int(slots), 100_000)
-    fields = {"drivers": {"raw_exec": DriverInfo(True)}, "networks": {"default": "127.0.0.1"}, **fields}
+    fields = {
+        "drivers": {"raw_exec": DriverInfo(True)},
+        "networks": {"default": "127.0.0.1"},
+        "level": LEVEL,
+        **fields,
+    }
     return NodeInfo(name, name, room, **fields)
 
 
@@ -56,17 +64,20 @@ def make_job(name, group=(), task=(), **job):
 
 
 class Bench:
-    def __init__(self, rng=None):
+    def __init__(self, rng=None, level=LEVEL):
         self.machine = StateMachine()
         self.rng = rng or FirstNodeFirst(1)
         self.now_ns = START_NS
         self.entries = []
+        self.retention = None
         # What each node would say of its allocations, and the nodes that are heard no more.
         self.observed = {}
         self.cut = set()
         self._sessions = 0
         self._liveness = Liveness(self.now_ns / SECOND)
         self.machine.watch(self._track_leases)
+        if level > 1:
+            self.must(commands.RaiseLevel(level))
 
     @property
     def store(self):
@@ -75,7 +86,12 @@ class Bench:
     def apply(self, command, request_id=None, asked_at_index=None):
         self.now_ns += 1000
         request_id = request_id or f"entry-{len(self.entries)}"
-        entry = commands.Entry(commands.ENTRY_FORMAT, 1, self.now_ns, request_id, command, asked_at_index)
+        level = command.level if isinstance(command, commands.RaiseLevel) else self.store.cluster.level
+        assert not too_new(command, level)
+        command = downgrade(command, level)
+        entry = commands.Entry(
+            level, 1, self.now_ns, request_id, command, asked_at_index, None, self.retention
+        )
         self.entries.append(encode_entry(entry))
         outcome = self.machine.apply(1, self.entries[-1])
         assert outcome.refusal != "internal", outcome.message
@@ -174,7 +190,7 @@ class Bench:
         loader.finish()
         for payload in self.entries[half:]:
             replica.apply(1, payload)
-        assert snapshot.digest(replica.store) == snapshot.digest(self.store)
+        assert digest(replica.store) == digest(self.store)
 
     def _track_leases(self, changes):
         for change in changes or ():
@@ -196,6 +212,8 @@ class Bench:
 
     def _step_jobs(self):
         for job_id in sorted(self.store.open_evals_by_job):
+            if adopted := adoptions(self.store, job_id, self.now_ns):
+                return self.must(commands.AdoptAllocs(adopted))
             evaluations = list(self.store.open_evals_by_job[job_id].values())
             blocked = [e for e in evaluations if e.status is EvalStatus.BLOCKED]
             due = any(e.status is EvalStatus.PENDING and e.wait_until_ns <= self.now_ns for e in evaluations)

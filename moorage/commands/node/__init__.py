@@ -2,10 +2,10 @@
 
 import click
 
-from moorage.commands.node import control, meta, read, revoke
+from moorage.commands.node import control, meta, read, revoke, unclaimed
 
 
-@click.group(commands=[read.status, *control.COMMANDS, meta.meta, revoke.revoke])
+@click.group(commands=[read.status, *control.COMMANDS, meta.meta, revoke.revoke, unclaimed.stop_unclaimed])
 def node() -> None:
     """Look at nodes and take them out of service.
 

@@ -25,6 +25,7 @@ from moorage.cli.paging import get_page, paging_flags
 from moorage.cli.render import alloc_table, table_of
 from moorage.cli.unconfirmed import additions, print_unreachable
 from moorage.commands.node.arguments import node_argument, self_flag
+from moorage.commands.node.unclaimed import print_unclaimed
 from rpc.api_client import ApiClient
 
 _MIB = 1024 * 1024
@@ -91,7 +92,8 @@ def _row(node: Json, running_on: list[str] | None, verbose: bool) -> Json:
         "DC": node["Datacenter"],
         "Name": node["Name"],
         "Class": node["NodeClass"],
-        **({"Address": node["Address"], "Version": node["Version"]} if verbose else {}),
+        **({"Address": node["Address"]} if verbose else {}),
+        "Version": node["Version"],
         "Drain": node["Drain"],
         "Eligibility": node["SchedulingEligibility"],
         "Status": Status(node["Status"]),
@@ -117,6 +119,7 @@ def _show(api: ApiClient, node: Json, own: bool, brief: bool, stats: bool, verbo
     heading("Allocations")
     alloc_table(allocs, verbose)
     print_unreachable(api, allocs, verbose)
+    print_unclaimed(node, verbose)
     if verbose:
         _print_inventory(node)
 
@@ -131,6 +134,7 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Node Pool", node["NodePool"]),
         ("Class", node["NodeClass"]),
         ("DC", node["Datacenter"]),
+        ("Version", node["Attributes"].get("moorage.version", "")),
         ("Drain", _drain(node["DrainStrategy"])),
         ("Eligibility", node["SchedulingEligibility"]),
         ("Status", Status(node["Status"])),

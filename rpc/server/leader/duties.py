@@ -2,6 +2,7 @@
 
 from fsm.records.base import SECOND
 from jobspec.config import ServerConfig
+from rpc.server import state_checks
 from rpc.server.keyring import Keyring
 from rpc.server.leader import gc
 from rpc.server.leader.node_reviews import NodeReviews
@@ -41,6 +42,7 @@ class Leader:
                 Duty("scheduling", scheduling.run, scheduling.changed),
                 Duty("node reviews", reviews.run, reviews.changed),
                 Duty("key rotation", lambda: keyring.rewrap(log.store, lambda put: log.write(put, term))),
+                Duty("state checks", lambda: state_checks.ask_periodically(log, term)),
                 Duty("garbage collection", lambda: gc.collect_periodically(log, term, config)),
             ],
         )

@@ -1,6 +1,7 @@
 """Garbage collection: deleting what is over, at intervals or on request."""
 
 import asyncio
+from dataclasses import astuple
 
 from fsm.commands import Collect
 from fsm.records.base import SECOND
@@ -21,7 +22,8 @@ async def collect_periodically(log: Log, term: int, config: ServerConfig) -> Non
     )
     while True:
         await asyncio.sleep(config.job_gc_interval_ns / SECOND)
-        await collect(log, term, thresholds)
+        doubt_ns = log.store.cluster.doubt_ns(log.now_ns())
+        await collect(log, term, Thresholds(*(kept_ns + doubt_ns for kept_ns in astuple(thresholds))))
 
 
 async def collect(log: Log, term: int, thresholds: Thresholds) -> None:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from fsm import words
 from fsm.alarm import Alarm
 from fsm.apply.acl import history
-from fsm.commands import FoundCluster, SeedSecrets
+from fsm.commands import Command, FoundCluster, RaiseLevel, SeedSecrets, StepClock
 from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
 from fsm.records.cluster import Outcome
 from fsm.store import Change
@@ -19,6 +20,8 @@ from rpc.server.leader.duties import Leader
 from rpc.server.log import Log
 from rpc.server.nodes.sessions import StreamServer
 from scheduler.gc import Thresholds
+
+_REVIEW_EVERY_S = 1.0
 
 _log = logging.getLogger("moorage.server")
 
@@ -38,14 +41,13 @@ class Leadership:
         raft = self._log.raft
         while True:
             try:
-                if raft.leading and not self._log.store.cluster.id:
-                    await self._log.write(FoundCluster(self._log.world.new_id()), raft.term)
-                elif raft.leading and (seeds := self._unseeded()):
-                    await self._log.write(seeds, raft.term)
-                elif raft.leading:
-                    await self._serve_term()
-                else:
+                if not raft.leading:
+                    self._log.clock.release()
                     await self._alarm.sleep()
+                elif command := self._prerequisite():
+                    await self._write_alone(command)
+                else:
+                    await self._serve_term()
             except* (NotLeaderError, OutcomeUnknownError):
                 # Raft may take a moment to say so itself.
                 await self._alarm.sleep(0.05)
@@ -85,6 +87,27 @@ class Leadership:
                     await log.raft.transfer_leadership(member_id)
         return Answer(outcome=Outcome(log.store.index))
 
+    def _prerequisite(self) -> Command | None:
+        """What must be committed while no duty runs, because every duty builds on it."""
+        log, cluster = self._log, self._log.store.cluster
+        if (level := log.supported_level()) > cluster.level:
+            return RaiseLevel(level)
+        if not cluster.id:
+            return FoundCluster(log.world.new_id())
+        if cluster.level > 1 and (to_ns := log.clock.step_due()):
+            return StepClock(to_ns)
+        return self._unseeded()
+
+    async def _write_alone(self, command: Command) -> None:
+        log = self._log
+        if isinstance(command, RaiseLevel):
+            _log.info("every server supports format level %d: raising the cluster to it", command.level)
+        elif isinstance(command, StepClock):
+            moments = words.moment(log.now_ns()), words.moment(command.to_ns)
+            _log.warning("the servers' clocks have been set: moving cluster time from %s to %s", *moments)
+        await log.write(command, log.raft.term)
+        log.clock.release()
+
     def _unseeded(self) -> SeedSecrets | None:
         """Before any request is served, so that no stranger can be the first to bootstrap."""
         hashes = (self._config.initial_token_sha256, self._config.initial_join_token_sha256)
@@ -92,12 +115,17 @@ class Leadership:
         return SeedSecrets(*hashes) if any(each and each not in seeded for each in hashes) else None
 
     async def _serve_term(self) -> None:
+        if self._log.store.cluster.level > 1:
+            self._log.clock.hold()
         leader = self.leader = Leader(self._log, self._config, self._serve_stream)
         _log.info("leading the cluster, in term %d", leader.term)
         self._taken()
         try:
             async with asyncio.TaskGroup() as term:
-                self._duties = term.create_task(leader.duties.run())
+                duties = self._duties = term.create_task(leader.duties.run())
+                while self.leader is leader and not self._prerequisite():
+                    await asyncio.wait([duties], timeout=_REVIEW_EVERY_S)
+                self._leave()
         finally:
             self._leave()
 

@@ -16,7 +16,7 @@ _LONGEST_DELAY_S = 30.0
 # Heartbeats are a duty too, so a whole duty is never away for long.
 _LONGEST_RESTART_DELAY_S = 1.0
 # These end the term or the server, and are no fault of a duty.
-_PASSED_ON = (NotLeaderError, OutcomeUnknownError, FatalError)
+_PASSED_ON = (NotLeaderError, OutcomeUnknownError, FatalError, MemoryError)
 
 _log = logging.getLogger("moorage.server")
 

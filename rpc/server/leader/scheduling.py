@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 
 from fsm.alarm import Alarm
-from fsm.commands import CommitPlan, EvaluateJob
+from fsm.commands import AdoptAllocs, CommitPlan, EvaluateJob
 from fsm.plan import Plan
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
@@ -15,6 +15,7 @@ from fsm.records.evaluation import EvalStatus, Trigger
 from fsm.records.node import Node
 from fsm.store import Change
 from rpc.server.log import Log
+from scheduler.adoption import adoptions
 from scheduler.nodes.deadlines import Deadlines
 from scheduler.planning.planner import plans_for_job
 
@@ -128,6 +129,9 @@ class Scheduling:
         return any(self._priority(other) > priority for other in (*self._blocked, *self._giving_way))
 
     async def _schedule(self, job_id: str) -> None:
+        while adopted := adoptions(self._log.store, job_id, self._log.now_ns()):
+            if (await self._log.write(AdoptAllocs(adopted), self._term)).refusal:
+                break
         unfinished = False
         for plan in self._plans(job_id):
             if not self._is_news(plan):

@@ -60,6 +60,7 @@ class DesiredFeed:
             tuple(removed),
             versions,
             node if node_changed else None,
+            tuple(id for id in node.strays if id not in allocs) if node_changed else (),
         )
 
     def _remember(self, alloc_id: str, gist: tuple[object, ...] | None) -> None:
@@ -73,7 +74,7 @@ class DesiredFeed:
 
 
 def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
-    # A copy that the node never received must not start only to lose its contest.
+    # A copy that the node never received must not start only to be stopped as a duplicate.
     if alloc is None or (alloc.reach is Reach.RECONNECTING and not alloc.observed.version_index):
         return None
     if not alloc.possibly_running:
@@ -89,4 +90,4 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
 
 
 def _gist_of_node(node: Node) -> tuple[object, ...]:
-    return (node.eligible, node.drain, node.last_drain, node.local_drain_number)
+    return (node.eligible, node.drain, node.last_drain, node.local_drain_number, node.strays)

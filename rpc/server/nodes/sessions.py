@@ -10,6 +10,7 @@ from fsm.commands import NodeReport, NodeUpdate
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome
+from fsm.records.levels import downgrade
 from fsm.records.node import NodeStatus
 from fsm.store import Change
 from fsm.world import Channel, ChannelClosedError, Peer
@@ -17,7 +18,7 @@ from rpc.link import protocol
 from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame, Update, Watch, Welcome
 from rpc.link.streams import Streams
 from rpc.server.log import Log
-from rpc.server.nodes import validation
+from rpc.server.nodes import after_restore, validation
 from rpc.server.nodes.desired import DesiredFeed
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.keepalives import Keepalives
@@ -42,7 +43,8 @@ _log = logging.getLogger("moorage.server")
 
 
 class Session:
-    def __init__(self, channel: Channel, hello: Hello, heartbeat_s: float) -> None:
+    def __init__(self, channel: Channel, hello: Hello, heartbeat_s: float, level: int) -> None:
+        self.level = level
         self.channel, self.node_id, self.number = channel, hello.info.id, hello.session
         self.heartbeat_s = heartbeat_s
         self.desired = DesiredFeed(self.node_id)
@@ -51,7 +53,7 @@ class Session:
         self.updating = False
 
     def send(self, frame: Frame) -> None:
-        self.channel.send(protocol.encode(frame))
+        self.channel.send(protocol.encode(downgrade(frame, self.level)))
 
 
 class Sessions:
@@ -60,10 +62,10 @@ class Sessions:
         log: Log,
         term: int,
         heartbeats: HeartbeatMonitor,
-        facts: TemplateDataFeed,
+        template_data: TemplateDataFeed,
         serve_stream: StreamServer,
     ) -> None:
-        self._facts = facts
+        self._template_data = template_data
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
         self._channels: dict[Channel, None] = {}
@@ -71,7 +73,7 @@ class Sessions:
         self._unacked: list[tuple[Session, int]] = []
         self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
         self._closed = False
-        self._door = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._report_slots = asyncio.Semaphore(_REPORTS_AT_ONCE)
         self.keepalives = Keepalives(log, heartbeats.interval_s)
         self._allowances = validation.Allowances(log.world.clock.monotonic)
 
@@ -162,13 +164,19 @@ class Sessions:
         elif on_record and hello.session <= on_record.session:
             # This must not count as hearing the node, or one that is never admitted would stay ready.
             refused = Refused(_OVERTAKEN)
+        elif after_restore.must_describe(self._log.store, hello):
+            refused = Refused(
+                "the state has been restored, and lacks some copies", transient=True, describe=True
+            )
         elif self._allowances.wait_s(hello.info.id):
             refused = Refused("this node has reported too much, too quickly", transient=True)
         else:
             self._allowances.spend(hello.info.id, size)
             heartbeat_s = self._heartbeats.heard(hello.info.id)
             outcome = await self._report(channel, hello)
-            session = Session(channel, hello, heartbeat_s)
+            session = Session(
+                channel, hello, heartbeat_s, min(hello.info.level, self._log.store.cluster.level)
+            )
             if outcome.refusal is None and self._is_on_record(session) and not self._closed:
                 self._begin(session)
                 return session
@@ -179,20 +187,23 @@ class Sessions:
 
     async def _report(self, channel: Channel, hello: Hello) -> Outcome:
         self.keepalives.owe(channel)
-        async with self._door:
+        async with self._report_slots:
             allocs = validation.trimmed(self._log.store, hello.info.id, hello.allocs)
             report = NodeReport(hello.info, hello.session, allocs, hello.local_drain)
+            report = after_restore.with_lost_history(self._log.store, report, hello, self._log.now_ns())
             outcome = await self._log.write(report, self._term)
         self.keepalives.settle(channel)
         return outcome
 
     def _begin(self, session: Session) -> None:
         self._by_node[session.node_id] = session
-        self._facts.forget(session.node_id)
+        self._template_data.forget(session.node_id)
         self._heartbeats.heard(session.node_id)
         servers = tuple(member.address for member in self._log.raft.members)
         heartbeat_ns = int(session.heartbeat_s * SECOND)
-        session.send(Welcome(protocol.LINK_VERSION, self._log.store.cluster.id, heartbeat_ns, servers))
+        session.send(
+            Welcome(protocol.LINK_VERSION, self._log.store.cluster.id, heartbeat_ns, servers, session.level)
+        )
         self._send_desired(session)
 
     async def _converse(self, session: Session, peer: Peer) -> None:
@@ -219,8 +230,8 @@ class Sessions:
                     streams.take(frame)
                 elif isinstance(frame, Watch):
                     if self._by_node.get(session.node_id) is session:
-                        self._facts.watch(session.node_id, frame, session.send)
-                elif frame is not None:
+                        self._template_data.watch(session.node_id, frame, session.send)
+                else:
                     raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
         except protocol.MalformedFrameError as error:
             # Once the session has ended, the node could no longer be told why.
@@ -299,5 +310,5 @@ class Sessions:
     def _end(self, session: Session) -> None:
         if self._by_node.get(session.node_id) is session:
             del self._by_node[session.node_id]
-            self._facts.forget(session.node_id)
+            self._template_data.forget(session.node_id)
         session.channel.close()

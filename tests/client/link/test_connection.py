@@ -4,6 +4,7 @@ import pytest
 
 from chaos.sim.network import ProcessNetwork
 from fsm.records.job import Group, JobType
+from fsm.records.levels import LEVEL
 from fsm.records.observation import Observation
 from fsm.world import ChannelClosedError
 from rpc.link.protocol import Ack, Busy, Desired, Heartbeat, Hello, Recorded, Refused, Revision, Update
@@ -175,12 +176,26 @@ async def test_a_stale_or_malformed_frame_stops_nothing(bench, frame):
 
 
 @simulated
-async def test_what_is_no_longer_listed_stops_at_once_and_is_reported_to_its_end(bench):
-    alloc = await bench.run(group(task(linger_s=2, shutdown_delay_ns=10**12)))
-    bench.leader.forget(alloc)
+async def test_a_copy_that_is_merely_not_listed_runs_on(bench):
+    alloc = await bench.run(group())
+    bench.leader.forget(alloc, stop=False)
+    await asyncio.sleep(60)
+    assert bench.alive(alloc)
+
+
+@pytest.mark.parametrize("level", [1, LEVEL])
+@simulated
+async def test_a_stray_stops_in_good_order_and_is_reported_to_its_end(bench, level):
+    bench.leader.level = level
+    await bench.start()
+    await until(lambda: bench.agent.connected)
+    alloc = await bench.run(group(task(linger_s=2, shutdown_delay_ns=10**10)))
+    told_s = bench.now
+    bench.leader.forget(alloc, stop=level > 1)
     await asyncio.sleep(0.5)
     bench.leader.channel.close()
-    assert await bench.leader.ended(alloc, timeout_s=2) == ("complete", "stopped")
+    assert await bench.leader.ended(alloc) == ("complete", "stopped")
+    assert bench.lives(alloc)[0].signalled == pytest.approx(told_s + 10, abs=0.1)
     assert bench.leader.hello.allocs[alloc].phase == "running"
     await until(lambda: not bench.agent.allocs())
 

@@ -4,9 +4,9 @@ import zlib
 import pytest
 
 from chaos.raft.large_state import running_fleet
+from fsm.digest import digest
 from fsm.raft import backup, frames
 from fsm.raft.backup import Backup, UnusableBackupError
-from fsm.snapshot import digest
 
 STORE = running_fleet(3)
 PIECES = list(backup.pieces(STORE, 123))

@@ -277,7 +277,7 @@ async def test_one_survivor_becomes_the_cluster_and_those_left_behind_stop(netwo
         server.host.power_off()
     recovery = Recovery(survivor.host.disk, lambda: "fork")
     assert len(recovery.survivor.others) == 2
-    await recovery.carry_out(lambda term: b"generation-in-%d" % term)
+    await recovery.carry_out(lambda term: [b"generation-in-%d" % term])
     survivor.start()
     await until("it to lead", lambda: survivor.leading)
     assert cluster.witness.history[25:] == [b"generation-in-%d" % (survivor.replica.term - 1)]

@@ -5,7 +5,8 @@ import itertools
 
 import pytest
 
-from fsm.commands import ENTRY_FORMAT, Entry, NodeReport, RegisterJob, SetEligibility, StopJob
+from fsm.commands import Entry, NodeReport, RegisterJob, SetEligibility, StopJob
+from fsm.records.levels import LEVEL
 from fsm.records.node import NodeInfo, Room
 from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
@@ -22,7 +23,7 @@ class State:
         self.changes, self.events = ChangeIndex(self.store), EventLog(self.store)
 
     def apply(self, command):
-        entry = Entry(ENTRY_FORMAT, 1, 1, f"{next(self._ids):032x}", command)
+        entry = Entry(LEVEL, 1, 1, f"{next(self._ids):032x}", command)
         outcome = self._machine.apply(1, encode_entry(entry))
         assert outcome.refusal is None
         changed = list(self.store.changes)

@@ -50,8 +50,7 @@ def test_streams_are_limited_in_number():
         node.open()
 
 
-def test_a_newer_kind_of_frame_is_skipped_and_a_broken_one_is_not():
-    assert protocol.decode_from_node(msgspec.msgpack.encode({"t": "FromTheFuture"})) is None
-    for broken in (b"\xc1", msgspec.msgpack.encode({"t": "Heartbeat", "n": "one"})):
-        with pytest.raises(protocol.MalformedFrameError):
-            protocol.decode_from_node(broken)
+@pytest.mark.parametrize("frame", [{"t": "FromTheFuture"}, {"t": "Heartbeat", "n": "one"}, 7])
+def test_a_frame_that_is_not_understood_is_never_skipped(frame):
+    with pytest.raises(protocol.MalformedFrameError):
+        protocol.decode_from_node(msgspec.msgpack.encode(frame))

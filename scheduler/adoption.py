@@ -1,0 +1,62 @@
+"""After a restore: which unknown copies may run on, and which of those a job takes as its own."""
+
+import itertools
+
+from fsm import epochs
+from fsm.records.alloc import Alloc, Unclaimed
+from fsm.records.job import JobVersion
+from fsm.records.node import NodeInfo, NodeStatus
+from fsm.records.observation import Observation, Phase
+from fsm.store import Store
+from scheduler.feasibility.requirements import Requirements
+from scheduler.work import work_label
+
+_ALLOCS_PER_ENTRY = 250
+
+
+def may_run_on(store: Store, node: NodeInfo, copy: Unclaimed) -> bool:
+    """Any other copy that the state lacks was collected on purpose, or could meet a fenced successor."""
+    cluster, current = store.cluster, store.current(copy.slot.job_id)
+    group = current.job.group(copy.slot.group) if current else None
+    fenced = (
+        node.fence_ns
+        or (group and group.fence_ns(0))
+        or (cluster.quarantine and cluster.quarantine.holds(copy.slot, fenced=False))
+    )
+    is_lost = epochs.is_lost(cluster, copy.epoch) and copy.id not in store.allocs
+    return is_lost and not fenced and copy.slot.job_id not in cluster.stopped_jobs
+
+
+def adoptions(store: Store, job_id: str, now_ns: int) -> tuple[Alloc, ...]:
+    current = store.current(job_id)
+    if current is None or current.stopped:
+        return ()
+    allocs = (_as_alloc(store, current, copy, now_ns) for copy in store.unclaimed_by_job.sorted(job_id))
+    return tuple(itertools.islice(filter(None, allocs), _ALLOCS_PER_ENTRY))
+
+
+def _as_alloc(store: Store, current: JobVersion, copy: Unclaimed, now_ns: int) -> Alloc | None:
+    """None unless the job has that slot and could have been placed there: a node's word earns no secrets."""
+    job, key, node = current.job, copy.slot, store.nodes[copy.node_id]
+    group = job.group(key.group)
+    if group is None or key.canary or node.status is not NodeStatus.READY:
+        return None
+    has_slot = key.index < group.count and key.node_id == (node.id if job.type.per_node else "")
+    if not has_slot or group.fence_ns(node.info.fence_ns) or Requirements(job, group).misfit(node.info):
+        return None
+    return Alloc(
+        copy.id,
+        key,
+        node.id,
+        node.info.name,
+        copy.room,
+        current.index,
+        current.version,
+        current.run,
+        copy.work,
+        ports=copy.ports,
+        epoch=copy.epoch,
+        runs_lost_version=copy.work != work_label(job, group),
+        observed=Observation(copy.phase, version_index=current.index),
+        running_since_ns=now_ns if copy.phase is Phase.RUNNING else 0,
+    )
