@@ -56,6 +56,8 @@ def _as_alloc(store: Store, current: JobVersion, copy: Unclaimed, now_ns: int) -
         copy.work,
         ports=copy.ports,
         epoch=copy.epoch,
+        # The best, so that it is not given up for a copy placed just before its node reported.
+        score=1.0,
         runs_lost_version=copy.work != work_label(job, group),
         observed=Observation(copy.phase, version_index=current.index),
         running_since_ns=now_ns if copy.phase is Phase.RUNNING else 0,

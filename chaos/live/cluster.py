@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -53,7 +53,9 @@ class LiveCluster:
         folder: Path | None = None,
         first_http_port: int = 0,
         name_prefixes: tuple[str, str] = ("server", "node"),
+        program_for: Callable[[Path], Sequence[str]] = lambda folder: MOORAGE,
     ) -> None:
+        self._program_for = program_for
         self._server_prefix, self._node_prefix = name_prefixes
         self._sizes, self._proxied, self._environ = (servers, nodes), proxied, environ
         self._config, self._server_config, self._client_config = config, server_config, client_config
@@ -246,7 +248,8 @@ class LiveCluster:
         environ = {**os.environ, **(self._environ or {})}
         if not (self._host_docker or environ.get("DOCKER_HOST")):
             environ["DOCKER_HOST"] = f"unix://{self.folder}/no-docker.sock"
-        member = Member(self.folder / name, f"{HOST}:{http}", f"{HOST}:{rpc}", environ)
+        folder = self.folder / name
+        member = Member(folder, f"{HOST}:{http}", f"{HOST}:{rpc}", environ, self._program_for(folder))
         self._cleanup.callback(member.close)
         return member
 

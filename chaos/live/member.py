@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,12 @@ class Member(LiveHost):
     """Every file named *.hcl in `config_dir` is part of its config, from its next start."""
 
     def __init__(
-        self, folder: Path, http_address: str, rpc_address: str, environ: Mapping[str, str] | None = None
+        self,
+        folder: Path,
+        http_address: str,
+        rpc_address: str,
+        environ: Mapping[str, str],
+        program: Sequence[str] = MOORAGE,
     ) -> None:
         self.name, self.folder = folder.name, folder
         self.config_dir, self.data_dir = folder / "config", folder / "data"
@@ -36,8 +41,8 @@ class Member(LiveHost):
         self.url = f"http://{http_address}"
         self.api = ApiClient(self.url)
         self.config_dir.mkdir(parents=True, exist_ok=True)
-        command = [*MOORAGE, "agent", f"-config={self.config_dir}"]
-        super().__init__(folder / "agent.log", command, {"MOORAGE_TRACEBACK": "1", **(environ or {})})
+        command = [*program, "agent", f"-config={self.config_dir}"]
+        super().__init__(folder / "agent.log", command, {"MOORAGE_TRACEBACK": "1", **environ})
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.url}>"

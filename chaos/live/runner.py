@@ -1,4 +1,4 @@
-"""A run on real processes: the `chaos.cluster.Cluster` that a `LiveCluster` behind Toxiproxy makes."""
+"""A run on real processes: the `Cluster` that a `LiveCluster` behind Toxiproxy makes."""
 
 import asyncio
 import contextlib
@@ -17,11 +17,12 @@ from chaos.history.setup import Setup
 from chaos.history.view import Json, View
 from chaos.live.agent_watch import AgentWatch
 from chaos.live.cluster import LiveCluster
-from chaos.live.member import Member
+from chaos.live.member import MOORAGE, Member
 from chaos.live.process_watch import ProcessWatch
 from chaos.live.reader import Reader
 from chaos.live.requester import Requester
 from chaos.live.shaper import Shaper
+from chaos.live.upgrade import RollingUpgrade
 from chaos.live.waiting import LiveError
 from chaos.runner.cluster import Flow, Power
 from chaos.runner.run import run
@@ -46,9 +47,13 @@ def run_live(
     logs: Path | None = None,
     *,
     secure: bool = False,
+    upgrade_from: Path | None = None,
 ) -> list[Event]:
     """Start a cluster, put it through the schedule, and remove it. The agents' logs are copied to `logs`."""
-    cluster = _cluster_for(schedule, secure)
+    listeners = [listener] if listener else []
+    if upgrade := RollingUpgrade(upgrade_from, schedule) if upgrade_from else None:
+        schedule, listeners = upgrade.schedule, [upgrade.follow, *listeners]
+    cluster = _cluster_for(schedule, secure, upgrade)
     with contextlib.closing(cluster):
         try:
             cluster.launch()
@@ -57,7 +62,10 @@ def run_live(
             cluster.wait_ready()
             for job in schedule.own_jobs.values():
                 _check_placeable(cluster.api, job)
-            return asyncio.run(_run_on(cluster, schedule, seed, listener))
+            events = asyncio.run(_run_on(cluster, schedule, seed, listeners))
+            if upgrade:
+                upgrade.check_complete(cluster.api)
+            return events
         finally:
             if logs:
                 _copy_logs(cluster.members, logs)
@@ -78,7 +86,7 @@ def _needs_docker(schedule: Schedule) -> bool:
     return any(task["Driver"] == "docker" for group in groups for task in group["Tasks"])
 
 
-def _cluster_for(schedule: Schedule, secure: bool) -> LiveCluster:
+def _cluster_for(schedule: Schedule, secure: bool, upgrade: RollingUpgrade | None) -> LiveCluster:
     setup = schedule.setup
     settings: dict[str, object] = {
         "min_heartbeat_ttl": format_seconds(setup.heartbeat_s),
@@ -103,6 +111,7 @@ def _cluster_for(schedule: Schedule, secure: bool) -> LiveCluster:
         host_docker=_needs_docker(schedule),
         server_config=text,
         name_prefixes=("s", "n"),
+        program_for=upgrade.program if upgrade else lambda folder: MOORAGE,
     )
 
 
@@ -127,7 +136,7 @@ def _session(api: ApiClient, *, force_close: bool) -> aiohttp.ClientSession:
 
 
 async def _run_on(
-    cluster: LiveCluster, schedule: Schedule, seed: int, listener: Callable[[Event], None] | None
+    cluster: LiveCluster, schedule: Schedule, seed: int, listeners: list[Callable[[Event], None]]
 ) -> list[Event]:
     began_s = time.monotonic()
     history = History(
@@ -143,7 +152,7 @@ async def _run_on(
         ),
         lambda: time.monotonic() - began_s,
     )
-    history.listeners += [listener] if listener else []
+    history.listeners += listeners
     processes = ProcessWatch(history, cluster.folder, cluster.nodes, list(schedule.own_jobs))
     # A write gets a connection of its own: aiohttp would repeat one whose idle connection had died.
     for_writes = _session(cluster.api, force_close=True)

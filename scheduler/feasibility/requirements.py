@@ -4,9 +4,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from fsm.records.job import Group, Job, Port
-from fsm.records.levels import too_new
 from fsm.records.node import NodeInfo, Room
 from scheduler.feasibility import constraints
+from scheduler.feasibility.agents import needs_newer_agent
 
 DISTINCT = ("distinct_hosts", "distinct_property")
 # Not a reason that operators are shown: such nodes were never candidates.
@@ -21,7 +21,7 @@ class Requirements:
             job.constraints + group.constraints + tuple(c for task in group.tasks for c in task.constraints)
         )
         self._constraints = [constraint for constraint in listed if constraint.operand not in DISTINCT]
-        self._too_new_for = cache(lambda level: too_new(group, level))
+        self._too_new_for = cache(lambda level: needs_newer_agent(group, level))
 
     def misfit(self, node: NodeInfo) -> str | None:
         """Why the group does not belong on the node."""

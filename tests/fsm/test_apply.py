@@ -307,3 +307,21 @@ def test_a_snapshot_with_a_chunk_missing_is_not_restored(bench):
     before = rows(bench)
     assert "rows are missing" in restore(bench, saved[:-1]).message
     assert rows(bench) == before
+
+
+def test_a_lack_of_memory_stops_the_replica_and_is_no_result(bench, monkeypatch):
+    def starve(transaction, command):
+        raise MemoryError
+
+    monkeypatch.setitem(apply._HANDLERS, RegisterJob, starve)
+    index = bench.store.index
+    with pytest.raises(MemoryError):
+        bench.apply(RegisterJob(make_job("web")), "request", index)
+    assert (bench.store.index, dict(bench.store.receipts)) == (index, {})
+
+
+def test_tokens_of_a_cluster_that_is_past_a_double_go_on_rising(bench):
+    bench.must(commands.NewGeneration())
+    wide = bench.store.cluster.epoch
+    bench.must(commands.NewGeneration(epoch_floor=bench.now_ns // 1000))
+    assert 2**53 < wide < bench.store.cluster.epoch < 2**63

@@ -93,6 +93,13 @@ def check(file: Path, verbose: bool) -> int:
     "-duration", "duration_ns", type=DURATION_NS, help="When to heal. For `random`, 60s by default."
 )
 @click.option("-secure", is_flag=True, help="With TLS, ACLs and node identities, as from `moorage init`.")
+@click.option(
+    "-upgrade-from",
+    "old_ref",
+    metavar="REF",
+    default="",
+    help="Begin on this git ref of moorage, and upgrade each agent in turn.",
+)
 def run(
     scenarios: tuple[str, ...],
     seed: int | None,
@@ -100,6 +107,7 @@ def run(
     out: Path | None,
     duration_ns: int | None,
     secure: bool,
+    old_ref: str,
     **own_job: Any,
 ) -> int:
     """Run real servers and nodes behind Toxiproxy, and break their links.
@@ -116,7 +124,9 @@ def run(
 
     if duration_ns == 0:
         raise click.UsageError("-duration must be above 0.")
-    live = LiveRuns(scenarios or ("random",), (duration_ns or 0) / 1e9, read_own_job(**own_job), out, secure)
+    live = LiveRuns(
+        scenarios or ("random",), (duration_ns or 0) / 1e9, read_own_job(**own_job), out, secure, old_ref
+    )
     return live.run(_seeds(seed, runs))
 
 

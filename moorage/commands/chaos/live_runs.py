@@ -11,7 +11,7 @@ import click
 from chaos.checkers.judge import Outcome, Verdict, judge
 from chaos.history.events import Event, FaultBegan, FaultEnded, Reached
 from chaos.history.narrate import Narrator
-from chaos.live import toxiproxy_binary
+from chaos.live import toxiproxy_binary, upgrade
 from chaos.live.runner import run_live
 from chaos.live.waiting import LiveError
 from chaos.report import output
@@ -30,17 +30,25 @@ _COLORS = {FaultBegan: "yellow", FaultEnded: "green", Reached: "cyan"}
 
 class LiveRuns:
     def __init__(
-        self, names: Sequence[str], duration_s: float, own: OwnJob, out: Path | None, secure: bool
+        self,
+        names: Sequence[str],
+        duration_s: float,
+        own: OwnJob,
+        out: Path | None,
+        secure: bool,
+        old_ref: str,
     ) -> None:
         self._names, self._duration_s = list(dict.fromkeys(names)), duration_s
         self._own_job, self._secure = own.job, secure
         duration = ["-duration", format_seconds(duration_s)] if duration_s else []
         self._flags = [*duration, *own.words, *(["-secure"] if secure else [])]
+        self._flags += ["-upgrade-from", old_ref] if old_ref else []
         try:
             # Whatever is wrong with any of them shows before the first has run.
             for name in self._names:
                 check_runs_live(self._schedule(name, 0))
             toxiproxy_binary.find_or_build(say)
+            self._old_python = upgrade.install(old_ref) if old_ref else None
         except (ScenarioError, LiveError) as error:
             raise click.ClickException(str(error)) from None
         self._out = out or Path(tempfile.mkdtemp(prefix="moorage-chaos-"))
@@ -79,7 +87,9 @@ class LiveRuns:
         say(f"{planned.name}, seed {seed}: {planned.about}", bold=True)
         say(f"Starting the cluster. It is healed after {planned.duration_s:g} s, and must then come to rest.")
         try:
-            events = run_live(planned, seed, tell, folder / "logs", secure=self._secure)
+            events = run_live(
+                planned, seed, tell, folder / "logs", secure=self._secure, upgrade_from=self._old_python
+            )
         except LiveError as error:
             raise click.ClickException(f"{error} (the agents' logs are in {folder / 'logs'})") from None
         verdict = judge(events)

@@ -1,6 +1,7 @@
 """Real servers under virtual time, and a node that says only what the test tells it to."""
 
 import asyncio
+import dataclasses
 import random
 
 from chaos.sim.host import SimHost
@@ -41,19 +42,26 @@ class Servers:
         self.loop, self.network = loop, SimNetwork(loop, random.Random(1))
         self.hosts, self.servers = {}, {}
 
-    async def start(self, names=NAMES):
+    async def start(self, names=NAMES, **settings):
         join = tuple(f"{name}:4647" for name in names)
-        settings = ServerConfig(len(names), join, min_heartbeat_ttl_ns=SECOND, heartbeat_grace_ns=2 * SECOND)
+        self.settings = ServerConfig(
+            len(names), join, min_heartbeat_ttl_ns=SECOND, heartbeat_grace_ns=2 * SECOND, **settings
+        )
         for name in names:
-            host = self.hosts[name] = SimHost(self.network, name)
-
-            async def serve(world, host=host):
-                config = AgentConfig(host.name, "", rpc_advertise=host.address, server=settings)
-                self.servers[host.name] = Server(config, world)
-                await self.servers[host.name].run()
-
-            host.start(serve)
+            self.restart(name)
         return await self.leader()
+
+    def restart(self, name, **settings):
+        host = self.hosts[name] = self.hosts.get(name) or SimHost(self.network, name)
+
+        async def serve(world):
+            server = dataclasses.replace(self.settings, **settings)
+            self.servers[name] = Server(
+                AgentConfig(name, "", rpc_advertise=host.address, server=server), world
+            )
+            await self.servers[name].run()
+
+        host.start(serve)
 
     async def leader(self, apart_from=""):
         def find():
@@ -75,6 +83,7 @@ class Servers:
 
     async def node(self, name, via, **hello):
         node = ScriptedNode(SimHost(self.network, name))
+        self.hosts[name] = node.host
         await node.connect(via, **hello)
         return node
 

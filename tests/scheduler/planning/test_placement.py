@@ -194,3 +194,17 @@ def test_reschedule_delays(function, delays):
         attempts = reschedule.with_attempt(policy, attempts, failed, seen[-1], now)
     assert seen == delays
     assert reschedule.next_delay_ns(policy, attempts, now + 51) == 5, "a long run starts a new series"
+
+
+@pytest.mark.parametrize(
+    "source", ["https://a/b.tar.zst", "https://a/b.tgz//*", "https://a/b?checksum=file:https://a/c"]
+)
+def test_an_old_agent_is_not_given_what_it_cannot_run(source):
+    bench = Bench()
+    bench.join(node_info("old", level=1))
+    bench.run(make_job("plain", task={"Artifacts": [{"GetterSource": "https://a/b.tgz//bin"}]}))
+    bench.run(make_job("web", task={"Artifacts": [{"GetterSource": source}]}))
+    assert bench.plan("web").shortfalls["g"].filtered == {"needs a newer agent": 1}
+    bench.join(node_info("old"))
+    bench.settle()
+    assert sorted(alloc.job_id for alloc in bench.store.allocs.values()) == ["plain", "web"]
