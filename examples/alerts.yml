@@ -45,6 +45,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps standing still, which risks elections and leases."
 
+      - alert: MoorageReplicasDisagree
+        expr: max(moorage_state_mismatches) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The servers' states differ. `moorage server members` names the one to repair.
+
+      - alert: MoorageServerClockWrong
+        expr: abs(moorage_clock_offset_seconds) > 60
+        for: 5m
+        labels: { severity: warn }
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is far from the other servers'."
+
       - alert: MoorageBug
         expr: >-
           increase(moorage_sweep_found_total[1h])
