@@ -141,9 +141,8 @@ class NodeAgent:
         return list(self._allocs.runner(alloc_id).services.checks.values())
 
     async def alloc_usage(self, alloc_id: str) -> dict[str, Usage]:
-        runs = {
-            task.name: task.run for task in self._allocs.runner(alloc_id).tasks if task.run and task.alive
-        }
+        tasks = self._allocs.runner(alloc_id).local.view.tasks
+        runs = {name: task.run for name, task in tasks.items() if task.run and task.alive}
         return dict(zip(runs, await asyncio.gather(*map(self.host.usage, runs.values())), strict=True))
 
     async def stop_alloc(self, alloc_id: str, skip_shutdown_delay: bool = False) -> None:
@@ -157,21 +156,21 @@ class NodeAgent:
 
     async def signal_alloc(self, alloc_id: str, signal_name: str, task: str = "") -> None:
         runner = self._allocs.runner(alloc_id)
-        chosen = [runner.task(task)] if task else [each for each in runner.tasks if each.alive]
+        chosen = [runner.task(task)] if task else [each for each in runner.tasks.values() if each.view.alive]
         if not chosen:
             raise NotRunningError(f"allocation {alloc_id[:8]} is not running")
         for each in chosen:
-            if task or each.alive:
+            if task or each.view.alive:
                 await each.signal(signal_name or "SIGKILL", "Task being sent a signal")
 
     async def exec(self, alloc_id: str, task: str, argv: Sequence[str], tty: bool) -> ExecSession:
-        runner = self._allocs.runner(alloc_id).task(task)
-        if runner.run is None or not runner.alive:
+        handle = self._allocs.runner(alloc_id).task(task)
+        if (run := handle.view.run) is None or run.exit:
             raise NotRunningError(f'the task "{task}" is not running')
         if not argv:
             raise NodeError("a command is needed")
         try:
-            return await runner.driver.exec(runner, runner.run, argv, tty)
+            return await handle.driver.exec(handle, run, argv, tty)
         except TaskError as error:
             raise NodeError(str(error)) from None
 

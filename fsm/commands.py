@@ -31,10 +31,13 @@ class RegisterJob(Tagged, frozen=True, tag="RegisterJob"):
     preserve_counts: bool = False
 
 
+@since(2, "hurry", optional=True)
 class StopJob(Tagged, frozen=True, tag="StopJob"):
     job_id: str
     purge: bool = False
     skip_shutdown_delay: bool = False
+    # Those that were told to stop before skip their delays too.
+    hurry: bool = False
 
 
 class ScaleJob(Tagged, frozen=True, tag="ScaleJob"):
@@ -62,9 +65,12 @@ class EvaluateJob(Tagged, frozen=True, tag="EvaluateJob"):
     trigger: Trigger = Trigger.JOB_REGISTER
 
 
+@since(2, "hurry", optional=True)
 class StopAlloc(Tagged, frozen=True, tag="StopAlloc"):
     alloc_id: str
     skip_shutdown_delay: bool = False
+    # Even if it was told to stop before.
+    hurry: bool = False
 
 
 class PromoteDeployment(Tagged, frozen=True, tag="PromoteDeployment"):

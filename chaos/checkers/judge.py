@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from chaos.checkers import consistency, coverage, fencing, groups, placements, rest, statuses, stops
+from chaos.checkers import (
+    consistency,
+    coverage,
+    fencing,
+    groups,
+    lifecycles,
+    placements,
+    rest,
+    statuses,
+    stops,
+)
 from chaos.checkers.timeline import Timeline, Violation
 from chaos.history.events import Crashed, End, Event, Led, Result, Stage
 
@@ -24,6 +34,8 @@ INVARIANTS = {
     "I10": "Follow-ups commit with their cause and end with their owner",
     "I11": "A reconciled allocation behaves like one never disconnected",
     "I12": "Summaries, deployment counts and service entries add up",
+    "I14": "With faults ended and intent unchanged, restarts end too",
+    "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
 }
 
@@ -66,6 +78,8 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     statuses.follow_ups_do_not_pile_up,
     statuses.summaries_add_up,
     statuses.services_follow_allocations,
+    lifecycles.restarts_end,
+    lifecycles.prestart_tasks_come_first,
     groups.vacancies_fill_during_faults,
     rest.comes_to_rest,
     rest.everything_can_be_stopped,

@@ -63,12 +63,24 @@ def _may_be_stopped(timeline: Timeline, life: Life, process: Process, t: float) 
         any(sight.after_t <= late_t for sight in unwanted + life.gone)
         or timeline.asked("local-stop restart", born_t, late_t, alloc=start.alloc)
         or _drained_locally(timeline, life, late_t)
+        or _restarted_for_its_peers(timeline, life, process)
         # A restore before the next read erases the cause of a stop that no read has shown.
         or timeline.restored(born_t, next((read.t for read, _ in timeline.reads if read.asked_t >= t), t))
         or timeline.trouble.struck(start.node, "damage", born_t, t)
         or _follows_a_sibling(timeline, life, process, late_t)
         or _lease_may_have_run_out(timeline, life, t)
     )
+
+
+def _restarted_for_its_peers(timeline: Timeline, life: Life, process: Process) -> bool:
+    """I14 judges these. A restart ends in a new start, unless something else comes between."""
+    if not (life.specs[0].reads_peers and life.role(process) == "main"):
+        return False
+    node, t = process.start.node, process.signalled_t
+    by_t = timeline.trouble.in_step_by(node, process.end_t, timeline.prompt_s)
+    restarted = any(life.role(p) == "main" and p.start.t > t for p in timeline.processes_of[life.first.id])
+    ended = any(sight.after_t <= by_t and not row.live for sight, row in life.rows) or bool(life.gone)
+    return restarted or ended or by_t > timeline.end_t
 
 
 def _drained_locally(timeline: Timeline, life: Life, t: float) -> bool:
@@ -110,6 +122,8 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
         for stopped, again in itertools.combinations(mains, 2):
             node, t = again.start.node, again.start.t
             if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
+                continue
+            if life.specs[0].reads_peers:
                 continue
             # A node does not wait for a failing disk before it stops a task.
             forgot = timeline.trouble.struck(node, "slow-disk", 0, t) or timeline.trouble.struck(

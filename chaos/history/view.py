@@ -13,6 +13,8 @@ Json = Mapping[str, Any]
 
 # The environment variable by which a process shows which update of its job it came from.
 RELEASE = "CHAOS_RELEASE"
+# Set in a task that restarts whenever the list of its own service changes.
+READS_PEERS = "CHAOS_READS_PEERS"
 TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services")
 
 
@@ -37,6 +39,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     static_ports: tuple[int, ...] = ()
     distinct_hosts: bool = False
     services: bool = False
+    # Its templates may restart its tasks when a service changes.
+    reads_peers: bool = False
     # It has needs that the checkers do not model, so that they cannot tell which nodes would do.
     choosy: bool = False
     # Task name to its lifecycle: "main", "sidecar", or the name of its hook.
@@ -73,6 +77,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             static_ports=tuple(port["Value"] for port in ports),
             distinct_hosts="distinct_hosts" in rules,
             services=bool(group.get("Services")),
+            reads_peers=READS_PEERS in env,
             choosy=any(rule != "distinct_hosts" for rule in rules)
             or bool(group.get("Volumes"))
             or any(task["Driver"] != "raw_exec" for task in tasks)

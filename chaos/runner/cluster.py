@@ -101,5 +101,8 @@ class Simulated(Protocol):
     def set_policy(self, node: str, after_s: float) -> None:
         """Restart its agent, if that is running, with this fencing policy."""
 
+    def shut_down(self, host: str) -> None:
+        """As before an orderly reboot: the agent goes, and then every task is told to."""
+
     def damage(self, node: str, pick: int) -> None:
         """Restart its agent likewise, with the record of one of its allocations spoilt."""

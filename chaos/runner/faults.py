@@ -72,6 +72,10 @@ class Nemesis:
             return
         if isinstance(settings, Flap):
             await self._flap(hosts, links, settings)
+        elif step.verb == "reboot" and isinstance(settings, Lasting):
+            for host in hosts:
+                self._simulator.shut_down(host)
+            await self._hold("power-cut", hosts, links, settings)
         elif isinstance(settings, Lasting):
             await self._hold(step.verb, hosts, links, settings)
         elif isinstance(settings, StepClock):

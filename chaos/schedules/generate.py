@@ -47,6 +47,8 @@ def generate(seed: int, *, simulated: bool, duration_s: float = 0.0, own_job: Js
 class _Draw:
     def __init__(self, seed: int, simulated: bool, duration_s: float) -> None:
         self._chance, self._simulated = random.Random(seed), simulated
+        # For choices between variants of a step, which so leave the rest of a seed's schedule as it is.
+        self._variants = random.Random(f"variants {seed}")
         self._long = simulated and not duration_s and self._chance.random() < _LONG_SHARE
         self._setup = self._draw_setup()
         # How long it takes to notice a silent node: the scale of all other times.
@@ -204,6 +206,7 @@ class _Draw:
             cpu=one_of(50, 100, 100, 200),
             port=one_of(0, 0, 0, 0, *_STATIC_PORTS),
             service=one_of(False, False, True),
+            peers=self._simulated and not shape.finishes and self._variants.random() < 0.5,
             helper=one_of("none", "none", "none", "prestart", "sidecar", "poststart", "poststop"),
             restarts=one_of(0, 0, 1),
             kill_timeout_s=one_of(1.0, 2.0, 5.0),
@@ -262,6 +265,8 @@ class _Draw:
                 name: format_seconds(self._between(0.3, 2 * self._beat_s)) for name in ("down", "up")
             },
         }
+        if verb == "power-cut" and self._simulated and self._variants.random() < 0.5:
+            return Step(at_s, "reboot", target, lasting)
         if verb in ("kill", "freeze", "power-cut"):
             return Step(at_s, verb, target, lasting)
         if verb == "slow-disk":

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta, Struct
 
 from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
-from chaos.history.view import RELEASE, Json
+from chaos.history.view import READS_PEERS, RELEASE, Json
 
 
 class Conduct(Struct, frozen=True):
@@ -58,6 +58,8 @@ class Shape(Struct, frozen=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
     distinct_hosts: bool = False
     service: bool = False
+    # With `service`: a template lists the job's own copies, and restarts the task when they change.
+    peers: bool = False
     helper: Literal["none", "prestart", "sidecar", "poststart", "poststop"] = "none"
     restarts: Count = 0
     kill_timeout_s: PositiveSeconds = 2.0
@@ -123,6 +125,11 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
         group["Constraints"] = [{"Operand": "distinct_hosts", "RTarget": "true"}]
     if shape.service:
         group["Services"] = [{"Name": f"{job}-{group['Name']}", "Provider": "nomad"}]
+    if shape.service and shape.peers:
+        listing = f'{{{{ range nomadService "{job}-{group["Name"]}" }}}}{{{{ .AllocID }}}} {{{{ end }}}}'
+        main = group["Tasks"][0]
+        main["Templates"] = [{"EmbeddedTmpl": listing, "DestPath": "local/peers", "Splay": 0}]
+        main["Env"][READS_PEERS] = "1"
     return group
 
 

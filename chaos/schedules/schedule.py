@@ -105,7 +105,7 @@ HOST_FAULTS: dict[str, Struct] = {
     "throttle": Throttle(),
     "flap": Flap(),
     "reset": Reset(),
-    **dict.fromkeys(("kill", "freeze", "power-cut"), Lasting()),
+    **dict.fromkeys(("kill", "freeze", "power-cut", "reboot"), Lasting()),
     "kill-supervisor": Nothing(),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
@@ -114,7 +114,7 @@ HOST_FAULTS: dict[str, Struct] = {
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
 VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
-SIMULATED_ONLY = ("slow-disk", "step-clock", "set-policy", "damage")
+SIMULATED_ONLY = ("reboot", "slow-disk", "step-clock", "set-policy", "damage")
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
 

@@ -232,6 +232,11 @@ class SimCluster:
         self._policies_s[node] = after_s
         self._restart(node)
 
+    def shut_down(self, host: str) -> None:
+        self.hosts[host].kill()
+        if host in self._machines:
+            self._machines[host].supervisor.shut_down()
+
     def damage(self, node: str, pick: int) -> None:
         self._restart(node)
         disk = self.hosts[node].disk

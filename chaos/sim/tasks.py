@@ -14,6 +14,7 @@ from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, P
 from chaos.schedules.jobs import Conduct
 from chaos.sim.host import SimHost
 from chaos.sim.loop import Process
+from chaos.sim.templates import SimTemplates
 from client.drivers.raw_exec import RawExec
 from client.interfaces.host import (
     CheckResult,
@@ -105,6 +106,12 @@ class SimSupervisor:
     def kill(self, pid: int) -> None:
         self._end(pid, End.FAULT, 128 + signal.SIGKILL)
 
+    def shut_down(self) -> None:
+        """Some tasks leave with 0, some with the code of SIGTERM, and some stay until the power goes."""
+        for pid in list(self._alive):
+            if (code := self._host.chance.choice((0, 128 + signal.SIGTERM, None))) is not None:
+                self._end(pid, End.FAULT, code, at_shutdown=True)
+
     def lose_power(self) -> None:
         vanished = Exit(self._host.clock.wall_ns(), -1, vanished=True)
         for pid, (key, _) in self._alive.items():
@@ -123,12 +130,12 @@ class SimSupervisor:
             self._host.loop.after(conduct.run_s, self._end, pid, End.EXITED, 0)
         self._enforce()
 
-    def _end(self, pid: int, how: End, code: int) -> None:
+    def _end(self, pid: int, how: End, code: int, at_shutdown: bool = False) -> None:
         if pid not in self._alive:
             return
         key, clock = self._alive.pop(pid)[0], self._host.clock
         fenced = self._deadlines.expired(key.alloc_id, clock.monotonic())
-        exit_ = Exit(clock.wall_ns(), code, max(code - 128, 0), fenced=fenced)
+        exit_ = Exit(clock.wall_ns(), code, max(code - 128, 0), fenced=fenced, at_shutdown=at_shutdown)
         run = self._runs[key] = replace(self._runs[key], exit=exit_)
         self._deadlines.ended(key)
         self._history.add(ProcessEnded(self._history.now(), pid, how, code))
@@ -194,13 +201,12 @@ class SimFolders:
 
 
 class SimNodeHost:
-    """A `client.host.Host`."""
-
-    hooks: Sequence[TaskHook] = ()
+    """A `Host`."""
 
     def __init__(self, host: SimHost, tasks: Tasks, room: Room, driver_names: Sequence[str]) -> None:
         self._host, self._room = host, room
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
+        self.hooks: Sequence[TaskHook] = [SimTemplates()]
         self.drivers: dict[str, Driver] = {name: SimDriver(self.supervisor) for name in driver_names}
 
     @property

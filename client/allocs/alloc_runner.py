@@ -1,20 +1,23 @@
-"""One allocation from admission to its end: which of its tasks may start, and in what order they stop."""
+"""One allocation from admission to its end. `lifecycle` makes the decisions."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
 
+from client.allocs import lifecycle, recovery
 from client.allocs.admission import obstacle
 from client.allocs.health import HealthJudge
+from client.allocs.lifecycle import Step
 from client.allocs.local_alloc import LocalAlloc
-from client.allocs.roles import Role, is_sidecar
+from client.allocs.recovery import Recovery
 from client.allocs.services import ServiceMonitor
-from client.allocs.task_runner import TaskRunner
+from client.allocs.task_handle import LocalTask
+from client.allocs.task_runner import TaskRunner, shutdown_delay_event
 from client.errors import NotRunningError, UnknownTaskError
+from client.interfaces.host import RestartCause
 from client.interfaces.supervisor import Lease, Run
 from fsm.records.base import SECOND
-from fsm.records.observation import Ending, Phase
-from jobspec.durations import format_duration
+from fsm.records.observation import Ending
 
 log = logging.getLogger(__name__)
 
@@ -22,36 +25,46 @@ log = logging.getLogger(__name__)
 class AllocRunner:
     def __init__(self, local: LocalAlloc, neighbours: Callable[[], Iterable[LocalAlloc]]) -> None:
         self.local, self._neighbours = local, neighbours
-        self.tasks = [TaskRunner(local, task.name, self._may_start) for task in local.group.tasks]
-        self.services = ServiceMonitor(local, self.tasks)
-        self._health = HealthJudge(local, self.tasks, self.services)
+        self.tasks = {task.name: LocalTask(local, task.name) for task in local.group.tasks}
+        self._runners = {name: TaskRunner(local, task) for name, task in self.tasks.items()}
+        self.services = ServiceMonitor(local, self.tasks, self._restart_unhealthy)
+        self._health = HealthJudge(local, self.services)
 
     @property
     def alive(self) -> bool:
-        return any(task.alive for task in self.tasks)
+        return any(task.alive for task in self.local.view.tasks.values())
 
-    def task(self, name: str) -> TaskRunner:
-        for task in self.tasks:
-            if task.name == name:
-                return task
+    def task(self, name: str) -> LocalTask:
+        if task := self.tasks.get(name):
+            return task
         raise UnknownTaskError(f'allocation {self.local.id[:8]} has no task "{name}"')
 
+    def exited(self, run: Run) -> None:
+        if runner := self._runners.get(run.key.task):
+            runner.exited(run)
+
     def restore(self, runs: Mapping[str, Run], lease: Lease | None) -> None:
-        """Take up what the supervisor knows, and decide what a power cut means for it."""
-        local = self.local
+        """Take up what the supervisor knows, and act on a reboot."""
+        local, node = self.local, self.local.node
         if local.observed.dead:
             return
-        rebooted = local.record.boot_id != local.node.host.boot_id
-        cuts = [task.restore(runs.get(task.name), rebooted=rebooted) for task in self.tasks]
+        rebooted = local.record.boot_id != node.host.boot_id
+        cuts = [runner.restore(runs.get(name), rebooted=rebooted) for name, runner in self._runners.items()]
+        cut = rebooted or any(cuts)
         local.lease = lease
-        local.durable.change(boot_id=local.node.host.boot_id)
-        lease_lost = local.record.leased and lease is None
-        if lease_lost or ((rebooted or any(cuts)) and (local.fence_ns or lease or local.record.ending)):
-            local.end(Ending.VANISHED, abrupt=True)
-        elif rebooted or any(cuts):
-            local.durable.change(awaits_servers=True)
-        elif lease and not local.lease_left_s:
-            local.expire()
+        local.durable.change(boot_id=node.host.boot_id)
+        if cut and not self.alive:
+            local.observe(services=())
+            for name in self.tasks:
+                local.advance(name, starts_over=True, restart=None)
+        now_s = node.world.clock.monotonic()
+        match recovery.recover(local.record, lease, now_s, fenced=bool(local.fence_ns), cut=cut):
+            case Recovery.VANISH:
+                local.end(Ending.VANISHED, abrupt=True)
+            case Recovery.AWAIT_SERVERS:
+                local.durable.change(awaits_servers=True)
+            case Recovery.EXPIRE:
+                local.expire()
 
     async def catch_up(self) -> None:
         """Wait until what `restore` found has been acted on and saved."""
@@ -60,35 +73,38 @@ class AllocRunner:
         def caught_up() -> bool:
             if local.record.abrupt and not self.alive:
                 return local.observed.dead
-            return all(task.alive or not task.run for task in self.tasks)
+            return Step.SETTLE not in local.view.steps.values()
 
         await local.changed.until(caught_up)
         await local.durable.flush()
 
     def restart(self, task_name: str, all_tasks: bool) -> None:
-        chosen = [self.task(task_name)] if task_name else self.tasks
-        if self.local.record.ending or not any(task.alive for task in chosen):
+        """At an operator's request."""
+        chosen = [self.task(task_name)] if task_name else list(self.tasks.values())
+        if self.local.record.ending or not any(task.view.alive for task in chosen):
             what = f'the task "{task_name}"' if task_name else f"allocation {self.local.id[:8]}"
             raise NotRunningError(f"{what} is not running")
         what = "task" if task_name else "all tasks" if all_tasks else "running tasks"
-        for task in chosen:
+        self._restart(task_name, f"User requested {what} to restart", RestartCause.REQUEST)
+        for name, task in self.tasks.items():
             if all_tasks and not task_name:
-                task.has_run = False
-                if task.progress.finished:
-                    task.revive()
-            task.restart(f"User requested {what} to restart")
+                self.local.advance(name, starts_over=True)
+                if task.view.progress.finished:
+                    self._runners[name].revive()
 
     async def run(self) -> None:
         """Returns once its end is on disk."""
         local, host = self.local, self.local.node.host
         if not local.observed.dead:
             async with asyncio.TaskGroup() as group:
-                parts = [*(task.live for task in self.tasks), self.services.run, self._health.run]
+                parts = [runner.run for runner in self._runners.values()]
+                parts += [self.services.run, self._health.run, self._time_group_delay]
                 running = [group.create_task(part()) for part in parts]
                 async with local.changed.unless(lambda: local.record.ending):
                     await self._admit()
-                await local.changed.until(lambda: local.record.ending or self._cause_of_death())
-                await self._wind_down()
+                await local.changed.until(lambda: local.record.ending or lifecycle.cause_of_end(local.view))
+                self._end_of_own_accord()
+                await local.changed.until(lambda: lifecycle.has_ended(local.view))
                 for part in running:
                     part.cancel()
             for driver in host.drivers.values():
@@ -98,6 +114,17 @@ class AllocRunner:
         # Only now, because until then its exit codes may be needed again.
         await host.supervisor.forget(local.id)
         local.node.facts.release(local.id)
+
+    def _restart_unhealthy(self, task_name: str, reason: str) -> None:
+        self._restart(task_name, reason, RestartCause.FAILURE)
+
+    def _restart(self, task_name: str, reason: str, cause: RestartCause) -> None:
+        """One task, or with no name all that run, which then also start again in their order."""
+        for name, task in self.tasks.items():
+            if task_name in ("", name):
+                task.restart(reason, cause)
+            if not task_name and task.view.progress.restart:
+                self.local.advance(name, starts_over=True)
 
     async def _admit(self) -> None:
         local = self.local
@@ -129,85 +156,35 @@ class AllocRunner:
         except OSError as error:
             local.emit_to_living("Task Setup", f"Could not take over the disk of {previous_id[:8]}: {error}")
 
-    def _with_role(self, *roles: Role) -> list[TaskRunner]:
-        return [task for task in self.tasks if task.role in roles]
-
-    def _may_start(self, task: TaskRunner) -> bool:
-        saved = self.local.durable.saved
-        if saved is None or not saved.admitted or self.local.record.awaits_servers:
-            return False
-        match task.role:
-            case Role.PRESTART:
-                return True
-            case Role.MAIN:
-                before = self._with_role(Role.PRESTART)
-                return all(
-                    other.has_run if is_sidecar(other.task) else other.progress.finished for other in before
-                )
-            case Role.POSTSTART:
-                return all(other.has_run for other in self._with_role(Role.MAIN))
-            case Role.POSTSTOP:
-                return saved.ending is not None and all(
-                    other.dead for other in self.tasks if other.role is not Role.POSTSTOP
-                )
-
-    def _cause_of_death(self) -> tuple[str, str] | None:
-        """The event for the remaining tasks, if it should end of its own accord."""
-        for task in self.tasks:
-            if task.dead and task.state.failed:
-                return "Sibling Task Failed", f'Task\'s sibling "{task.name}" failed'
-            if task.dead and task.task.leader:
-                return "Leader Task Dead", "Leader Task in Group dead"
-        # Prestart tasks count, because a group may have no other.
-        working = self._with_role(Role.PRESTART, Role.MAIN, Role.POSTSTART)
-        if all(task.dead for task in working if not is_sidecar(task.task)):
-            return "Main Tasks Dead", "Main tasks in the group died"
-        return None
-
-    async def _wind_down(self) -> None:
+    async def _time_group_delay(self) -> None:
         local = self.local
-        living = [task for task in self._with_role(Role.PRESTART, Role.MAIN, Role.POSTSTART) if not task.dead]
-        if local.record.ending is None and (cause := self._cause_of_death()):
-            for task in living:
-                task.emit(*cause)
-            self._health.condemn_if_failed()
+
+        def due() -> bool:
+            delay_ns = 0 if local.record.skip_delays else local.group.shutdown_delay_ns
+            return bool(delay_ns) and lifecycle.group_is_leaving(local.view)
+
+        while True:
+            await local.changed.until(due)
+            for name, step in local.view.steps.items():
+                if step is Step.LEAVE:
+                    local.emit(name, *shutdown_delay_event(local.group.shutdown_delay_ns))
+            await local.changed.until(lambda: not due(), local.group.shutdown_delay_ns / SECOND)
+            local.set_delay_over(True)
+            await local.changed.until(lambda: not due())
+            local.set_delay_over(False)
+
+    def _end_of_own_accord(self) -> None:
+        local = self.local
+        if local.record.ending is None and (cause := lifecycle.cause_of_end(local.view)):
+            for task in local.view.working:
+                if not task.dead:
+                    local.emit(task.task.name, *cause)
+            self._health.fail_if_a_task_failed()
             local.end(Ending.EXITED)
-        async with local.changed.unless(lambda: local.record.abrupt):
-            await self._stop_in_order(living)
-        await self._stop(self.tasks)
-
-    async def _stop_in_order(self, living: list[TaskRunner]) -> None:
-        local = self.local
-        if (delay_ns := local.group.shutdown_delay_ns) and self.alive and not local.record.skip_delays:
-            waiting = f"Waiting for shutdown_delay of {format_duration(delay_ns)} before killing the task."
-            for task in living:
-                task.emit("Waiting for shutdown delay", waiting)
-            await local.changed.until(lambda: local.record.skip_delays or not self.alive, delay_ns / SECOND)
-        await self._stop([task for task in living if task.task.leader])
-        await self._stop([task for task in living if not is_sidecar(task.task)])
-        await self._stop(living)
-        # Poststop tasks clean up after something; and after a power cut nothing starts unconfirmed.
-        if any(task.state.started_ns for task in self.tasks) and not local.record.awaits_servers:
-            await local.changed.until(lambda: all(task.dead for task in self.tasks))
-
-    async def _stop(self, tasks: list[TaskRunner]) -> None:
-        for task in tasks:
-            task.kill()
-        await self.local.changed.until(lambda: all(task.dead and not task.run for task in tasks))
 
     def _record_end(self) -> None:
-        local, ending = self.local, self.local.record.ending
-        mains = self._with_role(Role.MAIN)
-        failed = any(task.state.failed for task in self.tasks)
-        finished = [task for task in mains if task.progress.finished]
-        # Work that finished by itself stays finished, whatever came before the node could say so.
-        if (
-            ending is not Ending.EXITED
-            and finished
-            and (finished == mains or any(t.task.leader for t in finished))
-        ):
-            ending, failed = Ending.EXITED, False
-        phase = Phase.FAILED if failed and ending is Ending.EXITED else Phase.COMPLETE
+        local = self.local
+        phase, ending = lifecycle.final_status(local.view)
         log.info("allocation %s (%s) is %s: %s", local.id[:8], local.alloc.slot.name, phase, ending)
         local.lease = None
         local.observe(phase=phase, ending=ending, services=())

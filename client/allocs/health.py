@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from client.allocs import lifecycle
+from client.allocs.lifecycle import TaskView
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.roles import Role, runs_once
 from client.allocs.services import ServiceMonitor
-from client.allocs.task_runner import TaskRunner
 from fsm.records.base import SECOND
 from fsm.records.job import Migrate
 from fsm.records.observation import Health
@@ -16,21 +17,24 @@ _AT_ONCE = Migrate(health_check="task_states", min_healthy_time_ns=0, healthy_de
 
 
 class HealthJudge:
-    def __init__(self, local: LocalAlloc, tasks: Sequence[TaskRunner], services: ServiceMonitor) -> None:
+    def __init__(self, local: LocalAlloc, services: ServiceMonitor) -> None:
         self._local, self._services = local, services
-        self._tasks = [task for task in tasks if task.role is not Role.POSTSTOP]
 
     async def run(self) -> None:
         while True:
             await self._local.changed.until(self._verdict_is_due)
             await self._judge(self._local.alloc.deployment_id)
 
-    def condemn_if_failed(self) -> None:
+    def fail_if_a_task_failed(self) -> None:
         """Called as the allocation begins to end."""
         health = self._local.observed.health
         undecided = health is None or health.deployment_id != self._local.alloc.deployment_id
         if undecided and (failed := [task for task in self._tasks if task.state.failed]):
-            self._condemn(failed, "Unhealthy because of failed task")
+            self._mark_unhealthy(failed, "Unhealthy because of failed task")
+
+    @property
+    def _tasks(self) -> list[TaskView]:
+        return self._local.view.working
 
     @property
     def _policy(self) -> Migrate:
@@ -50,49 +54,49 @@ class HealthJudge:
         deadline_s = clock.monotonic() + policy.healthy_deadline_ns / SECOND
         steady_s = policy.min_healthy_time_ns / SECOND
 
-        def moot() -> bool:
+        def obsolete() -> bool:
             return local.alloc.deployment_id != deployment_id or not self._verdict_is_due()
 
-        def standing() -> object:
+        def evidence() -> object:
             flaps = self._services.flaps if policy.health_check == "checks" else 0
-            return moot(), self._fit(), [task.state.restarts for task in self._tasks], flaps
+            return obsolete(), self._fit(), [task.state.restarts for task in self._tasks], flaps
 
-        while not moot():
+        while not obsolete():
             left_s = max(0.0, deadline_s - clock.monotonic()) if policy.healthy_deadline_ns else None
             can_pass = self._fit() and (left_s is None or steady_s <= left_s)
-            if await local.changed.until_changed(standing, steady_s if can_pass else left_s):
+            if await local.changed.until_changed(evidence, steady_s if can_pass else left_s):
                 continue
             if can_pass:
                 local.observe(health=Health(deployment_id, True, local.node.now_ns()))
             else:
                 self._miss_deadline(policy)
 
-    def _laggards(self) -> list[TaskRunner]:
+    def _tasks_not_up(self) -> list[TaskView]:
         finishes = self._local.record.version.job.type.finishes
 
-        def is_up(task: TaskRunner) -> bool:
+        def is_up(task: TaskView) -> bool:
             if task.role is Role.PRESTART and runs_once(task.task, finishes):
                 return task.progress.finished
-            return task.progress.finished or (task.alive and not task.leaving)
+            return task.progress.finished or lifecycle.is_serving(self._local.view, task)
 
         return [task for task in self._tasks if not is_up(task)]
 
     def _fit(self) -> bool:
-        return not self._laggards() and (self._policy.health_check != "checks" or self._services.healthy)
+        return not self._tasks_not_up() and (self._policy.health_check != "checks" or self._services.healthy)
 
     def _miss_deadline(self, policy: Migrate) -> None:
         deadline = f"healthy_deadline of {format_duration(policy.healthy_deadline_ns)}"
-        if laggards := self._laggards():
-            self._condemn(laggards, f"Task not running by {deadline}")
+        if not_up := self._tasks_not_up():
+            self._mark_unhealthy(not_up, f"Task not running by {deadline}")
         elif not self._fit():
-            self._condemn(self._tasks, f"Checks not passing by {deadline}")
+            self._mark_unhealthy(self._tasks, f"Checks not passing by {deadline}")
         else:
             steady = f"min_healthy_time of {format_duration(policy.min_healthy_time_ns)}"
-            self._condemn(self._tasks, f"Task not running for {steady} by {deadline}")
+            self._mark_unhealthy(self._tasks, f"Task not running for {steady} by {deadline}")
 
-    def _condemn(self, tasks: Sequence[TaskRunner], reason: str) -> None:
+    def _mark_unhealthy(self, tasks: Sequence[TaskView], reason: str) -> None:
         local = self._local
         if local.alloc.deployment_id:
             for task in tasks:
-                task.emit("Alloc Unhealthy", reason)
+                local.emit(task.task.name, "Alloc Unhealthy", reason)
         local.observe(health=Health(local.alloc.deployment_id, False, local.node.now_ns()))

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from client.allocs.lifecycle import AllocView, TaskView
 from client.context import NodeContext
-from client.interfaces.supervisor import Lease
+from client.interfaces.supervisor import Lease, Run
 from client.state.files import ALLOC_PREFIX, AllocRecord, Durable, TaskProgress
 from client.wakeup import Wakeup
 from fsm.records.alloc import Alloc, SlotKey
@@ -30,6 +31,7 @@ def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRec
     observed = Observation(
         version_index=0 if group.fence_ns(node.record.now.fence_ns) else version.index,
         tasks={task.name: received for task in group.tasks},
+        received=True,
     )
     return AllocRecord(alloc, replace(version, submission=None), node.host.boot_id, observed)
 
@@ -52,6 +54,24 @@ class LocalAlloc:
         # As the supervisor holds it, with the fence that it was worked out from.
         self.lease: Lease | None = None
         self.lease_fence_ns = 0
+        self._runs: dict[str, Run | None] = {}
+        self._delay_over = False
+        self._view: AllocView | None = None
+
+    @property
+    def view(self) -> AllocView:
+        """All that `lifecycle` decides by."""
+        view, record, saved = self._view, self.record, self.durable.saved
+        if view is None or view.record is not record or view.saved is not saved:
+            states = record.observed.tasks
+            tasks = {
+                task.name: TaskView(
+                    task, states[task.name], self.progress(task.name), self._runs.get(task.name)
+                )
+                for task in self.group.tasks
+            }
+            view = self._view = AllocView(record, saved, self.group, tasks, self._delay_over)
+        return view
 
     @property
     def record(self) -> AllocRecord:
@@ -100,6 +120,14 @@ class LocalAlloc:
 
     def advance(self, task: str, **fields: Any) -> None:
         self.durable.change(progress=self.record.progress | {task: replace(self.progress(task), **fields)})
+
+    def set_run(self, task: str, run: Run | None) -> None:
+        self._runs[task], self._view = run, None
+        self.changed.notify()
+
+    def set_delay_over(self, over: bool) -> None:
+        self._delay_over, self._view = over, None
+        self.changed.notify()
 
     def set_task(self, task: str, **fields: Any) -> None:
         tasks = self.observed.tasks | {task: replace(self.observed.tasks[task], **fields)}

@@ -74,9 +74,7 @@ class Allocs:
 
     def exited(self, run: Run) -> None:
         if runner := self.runners.get(run.key.alloc_id):
-            for task in runner.tasks:
-                if task.key == run.key:
-                    task.exited(run)
+            runner.exited(run)
 
     def expired(self, alloc_id: str) -> None:
         if runner := self.runners.get(alloc_id):

@@ -2,17 +2,18 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from client.allocs import lifecycle
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.roles import Role
-from client.allocs.task_runner import TaskRunner
+from client.allocs.task_handle import LocalTask
 from client.interfaces.host import CheckResult
 from fsm.records.base import SECOND
-from fsm.records.job import Check, Service
+from fsm.records.job import Check, Service, Update
 from fsm.records.observation import ServiceEntry
 
 _DEFAULT_INTERVAL_NS = 10 * SECOND
@@ -33,12 +34,31 @@ class CheckStatus:
     time_ns: int = 0
 
 
+@dataclass
+class _Listing:
+    entry: ServiceEntry
+    checks: list[CheckStatus]
+    # Its task serves, so its checks are tried.
+    probed: bool
+    # It passed before its agent restarted, and does so until a check says otherwise.
+    trusted: bool = False
+    # It passed before a restart that the catalog caused, and has until then to pass again.
+    excused_until_s: float = 0.0
+
+    def passing(self, now_s: float) -> bool:
+        good = ("success", "pending") if self.trusted else ("success",)
+        return now_s < self.excused_until_s or all(status.status in good for status in self.checks)
+
+
 class ServiceMonitor:
-    def __init__(self, local: LocalAlloc, tasks: Sequence[TaskRunner]) -> None:
-        self._local, self._tasks = local, tasks
+    def __init__(
+        self, local: LocalAlloc, tasks: Mapping[str, LocalTask], restart: Callable[[str, str], None]
+    ) -> None:
+        """`restart` takes a task's name, or "" for all, and the reason."""
+        self._local, self._tasks, self._restart = local, tasks, restart
         self._probes: dict[str, asyncio.Task[None]] = {}
-        self._entries: list[tuple[ServiceEntry, list[CheckStatus]]] = []
-        # An agent's restart must not take a sound service out of the catalog until its first check.
+        # By the task that declares the service ("" for the group), and its place there.
+        self._listings: dict[tuple[str, int], _Listing] = {}
         self._trusted = [entry for entry in local.observed.services if entry.passing]
         self.checks: dict[str, CheckStatus] = {}
         # Counts the changes of the checks that health depends on.
@@ -53,61 +73,95 @@ class ServiceMonitor:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as probes:
             while True:
-                self._refresh(probes)
+                self._refresh()
+                self._follow_checks(probes)
+                self._publish()
                 await self._local.changed.until_changed(self._inputs)
 
     def _inputs(self) -> object:
-        record = self._local.record
-        serving = [(task.alive and not task.leaving, task.state.restarts) for task in self._tasks]
-        return record.version.index, record.alloc.canary, record.ending, serving
+        view, group = self._local.view, self._local.group
+        if not group.services and not any(task.services for task in group.tasks):
+            return None
+        tasks = [
+            (lifecycle.is_serving(view, task), lifecycle.keeps_listing(view, task), task.state.restarts)
+            for task in view.tasks.values()
+        ]
+        return group, view.record.alloc.canary, lifecycle.group_is_listed(view), tasks
 
-    def _offered(self) -> list[tuple[Service, TaskRunner, str]]:
-        """Each with the task whose variables it may name, and the name of the task that owns it."""
-        serving = [task for task in self._tasks if task.alive and not task.leaving]
-        if self._local.record.ending:
-            serving = [task for task in serving if task.role is Role.POSTSTOP]
-        offered = [(service, task, task.name) for task in serving for service in task.task.services]
-        if mains := [task for task in serving if task.role is Role.MAIN]:
-            offered += [(service, mains[0], service.task_name) for service in self._local.group.services]
-        return offered
+    def _refresh(self) -> None:
+        view, listings = self._local.view, {}
+        for name, task in view.tasks.items():
+            if lifecycle.is_listed(view, task):
+                kept = lifecycle.keeps_listing(view, task)
+                for index, service in enumerate(task.task.services):
+                    listings[name, index] = self._list(
+                        (name, index), service, name, kept=kept, probed=not kept
+                    )
+        if view.group.services and lifecycle.group_is_listed(view):
+            kept = any(lifecycle.keeps_listing(view, task) for task in view.tasks.values())
+            mains = view.having(Role.MAIN)
+            serving = [task for task in (*mains, *view.working) if lifecycle.is_serving(view, task)]
+            # The task whose variables and address it takes. Until a main task runs, no check can pass.
+            source = (*serving, *mains, *view.working)[0]
+            probed = bool(serving) and source.role is Role.MAIN and not kept
+            for index, service in enumerate(view.group.services):
+                listings["", index] = self._list(
+                    ("", index), service, source.task.name, kept=kept, probed=probed
+                )
+        self._listings, self._trusted = listings, []
 
-    def _refresh(self, probes: asyncio.TaskGroup) -> None:
-        checks: dict[str, CheckStatus] = {}
-        self._entries = []
-        for service, task, owner in self._offered():
-            entry = self._entry(service, task, owner)
-            statuses = [self._status(check, entry, task) for check in service.checks]
-            statuses = [
-                checks.setdefault(status.id, self.checks.get(status.id, status)) for status in statuses
-            ]
-            self._entries.append((entry, statuses))
-        for id_ in [id_ for id_ in self._probes if id_ not in checks]:
+    def _list(
+        self, key: tuple[str, int], service: Service, source: str, *, kept: bool, probed: bool
+    ) -> _Listing:
+        task, before = self._tasks[source], self._listings.get(key)
+        # Between two runs a task has no address, and none of the variables that its templates set.
+        unchanged = before and (kept or not task.view.alive)
+        entry = (
+            before.entry if before and unchanged else self._entry(service, task, key[0] or service.task_name)
+        )
+        checks = [self._status(check, entry, task) for check in service.checks]
+        if probed and before and before.probed:
+            checks = [self.checks.get(status.id, status) for status in checks]
+        listing = _Listing(entry, checks, probed, trusted=probed and entry in self._trusted)
+        if before and before.entry == entry:
+            listing.trusted, listing.excused_until_s = before.trusted and probed, before.excused_until_s
+            if kept and before.passing(now_s := self._local.node.world.clock.monotonic()):
+                policy = self._local.group.update or Update()
+                listing.excused_until_s = (
+                    listing.excused_until_s or now_s + policy.healthy_deadline_ns / SECOND
+                )
+        return listing
+
+    def _follow_checks(self, probes: asyncio.TaskGroup) -> None:
+        before, self.checks = self.checks, {}
+        probed: dict[str, CheckStatus] = {}
+        for listing in self._listings.values():
+            listing.checks = [self.checks.setdefault(status.id, status) for status in listing.checks]
+            probed |= {status.id: status for status in listing.checks if listing.probed}
+        for id_ in [id_ for id_ in self._probes if probed.get(id_) is not before[id_]]:
             self._probes.pop(id_).cancel()
-        for id_, status in checks.items():
+        for id_, status in probed.items():
             if id_ not in self._probes:
                 self._probes[id_] = probes.create_task(self._probe(status))
-        self.checks = checks
-        self._publish()
 
     def _publish(self) -> None:
-        def passing(entry: ServiceEntry, statuses: list[CheckStatus]) -> bool:
-            good = ("success", "pending") if entry in self._trusted else ("success",)
-            return all(status.status in good for status in statuses)
-
-        entries = tuple(replace(entry, passing=passing(entry, statuses)) for entry, statuses in self._entries)
-        self._trusted = [entry for entry in self._trusted if entry in entries]
-        self._local.observe(services=entries)
+        now_s, entries = self._local.node.world.clock.monotonic(), []
+        for listing in self._listings.values():
+            if listing.probed and all(status.status == "success" for status in listing.checks):
+                listing.excused_until_s = 0.0
+            entries.append(replace(listing.entry, passing=listing.passing(now_s)))
+        self._local.observe(services=tuple(entries))
         self._local.changed.notify()
 
-    def _locate(self, label: str, address_mode: str, task: TaskRunner) -> tuple[str, int]:
+    def _locate(self, label: str, address_mode: str, task: LocalTask) -> tuple[str, int]:
         port = next((port for port in self._local.alloc.ports if port.label == label), None)
-        if address_mode in ("driver", "alloc") and task.run and task.run.address:
-            return task.run.address, port.inner if port else _port_number(label)
+        if address_mode in ("driver", "alloc") and (run := task.view.run) and run.address:
+            return run.address, port.inner if port else _port_number(label)
         if port:
             return port.host_ip, port.value
         return self._local.node.info.networks.get("default", ""), _port_number(label)
 
-    def _entry(self, service: Service, task: TaskRunner, owner: str) -> ServiceEntry:
+    def _entry(self, service: Service, task: LocalTask, owner: str) -> ServiceEntry:
         label = task.interpolate(service.port_label)
         address, port = self._locate(label, service.address_mode, task)
         tags = (self._local.alloc.canary and service.canary_tags) or service.tags
@@ -121,7 +175,7 @@ class ServiceMonitor:
             meta={name: task.interpolate(value) for name, value in service.meta.items()},
         )
 
-    def _status(self, check: Check, entry: ServiceEntry, task: TaskRunner) -> CheckStatus:
+    def _status(self, check: Check, entry: ServiceEntry, task: LocalTask) -> CheckStatus:
         header = {name: tuple(map(task.interpolate, values)) for name, values in check.header.items()}
         check = replace(
             check, name=task.interpolate(check.name), path=task.interpolate(check.path), header=header
@@ -144,7 +198,7 @@ class ServiceMonitor:
                 failures = 0 if status.status == "success" else failures + 1
                 if failures >= policy.limit:
                     began_s, failures = clock.monotonic(), 0
-                    self._restart(status)
+                    self._restart(status.task, f'healthcheck: check "{check.name}" unhealthy')
             await asyncio.sleep((check.interval_ns or _DEFAULT_INTERVAL_NS) / SECOND)
 
     async def _try(self, status: CheckStatus) -> CheckResult:
@@ -158,14 +212,10 @@ class ServiceMonitor:
         before, status.status = status.status, "success" if result.passing else "failure"
         status.output, status.status_code = result.output, result.status_code
         status.time_ns = self._local.node.now_ns()
-        if status.status != before:
-            self.flaps += _gates_health(status.check)
+        self.flaps += status.status != before and _gates_health(status.check)
+        # A failure that lasts may outlast its excuse.
+        if status.status != before or not result.passing:
             self._publish()
-
-    def _restart(self, status: CheckStatus) -> None:
-        for task in self._tasks:
-            if status.task in ("", task.name):
-                task.restart(f'healthcheck: check "{status.check.name}" unhealthy', failure=True)
 
 
 def _port_number(label: str) -> int:

@@ -1,39 +1,25 @@
-"""One task: started, watched, restarted and stopped. It is also the `TaskHandle` of its driver and hooks."""
+"""Carries out the steps that `lifecycle` chooses for one task, and records what comes of them."""
 
 import asyncio
 import logging
-import signal as signals
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 
-from client.allocs import environment, restarts
+from msgspec.structs import replace
+
+from client.allocs import lifecycle, recovery, restarts
+from client.allocs.lifecycle import Outcome, Step, TaskView
 from client.allocs.local_alloc import LocalAlloc
-from client.allocs.roles import Role, role_of, runs_once
-from client.errors import NodeError, NotRunningError
-from client.interfaces.host import Driver, NoLeaseError, TaskError
-from client.interfaces.supervisor import Exit, Launch, Logs, Run, TaskKey
-from client.state.files import TaskProgress
-from fsm.records.alloc import Alloc
+from client.allocs.task_handle import LocalTask
+from client.interfaces.host import NoLeaseError, TaskError, TaskHook
+from client.interfaces.supervisor import Exit, Run
 from fsm.records.base import MILLISECOND, SECOND
-from fsm.records.job import Group, Job, Task
-from fsm.records.node import NodeInfo
-from fsm.records.observation import TaskState
 from jobspec.durations import format_duration
-from jobspec.interpolate import interpolate, interpolate_config
-from rpc.link.protocol import TemplateData, Watch
 
 log = logging.getLogger(__name__)
 
 # A decision goes to disk before it is carried out, but a failing disk must not keep a task from stopping.
 DISK_WAIT_S = 1.0
-_DRIVER_KILL_SIGNALS = {"docker": "SIGTERM"}
-
-
-def signal_number(name: str) -> int:
-    try:
-        return int(signals.Signals["SIG" + name.upper().removeprefix("SIG")])
-    except KeyError:
-        raise NodeError(f'unknown signal "{name}"') from None
 
 
 def _as_task_error(error: Exception) -> TaskError:
@@ -47,217 +33,102 @@ def _as_task_error(error: Exception) -> TaskError:
 
 
 class TaskRunner:
-    def __init__(self, local: LocalAlloc, name: str, may_start: Callable[["TaskRunner"], bool]) -> None:
-        self._local, self._may_start, self._host = local, may_start, local.node.host
-        self.name, self.key = name, TaskKey(local.id, name)
-        self.role = role_of(self.task)
-        self.extra_env: dict[str, str] = {}
-        # The run whose exit has not yet been acted on.
-        self.run: Run | None = None
-        # Those that come after it in the lifecycle may start.
-        self.has_run = False
-        # Its process is about to be stopped, so it should get no more traffic.
-        self.leaving = False
-        self._killed = False
+    def __init__(self, local: LocalAlloc, handle: LocalTask) -> None:
+        self._local, self._host, self._handle, self._name = local, local.node.host, handle, handle.name
         # An exit can overtake the answer to its start.
         self._last_exit: Run | None = None
-        self._restart_counts = False
 
-    @property
-    def alloc(self) -> Alloc:
-        return self._local.alloc
+    async def run(self) -> None:
+        """Until cancelled, because even a dead task may be revived."""
+        while True:
+            match self._step:
+                case Step.WAIT:
+                    hooks = [partial(hook.waiting, self._handle) for hook in self._host.hooks]
+                    await self._while_in((Step.WAIT,), hooks)
+                case Step.START:
+                    await self._start()
+                case Step.CANCEL:
+                    self._die()
+                case Step.RUN | Step.LEAVE:
+                    hooks = [partial(self._run_hook, hook) for hook in self._host.hooks]
+                    await self._while_in((Step.RUN, Step.LEAVE), hooks)
+                case Step.STOP:
+                    await self._stop()
+                case Step.SETTLE:
+                    await self._settle()
+                case Step.REST:
+                    await self._while_in((Step.REST,))
+                case Step.REVIVE:
+                    self.revive()
 
-    @property
-    def job(self) -> Job:
-        return self._local.record.version.job
-
-    @property
-    def group(self) -> Group:
-        return self._local.group
-
-    @property
-    def task(self) -> Task:
-        task = self.group.task(self.name)
-        assert task, "an in-place update keeps the tasks"
-        return task
-
-    @property
-    def node(self) -> NodeInfo:
-        return self._local.node.info
-
-    @property
-    def alloc_folder(self) -> str:
-        return self._host.folders.path(self._local.id)
-
-    @property
-    def may_run(self) -> bool:
-        return not self._local.fence_ns or self._local.lease_left_s > 0
-
-    @property
-    def facts(self) -> TemplateData:
-        return self._local.node.facts.known.now
-
-    @property
-    def state(self) -> TaskState:
-        return self._local.observed.tasks[self.name]
-
-    @property
-    def progress(self) -> TaskProgress:
-        return self._local.progress(self.name)
-
-    @property
-    def dead(self) -> bool:
-        return self.state.state == "dead"
-
-    @property
-    def alive(self) -> bool:
-        return self.run is not None and self.run.exit is None
-
-    @property
-    def driver(self) -> Driver:
-        if driver := self._host.drivers.get(self.task.driver):
-            return driver
-        raise TaskError(f'the driver "{self.task.driver}" is not enabled on this node')
-
-    def environment(self, *, contained: bool = False) -> dict[str, str]:
-        return environment.shell_safe(self._variables(contained))
-
-    def interpolate(self, text: str, *, contained: bool = False) -> str:
-        return interpolate(text, self._values(contained)) if "${" in text else text
-
-    def config(self, *, contained: bool = False) -> dict[str, Any]:
-        return dict(interpolate_config(self.task.config, self._values(contained)))
-
-    def launch(self) -> Launch:
-        task, settings = self.task, self.task.log_config
-        logs = Logs(f"{self.alloc_folder}/alloc/logs", settings.max_files, settings.max_file_size_mb << 20)
-        try:
-            kill_signal = signal_number(task.kill_signal or _DRIVER_KILL_SIGNALS.get(task.driver, "SIGINT"))
-        except NodeError as error:
-            raise TaskError(f"kill_signal: {error}", event="Failed Validation") from None
-        return Launch(
-            self.key,
-            self.progress.settled + 1,
-            kill_signal,
-            fenced=bool(self._local.fence_ns),
-            folder=f"{self.alloc_folder}/{self.name}",
-            user=task.user,
-            logs=None if settings.disabled else logs,
-        )
-
-    def emit(self, event_type: str, message: str, **fields: Any) -> None:
-        self._local.emit(self.name, event_type, message, **fields)
-
-    def watch(self, watch: Watch) -> None:
-        self._local.node.facts.watch(self.key, watch)
-        self._local.node.changed.notify()
-
-    async def facts_changed(self) -> None:
-        await self._local.node.facts.changed.until_changed(lambda: self.facts)
-
-    def restart(self, reason: str, *, failure: bool = False) -> None:
-        if self.alive and not self.leaving and not self._cancelled():
-            self.emit("Restart Signaled", reason, details={"restart_reason": reason})
-            self._restart_counts = failure
-            self._interrupt()
-
-    async def signal(self, name: str, reason: str) -> None:
-        number = signal_number(name)
-        if not self.alive:
-            raise NotRunningError(f'the task "{self.name}" is not running')
-        self.emit("Signaling", reason, details={"signal": signals.Signals(number).name})
-        await self._host.supervisor.signal(self.key, number)
-
-    def fail(self, reason: str) -> None:
-        if not self.dead and not self._cancelled():
-            self.emit("Killing", reason, fails_task=True, details={"kill_reason": reason})
-            self._local.set_task(self.name, failed=True)
-            self.kill()
-
-    def kill(self) -> None:
-        """For good."""
-        self._killed = True
-        self._interrupt()
-
-    def revive(self) -> None:
-        """Have a task that has finished run once more."""
-        self._local.advance(self.name, finished=False)
-        self._local.set_task(self.name, state="pending", finished_ns=0)
-        self._announce_restart("", 0)
-
-    def restore(self, run: Run | None, *, rebooted: bool) -> bool:
-        """Take up what the supervisor knows. True if a power cut ended the task."""
-        self.has_run = self.dead or (self.state.started_ns > 0 and not rebooted)
-        if run is None or run.number <= self.progress.settled:
-            if self.state.state != "running":
-                return False
-            gone = Exit(self._local.node.now_ns(), code=-1, vanished=True)
-            run = Run(self.key, self.progress.settled + 1, 0, self.state.started_ns, exit=gone)
-        # A signal just before a reboot came from the machine shutting down.
-        cut = bool(run.exit and (run.exit.vanished or (rebooted and run.exit.signal)))
+    def restore(self, found: Run | None, *, rebooted: bool) -> bool:
+        """Take up what the supervisor knows. True if the task ended with the machine."""
+        run = recovery.unsettled_run(self._handle.key, self._task, found, self._local.node.now_ns())
+        if run is None:
+            return False
         self._take(run)
         for hook in self._host.hooks:
-            hook.restore(self)
-        self.has_run = not cut
-        if cut:
-            self._local.advance(self.name, interrupted=run.number)
-        self.leaving = self.progress.interrupted == run.number
+            hook.restore(self._handle)
+        if cut := recovery.ended_with_machine(run, rebooted=rebooted):
+            self._local.advance(self._name, interrupted=run.number)
         return cut
 
     def exited(self, run: Run) -> None:
         self._last_exit = run
-        if self.run and self.run.number == run.number:
-            self.run = run
-            self._local.changed.notify()
+        if (current := self._task.run) and current.number == run.number:
+            self._local.set_run(self._name, run)
 
-    async def live(self) -> None:
-        """Until cancelled, because even a dead task may be revived."""
-        while True:
-            await self._local.changed.until(lambda: self.run or not self.dead)
-            if self.run:
-                await self._attend()
-                await self._settle()
-            elif self._cancelled():
-                self._die()
-            else:
-                await self._try_start()
+    def revive(self) -> None:
+        """Have a task that has finished run once more."""
+        self._local.advance(self._name, finished=False)
+        self._local.set_task(self._name, state="pending", finished_ns=0)
+        self._announce_restart("", 0)
 
-    def _variables(self, contained: bool) -> dict[str, str]:
-        folder = None if contained else self.alloc_folder
-        return environment.task_variables(
-            self.node, self.alloc, self.job, self.group, self.task, folder, self.extra_env
-        )
+    async def prepare(self) -> None:
+        """All the slow work that comes before a start. It starts nothing, and may be repeated."""
+        await self._host.folders.create(self._local.id, self._local.group.tasks)
+        for hook in self._host.hooks:
+            await hook.prestart(self._handle)
+        await self._handle.driver.prepare(self._handle)
 
-    def _values(self, contained: bool) -> dict[str, str]:
-        variables = self._variables(contained)
-        return (
-            environment.node_values(self.node, self.job.region)
-            | variables
-            | environment.shell_safe(variables)
-        )
+    @property
+    def _task(self) -> TaskView:
+        return self._handle.view
 
+    @property
+    def _step(self) -> Step:
+        return self._local.view.steps[self._name]
+
+    @property
     def _cancelled(self) -> bool:
-        """It may not start again."""
-        record = self._local.record
-        ending = record.ending is not None and self.role is not Role.POSTSTOP
-        return self._killed or ending or record.abrupt or self.state.failed
+        return lifecycle.is_cancelled(self._local.view, self._task)
 
-    def _interrupt(self) -> None:
-        if self.run and self.alive:
-            self.leaving = True
-            self._local.advance(self.name, interrupted=self.run.number)
-        self._local.changed.notify()
+    async def _while_in(
+        self, steps: tuple[Step, ...], beside: Sequence[Callable[[], Coroutine[object, object, None]]] = ()
+    ) -> None:
+        async with asyncio.TaskGroup() as group:
+            helpers = [group.create_task(work()) for work in beside]
+            await self._local.changed.until(lambda: self._step not in steps)
+            for helper in helpers:
+                helper.cancel()
 
-    async def _try_start(self) -> None:
-        local = self._local
-        lease = None
+    async def _run_hook(self, hook: TaskHook) -> None:
         try:
-            async with local.changed.unless(self._cancelled):
+            await hook.running(self._handle)
+        except Exception as error:
+            self._handle.fail(str(_as_task_error(error)))
+
+    async def _start(self) -> None:
+        local = self._local
+        lease, ready = None, False
+        try:
+            async with local.changed.unless(lambda: self._step is not Step.START):
                 await self._get_ready()
-            if self._cancelled():
+                ready = True
+            if not ready or self._step is not Step.START:
                 return
             lease = local.lease
-            run = await self.driver.start(self)
+            run = await self._handle.driver.start(self._handle)
         except NoLeaseError:
             if lease:
                 local.expire()
@@ -265,38 +136,23 @@ class TaskRunner:
             self._failed_to_start(_as_task_error(error))
         else:
             self._take(self._last_exit if self._last_exit and self._last_exit.number == run.number else run)
-            self.has_run = True
-            if self._killed:
-                self._interrupt()
 
     async def _get_ready(self) -> None:
-        local = self._local
-        if delay_ns := restarts.delay_left_ns(self.task.restart_policy, self.progress, local.node.now_ns()):
+        local, task = self._local, self._task
+        if delay_ns := restarts.delay_left_ns(task.task.restart_policy, task.progress, local.node.now_ns()):
             await asyncio.sleep(delay_ns / SECOND)
-        await self._wait_for_turn()
-        if self.state.restarts:
+        if task.state.restarts:
             await local.durable.flush(DISK_WAIT_S)
         else:
-            self.emit("Task Setup", "Building Task Directory")
-        await self._host.folders.create(local.id, self.group.tasks)
-        for hook in self._host.hooks:
-            await hook.prestart(self)
-        await self.driver.prepare(self)
+            self._handle.emit("Task Setup", "Building Task Directory")
+        await self.prepare()
         if local.fence_ns and not local.lease_left_s:
             local.node.beat_now.set()
             await local.changed.until(lambda: local.lease_left_s or not local.fence_ns)
 
-    async def _wait_for_turn(self) -> None:
-        while not self._may_start(self):
-            async with asyncio.TaskGroup() as tasks:
-                hooks = [tasks.create_task(hook.waiting(self)) for hook in self._host.hooks]
-                await self._local.changed.until(lambda: self._may_start(self))
-                for hook in hooks:
-                    hook.cancel()
-
     def _failed_to_start(self, error: TaskError) -> None:
-        self.emit(error.event, str(error))
-        if self._cancelled():
+        self._handle.emit(error.event, str(error))
+        if self._cancelled:
             self._die()
         elif error.recoverable:
             self._apply_restart_policy()
@@ -304,86 +160,88 @@ class TaskRunner:
             self._give_up("Error was unrecoverable")
 
     def _take(self, run: Run) -> None:
-        self.run, self.leaving = run, False
-        if self.state.state != "running" or self.state.started_ns != run.started_ns:
-            self.emit("Started", "Task started by client")
-            interval_start_ns = self.progress.interval_start_ns or run.started_ns
-            self._local.advance(
-                self.name, settled=run.number - 1, restart_at_ns=0, interval_start_ns=interval_start_ns
+        local, task = self._local, self._task
+        local.set_run(self._name, run)
+        if task.state.state != "running" or task.state.started_ns != run.started_ns:
+            self._handle.emit("Started", "Task started by client")
+            local.advance(
+                self._name,
+                settled=run.number - 1,
+                restart=None,
+                starts_over=False,
+                restart_at_ns=0,
+                interval_start_ns=task.progress.interval_start_ns or run.started_ns,
             )
-            self._local.set_task(self.name, state="running", started_ns=run.started_ns)
+            local.set_task(self._name, state="running", started_ns=run.started_ns)
 
-    async def _attend(self) -> None:
-        """Until its process tree is gone."""
-        changed = self._local.changed
-        async with asyncio.TaskGroup() as tasks:
-            hooks = [tasks.create_task(self._run_hook(index)) for index in range(len(self._host.hooks))]
-            await changed.until(lambda: self.leaving or not self.alive)
-            for hook in hooks:
-                hook.cancel()
-        if self.alive:
-            await self._stop_process()
-        await changed.until(lambda: not self.alive)
-
-    async def _run_hook(self, index: int) -> None:
-        try:
-            await self._host.hooks[index].running(self)
-        except Exception as error:
-            self.fail(str(_as_task_error(error)))
-
-    async def _stop_process(self) -> None:
-        local, delay_ns = self._local, self.task.shutdown_delay_ns
-        if delay_ns and not local.record.skip_delays:
-            waiting = f"Waiting for shutdown_delay of {format_duration(delay_ns)} before killing the task."
-            self.emit("Waiting for shutdown delay", waiting)
-            await local.changed.until(lambda: local.record.skip_delays or not self.alive, delay_ns / SECOND)
-        if self._cancelled():
-            timeout = format_duration(self.task.kill_timeout_ns)
+    async def _stop(self) -> None:
+        local, task = self._local, self._task
+        assert task.run
+        if not task.interrupted:
+            await self._wait_out_shutdown_delay()
+        if not self._task.alive:
+            return
+        local.advance(self._name, interrupted=task.run.number)
+        timeout_ns = self._task.task.kill_timeout_ns
+        if self._cancelled:
+            timeout = format_duration(timeout_ns)
             waiting = f"Sent interrupt. Waiting {timeout} before force killing"
-            self.emit("Killing", waiting, details={"kill_timeout": timeout})
+            self._handle.emit("Killing", waiting, details={"kill_timeout": timeout})
         await local.durable.flush(DISK_WAIT_S)
-        await self._host.supervisor.stop(self.key, self.task.kill_timeout_ns / SECOND)
+        await self._host.supervisor.stop(self._handle.key, timeout_ns / SECOND)
+        await local.changed.until(lambda: not self._task.alive)
+
+    async def _wait_out_shutdown_delay(self) -> None:
+        local, delay_ns = self._local, self._task.task.shutdown_delay_ns
+        if delay_ns and not local.record.skip_delays:
+            self._handle.emit(*shutdown_delay_event(delay_ns))
+            await local.changed.until(
+                lambda: local.record.skip_delays or not self._task.alive, delay_ns / SECOND
+            )
 
     async def _settle(self) -> None:
-        run, local = self.run, self._local
+        local, run = self._local, self._task.run
         assert run and run.exit
         if run.exit.fenced:
             local.expire()
-        driver = self._host.drivers.get(self.task.driver)
-        exit = await driver.finish(self, run, run.exit) if driver else run.exit
-        interrupted = run.exit.fenced or self.progress.interrupted == run.number
-        counts, self._restart_counts = self._restart_counts, False
-        self.run, self.leaving = None, False
-        local.advance(self.name, settled=run.number)
+        driver = self._host.drivers.get(self._task.task.driver)
+        exit = await driver.finish(self._handle, run, run.exit) if driver else run.exit
+        outcome = lifecycle.outcome_of_exit(local.view, self._task, exit.code)
+        killed = (self._task.interrupted or exit.fenced) and not exit.vanished
+        local.set_run(self._name, None)
+        local.advance(self._name, settled=run.number, finished=outcome is Outcome.FINISHED)
         self._announce_exit(exit)
-        if not interrupted and exit.code == 0 and runs_once(self.task, self.job.type.finishes):
-            local.advance(self.name, finished=True)
-            self._die()
-        elif self._cancelled():
-            if interrupted and not exit.vanished:
-                self.emit("Killed", "Task successfully killed")
-            self._die()
-        elif interrupted and not counts:
-            self._announce_restart("", 0)
-        else:
-            self._apply_restart_policy()
+        match outcome:
+            case Outcome.FINISHED:
+                self._die()
+            case Outcome.STOPPED:
+                if killed:
+                    self._handle.emit("Killed", "Task successfully killed")
+                self._die()
+            case Outcome.INTERRUPTED:
+                self._announce_restart("The machine was shutting down" if exit.at_shutdown else "", 0)
+            case Outcome.FAILED:
+                self._apply_restart_policy()
 
     def _announce_exit(self, exit: Exit) -> None:
         if exit.vanished:
-            self.emit("Failed Restoring Task", "The task ended while nothing was watching, as in a power cut")
+            self._handle.emit(
+                "Failed Restoring Task", "The task ended while nothing was watching, as in a power cut"
+            )
             return
         message = f"Exit Code: {exit.code}" + (f", Signal: {exit.signal}" if exit.signal else "")
         if exit.out_of_memory:
             message += ', Exit Message: "OOM Killed"'
         details = {"oom_killed": str(exit.out_of_memory).lower()}
         details |= {"exit_code": str(exit.code), "signal": str(exit.signal)}
-        self.emit("Terminated", message, exit_code=exit.code, signal=exit.signal, details=details)
+        self._handle.emit("Terminated", message, exit_code=exit.code, signal=exit.signal, details=details)
 
     def _apply_restart_policy(self) -> None:
-        local = self._local
+        local, task = self._local, self._task
+        progress = replace(task.progress, restart=None)
         chance = local.node.world.random.random()
-        verdict = restarts.judge_failure(self.task.restart_policy, self.progress, local.node.now_ns(), chance)
-        local.durable.change(progress=local.record.progress | {self.name: verdict.progress})
+        verdict = restarts.judge_failure(task.task.restart_policy, progress, local.node.now_ns(), chance)
+        local.durable.change(progress=local.record.progress | {self._name: verdict.progress})
         if verdict.delay_ns is None:
             self._give_up(verdict.reason)
         else:
@@ -392,16 +250,24 @@ class TaskRunner:
     def _announce_restart(self, reason: str, delay_ns: int) -> None:
         now_ns = self._local.node.now_ns()
         message = f"Task restarting in {format_duration(delay_ns // MILLISECOND * MILLISECOND)}"
-        self.emit("Restarting", message, details={"restart_reason": reason, "start_delay": str(delay_ns)})
-        self._local.advance(self.name, restart_at_ns=now_ns + delay_ns if delay_ns else 0)
+        self._handle.emit(
+            "Restarting", message, details={"restart_reason": reason, "start_delay": str(delay_ns)}
+        )
+        self._local.advance(self._name, restart_at_ns=now_ns + delay_ns if delay_ns else 0)
         self._local.set_task(
-            self.name, state="pending", restarts=self.state.restarts + 1, last_restart_ns=now_ns
+            self._name, state="pending", restarts=self._task.state.restarts + 1, last_restart_ns=now_ns
         )
 
     def _give_up(self, reason: str) -> None:
-        self.emit("Not Restarting", reason, fails_task=True, details={"restart_reason": reason})
-        self._local.set_task(self.name, failed=True)
+        self._handle.emit("Not Restarting", reason, fails_task=True, details={"restart_reason": reason})
+        self._local.set_task(self._name, failed=True)
         self._die()
 
     def _die(self) -> None:
-        self._local.set_task(self.name, state="dead", finished_ns=self._local.node.now_ns())
+        self._local.advance(self._name, restart=None)
+        self._local.set_task(self._name, state="dead", finished_ns=self._local.node.now_ns())
+
+
+def shutdown_delay_event(delay_ns: int) -> tuple[str, str]:
+    message = f"Waiting for shutdown_delay of {format_duration(delay_ns)} before killing the task."
+    return "Waiting for shutdown delay", message

@@ -8,11 +8,12 @@ import asyncio
 import contextlib
 import random
 from collections.abc import Iterator
+from functools import partial
 
 from client.allocs import environment
 from client.errors import NodeError
-from client.hooks.sandbox import Sandbox
-from client.interfaces.host import TaskError, TaskHandle
+from client.hooks.template_files import LocalTemplateFiles, TemplateFiles
+from client.interfaces.host import RestartCause, TaskError, TaskHandle
 from fsm.records.base import SECOND
 from fsm.records.job import Template
 from fsm.records.variable import readable_paths
@@ -27,14 +28,16 @@ _QUIET_WAIT_S = 1.0
 
 
 class Templates:
-    def __init__(self, task: TaskHandle) -> None:
-        self._task, self._sandbox = task, Sandbox(task.alloc_folder, task.task.name)
+    def __init__(self, task: TaskHandle, files: TemplateFiles | None = None) -> None:
+        self._task, self._files = task, files or LocalTemplateFiles(task.alloc_folder, task.task.name)
         self._specs = dict(enumerate(task.task.templates))
         self._readable = readable_paths(task.job.id, task.group.name, task.task.name)
         self._last: dict[int, str] = {}
         self._variables: dict[str, None] = {}
         self._services: dict[str, None] = {}
         self._missing: dict[str, None] = {}
+        # Those that have read a service.
+        self._reading_services: set[int] = set()
         self._complaint = ""
         self._rendered_from = task.facts
         # Templates never see what templates set, or each rendering could differ from the one before.
@@ -57,7 +60,7 @@ class Templates:
             for number in self._specs:
                 # The start reports these. A source may also be an artifact that is not here yet.
                 with contextlib.suppress(SpecError, OSError):
-                    await asyncio.to_thread(self._render, number, sources)
+                    await self._files.in_background(partial(self._render, number, sources))
             self._task.watch(Watch(tuple(self._variables), tuple(self._services)))
             await self._news()
 
@@ -67,7 +70,7 @@ class Templates:
             texts = await self._wait_for_all()
             for number, text in texts.items():
                 anew = self._task.task.restart_policy.render_templates or text != self._last.get(number)
-                if anew or not self._sandbox.exists(self._sandbox.locate(self._paths[number])):
+                if anew or not self._files.exists(self._paths[number]):
                     await self._write(number, text)
             self._export()
 
@@ -114,18 +117,21 @@ class Templates:
         return {number: text for number, text in texts.items() if text != self._last.get(number)}
 
     async def _apply(self, changed: dict[int, str]) -> None:
-        written: list[Template] = []
+        written: dict[int, Template] = {}
         for number, text in changed.items():
             try:
                 is_change = number in self._last
                 await self._write(number, text)
-                written += [self._specs[number]] * is_change
+                if is_change:
+                    written[number] = self._specs[number]
             except OSError as error:
                 self._complain(f"Template failed: {error}")
-        if any(spec.change_mode == "restart" for spec in written):
-            self._task.restart("Template with change_mode restart re-rendered")
+        if restarting := {number for number, spec in written.items() if spec.change_mode == "restart"}:
+            cause = RestartCause.CATALOG if restarting <= self._reading_services else RestartCause.REQUEST
+            self._task.restart("Template with change_mode restart re-rendered", cause)
             return
-        for name in dict.fromkeys(spec.change_signal for spec in written if spec.change_mode == "signal"):
+        signals = (spec.change_signal for spec in written.values() if spec.change_mode == "signal")
+        for name in dict.fromkeys(signals):
             try:
                 await self._task.signal(name, "Template re-rendered")
             except NodeError as error:
@@ -139,13 +145,14 @@ class Templates:
             if spec.once and number in self._last:
                 continue
             try:
-                # Aside, so that a heavy template cannot hold up the heartbeats that other tasks live by.
-                rendered = await asyncio.to_thread(self._render, number, sources)
+                rendered = await self._files.in_background(partial(self._render, number, sources))
             except (SpecError, OSError) as error:
                 if number not in self._last:
                     raise
                 self._complain(f"Template failed, and keeps its last rendering: {error}")
                 continue
+            if rendered.services:
+                self._reading_services.add(number)
             watches = rendered.variables or rendered.services
             if rendered.text is not None and (watches or not only_those_that_watch):
                 texts[number] = rendered.text
@@ -182,7 +189,7 @@ class Templates:
     def _source(self, number: int) -> str:
         if not (path := self._sources[number]):
             return self._specs[number].embedded_tmpl
-        source = self._sandbox.read(self._sandbox.locate(path), MAX_SOURCE_BYTES + 1)
+        source = self._files.read(path, MAX_SOURCE_BYTES + 1)
         if len(source) > MAX_SOURCE_BYTES:
             raise SpecError(f"{quote(path)} is larger than {MAX_SOURCE_BYTES // 1024} KiB")
         return source.decode(errors="surrogateescape")
@@ -190,18 +197,12 @@ class Templates:
     def _recall(self) -> None:
         for number in self._specs:
             with contextlib.suppress(OSError):
-                kept = self._sandbox.read(self._sandbox.private(f"template-{number}"))
+                kept = self._files.last_rendering(number)
                 self._last[number] = kept.decode(errors="surrogateescape")
 
     async def _write(self, number: int, text: str) -> None:
-        spec, sandbox, data = self._specs[number], self._sandbox, text.encode(errors="surrogateescape")
-        owner = (-1 if spec.uid is None else max(spec.uid, -1), -1 if spec.gid is None else max(spec.gid, -1))
-
-        def work() -> None:
-            sandbox.write(sandbox.locate(self._paths[number]), [data], int(spec.perms, 8), owner)
-            sandbox.write(sandbox.private(f"template-{number}"), [data], 0o600)
-
-        await asyncio.to_thread(work)
+        data, spec = text.encode(errors="surrogateescape"), self._specs[number]
+        await self._files.in_background(partial(self._files.write, number, self._paths[number], data, spec))
         self._last[number] = text
 
     def _export(self) -> None:

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Protocol
 
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
@@ -24,6 +25,14 @@ class TaskError(Exception):
 
 class NoLeaseError(Exception):
     """The supervisor refused to start a fenced task without a current lease."""
+
+
+class RestartCause(StrEnum):
+    REQUEST = "request"
+    # The only one that counts against the restart policy.
+    FAILURE = "failure"
+    # A service that the task reads has changed.
+    CATALOG = "catalog"
 
 
 class ExecSession(Protocol):
@@ -158,8 +167,8 @@ class TaskHandle(Protocol):
 
     def emit(self, event_type: str, message: str) -> None: ...
 
-    def restart(self, reason: str, *, failure: bool = False) -> None:
-        """Only a `failure` counts against the restart policy."""
+    def restart(self, reason: str, cause: RestartCause = RestartCause.REQUEST) -> None:
+        """Does nothing unless it runs."""
 
     async def signal(self, name: str, reason: str) -> None: ...
 

@@ -58,6 +58,8 @@ class Exit(Record, frozen=True):
     # It was still running when its lease ran out.
     fenced: bool = False
     out_of_memory: bool = False
+    # It ended while the machine was shutting down, so its code says nothing about its work.
+    at_shutdown: bool = False
 
 
 class Run(Record, frozen=True):

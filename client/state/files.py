@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from client.errors import NodeError, UnsavedError
+from client.interfaces.host import RestartCause
 from client.wakeup import Wakeup
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND, Record
@@ -55,10 +56,14 @@ class TaskProgress(Record, frozen=True):
 
     # The number of the last run whose exit has been acted on.
     settled: int = 0
-    # The number of the last run that we or a power cut ended. Its exit says nothing about the task.
+    # The number of the last run that we or a reboot ended. Its exit says nothing about the task.
     interrupted: int = 0
     # It ran to a successful end of its own.
     finished: bool = False
+    # Why it was asked to restart, from the request until its next run begins.
+    restart: RestartCause | None = None
+    # The allocation is starting over, so what this task did before does not let later tasks start.
+    starts_over: bool = False
     restart_at_ns: int = 0
     # The restart policy's present interval.
     interval_start_ns: int = 0

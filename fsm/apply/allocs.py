@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from fsm import words
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import StopAlloc
@@ -20,6 +22,13 @@ def stop_alloc(transaction: Transaction, alloc: Alloc, stop: Stop) -> Alloc:
     transaction.tell(alloc, stop.cause.value, f"{opening}: {stop.reason}.")
     reach = Reach.REACHABLE if alloc.reach is Reach.RECONNECTING else alloc.reach
     return transaction.change_alloc(alloc, stop=stop, reach=reach)
+
+
+def hurry_stop(transaction: Transaction, alloc: Alloc) -> Alloc:
+    if alloc.stop is None or alloc.stop.skip_shutdown_delay or not alloc.possibly_running:
+        return alloc
+    transaction.tell(alloc, "operator", "An operator hurried its stop: it skips every shutdown_delay.")
+    return transaction.change_alloc(alloc, stop=replace(alloc.stop, skip_shutdown_delay=True))
 
 
 def give_up(transaction: Transaction, alloc: Alloc, rule: str, why: str) -> Alloc:
@@ -47,6 +56,8 @@ def stop_by_operator(transaction: Transaction, command: StopAlloc) -> None:
     warn_of_unreachable(transaction, [alloc])
     stop = Stop(StopCause.OPERATOR, "an operator stopped it", command.skip_shutdown_delay)
     alloc = stop_alloc(transaction, alloc, stop)
+    if command.hurry:
+        alloc = hurry_stop(transaction, alloc)
     if alloc.held:
         warn_of_two_copies(transaction, alloc)
         transaction.tell(alloc, "operator", "An operator released its slot, which `replace = false` held.")

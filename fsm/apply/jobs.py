@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from fsm import words
 from fsm.apply import unclaimed
-from fsm.apply.allocs import stop_alloc, warn_of_unreachable
+from fsm.apply.allocs import hurry_stop, stop_alloc, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EvaluateJob, MarkStable, RegisterJob, RevertJob, ScaleJob, StopJob
 from fsm.records.alloc import Stop, StopCause
@@ -85,6 +85,8 @@ def stop(transaction: Transaction, command: StopJob) -> None:
         for alloc in allocs:
             if alloc.wanted:
                 stop_alloc(transaction, alloc, Stop(StopCause.NOT_NEEDED, "its job was stopped", True))
+            elif command.hurry:
+                hurry_stop(transaction, alloc)
     if not current.stopped:
         stopped = replace(
             current,

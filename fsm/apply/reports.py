@@ -43,7 +43,7 @@ def report(transaction: Transaction, command: NodeReport) -> None:
 
     for alloc in store.allocs_by_node.sorted(node.id):
         observed = command.allocs.get(alloc.id)
-        if observed is None and (alloc.observed.version_index or history_lost):
+        if observed is None and (alloc.observed.was_received or history_lost):
             observed = _ended(alloc, Ending.VANISHED)
         elif observed is None and not alloc.wanted:
             observed = _ended(alloc, Ending.STOPPED)

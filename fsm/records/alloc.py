@@ -169,9 +169,9 @@ class Alloc(Record, frozen=True):
 
     @property
     def listed_services(self) -> tuple[ServiceEntry, ...]:
-        """Its entries in the catalog, which has running, wanted and reachable allocations only."""
+        """Its entries in the catalog, which has wanted and reachable allocations only."""
         services = self.observed.services
-        return services if services and self.live and self.observed.phase is Phase.RUNNING else ()
+        return services if services and self.live else ()
 
     @property
     def desired_status(self) -> str:

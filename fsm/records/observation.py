@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from fsm.records.base import Record
+from fsm.records.levels import since
 
 
 class Phase(StrEnum):
@@ -63,15 +64,22 @@ class ServiceEntry(Record, frozen=True):
     meta: dict[str, str] = {}
 
 
+@since(2, "received", optional=True)
 class Observation(Record, frozen=True):
     # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
     phase: Phase = Phase.PENDING
     ending: Ending | None = None
-    # The job version whose fence the node now enforces; 0 until the node has spoken.
+    # The job version whose fence the node now enforces. For a fenced copy, 0 until its first lease.
     version_index: int = 0
     tasks: dict[str, TaskState] = {}
     health: Health | None = None
     services: tuple[ServiceEntry, ...] = ()
+    # The node has it on disk. Read `was_received`, since a level 1 node does not say this.
+    received: bool = False
+
+    @property
+    def was_received(self) -> bool:
+        return self.received or self.version_index != 0
 
     @property
     def dead(self) -> bool:

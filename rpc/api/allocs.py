@@ -66,4 +66,5 @@ async def read_alloc(call: Call) -> object:
 
 @routes.put("/v1/allocation/{alloc}/stop", needs="alloc-lifecycle")
 async def stop_alloc(call: Call) -> object:
-    return written(await call.submit(StopAlloc(call.path["alloc"], call.flag("no_shutdown_delay"))))
+    at_once = call.flag("no_shutdown_delay")
+    return written(await call.submit(StopAlloc(call.path["alloc"], at_once, hurry=at_once)))

@@ -67,9 +67,8 @@ async def register(call: Call) -> object:
 async def stop(call: Call) -> object:
     if call.flag("purge"):
         call.require(capability("purge-job"))
-    return _reply(
-        await call.submit(StopJob(call.path["job"], call.flag("purge"), call.flag("no_shutdown_delay")))
-    )
+    at_once = call.flag("no_shutdown_delay")
+    return _reply(await call.submit(StopJob(call.path["job"], call.flag("purge"), at_once, hurry=at_once)))
 
 
 @routes.put("/v1/job/{job+}/scale", needs="scale-job")

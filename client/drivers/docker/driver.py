@@ -18,7 +18,15 @@ from client.drivers.docker.exec_session import ContainerExec
 from client.drivers.docker.mounts import bind
 from client.drivers.docker.settings import Settings
 from client.hooks.sandbox import Sandbox
-from client.interfaces.host import ExecSession, NoLeaseError, Supervisor, TaskError, TaskHandle, TaskHook
+from client.interfaces.host import (
+    ExecSession,
+    NoLeaseError,
+    RestartCause,
+    Supervisor,
+    TaskError,
+    TaskHandle,
+    TaskHook,
+)
 from client.interfaces.supervisor import Exit, Launch, Run, TaskKey
 from client.supervisor import containers
 from client.supervisor.containers import NETWORK, Tickets
@@ -192,7 +200,7 @@ class Docker(TaskHook):
                 holder_id = container["HostConfig"]["NetworkMode"].removeprefix("container:")
                 holder = await self._engine.inspect("containers", holder_id)
                 if holder is None or not holder["State"]["Running"]:
-                    task.restart("The group's network has gone", failure=True)
+                    task.restart("The group's network has gone", RestartCause.FAILURE)
                     return
                 await self._engine.call("POST", f"/containers/{holder_id}/wait", timeout_s=None)
             await asyncio.sleep(_RETRY_S)

@@ -75,7 +75,7 @@ class DesiredFeed:
 
 def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
     # A copy that the node never received must not start only to be stopped as a duplicate.
-    if alloc is None or (alloc.reach is Reach.RECONNECTING and not alloc.observed.version_index):
+    if alloc is None or (alloc.reach is Reach.RECONNECTING and not alloc.observed.was_received):
         return None
     if not alloc.possibly_running:
         return _RETIRED

@@ -56,11 +56,13 @@ async def test_a_crash_at_any_moment_never_repeats_finished_work(bench, seed, po
     alloc = bench.leader.place(group(*tasks), JobType.BATCH)
     await asyncio.sleep(seed * 0.002)
     cut_short = bench.alive(alloc) if power_cut else []
+    set_up = power_cut and bool(bench.lives(alloc, "init"))
+    done = any(life.ended for life in bench.lives(alloc, "t"))
     bench.power_off() if power_cut else bench.host.kill()
     await bench.start()
     assert await bench.leader.ended(alloc) == ("complete", "exited")
-    for name in ("init", "t"):
-        assert len(bench.lives(alloc, name)) == 1 + (name in cut_short)
+    assert len(bench.lives(alloc, "t")) == 1 + ("t" in cut_short)
+    assert len(bench.lives(alloc, "init")) == 1 + (set_up and not done)
     assert len(bench.lives(alloc, "post")) in ((0, 1, 1 + ("post" in cut_short)) if power_cut else (1,))
 
 

@@ -1,0 +1,75 @@
+"""The lives of tasks within an allocation: their order, and I14."""
+
+import itertools
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Life, Process, Timeline, Violation
+from chaos.history.events import End, Stage
+
+
+def restarts_end(timeline: Timeline) -> Iterator[Violation]:
+    """Once all is healed, a restart needs a recent cause that is not itself a restart."""
+    if Stage.HEALED not in timeline.stages:
+        return
+    causes_t = [timeline.stages[Stage.HEALED][0] + timeline.trouble.recovery_s]
+    for life in timeline.lives.values():
+        processes = timeline.processes_of.get(life.first.id, [])
+        firsts = {process.start.task: process.start.t for process in reversed(processes)}
+        causes_t += firsts.values()
+        causes_t += [process.end_t for process in processes if process.how is not End.STOPPED]
+        causes_t += [
+            sight.t
+            for (_, before), (sight, row) in itertools.pairwise(life.rows)
+            if (before.live, before.version, before.canary) != (row.live, row.version, row.canary)
+        ]
+    for alloc_id, life in timeline.lives.items():
+        spec = life.specs[-1]
+        # A cause may come just as a restart begins, and call for one more.
+        bound_s = 2 * (
+            2 * spec.kill_timeout_s + spec.shutdown_delay_s + spec.restart_delay_s + timeline.prompt_s
+        )
+        for stopped, again in _restarts(timeline.processes_of.get(alloc_id, [])):
+            t = stopped.signalled_t
+            if causes_t[0] < t and not any(
+                t - bound_s <= cause_t <= t + timeline.prompt_s for cause_t in causes_t
+            ):
+                yield Violation("I14", t, f"{again} keeps restarting, with no cause", (again.start.node,))
+
+
+def _restarts(processes: list[Process]) -> Iterator[tuple[Process, Process]]:
+    last: dict[str, Process] = {}
+    for process in processes:
+        if (before := last.get(process.start.task)) and before.how is End.STOPPED:
+            yield before, process
+        last[process.start.task] = process
+
+
+def prestart_tasks_come_first(timeline: Timeline) -> Iterator[Violation]:
+    """After a reboot too, since what they set up may have gone with it."""
+    for alloc_id, life in timeline.lives.items():
+        processes = timeline.processes_of.get(alloc_id, [])
+        for main in (process for process in processes if life.role(process) == "main"):
+            boot_t = _last_boot_t(timeline, main)
+            ran = {
+                p.start.task
+                for p in processes
+                if boot_t <= p.start.t and p.end_t <= main.start.t + timeline.slack_s
+            }
+            for name in _prestart_tasks(life):
+                if name not in ran:
+                    text = f"{main} started with no run of its prestart task {name} since the machine did"
+                    yield Violation("Order", main.start.t, text, (main.start.node,))
+
+
+def _prestart_tasks(life: Life) -> list[str]:
+    return [name for name, role in life.specs[0].tasks.items() if role == "prestart"]
+
+
+def _last_boot_t(timeline: Timeline, process: Process) -> float:
+    """A live run's power cut keeps the boot's id, so a node knows of it only if it ended a task."""
+    if timeline.runner != "sim":
+        return 0.0
+    cuts = (fault.began for fault in timeline.faults.values() if fault.began.kind == "power-cut")
+    return max(
+        (cut.t for cut in cuts if process.start.node in cut.hosts and cut.t < process.start.t), default=0.0
+    )

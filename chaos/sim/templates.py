@@ -1,0 +1,62 @@
+"""The node's real templates, on files that are kept in memory."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from chaos.history.view import READS_PEERS
+from client.hooks.templates import Templates
+from client.interfaces.host import TaskHandle, TaskHook
+from fsm.records.job import Template
+
+T = TypeVar("T")
+
+_WORK_S = 0.002
+
+
+class _Files:
+    """A `TemplateFiles`."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str | int, bytes] = {}
+
+    def exists(self, path: str) -> bool:
+        return path in self._by_name
+
+    def read(self, path: str, most_bytes: int) -> bytes:
+        return self._get(path)[:most_bytes]
+
+    def last_rendering(self, number: int) -> bytes:
+        return self._get(number)
+
+    def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
+        self._by_name[number] = self._by_name[path] = data
+
+    async def in_background(self, work: Callable[[], T]) -> T:
+        await asyncio.sleep(_WORK_S)
+        return work()
+
+    def _get(self, name: str | int) -> bytes:
+        if name not in self._by_name:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        return self._by_name[name]
+
+
+class SimTemplates(TaskHook):
+    """For the workload's own templates. Those of a user's job may read what the simulator does not have."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[str, str], _Files] = {}
+
+    async def prestart(self, task: TaskHandle) -> None:
+        if READS_PEERS in task.task.env:
+            await self._templates(task).render_all()
+
+    async def running(self, task: TaskHandle) -> None:
+        if READS_PEERS in task.task.env:
+            await self._templates(task).follow()
+
+    def _templates(self, task: TaskHandle) -> Templates:
+        return Templates(task, self._files.setdefault((task.alloc.id, task.task.name), _Files()))

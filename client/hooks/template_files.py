@@ -1,0 +1,49 @@
+"""The files that a task's templates read and write."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from client.hooks.sandbox import Sandbox
+from fsm.records.job import Template
+
+T = TypeVar("T")
+
+
+class TemplateFiles(Protocol):
+    """Paths are as the job gives them. The simulator keeps all this in memory. May raise OSError."""
+
+    def exists(self, path: str) -> bool: ...
+
+    def read(self, path: str, most_bytes: int) -> bytes: ...
+
+    def last_rendering(self, number: int) -> bytes:
+        """Kept where the task cannot touch it."""
+
+    def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
+        """Both the task's file and the kept rendering."""
+
+    async def in_background(self, work: Callable[[], T]) -> T:
+        """So that a heavy template cannot hold up the heartbeats that other tasks live by."""
+
+
+class LocalTemplateFiles:
+    def __init__(self, alloc_folder: str, task: str) -> None:
+        self._sandbox = Sandbox(alloc_folder, task)
+
+    def exists(self, path: str) -> bool:
+        return self._sandbox.exists(self._sandbox.locate(path))
+
+    def read(self, path: str, most_bytes: int) -> bytes:
+        return self._sandbox.read(self._sandbox.locate(path), most_bytes)
+
+    def last_rendering(self, number: int) -> bytes:
+        return self._sandbox.read(self._sandbox.private(f"template-{number}"))
+
+    def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
+        owner = (-1 if spec.uid is None else max(spec.uid, -1), -1 if spec.gid is None else max(spec.gid, -1))
+        self._sandbox.write(self._sandbox.locate(path), [data], int(spec.perms, 8), owner)
+        self._sandbox.write(self._sandbox.private(f"template-{number}"), [data], 0o600)
+
+    async def in_background(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
