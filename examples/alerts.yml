@@ -45,6 +45,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps standing still, which risks elections and leases."
 
+      - alert: MoorageOutageBrake
+        expr: max(moorage_nodes_braked) > 0
+        labels: { severity: page }
+        annotations:
+          summary: Most nodes fell silent together. Check the servers' own link, or `moorage operator brake release`.
+
       - alert: MoorageReplicasDisagree
         expr: max(moorage_state_mismatches) > 0
         labels: { severity: page }

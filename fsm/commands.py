@@ -288,11 +288,31 @@ class CommitPlan(Tagged, frozen=True, tag="CommitPlan"):
     plan: Plan
 
 
+@since(2, "default_window_ns", "braked_until_ns", optional=True)
 class NodeSilent(Tagged, frozen=True, tag="NodeSilent"):
     node_id: str
     session: int
     # 0 where this leader has never heard from it.
     last_heard_ns: int = 0
+    # How long to wait for copies whose group has no `lost_after`. Fenced ones are then waited for until their
+    # leases expire. 0 gives up on both kinds at once.
+    default_window_ns: int = 0
+    braked_until_ns: int = 0
+
+
+@since(2)
+class ReleaseBrake(Tagged, frozen=True, tag="ReleaseBrake"):
+    # None is an operator's: all of them, and the nodes that have yet to be judged in the same outage.
+    node_ids: tuple[str, ...] | None
+    reason: str
+
+
+@since(2)
+class GiveUp(Tagged, frozen=True, tag="GiveUp"):
+    """On unknown copies that could no longer be kept if their node returned."""
+
+    # Allocation id to the reason.
+    allocs: dict[str, str]
 
 
 class CloseWindows(Tagged, frozen=True, tag="CloseWindows"):
@@ -356,6 +376,8 @@ Command = (
     | EndQuarantine
     | CommitPlan
     | NodeSilent
+    | ReleaseBrake
+    | GiveUp
     | CloseWindows
     | ExpireLeases
     | AdvanceDrain

@@ -175,6 +175,7 @@ class Store:
         )
         self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
         self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
+        self._nodes_by_braked = Index(self.nodes, lambda node: (True,) if node.braked_until_ns else ())
         self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
         self.unclaimed_by_node = Index(self.unclaimed, lambda copy: (copy.node_id,))
         self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
@@ -192,6 +193,10 @@ class Store:
     @property
     def cluster(self) -> Cluster:
         return self.clusters.get("") or Cluster()
+
+    @property
+    def braked_nodes(self) -> Mapping[str, Node]:
+        return self._nodes_by_braked[True]
 
     def current(self, job_id: str) -> JobVersion | None:
         head = self.jobs.get(job_id)

@@ -46,6 +46,8 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.AdvanceDrain: nodes.advance_drain,
     commands.PurgeNode: liveness.purge_node,
     commands.NodeSilent: liveness.node_silent,
+    commands.ReleaseBrake: liveness.release_brake,
+    commands.GiveUp: liveness.give_up_unknown,
     commands.CloseWindows: liveness.close_windows,
     commands.ExpireLeases: liveness.expire_leases,
     commands.NodeReport: reports.report,

@@ -1,10 +1,12 @@
 """What becomes of the allocations of a node that has gone silent. The leader alone writes reachability."""
 
+from msgspec.structs import replace
+
 from fsm import words
 from fsm.apply import unclaimed
 from fsm.apply.allocs import give_up, settle_silent_node, warn_of_two_copies, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import CloseWindows, ExpireLeases, NodeSilent, PurgeNode
+from fsm.commands import CloseWindows, ExpireLeases, GiveUp, NodeSilent, PurgeNode, ReleaseBrake
 from fsm.records.alloc import Alloc, Reach, StopCause
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
@@ -20,7 +22,9 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
     waited_for = False
     for alloc in store.allocs_by_node.sorted(node.id):
         if not alloc.terminal:
-            waited_for |= _cut_off(transaction, alloc, silence).reach is Reach.UNKNOWN
+            waited_for |= (
+                _cut_off(transaction, alloc, silence, command.default_window_ns).reach is Reach.UNKNOWN
+            )
             transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
     transaction.change_node(
         node,
@@ -28,21 +32,31 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
         status=NodeStatus.DISCONNECTED if waited_for else NodeStatus.DOWN,
         status_ns=transaction.now_ns,
         last_heard_ns=last_heard_ns,
+        braked_until_ns=command.braked_until_ns,
     )
     evaluate_per_node_jobs(transaction, node.id)
 
 
-def _cut_off(transaction: Transaction, alloc: Alloc, silence: str) -> Alloc:
+def _cut_off(transaction: Transaction, alloc: Alloc, silence: str, default_window_ns: int) -> Alloc:
     policy = transaction.store.group_of(alloc).disconnect
     held = not policy.replace and not (alloc.stop and alloc.stop.cause is StopCause.OPERATOR)
-    if not policy.lost_after_ns and not held:
+    if default_window_ns and alloc.lease_ns:
+        # Nothing can take its place sooner, so giving it up sooner would only cost it its life.
+        window_ns = 0
+    elif policy.lost_after_ns or held:
+        window_ns = policy.lost_after_ns
+    elif default_window_ns and alloc.wanted:
+        window_ns = default_window_ns
+    else:
         why = "it is fenced" if policy.stop_on_client_after_ns else "its group has no `lost_after`"
         return give_up(transaction, alloc, "node-silent", f"{silence}, and {why}")
-    lost_at_ns = policy.lost_after_ns and transaction.now_ns + policy.lost_after_ns
+    lost_at_ns = window_ns and transaction.now_ns + window_ns
     until = f"until {words.moment(lost_at_ns)}" if lost_at_ns else "with no time limit"
     if alloc.lease_ns:
         sooner = f", or at most {until}" if lost_at_ns else ""
         until = f"until its lease of {words.duration(alloc.lease_ns)} expires{sooner}"
+    elif window_ns != policy.lost_after_ns:
+        until = f"until a replacement is healthy, or at most {until}"
     hold = " `replace = false` holds its slot." if held else ""
     transaction.tell(
         alloc, "node-silent", f"{words.MARKED_UNKNOWN}: {silence}. It is waited for {until}.{hold}"
@@ -50,6 +64,27 @@ def _cut_off(transaction: Transaction, alloc: Alloc, silence: str) -> Alloc:
     return transaction.change_alloc(
         alloc, reach=Reach.UNKNOWN, unknown_since_ns=transaction.now_ns, lost_at_ns=lost_at_ns, held=held
     )
+
+
+def release_brake(transaction: Transaction, command: ReleaseBrake) -> None:
+    store = transaction.store
+    if command.node_ids is None:
+        store.clusters.put(replace(store.cluster, brake_released_ns=transaction.now_ns))
+    for node_id in sorted(store.braked_nodes) if command.node_ids is None else command.node_ids:
+        if node := store.braked_nodes.get(node_id):
+            event = ("Cluster", f"Outage brake released: {command.reason}")
+            transaction.change_node(node, event, braked_until_ns=0)
+            for alloc in store.allocs_by_node.sorted(node_id):
+                if alloc.reach is Reach.UNKNOWN:
+                    transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node_id)
+
+
+def give_up_unknown(transaction: Transaction, command: GiveUp) -> None:
+    for alloc_id, why in sorted(command.allocs.items()):
+        if (alloc := transaction.store.allocs.get(alloc_id)) and alloc.reach is Reach.UNKNOWN:
+            give_up(transaction, alloc, "superseded", why)
+            transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, alloc.node_id)
+            settle_silent_node(transaction, alloc.node_id)
 
 
 def close_windows(transaction: Transaction, command: CloseWindows) -> None:

@@ -108,6 +108,7 @@ def _mark_ready(transaction: Transaction, before: Node | None, command: NodeRepo
         status=NodeStatus.READY,
         status_ns=now_ns if returned else node.status_ns,
         last_heard_ns=now_ns,
+        braked_until_ns=0,
         strays=tuple(sorted(id for id, seen in command.allocs.items() if _strays(store, node.id, id, seen))),
     )
 
@@ -141,10 +142,10 @@ def _ended(alloc: Alloc, ending: Ending) -> Observation:
 
 def _reconnect(transaction: Transaction, alloc: Alloc) -> None:
     rivals = transaction.store.allocs_by_slot[alloc.slot].values()
-    contested = alloc.wanted and any(rival.wanted and rival.reach is not Reach.UNKNOWN for rival in rivals)
+    duplicate = alloc.wanted and any(rival.wanted and rival.reach is not Reach.UNKNOWN for rival in rivals)
     transaction.change_alloc(
         alloc,
-        reach=Reach.RECONNECTING if contested else Reach.REACHABLE,
+        reach=Reach.RECONNECTING if duplicate else Reach.REACHABLE,
         returned_ns=transaction.now_ns,
         unknown_since_ns=0,
         lost_at_ns=0,
@@ -172,7 +173,7 @@ def _observe(
     alloc = transaction.change_alloc(
         alloc,
         observed=observed,
-        # A copy that has ended contests nothing, and no plan may come to say so.
+        # A copy that has ended is no duplicate, and no plan may come to say so.
         reach=Reach.REACHABLE if observed.dead and alloc.reach is Reach.RECONNECTING else alloc.reach,
         lease_ns=lease_ns,
         running_since_ns=running_since_ns,

@@ -28,7 +28,8 @@ class Quarantine(Record, frozen=True):
         return fenced or key.group in self.groups.get(key.job_id, ())
 
 
-@since(2, "level", "epoch_base", "lost_epochs", "stopped_jobs", "stepped_ns", "stepped_by_ns", "check_id")
+@since(2, "level", "check_id", "stepped_ns", "stepped_by_ns", "brake_released_ns")
+@since(2, "epoch_base", "lost_epochs", "stopped_jobs")
 class Cluster(Record, frozen=True):
     id: str = ""
     # Raised when a restore or a recovery may have lost history. Revisions order by it first.
@@ -48,6 +49,8 @@ class Cluster(Record, frozen=True):
     stepped_by_ns: int = 0
     # The latest comparison of the replicas.
     check_id: str = ""
+    # When an operator last released the outage brake.
+    brake_released_ns: Instant = 0
 
     @property
     def epoch(self) -> int:

@@ -101,6 +101,7 @@ class NodeEvent(Record, frozen=True):
     message: str
 
 
+@since(2, "braked_until_ns")
 class Node(Record, frozen=True):
     info: NodeInfo
     # The number of the last full report, and the cluster generation that it was made in.
@@ -110,6 +111,8 @@ class Node(Record, frozen=True):
     status_ns: Instant = 0
     # Exact while the node is silent. Heartbeats stay out of the log, so ask the leader about a ready one.
     last_heard_ns: Instant = 0
+    # Set while the outage brake holds back the replacement of its work. After this time it waits its turn.
+    braked_until_ns: Instant = 0
     eligible: bool = True
     drain: Drain | None = None
     last_drain: LastDrain | None = None

@@ -1,5 +1,6 @@
 """Saying what unreachable nodes have not done, so that no command reports it as done."""
 
+import contextlib
 import time
 
 from moorage.cli.lookup import Json, job_path
@@ -49,6 +50,17 @@ def print_unreachable(api: ApiClient, allocs: list[Json], verbose: bool) -> None
             ("ID", "Node", "Last Heard", "Outlook"),
             [(short(a["ID"], verbose), a["NodeName"], heard[a["NodeID"]], outlook(a)) for a in allocs],
         )
+        warn_of_brake(api)
+
+
+def warn_of_brake(api: ApiClient) -> None:
+    # A token may be good for jobs and not for nodes, and a cut-off node cannot ask.
+    with contextlib.suppress(ApiError):
+        if not api.saw_local_view and (brake := api.get("/v1/operator/brake"))["Engaged"]:
+            warn(
+                f"The outage brake holds back replacements for {len(brake['Nodes'])} silent node(s). "
+                f"Its hold ends {ago(brake['HoldUntil'])}. If they are gone: moorage operator brake release"
+            )
 
 
 def warn_pending(api: ApiClient, allocs: list[Json], verbose: bool) -> None:

@@ -14,6 +14,7 @@ from moorage.cli.connection import with_api
 from moorage.cli.flags import confirm, json_flag, yes_flag
 from moorage.cli.monitor import show_warnings
 from moorage.cli.output import fields, heading, print_json, say, size, table, timestamp
+from moorage.commands.brake import brake
 from rpc.api_client import ApiClient
 
 # A server sends nothing until it has made or restored the whole snapshot.
@@ -26,7 +27,7 @@ _peer_address_flag = click.option("-peer-address", metavar="HOST:PORT", help="Or
 _existing_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
 
-@click.group()
+@click.group(commands=[brake])
 def operator() -> None:
     """Repair, back up and restore the servers."""
 

@@ -120,6 +120,7 @@ def _of_state(store: Store) -> list[Metric]:
     queued = sum(group["queued"] for job in store.open_evals_by_job for group in store.summary(job).values())
     return [
         Metric("moorage_nodes", "Nodes by status.", nodes, "status"),
+        Metric("moorage_nodes_braked", "Silent nodes under the outage brake.", len(store.braked_nodes)),
         Metric("moorage_jobs", "Jobs, stopped ones included.", len(store.jobs)),
         Metric("moorage_allocations", "Allocations by client status.", allocs, "status"),
         Metric(

@@ -40,6 +40,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
         "Moorage": {
             "LastContact": last_contact_ns or node.last_heard_ns,
             "FenceTimeout": info.fence_ns,
+            "BrakedUntil": node.braked_until_ns,
             "FormatLevel": info.level,
             "Strays": node.strays,
         },

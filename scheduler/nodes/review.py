@@ -1,15 +1,18 @@
-"""What is due on one node: windows that have ended, and the next step of its drain."""
+"""What is due on one node: giving up its unknown copies, and the next step of its drain."""
 
-from fsm.commands import AdvanceDrain, CloseWindows
-from fsm.records.alloc import Reach
+from fsm import words
+from fsm.commands import AdvanceDrain, CloseWindows, GiveUp
+from fsm.records.alloc import Alloc, Reach
 from fsm.records.node import Drain, Node, NodeStatus
 from fsm.store import Store
 
 
-def review(store: Store, node: Node, now_ns: int) -> CloseWindows | AdvanceDrain | int:
+def review(store: Store, node: Node, now_ns: int) -> CloseWindows | GiveUp | AdvanceDrain | int:
     """The command that is due, or else the time at which one will be (0 for none)."""
-    allocs = store.allocs_by_node[node.id].values()
-    deadlines = [alloc.lost_at_ns for alloc in allocs if alloc.reach is Reach.UNKNOWN and alloc.lost_at_ns]
+    unknown = [alloc for alloc in store.allocs_by_node[node.id].values() if alloc.reach is Reach.UNKNOWN]
+    if superseded := {alloc.id: why for alloc in unknown if (why := _why_superseded(store, alloc))}:
+        return GiveUp(dict(sorted(superseded.items())))
+    deadlines = [alloc.lost_at_ns for alloc in unknown if alloc.lost_at_ns and not node.braked_until_ns]
     if any(deadline <= now_ns for deadline in deadlines):
         return CloseWindows(node.id)
     if node.drain:
@@ -18,6 +21,18 @@ def review(store: Store, node: Node, now_ns: int) -> CloseWindows | AdvanceDrain
         if node.drain.force_at_ns > now_ns:
             deadlines.append(node.drain.force_at_ns)
     return min(deadlines, default=0)
+
+
+def _why_superseded(store: Store, alloc: Alloc) -> str:
+    """A group with no `lost_after` is waited for only while its copy would be kept on its return."""
+    if alloc.held or alloc.lease_ns or store.group_of(alloc).disconnect.lost_after_ns:
+        return ""
+    if alloc.stop:
+        return "it was told to stop while its node was away"
+    for other in store.allocs_by_slot.sorted(alloc.slot):
+        if (other.live and other.healthy) or (other.finished and other.create_index > alloc.create_index):
+            return f"{words.short(other.id)} on {other.node_name} has taken its place"
+    return ""
 
 
 def _drain_step(store: Store, node: Node, drain: Drain, now_ns: int) -> AdvanceDrain | None:

@@ -23,7 +23,7 @@ from moorage.cli.output import (
 )
 from moorage.cli.paging import get_page, paging_flags
 from moorage.cli.render import alloc_table, table_of
-from moorage.cli.unconfirmed import additions, print_unreachable
+from moorage.cli.unconfirmed import additions, print_unreachable, warn_of_brake
 from moorage.commands.node.arguments import node_argument, self_flag
 from moorage.commands.node.unclaimed import print_unclaimed
 from rpc.api_client import ApiClient
@@ -79,6 +79,8 @@ def status(
     else:
         running = [a["NodeID"] for a in api.get("/v1/allocations") if _runs(a)] if count_allocs else None
         table_of([_row(node, running, verbose) for node in sorted(nodes, key=lambda node: node["Name"])])
+        if any(additions(node).get("BrakedUntil") for node in nodes):
+            warn_of_brake(api)
 
 
 def _runs(alloc: Json) -> bool:

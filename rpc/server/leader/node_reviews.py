@@ -21,6 +21,9 @@ class NodeReviews:
                 self._look_again(key)
             elif table is store.allocs:
                 self._look_again((new or old).node_id)
+                # Its health may end the wait for a copy that it replaced.
+                for other in store.allocs_by_slot.sorted(new.slot) if new and new.healthy else ():
+                    self._look_again(other.node_id)
 
     async def run(self) -> None:
         await self._queue.run()

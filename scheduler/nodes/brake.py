@@ -1,0 +1,95 @@
+"""The outage brake. When most nodes fall silent together, the likelier fault is the servers' own link.
+
+The nodes are then *braked*: nothing of theirs that is unfenced is replaced or given up until they are
+released. That happens at a limited rate once the hold has passed, and at once when most nodes are back.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fsm.commands import ReleaseBrake
+from fsm.records.base import SECOND
+from fsm.records.node import Node, NodeStatus
+from fsm.store import Store
+
+_FEWEST_NODES = 3
+_NODES_PER_ENTRY = 50
+
+
+@dataclass(frozen=True)
+class BrakePolicy:
+    # 0 turns the brake off.
+    hold_ns: int
+    release_every_s: float
+
+
+class NodeCounts(NamedTuple):
+    quiet: int
+    heard: int
+
+    @property
+    def is_outage(self) -> bool:
+        return self.quiet > self.heard and self.quiet + self.heard >= _FEWEST_NODES
+
+
+class OutageBrake:
+    def __init__(self, policy: BrakePolicy, overdue_since_ns: Callable[[Node], int]) -> None:
+        """For a ready node that has missed a heartbeat, the callable gives when it was last heard; else 0."""
+        self._policy, self._overdue_since_ns = policy, overdue_since_ns
+        # Since when most nodes have been heard, since when any has, and when a node was last released.
+        self._recovered_s = self._any_heard_s = math.inf
+        self._released_s = -math.inf
+
+    def hold_until_ns(self, store: Store, now_ns: int, allowance_s: float) -> int:
+        """For nodes that are now judged silent: the end of their hold, or 0 if they are not braked."""
+        if not self._policy.hold_ns or not self._count(store, now_ns, allowance_s).is_outage:
+            return 0
+        return _until_ns(store) or now_ns + self._policy.hold_ns
+
+    def release(self, store: Store, now_ns: int, now_s: float, allowance_s: float) -> ReleaseBrake | None:
+        """Nodes that return together do not all dial at once, so each sign of recovery lasts an allowance."""
+        if not store.braked_nodes:
+            self._recovered_s = self._any_heard_s = math.inf
+            return None
+        counts = self._count(store, now_ns, allowance_s)
+        self._recovered_s = math.inf if counts.is_outage else min(self._recovered_s, now_s)
+        self._any_heard_s = min(self._any_heard_s, now_s) if counts.heard else math.inf
+        waiting = sorted(store.braked_nodes, key=lambda id: (store.nodes[id].status_ns, id))[
+            :_NODES_PER_ENTRY
+        ]
+        if now_s - self._recovered_s >= allowance_s:
+            return ReleaseBrake(tuple(waiting), "most nodes are in reach again")
+        # With no node in reach there is nowhere to put a replacement, and the first to return would get all.
+        may_release = now_ns >= _until_ns(store) and now_s - self._any_heard_s >= allowance_s
+        if not may_release or now_s - self._released_s < self._policy.release_every_s:
+            return None
+        # Only a node with something to replace takes a turn.
+        busy = next((node_id for node_id in waiting if _has_replaceable_work(store, node_id)), None)
+        if busy:
+            self._released_s, waiting = now_s, waiting[: waiting.index(busy) + 1]
+        return ReleaseBrake(tuple(waiting), "its hold has ended")
+
+    def _count(self, store: Store, now_ns: int, allowance_s: float) -> NodeCounts:
+        """Nodes that were dark before, or whose silence an operator has accepted, count on neither side."""
+        began_ns = _until_ns(store) - self._policy.hold_ns if store.braked_nodes else now_ns
+        together_ns, accepted_ns = began_ns - int(allowance_s * SECOND), store.cluster.brake_released_ns
+        quiet = heard = 0
+        for node in store.nodes.values():
+            if node.status is not NodeStatus.READY:
+                quiet += node.status_ns >= together_ns and node.last_heard_ns > accepted_ns
+            elif since_ns := self._overdue_since_ns(node):
+                quiet += since_ns > accepted_ns
+            else:
+                heard += 1
+        return NodeCounts(quiet, heard)
+
+
+def _until_ns(store: Store) -> int:
+    return max((node.braked_until_ns for node in store.braked_nodes.values()), default=0)
+
+
+def _has_replaceable_work(store: Store, node_id: str) -> bool:
+    allocs = store.allocs_by_node[node_id].values()
+    return any(alloc.wanted and not (alloc.slot.node_id or alloc.lease_ns or alloc.held) for alloc in allocs)
