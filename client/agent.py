@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from client.allocs import offline
 from client.allocs.gc import Collector
 from client.allocs.local_alloc import LocalAlloc
-from client.allocs.manager import Allocs, load_records
+from client.allocs.manager import Allocs
 from client.allocs.services import CheckStatus
 from client.context import NodeContext
 from client.errors import NodeError, NotRunningError
@@ -20,8 +20,7 @@ from client.link.connection import Link, LinkStatus
 from client.link.leases import Leases
 from client.link.node_info import describe_node
 from client.link.sync import Sync
-from client.state import files
-from client.state.files import NODE_FILE, Durable, NodeRecord
+from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
 from fsm.records.alloc import Alloc, Stop, StopCause
@@ -45,15 +44,14 @@ class NodeAgent:
         self.config, self.world, self.host, self._settings = config, world, host, config.client
         self.ready = asyncio.Event()
         self.serve_stream: Callable[[Channel], Awaitable[None]] | None = None
-        stored = self._load_identity()
-        self._records = load_records(world.disk)
         changed = Wakeup()
-        record = Durable(world.disk, NODE_FILE, stored or NodeRecord(world.new_id()), stored, changed)
+        self._store = NodeStore(world, host.database, changed)
+        record = self._store.node
         self._measured = Fingerprint(Room(), {})
         info = describe_node(config, record.now, self._measured, host.drivers)
         self._node = node = NodeContext(world, host, record, TemplateDataCache(world.disk), info, changed)
         self._tasks = asyncio.TaskGroup()
-        self._allocs: Allocs = Allocs(node, self._tasks, lambda local: self._sync.saved(local))
+        self._allocs: Allocs = Allocs(node, self._store, self._tasks, lambda local: self._sync.saved(local))
         self._leases = Leases(node, self._allocs.locals)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
         self._link = Link(world.network, world.clock, world.random, self._sync, self._settings.servers)
@@ -63,13 +61,12 @@ class NodeAgent:
         """Until cancelled, which leaves the tasks running."""
         self._measured = await self.host.fingerprint()
         self._describe()
-        await self._begin_incarnation()
         try:
+            await self._begin_incarnation()
             inventory = await self.host.supervisor.attach(self._allocs.exited, self._allocs.expired)
             async with self._tasks as tasks:
-                self._allocs.restore(self._records, inventory)
-                self._records = {}
-                tasks.create_task(self._node.record.keep_saved())
+                self._allocs.restore(inventory)
+                tasks.create_task(self._store.keep_saved())
                 await self._impose_policy()
                 self._start_parts(tasks)
                 await self._catch_up()
@@ -77,6 +74,7 @@ class NodeAgent:
                 await self._link.run()
         finally:
             self.host.supervisor.detach()
+            self.host.database.close()
 
     @property
     def node_id(self) -> str:
@@ -195,20 +193,18 @@ class NodeAgent:
     async def collect_garbage(self, alloc_id: str = "") -> None:
         await self._collector.collect_now(alloc_id)
 
-    def _load_identity(self) -> NodeRecord | None:
-        try:
-            return files.load(self.world.disk, NODE_FILE, NodeRecord)
-        except files.DamagedFileError as error:
-            raise NodeError(f"{error}; remove it to stop this node's tasks and join as a new node") from None
-
     async def _begin_incarnation(self) -> None:
         record = self._node.record
+        last = record.now.incarnation
         fence_ns = min(filter(None, (record.now.fence_ns, self._settings.fence_ns)), default=0)
-        record.change(incarnation=record.now.incarnation + 1, fence_ns=fence_ns)
+        record.change(incarnation=last + 2, fence_ns=fence_ns)
         try:
-            await record.save()
+            await self._store.save()
         except OSError as error:
-            raise NodeError(f"cannot write {self.world.disk.describe(NODE_FILE)}: {error.strerror}") from None
+            if record.saved is None:
+                raise NodeError(f"cannot write {self._store.path}: {error}") from None
+            # Its tasks still need an agent. With the number between, the next start still has a higher one.
+            record.change(incarnation=last + 1)
 
     async def _impose_policy(self) -> None:
         runners = self._allocs.runners.values()

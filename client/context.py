@@ -4,7 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 
 from client.interfaces.host import Host
-from client.state.files import Durable, NodeRecord
+from client.state.durable import Durable
+from client.state.records import NodeRecord
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
 from fsm.records.node import NodeInfo

@@ -15,6 +15,10 @@ class Wakeup:
         for listener in self._listeners:
             listener()
 
+    def listen(self, listener: Callable[[], None]) -> None:
+        """For as long as this lives."""
+        self._listeners.append(listener)
+
     async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
         """False if the time ran out first."""
         if condition():

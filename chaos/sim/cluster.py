@@ -19,7 +19,6 @@ from chaos.sim.reader import Reader
 from chaos.sim.requests import ask_node, ask_server
 from chaos.sim.tasks import SimNodeHost, Tasks
 from client.agent import NodeAgent
-from client.state.files import ALLOC_PREFIX
 from fsm import snapshot
 from fsm.records.node import Room
 from fsm.store import Change
@@ -239,10 +238,9 @@ class SimCluster:
 
     def damage(self, node: str, pick: int) -> None:
         self._restart(node)
-        disk = self.hosts[node].disk
-        if names := [name for name in disk.names() if name.startswith(ALLOC_PREFIX)]:
-            content = disk.files[names[pick % len(names)]]
-            content[len(content) // 2] ^= 0xFF
+        database = self._machines[node].database
+        if alloc_ids := database.alloc_ids():
+            database.damage(alloc_ids[pick % len(alloc_ids)])
 
     def _restart(self, name: str) -> None:
         host = self.hosts[name]

@@ -46,11 +46,7 @@ class SimDisk:
         await self._in_order(lambda: write(len(data)), lambda: write(self._chance.randint(0, len(data))))
 
     async def replace(self, name: str, chunks: Iterable[bytes]) -> None:
-        def write() -> None:
-            self._check_room()
-            self.files[name] = bytearray().join(chunks)
-
-        await self._in_order(write)
+        await self.write(lambda: self.files.update({name: bytearray().join(chunks)}))
 
     async def rename(self, name: str, new_name: str) -> None:
         def move() -> None:
@@ -65,6 +61,15 @@ class SimDisk:
             self.files.pop(name, None)
 
         await self._in_order(unlink)
+
+    async def write(self, apply: Callable[[], None]) -> None:
+        """Any other change that is all or nothing, such as a database's transaction."""
+
+        def write() -> None:
+            self._check_room()
+            apply()
+
+        await self._in_order(write)
 
     def interrupt(self) -> None:
         """The writer is gone. The change under way may have happened; those behind it have not."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.schedules.jobs import Conduct
+from chaos.sim.database import SimDatabase
 from chaos.sim.host import SimHost
 from chaos.sim.loop import Process
 from chaos.sim.templates import SimTemplates
@@ -206,6 +207,7 @@ class SimNodeHost:
     def __init__(self, host: SimHost, tasks: Tasks, room: Room, driver_names: Sequence[str]) -> None:
         self._host, self._room = host, room
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
+        self.database = SimDatabase(host.disk)
         self.hooks: Sequence[TaskHook] = [SimTemplates()]
         self.drivers: dict[str, Driver] = {name: SimDriver(self.supervisor) for name in driver_names}
 

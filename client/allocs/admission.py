@@ -15,7 +15,7 @@ def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) 
         if other is not new and other.record.admitted and not other.observed.dead
     ]
     for other in holders:
-        # A crash may have kept the new record and lost the order to stop the old one.
+        # The order to stop the holder of an address may be yet to come.
         if other.is_stand_in or not _addresses(other.alloc).isdisjoint(_addresses(new.alloc)):
             return other
     stopping = [other for other in holders if other.stopping]

@@ -12,7 +12,7 @@ from functools import cached_property
 from client.allocs.roles import Role, is_sidecar, role_of, runs_once
 from client.interfaces.host import RestartCause
 from client.interfaces.supervisor import Run
-from client.state.files import AllocRecord, TaskProgress
+from client.state.records import AllocRecord, TaskProgress
 from fsm.records.job import Group, Task
 from fsm.records.observation import Ending, Phase, TaskState
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from client.allocs.lifecycle import AllocView, TaskView
 from client.context import NodeContext
 from client.interfaces.supervisor import Lease, Run
-from client.state.files import ALLOC_PREFIX, AllocRecord, Durable, TaskProgress
-from client.wakeup import Wakeup
+from client.state.durable import Durable
+from client.state.records import AllocRecord, TaskProgress
 from fsm.records.alloc import Alloc, SlotKey
 from fsm.records.job import Group, Job, JobVersion, Task
 from fsm.records.node import Room
@@ -44,12 +44,9 @@ def stand_in_record(node: NodeContext, alloc_id: str, task_names: Iterable[str])
 
 
 class LocalAlloc:
-    def __init__(self, node: NodeContext, record: AllocRecord, *, stored: bool) -> None:
-        self.node, self.id = node, record.alloc.id
-        self.changed = Wakeup()
-        self.durable = Durable(
-            node.world.disk, ALLOC_PREFIX + self.id, record, record if stored else None, self.changed
-        )
+    def __init__(self, node: NodeContext, durable: Durable[AllocRecord]) -> None:
+        record = durable.now
+        self.node, self.id, self.durable, self.changed = node, record.alloc.id, durable, durable.changed
         self.group = record.version.group_of(record.alloc)
         # As the supervisor holds it, with the fence that it was worked out from.
         self.lease: Lease | None = None

@@ -9,37 +9,26 @@ from client.allocs.local_alloc import LocalAlloc, new_record, stand_in_record
 from client.context import NodeContext
 from client.errors import NodeError, UnknownAllocError
 from client.interfaces.supervisor import Inventory, Run
-from client.state import files
-from client.state.files import ALLOC_PREFIX, AllocRecord
+from client.state.store import NodeStore
 from fsm.records.alloc import Alloc
 from fsm.records.job import JobVersion
 from fsm.records.observation import Ending
-from fsm.world import Disk
 from rpc.link.protocol import Desired, MalformedFrameError
 
 log = logging.getLogger(__name__)
 
 
-def load_records(disk: Disk) -> dict[str, AllocRecord | None]:
-    """None where a record is damaged."""
-    records: dict[str, AllocRecord | None] = {}
-    for name in disk.names():
-        if name.startswith(ALLOC_PREFIX):
-            try:
-                records[name.removeprefix(ALLOC_PREFIX)] = files.load(disk, name, AllocRecord)
-            except files.DamagedFileError as error:
-                log.error("%s; the allocation is stopped and left to the servers to replace", error)
-                records[name.removeprefix(ALLOC_PREFIX)] = None
-    return records
-
-
 class Allocs:
     def __init__(
-        self, node: NodeContext, tasks: asyncio.TaskGroup, on_saved: Callable[[LocalAlloc], None]
+        self,
+        node: NodeContext,
+        store: NodeStore,
+        tasks: asyncio.TaskGroup,
+        on_saved: Callable[[LocalAlloc], None],
     ) -> None:
-        self._node, self._tasks, self._on_saved = node, tasks, on_saved
+        self._node, self._store, self._tasks, self._on_saved = node, store, tasks, on_saved
+        store.on_saved = self._saved
         self.runners: dict[str, AllocRunner] = {}
-        self._savers: dict[str, asyncio.Task[None]] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}
         # What the servers last said: the version of each listed allocation, and the ids of those retired.
         self.listed: dict[str, JobVersion] = {}
@@ -58,16 +47,17 @@ class Allocs:
         """By the servers."""
         return self.synced and alloc_id not in self.listed and alloc_id not in self._retired
 
-    def restore(self, records: dict[str, AllocRecord | None], inventory: Inventory) -> None:
+    def restore(self, inventory: Inventory) -> None:
         runs: dict[str, dict[str, Run]] = {}
         for run in inventory.runs:
             runs.setdefault(run.key.alloc_id, {})[run.key.task] = run
-        for alloc_id in sorted({*records, *runs, *inventory.leases}):
-            record, own_runs = records.get(alloc_id), runs.get(alloc_id, {})
+        store = self._store
+        for alloc_id in sorted({*store.allocs, *store.damaged, *runs, *inventory.leases}):
+            found, own_runs = store.allocs.get(alloc_id), runs.get(alloc_id, {})
             local = LocalAlloc(
-                self._node, record or stand_in_record(self._node, alloc_id, own_runs), stored=bool(record)
+                self._node, found or store.add(stand_in_record(self._node, alloc_id, own_runs))
             )
-            if record is None or record.alloc.node_id != self._node.info.id:
+            if found is None or local.alloc.node_id != self._node.info.id:
                 local.emit_to_living("Failed Restoring Task", "The node's record of the allocation is lost")
                 local.end(Ending.VANISHED, abrupt=True)
             self._add(local).restore(own_runs, inventory.leases.get(alloc_id))
@@ -116,18 +106,22 @@ class Allocs:
         if self.runners.pop(alloc_id, None) is None:
             return
         del self._lives[alloc_id]
-        self._savers.pop(alloc_id).cancel()
         try:
             # The record last, so that a crash leaves no folder that nothing remembers.
             await self._node.host.folders.remove(alloc_id)
-            await self._node.world.disk.remove(ALLOC_PREFIX + alloc_id)
         except OSError as error:
             raise NodeError(f"cannot remove what allocation {alloc_id[:8]} left: {error}") from None
+        if alloc_id not in self.runners:
+            self._store.remove(alloc_id)
+
+    def _saved(self, alloc_id: str) -> None:
+        if runner := self.runners.get(alloc_id):
+            self._on_saved(runner.local)
 
     def _take(self, alloc: Alloc, version: JobVersion) -> None:
         if alloc.id not in self.runners:
             log.info("received allocation %s (%s)", alloc.id[:8], alloc.slot.name)
-            local = LocalAlloc(self._node, new_record(self._node, alloc, version), stored=False)
+            local = LocalAlloc(self._node, self._store.add(new_record(self._node, alloc, version)))
             local.refence()
             self._add(local)
         local = self.runners[alloc.id].local
@@ -139,10 +133,6 @@ class Allocs:
 
     def _add(self, local: LocalAlloc) -> AllocRunner:
         runner = self.runners[local.id] = AllocRunner(local, self.locals)
-        # The runner first, so that one write can hold both the record and its admission.
         self._lives[local.id] = life = self._tasks.create_task(runner.run())
         life.add_done_callback(lambda _: self._node.changed.notify())
-        self._savers[local.id] = self._tasks.create_task(
-            local.durable.keep_saved(lambda: self._on_saved(local))
-        )
         return runner

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from client.allocs.lifecycle import TaskView
 from client.interfaces.supervisor import Exit, Lease, Run, TaskKey
-from client.state.files import AllocRecord
+from client.state.records import AllocRecord
 
 
 class Recovery(Enum):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from client.state.files import TaskProgress
+from client.state.records import TaskProgress
 from fsm.records.job import RestartPolicy
 from jobspec.durations import format_duration
 

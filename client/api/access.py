@@ -46,7 +46,7 @@ class Access:
         self._agent, self._enabled = agent, agent.config.acl.enabled
         self._changed = Wakeup()
         stored = self._load() if self._enabled else SeenTokens()
-        self._seen = files.Durable(agent.world.disk, TOKENS_FILE, stored, stored, self._changed)
+        self._seen = files.DurableFile(agent.world.disk, TOKENS_FILE, stored, stored, self._changed)
         self._unasked: dict[str, None] = {}
         # The known tokens used since the last answer, latest last. Kept apart, so that a use writes no file.
         self._used: dict[str, None] = {}

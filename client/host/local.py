@@ -1,4 +1,4 @@
-"""The real machine behind `client.host.Host`."""
+"""The real machine behind `client.interfaces.host.Host`."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from client.drivers.raw_exec import RawExec
 from client.hooks import TaskFiles
 from client.hooks.uplink import Uplink
 from client.host import checks, fingerprint
+from client.host.database import DatabaseFile
 from client.host.folders import LocalFolders
 from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
 from client.interfaces.supervisor import Run
@@ -39,6 +40,7 @@ class LocalHost:
         self._cgroup_parent = find_cgroup_parent()
         self.boot_id = linux.boot_id()
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
+        self.database = DatabaseFile(self._data_dir / "client/state.db")
         self.folders = LocalFolders(self._data_dir / "alloc")
         self.uplink = Uplink(self._config.max_download_kbps)
         docker = self._docker = Docker(

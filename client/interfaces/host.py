@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
 
+from client.interfaces.database import Database
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
 from fsm.records.alloc import Alloc
 from fsm.records.job import Check, Group, Job, Task
@@ -239,6 +240,9 @@ class Host(Protocol):
 
     @property
     def supervisor(self) -> Supervisor: ...
+
+    @property
+    def database(self) -> Database: ...
 
     @property
     def folders(self) -> Folders: ...

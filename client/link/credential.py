@@ -26,7 +26,7 @@ class NodeCredential(Record, frozen=True):
             return stored
         credential = cls(new_secret())
         try:
-            await files.Durable(disk, CREDENTIAL_FILE, credential, None, Wakeup()).save()
+            await files.DurableFile(disk, CREDENTIAL_FILE, credential, None, Wakeup()).save()
         except OSError as error:
             raise NodeError(f"cannot write {disk.describe(CREDENTIAL_FILE)}: {error.strerror}") from None
         return credential

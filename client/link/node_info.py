@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from client.interfaces.host import Driver, Fingerprint
-from client.state.files import NodeRecord
+from client.state.records import NodeRecord
 from fsm.records.levels import LEVEL
 from fsm.records.node import NodeInfo, Room
 from jobspec.config import AgentConfig

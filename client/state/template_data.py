@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from client.interfaces.supervisor import TaskKey
-from client.state.files import FACTS_FILE, DamagedFileError, Durable, load
+from client.state.files import DamagedFileError, DurableFile, load
 from client.wakeup import Wakeup
 from fsm.world import Disk
 from rpc.link.protocol import TemplateData, Watch
 
 log = logging.getLogger(__name__)
+
+FACTS_FILE = "facts"
 
 
 class Remembered(TemplateData, frozen=True):
@@ -27,7 +29,7 @@ class TemplateDataCache:
             log.warning("%s; templates wait for the servers", error)
             facts = Remembered()
         self.changed = Wakeup()
-        self.known = Durable(disk, FACTS_FILE, facts, facts, self.changed)
+        self.known = DurableFile(disk, FACTS_FILE, facts, facts, self.changed)
         self.watched = _united(facts.watches)
 
     def watch(self, key: TaskKey, watch: Watch) -> None:

@@ -118,6 +118,9 @@ class Bench:
         await self.leader.running(alloc_id)
         return alloc_id
 
+    def sql(self, statement, *values):
+        return self.machine.database.connection.execute(statement, values).fetchall()
+
     def cut(self, servers=SERVERS) -> None:
         for name in servers:
             self.network.cut("n1", name)

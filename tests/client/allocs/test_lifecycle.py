@@ -371,4 +371,8 @@ async def test_ended_allocations_go_when_the_servers_forget_them_or_there_are_to
     await asyncio.sleep(1)
     assert [alloc.id for alloc in bench.agent.allocs()] == [allocs[1]]
     await bench.host.call(bench.agent.collect_garbage())
-    assert ([alloc.id for alloc in bench.agent.allocs()], bench.host.disk.names()) == ([], ["node"])
+    await asyncio.sleep(1)
+    assert (bench.agent.allocs(), bench.sql("SELECT id FROM allocs UNION SELECT digest FROM jobs")) == (
+        [],
+        [],
+    )

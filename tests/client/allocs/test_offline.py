@@ -1,5 +1,4 @@
 import asyncio
-import copy
 import random
 
 import pytest
@@ -188,39 +187,38 @@ async def test_dynamic_meta_reaches_the_servers_and_outlasts_the_agent(bench):
     assert bench.leader.hello.info.meta == {"row": "2", "floor": "3"}
 
 
-@pytest.mark.parametrize("damage", ["flip", "empty", "remove"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE allocs SET body = substr(body, 2) WHERE id = ?",
+        "UPDATE allocs SET body = NULL WHERE id = ?",
+        "UPDATE jobs SET checksum = 0 WHERE digest IN (SELECT job FROM allocs WHERE id = ?)",
+        "DELETE FROM allocs WHERE id = ?",
+    ],
+)
 @simulated
 async def test_a_lost_record_is_stopped_and_never_started_again(bench, damage, caplog):
     alloc, other = await bench.run(group(task(linger_s=2))), await bench.run(group())
     bench.host.kill()
-    files, name = bench.host.disk.files, f"alloc-{alloc}"
-    if damage == "remove":
-        del files[name]
-    else:
-        files[name] = type(files[name])(files[name][:-1] + b"?" if damage == "flip" else b"")
+    bench.sql(damage, alloc)
     await bench.start()
     assert await bench.leader.ended(alloc) == ("complete", "vanished")
     assert (bench.alive(alloc), len(bench.lives(alloc)), bench.alive(other)) == ([], 1, ["t"])
-    assert damage == "remove" or f"{name} is damaged" in caplog.text
+    assert damage.startswith("DELETE") or f"{alloc} in n1:state.db is damaged" in caplog.text
 
 
-@pytest.mark.parametrize("record", ["lost", "lost and sent again", "from before the stop"])
+@pytest.mark.parametrize("record", ["lost", "lost and sent again"])
 @simulated
 async def test_a_port_is_not_reused_early_whatever_became_of_its_holders_record(bench, record):
     ports = (AssignedPort("http", 80),)
     old = await bench.run(group(task(linger_s=4), shutdown_delay_ns=20 * SECOND), ports=ports)
     await asyncio.sleep(1)
-    files, name = bench.host.disk.files, f"alloc-{old}"
-    before_the_stop = copy.deepcopy(files[name])
     bench.leader.stop(old)
     new = bench.leader.place(group(), ports=ports)
-    await until(lambda: f"alloc-{new}" in files)
+    await until(lambda: new in bench.machine.database.alloc_ids())
     await asyncio.sleep(1)
     bench.host.kill()
-    if record == "from before the stop":
-        files[name] = before_the_stop
-    else:
-        del files[name]
+    bench.sql("DELETE FROM allocs WHERE id = ?", old)
     if record != "lost and sent again":
         bench.cut()
     await bench.start()
@@ -237,7 +235,7 @@ async def test_a_lost_record_does_not_lift_the_fence(bench):
         group(task(linger_s=999, kill_timeout_ns=SECOND), task("done", hook="poststop"), fence_s=2)
     )
     bench.cut()
-    del bench.host.disk.files[f"alloc-{alloc}"]
+    bench.sql("DELETE FROM allocs WHERE id = ?", alloc)
     await bench.start()
     await asyncio.sleep(3)
     assert not bench.alive(alloc)
@@ -247,7 +245,7 @@ async def test_a_lost_record_does_not_lift_the_fence(bench):
     assert bench.agent.alloc(alloc).dead
 
 
-@pytest.mark.parametrize(("offset", "message"), [(13, "newer release"), (20, "n1:node is damaged")])
+@pytest.mark.parametrize(("offset", "message"), [(13, "newer release"), (16, "n1:node is damaged")])
 @simulated
 async def test_an_unreadable_node_file_is_refused_untouched(bench, offset, message):
     bench.host.kill()

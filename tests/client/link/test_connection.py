@@ -1,4 +1,5 @@
 import asyncio
+import copy
 
 import pytest
 
@@ -132,7 +133,7 @@ async def test_a_closed_session_is_replaced_at_once_with_a_higher_number(bench):
     await bench.start()
     await until(lambda: bench.agent.connected)
     sessions = [divmod(hello.session, 1 << 32) for hello in bench.leader.received(Hello)]
-    assert [incarnation for incarnation, _ in sessions] == [1, 1, 2]
+    assert [incarnation for incarnation, _ in sessions] == [2, 2, 4]
     first, second, on_another_boot = (number for _, number in sessions)
     assert second == first + 1
     assert abs(on_another_boot - first) > 1000, "a copy of the data folder must not take turns with this one"
@@ -244,10 +245,10 @@ async def test_an_idle_node_sends_only_heartbeats(bench):
     await bench.run(group())
     await asyncio.sleep(5)
     bench.leader.frames[1:] = []
-    files = {name: bytes(content) for name, content in bench.host.disk.files.items()}
+    files, rows = copy.deepcopy(bench.host.disk.files), bench.sql("SELECT total_changes()")
     await asyncio.sleep(100)
     assert len(bench.leader.received(Heartbeat)) == len(bench.leader.frames) - 1 == 100
-    assert bench.host.disk.files == files
+    assert (bench.host.disk.files, bench.sql("SELECT total_changes()")) == (files, rows)
 
 
 @simulated

@@ -1,0 +1,59 @@
+"""Finding a node's state, which format 1 kept in a file for the node and one for each allocation.
+
+The file `node` says which is in force. Until it is replaced by a marker the files are, whatever a database
+beside them holds, so a crash at any step of the migration loses nothing. Release 0.1.0 refuses the marker.
+"""
+
+import sqlite3
+
+from client.errors import NodeError
+from client.interfaces.database import Database
+from client.state import files, tables
+from client.state.records import AllocRecord, NodeRecord
+from client.state.tables import Stored
+from fsm.world import Disk
+
+_NODE_FILE = "node"
+_ALLOC_PREFIX = "alloc-"
+
+
+def read_state(disk: Disk, database: Database) -> Stored:
+    """Writes nothing. Raises NodeError."""
+    try:
+        found = files.read(disk, _NODE_FILE, tables.FORMAT)
+        if found is None or found[0] < tables.FORMAT:
+            return _read_files(disk)
+        stored = tables.read_all(database)
+        if stored.node is None:
+            raise files.DamagedFileError(f"{database.path} is damaged: the node's own record is lost")
+    except (files.DamagedFileError, sqlite3.Error) as error:
+        cause = error if isinstance(error, NodeError) else f"cannot read {database.path}: {error}"
+        remedy = f"remove {disk.describe(_NODE_FILE)} to stop this node's tasks and join as a new node"
+        raise NodeError(f"{cause}; {remedy}") from None
+    return stored
+
+
+async def switch_to_database(disk: Disk) -> None:
+    """Once the database holds everything. Raises OSError."""
+    await disk.replace(_NODE_FILE, [files.pack(b"", tables.FORMAT)])
+
+
+async def remove_old_files(disk: Disk) -> None:
+    for name in _alloc_files(disk):
+        await disk.remove(name)
+
+
+def _alloc_files(disk: Disk) -> list[str]:
+    return [name for name in disk.names() if name.startswith(_ALLOC_PREFIX)]
+
+
+def _read_files(disk: Disk) -> Stored:
+    stored = Stored(files.load(disk, _NODE_FILE, NodeRecord))
+    for name in _alloc_files(disk):
+        alloc_id = name.removeprefix(_ALLOC_PREFIX)
+        try:
+            stored.allocs[alloc_id] = files.load(disk, name, AllocRecord)
+        except files.DamagedFileError as error:
+            tables.report_damage(error)
+            stored.allocs[alloc_id] = None
+    return stored

@@ -1,0 +1,67 @@
+"""What a node stores of itself and of each allocation. Fields may be added, and never renamed."""
+
+from client.interfaces.host import RestartCause
+from fsm.records.alloc import Alloc
+from fsm.records.base import SECOND, Record
+from fsm.records.job import JobVersion
+from fsm.records.node import LocalDrain, Node
+from fsm.records.observation import Ending, Observation
+
+
+class NodeRecord(Record, frozen=True):
+    id: str
+    # Counts the agent's starts.
+    incarnation: int = 0
+    cluster_id: str = ""
+    # The policy in force. It is stricter than the configured one until the servers know of the change.
+    fence_ns: int = 0
+    servers: tuple[str, ...] = ()
+    heartbeat_ns: int = SECOND
+    last_contact_ns: int = 0
+    # The servers' last word on this node.
+    row: Node | None = None
+    meta: dict[str, str | None] = {}
+    # A local drain, or its cancellation, until the servers have recorded it.
+    drain: LocalDrain | None = None
+    drain_number: int = 0
+    drain_started_ns: int = 0
+
+
+class TaskProgress(Record, frozen=True):
+    """What the node needs to know of a task beyond what it reports."""
+
+    # The number of the last run whose exit has been acted on.
+    settled: int = 0
+    # The number of the last run that we or a reboot ended. Its exit says nothing about the task.
+    interrupted: int = 0
+    # It ran to a successful end of its own.
+    finished: bool = False
+    # Why it was asked to restart, from the request until its next run begins.
+    restart: RestartCause | None = None
+    # The allocation is starting over, so what this task did before does not let later tasks start.
+    starts_over: bool = False
+    restart_at_ns: int = 0
+    # The restart policy's present interval.
+    interval_start_ns: int = 0
+    attempts: int = 0
+
+
+class AllocRecord(Record, frozen=True):
+    alloc: Alloc
+    version: JobVersion
+    boot_id: str
+    observed: Observation
+    progress: dict[str, TaskProgress] = {}
+    # It has stopped waiting for those that it replaces.
+    admitted: bool = False
+    # The supervisor holds a lease for it.
+    leased: bool = False
+    # After a power cut it starts nothing until the servers, or the offline rules, allow it.
+    awaits_servers: bool = False
+    # Why it is ending. Once set, only poststop tasks start.
+    ending: Ending | None = None
+    skip_delays: bool = False
+    # It must go at once: no delays, no order, no poststop tasks.
+    abrupt: bool = False
+    # The servers have its end on record.
+    retired: bool = False
