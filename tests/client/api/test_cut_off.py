@@ -1,5 +1,7 @@
 """A node that cannot reach the servers, under the stock Nomad CLI."""
 
+import resource
+
 import pytest
 
 from chaos.live.cluster import LiveCluster
@@ -66,9 +68,7 @@ def test_both_sides_of_a_cut_say_what_they_cannot_do():
 def test_a_change_that_the_disk_will_not_take_is_not_called_a_refusal():
     with LiveCluster(servers=1, nodes=1) as cluster:
         node = cluster.nodes[0]
-        record = node.data_dir / "client" / "node"
-        record.unlink()
-        record.mkdir()
+        resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (0, 0))
         status, text = refusal(node.api, "PUT", "/v1/client/metadata", {"Meta": {"rack": "r7"}})
         assert (status, "the change is in force" in text) == (504, True)
         assert node.api.get("/v1/client/metadata")["Meta"]["rack"] == "r7"
