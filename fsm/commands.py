@@ -40,17 +40,35 @@ class StopJob(Tagged, frozen=True, tag="StopJob"):
     hurry: bool = False
 
 
+@since(2, "corrects_index", "worst_first", optional=True)
 class ScaleJob(Tagged, frozen=True, tag="ScaleJob"):
     job_id: str
     group: str
     count: int
     check_index: int | None = None
+    # A version that only scaled the job. Its deployment does not block this command.
+    corrects_index: int = 0
+    # The copies that a lower count gives up are the worst ones, and not the highest indexes.
+    worst_first: bool = False
 
 
+@since(2, "stopped")
 class RevertJob(Tagged, frozen=True, tag="RevertJob"):
     job_id: str
     version: int
     prior_version: int | None = None
+    # The new version is a stopped one.
+    stopped: bool = False
+
+
+@since(2)
+class MoveAllocs(Tagged, frozen=True, tag="MoveAllocs"):
+    """A rebalance, as it was worked out for one version of the job."""
+
+    job_id: str
+    version_index: int
+    # Allocation id to the node for its successor.
+    targets: dict[str, str]
 
 
 class MarkStable(Tagged, frozen=True, tag="MarkStable"):
@@ -338,6 +356,7 @@ Command = (
     | StopJob
     | ScaleJob
     | RevertJob
+    | MoveAllocs
     | MarkStable
     | EvaluateJob
     | StopAlloc

@@ -4,6 +4,7 @@ from fsm.records.alloc import Alloc, Attempt, SlotKey, Stop
 from fsm.records.base import Record
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import Shortfall, Trigger
+from fsm.records.levels import since
 
 
 class Placement(Record, frozen=True):
@@ -31,11 +32,20 @@ class Keeping(Record, frozen=True):
     reason: str
 
 
+@since(2)
+class Handover(Record, frozen=True):
+    """A copy in a surge slot takes the slot that it was started for, whose copies get `stop`."""
+
+    alloc_id: str
+    stop: Stop
+
+
 class Wake(Record, frozen=True):
     at_ns: int
     trigger: Trigger
 
 
+@since(2, "handovers", "cancelled_moves")
 class Plan(Record, frozen=True):
     job_id: str
     # The job version (0 for a purged job) and the state index that the plan was made from.
@@ -54,9 +64,13 @@ class Plan(Record, frozen=True):
     partial: bool = False
     # Set where it carries on from such a plan: the index at which the deployment was seen to be unchanged.
     sequel_index: int = 0
+    handovers: tuple[Handover, ...] = ()
+    # Allocation id to the reason why a rebalance leaves it where it is after all.
+    cancelled_moves: dict[str, str] = {}
 
     @property
     def acts(self) -> bool:
         """Whether it changes anything but the job's evaluations."""
         changes = (self.stops, self.keeps, self.updates, self.placements, self.dropped_slots)
-        return any(changes) or self.deployment is not None or self.promote
+        moves = (self.handovers, self.cancelled_moves)
+        return any(changes) or any(moves) or self.deployment is not None or self.promote

@@ -1,5 +1,6 @@
 """The story of an allocation or a job: what was decided, and what is being waited for."""
 
+import heapq
 from dataclasses import dataclass
 
 from fsm import words
@@ -8,11 +9,13 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.evaluation import Shortfall
 from fsm.records.node import NodeStatus
 from fsm.store import Store
-from scheduler.job_state import gather
+from scheduler.job_state import JobState, gather
 from scheduler.nodes.liveness import lease_end_ns
+from scheduler.planning.skipped_nodes import skipped_nodes
 from scheduler.reconciler.decisions import Wait
 from scheduler.reconciler.reconcile import reconcile
 from scheduler.reconciler.refill import AFTER_RESTORE
+from scheduler.steps import Steps
 
 # A job's story is its latest lines.
 MAX_LINES = 500
@@ -35,29 +38,29 @@ class Explanation:
     waits: list[Wait]
 
 
-def explain_alloc(store: Store, alloc_id: str, now_ns: int) -> Explanation | None:
+def explain_alloc(store: Store, alloc_id: str, now_ns: int) -> Steps[Explanation | None]:
     if (story := store.stories.get(alloc_id)) is None:
         return None
-    alloc = store.allocs.get(alloc_id)
+    alloc, key = store.allocs.get(alloc_id), story.slot
     # Stories name the copies that they concern, and they outlive the rows that link them.
     name = words.short(alloc_id)
     kin = [
         other
-        for other in store.stories_by_job[story.slot.job_id].values()
-        if other is story
-        or (other.slot.name == story.slot.name and any(name in d.text for d in other.decisions))
+        for other in store.stories_by_job[key.job_id].values()
+        if other.slot.index == key.index and other.slot.group == key.group
+        if other is story or any(name in decision.text for decision in other.decisions)
     ]
-    waits = [wait for wait in _waits(store, story.slot.job_id, now_ns) if alloc and wait.key == alloc.slot]
-    return Explanation(_lines(kin), waits)
+    waits = yield from _waits(store, key.job_id, now_ns)
+    return Explanation(_lines(kin), [wait for wait in waits if alloc and wait.key == alloc.slot])
 
 
-def explain_job(store: Store, job_id: str, now_ns: int) -> Explanation | None:
+def explain_job(store: Store, job_id: str, now_ns: int) -> Steps[Explanation | None]:
     if job_id not in store.jobs and job_id not in store.stories_by_job:
         return None
-    stories = sorted(
-        store.stories_by_job[job_id].values(), key=lambda s: (s.decisions[-1].time_ns, s.alloc_id)
-    )
-    return Explanation(_lines(stories[-MAX_LINES:]), _waits(store, job_id, now_ns)[:MAX_LINES])
+    stories = store.stories_by_job[job_id].values()
+    lines = _lines(heapq.nlargest(MAX_LINES, stories, key=lambda s: (s.decisions[-1].time_ns, s.alloc_id)))
+    waits = yield from _waits(store, job_id, now_ns)
+    return Explanation(lines, heapq.nsmallest(MAX_LINES, waits, key=lambda wait: wait.key))
 
 
 def _lines(stories: list[Story]) -> list[Line]:
@@ -69,36 +72,41 @@ def _lines(stories: list[Story]) -> list[Line]:
     return sorted(lines, key=lambda line: line.time_ns)[-MAX_LINES:]
 
 
-def _waits(store: Store, job_id: str, now_ns: int) -> list[Wait]:
-    state = gather(store, job_id, now_ns)
-    decisions = reconcile(state, new_deployment_id="")
-    shortfalls = {g: s for e in store.open_evals_by_job[job_id].values() for g, s in e.shortfalls.items()}
+def _waits(store: Store, job_id: str, now_ns: int) -> Steps[list[Wait]]:
+    state = yield from gather(store, job_id, now_ns)
+    decisions = yield from reconcile(state, new_deployment_id="")
     after_restore = f"{AFTER_RESTORE} (waiting for {words.some(awaited_nodes(store))})"
     waits = [
         Wait(wait.key, after_restore, wait.until_ns) if wait.reason == AFTER_RESTORE else wait
         for wait in decisions.waits
     ]
-    waits += [
-        Wait(want.key, f"no node can take it: {_why_no_room(shortfalls[want.group.name])}")
-        for want in decisions.wants
-        if want.group.name in shortfalls
-    ]
-    for alloc in store.allocs_by_job.sorted(job_id):
-        if alloc.possibly_running and (wait := _wait_for_word(store, alloc)):
+    evaluations = store.open_evals_by_job[job_id].values()
+    no_room = {group: _why_no_room(lack) for e in evaluations for group, lack in e.shortfalls.items()}
+    for want in decisions.wants:
+        # The nodes that a system job does not fit are named below.
+        if want.group.name in no_room and not want.key.node_id:
+            waits.append(Wait(want.key, f"no node can take it: {no_room[want.group.name]}"))
+        yield
+    for skipped in (yield from skipped_nodes(store, state)):
+        waits.append(Wait(SlotKey(job_id, skipped.group), f"it {skipped.describe(MAX_LINES)}"))
+    for alloc_id in sorted(state.allocs):
+        alloc = state.allocs[alloc_id]
+        if alloc.possibly_running and (wait := _wait_for_word(state, alloc)):
             waits.append(wait)
-    return sorted(waits, key=lambda wait: wait.key)
+        yield
+    return waits
 
 
-def _wait_for_word(store: Store, alloc: Alloc) -> Wait | None:
+def _wait_for_word(state: JobState, alloc: Alloc) -> Wait | None:
     """What the servers have yet to hear of a copy that may be running."""
-    node, copy = store.nodes.get(alloc.node_id), f"{words.short(alloc.id)} on {alloc.node_name}"
+    node, copy = state.nodes.get(alloc.node_id), f"{words.short(alloc.id)} on {alloc.node_name}"
     if node is None or node.status is not NodeStatus.READY:
         silence = f"last heard at {words.moment(node.last_heard_ns)}" if node else "which is off the records"
         return _wait_for_return(alloc, f"{copy}, {silence},", lease_end_ns(alloc, node))
     if not alloc.wanted:
         return Wait(alloc.slot, f"{copy} was told to stop, and its node has yet to report its end")
-    deployment = store.deployments.get(alloc.deployment_id)
-    if deployment is None or not deployment.active or alloc.healthy:
+    deployment = state.deployment
+    if deployment is None or deployment.id != alloc.deployment_id or not deployment.active or alloc.healthy:
         return None
     due_ns = deployment.groups[alloc.slot.group].require_progress_by_ns
     health = "has yet to prove healthy" if alloc.healthy is None else "is unhealthy"

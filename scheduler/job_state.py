@@ -1,6 +1,6 @@
 """All that the reconciler may know about one job."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fsm.records.alloc import Alloc, Slot, SlotKey
@@ -9,6 +9,7 @@ from fsm.records.deployment import Deployment
 from fsm.records.job import Group, Job, JobVersion
 from fsm.records.node import Node
 from fsm.store import Store
+from scheduler.steps import Steps
 from scheduler.work import work_label, work_of
 
 _Digest = Callable[[Job, Group], str]
@@ -16,6 +17,9 @@ _Digest = Callable[[Job, Group], str]
 
 @dataclass(frozen=True)
 class JobState:
+    """As of one index. Later changes to the store do not show in it."""
+
+    index: int
     job_id: str
     # None once the job is purged.
     current: JobVersion | None
@@ -24,7 +28,11 @@ class JobState:
     allocs: Mapping[str, Alloc]
     # Each slot's copies, in no particular order.
     copies: Mapping[SlotKey, Mapping[str, Alloc]]
+    # For each group, the slots that are stored or have copies, in no particular order.
+    keys: Mapping[str, Sequence[SlotKey]]
     nodes: Mapping[str, Node]
+    # Sorted.
+    node_ids: Sequence[str]
     # The job's latest deployment, which may be of an earlier version.
     deployment: Deployment | None
     # After a restore, fenced placements wait.
@@ -33,6 +41,20 @@ class JobState:
     # The cluster's format level. A plan holds nothing newer.
     level: int
     _digests: dict[tuple[_Digest, int, str], str] = field(default_factory=dict)
+    _groups: dict[int, dict[str, Group]] = field(default_factory=dict)
+
+    def keys_of(self, group_name: str) -> Sequence[SlotKey]:
+        return self.keys.get(group_name, ())
+
+    def group_in(self, version: JobVersion, name: str) -> Group | None:
+        """Unlike `Job.group`, it does not search."""
+        if (groups := self._groups.get(version.index)) is None:
+            groups = self._groups[version.index] = {group.name: group for group in version.job.task_groups}
+        return groups.get(name)
+
+    def group_of(self, alloc: Alloc) -> Group:
+        version = self.versions[alloc.version_index]
+        return self.group_in(version, alloc.slot.group) or version.group_of(alloc)
 
     def work(self, version: JobVersion, group: Group) -> str:
         return self._digest(work_of, version, group)
@@ -46,7 +68,7 @@ class JobState:
             return alloc.work
         version = self.versions[alloc.version_index]
         known = self._digests.get((work_of, version.index, alloc.slot.group))
-        return known or self.work(version, version.group_of(alloc))
+        return known or self.work(version, self.group_of(alloc))
 
     def has_finished(self, slot: Slot, version: JobVersion, group: Group) -> bool:
         """Whether a batch copy has done this version's work in the slot."""
@@ -64,17 +86,35 @@ class JobState:
         return self._digests[key]
 
 
-def gather(store: Store, job_id: str, now_ns: int) -> JobState:
-    return JobState(
+def gather(store: Store, job_id: str, now_ns: int) -> Steps[JobState]:
+    copies: dict[SlotKey, dict[str, Alloc]] = {}
+    keys: dict[str, list[SlotKey]] = {}
+    state = JobState(
+        store.index,
         job_id,
         store.current(job_id),
-        store.versions_by_job[job_id],
-        store.slots_by_job[job_id],
-        store.allocs_by_job[job_id],
-        store.allocs_by_slot.rows,
-        store.nodes,
+        dict(store.versions_by_job[job_id]),
+        dict(store.slots_by_job[job_id]),
+        dict(store.allocs_by_job[job_id]),
+        copies,
+        keys,
+        dict(store.nodes),
+        store.node_ids(),
         store.latest_deployment(job_id),
         store.cluster.quarantine,
         now_ns,
         store.cluster.level,
     )
+    for alloc in state.allocs.values():
+        copies.setdefault(alloc.slot, {})[alloc.id] = alloc
+        yield
+    # A slot's holder is never collected, so every stored slot has a copy.
+    for key in copies:
+        keys.setdefault(key.group, []).append(key)
+        yield
+    return state
+
+
+def age(alloc: Alloc) -> tuple[int, str]:
+    """Sorts the oldest first."""
+    return alloc.create_index, alloc.id

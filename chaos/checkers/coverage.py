@@ -28,6 +28,8 @@ TRANSITIONS = (
     "canaries promoted",
     "deployment failed",
     "drain completed",
+    "copy moved start-first",
+    "scale-down kept a higher index",
 )
 
 
@@ -82,6 +84,14 @@ def _of_allocation(sight: Sight, before: AllocRow | None, alloc: AllocRow) -> li
         "stopped while away": was_away
         and before.wanted
         and (alloc.desired, alloc.status) == ("stop", "unknown"),
+        "copy moved start-first": before.surge and not alloc.surge,
+        "scale-down kept a higher index": before.wanted
+        and alloc.cause == "not-needed"
+        and not (alloc.canary or alloc.surge)
+        and any(
+            o.live and (o.job, o.group) == (alloc.job, alloc.group) and o.number > alloc.number
+            for o in view.allocs.values()
+        ),
         "task fenced": alloc.ending == "fenced" != before.ending,
     }
     return [name for name, happened in facts.items() if happened]

@@ -90,12 +90,13 @@ def fenced_processes_never_meet_a_successor(timeline: Timeline) -> Iterator[Viol
 
 
 def _one_is_a_canary_beside_the_other(timeline: Timeline, older: Life, newer: Life) -> bool:
+    """Or one that was started for a move: its own node's policy may fence it, and it has its own slot."""
     birth = newer.rows[0][0]
     # A read may first show a canary when it has already been promoted.
     rollout = birth.view.deployments.get(newer.first.deployment)
     unseen = rollout and any(group.canaries for group in rollout.groups.values()) and newer.first.healthy
     older_was = birth.before.allocs.get(older.first.id) or older.first
-    return bool(unseen) or newer.was_canary != older_was.canary
+    return bool(unseen) or newer.was_canary != older_was.canary or older_was.surge
 
 
 def _overlap(timeline: Timeline, older: Life, newer: Life, old: Process, new: Process) -> Iterator[Violation]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Life, Timeline, Violation, slot_of
-from chaos.history.view import AllocRow, GroupSpec, NodeRow, VersionRow, View
+from chaos.history.view import AllocRow, DeploymentRow, GroupSpec, NodeRow, VersionRow, View
 
 
 def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:
@@ -19,6 +19,17 @@ def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:
                     yield from GroupAtRest(timeline, view, current, group, t).vacancies()
 
 
+def _standing_failure(view: View, current: VersionRow) -> DeploymentRow | None:
+    """A version that only scales a failed one has no deployment of its own."""
+    own = (
+        d
+        for d in view.deployments.values()
+        if (d.job, d.job_create_index) == (current.job, current.create_index)
+    )
+    latest = max(own, key=lambda deployment: deployment.version, default=None)
+    return latest if latest and latest.status == "failed" else None
+
+
 class GroupAtRest:
     """One group of a running job, in a view that the scheduler has had time to act on."""
 
@@ -26,33 +37,45 @@ class GroupAtRest:
         self._timeline, self._view, self._current, self._name, self._t = timeline, view, current, name, t
         self._spec = current.groups[name]
         self._allocs = [a for a in view.allocs.values() if (a.job, a.group) == (current.job, name)]
-        self._deployment = deployment = view.deployment_of(current)
+        self._deployment = deployment = view.deployment_of(current) or _standing_failure(view, current)
         self._rollout = deployment.groups.get(name) if deployment else None
         self._status = deployment.status if deployment and self._rollout else ""
         self._held_back = self._status in ("paused", "failed") or bool(
             self._rollout and self._rollout.awaits_promotion
         )
         self._queued = "Queued" in view.jobs[current.job].summary.get(name, {})
+        # A successor that failed is tried again by the group's reschedule policy.
+        self._surging = any(a.surge and (a.desired, a.status) == ("run", "failed") for a in self._allocs)
 
-    def _empty_slots(self) -> list[tuple[str, str]]:
+    def _empty_slots(self) -> tuple[list[tuple[str, str]], int]:
+        """Those that it may be asking for, and how many of them it is."""
         prefix, view, per_node = f"{self._current.job}.{self._name}", self._view, self._current.per_node
         slots = [(f"{prefix}[{number}]", "") for number in range(self._spec.count)]
         if per_node:
             slots = [(name, node.id) for name, _ in slots for node in view.nodes.values() if node.takes_work]
-        filled = {slot_of(view, a) for a in self._allocs if a.live and (per_node or not a.canary)}
-        return [slot for slot in slots if slot not in filled]
+        asked = len(slots)
+        copies = [alloc for alloc in self._allocs if per_node or not (alloc.canary or alloc.surge)]
+        if self._current.type == "service":
+            # One that was scaled down may have kept any of its indexes.
+            kept = (a for a in copies if a.number >= asked and not (a.cause == "not-needed" and a.ending))
+            slots += sorted({slot_of(view, alloc) for alloc in kept})
+        filled = {slot_of(view, alloc) for alloc in copies if alloc.live}
+        empty = [slot for slot in slots if slot not in filled]
+        return empty, asked - (len(slots) - len(empty))
 
     def vacancies(self) -> Iterator[Violation]:
-        for slot in self._empty_slots():
-            if not (self._waits_for_a_node(slot) or self._may_be_empty(slot)):
-                where = f" on {slot[1]}" if slot[1] else ""
-                yield Violation("I3", self._t, f"{slot[0]}{where} is empty, although it could be filled")
+        empty, missing = self._empty_slots()
+        fillable = [slot for slot in empty if not (self._waits_for_a_node(slot) or self._may_be_empty(slot))]
+        for slot in fillable[: max(0, missing - (len(empty) - len(fillable)))]:
+            where = f" on {slot[1]}" if slot[1] else ""
+            yield Violation("I3", self._t, f"{slot[0]}{where} is empty, although it could be filled")
 
     def unrest(self) -> Iterator[Violation]:
         yield from self.vacancies()
-        all_filled = not self._empty_slots()
+        unproven = [alloc for alloc in self._allocs if alloc.live and alloc.healthy is False]
+        down = max(0, self._empty_slots()[1]) + len(unproven)
         for alloc in self._allocs:
-            if alloc.live and (problem := self._misfit(alloc, all_filled=all_filled)):
+            if alloc.live and (problem := self._misfit(alloc, down)):
                 yield Violation("I11", self._t, f"{alloc} {problem}", (alloc.node,))
         yield from self._unrest_of_rollout()
 
@@ -69,14 +92,20 @@ class GroupAtRest:
                 return True
         return False
 
-    def _misfit(self, alloc: AllocRow, *, all_filled: bool) -> str | None:
+    def _misfit(self, alloc: AllocRow, down: int) -> str | None:
         node, current = self._view.nodes.get(alloc.node), self._current
-        if node and node.draining and current.type == "service" and all_filled:
+        if (
+            node
+            and node.draining
+            and current.type == "service"
+            and not (down or self._queued or self._surging)
+        ):
             return "has not left its draining node"
         if alloc.canary and not (self._deployment and self._deployment.active) and not current.per_node:
             return "is a canary of a deployment that is over"
         stuck = self._held_back or self._queued or (current.per_node and not (node and node.takes_work))
-        if alloc.version != current.id and not stuck:
+        spent = 0 < self._spec.max_parallel <= down
+        if alloc.version != current.id and not (stuck or spent or alloc.surge):
             return f"has not been updated to version {current.version}"
         return None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from chaos.checkers import (
+    availability,
     consistency,
     coverage,
     fencing,
@@ -34,6 +35,7 @@ INVARIANTS = {
     "I10": "Follow-ups commit with their cause and end with their owner",
     "I11": "A reconciled allocation behaves like one never disconnected",
     "I12": "Summaries, deployment counts and service entries add up",
+    "I13": "A working copy is stopped by choice only within max_parallel, and after any broken one",
     "I14": "With faults ended and intent unchanged, restarts end too",
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
@@ -67,6 +69,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     stops.replaced_allocations_are_closed,
     stops.nodes_stop_tasks_only_with_cause,
     stops.servers_stop_allocations_only_with_cause,
+    availability.working_copies_are_spared,
     statuses.silent_nodes_are_noticed,
     statuses.nodes_in_touch_are_ready,
     statuses.allocations_follow_their_nodes,

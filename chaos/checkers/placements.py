@@ -15,7 +15,7 @@ def slots_have_one_holder(timeline: Timeline) -> Iterator[Violation]:
             if alloc.live:
                 slot = slot_of(sight.view, alloc)
                 # A system job's canary takes its node's own slot.
-                other = holders.setdefault((slot, alloc.canary and not slot[1]), alloc)
+                other = holders.setdefault((slot, alloc.canary and not slot[1], alloc.surge), alloc)
                 if other is not alloc:
                     yield Violation(
                         "I1", sight.t, f"{other} and {alloc} are both wanted", (other.node, alloc.node)
@@ -133,6 +133,8 @@ def _hold(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
         if timeline.lives[alloc.id].was_canary != other.canary or timeline.servers_asked_to_stop(
             other, sight.t
         ):
+            continue
+        if alloc.surge or other.surge:
             continue
         if not any(spec.replace for spec in life.specs):
             return f"while `replace = false` held its slot for {other}"

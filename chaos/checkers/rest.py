@@ -105,7 +105,7 @@ def _unrest_of_allocation(
         return "I5", "is still unknown, although its node is back"
     if alloc.desired == "stop":
         return "I4", f"was told to stop, but is still {alloc.status}"
-    if current is None or asked is None or (alloc.number >= asked.count and not alloc.canary):
+    if current is None or asked is None or _is_surplus(view, alloc, asked.count):
         return "I4", "is wanted, although its job does not ask for it"
     if alloc.status == "pending" or spec.run_s:
         return "I3", f"is still {alloc.status}"
@@ -116,6 +116,18 @@ def _unrest_of_allocation(
     if spec.services and not any(service.alloc == alloc.id for service in view.services.values()):
         return "I12", "runs, but its service is not listed"
     return None
+
+
+def _is_surplus(view: View, alloc: AllocRow, count: int) -> bool:
+    """A service that was scaled down may have kept any of its indexes."""
+    if alloc.canary or alloc.number < count:
+        return False
+    kept = {
+        a.number
+        for a in view.allocs.values()
+        if (a.job, a.group) == (alloc.job, alloc.group) and a.live and not a.canary
+    }
+    return view.versions[alloc.version].type != "service" or len(kept) > count
 
 
 def everything_can_be_stopped(timeline: Timeline) -> Iterator[Violation]:

@@ -8,7 +8,7 @@ from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import End
-from chaos.history.view import AllocRow
+from chaos.history.view import AllocRow, VersionRow
 
 _SHORTEST_FENCE_S = 1.0
 
@@ -165,7 +165,7 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         if (
             version.stopped
             or not group
-            or alloc.number >= group.count
+            or _is_surplus(sight, alloc, version)
             or group.release != view.spec(alloc).release
         ):
             return True
@@ -174,6 +174,9 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         (alloc.canary and current.id != alloc.version)
         or (alloc.canary and not ((rollout := view.deployment_of(current)) and rollout.active))
         or node is None
+        # A move is called off if its cause ends, or its job changes.
+        or alloc.surge
+        or (alloc.cause == "migrated" and timeline.asked("rebalance", since_t, sight.t, job=alloc.job))
         or timeline.asked("drain local-drain node-purge", since_t, sight.t, node=alloc.node)
         or any(
             alloc.node in s.view.nodes and s.view.nodes[alloc.node].draining for s in (life.rows[0][0], sight)
@@ -183,6 +186,15 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         or timeline.servers_asked_to_stop(alloc, sight.t)
         or timeline.restored(since_t, sight.t)
     )
+
+
+def _is_surplus(sight: Sight, alloc: AllocRow, version: VersionRow) -> bool:
+    """A service that is scaled down may give up any of its indexes, so long as it has too many."""
+    count = version.groups[alloc.group].count
+    if version.type != "service" or alloc.cause != "not-needed":
+        return alloc.number >= count
+    rows = (*sight.before.allocs.values(), *sight.view.allocs.values())
+    return any(a.number >= count for a in rows if (a.job, a.group) == (alloc.job, alloc.group))
 
 
 def _rivals(timeline: Timeline, sight: Sight, alloc: AllocRow) -> list[AllocRow]:
@@ -234,6 +246,8 @@ def _judge_survivor(
     if sight.view.spec(winner).release != spec.release or before.allocs[winner.id].canary != loser.canary:
         return
     if not all(_ran_throughout(timeline, alloc, since_t, sight.t) for alloc in (original, replacement)):
+        return
+    if any(row.healthy is False for row in (winner, loser)):
         return
     expected = {"keep_original": original, "keep_replacement": replacement}.get(spec.reconcile)
     if spec.reconcile == "best_score" and original.score != replacement.score:

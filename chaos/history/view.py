@@ -59,6 +59,9 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     restart_delay_s: float = 0.0
     min_healthy_s: float = 0.0
     progress_deadline_s: float = 0.0
+    # Of its `update` and `migrate` blocks; 0 where it has none.
+    max_parallel: int = 0
+    migrate_parallel: int = 0
     # How long the workload's own batch work takes. 0 for all else.
     run_s: float = 0.0
 
@@ -98,6 +101,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
                 _seconds(part, "MinHealthyTime") for part in (update, group.get("Migrate") or {})
             ),
             progress_deadline_s=_seconds(update, "ProgressDeadline"),
+            max_parallel=update.get("MaxParallel") or 0,
+            migrate_parallel=(group.get("Migrate") or {}).get("MaxParallel") or 0,
             run_s=float(env.get("CHAOS_RUN_S", 0)),
         )
 
@@ -188,9 +193,11 @@ class AllocRow(Row, frozen=True):
     canary: bool = False
     healthy: bool | None = None
     score: float = 0.0
-    # These two are moorage's additions to Nomad's fields.
+    # These are moorage's additions to Nomad's fields.
     ending: str = ""
     lease_expired: bool = False
+    cause: str = ""
+    surge: bool = False
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -215,6 +222,9 @@ class AllocRow(Row, frozen=True):
             score=round(alloc["Metrics"]["ScoreMetaData"][0]["NormScore"], 6),
             ending=str(alloc["Moorage"]["Ending"]),
             lease_expired=alloc["Moorage"]["LeaseExpired"],
+            # A 0.1.0 server, in a run that upgrades it, has neither.
+            cause=str(alloc["Moorage"].get("StopCause", "")),
+            surge=alloc["Moorage"].get("Surge", False),
         )
 
     @property

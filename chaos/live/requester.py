@@ -22,6 +22,7 @@ def _call(request: Request, job: Json | None) -> tuple[str, str, object]:
         "evaluate": ("PUT", f"{of_job}/evaluate", {"JobID": request.job}),
         "scale": ("PUT", f"{of_job}/scale", {"Count": request.count, "Target": {"Group": request.group}}),
         "revert": ("PUT", f"{of_job}/revert", {"JobID": request.job, "JobVersion": request.version}),
+        "rebalance": ("PUT", f"{of_job}/rebalance", {"Groups": [request.group]}),
         "promote": ("PUT", f"deployment/promote/{deployment}", rollout | {"All": True}),
         "fail": ("PUT", f"deployment/fail/{deployment}", rollout),
         "pause": ("PUT", f"deployment/pause/{deployment}", rollout | {"Pause": True}),

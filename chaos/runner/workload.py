@@ -121,6 +121,8 @@ class Operator:
         if step.verb == "scale":
             count = with_options(Scale(), step.options).count
             return Request("scale", job=job, group=next(iter(current.groups)), count=count)
+        if step.verb == "rebalance":
+            return Request("rebalance", job=job, group=next(iter(current.groups)))
         if step.verb in _OF_A_DEPLOYMENT:
             deployment = view.deployment_of(current)
             active = deployment and deployment.active

@@ -13,6 +13,7 @@ from chaos.history.view import Json
 from chaos.schedules.adapt import with_room_for
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
+from chaos.schedules.rollouts import troubled_rollouts
 from chaos.schedules.schedule import SIMULATED_ONLY, Schedule, Step
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ _SEQUELS = {
     "local-drain": "undrain", "ineligible": "undrain",
 }  # fmt: skip
 _STATIC_PORTS = (18610, 18620)
-_LONG_SHARE, _RESTORE_SHARE = 0.04, 0.08
+_LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
 def generate(seed: int, *, simulated: bool, duration_s: float = 0.0, own_job: Json | None = None) -> Schedule:
@@ -49,6 +50,7 @@ class _Draw:
         self._chance, self._simulated = random.Random(seed), simulated
         # For choices between variants of a step, which so leave the rest of a seed's schedule as it is.
         self._variants = random.Random(f"variants {seed}")
+        self._rollouts = random.Random(f"rollouts {seed}")
         self._long = simulated and not duration_s and self._chance.random() < _LONG_SHARE
         self._setup = self._draw_setup()
         # How long it takes to notice a silent node: the scale of all other times.
@@ -69,6 +71,8 @@ class _Draw:
         self._add_operations(bite_s)
         if self._simulated and self._chance.random() < _RESTORE_SHARE:
             self._steps += map(Step, self._times(2), ("save", "restore"))
+        if not (own_job or self._long) and self._rollouts.random() < _ROLLOUTS_SHARE:
+            self._steps += troubled_rollouts(self._rollouts, self._setup, self._duration_s)
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup

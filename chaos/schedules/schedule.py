@@ -90,7 +90,7 @@ JOB_OPERATIONS: dict[str, Struct] = {
     "run": Shape(),
     "update": Update(),
     "scale": Scale(),
-    **dict.fromkeys(("stop", "purge", "resubmit", "evaluate"), Nothing()),
+    **dict.fromkeys(("stop", "purge", "resubmit", "evaluate", "rebalance"), Nothing()),
     **dict.fromkeys(("promote", "fail", "pause-rollout", "resume-rollout"), Nothing()),
     **dict.fromkeys(("revert", "alloc-stop", "local-stop", "restart"), Pick()),
 }

@@ -7,11 +7,16 @@ from client.agent import NodeAgent
 from client.errors import NodeError, UnsavedError
 from fsm import commands, epochs, snapshot
 from fsm.records.cluster import Outcome, Refusal
+from fsm.records.job import JobType
 from fsm.records.node import DrainSpec
+from fsm.store import Store
 from jobspec.admit import admit
 from jobspec.errors import SpecError
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.server.server import Server
+from scheduler.job_changes import decide_revert, decide_scale
+from scheduler.planning.rebalance import plan_rebalance
+from scheduler.steps import finish
 
 
 async def ask_server(server: Server, request: Request, job: Json | None, saved: list[bytes]) -> Answer:
@@ -24,8 +29,10 @@ async def ask_server(server: Server, request: Request, job: Json | None, saved: 
             saved[:] = snapshot.chunks(server.store)
         elif request.verb == "restore":
             return await _restore(server, list(saved))
+        elif request.verb == "rebalance":
+            return await _rebalance(server, request)
         else:
-            return _answer(await server.submit(_command(request, job)))
+            return _answer(await server.submit(_command(server.store, request, job)))
     except (UnavailableError, SpecError) as error:
         return Answer(Result.REFUSED, message=str(error))
     except UncertainError as error:
@@ -68,19 +75,28 @@ async def _restore(server: Server, chunks: list[bytes]) -> Answer:
     return answer
 
 
+async def _rebalance(server: Server, request: Request) -> Answer:
+    await server.catch_up()
+    current = server.store.current(request.job)
+    if current is None or current.stopped or current.job.type is not JobType.SERVICE:
+        return Answer(Result.REFUSED, message="only a running service can be rebalanced")
+    planned = finish(plan_rebalance(server.store, current, [request.group], server.now_ns()))
+    return _answer(await server.submit(planned.command(current)))
+
+
 def _drain_spec(request: Request) -> DrainSpec:
     return DrainSpec(to_ns(request.deadline_s))
 
 
-def _command(request: Request, job: Json | None) -> commands.Command:
+def _command(store: Store, request: Request, job: Json | None) -> commands.Command:
     if request.verb == "register":
         return commands.RegisterJob(admit(job)[0])
     by_verb: dict[str, commands.Command] = {
         "stop": commands.StopJob(request.job),
         "purge": commands.StopJob(request.job, purge=True),
         "evaluate": commands.EvaluateJob(request.job),
-        "scale": commands.ScaleJob(request.job, request.group, request.count),
-        "revert": commands.RevertJob(request.job, request.version),
+        "scale": decide_scale(store, commands.ScaleJob(request.job, request.group, request.count)),
+        "revert": decide_revert(store, commands.RevertJob(request.job, request.version)),
         "promote": commands.PromoteDeployment(request.deployment),
         "fail": commands.FailDeployment(request.deployment),
         "pause": commands.PauseDeployment(request.deployment, pause=True),

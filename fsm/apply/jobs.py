@@ -9,7 +9,7 @@ from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EvaluateJob, MarkStable, RegisterJob, RevertJob, ScaleJob, StopJob
 from fsm.records.alloc import Stop, StopCause
 from fsm.records.cluster import Refusal
-from fsm.records.deployment import WAITS_FOR_NODES, DeploymentStatus
+from fsm.records.deployment import WAITS_FOR_NODES, Deployment, DeploymentStatus
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, JobHead, JobType, JobVersion, Submission
 from fsm.store import Store
@@ -88,15 +88,7 @@ def stop(transaction: Transaction, command: StopJob) -> None:
             elif command.hurry:
                 hurry_stop(transaction, alloc)
     if not current.stopped:
-        stopped = replace(
-            current,
-            index=transaction.index,
-            version=current.version + 1,
-            submit_ns=transaction.now_ns,
-            stopped=True,
-            stable=False,
-        )
-        _make_current(transaction, stopped, "Cancelled because job is stopped")
+        _make_stopped(transaction, current)
     transaction.version_index = transaction.job(command.job_id).index
     transaction.answer_with_eval(command.job_id, Trigger.JOB_DEREGISTER)
     if command.purge:
@@ -130,17 +122,26 @@ def scale(transaction: Transaction, command: ScaleJob) -> None:
         problem = f"group count was less than scaling policy minimum: {count} < {group.scaling.min}"
     elif group.scaling and count > group.scaling.max:
         problem = f"group count was greater than scaling policy maximum: {count} > {group.scaling.max}"
-    # One that only waits for nodes may wait for days, and the next deployment takes that over.
-    elif deployment and deployment.active and deployment.description != WAITS_FOR_NODES:
+    elif deployment and _blocks_scaling(deployment, command):
         problem = "job scaling blocked due to active deployment"
     else:
         groups = tuple(replace(each, count=count) if each is group else each for each in job.task_groups)
         submit(transaction, replace(job, task_groups=groups), None)
         copies = (a for a in transaction.store.allocs_by_job[job.id].values() if a.slot.group == group.name)
-        warn_of_unreachable(transaction, (a for a in copies if count <= a.slot.index < group.count))
+        if command.worst_first:
+            surplus = [a for a in copies if count < group.count and a.stop is None]
+        else:
+            surplus = [a for a in copies if count <= a.slot.index < group.count]
+        warn_of_unreachable(transaction, surplus)
         transaction.answer_with_eval(job.id, Trigger.JOB_SCALING)
         return
     raise RefusedError(Refusal.INVALID, problem)
+
+
+def _blocks_scaling(deployment: Deployment, command: ScaleJob) -> bool:
+    # One that only waits for nodes may wait for days, and the next deployment takes that over.
+    is_busy = deployment.active and deployment.description != WAITS_FOR_NODES
+    return is_busy and deployment.version_index != command.corrects_index
 
 
 def revert(transaction: Transaction, command: RevertJob) -> None:
@@ -151,8 +152,15 @@ def revert(transaction: Transaction, command: RevertJob) -> None:
     if command.version == current.version:
         raise RefusedError(Refusal.INVALID, "can't revert to current version")
     target = _numbered(transaction.store, command.job_id, command.version)
-    submit(transaction, target.job, target.submission)
-    transaction.answer_with_eval(command.job_id, Trigger.JOB_REGISTER)
+    if not command.stopped:
+        submit(transaction, target.job, target.submission)
+        transaction.answer_with_eval(command.job_id, Trigger.JOB_REGISTER)
+        return
+    unclaimed.stop_job(transaction, command.job_id)
+    warn_of_unreachable(transaction, transaction.store.allocs_by_job[command.job_id].values())
+    _make_stopped(transaction, replace(current, job=target.job, submission=target.submission))
+    transaction.version_index = transaction.index
+    transaction.answer_with_eval(command.job_id, Trigger.JOB_DEREGISTER)
 
 
 def mark_stable(transaction: Transaction, command: MarkStable) -> None:
@@ -186,6 +194,18 @@ def prune_versions(transaction: Transaction, job_id: str) -> None:
     for version in store.versions_by_job.sorted(job_id):
         if version.index not in kept and not store.allocs_use(version.index):
             store.versions.delete(version.index)
+
+
+def _make_stopped(transaction: Transaction, current: JobVersion) -> None:
+    stopped = replace(
+        current,
+        index=transaction.index,
+        version=current.version + 1,
+        submit_ns=transaction.now_ns,
+        stopped=True,
+        stable=False,
+    )
+    _make_current(transaction, stopped, "Cancelled because job is stopped")
 
 
 def _make_current(transaction: Transaction, version: JobVersion, why_cancelled: str) -> None:

@@ -7,7 +7,7 @@ from fsm.apply import deployments
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import CommitPlan, PromoteDeployment
-from fsm.plan import InPlaceUpdate, Keeping, Placement, Plan
+from fsm.plan import Handover, InPlaceUpdate, Keeping, Placement, Plan, Stopping
 from fsm.records.alloc import Alloc, Reach, Slot, SlotKey
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
@@ -25,6 +25,11 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
         _keep(transaction, keeping)
     for update in plan.updates:
         _update_in_place(transaction, update)
+    for handover in plan.handovers:
+        _hand_over(transaction, handover)
+    for alloc_id, reason in sorted(plan.cancelled_moves.items()):
+        alloc = transaction.change_alloc(store.allocs[alloc_id], move_to="")
+        transaction.tell(alloc, "rebalance", f"Stays on {alloc.node_name} after all: {reason}.")
     for placement in plan.placements:
         _place(transaction, placement)
     for key in plan.dropped_slots:
@@ -35,6 +40,9 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
         deployments.record_progress(transaction, plan.deployment)
     if any(p.alloc.version_index != plan.version_index for p in plan.placements):
         # A slot filled at an earlier version may at once be due for an update in place, or for a canary.
+        transaction.evaluate(plan.job_id, Trigger.DEPLOYMENT)
+    if plan.handovers or plan.cancelled_moves:
+        # The next move may begin.
         transaction.evaluate(plan.job_id, Trigger.DEPLOYMENT)
     if plan.promote and (deployment := store.latest_deployment(plan.job_id)):
         deployments.promote(transaction, PromoteDeployment(deployment.id))
@@ -55,11 +63,13 @@ def _check_still_current(store: Store, plan: Plan) -> None:
         raise _stale("a later plan has been committed")
     keys = [placement.alloc.slot for placement in plan.placements]
     keys += plan.dropped_slots
-    changes: tuple[Keeping | InPlaceUpdate, ...] = (*plan.keeps, *plan.updates)
-    for alloc_id in [change.alloc_id for change in changes] + [stopping.alloc_id for stopping in plan.stops]:
+    changes: tuple[Stopping | Keeping | InPlaceUpdate | Handover, ...]
+    changes = (*plan.keeps, *plan.updates, *plan.stops, *plan.handovers)
+    for alloc_id in [*(change.alloc_id for change in changes), *plan.cancelled_moves]:
         if (alloc := store.allocs.get(alloc_id)) is None:
             raise _stale(f"allocation {alloc_id} has been collected")
         keys.append(alloc.slot)
+    keys += [replace(key, surge=False) for key in keys if key.surge]
     for key in keys:
         if any(alloc.revision > plan.seen_index for alloc in store.allocs_by_slot[key].values()):
             raise _stale(f"an allocation of {key.name} has changed")
@@ -89,6 +99,25 @@ def _update_in_place(transaction: Transaction, update: InPlaceUpdate) -> None:
     lease_ns = longest_lease(alloc.lease_ns, transaction.store.group_of(alloc).lease_ns(node.info.fence_ns))
     transaction.change_alloc(alloc, deployment_id=update.deployment_id, lease_ns=lease_ns)
     transaction.tell(alloc, "in-place", f"Updated in place to job version {current.version}.")
+
+
+def _hand_over(transaction: Transaction, handover: Handover) -> None:
+    store = transaction.store
+    alloc = store.allocs[handover.alloc_id]
+    key = replace(alloc.slot, surge=False)
+    if slot_blocker(store.allocs_by_slot[key].values()):
+        raise _stale(f"{key.name} is fenced or held")
+    previous_id = slot.holder if (slot := store.slots.get(key)) else ""
+    for old in store.allocs_by_slot.sorted(key):
+        if old.reach is not Reach.LOST:
+            old = stop_alloc(transaction, old, handover.stop)
+        if old.id == previous_id:
+            transaction.change_alloc(old, next_id=alloc.id)
+            transaction.tell(old, "move", f"Replaced by {words.short(alloc.id)} on {alloc.node_name}.")
+    store.slots.delete(alloc.slot)
+    store.slots.put(Slot(key, alloc.run, alloc.id, alloc.epoch, modify_index=transaction.index))
+    alloc = transaction.change_alloc(alloc, slot=key, previous_id=previous_id)
+    transaction.tell(alloc, "handover", f"Took over {key.name}.")
 
 
 def _place(transaction: Transaction, placement: Placement) -> None:

@@ -8,6 +8,7 @@ from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
 
 
+@since(2, "surge", optional=True)
 class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
     job_id: str
     group: str
@@ -15,6 +16,13 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
     # Set for system and sysbatch jobs, whose slots are one to a node.
     node_id: str = ""
     canary: bool = False
+    # Beside the slot of the same index, for a successor that starts before the copy there stops.
+    surge: bool = False
+
+    @property
+    def is_extra(self) -> bool:
+        """It does not count toward its group's `count`."""
+        return self.canary or self.surge
 
     @property
     def name(self) -> str:
@@ -78,6 +86,7 @@ class AssignedPort(Record, frozen=True):
 
 
 @since(2, "runs_lost_version")
+@since(2, "move_to", optional=True)
 class Alloc(Record, frozen=True):
     id: str
     slot: SlotKey
@@ -105,6 +114,8 @@ class Alloc(Record, frozen=True):
     stop: Stop | None = None
     # Adopted after a restore, on a job version that the state has lost. Its node keeps that version.
     runs_lost_version: bool = False
+    # The node that a rebalance has chosen for its successor.
+    move_to: str = ""
 
     # The observation, which its node writes.
     observed: Observation = Observation()

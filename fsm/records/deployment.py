@@ -5,6 +5,7 @@ from enum import StrEnum
 from fsm.records.base import Instant, Record
 
 WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
+MISSED_DEADLINE = "Failed due to progress deadline"
 
 
 class DeploymentStatus(StrEnum):

@@ -4,7 +4,8 @@ from fsm import words
 from fsm.records.alloc import SlotKey
 from fsm.store import Store
 from rpc.api.call import Call, Routes
-from rpc.http.errors import ApiError
+from rpc.http.errors import ApiError, found
+from rpc.server.turns import in_turns
 from rpc.views.common import Json
 from scheduler.explain import Explanation, explain_alloc, explain_job
 
@@ -18,8 +19,8 @@ async def explain_allocation(call: Call) -> object:
     """Takes a prefix, because a collected allocation is in no list that could resolve one."""
     store = await call.read(("stories", ""))
     alloc_id = _resolve(store, call.path["alloc"])
-    view = _view(explain_alloc(store, alloc_id, call.server.now_ns()), "alloc")
-    job_id = store.stories[alloc_id].slot.job_id
+    job_id = found(store.stories, alloc_id, "alloc").slot.job_id
+    view = _view(await in_turns(explain_alloc(store, alloc_id, call.server.now_ns())), "alloc")
     return {"AllocID": alloc_id, "JobID": job_id, "Collected": alloc_id not in store.allocs} | view
 
 
@@ -27,7 +28,8 @@ async def explain_allocation(call: Call) -> object:
 async def explain_whole_job(call: Call) -> object:
     job_id = call.path["job"]
     store = await call.read(("job-stories", job_id))
-    return {"JobID": job_id} | _view(explain_job(store, job_id, call.server.now_ns()), "job")
+    explanation = await in_turns(explain_job(store, job_id, call.server.now_ns()))
+    return {"JobID": job_id} | _view(explanation, "job")
 
 
 def _resolve(store: Store, prefix: str) -> str:

@@ -10,6 +10,7 @@ from fsm.records.job import Job
 from rpc.api.call import Call, Routes
 from rpc.api.job_input import JobBody, off_the_loop, read_registration
 from rpc.http.errors import ApiError
+from rpc.server.turns import in_turns
 from rpc.views.common import Json
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
@@ -40,7 +41,7 @@ async def plan(call: Call) -> object:
     store = await call.read()
     if (current := store.current(command.job.id)) and current.job.type is not command.job.type:
         raise ApiError(400, words.type_change(current.job.type, command.job.type))
-    planned = preview(store, command, call.server.now_ns())
+    planned = await in_turns(preview(store, command, call.server.now_ns()))
     index = planned.current.index if planned.current else 0
     updates = {group: _updates(counts) for group, counts in planned.changes.items()}
     return {
@@ -51,7 +52,8 @@ async def plan(call: Call) -> object:
         "NextPeriodicLaunch": None,
         "JobModifyIndex": index,
         "Index": index,
-        "Warnings": "\n".join((*warnings, *planned.warnings)),
+        "Warnings": "\n".join((*warnings, *planned.warnings, *planned.skipped_nodes)),
+        "SkipsNodes": bool(planned.skipped_nodes),
     }
 
 

@@ -13,7 +13,11 @@ from rpc.api.job_reads import current_version
 from rpc.auth.grants import capability, to_mount_volumes
 from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
+from rpc.server.turns import in_turns
 from rpc.views.common import Json
+from scheduler.job_changes import decide_revert, decide_scale
+from scheduler.job_state import gather
+from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
 
 log = logging.getLogger(__name__)
 routes = Routes()
@@ -60,7 +64,12 @@ class EvaluateBody(Body, frozen=True):
 @routes.put("/v1/job/{job+}", needs="register-job")
 async def register(call: Call) -> object:
     command, warnings = await read_registration(call, await call.body(JobBody))
-    return _reply(await call.submit(command), *warnings)
+    outcome = await call.submit(command)
+    if command.job.type.per_node:
+        store = call.server.store
+        state = await in_turns(gather(store, command.job.id, call.server.now_ns()))
+        warnings += as_warnings(await in_turns(skipped_nodes(store, state)))
+    return _reply(outcome, *warnings)
 
 
 @routes.delete("/v1/job/{job+}", needs="deregister-job")
@@ -83,7 +92,7 @@ async def scale(call: Call) -> object:
         unchanged = Outcome(store.index, version_index=current_version(call, store).index)
         return _reply(unchanged, "Without a Count nothing is scaled", *_log_event(call, body))
     command = ScaleJob(call.path["job"], body.target.group, body.count, body.job_modify_index or None)
-    return _reply(await call.submit(command), *_log_event(call, body))
+    return _reply(await call.submit(decide_scale(await call.read(), command)), *_log_event(call, body))
 
 
 def _log_event(call: Call, body: ScaleBody) -> list[str]:
@@ -98,13 +107,13 @@ def _log_event(call: Call, body: ScaleBody) -> list[str]:
 @routes.put("/v1/job/{job+}/revert", needs="revert-job")
 async def revert(call: Call) -> object:
     body = await call.body(RevertBody)
-    for version in call.server.store.history(call.path["job"]):
+    store = await call.read()
+    for version in store.history(call.path["job"]):
         if version.version == body.job_version:
             call.require(*to_mount_volumes(version.job))
     call.check_body_id(body.job_id, "job")
-    return _reply(
-        await call.submit(RevertJob(call.path["job"], body.job_version, body.enforce_prior_version))
-    )
+    command = RevertJob(call.path["job"], body.job_version, body.enforce_prior_version)
+    return _reply(await call.submit(decide_revert(store, command)))
 
 
 @routes.put("/v1/job/{job+}/stable", needs="stable-job")

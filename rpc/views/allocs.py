@@ -138,6 +138,9 @@ def _additions(alloc: Alloc) -> Json:
         "PossiblyRunning": alloc.possibly_running,
         "StopPending": out_of_reach and alloc.possibly_running and not alloc.wanted,
         "Ending": alloc.observed.ending or "",
+        "StopCause": alloc.stop.cause if alloc.stop else "",
+        "Surge": alloc.slot.surge,
+        "MovingTo": alloc.move_to,
     }
 
 

@@ -1,8 +1,8 @@
 """Where a job's other copies are: what `distinct_hosts`, `distinct_property` and `spread` go by."""
 
 import functools
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 from fsm.records.alloc import Alloc
 from fsm.records.job import Constraint, Group, Job, JobVersion, Spread
@@ -10,27 +10,31 @@ from fsm.records.node import Node, NodeInfo
 from scheduler.feasibility.constraints import resolve
 from scheduler.job_state import JobState
 
-_BY_NODE = "${node.unique.id}"
-
 
 class CopyCounts:
-    def __init__(self, nodes: Mapping[str, Node], copies: list[tuple[str, str]]) -> None:
+    def __init__(self, nodes: Mapping[str, Node], copies: Iterable[tuple[str, str]]) -> None:
         """`copies` has a group and a node id for each."""
         self._nodes = nodes
-        self.on_node = Counter(copies)
-        # For a group (None: the whole job) and a node property, the copies at each of its values.
-        self._by_value: dict[tuple[str | None, str], Counter[str | None]] = {}
+        # For a group (None: the whole job), the copies on each node, and at each value of a node property.
+        self._by_node: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        self._by_value: defaultdict[str | None, dict[str, Counter[str | None]]] = defaultdict(dict)
+        for (group, node_id), count in Counter(copies).items():
+            self._by_node[group][node_id] = count
+            self._by_node[None][node_id] += count
+
+    def on_node(self, group: str, node_id: str) -> int:
+        return self._by_node[group].get(node_id, 0)
 
     def add(self, group: str, node: NodeInfo, count: int) -> None:
-        self.on_node[group, node.id] += count
-        for (scope, target), counts in self._by_value.items():
-            if scope in (None, group):
+        for scope in (group, None):
+            self._by_node[scope][node.id] += count
+            for target, counts in self._by_value[scope].items():
                 counts[resolve(target, node)] += count
 
     def clash(self, distinct: list[tuple[str | None, Constraint]], node: NodeInfo) -> str | None:
         for scope, constraint in distinct:
             if constraint.operand == "distinct_hosts":
-                if self._counts(scope, _BY_NODE)[node.id]:
+                if self._by_node[scope][node.id]:
                     return "distinct_hosts"
             elif (value := resolve(constraint.l_target, node)) is None:
                 return f'missing property "{constraint.l_target}"'
@@ -60,10 +64,10 @@ class CopyCounts:
         return 1.0 - placed / wanted / 2 if placed + 0.5 <= wanted else -1.0
 
     def _counts(self, scope: str | None, target: str) -> Counter[str | None]:
-        if (counts := self._by_value.get((scope, target))) is None:
-            counts = self._by_value[scope, target] = Counter()
-            for (group, node_id), count in self.on_node.items():
-                if scope in (None, group) and node_id in self._nodes:
+        if (counts := self._by_value[scope].get(target)) is None:
+            counts = self._by_value[scope][target] = Counter()
+            for node_id, count in self._by_node[scope].items():
+                if node_id in self._nodes:
                     counts[resolve(target, self._nodes[node_id].info)] += count
         return counts
 

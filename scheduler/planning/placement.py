@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from fsm.records.alloc import Alloc, AssignedPort
 from fsm.records.evaluation import Shortfall
 from fsm.records.job import Group, Job, Port
@@ -15,13 +17,17 @@ from fsm.store import Store, Usage
 from scheduler.feasibility import constraints
 from scheduler.feasibility.copy_counts import CopyCounts, distinct_constraints
 from scheduler.feasibility.requirements import ELSEWHERE, Requirements, ports_of, room_for
+from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Want
+from scheduler.steps import Steps
 
 # Every node of a small cluster is scored. In a larger one the best of a few is nearly as good,
 # and keeps the cost of a placement the same at any size.
 _SMALL_CLUSTER = 32
 _SAMPLE = 8
 _SAMPLE_FOR_SPREAD = 100
+# A smaller gain than this is rounding.
+_WORTH_A_MOVE = 1e-9
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,18 +59,24 @@ class _Ask:
 class Placer:
     """One plan's view of the nodes, with the plan's own stops and placements counted in."""
 
-    def __init__(self, store: Store, neighbours: CopyCounts, rng: random.Random) -> None:
+    def __init__(self, store: Store, state: JobState, neighbours: CopyCounts, rng: random.Random) -> None:
         self._store, self._neighbours, self._rng = store, neighbours, rng
-        self._node_ids = store.node_ids()
+        self._nodes, self._node_ids = state.nodes, state.node_ids
         self._cursor = rng.randrange(len(self._node_ids) or 1)
         self._usage: dict[str, Usage] = {}
         self._capacity: dict[str, Room] = {}
         self._asks: dict[tuple[int, str], _Ask] = {}
         # How many nodes have been looked at, which is what bounds a plan's cost.
-        self.effort = 0
+        self.effort = self._effort_in_steps = 0
+
+    def steps(self) -> Steps[None]:
+        """One, and one more for each node that has been looked at since the last call."""
+        due, self._effort_in_steps = 1 + self.effort - self._effort_in_steps, self.effort
+        for _ in range(due):
+            yield
 
     def count(self, alloc: Alloc, sign: int, *, as_neighbour: bool = True) -> None:
-        if (node := self._store.nodes.get(alloc.node_id)) is None:
+        if (node := self._nodes.get(alloc.node_id)) is None:
             return
         if node.id not in self._usage:
             self._usage[node.id] = self._store.usage(node.id).copy()
@@ -74,14 +86,23 @@ class Placer:
         for ask in self._asks.values() if sign < 0 else ():
             ask.exhausted.pop(node.id, None)
 
+    def find_instead_of(self, leaving: Alloc | None, want: Want) -> Spot | None:
+        """As if the copy that is leaving had gone."""
+        if leaving is None:
+            return self.find(want)
+        self.count(leaving, -1)
+        spot = self.find(want)
+        self.count(leaving, 1)
+        return spot
+
     def find(self, want: Want) -> Spot | None:
         ask, previous = self._ask(want), want.previous
         candidates: list[NodeInfo] = []
-        if want.key.node_id:
-            candidates = list(self._fitting(ask, [want.key.node_id]))
+        if node_id := want.key.node_id or want.target:
+            candidates = list(self._fitting(ask, [node_id]))
         elif previous and want.group.ephemeral_disk.sticky and not previous.lease_expired:
             candidates = list(self._fitting(ask, [previous.node_id]))
-        if not candidates and not want.key.node_id:
+        if not (candidates or want.key.node_id or (want.target and want.moves)):
             candidates = self._sample(ask)
         if not candidates:
             return None
@@ -93,13 +114,44 @@ class Placer:
         node = candidates[best]
         return Spot(node, ask.room, self._assign_ports(ask.ports, node), round(scores[best][1], 6))
 
+    def find_better(self, alloc: Alloc, want: Want) -> NodeInfo | None:
+        """The best of the nodes that the group prefers to this copy's own, packing aside."""
+        ask, own = self._ask(want), self._nodes[alloc.node_id].info
+        self.count(alloc, -1)
+        to_beat = self._preference(ask, own) + _WORTH_A_MOVE
+        better = [node for node in self._sample(ask) if self._preference(ask, node) > to_beat]
+        best = max(better, key=lambda node: self._score(ask, node, []), default=None)
+        self.count(alloc, 1)
+        return best
+
+    def count_move(self, alloc: Alloc, node: NodeInfo) -> None:
+        """Its old room stays taken, so that no move waits for another."""
+        self._neighbours.add(alloc.slot.group, self._nodes[alloc.node_id].info, -1)
+        self.count(replace(alloc, node_id=node.id), 1)
+
+    def take_room(self, want: Want, node: NodeInfo, instead_of: Alloc | None) -> str:
+        """Counts a copy in on that very node, or else says in words why it cannot go there."""
+        ask = self._ask(want)
+        if instead_of:
+            self.count(instead_of, -1)
+        why = self._unsuitable(ask, node) or self._neighbours.clash(ask.distinct, node) or ""
+        if not why and (dimension := self._exhausted(ask, node)):
+            why = f"no room ({dimension})"
+        if not why:
+            ports = self._assign_ports(ask.ports, node)
+            self.count(Alloc("", want.key, node.id, node.name, ask.room, 0, 0, 0, "", ports), 1)
+        elif instead_of:
+            self.count(instead_of, 1)
+        return why
+
     def shortfall(self, want: Want, missing: int, node_ids: Iterable[str] = ()) -> Shortfall:
         """Why nothing was found, among the given nodes or all of them."""
         ask = self._ask(want)
         available: Counter[str] = Counter()
         filtered: Counter[str] = Counter()
         exhausted: Counter[str] = Counter()
-        for node in (self._store.nodes[node_id] for node_id in node_ids or self._node_ids):
+        for node in (self._nodes[node_id] for node_id in node_ids or self._node_ids):
+            self.effort += 1
             if not node.takes_work or (reason := self._unsuitable(ask, node.info)) == ELSEWHERE:
                 continue
             available[node.info.datacenter] += 1
@@ -125,7 +177,7 @@ class Placer:
         sample = list(itertools.islice(self._fitting(ask, self._ring()), wanted))
         if ask.affinities and len(sample) == wanted < size:
             if ask.favourites is None:
-                nodes = self._store.nodes
+                nodes = self._nodes
                 ask.favourites = sorted(self._ring(), key=lambda id: -self._affinity(ask, nodes[id].info))
                 self.effort += size
             sample += itertools.islice(self._fitting(ask, ask.favourites), wanted)
@@ -138,7 +190,7 @@ class Placer:
             yield self._node_ids[self._cursor]
 
     def _fitting(self, ask: _Ask, node_ids: Iterable[str]) -> Iterator[NodeInfo]:
-        nodes = self._store.nodes
+        nodes = self._nodes
         for node_id in node_ids:
             self.effort += 1
             if node_id in ask.exhausted or (node := nodes.get(node_id)) is None or not node.takes_work:
@@ -171,20 +223,28 @@ class Placer:
         return self._usage.get(node_id) or self._store.usage(node_id)
 
     def _score(self, ask: _Ask, node: NodeInfo, failed_on: list[str]) -> float:
-        """The mean of the parts that apply, each from -1 to 1. Packing is the only one that always does."""
+        """The mean of its parts, each from -1 to 1."""
         usage, capacity, room = self._used(node.id), self._capacity[node.id], ask.room
         fullness = (usage.cpu + room.cpu) / (capacity.cpu or 1)
         fullness += (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)
-        parts = [fullness / 2]
-        if siblings := self._neighbours.on_node.get((ask.group.name, node.id)):
-            parts.append(-min(1.0, (siblings + 1) / (ask.group.count or 1)))
-        if node.id in failed_on:
-            parts.append(-1.0)
-        if ask.affinities and (affinity := self._affinity(ask, node)):
-            parts.append(affinity)
+        parts = [fullness / 2, *self._wishes(ask, node)]
+        penalties = [penalty for penalty in (self._crowding(ask, node), -(node.id in failed_on)) if penalty]
+        # A small penalty must not raise a low mean.
+        return min(sum(parts) / len(parts), sum(parts + penalties) / len(parts + penalties))
+
+    def _preference(self, ask: _Ask, node: NodeInfo) -> float:
+        return sum(self._wishes(ask, node)) + self._crowding(ask, node)
+
+    def _wishes(self, ask: _Ask, node: NodeInfo) -> list[float]:
+        """These count on every node, met or not. Otherwise a light affinity would lower the mean."""
+        parts = [self._affinity(ask, node)] if ask.affinities else []
         if ask.spreads:
             parts.append(self._neighbours.spread_score(ask.spreads, ask.group, node))
-        return sum(parts) / len(parts)
+        return parts
+
+    def _crowding(self, ask: _Ask, node: NodeInfo) -> float:
+        siblings = self._neighbours.on_node(ask.group.name, node.id)
+        return -min(1.0, (siblings + 1) / (ask.group.count or 1)) if siblings else 0.0
 
     def _affinity(self, ask: _Ask, node: NodeInfo) -> float:
         if node.id not in ask.affinity:

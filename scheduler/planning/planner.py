@@ -3,7 +3,6 @@
 import random
 import uuid
 from collections import deque
-from collections.abc import Iterator
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from scheduler.planning.placement import Placer, Spot
 from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions, Want
 from scheduler.reconciler.reconcile import reconcile
+from scheduler.steps import Steps, finish
 
 # What does not fit in one plan waits for the next, which keeps log entries and turns of the loop small.
 MAX_CHANGES = 250
@@ -28,19 +28,35 @@ _MAX_SEQUELS = 20
 Item = TypeVar("Item")
 
 
+class JobPlanner:
+    """The plans that come of reconciling a job once."""
+
+    def __init__(self, store: Store, job_id: str, now_ns: int, rng: random.Random) -> None:
+        self._store, self._job_id, self._now_ns, self._rng = store, job_id, now_ns, rng
+        self._drafts: Drafts | None = None
+        self._sequels_left = 0
+        # Known with the first plan: any change to one of the job's copies may call for another.
+        self.watches_copies = False
+
+    def first(self) -> Steps[Plan]:
+        state = yield from gather(self._store, self._job_id, self._now_ns)
+        decisions = yield from reconcile(state, new_id(self._rng))
+        self.watches_copies = decisions.watches_copies
+        self._drafts = Drafts(self._store, state, decisions, self._rng, MAX_CHANGES)
+        plan = yield from self._drafts.first()
+        self._sequels_left = _MAX_SEQUELS if plan.partial else 0
+        return plan
+
+    def sequel(self) -> Steps[Plan | None]:
+        """Only once the last plan is committed. If that was partial and this is None, start again."""
+        if not (self._drafts and self._sequels_left):
+            return None
+        self._sequels_left -= 1
+        return (yield from self._drafts.sequel())
+
+
 def plan_job(store: Store, job_id: str, now_ns: int, rng: random.Random) -> Plan:
-    return next(plans_for_job(store, job_id, now_ns, rng))
-
-
-def plans_for_job(store: Store, job_id: str, now_ns: int, rng: random.Random) -> Iterator[Plan]:
-    """At least one. Take the next only once the last is committed; after a partial one, start again."""
-    state = gather(store, job_id, now_ns)
-    drafts = Drafts(store, state, reconcile(state, new_id(rng)), rng, MAX_CHANGES)
-    yield (plan := drafts.first())
-    for _ in range(_MAX_SEQUELS if plan.partial else 0):
-        if (sequel := drafts.sequel()) is None:
-            return
-        yield sequel
+    return finish(JobPlanner(store, job_id, now_ns, rng).first())
 
 
 def new_id(rng: random.Random) -> str:
@@ -58,21 +74,25 @@ class Drafts:
         self._decisions = decisions
         self._rng = rng
         self._limit = limit
-        self._blank = Plan(state.job_id, state.current.index if state.current else 0, store.index)
+        self._blank = Plan(state.job_id, state.current.index if state.current else 0, state.index)
         self._stops = deque(decisions.stops[alloc_id] for alloc_id in sorted(decisions.stops))
         self._keeps, self._updates = deque(decisions.keeps), deque(decisions.updates)
         self._dropped_slots, self._wants = deque(decisions.dropped_slots), deque(decisions.wants)
+        self._handovers = deque(decisions.handovers)
+        self._cancelled_moves = deque(decisions.cancelled_moves.items())
         # All else may depend on a stop, so it waits for a round in which the stops fit in one plan.
         self._only_stops = len(self._stops) > limit
         self._eval_id = _answered_eval_id(store, state.job_id)
-        self._may_displace = dict(decisions.may_displace)
-        self._neighbours = CopyCounts(state.nodes, self._standing_copies() if decisions.wants else [])
+        self._neighbours = CopyCounts(state.nodes, [])
 
-    def first(self) -> Plan:
-        plan, deployment = replace(self._draft(), wake=self._decisions.wake), self._decisions.deployment
-        if deployment is None or not deployment.active:
+    def first(self) -> Steps[Plan]:
+        if self._wants:
+            self._neighbours = yield from standing_copies(self._state, self._decisions)
+        plan = replace((yield from self._draft()), wake=self._decisions.wake)
+        deployment = self._decisions.deployment
+        if deployment is None or not deployments.is_followed(self._state, deployment):
             return plan
-        progress = deployments.judge(self._state, self._decisions, plan, deployment)
+        progress = yield from deployments.judge(self._state, self._decisions, plan, deployment)
         return replace(
             plan,
             deployment=progress.deployment if progress.deployment != self._state.deployment else None,
@@ -80,18 +100,18 @@ class Drafts:
             wake=min(filter(None, (plan.wake, progress.wake)), key=lambda wake: wake.at_ns, default=None),
         )
 
-    def sequel(self) -> Plan | None:
+    def sequel(self) -> Steps[Plan | None]:
         """None when nothing is left, or when the job has moved on from what was decided."""
         store, job_id, then = self._store, self._state.job_id, self._decisions.deployment
-        now = store.latest_deployment(job_id) if then else None
+        now, index = store.latest_deployment(job_id) if then else None, store.index
         if store.current(job_id) != self._state.current:
             return None
         if then and not (now and (now.status, now.description) == (then.status, then.description)):
             return None
-        plan = self._draft()
-        return replace(plan, partial=True, shortfalls={}, sequel_index=store.index) if plan.acts else None
+        plan = yield from self._draft()
+        return replace(plan, partial=True, shortfalls={}, sequel_index=index) if plan.acts else None
 
-    def _draft(self) -> Plan:
+    def _draft(self) -> Steps[Plan]:
         plan = replace(self._blank, stops=self._take(self._stops), partial=self._only_stops)
         if self._only_stops:
             return plan
@@ -99,71 +119,62 @@ class Drafts:
             plan,
             keeps=self._take(self._keeps),
             updates=self._take(self._updates),
+            handovers=self._take(self._handovers),
+            cancelled_moves=dict(self._take(self._cancelled_moves)),
             dropped_slots=self._take(self._dropped_slots),
-            partial=bool(self._keeps or self._updates or self._dropped_slots),
         )
-        return self._with_placements(plan) if self._wants else plan
+        left = (self._keeps, self._updates, self._handovers, self._cancelled_moves, self._dropped_slots)
+        plan = replace(plan, partial=any(left))
+        return (yield from self._with_placements(plan)) if self._wants else plan
 
     def _take(self, items: deque[Item]) -> tuple[Item, ...]:
         return tuple(items.popleft() for _ in range(min(self._limit, len(items))))
 
-    def _with_placements(self, plan: Plan) -> Plan:
-        placer = Placer(self._store, self._neighbours, self._rng)
+    def _with_placements(self, plan: Plan) -> Steps[Plan]:
+        placer = Placer(self._store, self._state, self._neighbours, self._rng)
         for alloc in (self._state.allocs[stopping.alloc_id] for stopping in plan.stops):
             if alloc.wanted:
                 placer.count(alloc, -1, as_neighbour=False)
         changes: list[Stopping | Placement] = []
-        unplaced: list[Want] = []
+        unplaced: dict[str, list[Want]] = {}
+        cancelled_moves = dict(plan.cancelled_moves)
         full: set[tuple[int, str]] = set()
         while self._wants and len(changes) < self._limit:
             if changes and placer.effort > _EFFORT_PER_CHANGE * self._limit:
                 break
             want = self._wants.popleft()
-            if want.displaces and not self._may_displace[want.group.name]:
-                continue
             # Once one plain want has found no room, its like will find none either.
-            kind = None if want.displaces or want.key.node_id else (want.version.index, want.group.name)
+            is_plain = not (want.displaces or want.moves or want.key.node_id)
+            kind = (want.version.index, want.group.name) if is_plain else None
             if kind not in full and (made := self._place(placer, want)):
                 changes += made
-                continue
-            unplaced.append(want)
-            if kind:
-                full.add(kind)
+            elif want.moves and want.target:
+                cancelled_moves[want.moves.id] = "the node that was chosen for it can no longer take it"
+            else:
+                unplaced.setdefault(want.group.name, []).append(want)
+                full.update([kind] if kind else ())
+                if want.key.node_id and (other := self._decisions.next_in_line[want.group.name](want)):
+                    self._wants.append(other)
+            yield from placer.steps()
         partial = plan.partial or bool(self._wants)
         return replace(
             plan,
             stops=plan.stops + tuple(change for change in changes if isinstance(change, Stopping)),
             placements=tuple(change for change in changes if isinstance(change, Placement)),
-            shortfalls={} if partial else _shortfalls(placer, unplaced),
+            cancelled_moves=cancelled_moves,
+            shortfalls={} if partial else (yield from _shortfalls(placer, unplaced)),
             partial=partial,
         )
-
-    def _standing_copies(self) -> list[tuple[str, str]]:
-        """One copy to a slot: its live one, or else one that is away and is not about to be replaced."""
-        refilling = {want.key for want in self._decisions.wants}
-        standing: dict[SlotKey, Alloc] = {}
-        for alloc in self._state.allocs.values():
-            if not alloc.wanted or alloc.id in self._decisions.stops:
-                continue
-            if alloc.reach is not Reach.UNKNOWN:
-                standing[alloc.slot] = alloc
-            elif alloc.slot not in refilling and self._state.slots[alloc.slot].holder == alloc.id:
-                standing.setdefault(alloc.slot, alloc)
-        return [(key.group, alloc.node_id) for key, alloc in standing.items()]
 
     def _place(self, placer: Placer, want: Want) -> list[Stopping | Placement]:
         """Empty where there is no room."""
         previous = want.previous
-        if previous and want.displaces:
-            placer.count(previous, -1)
-        if (spot := placer.find(want)) is None:
-            if previous and want.displaces:
-                placer.count(previous, 1)
+        if (spot := placer.find_instead_of(previous if want.displaces else want.moves, want)) is None:
             return []
         placement = Placement(self._alloc(want, spot), want.rule, want.reason, want.attempts)
         placer.count(placement.alloc, 1)
         if previous and want.displaces:
-            self._may_displace[want.group.name] -= 1
+            placer.count(previous, -1)
             stopping = Stopping(previous.id, want.displaces)
             # There is room, but the slot rule puts a fenced copy's successor off until it is dead.
             return [stopping] if previous.lease_ns else [stopping, placement]
@@ -193,16 +204,28 @@ class Drafts:
         )
 
 
-def _shortfalls(placer: Placer, unplaced: list[Want]) -> dict[str, Shortfall]:
-    by_group: dict[str, list[Want]] = {}
-    for want in unplaced:
-        by_group.setdefault(want.group.name, []).append(want)
-    return {
-        group: placer.shortfall(
-            wants[0], len(wants), [want.key.node_id for want in wants if want.key.node_id]
-        )
-        for group, wants in by_group.items()
-    }
+def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:
+    """One copy to a slot: its live one, or else one that is away and is not about to be replaced."""
+    refilling = {want.key for want in decisions.wants if want.previous}
+    standing: dict[SlotKey, tuple[str, str]] = {}
+    for alloc in state.allocs.values():
+        key = alloc.slot
+        if alloc.wanted and alloc.id not in decisions.stops:
+            if alloc.reach is not Reach.UNKNOWN:
+                standing[key] = (key.group, alloc.node_id)
+            elif key not in refilling and (slot := state.slots.get(key)) and slot.holder == alloc.id:
+                standing.setdefault(key, (key.group, alloc.node_id))
+        yield
+    return CopyCounts(state.nodes, standing.values())
+
+
+def _shortfalls(placer: Placer, unplaced: dict[str, list[Want]]) -> Steps[dict[str, Shortfall]]:
+    shortfalls = {}
+    for group, wants in unplaced.items():
+        node_ids = [want.key.node_id for want in wants if want.key.node_id]
+        shortfalls[group] = placer.shortfall(wants[0], len(wants), node_ids)
+        yield from placer.steps()
+    return shortfalls
 
 
 def _answered_eval_id(store: Store, job_id: str) -> str:

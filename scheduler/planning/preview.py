@@ -16,10 +16,12 @@ from fsm.store import Store
 from scheduler.feasibility.requirements import Requirements
 from scheduler.job_state import JobState, gather
 from scheduler.planning.planner import Drafts, new_id
+from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
 from scheduler.reconciler.decisions import Decisions
 from scheduler.reconciler.reconcile import reconcile
+from scheduler.steps import Steps
 
-# A preview runs in one turn of the loop, so room is tried for this many allocations at most.
+# So that a preview is quick, room is tried for this many allocations at most.
 _MAX_TRIED = 2_000
 
 
@@ -33,20 +35,25 @@ class Preview:
     changes: dict[str, Counter[str]]
     shortfalls: dict[str, Shortfall]
     warnings: tuple[str, ...]
+    # More warnings, each about nodes that a system job skips.
+    skipped_nodes: tuple[str, ...]
 
 
-def preview(store: Store, command: RegisterJob, now_ns: int) -> Preview:
-    state = gather(store, command.job.id, now_ns)
+def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
+    state = yield from gather(store, command.job.id, now_ns)
     current = state.current
-    proposed = version_after(current, job_to_register(current, command), store.index + 1, now_ns)
+    proposed = version_after(current, job_to_register(current, command), state.index + 1, now_ns)
     state = dataclasses.replace(
         state, current=proposed, versions={**state.versions, proposed.index: proposed}
     )
     rng = random.Random(store.index)
-    decisions = reconcile(state, new_id(rng))
-    plan = Drafts(store, state, decisions, rng, _MAX_TRIED).first()
+    decisions = yield from reconcile(state, new_id(rng))
+    plan = yield from Drafts(store, state, decisions, rng, _MAX_TRIED).first()
     warnings = policy_warnings(store, proposed.job) + _other_warnings(plan, decisions)
-    return Preview(current, proposed, _changes(state, decisions), plan.shortfalls, warnings)
+    skipped = as_warnings((yield from skipped_nodes(store, state)))
+    return Preview(
+        current, proposed, (yield from _changes(state, decisions)), plan.shortfalls, warnings, skipped
+    )
 
 
 def policy_warnings(store: Store, job: Job) -> tuple[str, ...]:
@@ -75,26 +82,29 @@ def _other_warnings(plan: Plan, decisions: Decisions) -> tuple[str, ...]:
     return ()
 
 
-def _changes(state: JobState, decisions: Decisions) -> dict[str, Counter[str]]:
+def _changes(state: JobState, decisions: Decisions) -> Steps[dict[str, Counter[str]]]:
     """Only the first step of a rolling update is a change now. The rest counts as ignored."""
     assert state.current is not None
     changes: dict[str, Counter[str]] = {group.name: Counter() for group in state.current.job.task_groups}
     touched = {update.alloc_id for update in decisions.updates}
-    for alloc in (state.allocs[alloc_id] for alloc_id in sorted(touched)):
-        changes[alloc.slot.group]["in_place"] += 1
+    for update in decisions.updates:
+        changes[state.allocs[update.alloc_id].slot.group]["in_place"] += 1
+        yield
     for alloc_id, stopping in sorted(decisions.stops.items()):
         if (alloc := state.allocs[alloc_id]).wanted:
             kind = "migrate" if stopping.stop.cause is StopCause.MIGRATED else "stop"
             changes.setdefault(alloc.slot.group, Counter())[kind] += 1
             touched.add(alloc_id)
-    may_displace = dict(decisions.may_displace)
+        yield
     for want in decisions.wants:
+        yield
         if want.version.job.type.per_node and not want.key.node_id:
             continue
+        if want.moves:
+            changes[want.group.name]["migrate"] += 1
+            touched.add(want.moves.id)
+            continue
         if want.previous and want.displaces:
-            if not may_displace[want.group.name]:
-                continue
-            may_displace[want.group.name] -= 1
             touched.add(want.previous.id)
         if want.displaces or not (want.previous and want.previous.live and want.previous.id in touched):
             kind = "canary" if want.canary else "destructive" if want.displaces else "place"
@@ -102,4 +112,5 @@ def _changes(state: JobState, decisions: Decisions) -> dict[str, Counter[str]]:
     for alloc in state.allocs.values():
         if alloc.wanted and alloc.id not in touched:
             changes.setdefault(alloc.slot.group, Counter())["ignore"] += 1
+        yield
     return changes

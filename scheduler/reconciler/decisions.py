@@ -1,8 +1,9 @@
 """What the reconciler concludes, before any node is chosen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fsm.plan import InPlaceUpdate, Keeping, Stopping, Wake
+from fsm.plan import Handover, InPlaceUpdate, Keeping, Stopping, Wake
 from fsm.records.alloc import Alloc, Attempt, SlotKey, Stop, StopCause
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import Trigger
@@ -24,6 +25,10 @@ class Want:
     deployment_id: str = ""
     # Set while `previous` still runs. It is stopped only if there is room for its successor.
     displaces: Stop | None = None
+    # The running copy that it is to succeed on another node.
+    moves: Alloc | None = None
+    # The node that a rebalance chose. While `moves` still runs, no other will do.
+    target: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +47,13 @@ class SlotCounts:
     slots: int
     # Those among them that cannot be filled or updated until a silent node returns or is given up.
     away: list[SlotKey]
-    # For a system job: nodes that suit it but are silent. They are not among the slots.
+    # For a system job: nodes that suit it, but are silent and lack its version. They are not among the slots.
     silent_nodes: int
     # Nor are those whose outdated copy runs on, because nothing new may start there.
     ineligible_nodes: int
+    # Nor those that proved the version before they fell silent, nor ready ones where it cannot start.
+    reached_nodes: int
+    skipped_nodes: int
 
 
 @dataclass
@@ -54,12 +62,17 @@ class Decisions:
     keeps: list[Keeping] = field(default_factory=list)
     updates: list[InPlaceUpdate] = field(default_factory=list)
     wants: list[Want] = field(default_factory=list)
-    # For each group, how many of the wants that displace a copy may be met now.
-    may_displace: dict[str, int] = field(default_factory=dict)
+    # For each group of a system job: given a want that found no room, the one that may go in its place.
+    next_in_line: dict[str, Callable[[Want], Want | None]] = field(default_factory=dict)
+    handovers: list[Handover] = field(default_factory=list)
+    # Allocation id to the reason why a rebalance leaves it where it is after all.
+    cancelled_moves: dict[str, str] = field(default_factory=dict)
     dropped_slots: list[SlotKey] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
     wake: Wake | None = None
-    # The current version's deployment, stored or about to be.
+    # They rest on how well the job's copies work, which changes with no evaluation to say so.
+    watches_copies: bool = False
+    # The deployment that governs the current version, stored or about to be.
     deployment: Deployment | None = None
     slot_counts: dict[str, SlotCounts] = field(default_factory=dict)
 

@@ -1,15 +1,25 @@
 """Judging a deployment: its counts, and whether it has succeeded, failed or earned promotion."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from fsm.plan import Plan, Wake
 from fsm.records.alloc import Alloc, Reach, SlotKey
-from fsm.records.deployment import WAITS_FOR_NODES, Deployment, DeploymentStatus, GroupRollout
+from fsm.records.deployment import (
+    MISSED_DEADLINE,
+    WAITS_FOR_NODES,
+    Deployment,
+    DeploymentStatus,
+    GroupRollout,
+)
 from fsm.records.evaluation import Trigger
 from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Decisions, SlotCounts
+from scheduler.steps import Steps
+
+_SUCCESS = "Deployment completed successfully"
 
 
 @dataclass(frozen=True)
@@ -19,39 +29,78 @@ class Progress:
     wake: Wake | None = None
 
 
-def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deployment) -> Progress:
+@dataclass
+class _Tally:
+    """One group's allocations in the deployment, against the slots that it is held to."""
+
+    counts: SlotCounts
+    # Nodes that a system job's new version does not fit. They are reported, and do not fail the rollout.
+    full_nodes: int
+    placed: int = 0
+    live: int = 0
+    healthy: int = 0
+    unhealthy: int = 0
+    canaries: list[Alloc] = field(default_factory=list)
+
+    def add(self, alloc: Alloc) -> None:
+        live, healthy = alloc.live, alloc.healthy
+        self.placed += 1
+        self.live += live
+        self.healthy += live and bool(healthy)
+        self.unhealthy += healthy is False
+        if alloc.canary:
+            self.canaries.append(alloc)
+
+    @property
+    def unproven(self) -> int:
+        return max(0, self.counts.slots - self.full_nodes - self.healthy)
+
+    @property
+    def absent_nodes(self) -> int:
+        return self.counts.silent_nodes + self.counts.ineligible_nodes
+
+
+def is_followed(state: JobState, deployment: Deployment) -> bool:
+    """A system job's deployment is kept true after its success, until it has reached every node."""
+    if deployment.status is not DeploymentStatus.SUCCESSFUL:
+        return deployment.active
+    # Recording it marks the version stable, which must not overrule an operator.
+    is_system = state.current is not None and state.current.job.type.per_node and state.current.stable
+    return is_system and deployment.description != _SUCCESS
+
+
+def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deployment) -> Steps[Progress]:
     """As the deployment will stand once the plan is committed."""
-    members = [alloc for alloc in _after(state, plan) if alloc.deployment_id == deployment.id]
+    tallies = yield from _tally(state, decisions, plan, deployment)
+    groups = {name: _counted(rollout, tallies[name]) for name, rollout in deployment.groups.items()}
+    if not deployment.active:
+        return Progress(replace(deployment, groups=groups, description=_success(list(tallies.values()))))
     refilled = {placement.alloc.slot for placement in plan.placements}
     paused = deployment.status is DeploymentStatus.PAUSED
-    groups, promotable, stuck, busy = {}, [], False, False
+    promotable, stuck, busy = [], False, False
     for name, before in deployment.groups.items():
-        slot_counts, allocs = (
-            decisions.slot_counts[name],
-            [alloc for alloc in members if alloc.slot.group == name],
-        )
-        rollout = _counted(before, allocs, _total(state, plan, name, slot_counts))
+        rollout, tally = groups[name], tallies[name]
         if state.current and state.current.job.type.per_node:
-            rollout = _with_possible_canaries(rollout, allocs, slot_counts)
-        unproven, excused = _lacking(rollout, allocs, slot_counts, refilled)
+            rollout = _with_possible_canaries(rollout, tally)
+        unproven, excused = _lacking(rollout, tally, refilled)
         if rollout.awaits_promotion:
             promotable.append(rollout.auto_promote and unproven <= 0)
         stuck, busy = stuck or 0 < unproven <= excused, busy or unproven > excused
-        # The clock runs only while the deployment itself is at fault: a silent node is not its failure.
+        # The clock runs only while the deployment itself may be at fault.
         due_ns = before.require_progress_by_ns
-        # Nor is the wait after a restore, which holds slots back and rules out nodes with a fencing policy.
-        quarantined = state.quarantine and (slot_counts.away or name in plan.shortfalls)
+        # It is not during the wait after a restore, which holds slots back and rules out fencing nodes.
+        quarantined = state.quarantine and (tally.counts.away or name in plan.shortfalls)
         if paused or quarantined or unproven <= excused or not rollout.progress_deadline_ns:
             due_ns = 0
         elif not due_ns or rollout.healthy > before.healthy:
             due_ns = state.now_ns + rollout.progress_deadline_ns
         groups[name] = replace(rollout, require_progress_by_ns=due_ns)
+        yield
 
     deployment = replace(deployment, groups=groups)
     if paused:
         return Progress(deployment)
-    pending = _pending([decisions.slot_counts[name] for name in groups])
-    if ending := _ending(list(groups.values()), pending, state.now_ns):
+    if ending := _ending(list(groups.values()), list(tallies.values()), state.now_ns):
         return Progress(replace(deployment, status=ending[0], description=ending[1]))
     # With no clock running and nothing to promote, only the description shows why nothing moves.
     waits = not busy and (stuck or not promotable)
@@ -62,32 +111,18 @@ def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deploym
     return Progress(replace(deployment, description=description), promote, wake)
 
 
-def _with_possible_canaries(
-    rollout: GroupRollout, allocs: list[Alloc], slot_counts: SlotCounts
-) -> GroupRollout:
-    """A system job's canary takes an outdated copy's place. With none left, those that there are must do."""
-    live = [alloc for alloc in allocs if alloc.live]
-    if (
-        not rollout.awaits_promotion
-        or len(live) < slot_counts.slots + slot_counts.silent_nodes + slot_counts.ineligible_nodes
-    ):
-        return rollout
-    return replace(rollout, desired_canaries=min(rollout.desired_canaries, sum(a.canary for a in live)))
-
-
-def _lacking(
-    rollout: GroupRollout, allocs: list[Alloc], slot_counts: SlotCounts, refilled: set[SlotKey]
-) -> tuple[int, int]:
-    """How many healthy copies its next step still needs, and how many of those wait for a node."""
-    away = [key for key in slot_counts.away if key not in refilled]
-    if not rollout.awaits_promotion:
-        return rollout.desired_total - rollout.healthy, len(away)
-    canaries = [a for a in allocs if a.canary and a.stop is None and a.reach is Reach.REACHABLE]
-    unproven = rollout.desired_canaries - sum(alloc.live and bool(alloc.healthy) for alloc in canaries)
-    # A node that is away excuses a system job's canary that could not be placed, never one that was.
-    unplaced = max(0, rollout.desired_canaries - len(canaries))
-    excused = min(unplaced, slot_counts.silent_nodes + slot_counts.ineligible_nodes)
-    return unproven, sum(key.canary for key in away) + excused
+def _tally(
+    state: JobState, decisions: Decisions, plan: Plan, deployment: Deployment
+) -> Steps[dict[str, _Tally]]:
+    per_node, tallies = state.current is not None and state.current.job.type.per_node, {}
+    for name in deployment.groups:
+        counts, shortfall = decisions.slot_counts[name], plan.shortfalls.get(name)
+        tallies[name] = _Tally(counts, min(shortfall.missing, counts.slots) if per_node and shortfall else 0)
+    for alloc in _after(state, plan):
+        if alloc.deployment_id == deployment.id:
+            tallies[alloc.slot.group].add(alloc)
+        yield
+    return tallies
 
 
 def _after(state: JobState, plan: Plan) -> list[Alloc]:
@@ -98,50 +133,77 @@ def _after(state: JobState, plan: Plan) -> list[Alloc]:
         allocs[keeping.alloc_id] = replace(allocs[keeping.alloc_id], reach=Reach.REACHABLE)
     for update in plan.updates:
         allocs[update.alloc_id] = replace(allocs[update.alloc_id], deployment_id=update.deployment_id)
+    for handover in plan.handovers:
+        for old in state.copies.get(replace(allocs[handover.alloc_id].slot, surge=False), {}).values():
+            allocs[old.id] = replace(allocs[old.id], stop=handover.stop)
     return [*allocs.values(), *(placement.alloc for placement in plan.placements)]
 
 
-def _total(state: JobState, plan: Plan, group: str, slot_counts: SlotCounts) -> int:
-    total = slot_counts.slots
-    if state.current and state.current.job.type.per_node and group in plan.shortfalls:
-        # A system job runs wherever it fits. A full node is reported, and does not fail the rollout.
-        total -= plan.shortfalls[group].missing
-    return max(total, 0)
-
-
-def _counted(rollout: GroupRollout, allocs: list[Alloc], total: int) -> GroupRollout:
-    canaries = tuple(sorted(alloc.id for alloc in allocs if alloc.canary))
+def _counted(rollout: GroupRollout, tally: _Tally) -> GroupRollout:
+    counts = tally.counts
     return replace(
         rollout,
-        desired_total=total,
-        placed=len(allocs),
-        healthy=sum(alloc.live and bool(alloc.healthy) for alloc in allocs),
-        unhealthy=sum(alloc.healthy is False for alloc in allocs),
-        canaries=rollout.canaries if rollout.promoted else canaries,
+        desired_total=counts.slots + tally.absent_nodes + counts.reached_nodes,
+        # After the deployment's end, its allocations can be collected.
+        placed=max(rollout.placed, tally.placed),
+        healthy=tally.healthy + counts.reached_nodes,
+        unhealthy=max(rollout.unhealthy, tally.unhealthy),
+        canaries=rollout.canaries if rollout.promoted else tuple(sorted(a.id for a in tally.canaries)),
     )
 
 
-def _pending(slot_counts: list[SlotCounts]) -> str:
-    """The nodes that a system job's rollout has not reached, in words."""
-    counts = {
-        "unreachable": max(slot_counts.silent_nodes for slot_counts in slot_counts),
-        "ineligible": max(slot_counts.ineligible_nodes for slot_counts in slot_counts),
-    }
-    return " and ".join(f"{count} {kind} node{'s' * (count > 1)}" for kind, count in counts.items() if count)
+def _with_possible_canaries(rollout: GroupRollout, tally: _Tally) -> GroupRollout:
+    """A system job's canary takes an outdated copy's place. With none left, those that there are must do."""
+    if not rollout.awaits_promotion or tally.live < rollout.desired_total:
+        return rollout
+    live_canaries = sum(alloc.live for alloc in tally.canaries)
+    return replace(rollout, desired_canaries=min(rollout.desired_canaries, live_canaries))
 
 
-def _ending(groups: list[GroupRollout], pending: str, now_ns: int) -> tuple[DeploymentStatus, str] | None:
-    if all(rollout.healthy >= rollout.desired_total and not rollout.awaits_promotion for rollout in groups):
-        if not pending:
-            return DeploymentStatus.SUCCESSFUL, "Deployment completed successfully"
-        # Some of a fleet is always away. But a version that has run nowhere has proved nothing.
-        if any(rollout.healthy for rollout in groups):
-            return (
-                DeploymentStatus.SUCCESSFUL,
-                f"Deployment completed successfully where reachable; pending on {pending}",
-            )
+def _lacking(rollout: GroupRollout, tally: _Tally, refilled: set[SlotKey]) -> tuple[int, int]:
+    """How many healthy copies its next step still needs, and how many of those wait for a node."""
+    away = [key for key in tally.counts.away if key not in refilled]
+    if not rollout.awaits_promotion:
+        return tally.unproven, len(away)
+    canaries = [alloc for alloc in tally.canaries if alloc.stop is None and alloc.reach is Reach.REACHABLE]
+    unproven = rollout.desired_canaries - sum(alloc.live and bool(alloc.healthy) for alloc in canaries)
+    # A node that is away excuses a system job's canary that could not be placed, never one that was.
+    unplaced = max(0, rollout.desired_canaries - len(canaries))
+    excused = min(unplaced, tally.absent_nodes + tally.counts.reached_nodes)
+    return unproven, sum(key.canary for key in away) + excused
+
+
+def _ending(
+    groups: list[GroupRollout], tallies: list[_Tally], now_ns: int
+) -> tuple[DeploymentStatus, str] | None:
+    done = not any(tally.unproven for tally in tallies) and not any(g.awaits_promotion for g in groups)
+    # Some of a fleet is always away. But a version that has run nowhere has proved nothing.
+    if done and (any(g.healthy for g in groups) or not any(tally.absent_nodes for tally in tallies)):
+        return DeploymentStatus.SUCCESSFUL, _success(tallies)
     if any(rollout.unhealthy and not rollout.progress_deadline_ns for rollout in groups):
         return DeploymentStatus.FAILED, "Failed due to unhealthy allocations"
     if any(0 < rollout.require_progress_by_ns <= now_ns for rollout in groups):
-        return DeploymentStatus.FAILED, "Failed due to progress deadline"
+        return DeploymentStatus.FAILED, MISSED_DEADLINE
     return None
+
+
+def _success(tallies: list[_Tally]) -> str:
+    """Says which nodes a system job's rollout has not reached."""
+    most: Counter[str] = Counter()
+    for tally in tallies:
+        counts = tally.counts
+        most |= Counter(
+            unreachable=counts.silent_nodes,
+            ineligible=counts.ineligible_nodes,
+            full=tally.full_nodes,
+            late=tally.unproven,
+            skipped=counts.skipped_nodes,
+        )
+    kinds = ("unreachable", "ineligible", "full", "late")
+    pending = " and ".join(_nodes(most[kind], f"{kind} ") for kind in kinds if most[kind])
+    skipped = f"; it skips {_nodes(most['skipped'])}, which `job explain` names" if most["skipped"] else ""
+    return _SUCCESS + (f" where reachable; pending on {pending}" if pending else "") + skipped
+
+
+def _nodes(count: int, kind: str = "") -> str:
+    return f"{count} {kind}node{'s' * (count > 1)}"

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from fsm import words
 from fsm.records.alloc import Alloc, StopCause
-from fsm.records.job import Group, JobVersion, Strategy
+from fsm.records.job import Strategy
 from fsm.records.observation import Phase
 from scheduler.feasibility.copy_counts import JobCopies, distinct_constraints
-from scheduler.feasibility.requirements import Requirements
 from scheduler.job_state import JobState
+from scheduler.reconciler.budget import Budget
+from scheduler.reconciler.condition import Condition
 from scheduler.reconciler.decisions import Decisions
+from scheduler.reconciler.rollout import Rollout
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,13 @@ class Verdict:
 
 
 class SurvivorPicker:
-    def __init__(self, state: JobState, current: JobVersion, group: Group, job_copies: JobCopies) -> None:
-        self._nodes, self._group, self._job_copies = state.nodes, group, job_copies
-        self._state = state
-        self._work, self._requirements = state.work(current, group), Requirements(current.job, group)
-        self._distinct = distinct_constraints(current.job, group)
+    def __init__(
+        self, state: JobState, rollout: Rollout, budget: Budget, job_copies: JobCopies, max_parallel: int
+    ) -> None:
+        self._state, self._nodes, self._group = state, state.nodes, rollout.group
+        self._work, self._requirements = rollout.work, rollout.requirements
+        self._budget, self._max_parallel, self._job_copies = budget, max_parallel, job_copies
+        self._distinct = distinct_constraints(rollout.current.job, rollout.group)
 
     def decide(self, rivals: list[Alloc], decisions: Decisions) -> tuple[Alloc, str]:
         """Given oldest first. Stops all but one, and says why that one stays."""
@@ -37,20 +41,38 @@ class SurvivorPicker:
             lost = f"{words.short(winner.id)} on {winner.node_name} was kept instead: {verdict.reason}"
             decisions.stop(loser, StopCause.DUPLICATE, lost)
         self._count_copies([winner], 1)
+        best = max(rivals, key=self._budget.condition)
+        if not best.slot.is_extra and self._works(best) and not self._works(winner):
+            self._budget.spend(best)
         return winner, reason
 
     def _judge(self, original: Alloc, replacement: Alloc) -> Verdict:
         """The first test that tells the two apart decides. To keep one that must soon go would leave none."""
         tests = (
             ("a running copy beats one that is not running", _runs),
+            ("a healthy copy beats a broken one", self._is_sound),
             ("a copy of the job as it is now beats an outdated one", self._is_up_to_date),
             ("a copy that meets the job's constraints beats one that does not", self._is_well_placed),
             ("a copy that can stay beats one on a draining node", self._can_stay),
         )
         for reason, passes in tests:
             if passes(original) != passes(replacement):
-                return _verdict(original, replacement, passes(original), reason)
+                return self._within_budget(_verdict(original, replacement, passes(original), reason))
         return _by_strategy(original, replacement, self._group.disconnect.reconcile)
+
+    def _within_budget(self, verdict: Verdict) -> Verdict:
+        """Giving up a working copy for one that is still starting is an update or a move like any other."""
+        winner, loser = verdict.winner, verdict.loser
+        costs = self._works(loser) and not self._works(winner) and not loser.slot.is_extra
+        if costs and not self._budget.allows(loser, self._max_parallel):
+            return Verdict(loser, winner, "the availability budget has no room to stop a working copy")
+        return verdict
+
+    def _works(self, alloc: Alloc) -> bool:
+        return self._budget.condition(alloc) is Condition.WORKING
+
+    def _is_sound(self, alloc: Alloc) -> bool:
+        return self._budget.condition(alloc) >= Condition.STARTING
 
     def _is_up_to_date(self, alloc: Alloc) -> bool:
         return self._state.work_of(alloc) == self._work

@@ -17,33 +17,40 @@ AFTER_RESTORE = "after a restore, fenced placements wait for every node to repor
 
 def refill(
     state: JobState, decisions: Decisions, rollout: Rollout, key: SlotKey, holder: Alloc | None = None
-) -> None:
+) -> Want | None:
+    """Returns the want that it has added, if any."""
     holder = holder or rollout.holder_of(key)
     slot = state.slots.get(key) if holder else None
     version, group = rollout.version_for(key, holder)
     work = state.work(version, group)
     if slot and state.has_finished(slot, version, group):
-        return
+        return None
 
     # Attempts belong to the work that failed: new work starts afresh.
     attempts = slot.attempts if slot and holder and state.work_of(holder) == work else ()
     reason = "it is a canary" if key.canary else "its slot is new"
     want = Want(key, version, group, "placed", reason, holder, attempts)
-    if version is rollout.current:
+    if holder and holder.stop and holder.stop.cause is StopCause.MIGRATED:
+        want.target = holder.move_to
+    if version is rollout.current and not key.surge:
         want.deployment_id = rollout.deployment_id
         want.canary = rollout.takes_canary(key, holder)
 
     wait = wait_by_slot_rule(state, key)
-    if wait is None and holder is None and rollout.paused:
+    if wait is None and holder is None and rollout.paused and not key.surge:
         wait = Wait(key, "its deployment is paused")
+    if wait is None and holder is not None and key.canary and rollout.fell_silent(holder):
+        silence = f"{holder.node_name} fell silent before the canary there proved healthy"
+        wait = Wait(key, f"{silence}, so no other node gets one until it returns or is marked ineligible")
     if wait is None and holder is not None:
         wait = _succession(state, decisions, want, holder, work)
     if wait is None:
         wait = wait_after_restore(state, key, group)
-    if wait is None:
-        decisions.wants.append(want)
-    else:
+    if wait is not None:
         decisions.waits.append(wait)
+        return None
+    decisions.wants.append(want)
+    return want
 
 
 def wait_after_restore(state: JobState, key: SlotKey, group: Group) -> Wait | None:

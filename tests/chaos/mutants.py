@@ -18,11 +18,13 @@ from fsm.records.alloc import Alloc, Reach
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Ending
 from fsm.store import Store
-from rpc.server.leader import scheduling
 from rpc.server.server import Server
 from scheduler.nodes.liveness import HeartbeatPolicy
-from scheduler.reconciler import reconcile, reconnect, reschedule
+from scheduler.planning.planner import JobPlanner
+from scheduler.reconciler import group, reconnect, reschedule, slots
+from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.rollout import Rollout
+from scheduler.reconciler.updates import Updates
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ def a_return_doubles_an_index(monkeypatch):
         original(transaction, alloc)
         transaction.change_alloc(transaction.store.allocs[alloc.id], reach=Reach.REACHABLE)
 
-    @wrap(monkeypatch, reconcile._GroupReconciler, "_choose")
-    def _(original, reconciler, claimants, *args):
-        return original(reconciler, [copy for copy in claimants if copy.live][:1], *args)
+    @wrap(monkeypatch, group.GroupReconciler, "_choose")
+    def _(original, reconciler, key, claimants):
+        return original(reconciler, key, [copy for copy in claimants if copy.live][:1])
 
 
 @mutant("I2", seeds=50, likely=21)
@@ -111,24 +113,26 @@ def a_port_is_reused_before_its_release(monkeypatch):
 def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
     """Nomad's issue 16644."""
 
-    @wrap(monkeypatch, reconcile, "refill")
+    @wrap(monkeypatch, group, "refill")
     def _(original, facts, decisions, rollout, key, **options):
         away = any(copy.reach is Reach.UNKNOWN for copy in facts.copies.get(key, {}).values())
         if not (away and rollout.awaits_promotion):
-            original(facts, decisions, rollout, key, **options)
+            return original(facts, decisions, rollout, key, **options)
+        return None
 
 
 @mutant("I4", seeds=50, likely=19)
 def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
     """Nomad's issue 19729."""
 
-    @wrap(monkeypatch, scheduling, "plans_for_job")
-    def _(original, store, *args):
+    @wrap(monkeypatch, JobPlanner, "first")
+    def _(original, planner):
+        store, plan = planner._store, (yield from original(planner))
+
         def spared(alloc):
             return alloc.client_status == "failed" and store.group_of(alloc).disconnect.lost_after_ns
 
-        for plan in original(store, *args):
-            yield replace(plan, stops=tuple(s for s in plan.stops if not spared(store.allocs[s.alloc_id])))
+        return replace(plan, stops=tuple(s for s in plan.stops if not spared(store.allocs[s.alloc_id])))
 
 
 @mutant("I5", seeds=60, likely=28)
@@ -169,7 +173,7 @@ def the_reschedule_delay_is_skipped(monkeypatch):
 
 @mutant("I8", seeds=30, likely=6)
 def a_slot_refills_at_the_unpromoted_version(monkeypatch):
-    monkeypatch.setattr(Rollout, "version_for", lambda rollout, *_: (rollout.current, rollout._group))
+    monkeypatch.setattr(Rollout, "version_for", lambda rollout, *_: (rollout.current, rollout.group))
 
 
 @mutant("I9", seeds=10, likely=0)
@@ -191,9 +195,10 @@ def a_failure_commits_without_its_evaluation(monkeypatch):
 def a_returned_allocation_ignores_updates(monkeypatch):
     """Nomad's issue 14925."""
 
-    @wrap(monkeypatch, reconcile._GroupReconciler, "_update")
-    def _(original, reconciler, staying, *args):
-        original(reconciler, [alloc for alloc in staying if not alloc.returned_ns], *args)
+    @wrap(monkeypatch, Updates, "consider")
+    def _(original, updates, alloc, **options):
+        if not alloc.returned_ns:
+            original(updates, alloc, **options)
 
 
 @mutant("I12", seeds=10, likely=0)
@@ -215,3 +220,20 @@ def a_restart_for_the_catalog_changes_the_catalog(monkeypatch):
 def a_reboot_skips_prestart_tasks(monkeypatch):
     monkeypatch.setattr(lifecycle, "_must_run_again", lambda *_: False)
     monkeypatch.setattr(lifecycle, "_lets_main_start", lambda task: task.has_run)
+
+
+@mutant("I13", seeds=60, likely=0)
+def each_new_version_gets_a_fresh_budget(monkeypatch):
+    """Three bad versions in a row then take three copies down to none."""
+
+    @wrap(monkeypatch, Budget, "count_copy")
+    def _(original, budget, alloc):
+        if alloc.version_index == budget._state.current.index:
+            original(budget, alloc)
+
+    monkeypatch.setattr(Budget, "count_gap", lambda *_: None)
+
+
+@mutant("I13", seeds=200, likely=0)
+def scaling_down_stops_the_highest_index(monkeypatch):
+    monkeypatch.setattr(slots, "_worth", lambda *_: 0)

@@ -38,6 +38,38 @@ def start(cluster, name, **settings):
     return cluster.wait_running(name, settings.get("count", 1))[0]["ID"]
 
 
+def test_a_rebalance_takes_a_copy_to_the_node_that_it_prefers(cluster, moorage, command, job_file):
+    def prefer(node):
+        wish = f'affinity {{\n attribute = "${{node.unique.name}}"\n value = "{node}"\n}}'
+        return job_file("roam", group=wish + '\nmigrate {\n min_healthy_time = "100ms"\n}')
+
+    first, second = (node["Name"] for node in cluster.api.get("/v1/nodes"))
+    moorage("job", "run", prefer(first))
+    assert moorage("job", "rebalance", "roam") == "Nothing to move\n"
+    moorage("job", "run", prefer(second))
+    assert re.search(
+        rf"roam.g\[0\] +{first} +{second} +start first", moorage("job", "rebalance", "-dry-run", "roam")
+    )
+    assert len(cluster.api.get("/v1/job/roam/allocations")) == 1
+    assert 'no task group "h"' in command("job", "rebalance", "-group", "h", "roam").err
+
+    assert f"has left {first}" in moorage("job", "rebalance", "roam")
+    assert cluster.wait_running("roam", 1)[0]["NodeName"] == second
+    moorage("job", "stop", "-purge", "roam")
+
+
+def test_plan_run_and_explain_name_the_node_that_a_system_job_skips(cluster, moorage, command, job_file):
+    first, second = (node["Name"] for node in cluster.api.get("/v1/nodes"))
+    only = f'constraint {{\n attribute = "${{node.unique.name}}"\n value = "{first}"\n}}'
+    path, news = job_file("till", kind="system", group=only), f"skips {second}: the constraint"
+    planned, ran = command("job", "plan", path), command("job", "run", "-detach", path)
+    assert news in planned.out + planned.err and "All tasks" not in planned.out
+    assert news in ran.out + ran.err and ran.code == 0
+    assert news in moorage("job", "explain", "till")
+    assert "copies belong to their nodes" in command("job", "rebalance", "till").err
+    moorage("job", "stop", "-purge", "till")
+
+
 def test_a_job_from_plan_to_purge(cluster, moorage, command, job_file):
     path = job_file("life", count=2, group=service("life"))
     planned = command("job", "plan", path)

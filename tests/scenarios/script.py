@@ -6,10 +6,13 @@ from fsm import commands
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
-from fsm.records.node import DrainSpec, LocalDrain
+from fsm.records.node import DrainSpec, HostVolume, LocalDrain
 from fsm.words import duration
 from jobspec.durations import parse_duration
 from scheduler.explain import explain_job
+from scheduler.job_changes import decide_revert, decide_scale
+from scheduler.planning.rebalance import plan_rebalance
+from scheduler.steps import finish
 from tests.support.workbench import SLOT, Bench, make_job, node_info
 
 
@@ -33,6 +36,9 @@ def job_from(name, options):
     group |= take(
         racks=("Constraints", lambda _: [{"Operand": "distinct_property", "LTarget": "${meta.rack}"}])
     )
+    group |= take(sticky=("EphemeralDisk", lambda on: {"Sticky": flag(on)}))
+    group |= take(volume=("Volumes", lambda name: {"v": {"Name": "v", "Type": "host", "Source": name}}))
+    group |= take(migrate=("Migrate", lambda most: {"MaxParallel": int(most)}))
     group["Disconnect"] = take(
         lost_after=("LostAfter", parse_duration),
         fence=("StopOnClientAfter", parse_duration),
@@ -92,10 +98,21 @@ class Script:
         allocs = self.bench.store.allocs.values()
         return [a for a in allocs if not (a.dead or seen[a.node_id].get(a.id, a.observed).dead)]
 
-    def do_nodes(self, *names, slots=10, fence="0s", rack=""):
+    def do_nodes(self, *names, slots=10, fence="0s", rack="", volume=""):
         for name in names:
-            self._infos[name] = node_info(name, slots, fence_ns=parse_duration(fence), meta={"rack": rack})
+            self._infos[name] = node_info(
+                name,
+                slots,
+                fence_ns=parse_duration(fence),
+                meta={"rack": rack},
+                host_volumes={volume: HostVolume("/srv")} if volume else {},
+            )
             self.bench.join(self._infos[name])
+
+    def do_level(self, level):
+        """Before all else: the cluster still has a server of an older release."""
+        self.bench = Bench(level=int(level))
+        self.bench.machine.watch(self._narrate)
 
     def do_job(self, name, **options):
         """Options add to those that the job had before."""
@@ -128,7 +145,7 @@ class Script:
 
     def do_scale(self, job, count):
         self._jobs[job]["count"] = count
-        self._ask(commands.ScaleJob(job, "g", int(count)))
+        self._ask(decide_scale(self.bench.store, commands.ScaleJob(job, "g", int(count))))
 
     def do_stop(self, job):
         self._ask(commands.StopJob(job))
@@ -137,7 +154,15 @@ class Script:
         self._ask(commands.StopJob(job, purge=True))
 
     def do_revert(self, job, version):
-        self._ask(commands.RevertJob(job, int(version)))
+        self._ask(decide_revert(self.bench.store, commands.RevertJob(job, int(version))))
+
+    def do_rebalance(self, job, *groups):
+        current = self.bench.store.current(job)
+        planned = finish(plan_rebalance(self.bench.store, current, groups, self.bench.now_ns))
+        for note in planned.notes:
+            self._say("note:", note)
+        if planned.moves:
+            self._ask(planned.command(current))
 
     def do_eval(self, job, force=""):
         self._ask(commands.EvaluateJob(job, force_reschedule=bool(force)))
@@ -198,11 +223,11 @@ class Script:
         self._say(", ".join(sorted(f"{e.trigger} {e.status}" for e in evaluations)) or "none")
 
     def do_explain(self, job):
-        for line in explain_job(self.bench.store, job, self.bench.now_ns).lines:
+        for line in finish(explain_job(self.bench.store, job, self.bench.now_ns)).lines:
             self._say(self._readable(f"{line.alloc_id[:8]}: {line.text}"))
 
     def do_waits(self, job):
-        waits = explain_job(self.bench.store, job, self.bench.now_ns).waits
+        waits = finish(explain_job(self.bench.store, job, self.bench.now_ns)).waits
         for wait in waits:
             left_s = round((wait.until_ns - self.bench.now_ns) / SECOND)
             until = wait.until_ns and f"({duration(left_s * SECOND)} left)"
@@ -257,7 +282,13 @@ class Script:
         elif old is None:
             previous = self._names.get(new.previous_id)
             where = f"{new.job_id}[{new.slot.index}] v{new.job_version} on {new.node_id}"
-            self._say("place", name, where, "canary" * new.canary, previous and f"replaces={previous}")
+            self._say(
+                "place",
+                name,
+                where,
+                "canary" * new.canary or "surge" * new.slot.surge,
+                previous and f"replaces={previous}",
+            )
         else:
             if new.stop and not old.stop:
                 self._say("stop", name, new.stop.cause)
@@ -271,3 +302,7 @@ class Script:
                 self._say("update", name, f"in place to v{new.job_version}")
             if old.canary and not new.canary:
                 self._say("promote", name)
+            if old.slot.surge and not new.slot.surge:
+                self._say("hand over to", name)
+            if old.move_to != new.move_to:
+                self._say(*(("move", name, "to", new.move_to) if new.move_to else ("leave", name)))

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from fsm import commands
-from fsm.records.alloc import SlotKey
 from fsm.rules import blocks_slot
 from scheduler.explain import explain_job
 from scheduler.planning import planner
+from scheduler.steps import finish
 from tests.scenarios.script import Script
 
 NODES = ("A", "B", "C", "D")
@@ -58,11 +58,13 @@ def next_line(rng, script):
         )
     if job in store.jobs:
         lines.append(rng.choice((f"stop {job}", f"purge {job}", f"eval {job}", f"revert {job} 0")))
+    if job == "web" and job in store.jobs:
+        lines += [f"scale web {rng.randint(0, 4)}", "rebalance web g"]
     if store.latest_deployment(job):
         lines.append(f"deployment {rng.choice(('promote', 'promote', 'fail', 'pause', 'resume'))} {job}")
     for alloc in rng.choices(running, k=8) if (running := script.unreported()) else ():
         fates = (
-            ("healthy",) * 6 + ("unhealthy", "failed", "finished", "vanished")
+            ("healthy",) * 6 + ("unhealthy", "restarting", "restarted", "failed", "finished", "vanished")
             if alloc.wanted
             else ("stopped",)
         )
@@ -99,9 +101,9 @@ def watch_placements(bench):
 def check_that_empty_slots_are_explained(bench):
     if (current := bench.store.current("web")) and not current.stopped:
         filled = {alloc.slot for alloc in bench.store.allocs_by_job["web"].values() if alloc.live}
-        explained = {wait.key for wait in explain_job(bench.store, "web", bench.now_ns).waits}
-        for index in range(current.job.task_groups[0].count):
-            assert SlotKey("web", "g", index) in filled | explained
+        explained = {wait.key for wait in finish(explain_job(bench.store, "web", bench.now_ns)).waits}
+        assert sum(not key.is_extra for key in filled | explained) >= current.job.task_groups[0].count
+        assert sum(not key.is_extra for key in filled) <= current.job.task_groups[0].count
 
 
 @pytest.mark.parametrize("seed", range(40))

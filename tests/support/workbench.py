@@ -14,11 +14,13 @@ from fsm.records.observation import Ending, Health, Observation, Phase, ServiceE
 from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
 from jobspec.durations import parse_duration
+from rpc.server.leader.scheduling import jobs_with_news
 from scheduler.adoption import adoptions
 from scheduler.gc import Thresholds, garbage
 from scheduler.nodes import review
 from scheduler.nodes.liveness import Liveness
-from scheduler.planning.planner import plan_job, plans_for_job
+from scheduler.planning.planner import JobPlanner, plan_job
+from scheduler.steps import finish
 
 START_NS = 1_800_000_000 * SECOND
 SLOT = 100
@@ -76,6 +78,9 @@ class Bench:
         self._sessions = 0
         self._liveness = Liveness(self.now_ns / SECOND)
         self.machine.watch(self._track_leases)
+        # As on a leader: the jobs whose plans rest on how their copies work, and those of them with news.
+        self._watched, self._woken = set(), set()
+        self.machine.watch(self._wake_watched_jobs)
         if level > 1:
             self.must(commands.RaiseLevel(level))
 
@@ -127,6 +132,9 @@ class Bench:
             observed = replace(observed, phase=_ENDS[what][0], ending=_ENDS[what][1])
         elif what == "restarting":
             observed = replace(observed, phase=Phase.PENDING, tasks={})
+        elif what == "restarted":
+            task = TaskState("running", restarts=1, started_ns=self.now_ns)
+            observed = replace(observed, phase=Phase.RUNNING, tasks={"t": task})
         elif observed.phase is not Phase.RUNNING:
             observed = replace(
                 observed, phase=Phase.RUNNING, tasks={"t": TaskState("running", started_ns=self.now_ns)}
@@ -197,6 +205,9 @@ class Bench:
             if change.table is self.store.allocs:
                 self._liveness.track_lease(change.key, change.new, self.now_ns / SECOND)
 
+    def _wake_watched_jobs(self, changes):
+        self._woken |= self._watched.intersection(jobs_with_news(self.store, changes or []))
+
     def _step_nodes(self):
         now_s = self.now_ns / SECOND
         for node_id in self.observed.keys() - self.cut:
@@ -211,17 +222,24 @@ class Bench:
         return None
 
     def _step_jobs(self):
-        for job_id in sorted(self.store.open_evals_by_job):
+        for job_id in sorted({*self.store.open_evals_by_job, *self._woken}):
             if adopted := adoptions(self.store, job_id, self.now_ns):
                 return self.must(commands.AdoptAllocs(adopted))
             evaluations = list(self.store.open_evals_by_job[job_id].values())
             blocked = [e for e in evaluations if e.status is EvalStatus.BLOCKED]
             due = any(e.status is EvalStatus.PENDING and e.wait_until_ns <= self.now_ns for e in evaluations)
-            if due or blocked:
-                plans = plans_for_job(self.store, job_id, self.now_ns, self.rng)
-                plan = next(plans)
-                if due or plan.acts or plan.shortfalls != blocked[0].shortfalls:
+            if due or blocked or job_id in self._woken:
+                self._woken.discard(job_id)
+                planner = JobPlanner(self.store, job_id, self.now_ns, self.rng)
+                plan = finish(planner.first())
+                (self._watched.add if planner.watches_copies else self._watched.discard)(job_id)
+                timer_ns = max((e.wait_until_ns for e in evaluations), default=0)
+                waits = (blocked[0].shortfalls if blocked else {}, timer_ns)
+                if due or plan.acts or waits != (plan.shortfalls, plan.wake.at_ns if plan.wake else 0):
                     self.must(commands.CommitPlan(plan))
-                    all(self.apply(commands.CommitPlan(sequel)).refusal is None for sequel in plans)
+                    while (sequel := finish(planner.sequel())) and not self.apply(
+                        commands.CommitPlan(sequel)
+                    ).refusal:
+                        pass
                     return True
         return None

@@ -2,10 +2,12 @@
 
 import click
 
-from moorage.commands.job import change, read, restart, submit
+from moorage.commands.job import change, read, rebalance, restart, submit
 
 
-@click.group(commands=[*submit.COMMANDS, *read.COMMANDS, *change.COMMANDS, restart.restart])
+@click.group(
+    commands=[*submit.COMMANDS, *read.COMMANDS, *change.COMMANDS, rebalance.rebalance, restart.restart]
+)
 def job() -> None:
     """Run, inspect and change jobs.
 

@@ -92,6 +92,8 @@ def plan(api: ApiClient, diff: bool, verbose: bool, **file: Any) -> int:
         say("- WARNING: Failed to place all allocations.", color="yellow")
         for line in placement_failures(failures):
             say(f"  {line}", color="yellow")
+    elif reply.get("SkipsNodes"):
+        say("- WARNING: Some nodes are skipped, as listed below.", color="yellow")
     else:
         say("- All tasks successfully allocated.", color="green")
     say()

@@ -46,14 +46,14 @@ class Backoff:
 
 
 @contextlib.contextmanager
-def contained(log: Log, subject: str) -> Iterator[None]:
+def contained(log: Log, subject: str, counter: str = "duty_errors") -> Iterator[None]:
     """Logs and counts an exception in the block, and goes on after it."""
     try:
         yield
     except Exception as error:
         if ExceptionGroup("", [error]).subgroup(_PASSED_ON):
             raise
-        log.counters["duty_errors"] += 1
+        log.counters[counter] += 1
         _log.exception("a bug in the leader, in %s", subject)
 
 

@@ -77,6 +77,8 @@ def test_a_reader_reads_and_does_no_more(cluster, alloc, port):
     until("the log", lambda: b"".join(api.stream(f"/v1/client/fs/logs/{alloc['ID']}", **logs)) == b"hello\n")
     assert refusal(api, "GET", f"/v1/client/fs/ls/{alloc['ID']}") == lacks("read-fs")
     assert refusal(api, "DELETE", "/v1/job/web") == lacks("deregister-job or submit-job or purge-job")
+    assert api.put("/v1/job/web/rebalance", {"DryRun": True})["Moves"] == []
+    assert refusal(api, "PUT", "/v1/job/web/rebalance") == lacks("alloc-lifecycle")
 
 
 def test_lists_and_search_show_only_what_may_be_seen(cluster, alloc):

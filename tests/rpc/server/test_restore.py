@@ -5,6 +5,7 @@ import asyncio
 from fsm import commands, snapshot
 from fsm.records.base import SECOND
 from scheduler.explain import explain_job
+from scheduler.steps import finish
 from tests.rpc.server.harness import simulated, until
 from tests.support.workbench import make_job
 
@@ -101,6 +102,6 @@ async def test_the_wait_names_its_nodes_and_its_end(cluster):
     saved, _ = await lose_track_of_a_copy(cluster)
     await restore(cluster, saved)
     server = cluster.servers["s1"]
-    (wait,) = explain_job(server.store, "web", server.now_ns()).waits
+    (wait,) = finish(explain_job(server.store, "web", server.now_ns())).waits
     assert wait.reason.endswith("(waiting for far)")
     assert round((wait.until_ns - server.now_ns()) / SECOND) == round((LEASE_S + 5) * 1.05 + 1)

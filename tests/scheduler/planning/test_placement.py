@@ -10,6 +10,7 @@ from scheduler.feasibility import constraints
 from scheduler.planning.planner import MAX_CHANGES
 from scheduler.planning.preview import preview
 from scheduler.reconciler import reschedule
+from scheduler.steps import finish
 from tests.support.workbench import Bench, make_job, node_info
 
 NODE = node_info("n", meta={"rack": "r10", "size": "9", "tags": "a, b,c", "v": "1.4.2", "rc": "2.0.0-rc.2"})
@@ -161,6 +162,16 @@ def test_a_large_job_is_placed_and_stopped_in_bounded_plans():
         assert where(bench).total() == wanted and bench.store.evals[eval_id].status == "complete"
 
 
+@pytest.mark.parametrize("name", ["A", "B"])
+def test_a_light_affinity_attracts_though_a_heavy_one_is_met_nowhere(name):
+    def affinity(node, weight):
+        return {"LTarget": "${node.unique.name}", "RTarget": node, "Operand": "=", "Weight": weight}
+
+    bench = cluster(node_info("A", slots=2), node_info("B", slots=2))
+    bench.run(make_job("web", {"Affinities": [affinity(name, 5), affinity("absent", 100)]}))
+    assert where(bench) == {name: 1}
+
+
 def test_a_preview_counts_the_changes_warns_of_node_policy_and_writes_nothing():
     bench = cluster(node_info("A", fence_ns=60 * SECOND))
     bench.run(make_job("web", {"Count": 3}))
@@ -168,8 +179,9 @@ def test_a_preview_counts_the_changes_warns_of_node_policy_and_writes_nothing():
         bench.report(alloc, "healthy")
     index = bench.store.index
     changed = make_job("web", {"Count": 4, "Update": {"MaxParallel": 2}}, {"Env": {"new": "1"}})
-    result = preview(bench.store, commands.RegisterJob(changed), bench.now_ns)
-    assert result.changes == {"g": {"place": 1, "destructive": 2, "ignore": 1}}
+    result = finish(preview(bench.store, commands.RegisterJob(changed), bench.now_ns))
+    # The new slot spends half of the budget until its copy works.
+    assert result.changes == {"g": {"place": 1, "destructive": 1, "ignore": 2}}
     assert "shutdown_orphaned_tasks on A stops its tasks after 1m" in result.warnings[0]
     assert bench.store.index == index and bench.store.current("web").version == 0
 

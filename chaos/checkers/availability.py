@@ -1,0 +1,151 @@
+"""I13: a copy that works is stopped by choice only within `max_parallel`, and never before a broken one.
+
+What the servers knew at the moment of a stop lies between two reads. So a stopped copy counts only if it
+certainly worked, and every other counts as working if it may have.
+"""
+
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Sight, Timeline, Violation, slot_of
+from chaos.checkers.trouble import SLOWEST_RATE
+from chaos.history.view import AllocRow, VersionRow
+
+
+def working_copies_are_spared(timeline: Timeline) -> Iterator[Violation]:
+    for sight in timeline.sights:
+        for before, alloc in sight.alloc_changes():
+            if not (before and before.live and alloc.desired == "stop") or before.canary or before.surge:
+                continue
+            stop = _Stop(timeline, sight, alloc)
+            if stop.is_by_choice() and stop.took_a_working_copy() and (problem := stop.problem()):
+                text = f"{alloc} worked, and was told to stop ({alloc.why}) {problem}"
+                yield Violation("I13", sight.t, text, (alloc.node,))
+
+
+class _Stop:
+    def __init__(self, timeline: Timeline, sight: Sight, alloc: AllocRow) -> None:
+        self._timeline, self._sight, self._alloc = timeline, sight, alloc
+        self._slot = slot_of(sight.view, alloc)
+        currents = (sight.before.current(alloc.job), sight.view.current(alloc.job))
+        # The job as it was at either read.
+        self._versions: list[VersionRow] = [version for version in currents if version]
+        self._specs = [v.groups[alloc.group] for v in self._versions if alloc.group in v.groups]
+        rows = (sight.before.allocs | sight.view.allocs).values()
+        self._others = [a for a in rows if (a.job, a.group) == (alloc.job, alloc.group) and a.id != alloc.id]
+
+    def is_by_choice(self) -> bool:
+        timeline, sight, alloc = self._timeline, self._sight, self._alloc
+        if len(self._specs) < 2 or any(version.stopped or version.finishes for version in self._versions):
+            return False
+        earlier, later = self._versions
+        born_t = timeline.lives[alloc.id].born_after_t
+        return not (
+            later.version > earlier.version + 1
+            or timeline.asked("stop purge", born_t, sight.t, job=alloc.job)
+            or timeline.servers_asked_to_stop(alloc, sight.t)
+            or timeline.restored(0, sight.t)
+            or self._drain_may_be_overdue()
+            # A system job leaves a node that is drained, or that it no longer suits.
+            or (later.per_node and alloc.cause != "updated")
+        )
+
+    def took_a_working_copy(self) -> bool:
+        timeline, sight, alloc = self._timeline, self._sight, self._alloc
+        life = timeline.lives[alloc.id]
+        verdicts = [row.healthy for seen, row in life.rows if seen.t <= sight.t and row.healthy is not None]
+        since_t = sight.after_t - timeline.prompt_s - max(s.min_healthy_s for s in life.specs) / SLOWEST_RATE
+        processes = [p for p in timeline.processes_of.get(alloc.id, ()) if p.end_t > since_t]
+        return (
+            verdicts[-1:] == [True]
+            and sight.before.allocs[alloc.id].status == "running"
+            and not timeline.trouble.within(alloc.node, since_t, sight.t)
+            and any(life.role(process) == "main" for process in processes)
+            and all(
+                p.start.t < since_t and (p.end_t > sight.t or p.signalled_t > sight.after_t)
+                for p in processes
+            )
+            and not any(p.end_t <= sight.t < p.signalled_t for p in processes)
+        )
+
+    def problem(self) -> str | None:
+        view, alloc = self._sight.view, self._alloc
+        working = {slot_of(view, other) for other in self._others if self._may_work(other)}
+        if self._slot in working or self._lost_by_strategy():
+            return None
+        if self._versions[0].per_node:
+            down = len({self._slot} | (self._system_slots() - working))
+        else:
+            down = min(spec.count for spec in self._specs) - len(working)
+        if alloc.cause == "not-needed":
+            return "while a copy that did not work was kept in its place" if down > 0 else None
+        limits = [
+            spec.migrate_parallel if alloc.cause == "migrated" else spec.max_parallel for spec in self._specs
+        ]
+        if alloc.cause and all(limits) and down > max(limits):
+            return f"although that left {down} down, with max_parallel = {max(limits)}"
+        if alloc.cause == "updated" and (broken := self._passed_over()):
+            return f"while the broken {broken} was left"
+        return None
+
+    def _may_work(self, other: AllocRow) -> bool:
+        timeline, sight = self._timeline, self._sight
+        before, now = sight.before.allocs.get(other.id), sight.view.allocs.get(other.id)
+        # A system job's canary takes its node's own slot.
+        if (other.canary and not self._versions[0].per_node) or (before and not before.wanted):
+            return False
+        # Of two that one plan may have stopped, neither covers for the other.
+        if now and now.desired == "stop" and not now.terminal and now.cause == self._alloc.cause:
+            return False
+        if before and before == now and before.status == "pending":
+            return False
+        life = timeline.lives[other.id]
+        steady_s = min(spec.min_healthy_s for spec in life.specs) * SLOWEST_RATE - timeline.slack_s
+        return any(row.healthy for seen, row in life.rows if seen.t <= sight.t) or any(
+            min(process.end_t, sight.t) - process.start.t >= steady_s
+            for process in timeline.processes_of.get(other.id, ())
+            if life.role(process) == "main"
+        )
+
+    def _system_slots(self) -> set[tuple[str, str]]:
+        """Those that had a copy before this read, on nodes that could replace it."""
+        views = (self._sight.before, self._sight.view)
+        return {
+            slot_of(views[0], other)
+            for other in self._others
+            if other.id in views[0].allocs and views[0].allocs[other.id].desired == "run"
+            if other.version == self._versions[-1].id and not self._specs[-1].choosy
+            if all(other.node in view.nodes and view.nodes[other.node].takes_work for view in views)
+        }
+
+    def _lost_by_strategy(self) -> bool:
+        """Between copies of the same release, the group's `reconcile` is the operator's own choice."""
+        view, release = self._sight.view, self._sight.view.spec(self._alloc).release
+        rivals = (a for a in self._others if a.id in view.allocs and slot_of(view, a) == self._slot)
+        return self._alloc.cause == "lost-contest" and any(view.spec(a).release == release for a in rivals)
+
+    def _passed_over(self) -> AllocRow | None:
+        """An outdated copy that was not running, and that nothing kept from being replaced."""
+        sight, timeline, current = self._sight, self._timeline, self._versions[-1]
+        if current.per_node or "Queued" in sight.view.jobs[current.job].summary.get(self._alloc.group, {}):
+            return None
+        for other in self._others:
+            if sight.before.allocs.get(other.id) is not sight.view.allocs.get(other.id) or other.surge:
+                continue
+            spec, alone = sight.view.spec(other), not timeline.may_be_fenced(timeline.lives[other.id])
+            outdated = all(spec.release != each.release for each in self._specs)
+            if other.live and other.status == "pending" and outdated and alone and spec.replace:
+                return other
+        return None
+
+    def _drain_may_be_overdue(self) -> bool:
+        timeline, t = self._timeline, self._sight.t
+        return self._alloc.cause == "migrated" and any(
+            request.verb in ("drain", "local-drain")
+            and request.node == self._alloc.node
+            and request.deadline_s
+            and operation.may_act_within(
+                0, t - request.deadline_s + timeline.trouble.clock_error_s(request.deadline_s)
+            )
+            for operation in timeline.operations.values()
+            for request in [operation.request]
+        )

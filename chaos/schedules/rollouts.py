@@ -1,0 +1,45 @@
+"""A job whose rollouts go wrong: bad versions in a row, crossed with scaling, reverts, drains and moves.
+
+A random mix of operations seldom lines these up on one job, and they are what the availability budget is for.
+"""
+
+import random
+
+from chaos.history.setup import Setup
+from chaos.schedules.jobs import Shape
+from chaos.schedules.options import format_seconds, to_options
+from chaos.schedules.schedule import Step
+
+JOB = "rolling"
+_MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
+
+
+def troubled_rollouts(chance: random.Random, setup: Setup, duration_s: float) -> list[Step]:
+    shape = Shape(
+        type=chance.choice(("service", "service", "service", "system")),
+        count=chance.randint(1, 4),
+        lost_after_s=chance.choice((0.0, 3600.0)),
+        max_parallel=chance.choice((1, 1, 2)),
+        auto_revert=chance.random() < 0.4,
+        progress_deadline_s=15.0,
+        cpu=20,
+        restarts=chance.choice((0, 3)),
+    )
+    steps, at_s = [Step(0.1, "run", JOB, to_options(shape, Shape()))], 6.0
+    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 5), 2)) < duration_s:
+        move = chance.choices(list(_MOVES), list(_MOVES.values()))[0]
+        if move in ("bad", "good"):
+            # Some bad versions fail only after they have passed for healthy.
+            fail_s = chance.choice((0.2, 0.2, 4.0)) if move == "bad" else 0.0
+            steps.append(Step(at_s, "update", JOB, {"fail": format_seconds(fail_s)}))
+        elif move == "scale":
+            steps.append(Step(at_s, move, JOB, {"count": str(1 if shape.per_node else chance.randint(1, 4))}))
+        elif move == "drain":
+            node = chance.choice(setup.node_names)
+            steps.append(Step(at_s, move, node, {"deadline": chance.choice(("0s", "30s"))}))
+            steps.append(Step(round(at_s + chance.uniform(1, duration_s / 4), 2), "undrain", node))
+            steps.append(Step(round(steps[-1].at_s + 1, 2), "rebalance", JOB))
+        else:
+            options = {"pick": str(chance.randrange(4))} if move in ("revert", "kill-task") else {}
+            steps.append(Step(at_s, move, JOB, options))
+    return steps
