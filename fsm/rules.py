@@ -11,6 +11,8 @@ def blocks_slot(alloc: Alloc) -> bool:
     """The slot rule: whether this copy keeps its slot empty even once it is stopped, unknown or lost."""
     if not alloc.possibly_running:
         return False
+    if alloc.stop and alloc.stop.holds_slot and alloc.reach is Reach.REACHABLE:
+        return True
     return alloc.lease_ns > 0 or (alloc.held and alloc.reach is Reach.UNKNOWN)
 
 

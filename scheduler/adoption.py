@@ -6,12 +6,14 @@ from fsm import epochs
 from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.job import JobVersion
 from fsm.records.node import NodeInfo, NodeStatus
-from fsm.records.observation import Observation, Phase
+from fsm.records.observation import Health, Observation, Phase
 from fsm.store import Store
 from scheduler.feasibility.requirements import Requirements
 from scheduler.work import work_label
 
 _ALLOCS_PER_ENTRY = 250
+# Until its node says otherwise, so that the availability budget protects it.
+_PRESUMED_HEALTHY = Health("", True)
 
 
 def may_run_on(store: Store, node: NodeInfo, copy: Unclaimed) -> bool:
@@ -41,6 +43,8 @@ def _as_alloc(store: Store, current: JobVersion, copy: Unclaimed, now_ns: int) -
     group = job.group(key.group)
     if group is None or key.canary or node.status is not NodeStatus.READY:
         return None
+    if any(_is_unconfirmed(store, rival) for rival in store.allocs_by_slot[key].values()):
+        return None
     has_slot = key.index < group.count and key.node_id == (node.id if job.type.per_node else "")
     if not has_slot or group.fence_ns(node.info.fence_ns) or Requirements(job, group).misfit(node.info):
         return None
@@ -59,6 +63,12 @@ def _as_alloc(store: Store, current: JobVersion, copy: Unclaimed, now_ns: int) -
         # The best, so that it is not given up for a copy placed just before its node reported.
         score=1.0,
         runs_lost_version=copy.work != work_label(job, group),
-        observed=Observation(copy.phase, version_index=current.index),
+        observed=Observation(copy.phase, version_index=current.index, health=_PRESUMED_HEALTHY),
         running_since_ns=now_ns if copy.phase is Phase.RUNNING else 0,
     )
+
+
+def _is_unconfirmed(store: Store, alloc: Alloc) -> bool:
+    """Only the snapshot says that it runs. No copy that does run may be stopped in its favour."""
+    node = store.nodes.get(alloc.node_id)
+    return alloc.live and node is not None and node.generation != store.cluster.generation

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fsm import rules
 from fsm.records.alloc import Alloc, Slot, SlotKey
 from fsm.records.cluster import Quarantine
 from fsm.records.deployment import Deployment
@@ -69,6 +70,13 @@ class JobState:
         version = self.versions[alloc.version_index]
         known = self._digests.get((work_of, version.index, alloc.slot.group))
         return known or self.work(version, self.group_of(alloc))
+
+    def blocks_slot(self, alloc: Alloc) -> bool:
+        """By the slot rule, now or once this plan has stopped it."""
+        return rules.blocks_slot(alloc) or (alloc.live and self.stop_holds_slot(alloc))
+
+    def stop_holds_slot(self, alloc: Alloc) -> bool:
+        return self.level > 1 and alloc.wanted and not self.group_of(alloc).disconnect.replace
 
     def has_finished(self, slot: Slot, version: JobVersion, group: Group) -> bool:
         """Whether a batch copy has done this version's work in the slot."""

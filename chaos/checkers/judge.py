@@ -14,6 +14,7 @@ from chaos.checkers import (
     lifecycles,
     placements,
     rest,
+    restores,
     statuses,
     stops,
 )
@@ -68,6 +69,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     stops.stopped_tasks_stay_stopped,
     stops.replaced_allocations_are_closed,
     stops.nodes_stop_tasks_only_with_cause,
+    restores.restores_stop_nothing,
     stops.servers_stop_allocations_only_with_cause,
     availability.working_copies_are_spared,
     statuses.silent_nodes_are_noticed,

@@ -51,10 +51,11 @@ def comes_to_rest(timeline: Timeline) -> Iterator[Violation]:
 def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float) -> Iterator[Violation]:
     # Nobody knows how long a user's own batch work takes.
     busy = {a.id for a in view.allocs.values() if a.live and view.versions[a.version].finishes}
+    busy.update(view.unclaimed)
     for sight in timeline.sights:
         if start_t < sight.t <= end_t:
             changes = [str(alloc) for alloc in sight.changed.allocs.values() if alloc.id not in busy]
-            changes += [f"node {name}" for name in sight.changed.nodes]
+            changes += [f"node {name}" for name in sight.changed.nodes if not view.nodes[name].unclaimed]
             changes += [
                 f"the deployment of {deployment.job}" for deployment in sight.changed.deployments.values()
             ]
@@ -76,7 +77,8 @@ def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
         if not alloc.terminal and (problem := _unrest_of_allocation(timeline, view, alloc, t)):
             yield Violation(problem[0], t, f"{alloc} {problem[1]}", (alloc.node,))
     for process in timeline.alive(t):
-        if not ((owner := view.allocs.get(process.start.alloc)) and owner.live):
+        is_wanted = (owner := view.allocs.get(process.start.alloc)) and owner.live
+        if not (is_wanted or process.start.alloc in view.unclaimed):
             yield Violation("I4", t, f"{process} runs, although it is not wanted", (process.start.node,))
     for job in view.jobs:
         if (current := view.current(job)) and not current.stopped:

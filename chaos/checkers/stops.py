@@ -16,7 +16,7 @@ _SHORTEST_FENCE_S = 1.0
 def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
     for alloc_id, life in timeline.lives.items():
         news = [sight.t for sight, row in life.rows if row.desired == "stop"] + [
-            sight.t for sight in life.gone
+            sight.t for sight in life.gone if not timeline.restored(sight.after_t, sight.t)
         ]
         if not news:
             continue
@@ -57,15 +57,22 @@ def nodes_stop_tasks_only_with_cause(timeline: Timeline) -> Iterator[Violation]:
 
 
 def _may_be_stopped(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
-    start, born_t, late_t = process.start, life.born_after_t, t + timeline.slack_s
     unwanted = [sight for sight, row in life.rows if row.desired == "stop" and _told_to_stop(life, sight)]
+    next_read_t = next((read.t for read, _ in timeline.reads if read.asked_t >= t), t)
     return (
-        any(sight.after_t <= late_t for sight in unwanted + life.gone)
-        or timeline.asked("local-stop restart", born_t, late_t, alloc=start.alloc)
+        any(sight.after_t <= t + timeline.slack_s for sight in unwanted + life.gone)
+        # A restore before the next read erases the cause of a stop that no read has shown.
+        or timeline.restored(life.born_after_t, next_read_t)
+        or node_has_own_cause(timeline, life, process, t)
+    )
+
+
+def node_has_own_cause(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
+    start, born_t, late_t = process.start, life.born_after_t, t + timeline.slack_s
+    return (
+        timeline.asked("local-stop restart", born_t, late_t, alloc=start.alloc)
         or _drained_locally(timeline, life, late_t)
         or _restarted_for_its_peers(timeline, life, process)
-        # A restore before the next read erases the cause of a stop that no read has shown.
-        or timeline.restored(born_t, next((read.t for read, _ in timeline.reads if read.asked_t >= t), t))
         or timeline.trouble.struck(start.node, "damage", born_t, t)
         or _follows_a_sibling(timeline, life, process, late_t)
         or _lease_may_have_run_out(timeline, life, t)

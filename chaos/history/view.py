@@ -262,6 +262,8 @@ class NodeRow(Row, frozen=True):
     memory_mb: int
     eligible: bool = True
     draining: bool = False
+    # The id and the job of each copy that runs on since a restore, in no job.
+    unclaimed: dict[str, str] = {}
 
     @classmethod
     def from_api(cls, node: Json) -> Self:
@@ -274,6 +276,7 @@ class NodeRow(Row, frozen=True):
             memory_mb=room["Memory"]["MemoryMB"],
             eligible=node["SchedulingEligibility"] == "eligible",
             draining=bool(node["Drain"]),
+            unclaimed={copy["ID"]: copy["JobID"] for copy in node["Moorage"].get("Unclaimed", ())},
         )
 
     @property
@@ -359,6 +362,10 @@ class View(Struct, omit_defaults=True):
     evals: dict[str, EvalRow] = field(default_factory=dict)
     deployments: dict[str, DeploymentRow] = field(default_factory=dict)
     services: dict[str, ServiceRow] = field(default_factory=dict)
+
+    @property
+    def unclaimed(self) -> dict[str, str]:
+        return {id: job for node in self.nodes.values() for id, job in node.unclaimed.items()}
 
     def current(self, job: str) -> VersionRow | None:
         return self.versions.get(self.jobs[job].current) if job in self.jobs else None

@@ -91,7 +91,7 @@ class _Run:
     async def _clear(self) -> None:
         self._reach(Stage.STOPPING)
         history, bound_s = self._history, longest_stop_s(self._timeline) + self._timeline.trouble.recovery_s
-        for job in sorted(history.view.jobs):
+        for job in sorted({*history.view.jobs, *history.view.unclaimed.values()}):
             await self._insist(Request("stop", job=job))
         await self._until(
             lambda: not history.running and all(alloc.terminal for alloc in history.view.allocs.values()),

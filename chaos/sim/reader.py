@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from chaos.history.view import (
     AllocRow,
     DeploymentRow,
@@ -48,11 +50,20 @@ class Reader:
             jobs={job_id: self._job(store, job_id) for job_id in sorted(store.jobs)},
             versions=self._table(versions, lambda version: VersionRow.from_api(job_view(version))),
             allocs=self._table(store.allocs, lambda alloc: self._alloc(store, alloc)),
-            nodes=self._table(store.nodes, lambda n: NodeRow.from_api(node_stub(n) | node_resources(n.info))),
+            nodes=self._nodes(store),
             evals=self._table(store.evals, lambda evaluation: EvalRow.from_api(eval_view(evaluation))),
             deployments=self._table(store.deployments, lambda d: DeploymentRow.from_api(deployment_view(d))),
             services={row.id: row for row in self._services(store)},
         )
+
+    def _nodes(self, store: Store) -> dict[str, NodeRow]:
+        rows = self._table(
+            store.nodes, lambda node: NodeRow.from_api(node_stub(node) | node_resources(node.info))
+        )
+        for name, row in rows.items():
+            if copies := store.unclaimed_by_node.sorted(row.uuid):
+                rows[name] = replace(row, unclaimed={copy.id: copy.slot.job_id for copy in copies})
+        return rows
 
     def _table(self, records: dict[Any, Record], convert: Callable[[Record], R]) -> dict[str, R]:
         table = {}

@@ -50,7 +50,8 @@ def report(transaction: Transaction, command: NodeReport) -> None:
         was_unknown = alloc.reach is Reach.UNKNOWN
         if was_silent and alloc.possibly_running:
             transaction.tell(alloc, "reconnect", f"Node {node.info.name} returned after {away}.")
-        if was_unknown:
+        # An unclaimed copy may have been waiting to hear whether this one still runs.
+        if was_unknown or (history_lost and alloc.job_id in store.unclaimed_by_job):
             transaction.evaluate(alloc.job_id, Trigger.RECONNECT, node.id)
         alloc = _observe(transaction, node, alloc, observed or alloc.observed, away_since_ns)
         if was_unknown:

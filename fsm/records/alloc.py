@@ -67,10 +67,13 @@ class StopCause(StrEnum):
     OPERATOR = "operator"
 
 
+@since(2, "holds_slot", optional=True)
 class Stop(Record, frozen=True):
     cause: StopCause
     reason: str
     skip_shutdown_delay: bool = False
+    # No successor until its end is reported: its node may be cut off already, and never hear of the stop.
+    holds_slot: bool = False
 
 
 class AssignedPort(Record, frozen=True):

@@ -48,10 +48,7 @@ async def list_pool_nodes(call: Call) -> object:
 async def read_node(call: Call) -> object:
     store = await call.read(("nodes", call.path["node"]))
     node = found(store.nodes, call.path["node"], "node")
-    view = node_view(node, (await _last_contacts(call)).get(node.id, 0))
-    copies = store.unclaimed_by_node.sorted(node.id) if call.grants.allow("read-job") else []
-    view["Moorage"]["Unclaimed"] = [unclaimed_view(copy) for copy in copies]
-    return view
+    return _with_unclaimed(call, node_view(node, (await _last_contacts(call)).get(node.id, 0)))
 
 
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
@@ -111,7 +108,7 @@ async def _send_nodes(call: Call, nodes: list[Node]) -> object:
     contacts = await _last_contacts(call)
 
     def stub(node: Node) -> Json:
-        view = node_stub(node, contacts.get(node.id, 0))
+        view = _with_unclaimed(call, node_stub(node, contacts.get(node.id, 0)))
         if with_os:
             view["Attributes"] = {"os.name": node.info.attributes.get("os.name", "")}
         return view | node_resources(node.info) if with_resources else view
@@ -119,6 +116,12 @@ async def _send_nodes(call: Call, nodes: list[Node]) -> object:
     return await send_page(
         call, nodes, lambda node: node.id, stub, lambda node: node_view(node, contacts.get(node.id, 0))
     )
+
+
+def _with_unclaimed(call: Call, view: Json) -> Json:
+    copies = call.server.store.unclaimed_by_node.sorted(view["ID"]) if call.grants.allow("read-job") else []
+    view["Moorage"]["Unclaimed"] = [unclaimed_view(copy) for copy in copies]
+    return view
 
 
 async def _last_contacts(call: Call) -> Mapping[str, int]:

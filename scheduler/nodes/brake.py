@@ -15,6 +15,7 @@ from fsm.records.node import Node, NodeStatus
 from fsm.store import Store
 
 _FEWEST_NODES = 3
+_SLACK_S = 0.5
 _NODES_PER_ENTRY = 50
 
 
@@ -23,6 +24,21 @@ class BrakePolicy:
     # 0 turns the brake off.
     hold_ns: int
     release_every_s: float
+
+
+class Contact(NamedTuple):
+    """What the leader knows of a node's heartbeats."""
+
+    heard_ns: int
+    unheard_s: float
+    interval_s: float
+    # The silence after which it is judged.
+    allowance_s: float
+
+    @property
+    def overdue_s(self) -> float:
+        """How long ago it missed a heartbeat, with some slack for its link. Negative if it has not."""
+        return self.unheard_s - 1.1 * self.interval_s - _SLACK_S
 
 
 class NodeCounts(NamedTuple):
@@ -35,25 +51,34 @@ class NodeCounts(NamedTuple):
 
 
 class OutageBrake:
-    def __init__(self, policy: BrakePolicy, overdue_since_ns: Callable[[Node], int]) -> None:
-        """For a ready node that has missed a heartbeat, the callable gives when it was last heard; else 0."""
-        self._policy, self._overdue_since_ns = policy, overdue_since_ns
+    def __init__(self, policy: BrakePolicy) -> None:
+        self._policy = policy
         # Since when most nodes have been heard, since when any has, and when a node was last released.
         self._recovered_s = self._any_heard_s = math.inf
         self._released_s = -math.inf
 
-    def hold_until_ns(self, store: Store, now_ns: int, allowance_s: float) -> int:
-        """For nodes that are now judged silent: the end of their hold, or 0 if they are not braked."""
-        if not self._policy.hold_ns or not self._count(store, now_ns, allowance_s).is_outage:
+    def hold_until_ns(
+        self, store: Store, now_ns: int, contact: Callable[[Node], Contact], silent: Contact
+    ) -> int | None:
+        """For a silent node: the end of its hold, 0 for no brake, or None if it is too soon."""
+        if not self._policy.hold_ns:
             return 0
-        return _until_ns(store) or now_ns + self._policy.hold_ns
+        if self._count(store, now_ns, contact, silent.allowance_s).is_outage:
+            return _until_ns(store) or now_ns + self._policy.hold_ns
+        # Nodes beat out of step. One that has not been heard since this one missed its beat may be gone too.
+        doubt_s = silent.unheard_s - silent.interval_s
+        may_be_outage = self._count(store, now_ns, contact, silent.allowance_s, doubt_s).is_outage
+        return None if may_be_outage and silent.overdue_s < silent.allowance_s else 0
 
-    def release(self, store: Store, now_ns: int, now_s: float, allowance_s: float) -> ReleaseBrake | None:
-        """Nodes that return together do not all dial at once, so each sign of recovery lasts an allowance."""
+    def release(
+        self, store: Store, now_ns: int, now_s: float, contact: Callable[[Node], Contact]
+    ) -> ReleaseBrake | None:
+        """Nodes that return together do not all dial at once, so each sign of recovery must last a while."""
         if not store.braked_nodes:
             self._recovered_s = self._any_heard_s = math.inf
             return None
-        counts = self._count(store, now_ns, allowance_s)
+        allowance_s = min(contact(node).allowance_s for node in store.braked_nodes.values())
+        counts = self._count(store, now_ns, contact, allowance_s)
         self._recovered_s = math.inf if counts.is_outage else min(self._recovered_s, now_s)
         self._any_heard_s = min(self._any_heard_s, now_s) if counts.heard else math.inf
         waiting = sorted(store.braked_nodes, key=lambda id: (store.nodes[id].status_ns, id))[
@@ -71,7 +96,14 @@ class OutageBrake:
             self._released_s, waiting = now_s, waiting[: waiting.index(busy) + 1]
         return ReleaseBrake(tuple(waiting), "its hold has ended")
 
-    def _count(self, store: Store, now_ns: int, allowance_s: float) -> NodeCounts:
+    def _count(
+        self,
+        store: Store,
+        now_ns: int,
+        contact: Callable[[Node], Contact],
+        allowance_s: float,
+        doubt_s: float = math.inf,
+    ) -> NodeCounts:
         """Nodes that were dark before, or whose silence an operator has accepted, count on neither side."""
         began_ns = _until_ns(store) - self._policy.hold_ns if store.braked_nodes else now_ns
         together_ns, accepted_ns = began_ns - int(allowance_s * SECOND), store.cluster.brake_released_ns
@@ -79,8 +111,8 @@ class OutageBrake:
         for node in store.nodes.values():
             if node.status is not NodeStatus.READY:
                 quiet += node.status_ns >= together_ns and node.last_heard_ns > accepted_ns
-            elif since_ns := self._overdue_since_ns(node):
-                quiet += since_ns > accepted_ns
+            elif (last := contact(node)).overdue_s > 0 or last.unheard_s > doubt_s:
+                quiet += last.heard_ns > accepted_ns
             else:
                 heard += 1
         return NodeCounts(quiet, heard)

@@ -75,7 +75,7 @@ class Drafts:
         self._rng = rng
         self._limit = limit
         self._blank = Plan(state.job_id, state.current.index if state.current else 0, state.index)
-        self._stops = deque(decisions.stops[alloc_id] for alloc_id in sorted(decisions.stops))
+        self._stops = deque(self._stopping(id, decisions.stops[id].stop) for id in sorted(decisions.stops))
         self._keeps, self._updates = deque(decisions.keeps), deque(decisions.updates)
         self._dropped_slots, self._wants = deque(decisions.dropped_slots), deque(decisions.wants)
         self._handovers = deque(decisions.handovers)
@@ -127,6 +127,10 @@ class Drafts:
         plan = replace(plan, partial=any(left))
         return (yield from self._with_placements(plan)) if self._wants else plan
 
+    def _stopping(self, alloc_id: str, stop: Stop) -> Stopping:
+        holds_slot = self._state.stop_holds_slot(self._state.allocs[alloc_id])
+        return Stopping(alloc_id, replace(stop, holds_slot=holds_slot))
+
     def _take(self, items: deque[Item]) -> tuple[Item, ...]:
         return tuple(items.popleft() for _ in range(min(self._limit, len(items))))
 
@@ -175,9 +179,9 @@ class Drafts:
         placer.count(placement.alloc, 1)
         if previous and want.displaces:
             placer.count(previous, -1)
-            stopping = Stopping(previous.id, want.displaces)
-            # There is room, but the slot rule puts a fenced copy's successor off until it is dead.
-            return [stopping] if previous.lease_ns else [stopping, placement]
+            stopping = self._stopping(previous.id, want.displaces)
+            # There is room, but the slot rule may put its successor off until it is dead.
+            return [stopping] if self._state.blocks_slot(previous) else [stopping, placement]
         if previous and previous.dead and previous.desired_status == "run":
             return [Stopping(previous.id, Stop(StopCause.REPLACED, "it was replaced")), placement]
         return [placement]

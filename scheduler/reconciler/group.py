@@ -60,14 +60,14 @@ class GroupReconciler:
         return keys + self._moves.surge_slots
 
     def _settle_all(self, keys: list[SlotKey]) -> Steps[None]:
-        contested: list[tuple[SlotKey, list[Alloc]]] = []
+        duplicated: list[tuple[SlotKey, list[Alloc]]] = []
         for key in keys:
             claimants = self._claimants(key)
             present = [copy for copy in claimants if copy.reach is not Reach.UNKNOWN]
             if len(present) > 1:
                 # Choosing between them may need the budget, so it waits until every slot is counted.
                 self._count(max(present, key=self._budget.condition))
-                contested.append((key, claimants))
+                duplicated.append((key, claimants))
             elif live := self._settle(key, claimants):
                 self._count(live)
             else:
@@ -75,7 +75,7 @@ class GroupReconciler:
             if not key.canary:
                 self._count_silent_copies(key)
             yield
-        for key, claimants in contested:
+        for key, claimants in duplicated:
             self._settle(key, claimants)
             yield
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fsm import words
 from fsm.records.alloc import Alloc, StopCause
-from fsm.records.job import Strategy
+from fsm.records.job import Disconnect, Strategy
 from fsm.records.observation import Phase
 from scheduler.feasibility.copy_counts import JobCopies, distinct_constraints
 from scheduler.job_state import JobState
@@ -58,7 +58,11 @@ class SurvivorPicker:
         for reason, passes in tests:
             if passes(original) != passes(replacement):
                 return self._within_budget(_verdict(original, replacement, passes(original), reason))
-        return _by_strategy(original, replacement, self._group.disconnect.reconcile)
+        policy = self._group.disconnect
+        if policy == Disconnect():
+            keep_original = not _runs(replacement) and original.observed.was_received
+            return _verdict(original, replacement, keep_original, "its group has no `disconnect` block")
+        return _by_strategy(original, replacement, policy.reconcile)
 
     def _within_budget(self, verdict: Verdict) -> Verdict:
         """Giving up a working copy for one that is still starting is an update or a move like any other."""
@@ -100,12 +104,12 @@ def _by_strategy(original: Alloc, replacement: Alloc, strategy: Strategy) -> Ver
         return _verdict(original, replacement, strategy is Strategy.KEEP_ORIGINAL, rule)
     if strategy is Strategy.LONGEST_RUNNING and _runs(original):
         since = [words.moment(alloc.running_since_ns) for alloc in (original, replacement)]
-        state = f"{rule} (the original has run since {since[0]}, the replacement since {since[1]})"
+        facts = f"{rule} (the original has run since {since[0]}, the replacement since {since[1]})"
         return _verdict(
-            original, replacement, original.running_since_ns < replacement.running_since_ns, state
+            original, replacement, original.running_since_ns < replacement.running_since_ns, facts
         )
-    state = f"{rule} (the original scored {original.score:.3f}, the replacement {replacement.score:.3f})"
-    return _verdict(original, replacement, original.score >= replacement.score, state)
+    facts = f"{rule} (the original scored {original.score:.3f}, the replacement {replacement.score:.3f})"
+    return _verdict(original, replacement, original.score >= replacement.score, facts)
 
 
 def _verdict(original: Alloc, replacement: Alloc, original_wins: bool, reason: str) -> Verdict:

@@ -5,7 +5,6 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, ReschedulePolicy
 from fsm.records.observation import Ending
-from fsm.rules import slot_blocker
 from scheduler.job_state import JobState
 from scheduler.nodes.liveness import lease_end_ns, lease_wait_ns
 from scheduler.reconciler import reschedule
@@ -37,6 +36,8 @@ def refill(
         want.canary = rollout.takes_canary(key, holder)
 
     wait = wait_by_slot_rule(state, key)
+    if wait is None and holder is not None:
+        wait = _wait_for_brake(state, holder)
     if wait is None and holder is None and rollout.paused and not key.surge:
         wait = Wait(key, "its deployment is paused")
     if wait is None and holder is not None and key.canary and rollout.fell_silent(holder):
@@ -65,15 +66,30 @@ def wait_after_restore(state: JobState, key: SlotKey, group: Group) -> Wait | No
 def wait_by_slot_rule(state: JobState, key: SlotKey, apart_from: str = "") -> Wait | None:
     if not (copies := state.copies.get(key)):
         return None
-    blocker = slot_blocker(copies[alloc_id] for alloc_id in sorted(copies) if alloc_id != apart_from)
-    if blocker is None:
+    others = (copies[alloc_id] for alloc_id in sorted(copies) if alloc_id != apart_from)
+    if (blocker := next(filter(state.blocks_slot, others), None)) is None:
         return None
     copy = f"{words.short(blocker.id)} on {blocker.node_name}"
+    if not (blocker.lease_ns or blocker.held):
+        return Wait(
+            key, f"`replace = false` allows no second copy, so the slot waits for word that {copy} ended"
+        )
     if not blocker.lease_ns:
         release = f"that node returns, or `alloc stop {words.short(blocker.id)}` releases it"
         return Wait(key, f"`replace = false` holds the slot for {copy}, until {release}", blocker.lost_at_ns)
     reason = f"{copy} is fenced and may still run: the slot waits for word of its end, or its lease to expire"
     return Wait(key, reason, lease_end_ns(blocker, state.nodes.get(blocker.node_id)))
+
+
+def _wait_for_brake(state: JobState, holder: Alloc) -> Wait | None:
+    node = state.nodes.get(holder.node_id)
+    if node is None or not node.braked_until_ns or holder.lease_ns or not holder.wanted:
+        return None
+    reason = (
+        f"the outage brake: most nodes fell silent together, so {words.short(holder.id)} on "
+        f"{holder.node_name} is taken to run still. `operator brake release` replaces it now"
+    )
+    return Wait(holder.slot, reason, node.braked_until_ns)
 
 
 def _succession(state: JobState, decisions: Decisions, want: Want, holder: Alloc, work: str) -> Wait | None:
@@ -85,7 +101,7 @@ def _succession(state: JobState, decisions: Decisions, want: Want, holder: Alloc
     elif holder.reach is Reach.LOST:
         want.rule, fate = "replace-lost", "is lost"
     elif holder.reach is Reach.UNKNOWN:
-        if not _policy(want.group).enabled:
+        if want.group.disconnect.lost_after_ns and not _policy(want.group).enabled:
             reason = f"{words.short(holder.id)} is unknown, and rescheduling is off, so it is not replaced"
             return Wait(want.key, reason, holder.lost_at_ns)
         want.rule, fate = "replace-unknown", "is out of reach"

@@ -7,7 +7,6 @@ may have gaps. Scaling up fills those first.
 import itertools
 
 from fsm.records.alloc import Reach, SlotKey, StopCause
-from fsm.rules import blocks_slot
 from scheduler.job_state import JobState
 from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.condition import Condition
@@ -44,7 +43,7 @@ def _indexes(state: JobState, rollout: Rollout, budget: Budget) -> Steps[range |
     for key in known:
         held = _is_held(state, rollout, key)
         # A copy that blocks its slot keeps the index in use, or another index would run beside it.
-        if held or any(map(blocks_slot, state.copies.get(key, {}).values())):
+        if held or any(map(state.blocks_slot, state.copies.get(key, {}).values())):
             ranks.append((not held, -_worth(state, budget, key), key.index))
         yield
     kept = {index for _, _, index in sorted(ranks)[:count]}

@@ -81,6 +81,7 @@ async def test_a_job_newer_than_the_snapshot_runs_on_and_is_adopted_when_it_is_r
     assert not fleet.store.unclaimed
     assert fleet.pids()[:2] == before
     assert [alloc.observed.tasks["t"].state for alloc in fleet.store.allocs.values()] == ["running"] * 3
+    assert fleet.store.latest_deployment("web").status == "successful"
     assert not fleet.events(ProcessSignalled)
 
 
@@ -94,6 +95,19 @@ async def test_a_replacement_made_since_the_snapshot_takes_its_slot(fleet, fresh
     assert fleet.pids() == before
     assert len(fleet.events(ProcessStarted)) == 2
     assert [alloc.client_status for alloc in fleet.store.allocs.values() if alloc.wanted] == ["running"]
+
+
+@on_a_fleet
+async def test_a_version_that_the_restore_undid_is_rolled_back_one_copy_at_a_time(fleet, fresh):
+    await fleet.run("web", {"Count": 3})
+    saved = fleet.save()
+    await fleet.run("web", {"Count": 3}, Env={"NEW": "1"})
+    newer, running = fleet.pids(), []
+    fleet.sim.history.listeners.append(lambda _: running.append(len(fleet.pids())))
+    await fleet.restore(saved, fresh=fresh)
+    assert len(fleet.pids()) == 3
+    assert not set(newer) & set(fleet.pids())
+    assert min(running) >= 2
 
 
 @on_a_fleet

@@ -13,6 +13,7 @@ from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskEvent, TaskState
 from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
+from jobspec.config import ServerConfig
 from jobspec.durations import parse_duration
 from rpc.server.leader.scheduling import jobs_with_news
 from scheduler.adoption import adoptions
@@ -24,6 +25,7 @@ from scheduler.steps import finish
 
 START_NS = 1_800_000_000 * SECOND
 SLOT = 100
+DEFAULT_WINDOW_NS = ServerConfig().default_lost_after_ns
 
 _ENDS = {
     "finished": (Phase.COMPLETE, Ending.EXITED),
@@ -120,7 +122,9 @@ class Bench:
 
     def silence(self, node_id):
         self.cut.add(node_id)
-        self.must(commands.NodeSilent(node_id, self.store.nodes[node_id].session, self.now_ns))
+        self.must(
+            commands.NodeSilent(node_id, self.store.nodes[node_id].session, self.now_ns, DEFAULT_WINDOW_NS)
+        )
 
     def report(self, alloc, what):
         """Reaches the servers at once, or with the node's return."""

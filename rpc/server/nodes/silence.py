@@ -1,0 +1,47 @@
+"""What the leader says of a silent node: how long its copies are waited for, and whether it is braked."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from fsm import words
+from fsm.commands import NodeSilent
+from fsm.records.base import SECOND
+from fsm.records.node import Node
+from jobspec.config import ServerConfig
+from rpc.server.log import Log
+from scheduler.nodes.brake import BrakePolicy, Contact, OutageBrake
+
+_REVIEW_EVERY_S = 0.5
+
+_log = logging.getLogger("moorage.server")
+
+
+class SilencePolicy:
+    def __init__(self, log: Log, term: int, config: ServerConfig) -> None:
+        self._log, self._term, self._config = log, term, config
+        self._brake = OutageBrake(
+            BrakePolicy(config.outage_hold_ns, config.outage_release_interval_ns / SECOND)
+        )
+
+    def judge(self, silent: list[Node], contact: Callable[[Node], Contact]) -> list[NodeSilent]:
+        """Empty while it is too soon to say whether most nodes have gone with them."""
+        store, until_ns = self._log.store, 0
+        if store.cluster.level > 1:
+            now_ns = self._log.now_ns()
+            if (verdict := self._brake.hold_until_ns(store, now_ns, contact, contact(silent[0]))) is None:
+                return []
+            if (until_ns := verdict) and not store.braked_nodes:
+                _log.warning(
+                    "most nodes are silent: no unfenced work is replaced until %s", words.moment(until_ns)
+                )
+        window_ns = self._config.default_lost_after_ns
+        return [NodeSilent(n.id, n.session, contact(n).heard_ns, window_ns, until_ns) for n in silent]
+
+    async def release_brake(self, contact: Callable[[Node], Contact]) -> None:
+        """A duty of the leader."""
+        log = self._log
+        while True:
+            await asyncio.sleep(_REVIEW_EVERY_S)
+            if release := self._brake.release(log.store, log.now_ns(), log.world.clock.monotonic(), contact):
+                await log.write(release, self._term)
