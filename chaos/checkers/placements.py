@@ -123,7 +123,7 @@ def _hold(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
         ):
             continue
         before, life = sight.before.allocs.get(other.id), timeline.lives[other.id]
-        # With its node back, it waits only for the verdict of a contest.
+        # With its node back, it waits only to hear which copy is kept.
         away = other.node in view.nodes and view.nodes[other.node].status != "ready"
         was_away = (
             before is not None and before.status == "unknown" and sight.after_t > sight.t - timeline.silence_s

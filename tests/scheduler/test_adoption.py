@@ -5,70 +5,14 @@ import asyncio
 import pytest
 
 from chaos.history.events import ProcessSignalled, ProcessStarted
-from chaos.history.setup import Setup
-from chaos.runner.cluster import Power
-from chaos.schedules.schedule import Schedule
-from chaos.sim.cluster import SimCluster
-from chaos.sim.loop import SimLoop
-from fsm import commands, epochs, snapshot
+from fsm import commands
 from fsm.records.base import SECOND
-from tests.support.workbench import make_job
+from tests.support.fleet import on_fleet
 
-QUICK = {"Update": {"MinHealthyTime": SECOND}}
-
-
-class Fleet:
-    def __init__(self, loop):
-        self.sim = SimCluster(loop, Schedule("", Setup(servers=1, nodes=2), (), 0), 1)
-
-    @property
-    def store(self):
-        return self.sim.servers["s1"].store
-
-    async def do(self, command, wait_s=20):
-        outcome = await self.sim.hosts["s1"].call(self.sim.servers["s1"].submit(command))
-        assert outcome.refusal is None, outcome.message
-        await asyncio.sleep(wait_s)
-
-    async def run(self, name, group=(), **task):
-        await self.do(commands.RegisterJob(make_job(name, QUICK | dict(group), task)))
-
-    def save(self):
-        return list(snapshot.chunks(self.store))
-
-    async def restore(self, chunks, *, fresh=False):
-        if fresh:
-            await self.sim.set_power("s1", Power.OFF)
-            self.sim.hosts["s1"].disk.files.clear()
-            await self.sim.set_power("s1", Power.UP)
-            await asyncio.sleep(5)
-        floor = epochs.floor_at(self.sim.servers["s1"].now_ns())
-        for number, chunk in enumerate(chunks):
-            await self.do(commands.RestorePart("id", number, chunk, chunk is chunks[-1], floor), 0)
-        await asyncio.sleep(60)
-
-    def pids(self):
-        return sorted(self.sim.history.running)
-
-    def events(self, kind):
-        return [event for event in self.sim.history.events if isinstance(event, kind)]
+pytestmark = pytest.mark.parametrize("fresh", [False, True], ids=["in place", "on a fresh server"])
 
 
-def on_a_fleet(test):
-    def run(fresh):
-        fleet = Fleet(loop := SimLoop())
-
-        async def main():
-            fleet.sim.start()
-            await asyncio.sleep(10)
-            await test(fleet, fresh)
-
-        loop.run(main())
-
-    return pytest.mark.parametrize("fresh", [False, True], ids=["in place", "on a fresh server"])(run)
-
-
-@on_a_fleet
+@on_fleet(nodes=2)
 async def test_a_job_newer_than_the_snapshot_runs_on_and_is_adopted_when_it_is_run_again(fleet, fresh):
     saved = fleet.save()
     await fleet.run("web", {"Count": 2})
@@ -85,7 +29,7 @@ async def test_a_job_newer_than_the_snapshot_runs_on_and_is_adopted_when_it_is_r
     assert not fleet.events(ProcessSignalled)
 
 
-@on_a_fleet
+@on_fleet(nodes=2)
 async def test_a_replacement_made_since_the_snapshot_takes_its_slot(fleet, fresh):
     await fleet.run("web")
     saved = fleet.save()
@@ -97,7 +41,7 @@ async def test_a_replacement_made_since_the_snapshot_takes_its_slot(fleet, fresh
     assert [alloc.client_status for alloc in fleet.store.allocs.values() if alloc.wanted] == ["running"]
 
 
-@on_a_fleet
+@on_fleet(nodes=2)
 async def test_a_version_that_the_restore_undid_is_rolled_back_one_copy_at_a_time(fleet, fresh):
     await fleet.run("web", {"Count": 3})
     saved = fleet.save()
@@ -110,7 +54,7 @@ async def test_a_version_that_the_restore_undid_is_rolled_back_one_copy_at_a_tim
     assert min(running) >= 2
 
 
-@on_a_fleet
+@on_fleet(nodes=2)
 async def test_an_operator_can_stop_what_is_unclaimed(fleet, fresh):
     saved = fleet.save()
     await fleet.run("one")
@@ -123,7 +67,7 @@ async def test_an_operator_can_stop_what_is_unclaimed(fleet, fresh):
     assert not any(node.strays or fleet.store.usage(node.id).cpu for node in fleet.store.nodes.values())
 
 
-@on_a_fleet
+@on_fleet(nodes=2)
 async def test_a_copy_whose_job_was_purged_while_its_node_was_away_stops(fleet, fresh):
     await fleet.run("older")
     saved = fleet.save()
@@ -142,7 +86,7 @@ async def test_a_copy_whose_job_was_purged_while_its_node_was_away_stops(fleet, 
     assert not fleet.pids()
 
 
-@on_a_fleet
+@on_fleet(nodes=2)
 async def test_fencing_tokens_rise_and_fit_a_double_whatever_the_clock_says(fleet, fresh):
     await fleet.run("web", {"Disconnect": {"StopOnClientAfter": 30 * SECOND}})
     saved, tokens = fleet.save(), []
