@@ -217,6 +217,7 @@ class NodeAgent:
         tasks.create_task(self._leases.run())
         tasks.create_task(self._node.facts.known.keep_saved())
         tasks.create_task(self._collector.run())
+        tasks.create_task(self.host.supervisor.upgrade(self._allocs.exit_code_matters))
         tasks.create_task(offline.enforce_drain(self._node, self._allocs))
         tasks.create_task(self._resume_if_alone())
         for driver in self.host.drivers.values():

@@ -1,6 +1,6 @@
 """A node's machine, simulated: task processes, the supervisor that outlives the agent, and folders.
 
-The supervisor deals the blows that the real `Deadlines` calls for.
+The supervisor sends the signals that the real `Deadlines` calls for.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from client.interfaces.host import (
     Usage,
 )
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
-from client.supervisor.deadlines import Blow, Deadlines
+from client.supervisor.deadlines import Deadlines, Kill
 from fsm.records.job import Check, Task
 from fsm.records.node import Room
 
@@ -65,6 +65,9 @@ class SimSupervisor:
 
     def detach(self) -> None:
         self._listener = None
+
+    async def upgrade(self, exit_code_matters: Callable[[TaskKey], bool]) -> None:
+        """It is always of this release."""
 
     async def start(self, launch: Launch) -> Run:
         key, clock = launch.key, self._host.clock
@@ -149,9 +152,9 @@ class SimSupervisor:
         for alloc_id in due.expired if self._listener else ():
             assert self._listener is not None
             self._listener[0].call_later(_HOP_S, self._listener[2], alloc_id)
-        for key, blow in due.blows:
+        for key, kill in due.kills:
             pid = self._runs[key].pid
-            if blow is Blow.KILL:
+            if kill is Kill.FORCE:
                 loop.after(_HOP_S, self._end, pid, End.STOPPED, 128 + signal.SIGKILL)
             else:
                 self._history.add(ProcessSignalled(self._history.now(), pid))

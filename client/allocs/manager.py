@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 
 from client.allocs.alloc_runner import AllocRunner
 from client.allocs.local_alloc import LocalAlloc, new_record, stand_in_record
+from client.allocs.roles import runs_once
 from client.context import NodeContext
 from client.errors import NodeError, UnknownAllocError
-from client.interfaces.supervisor import Inventory, Run
+from client.interfaces.supervisor import Inventory, Run, TaskKey
 from client.state.store import NodeStore
 from fsm.records.alloc import Alloc
 from fsm.records.job import JobVersion
@@ -65,6 +66,12 @@ class Allocs:
     def exited(self, run: Run) -> None:
         if runner := self.runners.get(run.key.alloc_id):
             runner.exited(run)
+
+    def exit_code_matters(self, key: TaskKey) -> bool:
+        """A task that is meant to run on is restarted whatever its code."""
+        runner = self.runners.get(key.alloc_id)
+        task = runner.tasks.get(key.task) if runner else None
+        return task is not None and task.view.alive and runs_once(task.task, task.job.type.finishes)
 
     def expired(self, alloc_id: str) -> None:
         if runner := self.runners.get(alloc_id):

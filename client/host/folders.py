@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import stat
+import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,15 +21,23 @@ _UNLISTABLE = 0o711
 
 
 class LocalFolders:
-    """A `client.host.Folders`."""
+    """A `Folders`."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self._creating = root, threading.Lock()
 
     def path(self, alloc_id: str) -> str:
         return f"{self._root}/{alloc_id}"
 
     async def create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
+        await asyncio.to_thread(self._create, alloc_id, tasks)
+
+    def _create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
+        # One at a time: a task must not start in a folder whose mode another thread has yet to set.
+        with self._creating:
+            self._make_folders(alloc_id, tasks)
+
+    def _make_folders(self, alloc_id: str, tasks: Sequence[Task]) -> None:
         folder = self.path(alloc_id)
         _make(str(self._root), _UNLISTABLE)
         _make(folder, 0o755)

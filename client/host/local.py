@@ -79,7 +79,7 @@ def _inherited(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _measure(tree: Tree) -> Usage:
     began_s, before = time.monotonic(), {}
-    for member in tree.members():
+    for member in tree.members(by_mark=True):
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(member.pid)
             before[process] = process.cpu_times()

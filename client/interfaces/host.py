@@ -56,7 +56,7 @@ class ExecSession(Protocol):
 
 
 class Supervisor(Protocol):
-    """Outlives the agent, and deals the blows that `client.supervisor.deadlines.Deadlines` calls for.
+    """Outlives the agent, and sends the signals that `client.supervisor.deadlines.Deadlines` calls for.
 
     Requests take effect in the order of their calls. If the real one dies, it is replaced behind this
     interface.
@@ -70,6 +70,9 @@ class Supervisor(Protocol):
 
     def detach(self) -> None:
         """The agent is going. Tasks stay."""
+
+    async def upgrade(self, exit_code_matters: Callable[[TaskKey], bool]) -> None:
+        """Replace one that an older release left running, once that can do no harm."""
 
     async def start(self, launch: Launch) -> Run:
         """Raises TaskError or NoLeaseError. Returns the known run if `launch.number` is not a new one."""

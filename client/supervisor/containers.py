@@ -3,14 +3,16 @@
 A container is guarded by its pid, but that is known only once the engine has started it, and the agent or
 the engine may hang in between. So a fenced container also mounts a file, its permit. To end a lease is to
 remove the permit and then kill what is in the container's cgroup: a start that is past its mounts is in
-that cgroup already, and any later one fails.
+that cgroup already, and any later one fails. Until the disk has done that, whatever has the permit mounted
+is found through /proc and killed.
 """
 
 import contextlib
 import os
+import re
 import signal
 import zlib
-from collections.abc import Container
+from collections.abc import Collection, Container, Iterable
 
 import msgspec
 
@@ -21,8 +23,12 @@ from fsm.records.base import Record
 FORMAT = 1
 # In place of a task's name, for the container that holds a group's network.
 NETWORK = ""
+PERMIT_TARGET = "/.moorage-permit"
+SWEEP_EVERY_S = 0.05
 _PERMIT = ".permit"
 _TICKET = ".ticket"
+# In mountinfo, a bind mount's source and then its target.
+_PERMIT_MOUNT = re.compile(rf"/containers/([^/ ]+)/(\w{{8}})\.permit\S* {re.escape(PERMIT_TARGET)} ")
 
 
 class Ticket(Record, frozen=True):
@@ -90,7 +96,7 @@ class Tickets:
             os.rmdir(folder)
 
     def _path(self, key: TaskKey) -> str:
-        return f"{self._folder}/{key.alloc_id}/{zlib.crc32(key.task.encode()):08x}"
+        return f"{self._folder}/{key.alloc_id}/{_file_name(key)}"
 
 
 def holds(container_id: str, pid: int) -> bool:
@@ -104,6 +110,21 @@ def kill(container_id: str) -> bool:
     for member in members:
         linux.send_signal(member, signal.SIGKILL)
     return not members
+
+
+def kill_permit_holders(alloc_ids: Collection[str], guarded: Iterable[TaskKey]) -> None:
+    """Those of these allocations, but for the `guarded`. It touches no disk."""
+    spared = {(key.alloc_id, _file_name(key)) for key in guarded}
+    for found in linux.living():
+        mount = _PERMIT_MOUNT.search(
+            linux.read(f"/proc/{found.process.pid}/mountinfo").decode(errors="replace")
+        )
+        if mount and mount[1] in alloc_ids and (mount[1], mount[2]) not in spared:
+            linux.send_signal(found.process, signal.SIGKILL)
+
+
+def _file_name(key: TaskKey) -> str:
+    return f"{zlib.crc32(key.task.encode()):08x}"
 
 
 def _names(folder: str) -> list[str]:

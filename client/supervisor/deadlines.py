@@ -7,18 +7,18 @@ from enum import Enum
 from client.interfaces.supervisor import Lease, TaskKey
 
 
-class Blow(Enum):
+class Kill(Enum):
     # The task's own kill signal.
     SIGNAL = "signal"
     # SIGKILL, to the whole tree.
-    KILL = "kill"
+    FORCE = "force"
 
 
 @dataclass(frozen=True)
 class Due:
     # Allocations whose lease has just run out. Each is named once.
     expired: list[str]
-    blows: list[tuple[TaskKey, Blow]]
+    kills: list[tuple[TaskKey, Kill]]
 
 
 @dataclass
@@ -30,7 +30,7 @@ class _Watch:
 
 
 class Deadlines:
-    """After any change, and at `next_due_s`, call `due` and deal the blows that it returns."""
+    """After any change, and at `next_due_s`, call `due` and send the signals that it returns."""
 
     def __init__(self) -> None:
         self.leases: dict[str, Lease] = {}
@@ -73,16 +73,16 @@ class Deadlines:
     def due(self, now_s: float) -> Due:
         expired = [id_ for id_ in self.leases if id_ not in self._announced and self.expired(id_, now_s)]
         self._announced.update(expired)
-        blows = []
+        kills = []
         for key, watch in self._watches.items():
             signal_at_s, kill_at_s = self._times_s(key, watch)
             if not watch.signalled and signal_at_s <= now_s:
                 watch.signalled = True
-                blows.append((key, Blow.SIGNAL))
+                kills.append((key, Kill.SIGNAL))
             if not watch.killed and kill_at_s <= now_s:
                 watch.killed = True
-                blows.append((key, Blow.KILL))
-        return Due(expired, blows)
+                kills.append((key, Kill.FORCE))
+        return Due(expired, kills)
 
     def next_due_s(self) -> float | None:
         times_s = [lease.deadline_s for id_, lease in self.leases.items() if id_ not in self._announced]

@@ -17,7 +17,7 @@ _START_TIMEOUT_S = 10
 
 
 class LocalExec:
-    """A `client.host.ExecSession`."""
+    """A `ExecSession`."""
 
     def __init__(
         self, notices: Notices, writer: asyncio.StreamWriter, stdin: int, outputs: dict[int, str], tty: bool

@@ -5,6 +5,8 @@ import ctypes
 import fcntl
 import math
 import os
+import re
+import socket
 import struct
 import time
 from typing import NamedTuple
@@ -13,10 +15,12 @@ from client.interfaces.supervisor import Exit
 from fsm.records.base import Record
 
 _PR_SET_CHILD_SUBREAPER = 36
+_MCL_CURRENT_ON_FAULT = 1 | 4
 _TFD_TIMER_ABSTIME = 1
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _PIDFD_INFO = struct.Struct("Q52xi")
+_CREDENTIALS = struct.Struct("3i")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -73,6 +77,13 @@ def is_alive(process: Process) -> bool:
     return found is not None and found.process == process and found.alive
 
 
+def process_behind(sock: socket.socket) -> Process | None:
+    """The one at the other end of a Unix socket."""
+    pid, _, _ = _CREDENTIALS.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    found = stat(pid)
+    return found.process if found else None
+
+
 def open_pidfd(process: Process) -> int | None:
     """None if it is gone, or if the kernel is older than 5.3."""
     try:
@@ -119,6 +130,16 @@ def exit_of(wait_status: int | None) -> Exit:
 def adopt_orphans() -> None:
     """Descendants whose parent dies become this process's children. The setting survives exec."""
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def stay_in_memory() -> None:
+    """Where allowed, keep the code that has run from being paged out to a disk that may later hang."""
+    _libc.mlockall(_MCL_CURRENT_ON_FAULT)
+
+
+def tells_foreign_exits() -> bool:
+    """Whether `foreign_wait_status` always has an answer."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
 
 
 class Alarm:

@@ -4,7 +4,8 @@ import contextlib
 import fcntl
 import os
 
-from client.interfaces.supervisor import Logs
+from client.interfaces.supervisor import Launch, Logs
+from client.supervisor.state_dir import StateDir
 
 # What a task can write before it has to wait, while no supervisor is reading.
 _PIPE_BYTES = 256 * 1024
@@ -56,7 +57,7 @@ class LogFiles:
         for old in self._indexes():
             if old <= index - max(1, self._logs.max_files):
                 os.unlink(self._path(old))
-        # A task that runs as our user can put a pipe there, which would block every deadline.
+        # A task that runs as our user can put a pipe there, which would block a thread for ever.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         fd = os.open(self._path(index), flags, 0o644)
         self.close()
@@ -100,3 +101,16 @@ class LogPump:
         self._files.close()
         with contextlib.suppress(OSError):
             os.unlink(self._fifo)
+
+
+def open_pumps(state_dir: StateDir, launch: Launch, mark: str) -> list[LogPump]:
+    """For standard output and error, or none. Raises OSError."""
+    pumps: list[LogPump] = []
+    if launch.logs and not launch.guard_pid:
+        with contextlib.ExitStack() as undo:
+            for stream in ("stdout", "stderr"):
+                files = LogFiles(launch.logs, f"{launch.key.task}.{stream}")
+                pumps.append(LogPump(state_dir.fifo(mark, stream), files))
+                undo.callback(pumps[-1].close)
+            undo.pop_all()
+    return pumps

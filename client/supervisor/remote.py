@@ -2,22 +2,24 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import signal
 import socket
 import subprocess
-import sys
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from client.errors import NodeError
 from client.interfaces.host import ExecSession, NoLeaseError, TaskError
 from client.interfaces.supervisor import Inventory, Launch, Lease, Run, TaskKey
-from client.supervisor import linux, wire
+from client.supervisor import launcher, linux, wire
 from client.supervisor.backup_fence import BackupFence
 from client.supervisor.exec_session import start_exec
+from client.supervisor.linux import Process
 from client.supervisor.notices import Notices
 from client.supervisor.state_dir import NewerFormatError, StateDir
 
@@ -29,19 +31,30 @@ _DIAL_EVERY_S = 0.01
 _DIALS = 2000
 _DYING_S = 0.1
 _RETRY_S = 1.0
+# The file of leases may lag, so a new agent goes by it only if no supervisor has answered by then.
+_FIRST_ANSWER_S = 1.0
+_UPGRADE_RETRY_S = 60.0
+_SYSTEMD_FOLDER = "/run/systemd/system"
 
 
 class RemoteSupervisor:
-    """A `client.host.Supervisor`. Every request is safe to repeat, and is repeated until it is answered."""
+    """A `Supervisor`. Every request is safe to repeat, and is repeated until it is answered."""
 
     def __init__(self, folder: Path, cgroup_parent: str) -> None:
         self._state_dir, self._cgroup_parent = StateDir(str(folder)), cgroup_parent
-        self._unanswered: deque[tuple[wire.Request, asyncio.Future[wire.Reply] | None]] = deque()
+        # By id, in the order of their sending.
+        self._unanswered: dict[int, tuple[wire.Request, asyncio.Future[wire.Reply] | None]] = {}
+        self._ids = itertools.count(1)
+        # Of the supervisor that was last reached.
+        self._process: Process | None = None
+        self._level = wire.LEVEL
         self._writer: asyncio.StreamWriter | None = None
         self._backup_fence = BackupFence(self._state_dir)
         self._answers = 0
         self._asked = asyncio.Event()
         self._child: subprocess.Popen[bytes] | None = None
+        # One that is about to take the place of an older release's.
+        self._successor: subprocess.Popen[bytes] | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
     async def attach(self, on_exit: Callable[[Run], None], on_expiry: Callable[[str], None]) -> Inventory:
@@ -49,10 +62,11 @@ class RemoteSupervisor:
         try:
             os.makedirs(self._state_dir.folder, mode=0o700, exist_ok=True)
             self._backup_fence.open(on_expiry)
-            frames, inventory = await self._connect()
+            frames, inventory = await self._first_connect()
         except (OSError, NewerFormatError) as error:
             self.detach()
             raise NodeError(f"cannot start the task supervisor: {error}") from None
+        self._backup_fence.adopt_leases(inventory.leases)
         for run in inventory.runs:
             if run.exit:
                 self._backup_fence.ended(run)
@@ -67,16 +81,36 @@ class RemoteSupervisor:
             task.cancel()
         self._hang_up()
         self._backup_fence.close()
+        # systemd stops the Docker engine, and so its containers, long before it signals the supervisor.
+        if self._process and _systemd_is_stopping():
+            linux.send_signal(self._process, signal.SIGTERM)
+
+    async def upgrade(self, exit_code_matters: Callable[[TaskKey], bool]) -> None:
+        """Its tasks lose their parent, and with it their exit codes unless the kernel keeps those."""
+        while self._level < wire.LEVEL:
+            if not linux.tells_foreign_exits() and any(map(exit_code_matters, self._backup_fence.running)):
+                await asyncio.sleep(_RETRY_S)
+                continue
+            log.info("replacing the task supervisor of an older release")
+            try:
+                self._successor = await self._launch(self._process)
+            except OSError as error:
+                log.error("cannot start a new task supervisor, so the old one stays: %s", error)
+            await asyncio.sleep(_UPGRADE_RETRY_S)
+            if self._level < wire.LEVEL and self._successor:
+                self._successor.kill()
+                self._successor = None
 
     async def start(self, launch: Launch) -> Run:
         # Before the request, in case the supervisor dies between starting it and saying so.
-        self._backup_fence.started(launch.key, launch.number)
+        self._backup_fence.starting(launch.key, launch.number)
         reply = await self._ask(wire.Start(launch))
         if reply.no_lease:
             raise NoLeaseError
         if reply.run is None:
             raise TaskError(reply.error, recoverable=reply.recoverable)
-        self._backup_fence.hold(launch.key)
+        if self._level < 2:
+            self._backup_fence.read_tree(launch.key)
         return reply.run
 
     async def set_leases(self, leases: Mapping[str, Lease | None]) -> Sequence[str]:
@@ -97,17 +131,21 @@ class RemoteSupervisor:
 
     async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool) -> ExecSession:
         try:
-            return await start_exec(self._dial(), wire.Exec(key, tuple(argv), tty))
+            return await start_exec(launcher.dial(self._state_dir), wire.Exec(key, tuple(argv), tty))
         except OSError as error:
             raise TaskError(f"cannot reach the task supervisor: {error}") from None
 
     async def _ask(self, request: wire.Request) -> wire.Reply:
         reply: asyncio.Future[wire.Reply] = asyncio.get_running_loop().create_future()
-        self._unanswered.append((request, reply))
+        self._send(request, reply)
+        return await reply
+
+    def _send(self, request: wire.Request, reply: asyncio.Future[wire.Reply] | None = None) -> None:
+        request = replace(request, id=next(self._ids))
+        self._unanswered[request.id] = request, reply
         self._asked.set()
         if self._writer:
             self._writer.write(wire.pack(request))
-        return await reply
 
     async def _stay_attached(self, frames: Notices) -> None:
         while True:
@@ -116,10 +154,11 @@ class RemoteSupervisor:
                 while True:
                     self._take(await frames.next())
             self._hang_up()
-            log.warning("the task supervisor has gone; starting another")
-            if linux.now_s() - since_s < _RETRY_S:
-                # In case each one dies at once.
-                await asyncio.sleep(_DYING_S)
+            if not self._successor:
+                log.warning("the task supervisor has gone; starting another")
+                if linux.now_s() - since_s < _RETRY_S:
+                    # In case each one dies at once.
+                    await asyncio.sleep(_DYING_S)
             frames, inventory = await self._reconnect()
             for run in inventory.runs:
                 if run.exit and self._backup_fence.awaits(run):
@@ -132,14 +171,26 @@ class RemoteSupervisor:
         match notice:
             case wire.Reply():
                 self._answers += 1
-                _, reply = self._unanswered.popleft()
+                _, reply = self._unanswered.pop(notice.id or next(iter(self._unanswered)))
                 if reply and not reply.done():
                     reply.set_result(notice)
+            case wire.Started():
+                self._backup_fence.started(notice)
             case wire.Exited(run):
                 self._on_exit(self._backup_fence.ended(run))
             case wire.Expired(alloc_id):
                 self._backup_fence.enforced(alloc_id)
                 self._on_expiry(alloc_id)
+
+    async def _first_connect(self) -> tuple[Notices, Inventory]:
+        def use_the_file() -> None:
+            self._backup_fence.adopt_leases(self._state_dir.leases())
+
+        fallback = asyncio.get_running_loop().call_later(_FIRST_ANSWER_S, use_the_file)
+        try:
+            return await self._connect()
+        finally:
+            fallback.cancel()
 
     async def _reconnect(self) -> tuple[Notices, Inventory]:
         while True:
@@ -150,9 +201,11 @@ class RemoteSupervisor:
                 await asyncio.sleep(_RETRY_S)
 
     async def _connect(self, *, last_try: bool = False) -> tuple[Notices, Inventory]:
-        reader, writer = await asyncio.open_unix_connection(sock=await self._dial_or_start())
+        sock = await self._dial_or_start()
+        self._process = linux.process_behind(sock)
+        reader, writer = await asyncio.open_unix_connection(sock=sock)
         try:
-            writer.write(wire.pack(wire.Attach(wire.WIRE_VERSION)))
+            writer.write(wire.pack(wire.Attach(wire.WIRE_VERSION, wire.LEVEL)))
             frames = Notices(reader)
             async with asyncio.timeout(_TIMEOUT_TICKS):
                 reply = await frames.next()
@@ -169,65 +222,38 @@ class RemoteSupervisor:
         except asyncio.CancelledError:
             writer.close()
             raise
-        self._writer = writer
-        self._unanswered.extendleft((request, None) for request in self._backup_fence.handover())
-        for request, _ in self._unanswered:
-            writer.write(wire.pack(request))
+        unanswered, self._unanswered = self._unanswered, {}
+        self._writer, self._level = writer, reply.level
+        # A new agent has nothing to hand over.
+        for request in self._backup_fence.handover() if self._tasks else ():
+            self._send(request)
+        for request, answer in unanswered.values():
+            self._send(request, answer)
         return frames, reply.inventory
 
     async def _dial_or_start(self) -> socket.socket:
+        child, self._successor = self._successor, None
         with contextlib.suppress(OSError):
-            return self._dial()
-        child = self._spawn()
+            return launcher.dial(self._state_dir)
+        child = child or await self._launch()
         for _ in range(_DIALS):
             await asyncio.sleep(_DIAL_EVERY_S)
             with contextlib.suppress(OSError):
-                return self._dial()
+                return launcher.dial(self._state_dir)
             if child.poll():
-                last_words = (
-                    linux.read(self._state_dir.log_path).decode(errors="replace").strip().splitlines()
-                )
-                raise ConnectionError(last_words[-1] if last_words else f"it exited with {child.returncode}")
+                raise ConnectionError(launcher.last_words(self._state_dir, child))
             if child.returncode == 0:
                 # The last one still held the lock.
-                child = self._spawn()
+                child = await self._launch()
+        self._process = self._state_dir.owner()
         self._kill_supervisor()
         raise TimeoutError("it did not open its socket")
 
-    def _dial(self) -> socket.socket:
-        with contextlib.ExitStack() as cleanup:
-            folder = os.open(self._state_dir.folder, os.O_RDONLY)
-            cleanup.callback(os.close, folder)
-            sock = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-            sock.setblocking(False)
-            sock.connect(self._state_dir.socket_path(folder))
-            return sock.dup()
-
-    def _spawn(self) -> subprocess.Popen[bytes]:
+    async def _launch(self, replaces: Process | None = None) -> subprocess.Popen[bytes]:
         if self._child:
             self._child.poll()
-        # Without `site`, and with none of the agent's environment, which may hold secrets.
-        paths = [str(Path(__file__).parents[2]), *(os.path.abspath(path) for path in sys.path if path)]
-        arguments = [
-            "-SP",
-            "-X",
-            "utf8",
-            "-m",
-            "client.supervisor",
-            self._state_dir.folder,
-            self._cgroup_parent,
-        ]
-        env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-        with open(self._state_dir.log_path, "ab") as output:
-            self._child = subprocess.Popen(
-                [sys.executable, *arguments],
-                env=env | {"PYTHONPATH": os.pathsep.join(paths)},
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        briefing = wire.Briefing(self._backup_fence.leases, replaces)
+        self._child = await asyncio.to_thread(launcher.launch, self._state_dir, self._cgroup_parent, briefing)
         return self._child
 
     async def _end_hangs(self) -> None:
@@ -239,15 +265,30 @@ class RemoteSupervisor:
                 await asyncio.sleep(1)
                 ticks = ticks + 1 if answers == self._answers and self._writer else 0
                 answers = self._answers
-                if ticks >= _TIMEOUT_TICKS:
+                if ticks == 1 and self._unanswered:
+                    # One that only waits for its disk answers this at once, and still keeps its deadlines.
+                    self._send(wire.SetLeases({}))
+                elif ticks >= _TIMEOUT_TICKS:
                     log.warning("the task supervisor does not answer")
                     self._kill_supervisor()
 
     def _kill_supervisor(self) -> None:
-        if owner := self._state_dir.owner():
-            linux.send_signal(owner, signal.SIGKILL)
+        if self._process:
+            linux.send_signal(self._process, signal.SIGKILL)
 
     def _hang_up(self) -> None:
         if self._writer:
             self._writer.close()
             self._writer = None
+
+
+def _systemd_is_stopping() -> bool:
+    if not os.path.isdir(_SYSTEMD_FOLDER):
+        return False
+    try:
+        asked = subprocess.run(
+            ["systemctl", "is-system-running"], capture_output=True, timeout=1, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return asked.stdout.strip() == b"stopping"

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import pwd
 import signal
@@ -52,81 +53,99 @@ def find_account(user: str) -> pwd.struct_passwd:
         raise SpawnError(f'there is no user "{user}" on this node') from None
 
 
-class Child:
-    """Forked at once, but its program runs only after `release`. It exits if the supervisor dies first."""
+class Program:
+    """All of a start that is looked up on disk. Raises SpawnError or OSError."""
 
-    def __init__(self, launch: Launch, mark: str, stdio: Sequence[int], *, tty: bool = False) -> None:
-        argv, user, env = launch.argv, launch.user, {**launch.env, MARK_VARIABLE: mark}
-        self._account = find_account(user) if user else None
-        if self._account and os.geteuid() not in (0, self._account.pw_uid):
-            raise SpawnError(f'only an agent that runs as root can run a task as "{user}"')
+    def __init__(self, launch: Launch, mark: str) -> None:
+        self.argv, self.env = list(launch.argv), {**launch.env, MARK_VARIABLE: mark}
+        account = find_account(launch.user) if launch.user else None
+        if account and os.geteuid() not in (0, account.pw_uid):
+            raise SpawnError(f'only an agent that runs as root can run a task as "{launch.user}"')
+        # None to stay the agent's user.
+        self.account = account if account and account.pw_uid != os.geteuid() else None
+        self.groups = os.getgrouplist(account.pw_name, account.pw_gid) if account and self.account else []
         # In a container the agent's own user may have no name.
         with contextlib.suppress(KeyError):
-            account = self._account or pwd.getpwuid(os.geteuid())
-            env = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name, **env}
-        self._program = find_program(argv[0], launch.folder, env.get("PATH", os.defpath))
-        self._argv, self._env, self._stdio, self._tty = list(argv), env, stdio, tty
-        self._folder = os.path.join(launch.folder, launch.work_dir)
+            account = account or pwd.getpwuid(os.geteuid())
+            self.env = {
+                "HOME": account.pw_dir,
+                "USER": account.pw_name,
+                "LOGNAME": account.pw_name,
+            } | self.env
+        self.path = find_program(self.argv[0], launch.folder, self.env.get("PATH", os.defpath))
+        self.folder = os.path.join(launch.folder, launch.work_dir)
+
+
+class Child:
+    """Forked at once, but its program runs only after `release`. It exits if it is closed before that."""
+
+    def __init__(self, program: Program, stdio: Sequence[int], *, tty: bool = False) -> None:
+        self._program, self._stdio, self._tty = program, stdio, tty
         gate, self._gate = os.pipe()
         self._complaints, complain = os.pipe()
+        # Or a kill signal that came at once would meet the supervisor's handlers.
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
         try:
             if (pid := os.fork()) == 0:
                 self._live(gate, complain)
         except OSError:
-            self.abandon()
+            self.close()
             raise
         finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             os.close(gate)
             os.close(complain)
         found = linux.stat(pid)
         self.process = found.process if found else Process(pid, 0)
 
     def release(self, *, adopt_orphans: bool) -> None:
-        """Returns once the program runs. Raises SpawnError."""
-        try:
-            # If it has died already, its complaint says why.
-            with contextlib.suppress(BrokenPipeError):
-                os.write(self._gate, _GO_ADOPTING_ORPHANS if adopt_orphans else _GO)
-            if complaint := os.read(self._complaints, 4096):
-                raise SpawnError(f'cannot run "{self._argv[0]}": {complaint.decode(errors="replace")}')
-        finally:
-            self.abandon()
+        # If it has died already, its complaint says why.
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._gate, _GO_ADOPTING_ORPHANS if adopt_orphans else _GO)
 
-    def abandon(self) -> None:
+    def wait_for_exec(self) -> None:
+        """Blocks until the program runs. Raises SpawnError."""
+        if complaint := os.read(self._complaints, 4096):
+            raise SpawnError(f'cannot run "{self._program.argv[0]}": {complaint.decode(errors="replace")}')
+
+    def close(self) -> None:
         os.close(self._gate)
         os.close(self._complaints)
 
     def _live(self, gate: int, complain: int) -> None:
         try:
-            self.abandon()
-            self._isolate()
+            self._isolate(keep=(gate, complain))
             if word := os.read(gate, 1):
                 if word == _GO_ADOPTING_ORPHANS:
                     linux.adopt_orphans()
-                os.execve(self._program, self._argv, self._env)
+                os.execve(self._program.path, self._program.argv, self._program.env)
         except Exception as error:
             with contextlib.suppress(OSError):
                 os.write(complain, str(error).encode(errors="replace"))
         finally:
             os._exit(127)
 
-    def _isolate(self) -> None:
+    def _isolate(self, keep: Sequence[int]) -> None:
         os.setsid()
         signal.set_wakeup_fd(-1)
         # An ignored signal would stay ignored in the task, its kill signal too.
         for number in range(1, signal.SIGRTMIN):
             with contextlib.suppress(OSError, ValueError):
                 signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for target, fd in enumerate(self._stdio):
             os.dup2(fd, target)
+        # Now, since it may wait long for a disk, and would keep the supervisor's sockets and gates open.
+        for below, above in itertools.pairwise((2, *sorted(keep), os.sysconf("SC_OPEN_MAX"))):
+            os.closerange(below + 1, above)
         if self._tty:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        os.chdir(self._folder)
-        if self._account and self._account.pw_uid != os.geteuid():
+        os.chdir(self._program.folder)
+        if account := self._program.account:
             # Or it could not open /dev/stdout.
             for fd in (1, 2):
                 if self._tty or os.fstat(fd).st_rdev == 0:
-                    os.fchown(fd, self._account.pw_uid, -1)
-            os.initgroups(self._account.pw_name, self._account.pw_gid)
-            os.setgid(self._account.pw_gid)
-            os.setuid(self._account.pw_uid)
+                    os.fchown(fd, account.pw_uid, -1)
+            os.setgroups(self._program.groups)
+            os.setgid(account.pw_gid)
+            os.setuid(account.pw_uid)

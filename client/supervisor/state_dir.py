@@ -1,6 +1,5 @@
 """The supervisor's folder: what the next supervisor, or an agent left without one, needs to take over."""
 
-import _thread
 import contextlib
 import os
 import zlib
@@ -75,9 +74,9 @@ class StateDir:
 
     def save(self, entry: Entry) -> None:
         self._write(entry.tree.mark + _RUN, entry)
-        if entry.run.exit:
-            # Aside, because no deadline may wait for a disk.
-            _thread.start_new_thread(_sync, (f"{self.folder}/{entry.tree.mark}{_RUN}", self.folder))
+
+    def sync(self, mark: str) -> None:
+        _sync(f"{self.folder}/{mark}{_RUN}", self.folder)
 
     def remove(self, mark: str) -> None:
         for path in (f"{self.folder}/{mark}{_RUN}", self.fifo(mark, "stdout"), self.fifo(mark, "stderr")):

@@ -23,10 +23,13 @@ class Tree(Record, frozen=True):
     leader: Process | None = None
     cgroup: str = ""
 
-    def members(self, more_roots: Iterable[Process] = ()) -> list[Process]:
+    def members(self, more_roots: Iterable[Process] = (), *, by_mark: bool = False) -> list[Process]:
+        """`by_mark` may block: another process's environment cannot be read while that waits for a disk."""
         roots = [root for root in (self.leader, *more_roots) if root and linux.is_alive(root)]
         if not self.cgroup:
-            return _descendants(roots, self.mark, self.leader.start_ticks if self.leader else 0)
+            return _descendants(
+                roots, self.mark if by_mark else "", self.leader.start_ticks if self.leader else 0
+            )
         for folder, _, _ in os.walk(self.cgroup):
             stats = (linux.stat(int(pid)) for pid in linux.read(f"{folder}/cgroup.procs").split())
             roots += [found.process for found in stats if found and found.alive]
@@ -36,12 +39,12 @@ class Tree(Record, frozen=True):
         if self.leader:
             linux.send_signal(self.leader, number)
 
-    def kill(self, more_roots: Iterable[Process] = ()) -> bool:
+    def kill(self, more_roots: Iterable[Process] = (), *, by_mark: bool = False) -> bool:
         """SIGKILL all of it. True if nothing was left to kill; until then, call again."""
-        members = self.members(more_roots)
+        members = self.members(more_roots, by_mark=by_mark)
         if members and self.cgroup:
             # Since Linux 5.14, and proof against a fork in progress.
-            with contextlib.suppress(OSError), open(f"{self.cgroup}/cgroup.kill", "r+b", buffering=0) as file:
+            with contextlib.suppress(OSError), open(f"{self.cgroup}/cgroup.kill", "wb", buffering=0) as file:
                 file.write(b"1")
         # The leader is frozen first and killed last: it gathers the orphans, but never sees them die.
         self.signal(signal.SIGSTOP)
@@ -52,7 +55,7 @@ class Tree(Record, frozen=True):
     def kill_and_wait(self, timeout_s: float) -> bool:
         """False if something outlasts the timeout, as a process stuck in the kernel may."""
         give_up_s = linux.now_s() + timeout_s
-        while not self.kill():
+        while not self.kill(by_mark=True):
             if linux.now_s() > give_up_s:
                 return False
             time.sleep(0.005)
@@ -72,9 +75,8 @@ def _descendants(roots: list[Process], mark: str, since_ticks: int) -> list[Proc
     found = list(roots)
     for process, parent, _, _ in linux.living():
         children.setdefault(parent, []).append(process)
-        if process.start_ticks >= since_ticks and entry in linux.read(f"/proc/{process.pid}/environ").split(
-            b"\0"
-        ):
+        may_be_marked = mark and process.start_ticks >= since_ticks
+        if may_be_marked and entry in linux.read(f"/proc/{process.pid}/environ").split(b"\0"):
             found.append(process)
     for process in found:
         found += children.pop(process.pid, ())

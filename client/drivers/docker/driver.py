@@ -29,7 +29,7 @@ from client.interfaces.host import (
 )
 from client.interfaces.supervisor import Exit, Launch, Run, TaskKey
 from client.supervisor import containers
-from client.supervisor.containers import NETWORK, Tickets
+from client.supervisor.containers import NETWORK, PERMIT_TARGET, Tickets
 from client.wakeup import Wakeup
 from fsm.records.node import DriverInfo
 
@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 
 _NODE_LABEL, _ALLOC_LABEL = "moorage.node", "moorage.alloc_id"
 _TASK_LABEL, _RUN_LABEL = "moorage.task", "moorage.run"
-_PERMIT_TARGET = "/.moorage-permit"
 # Above any that Linux gives out. It stands for a container that ended before its pid could be read.
 _NO_SUCH_PID = 2**22 + 1
 # After a reboot the agent is often up before the engine, and that must not use up a task's attempts.
@@ -173,9 +172,7 @@ class Docker(TaskHook):
         wanted["Labels"] |= {_RUN_LABEL: str(launch.number)}
         self._tickets.save(launch.key, self._engine.socket_path)
         if launch.fenced:
-            wanted["HostConfig"]["Mounts"].append(
-                bind(self._tickets.permit(launch.key), _PERMIT_TARGET, True)
-            )
+            wanted["HostConfig"]["Mounts"].append(bind(self._tickets.permit(launch.key), PERMIT_TARGET, True))
         if not task.may_run:
             raise NoLeaseError
         return await self._create_and_start(launch.key, wanted)

@@ -345,6 +345,20 @@ def test_a_revoked_permit_ends_a_container_that_nobody_guards_and_bars_a_late_st
     engine.docker("rm", "-f", *ids.values())
 
 
+def test_a_container_whose_permit_the_disk_will_not_remove_is_found_by_its_mount(engine, tmp_path):
+    tickets, ids = Tickets(str(tmp_path)), []
+    for key in (TaskKey("a1", "early"), TaskKey("a1", "guarded"), TaskKey("a2", "early")):
+        tickets.save(key, "")
+        mount = f"type=bind,source={tickets.permit(key)},target={containers.PERMIT_TARGET}"
+        ids.append(engine.docker("run", "-d", "--mount", mount, IMAGE, "sleep", "999"))
+
+    containers.kill_permit_holders({"a1"}, [TaskKey("a1", "guarded")])
+
+    assert engine.docker("wait", ids[0]) == str(128 + signal.SIGKILL)
+    assert [containers.kill(id_) for id_ in ids] == [True, False, False]
+    engine.docker("rm", "-f", *ids)
+
+
 def test_tasks_outlive_a_dead_engine_stop_without_it_and_restart_with_it(cluster, engine):
     kept, stopped = (
         shell(cluster, name, "sleep 999", "init = true", policy=RETRYING) for name in ("kept", "gone")

@@ -1,5 +1,5 @@
 from client.interfaces.supervisor import Lease, TaskKey
-from client.supervisor.deadlines import Blow, Deadlines
+from client.supervisor.deadlines import Deadlines, Kill
 
 QUICK, SLOW = TaskKey("a", "quick"), TaskKey("a", "slow")
 
@@ -12,19 +12,19 @@ def _fenced_at_10() -> Deadlines:
     return deadlines
 
 
-def _play(deadlines: Deadlines) -> list[tuple[float, str, Blow]]:
-    blows = []
+def _play(deadlines: Deadlines) -> list[tuple[float, str, Kill]]:
+    kills = []
     while (now_s := deadlines.next_due_s()) is not None:
-        blows += [(now_s, key.task, blow) for key, blow in deadlines.due(now_s).blows]
-    return blows
+        kills += [(now_s, key.task, kill) for key, kill in deadlines.due(now_s).kills]
+    return kills
 
 
 def test_each_task_is_signalled_at_the_deadline_and_killed_after_its_own_timeout():
     assert _play(_fenced_at_10()) == [
-        (10, "quick", Blow.SIGNAL),
-        (10, "slow", Blow.SIGNAL),
-        (11, "quick", Blow.KILL),
-        (15, "slow", Blow.KILL),
+        (10, "quick", Kill.SIGNAL),
+        (10, "slow", Kill.SIGNAL),
+        (11, "quick", Kill.FORCE),
+        (15, "slow", Kill.FORCE),
     ]
 
 
@@ -34,10 +34,10 @@ def test_a_stop_can_bring_the_kill_forward_but_never_put_it_off():
     deadlines.stop(SLOW, 1, now_s=3)
     deadlines.stop(SLOW, 100, now_s=3)
     assert _play(deadlines) == [
-        (2, "quick", Blow.SIGNAL),
-        (3, "slow", Blow.SIGNAL),
-        (4, "slow", Blow.KILL),
-        (11, "quick", Blow.KILL),
+        (2, "quick", Kill.SIGNAL),
+        (3, "slow", Kill.SIGNAL),
+        (4, "slow", Kill.FORCE),
+        (11, "quick", Kill.FORCE),
     ]
 
 

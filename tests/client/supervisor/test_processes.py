@@ -1,15 +1,11 @@
 """The real supervisor, with real processes."""
 
 import asyncio
-import functools
-import inspect
 import os
 import pwd
-import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
@@ -17,92 +13,11 @@ from msgspec.structs import replace
 
 from client.errors import NodeError
 from client.interfaces.host import NoLeaseError, TaskError
-from client.interfaces.supervisor import Launch, Lease, Logs, Run, TaskKey
-from client.supervisor import linux
-from client.supervisor.remote import RemoteSupervisor
-from client.supervisor.state_dir import StateDir
-from client.supervisor.tree import find_cgroup_parent
+from client.interfaces.supervisor import TaskKey
+from client.supervisor import linux, remote
 from client.teardown import tear_down
 from tests.client.leader import until
-
-KEY = TaskKey("alloc", "t")
-# Leaves its session, its parent and its environment, and ignores the polite signals.
-DAEMON = """trap '' INT TERM; (setsid env -i /bin/sh -c 'echo $$ > daemon; exec /bin/sleep 600' &)"""
-
-
-class Rig:
-    def __init__(self, folder: Path, cgroup_parent: str) -> None:
-        self.folder, self.cgroup_parent = folder, cgroup_parent
-        self.state_dir = StateDir(str(folder / "supervisor"))
-        self.exits: dict[TaskKey, Run] = {}
-        self.expired: list[str] = []
-
-    async def attach(self):
-        self.supervisor = RemoteSupervisor(self.folder / "supervisor", self.cgroup_parent)
-        return await self.supervisor.attach(
-            lambda run: self.exits.update({run.key: run}), self.expired.append
-        )
-
-    def launch(self, script: str, **fields) -> Launch:
-        logs = Logs(str(self.folder), max_files=10, max_file_bytes=1 << 20)
-        launch = Launch(KEY, 1, signal.SIGINT, argv=("sh", "-c", script), folder=str(self.folder), logs=logs)
-        return replace(launch, **{"env": {"PATH": os.defpath}, **fields})
-
-    async def start(self, script: str, **fields) -> linux.Process:
-        run = await self.supervisor.start(self.launch(script, **fields))
-        return self.state_dir.entry(run.key).tree.leader
-
-    async def exit(self, key: TaskKey = KEY):
-        await until(lambda: key in self.exits)
-        return self.exits[key].exit
-
-    def text(self, name: str) -> str:
-        return linux.read(str(self.folder / name)).decode()
-
-    async def daemon(self) -> linux.Process:
-        await until(lambda: self.text("daemon").endswith("\n"))
-        return linux.stat(int(self.text("daemon"))).process
-
-    async def signal_supervisor(self, number: int = signal.SIGKILL) -> None:
-        owner = self.state_dir.owner()
-        linux.send_signal(owner, number)
-        if number == signal.SIGKILL:
-            await until(lambda: not linux.is_alive(owner))
-
-    async def lease(self, seconds: float, kill_timeout_s: float = 0.1):
-        lease = Lease(linux.now_s() + seconds, {KEY.task: kill_timeout_s})
-        return await self.supervisor.set_leases({KEY.alloc_id: lease})
-
-
-def rigged(test):
-    """Runs an async test whose first argument is a `Rig`, with cgroups if it names `containment` so."""
-
-    @functools.wraps(test)
-    def run(tmp_path, **arguments) -> None:
-        cgroup_parent = "" if arguments.get("containment") == "subreaper" else find_cgroup_parent()
-        if arguments.get("containment") == "cgroup" and not cgroup_parent:
-            pytest.skip("this user cannot make cgroups")
-        rig = Rig(tmp_path, cgroup_parent)
-
-        async def main() -> None:
-            await rig.attach()
-            try:
-                await test(rig, **arguments)
-            finally:
-                rig.supervisor.detach()
-
-        try:
-            asyncio.run(main())
-        finally:
-            tear_down(tmp_path)
-
-    signature = inspect.signature(test)
-    first, *others = signature.parameters.values()
-    run.__signature__ = signature.replace(parameters=[first.replace(name="tmp_path"), *others])
-    return run
-
-
-both_ways = pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+from tests.client.supervisor.rig import DAEMON, KEY, both_ways, rigged
 
 
 @rigged
@@ -231,8 +146,7 @@ async def test_a_task_that_ends_between_two_supervisors_keeps_its_last_words(rig
     await until(lambda: not linux.is_alive(leader))
     await rig.signal_supervisor()
     exit = await rig.exit()
-    kernel_tells = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
-    assert exit.code in ((9,) if kernel_tells else (9, -1))
+    assert exit.code in ((9,) if linux.tells_foreign_exits() else (9, -1))
     assert (exit.vanished, rig.text("t.stdout.0")) == (False, "bye\n")
 
 
@@ -387,3 +301,27 @@ async def test_a_request_and_a_tasks_last_words_may_come_at_once(rig, containmen
     await rig.supervisor.forget(KEY.alloc_id)
     assert (rig.text("supervisor/log"), rig.text("t.stdout.0")) == ("", "farewell\n")
     assert rig.state_dir.owner() == supervisor
+
+
+POLITE = "trap 'exit 0' TERM; echo up; while :; do sleep 0.02; done"
+
+
+@pytest.mark.parametrize("first", ["supervisor", "systemd", "agent stays", "no shutdown"])
+@rigged
+async def test_an_exit_is_put_down_to_a_shutdown_only_if_there_was_one(rig, first, monkeypatch):
+    leader, owner = await rig.start(POLITE), rig.state_dir.owner()
+    await until(lambda: rig.text("t.stdout.0"))
+    if first == "systemd":
+        (rig.folder / "systemctl").write_text("#!/bin/sh\necho stopping; exit 1\n")
+        (rig.folder / "systemctl").chmod(0o755)
+        monkeypatch.setenv("PATH", str(rig.folder))
+        monkeypatch.setattr(remote, "_SYSTEMD_FOLDER", str(rig.folder))
+    if first != "agent stays":
+        rig.supervisor.detach()
+        await asyncio.sleep(0)
+    if first in ("supervisor", "agent stays"):
+        await rig.signal_supervisor(signal.SIGTERM)
+    linux.send_signal(leader, signal.SIGTERM)
+    await until(lambda: KEY in rig.exits or not linux.is_alive(owner))
+    exit = rig.state_dir.entry(KEY).run.exit
+    assert (exit.code, exit.at_shutdown) == (0, first in ("supervisor", "systemd"))

@@ -1,0 +1,124 @@
+"""Starting a task, or a command inside one. The loop forks, and threads do all that may wait for a disk."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from client.interfaces.supervisor import Launch, Run, TaskKey
+from client.supervisor import linux, wire
+from client.supervisor.linux import Process
+from client.supervisor.logs import LogPump, open_pumps
+from client.supervisor.loop import Loop
+from client.supervisor.runs import LiveRun, RunManager
+from client.supervisor.spawn import Child, Program, SpawnError
+from client.supervisor.state_dir import FORMAT, Entry, StateDir
+from client.supervisor.tree import Tree, join_cgroup
+
+
+class Starter:
+    def __init__(self, state_dir: StateDir, loop: Loop, runs: RunManager) -> None:
+        self._state_dir, self._loop, self._runs, self._disk = state_dir, loop, runs, runs.disk
+        self._starting: set[TaskKey] = set()
+
+    async def start(self, launch: Launch, wanted: Callable[[], bool]) -> Run | None:
+        """None if it has no lease, or is no longer `wanted`. Raises SpawnError or OSError."""
+
+        def allowed() -> bool:
+            return wanted() and self._runs.may_start(launch)
+
+        await self._loop.until(lambda: launch.key not in self._starting)
+        if run := self._runs.known(launch):
+            return run
+        if not allowed():
+            return None
+        self._starting.add(launch.key)
+        try:
+            return await (self._guard(launch) if launch.guard_pid else self._spawn(launch, allowed))
+        finally:
+            self._starting.remove(launch.key)
+
+    async def exec(self, request: wire.Exec, stdio: Sequence[int], ended: Callable[[int], None]) -> Process:
+        not_running = SpawnError(f'the task "{request.key.task}" is not running')
+        live = self._runs.live.get(request.key)
+        if live is None or live.exit or live.entry.launch.guard_pid:
+            raise not_running
+        launch, tree = replace(live.entry.launch, argv=request.argv), live.entry.tree
+        program = await self._disk.run(Program, launch, tree.mark)
+        if live.exit:
+            raise not_running
+        with contextlib.closing(Child(program, stdio, tty=request.tty)) as child:
+            if tree.cgroup and not join_cgroup(tree.cgroup, child.process.pid):
+                raise SpawnError(f"cannot join the task's cgroup {tree.cgroup}")
+            live.guests[child.process] = ended
+            child.release(adopt_orphans=not tree.cgroup)
+            await self._disk.run(child.wait_for_exec)
+        return child.process
+
+    async def _guard(self, launch: Launch) -> Run:
+        found = linux.stat(launch.guard_pid)
+        # One that has gone already gets its exit at the next tick.
+        leader = found.process if found else Process(launch.guard_pid, 0)
+        entry = self._entry(launch, Tree(self._state_dir.mark(launch.key), leader))
+        await self._disk.run(self._state_dir.save, entry)
+        self._runs.adopt(LiveRun(entry), watched=True)
+        return entry.run
+
+    async def _spawn(self, launch: Launch, allowed: Callable[[], bool]) -> Run | None:
+        mark = self._state_dir.mark(launch.key)
+        program, pumps, stdio = await self._disk.run(self._prepare, launch, mark)
+        tree, live, run = Tree(mark, cgroup=self._runs.cgroup(mark)), None, None
+        try:
+            with contextlib.closing(Child(program, stdio)) as child:
+                joined = tree.cgroup and join_cgroup(tree.cgroup, child.process.pid)
+                tree = Tree(mark, child.process, tree.cgroup if joined else "")
+                live = LiveRun(self._entry(launch, tree), pumps, starting=True)
+                self._runs.watch(live)
+                await self._disk.run(self._state_dir.save, live.entry)
+                if allowed():
+                    self._runs.publish(live)
+                    child.release(adopt_orphans=not tree.cgroup)
+                    await self._disk.run(child.wait_for_exec)
+                    run, live.starting = live.entry.run, False
+        finally:
+            for fd in dict.fromkeys(stdio):
+                os.close(fd)
+            if run is None:
+                await self._disk.run(self._undo, tree, pumps)
+                if live:
+                    self._runs.withdraw(live)
+        if live and run:
+            self._runs.carry_logs(live)
+        return run
+
+    def _prepare(self, launch: Launch, mark: str) -> tuple[Program, list[LogPump], list[int]]:
+        """With the task's standard input, output and error."""
+        if (cgroup := self._runs.cgroup(mark)) and os.path.isdir(cgroup):
+            self._runs.kill_leftovers(mark)
+        with contextlib.ExitStack() as undo:
+            pumps = open_pumps(self._state_dir, launch, mark)
+            for pump in pumps:
+                undo.callback(pump.close)
+            program = Program(launch, mark)
+            stdio = [os.open(os.devnull, os.O_RDWR)] * 3
+            undo.callback(os.close, stdio[0])
+            for index, pump in enumerate(pumps, 1):
+                stdio[index] = pump.open_for_task()
+                undo.callback(os.close, stdio[index])
+            undo.pop_all()
+        return program, pumps, stdio
+
+    def _undo(self, tree: Tree, pumps: list[LogPump]) -> None:
+        tree.kill_and_wait(timeout_s=1)
+        for pump in pumps:
+            pump.close()
+        self._state_dir.remove(tree.mark)
+
+    def _entry(self, launch: Launch, tree: Tree) -> Entry:
+        assert tree.leader
+        run = Run(
+            launch.key, launch.number, tree.leader.pid, time.time_ns(), launch.handle, None, launch.address
+        )
+        return Entry(FORMAT, self._state_dir.boot_id, launch, run, tree)
