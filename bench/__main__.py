@@ -6,11 +6,12 @@ from functools import partial
 import click
 
 from bench import lab, scale, side_by_side
+from bench.link_bytes import link_bytes
 from chaos.live.waiting import LiveError
 from rpc.api_client import ApiError
 
 _COMPARED = {measure.__name__: measure for measure in side_by_side.MEASURES}
-_NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "churn")
+_NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "link_bytes", "churn")
 
 
 @click.command()
@@ -21,7 +22,8 @@ _NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "churn")
     help="Compare with this binary.",
 )
 @click.option("--churn-minutes", type=click.IntRange(min=1), default=30, show_default=True)
-def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int) -> None:
+@click.option("--link-minutes", type=click.IntRange(min=3), default=12, show_default=True)
+def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_minutes: int) -> None:
     """Run the named benchmarks, or all of them, in a network of their own."""
     lab.seal()
     alone: dict[str, Callable[[], scale.Figures]] = {
@@ -29,6 +31,7 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int) -> None:
         "fleet_1000": partial(scale.fleet, 1000),
         "busy": scale.busy,
         "idle": scale.idle,
+        "link_bytes": partial(_link_bytes, nomad, link_minutes),
         "churn": partial(scale.churn, churn_minutes),
     }
     for name in names or _NAMES:
@@ -46,6 +49,12 @@ def _compare(name: str, nomad: str | None) -> scale.Figures:
     if nomad:
         theirs = measure([nomad])
         yield f"for Nomad, so {ours / theirs:.2f}x", theirs
+
+
+def _link_bytes(nomad: str | None, minutes: int) -> scale.Figures:
+    yield from link_bytes(lab.MOORAGE, minutes)
+    for meaning, figure in link_bytes([nomad], minutes) if nomad else ():
+        yield f"{meaning}, for Nomad", figure
 
 
 main()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,9 @@ import psutil
 
 from chaos.live.waiting import LiveError, until
 from rpc.api_client import ApiClient
+from rpc.auth.certificates import issue
+from rpc.auth.founding import Founding
+from rpc.auth.secrets import hashed
 
 MOORAGE = (sys.executable, "-m", "moorage")
 QUICK_HEARTBEATS = 'min_heartbeat_ttl = "1s"\nheartbeat_grace = "1s"'
@@ -45,7 +48,13 @@ def seal() -> None:
     """Start this program again inside its own namespaces, unless it is there already."""
     if _SEALED in os.environ:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        _ip("link set lo up", "link add br0 up type bridge", f"address add {_NET}.1/24 dev br0")
+        _ip(
+            "link set lo up",
+            "link add br0 type bridge",
+            "link set br0 addrgenmode none",
+            "link set br0 up",
+            f"address add {_NET}.1/24 dev br0",
+        )
         return
     if missing := [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]:
         sys.exit(f"the benchmarks need {' and '.join(missing)}: install util-linux and iproute2")
@@ -70,13 +79,23 @@ class Host:
         self.name, self.folder = folder.name, folder
         self.address, self._link = f"{_NET}.{2 + Host._made % 250}", f"veth{Host._made}"
         self.api = ApiClient(f"http://{self.address}:4646")
+        self._mac = f"02:00:00:00:{Host._made >> 8:02x}:{Host._made & 255:02x}"
         folder.mkdir()
         self._anchor = subprocess.Popen(["unshare", "--net", "sleep", "infinity"], start_new_session=True)
         until("a new network namespace", lambda: _namespace(self._anchor.pid) != _namespace(os.getpid()))
         self._enter = ["nsenter", f"--target={self._anchor.pid}", "--net"]
-        _ip(f"link add {self._link} up master br0 type veth peer eth0 netns {self._anchor.pid}")
+        # With no IPv6 addresses, a link carries only what the agents send.
         _ip(
-            "link set lo up", "link set eth0 up", f"address add {self.address}/24 dev eth0", enter=self._enter
+            f"link add {self._link} master br0 type veth peer eth0 netns {self._anchor.pid}",
+            f"link set {self._link} addrgenmode none",
+            f"link set {self._link} up",
+        )
+        _ip(
+            "link set lo up",
+            f"link set eth0 address {self._mac} addrgenmode none",
+            "link set eth0 up",
+            f"address add {self.address}/24 dev eth0",
+            enter=self._enter,
         )
         self._command: Sequence[str] = ()
 
@@ -92,6 +111,19 @@ class Host:
 
     def heal(self) -> None:
         _ip(f"link set {self._link} master br0")
+
+    def reset_connections(self) -> None:
+        subprocess.run(
+            [*self._enter, "ss", "--kill", "--tcp", "dport = 4647"], check=True, capture_output=True
+        )
+
+    def know(self, other: "Host") -> None:
+        """Then neither sends ARP, which would not leave a LAN, and a cut holds back no packet."""
+        for one, peer in ((self, other), (other, self)):
+            _ip(
+                f"neighbour replace {peer.address} lladdr {peer._mac} dev eth0 nud permanent",
+                enter=one._enter,
+            )
 
     def log(self) -> str:
         return (self.folder / "log").read_text()
@@ -127,19 +159,29 @@ class Lab:
     """A cluster of moorage or of Nomad, from the same configs."""
 
     def __init__(
-        self, program: Sequence[str], servers: int, nodes: int, server_config: str = "", size: int = 4000
+        self,
+        program: Sequence[str],
+        servers: int,
+        nodes: int,
+        server_config: str = "",
+        size: int = 4000,
+        *,
+        tls: bool = False,
+        client_configs: Mapping[str, str] = {},
     ) -> None:
+        """`client_configs` has more settings for the `client` blocks of the nodes that it names."""
         self._program, self._folder = program, Path(tempfile.mkdtemp(prefix="moorage-bench-"))
         self._folder.chmod(0o755)
         self.hosts: list[Host] = []
+        self._founding = Founding(self._folder / "founding") if tls else None
         with contextlib.ExitStack() as unless_started:
             unless_started.push(self.__exit__)
             self.servers = [self.host(f"server{number}") for number in range(servers)]
             self.nodes = [self.host(f"node{number}") for number in range(nodes)]
-            self._start_agents(server_config, size)
+            self._start_agents(server_config, size, client_configs)
             unless_started.pop_all()
 
-    def _start_agents(self, server_config: str, size: int) -> None:
+    def _start_agents(self, server_config: str, size: int, client_configs: Mapping[str, str]) -> None:
         addresses = orjson.dumps([server.address for server in self.servers]).decode()
         join = f'server_join {{\nretry_join = {addresses}\nretry_interval = "1s"\n}}'
         expect = f"bootstrap_expect = {len(self.servers)}"
@@ -149,7 +191,8 @@ class Lab:
         room = f'network_interface = "eth0"\ncpu_total_compute = {size}\nmemory_total_mb = {size}'
         raw_exec = 'plugin "raw_exec" {\nconfig { enabled = true }\n}'
         for host in self.nodes:
-            self._start(host, f"client {{\nenabled = true\nservers = {addresses}\n{room}\n}}\n{raw_exec}")
+            own = f"servers = {addresses}\n{room}\n{client_configs.get(host.name, '')}"
+            self._start(host, f"client {{\nenabled = true\n{own}\n}}\n{raw_exec}")
         self.wait_ready(len(self.nodes))
 
     def __enter__(self) -> Self:
@@ -186,13 +229,22 @@ class Lab:
 
         until(f"{count} ready nodes", ready, 120)
 
-    def submit(self, name: str, count: int = 1, *, at: Host | None = None, **group: Any) -> None:
+    def submit(
+        self,
+        name: str,
+        count: int = 1,
+        *,
+        at: Host | None = None,
+        task: dict[str, Any] | None = None,
+        **group: Any,
+    ) -> None:
         task = {
             "Name": "t",
             "Driver": "raw_exec",
             "Config": {"command": "/bin/sleep", "args": ["86400"]},
             "Resources": {"CPU": 20, "MemoryMB": 16},
             "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+            **(task or {}),
         }
         group |= {"Name": "g", "Count": count, "Tasks": [task], "EphemeralDisk": {"SizeMB": 10}}
         job = {"ID": name, "Name": name, "TaskGroups": [{"Update": {"MaxParallel": 0}, **group}]}
@@ -215,7 +267,23 @@ class Lab:
         (config / "agent.hcl").write_text(common + role)
         if self._program != MOORAGE:
             (config / "private.hcl").write_text(_NOMAD_STAYS_HOME)
+        if self._founding:
+            (config / "tls.hcl").write_text(self._tls_config(self._founding, host))
         host.start([*self._program, "agent", f"-config={config}"])
+
+    def _tls_config(self, founding: Founding, host: Host) -> str:
+        """For the RPC port. Nomad knows a node by a certificate, and moorage by its join token."""
+        role = "server" if host in self.servers else "client"
+        pair = issue(founding.authority, f"{role}.global.nomad")
+        (certificate := host.folder / "certificate.pem").write_bytes(pair.certificate)
+        (key := host.folder / "key.pem").write_bytes(pair.key)
+        files = f'ca_file = "{founding.ca_file}"\ncert_file = "{certificate}"\nkey_file = "{key}"'
+        joining = {
+            "server": f'initial_join_token_sha256 = "{hashed(founding.join_token)}"',
+            "client": f'join_token = "{founding.join_token}"',
+        }
+        own = f"{role} {{\n{joining[role]}\n}}" if self._program == MOORAGE else ""
+        return f"tls {{\nrpc = true\nverify_server_hostname = true\n{files}\n}}\n{own}"
 
 
 def tasks_of(job: str) -> list[int]:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from client.link.connection import Link
+from client.link.jobs import Held
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
@@ -51,6 +52,7 @@ class LightNode:
         )
         self.revision, self.beat_now = Revision(), asyncio.Event()
         self.connected, self.last_contact_ns, self.heartbeat_ns = False, 0, 10 * SECOND
+        self.level = 1
         self.servers: tuple[str, ...] = ()
         self._sessions = itertools.count(1)
         self._observed: dict[str, Observation] = {}
@@ -66,10 +68,20 @@ class LightNode:
         return self.heartbeat_ns / SECOND
 
     def welcomed(self, welcome: Welcome) -> None:
-        self.connected, self.heartbeat_ns = True, welcome.heartbeat_ns
+        self.connected, self.heartbeat_ns, self.level = True, welcome.heartbeat_ns, welcome.level
+        self.last_contact_ns = time.time_ns()
 
     def disconnected(self) -> None:
         self.connected = False
+
+    def reconnected(self) -> None:
+        self.connected = True
+
+    def measured(self, round_trip_s: float) -> None:
+        """Its link is quick."""
+
+    def held(self) -> tuple[Held, ...]:
+        return ()
 
     def desired(self, desired: Desired) -> None:
         self.revision = desired.revision

@@ -117,18 +117,11 @@ def idle() -> Figures:
         processes = {
             role: [p for p in host.processes() if p.name() != "sleep"] for role, host in hosts.items()
         }
-        before_s, carried = (
-            {role: sum(map(_cpu_s, own)) for role, own in processes.items()},
-            node.bytes_carried(),
-        )
+        before_s = {role: sum(map(_cpu_s, own)) for role, own in processes.items()}
         time.sleep(120)
         for role, own in processes.items():
             yield f"% of a core, idle {role}", (sum(map(_cpu_s, own)) - before_s[role]) / 120 * 100
             yield f"MiB (PSS), idle {role}", sum(process.memory_full_info().pss for process in own) / MIB
-        yield (
-            "KiB an hour on an idle node's link, headers and all",
-            (node.bytes_carried() - carried) * 30 / 1024,
-        )
 
 
 def _add_light_nodes(lab: Lab, count: int) -> list[Host]:

@@ -99,8 +99,12 @@ class Channel(Protocol):
 Acceptor = Callable[[str, Channel], Awaitable[None]]
 
 
+# Awaited once the other side has taken a connection, and before the handshake is spent on it.
+Connected = Callable[[], Awaitable[None]]
+
+
 class Network(Protocol):
-    async def dial(self, address: str, route: str) -> Channel:
+    async def dial(self, address: str, route: str, connected: Connected | None = None) -> Channel:
         """Raises OSError, or hangs on a silent cut: the caller sets the timeout."""
 
     async def serve(self, accept: Acceptor) -> None:

@@ -13,7 +13,8 @@ class ServerConfig:
     # "host:port" of other servers.
     join: tuple[str, ...] = ()
     join_interval_ns: int = SECOND
-    min_heartbeat_ttl_ns: int = 10 * SECOND
+    # The shortest at which an idle node's link, with TLS, costs under 60 KiB an hour.
+    min_heartbeat_ttl_ns: int = 16 * SECOND
     heartbeat_grace_ns: int = 10 * SECOND
     max_heartbeats_per_second: float = 50.0
     # 0 means a few heartbeats.
@@ -62,6 +63,10 @@ class ClientConfig:
     host_volumes: dict[str, HostVolume] = field(default_factory=dict)
     # `shutdown_orphaned_tasks_timeout`, or 0 where `shutdown_orphaned_tasks` is off.
     fence_ns: int = 0
+    # 0 leaves it to the servers.
+    heartbeat_interval_ns: int = 0
+    # The URL of an HTTP proxy for the link to the servers. It may hold a password.
+    link_proxy: str = field(default="", repr=False)
     # For all artifacts together. 0 means no limit.
     max_download_kbps: int = 0
     gc_max_allocs: int = 50
@@ -94,7 +99,8 @@ class LimitsConfig:
     http_max_conns_per_client: int = 512
     rpc_max_conns_per_client: int = 512
     https_handshake_timeout_ns: int = 10 * SECOND
-    rpc_handshake_timeout_ns: int = 10 * SECOND
+    # Long enough for a round trip of 10 s and some lost packets.
+    rpc_handshake_timeout_ns: int = 90 * SECOND
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,8 @@ def _agent(settings: Settings, warnings: list[str]) -> AgentConfig:
     for service in DEFAULT_PORTS:
         addresses[f"{service}_bind"], addresses[f"{service}_advertise"] = _listener(settings, service)
     if server.get("enabled"):
+        if client.get("link_proxy"):
+            raise SpecError("link_proxy is for a node alone: one that is also a server uses that server")
         # A node can always use the server in its own process.
         client["servers"] = [split_address(addresses["rpc_advertise"]), *client.get("servers", ())]
     return _build(

@@ -85,11 +85,11 @@ def _number(low: float, high: float) -> Setting:
     return Setting(read)
 
 
-def _duration(least: str) -> Setting:
+def _duration(least: str, most: str = "") -> Setting:
     def read(value: Any) -> int:
         duration_ns = parse_duration(value if isinstance(value, str) else "")
-        if not parse_duration(least) <= duration_ns <= parse_duration("876000h"):
-            raise ValueError(f"a duration from {least} to 100 years")
+        if not parse_duration(least) <= duration_ns <= parse_duration(most or "876000h"):
+            raise ValueError(f"a duration from {least} to {most or '100 years'}")
         return duration_ns
 
     return Setting(read)
@@ -181,6 +181,19 @@ def _cidr(value: Any) -> str:
         ip_network(text(value), strict=False)
     except ValueError:
         raise ValueError('a network such as "10.0.0.0/24"') from None
+    return text(value)
+
+
+def _proxy_url(value: Any) -> str:
+    from urllib.parse import urlsplit
+
+    try:
+        url = urlsplit(text(value))
+        is_proxy = url.scheme == "http" and url.hostname and url.port != 0 and url.path in ("", "/")
+    except ValueError:
+        is_proxy = False
+    if value != "" and not is_proxy:
+        raise ValueError('a URL such as "http://proxy.example:3128" or "http://user:password@10.0.0.1:3128"')
     return text(value)
 
 
@@ -289,6 +302,8 @@ CLIENT: dict[str, Key] = {
     "host_volume": Section({"path": TEXT, "read_only": FLAG}, labelled=True),
     "shutdown_orphaned_tasks": FLAG,
     "shutdown_orphaned_tasks_timeout": _duration("1s"),
+    "heartbeat_interval": _duration("1s", "1h"),
+    "link_proxy": Setting(_proxy_url),
     "max_download_kbps": COUNT,
     "gc_max_allocs": COUNT,
     "gc_disk_usage_threshold": _number(0, 100),

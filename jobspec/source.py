@@ -7,7 +7,7 @@ from jobspec.errors import SpecError, printable
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
 _EXCERPT_WIDTH = 120
-_SECRET = re.compile(r'(?:token|_key|encrypt|password|secret)"?[ \t]*[=:]', re.IGNORECASE)
+_SECRET = re.compile(r'(?:token|_key|_proxy|encrypt|password|secret)"?[ \t]*[=:]', re.IGNORECASE)
 
 
 class Source:

@@ -30,6 +30,7 @@ from rpc.auth import admin_socket, middleware
 from rpc.auth.exposure import unguarded
 from rpc.auth.listener import Listener, Quota
 from rpc.auth.tls import TlsError, http_tls, link_tls
+from rpc.link.connectors import HttpProxy
 from rpc.link.websocket import WebSocketNetwork
 
 if TYPE_CHECKING:
@@ -173,7 +174,10 @@ class _Agent:
         from client.api.app import build_app
         from client.host.local import LocalHost
 
-        node = NodeAgent(self._config, world, LocalHost(self._config))
+        node = NodeAgent(self._config, world, host := LocalHost(self._config))
+        host.uplink.round_trip_s = lambda: node.link_status().stats.round_trip_ms / 1000
+        if self._config.client and (proxy := self._config.client.link_proxy):
+            self._network.node_connector = HttpProxy(proxy, self._network.node_connector)
         if self._link_tls:
             self._network.node_pass = (await NodeCredential.load(world.disk)).pass_for(node)
         app = build_app(node, beside=server_app)

@@ -16,6 +16,8 @@ from rpc.auth.admin_socket import short_name
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 CONNECT_TIMEOUT_S = 5.0
 REPLY_TIMEOUT_S = 30.0
+# What a node answers may have to cross a slow link, several times.
+_NODE_REPLY_FACTOR = 4
 _CHUNK_BYTES = 64 * 1024
 # OpenSSL's codes for a certificate that is self-signed, or whose issuer is not among those trusted.
 _UNKNOWN_ISSUER = (18, 19, 20)
@@ -204,7 +206,8 @@ class ApiClient:
         else:
             payload, sent_headers["Content-Type"] = _encode(body), "application/json"
         target = self._base_path + path + self.query(params or {})
-        with contextlib.closing(self._connect(timeout_s or self.timeout_s)) as connection:
+        usual_s = self.timeout_s * (_NODE_REPLY_FACTOR if path.startswith("/v1/client/") else 1)
+        with contextlib.closing(self._connect(timeout_s or usual_s)) as connection:
             with self._awaiting_reply():
                 # An agent may refuse a large body before it has all been sent; its reply says why.
                 with contextlib.suppress(BrokenPipeError):

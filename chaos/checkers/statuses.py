@@ -20,9 +20,8 @@ def silent_nodes_are_noticed(timeline: Timeline) -> Iterator[Violation]:
     need_s = (timeline.silence_s + 3 * setup.heartbeat_s) / SLOWEST_RATE + timeline.prompt_s
     for node in setup.node_names:
         for cut_t, heal_t in trouble.cuts(node):
-            # Frames that a slow link still carries count as signs of life.
-            slow = any(fault.began.kind in ("latency", "throttle") for fault in trouble.own_faults(node))
-            due_t = trouble.servers_done_by(cut_t, need_s * (2 if slow else 1))
+            # A node on a slow link is given eight round trips more, each rounded up to a power of two.
+            due_t = trouble.servers_done_by(cut_t, need_s + 16 * trouble.round_trip_s(node, cut_t))
             for t, view in timeline.shown(due_t, heal_t):
                 if (
                     node in view.nodes

@@ -13,6 +13,12 @@ SLOWEST_RATE = 0.95
 
 _CUTS = ("blackhole", "refuse", "mute", "deafen")
 _HALTS = ("kill", "freeze", "power-cut")
+PROFILES = ("satellite", "2g", "congested")
+SLOWING = ("latency", "throttle", *PROFILES)
+# With a grace period this long, no profile may silence a node.
+_USUAL_GRACE_S = 10.0
+# Jitter, losses and a queue may add this much to the round trip of a slow link.
+_QUEUES_S = 3.0
 _HARMLESS = ("kill-task", "step-clock")
 _ELECTION_S = 8.0
 
@@ -80,11 +86,25 @@ class Trouble:
         faults = [
             f for f in self.own_faults(node) if f.began.t <= end_t and start_t <= f.end_t + self.reconnect_s
         ]
+        if len(faults) == 1 and faults[0].began.kind in PROFILES:
+            return grace_s < _USUAL_GRACE_S
         if len(faults) != 1 or faults[0].began.kind not in _CUTS:
             return bool(faults)
         unreachable = sum(node in link for link in faults[0].began.links)
         lasted_s = min(faults[0].end_t, end_t) - faults[0].began.t
         return lasted_s >= grace_s * SLOWEST_RATE and 2 * unreachable > self._setup.servers
+
+    def round_trip_s(self, node: str, t: float) -> float:
+        """The longest that the node and the servers may still take its link to have, or 0."""
+        own, memory_s = self.own_faults(node), 4 * self._setup.heartbeat_s
+        delays_s = [
+            fault.began.amount_s
+            for fault in self._faults
+            if fault.began.kind in (*SLOWING, "slow-disk")
+            and (fault in own or self._strikes_servers(fault))
+            and fault.began.t <= t <= self.in_step_by(node, fault.end_t, memory_s)
+        ]
+        return 4 * sum(delays_s) + _QUEUES_S if delays_s else 0.0
 
     def in_step_by(self, node: str, t: float, need_s: float) -> float:
         """When the node has first had `need_s` together in touch with the servers, from `t` on."""

@@ -2,6 +2,7 @@
 
 from chaos.live.links import Link, Links
 from chaos.runner.cluster import Flow
+from chaos.schedules.profiles import PROFILES
 
 # A toxic's kind to its attributes.
 Toxics = dict[str, dict[str, int]]
@@ -20,6 +21,13 @@ def toxics_for(flow: Flow) -> Toxics:
     if flow.sliced:
         toxics["slicer"] = {"average_size": 32, "size_variation": 24, "delay": 0}
     return toxics
+
+
+def put_nodes_on(links: Links, nodes: list[str], profile: str) -> None:
+    shaper, flow = Shaper(links), Flow().through(PROFILES[profile])
+    for link in links.all():
+        if link.dialer in nodes:
+            shaper.set(link.dialer, link.server, flow, flow)
 
 
 class Shaper:

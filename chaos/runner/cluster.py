@@ -5,12 +5,13 @@ A cluster records what only it can see, in the `History` that it was made with: 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from chaos.history.events import Answer, History, Request
 from chaos.history.view import Json, View
+from chaos.schedules.profiles import Profile
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,20 @@ class Flow:
     jitter_s: float = 0.0
     # 0 is unlimited.
     bytes_per_s: int = 0
+    # The share of packets that are sent again. For the simulator alone.
+    loss: float = 0.0
     # Delivered a few bytes at a time.
     sliced: bool = False
+
+    def through(self, profile: Profile) -> "Flow":
+        rate = round(profile.kbps * 125)
+        return replace(
+            self,
+            delay_s=self.delay_s + profile.round_trip_s / 2,
+            jitter_s=max(self.jitter_s, profile.jitter_s),
+            bytes_per_s=min(self.bytes_per_s or rate, rate),
+            loss=max(self.loss, profile.loss),
+        )
 
 
 class Power(StrEnum):

@@ -8,6 +8,7 @@ from chaos.history.events import FaultBegan, FaultEnded
 from chaos.history.setup import Setup
 from chaos.runner.cluster import Cluster, Flow, Power, Simulated
 from chaos.schedules.options import with_options
+from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import (
     FAULTS,
     Flap,
@@ -126,6 +127,7 @@ class Nemesis:
 
     async def _hold(self, kind: str, hosts: tuple[str, ...], links: Links, settings: Lasting) -> None:
         delay_s = settings.delay_s if isinstance(settings, Latency | SlowDisk) else 0.0
+        delay_s = PROFILES[kind].round_trip_s / 2 if kind in PROFILES else delay_s
         async with self._turn:
             fault = self._record(kind, hosts, links, delay_s)
             self._active[fault.id] = (fault, settings)
@@ -166,6 +168,8 @@ class Nemesis:
                 flow = replace(flow, delay_s=flow.delay_s + settings.delay_s, jitter_s=settings.jitter_s)
             elif isinstance(settings, Throttle):
                 flow = replace(flow, bytes_per_s=min(flow.bytes_per_s or settings.rate, settings.rate))
+            elif fault.kind in PROFILES:
+                flow = flow.through(PROFILES[fault.kind])
             elif fault.kind == "refuse":
                 flow = replace(flow, refused=True)
             elif fault.kind == "slice":

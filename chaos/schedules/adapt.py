@@ -47,3 +47,10 @@ def with_room_for(setup: Setup, job: Json) -> Setup:
     """Nodes that have the CPU for a copy of its largest group."""
     needs = [sum(task["Resources"]["CPU"] for task in group["Tasks"]) for group in job["TaskGroups"]]
     return msgspec.structs.replace(setup, node_cpu=max([setup.node_cpu, *needs]))
+
+
+def on_links(schedule: Schedule, profile: str) -> Schedule:
+    """Every node is on a link of this profile until the heal. With "", the schedule stays as it is."""
+    if not profile:
+        return schedule
+    return replace(schedule, steps=(Step(0.0, profile, "nodes"), *schedule.steps))

@@ -13,6 +13,7 @@ from chaos.history.view import Json
 from chaos.schedules.adapt import with_room_for
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
+from chaos.schedules.profiles import PROFILES
 from chaos.schedules.rollouts import troubled_rollouts
 from chaos.schedules.schedule import SIMULATED_ONLY, Schedule, Step
 
@@ -29,6 +30,7 @@ _FAULTS = {
     "blackhole": 12, "refuse": 3, "mute": 2, "deafen": 2, "latency": 2, "throttle": 1, "slice": 1, "flap": 2,
     "reset": 2, "kill": 4, "freeze": 4, "power-cut": 4, "kill-task": 6, "kill-supervisor": 1, "slow-disk": 1,
     "step-clock": 2, "set-policy": 2, "damage": 1,
+    **dict.fromkeys(PROFILES, 1),
 }  # fmt: skip
 _ALWAYS = {verb: _FAULTS[verb] for verb in ("blackhole", "kill-task")}
 # What an operator does some while after each of these.
@@ -150,7 +152,7 @@ class _Draw:
             servers=one_of(1, 3, 3, 3, 5),
             nodes=one_of(1, 2, 3, 3, 4, 5),
             heartbeat_s=one_of(1.0, 1.0, 2.0, 10.0),
-            grace_s=one_of(1.0, 2.0, 5.0),
+            grace_s=one_of(1.0, 2.0, 5.0, 10.0),
             drift=one_of(0.0, 0.001, 0.024),
             latency_s=one_of(0.0005, 0.002, 0.02),
             disk_latency_s=one_of(0.0005, 0.002, 0.02),
@@ -258,7 +260,9 @@ class _Draw:
         chance, one_of = self._chance, self._one_of
         if verb == "kill-task":
             return Step(at_s, verb, chance.choice(list(self._shapes)), {"pick": str(chance.randrange(4))})
-        target, from_ = self._victims(nodes_only=verb in ("kill-supervisor", "set-policy", "damage"))
+        target, from_ = self._victims(
+            nodes_only=verb in (*PROFILES, "kill-supervisor", "set-policy", "damage")
+        )
         longest_s = self._duration_s / 2 if target.startswith(("n", "holder")) else 5 * self._beat_s
         lasting = {"for": format_seconds(self._between(self._beat_s / 8, max(longest_s, self._beat_s)))}
         on_links = lasting | ({"from": from_} if from_ != "all" else {})

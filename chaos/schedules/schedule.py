@@ -14,6 +14,7 @@ from chaos.history.setup import Count, PositiveSeconds, Seconds, Setup
 from chaos.history.view import Json
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds, to_options, with_options
+from chaos.schedules.profiles import PROFILES
 
 SCENARIO_FORMAT = "1"
 SUFFIX = ".scenario"
@@ -100,7 +101,7 @@ NODE_OPERATIONS: dict[str, Struct] = {
 }
 CLUSTER_OPERATIONS: dict[str, Struct] = dict.fromkeys(("gc", "save", "restore"), Nothing())
 HOST_FAULTS: dict[str, Struct] = {
-    **dict.fromkeys(("blackhole", "refuse", "mute", "deafen", "slice"), OnLinks()),
+    **dict.fromkeys(("blackhole", "refuse", "mute", "deafen", "slice", *PROFILES), OnLinks()),
     "latency": Latency(),
     "throttle": Throttle(),
     "flap": Flap(),

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from chaos.checkers.judge import Verdict, judge
 from chaos.history import events as history
 from chaos.history.view import Json
+from chaos.schedules.adapt import on_links
 from chaos.schedules.generate import generate
 from chaos.schedules.schedule import Schedule
 from chaos.sim.shrink import shrink
@@ -51,9 +52,11 @@ class Experiment:
 
     scenario: Schedule | None = None
     own_job: Json | None = None
+    # The profile of every node's link.
+    link: str = ""
 
     def schedule(self, seed: int) -> Schedule:
-        return self.scenario or generate(seed, simulated=True, own_job=self.own_job)
+        return on_links(self.scenario or generate(seed, simulated=True, own_job=self.own_job), self.link)
 
     def run(self, seed: int, log: LogSink | None = None) -> Trial:
         simulated = simulate(self.schedule(seed), seed, log)

@@ -14,7 +14,7 @@ from chaos.runner.cluster import Flow, Power
 from chaos.schedules.schedule import Schedule
 from chaos.sim.host import SimHost
 from chaos.sim.loop import ProcessDiedError, SimLoop
-from chaos.sim.network import SimNetwork
+from chaos.sim.network import Queue, SimNetwork
 from chaos.sim.reader import Reader
 from chaos.sim.requests import ask_node, ask_server
 from chaos.sim.tasks import SimNodeHost, Tasks
@@ -46,6 +46,7 @@ class SimCluster:
         )
         self.history = History(began, lambda: loop.now)
         self.network = SimNetwork(loop, chance, setup.latency_s, setup.latency_s)
+        self.network.uplinks = {name: (Queue(), Queue()) for name in setup.node_names}
         self.hosts = {
             name: SimHost(
                 self.network, name, clock_rate=1 + setup.drift * chance.choice((-1, 1, chance.uniform(-1, 1)))
@@ -193,7 +194,7 @@ class SimCluster:
                 network.cut(source, target, one_way=True)
             path = network.path(source, target)
             path.latency_s, path.jitter_s = network.latency_s + flow.delay_s, network.jitter_s + flow.jitter_s
-            path.bytes_per_s, path.refusing = flow.bytes_per_s, flow.refused
+            path.bytes_per_s, path.loss, path.refusing = flow.bytes_per_s, flow.loss, flow.refused
         if there.refused:
             network.reset(one, other)
 

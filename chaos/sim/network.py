@@ -6,14 +6,29 @@ Hosts are known by name, and an address is "name:port".
 import asyncio
 import random
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chaos.sim.loop import Process, SimLoop
-from fsm.world import Acceptor, Channel, ChannelClosedError, Peer
+from fsm.world import Acceptor, Channel, ChannelClosedError, Connected, Peer
+from rpc.link.protocol import NODE_ROUTE
 
 _SOCKET_BUFFER_BYTES = 256 * 1024
 _FIRST_SYN_RETRY_S = 1.0
 _MAX_RETRANSMIT_S = 120.0
+_LEAST_RETRANSMIT_S = 0.2
+_PACKET_BYTES = 1400
+_SYN_BYTES = 74
+# Ethernet, IP and TCP, and then TLS and WebSocket.
+_ACK_BYTES, _HEADER_BYTES = 66, 66 + 26
+# What a node and a server say to each other in TLS's handshake, and then in the WebSocket's.
+_HANDSHAKE_BYTES = ((520, 900), (400, 450))
+
+
+@dataclass
+class Queue:
+    """What waits for a thin link. It is as deep as a modem's, and drops nothing."""
+
+    free_at: float = 0.0
 
 
 @dataclass
@@ -24,8 +39,13 @@ class Path:
     jitter_s: float
     # 0 is unlimited.
     bytes_per_s: float = 0.0
+    # The share of packets that have to be sent again.
+    loss: float = 0.0
     cut_since: float | None = None
     refusing: bool = False
+    queue: Queue = field(default_factory=Queue)
+    # With all headers, whether they arrived or not.
+    sent_bytes: int = 0
 
 
 class SimChannel:
@@ -115,12 +135,35 @@ class SimChannel:
 
     def _transmit(self, frame: bytes | None) -> None:
         path, now = self.path, self._loop.now
-        due = max(now + path.latency_s + path.jitter_s * self._network.chance.random(), self._last_due)
-        if frame and path.bytes_per_s:
-            due += len(frame) / path.bytes_per_s
+        packets = 1 + len(frame or b"") // _PACKET_BYTES
+        size_bytes = len(frame or b"") + packets * _HEADER_BYTES
+        path.sent_bytes += size_bytes
+        self.other.path.sent_bytes += packets * _ACK_BYTES // 2
+        left = now
+        if path.bytes_per_s:
+            left = path.queue.free_at = max(now, path.queue.free_at) + size_bytes / path.bytes_per_s
+        if path.loss:
+            left += max(self._resending_s() for _ in range(packets))
+        due = max(left + path.latency_s + path.jitter_s * self._network.chance.random(), self._last_due)
         self._last_due = due
         self._in_flight.append(frame)
         self._loop.after(due - now, self._arrive)
+
+    def _resending_s(self) -> float:
+        """How long one packet's losses hold up all that follows it."""
+        waited_s, timeout_s = (
+            0.0,
+            _LEAST_RETRANSMIT_S + 1.25 * (self.path.latency_s + self.other.path.latency_s),
+        )
+        while self._network.chance.random() < self.path.loss:
+            waited_s, timeout_s = waited_s + timeout_s, min(2 * timeout_s, _MAX_RETRANSMIT_S)
+        return waited_s
+
+    def hurry(self) -> None:
+        """Its path has become quick, so what was queued no longer takes long."""
+        self._last_due = self._loop.now + self.path.latency_s
+        for _ in self._in_flight:
+            self._loop.after(self.path.latency_s, self._arrive)
 
     def _arrive(self) -> None:
         self._overdue = min(self._overdue + 1, len(self._in_flight))
@@ -142,12 +185,16 @@ class SimNetwork:
         self.channels: dict[SimChannel, None] = {}
         self.stalled: dict[SimChannel, None] = {}
         self.unpowered: set[str] = set()
+        # Hosts whose paths all go through one link: its queues outward and inward.
+        self.uplinks: dict[str, tuple[Queue, Queue]] = {}
         self._paths: dict[tuple[str, str], Path] = {}
         self._listeners: dict[str, tuple[Process, Acceptor, asyncio.TaskGroup]] = {}
 
     def path(self, source: str, target: str) -> Path:
         if (source, target) not in self._paths:
-            self._paths[source, target] = Path(self.latency_s, self.jitter_s)
+            path = self._paths[source, target] = Path(self.latency_s, self.jitter_s)
+            if source in self.uplinks or target in self.uplinks:
+                path.queue = self.uplinks[source][0] if source in self.uplinks else self.uplinks[target][1]
         return self._paths[source, target]
 
     def cut(self, one: str, other: str, *, one_way: bool = False) -> None:
@@ -170,9 +217,12 @@ class SimNetwork:
         """Undo cuts, refusals and delays between the two, both ways."""
         paths = self._both_paths(one, other)
         cut_s = max((self.loop.now - p.cut_since for p in paths if p.cut_since is not None), default=None)
+        was_thin = any(path.bytes_per_s or path.loss for path in paths)
         for path in paths:
-            path.cut_since, path.refusing = None, False
+            path.cut_since, path.refusing, path.loss, path.queue.free_at = None, False, 0.0, 0.0
             path.latency_s, path.jitter_s, path.bytes_per_s = self.latency_s, self.jitter_s, 0.0
+        for channel in self._between(one, other, self.channels) if was_thin else ():
+            channel.hurry()
         if cut_s is not None:
             ends = self._between(one, other, self.channels | self.stalled)
             for channel in dict.fromkeys(end if end.host == one else end.other for end in ends):
@@ -222,17 +272,12 @@ class SimNetwork:
             if channel.process is process:
                 channel.close()
 
-    async def dial(self, host: str, process: Process, address: str, route: str) -> Channel:
+    async def dial(
+        self, host: str, process: Process, address: str, route: str, connected: Connected | None
+    ) -> Channel:
         remote = address.rpartition(":")[0] or address
-        there, back = self._both_paths(host, remote)
-        retry_s = _FIRST_SYN_RETRY_S
-        while True:
-            await asyncio.sleep(there.latency_s + back.latency_s)
-            if there.cut_since is None and back.cut_since is None and remote not in self.unpowered:
-                break
-            await asyncio.sleep(retry_s)
-            retry_s *= 2
-        if there.refusing or remote not in self._listeners:
+        await self._connect(host, remote)
+        if self.path(host, remote).refusing or remote not in self._listeners:
             raise ConnectionRefusedError(f"cannot reach {address}: connection refused")
         listener = self._listeners[remote]
         near, far = SimChannel(self, host, process, remote), SimChannel(self, remote, listener[0], host)
@@ -240,12 +285,30 @@ class SimNetwork:
         self.channels[near] = self.channels[far] = None
         listener[0].call_soon(self._accept, listener, route, far)
         try:
-            # The handshake, which a paused process leaves unanswered.
-            await near.receive()
+            if connected:
+                await connected()
+            # A paused process leaves this unanswered.
+            for question_bytes, _ in _handshake(route):
+                near.send(bytes(question_bytes))
+                await near.receive()
         except BaseException:
             near.close()
             raise
         return near
+
+    async def _connect(self, host: str, remote: str) -> None:
+        there, back = self._both_paths(host, remote)
+        retry_s = _FIRST_SYN_RETRY_S
+        while True:
+            there.sent_bytes += _SYN_BYTES
+            is_whole = there.cut_since is None and back.cut_since is None and remote not in self.unpowered
+            if is_whole and not any(path.loss and self.chance.random() < path.loss for path in (there, back)):
+                back.sent_bytes += _SYN_BYTES
+                queued_s = sum(max(0.0, path.queue.free_at - self.loop.now) for path in (there, back))
+                await asyncio.sleep(there.latency_s + back.latency_s + queued_s)
+                return
+            await asyncio.sleep(retry_s)
+            retry_s *= 2
 
     def _accept(
         self, listener: tuple[Process, Acceptor, asyncio.TaskGroup], route: str, channel: SimChannel
@@ -253,7 +316,12 @@ class SimNetwork:
         _, accept, tasks = listener
 
         async def handle() -> None:
-            channel.send(b"")
+            try:
+                for _, answer_bytes in _handshake(route):
+                    await channel.receive()
+                    channel.send(bytes(answer_bytes))
+            except ChannelClosedError:
+                return
             await accept(route, channel)
 
         if self._listeners.get(channel.host) is listener:
@@ -270,6 +338,10 @@ class SimNetwork:
                 self._listeners.pop(host, None)
 
 
+def _handshake(route: str) -> tuple[tuple[int, int], ...]:
+    return _HANDSHAKE_BYTES if route == NODE_ROUTE else ((0, 0),)
+
+
 @dataclass(frozen=True)
 class ProcessNetwork:
     """The `Network` of one process."""
@@ -278,8 +350,8 @@ class ProcessNetwork:
     host: str
     process: Process
 
-    async def dial(self, address: str, route: str) -> Channel:
-        return await self.network.dial(self.host, self.process, address, route)
+    async def dial(self, address: str, route: str, connected: Connected | None = None) -> Channel:
+        return await self.network.dial(self.host, self.process, address, route, connected)
 
     async def serve(self, accept: Acceptor) -> None:
         await self.network.serve(self.host, self.process, accept)

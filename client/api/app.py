@@ -23,6 +23,7 @@ from rpc.http.server_api import SERVER_API, ServerApi
 from rpc.link import tunnel
 from rpc.views.agents import config_view, health_status
 from rpc.views.common import Json
+from rpc.views.nodes import link_view
 
 LOCAL_VIEW_HEADER = "X-Moorage-Local-View"
 
@@ -96,6 +97,7 @@ class _Api:
                 "Server": link.server,
                 "LastContact": link.last_contact_ns,
                 "Problem": link.error,
+                **link_view(link.stats),
             },
             "LeasesLeft": {
                 alloc: int(max(left_s, 0) * SECOND) for alloc, left_s in agent.leases_left_s().items()

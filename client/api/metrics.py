@@ -23,6 +23,10 @@ def collect(agent: NodeAgent) -> list[Metric]:
         Metric(
             "moorage_client_fenced_allocations", "Allocations kept here that their fence stopped.", fenced
         ),
+        Metric("moorage_client_link_sent_bytes_total", "To the servers.", link.stats.sent_bytes),
+        Metric("moorage_client_link_received_bytes_total", "From the servers.", link.stats.received_bytes),
+        Metric("moorage_client_link_reconnects_total", "Sessions after the first.", link.stats.reconnects),
+        Metric("moorage_client_link_round_trip_seconds", "Of a heartbeat.", link.stats.round_trip_ms / 1000),
     ]
     if left_s:
         metrics.append(

@@ -18,7 +18,7 @@ from rpc.views.common import timestamp
 
 # Callers, who need no token to wait, must leave streams for the servers and for the node itself.
 MAX_RELAYED = MAX_STREAMS * 3 // 4
-_GREETING_S = 4.0
+_GREETING_S, _GREETING_ROUND_TRIPS = 4.0, 4
 # The limits where the node has an answer of its own to fall back on.
 _HURRIED_GREETING_S = 1.5
 _HURRIED_REPLY_S = 4.0
@@ -39,7 +39,8 @@ class Upstream:
     async def ask(self, call: Call) -> web.StreamResponse:
         if self._server:
             return await self._server.handle(call.request)
-        return await self._relay(call, _GREETING_S, None)
+        round_trip_s = self._agent.link_status().stats.round_trip_ms / 1000
+        return await self._relay(call, _GREETING_S + _GREETING_ROUND_TRIPS * round_trip_s, None)
 
     async def ask_in_a_hurry(self, call: Call) -> web.StreamResponse | None:
         """None unless the servers answer promptly. A write may have reached them all the same."""

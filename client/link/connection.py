@@ -1,23 +1,36 @@
-"""The node's one link to the servers: dial, hold a session, and dial again."""
+"""The node's one link to the servers: dial, hold a session, and dial again.
+
+A session that falls silent is kept while the node dials. If it was only stalled or slow, it goes on.
+"""
 
 import asyncio
 import logging
+import math
 import random
 from dataclasses import dataclass
 from typing import Protocol
 
-from client.link.dialer import Dialer
-from client.link.session import Listener, Session, SessionEndedError
+from msgspec.structs import replace
+
+from client.link import dialer
+from client.link.dialer import Dialed, Dialer
+from client.link.jobs import JobFetcher
+from client.link.reports import ReportMemory
+from client.link.session import Continuity, Listener, Session, SessionEndedError
 from client.link.timeouts import ReplyTimeout
+from client.wakeup import Wakeup
+from fsm.records.base import SECOND
 from fsm.world import Channel, ChannelClosedError, Clock, Network, TurnedAwayError
-from rpc.link.protocol import Hello
+from jobspec.config import ServerConfig
+from rpc.link.protocol import Hello, LinkStats
 
 log = logging.getLogger(__name__)
 
-_LONGEST_DIAL_GAP_S = 1.5
 _FIRST_RETRY_S = 0.05
 _REFUSED_RETRY_S = 5.0
 _COMPLAIN_EVERY_S = 300.0
+_USUAL_HEARTBEAT_S = ServerConfig().min_heartbeat_ttl_ns / SECOND
+_SILENT = "the server stopped answering"
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class LinkStatus:
     servers: tuple[str, ...]
     # Why it is not connected.
     error: str
+    stats: LinkStats
 
 
 class Linked(Listener, Protocol):
@@ -43,6 +57,10 @@ class Linked(Listener, Protocol):
     def heartbeat_ns(self) -> int: ...
 
     @property
+    def level(self) -> int:
+        """That of the last session, also under an earlier agent."""
+
+    @property
     def servers(self) -> tuple[str, ...]:
         """Those that the last Welcome named."""
 
@@ -50,24 +68,38 @@ class Linked(Listener, Protocol):
 
     def disconnected(self) -> None: ...
 
+    def reconnected(self) -> None:
+        """The same session has come back to life."""
+
 
 class Link:
     def __init__(
         self, network: Network, clock: Clock, rng: random.Random, sync: Linked, configured: tuple[str, ...]
     ) -> None:
         self._clock, self._rng, self._sync, self._configured = clock, rng, sync, configured
-        self._dialer = Dialer(network, clock, rng, self._servers, self._dial_failed)
-        self._timeout = ReplyTimeout()
+        self._dialer = Dialer(network, clock, rng, self)
+        self._kept = Continuity(ReplyTimeout(), ReportMemory(), JobFetcher(sync.held))
+        self._changed = Wakeup()
         self._session: Session | None = None
+        self._running: asyncio.Task[None] | None = None
         self._server, self._error = "", "no server has answered yet"
+        self._retry_s, self._pause_s, self._worked_s = _FIRST_RETRY_S, 0.0, clock.monotonic()
+        # A server that refuses for good may be one that cannot read level 2.
+        self._speak_plainly = False
+        self._sent_bytes = self._received_bytes = self._welcomes = 0
         self._refusals: set[str] = set()
-        self._complained_s: float | None = None
+        self._complained_s = -math.inf
 
     def status(self) -> LinkStatus:
         sync = self._sync
-        error = "" if sync.connected else self._error
         return LinkStatus(
-            sync.connected, self._server, sync.last_contact_ns, sync.heartbeat_ns, self._servers(), error
+            sync.connected,
+            self._server,
+            sync.last_contact_ns,
+            sync.heartbeat_ns,
+            self.servers(),
+            "" if sync.connected else self._error,
+            self._stats(),
         )
 
     def open_stream(self) -> Channel:
@@ -76,47 +108,105 @@ class Link:
         return self._session.streams.open()
 
     async def run(self) -> None:
-        retry_s = _FIRST_RETRY_S
-        if not self._servers():
+        if not self.servers():
             self._note("no server is configured: set `servers` in the `client` block")
-        while True:
-            gap_s = min(self._sync.beat_every_s() / 2, _LONGEST_DIAL_GAP_S)
-            dialed = await self._dialer.dial(gap_s)
-            self._timeout.dialed(dialed.took_s)
-            self._server = dialed.address
-            session = self._session = Session(
-                dialed.channel, self._sync.hello(), self._sync, self._clock, self._timeout
-            )
-            ending = await session.run()
-            self._ended(session, ending)
-            retry_s = _FIRST_RETRY_S if session.acknowledged else min(retry_s * 1.5, gap_s)
-            longest_s = max(gap_s, _REFUSED_RETRY_S / len(self._servers())) if ending.lasting else retry_s
-            await asyncio.sleep(longest_s * self._rng.uniform(0.2, 1.0))
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._changed.until(self._needs_a_server)
+                async with self._changed.unless(lambda: not self._needs_a_server()):
+                    pause_s, self._pause_s = self._pause_s, 0.0
+                    await asyncio.sleep(pause_s)
+                    self._begin(await self._dialer.dial(), tasks)
 
-    def _servers(self) -> tuple[str, ...]:
+    @property
+    def round_trip_s(self) -> float:
+        return self._kept.timeout.round_trip_s
+
+    @property
+    def heartbeat_s(self) -> float:
+        return self._sync.heartbeat_ns / SECOND if self._sync.last_contact_ns else _USUAL_HEARTBEAT_S
+
+    def quick_gap_s(self) -> float:
+        return dialer.quick_gap_s(self._sync.beat_every_s())
+
+    def servers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self._configured, *self._sync.servers)))
 
-    def _ended(self, session: Session, ending: SessionEndedError) -> None:
-        self._session = None
-        self._dialer.move_on_from(self._server)
-        if ending.silent and not session.acknowledged:
-            self._timeout.timed_out_early(welcomed=session.welcomed)
-        if session.welcomed:
+    def dial_failed(self, error: OSError) -> None:
+        self._note(str(error), error.why if isinstance(error, TurnedAwayError) else "")
+
+    def _needs_a_server(self) -> bool:
+        return self._session is None or self._session.silent
+
+    def _begin(self, dialed: Dialed, tasks: asyncio.TaskGroup) -> None:
+        if self._session and self._running:
+            self._running.cancel()
+            self._ended(self._session, SessionEndedError(_SILENT))
+        self._kept.timeout.dialed(dialed.took_s)
+        self._server, self._pause_s = dialed.address, 0.0
+        stats = replace(self._stats(), reconnects=self._welcomes)
+        self._session = Session(dialed.channel, self._sync, self._clock, self._kept, self._silence_changed)
+        level = 1 if self._speak_plainly else self._sync.level
+        self._session.open(replace(self._sync.hello(), link=stats), level)
+        self._running = tasks.create_task(self._hold(self._session))
+
+    async def _hold(self, session: Session) -> None:
+        self._ended(session, await session.run())
+
+    def _silence_changed(self, session: Session) -> None:
+        if session.silent:
+            self._dialer.move_on_from(self._server)
+            self._lost(session)
+            self._note(f"{self._server}: {_SILENT}")
+        elif session.welcomed:
+            self._sync.reconnected()
+        self._changed.notify()
+
+    def _lost(self, session: Session) -> None:
+        if self._sync.connected:
             self._sync.disconnected()
         if session.acknowledged:
-            self._complained_s = None
+            self._dialer.worked()
+            self._worked_s, self._complained_s = self._clock.monotonic(), -math.inf
             self._refusals.clear()
-        self._note(f"{self._server}: {ending}", str(ending) if ending.lasting else "")
 
-    def _dial_failed(self, error: OSError) -> None:
-        self._note(str(error), error.why if isinstance(error, TurnedAwayError) else "")
+    def _ended(self, session: Session, ending: SessionEndedError) -> None:
+        session.close()
+        self._session, self._speak_plainly = None, ending.lasting
+        self._sent_bytes += session.framer.sent_bytes
+        self._received_bytes += session.framer.received_bytes
+        self._welcomes += session.welcomed
+        if not session.silent:
+            self._dialer.move_on_from(self._server)
+            self._lost(session)
+            self._pause_s = self._pause_after_s(session, ending)
+        elif not session.acknowledged:
+            self._kept.timeout.timed_out_early(welcomed=session.welcomed)
+        self._note(f"{self._server}: {ending}", str(ending) if ending.lasting else "")
+        self._changed.notify()
+
+    def _pause_after_s(self, session: Session, ending: SessionEndedError) -> float:
+        gap_s = self.quick_gap_s()
+        self._retry_s = _FIRST_RETRY_S if session.acknowledged else min(self._retry_s * 1.5, gap_s)
+        longest_s = max(gap_s, _REFUSED_RETRY_S / len(self.servers())) if ending.lasting else self._retry_s
+        # Servers that have long had no leader are asked less often: each try costs a handshake.
+        backoff_s = min((self._clock.monotonic() - self._worked_s) / 20, self.heartbeat_s, 60.0)
+        return max(longest_s, backoff_s) * self._rng.uniform(0.2, 1.0)
+
+    def _stats(self) -> LinkStats:
+        sent, received, welcomes = self._sent_bytes, self._received_bytes, self._welcomes
+        if session := self._session:
+            sent, received = sent + session.framer.sent_bytes, received + session.framer.received_bytes
+            welcomes += session.welcomed
+        round_trip_ms = round(self.round_trip_s * 1000)
+        return LinkStats(sent + self._dialer.spent_bytes, received, max(0, welcomes - 1), round_trip_ms)
 
     def _note(self, error: str, refusal: str = "") -> None:
         """A long cut gets a line every few minutes, not one for each dial. A new refusal gets one at once."""
         if refusal and refusal not in self._refusals:
             self._refusals.add(refusal)
-            self._complained_s = None
+            self._complained_s = -math.inf
         self._error, now_s = error, self._clock.monotonic()
-        if self._complained_s is None or now_s - self._complained_s >= _COMPLAIN_EVERY_S:
+        if now_s - self._complained_s >= _COMPLAIN_EVERY_S:
             self._complained_s = now_s
             log.warning("no link to the servers, trying on: %s", error)

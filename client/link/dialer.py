@@ -1,16 +1,42 @@
-"""Finding a server that answers."""
+"""Finding a server that answers, without filling a thin link or running up the bill for a dead one.
+
+A dial has two stages. Asking for a connection is one packet, so these overlap: one begun during a cut may
+hang long after the heal. The handshake is kilobytes, so each server has one at a time.
+"""
 
 import asyncio
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+from client.wakeup import Wakeup
 from fsm.world import Channel, Clock, Network
 from rpc.link.protocol import NODE_ROUTE
 
-DIAL_TIMEOUT_S = 10.0
 # The first round is quick: one dead server must not cost a heartbeat.
-_FIRST_ROUND_STAGGER_S = 0.2
+_STAGGER_S = 0.2
+_LONGEST_QUICK_GAP_S = 1.5
+# Just before the kernel would ask again.
+_CONNECT_S = 0.9
+# Now and then a dial waits this long, in case the link has come back slower.
+_PATIENT_CONNECT_S = 30.0
+# A prime, so that those dials come round to every server.
+_PATIENT_EVERY = 23
+_FIRST_HANDSHAKE_S = 2.0
+_LONGEST_HANDSHAKE_S = 60.0
+_HANDSHAKE_ROUND_TRIPS = 8
+
+# Estimates, with all headers.
+_SYN_BYTES, _REFUSAL_BYTES, _FAILED_HANDSHAKE_BYTES, HANDSHAKE_BYTES = 74, 54, 1200, 2400
+_MOST_SYNS = 9
+# Dialling may cost this much at once, and after that what the node's heartbeats would have.
+_BURST_BYTES = 30_000
+_HEARTBEAT_BYTES = 250
+_LONGEST_HEARTBEAT_S = 60.0
+# A new leader waits no longer than this for its nodes.
+_LONGEST_PAUSE_HEARTBEATS = 3
 
 
 @dataclass(frozen=True)
@@ -20,73 +46,157 @@ class Dialed:
     took_s: float
 
 
-class Dialer:
-    """Dials overlap: one begun during a cut may hang long after the heal, while a slow one needs time."""
+class Caller(Protocol):
+    """The link, as its dialer sees it."""
 
-    def __init__(
-        self,
-        network: Network,
-        clock: Clock,
-        rng: random.Random,
-        servers: Callable[[], Sequence[str]],
-        failed: Callable[[OSError], None],
-    ) -> None:
-        self._network, self._clock, self._rng = network, clock, rng
-        self._servers, self._failed = servers, failed
+    @property
+    def round_trip_s(self) -> float:
+        """0 where it is not known."""
+
+    @property
+    def heartbeat_s(self) -> float: ...
+
+    def quick_gap_s(self) -> float: ...
+
+    def servers(self) -> Sequence[str]: ...
+
+    def dial_failed(self, error: OSError) -> None: ...
+
+
+def quick_gap_s(beat_s: float) -> float:
+    return min(beat_s / 2, _LONGEST_QUICK_GAP_S)
+
+
+class Dialer:
+    def __init__(self, network: Network, clock: Clock, rng: random.Random, caller: Caller) -> None:
+        self._network, self._clock, self._rng, self._caller = network, clock, rng, caller
         # Spreads a fleet over the servers.
         self._turn = rng.randrange(1 << 16)
+        self.spent_bytes = 0
+        self._paid_off_s = -math.inf
+        self._changed = Wakeup()
+        self._answers: list[Dialed] = []
+        self._handshakes: set[str] = set()
+        # Until then a handshake has the link to itself.
+        self._taken_until_s = -math.inf
+        self._failures = self._hung_handshakes = 0
 
-    async def dial(self, every_s: float) -> Dialed:
-        """Begin a dial about this often, each to the next server, until one gets through."""
-        answers: list[Dialed] = []
-        wake = asyncio.Event()
+    async def dial(self) -> Dialed:
+        """Try each server in turn until one answers."""
+        self._hung_handshakes = 0
         try:
             async with asyncio.TaskGroup() as group:
                 attempts: list[asyncio.Task[None]] = []
                 count = 0
-                while not answers:
-                    servers = self._servers()
-                    self._turn, count = self._turn + 1, count + 1
+                while not self._answers:
+                    servers = self._caller.servers()
                     attempts = [attempt for attempt in attempts if not attempt.done()]
-                    if servers:
-                        attempts.append(
-                            group.create_task(self._try(servers[self._turn % len(servers)], answers, wake))
-                        )
-                    await self._pause(every_s, count < len(servers), answers, wake)
+                    if address := self._next(servers):
+                        is_new = count < len(servers) and not self._caller.round_trip_s
+                        patient = is_new or count % _PATIENT_EVERY == 0
+                        attempts.append(group.create_task(self._try(address, patient)))
+                        count += 1
+                    await self._pause(first_round=0 < count < len(servers))
                 for attempt in attempts:
                     attempt.cancel()
-            return answers.pop(0)
+            return self._answers.pop(0)
         finally:
-            for surplus in answers:
-                surplus.channel.close()
-
-    async def _pause(
-        self, every_s: float, first_round: bool, answers: list[Dialed], wake: asyncio.Event
-    ) -> None:
-        pause_s = min(every_s, _FIRST_ROUND_STAGGER_S) if first_round else every_s
-        try:
-            async with asyncio.timeout(pause_s * self._rng.uniform(0.6, 1.0)):
-                while not answers:
-                    wake.clear()
-                    await wake.wait()
-                    if first_round:
-                        return
-        except TimeoutError:
-            return
-
-    async def _try(self, address: str, answers: list[Dialed], wake: asyncio.Event) -> None:
-        began_s = self._clock.monotonic()
-        try:
-            async with asyncio.timeout(DIAL_TIMEOUT_S):
-                channel = await self._network.dial(address, NODE_ROUTE)
-        except OSError as error:
-            self._failed(error if str(error) else ConnectionError(f"{address} does not answer"))
-        else:
-            answers.append(Dialed(address, channel, self._clock.monotonic() - began_s))
-        wake.set()
+            while self._answers:
+                self._answers.pop().channel.close()
 
     def move_on_from(self, address: str) -> None:
         """Dial it last next time."""
-        servers = self._servers()
+        servers = self._caller.servers()
         if address in servers:
             self._turn = servers.index(address)
+
+    def worked(self) -> None:
+        """A session has got going, so the next cut starts afresh."""
+        self._paid_off_s = -math.inf
+
+    def _next(self, servers: Sequence[str]) -> str:
+        for _ in servers:
+            self._turn += 1
+            if (address := servers[self._turn % len(servers)]) not in self._handshakes:
+                return address
+        return ""
+
+    async def _pause(self, *, first_round: bool) -> None:
+        caller, failures = self._caller, self._failures
+        gap_s = min(caller.quick_gap_s(), _STAGGER_S) if first_round else caller.quick_gap_s()
+        gap_s = max(gap_s, caller.round_trip_s) * self._rng.uniform(0.6, 1.0)
+        await self._changed.until(lambda: self._answers or (first_round and self._failures > failures), gap_s)
+        owed_s = self._paid_off_s - self._clock.monotonic() - _BURST_BYTES * self._seconds_a_byte()
+        if not first_round and owed_s > 0:
+            longest_s = _LONGEST_PAUSE_HEARTBEATS * min(caller.heartbeat_s, _LONGEST_HEARTBEAT_S) - gap_s
+            await self._changed.until(lambda: self._answers, min(owed_s, longest_s))
+            self._paid_off_s -= max(0.0, owed_s - longest_s)
+        await self._until_link_is_free(lambda: self._answers)
+
+    async def _until_link_is_free(self, or_else: Callable[[], object]) -> None:
+        while self._handshakes and not or_else():
+            if (left_s := self._taken_until_s - self._clock.monotonic()) < 0.001:
+                return
+            await self._changed.until(lambda: not self._handshakes or or_else(), left_s)
+
+    async def _try(self, address: str, patient: bool) -> None:
+        round_trip_s, loop = self._caller.round_trip_s, asyncio.get_running_loop()
+        connect_s = max(_CONNECT_S, 3 * round_trip_s)
+        self._spend(_SYN_BYTES * (min(math.ceil(connect_s), _MOST_SYNS) + _MOST_SYNS / _PATIENT_EVERY))
+        began_s, shaking = self._clock.monotonic(), False
+
+        async def connected() -> None:
+            nonlocal began_s, shaking
+            took_s = self._clock.monotonic() - began_s
+            if shaking:
+                # A node that joins connects twice.
+                began_s, took_s = self._clock.monotonic(), 0.0
+            else:
+                limit.reschedule(None)
+                await self._begin_handshake(address, round_trip_s or min(took_s, _FIRST_HANDSHAKE_S))
+                began_s, shaking = self._clock.monotonic() - took_s, True
+            limit.reschedule(loop.time() + self._handshake_limit_s(max(round_trip_s, took_s)))
+
+        try:
+            async with asyncio.timeout(max(connect_s, _PATIENT_CONNECT_S * patient)) as limit:
+                channel = await self._network.dial(address, NODE_ROUTE, connected)
+            self.spent_bytes += HANDSHAKE_BYTES
+            self._answers.append(Dialed(address, channel, self._clock.monotonic() - began_s))
+        except _SurplusError:
+            self._spend(4 * _SYN_BYTES)
+        except OSError as error:
+            self._failures += 1
+            self._hung_handshakes += shaking and limit.expired()
+            self._spend(_FAILED_HANDSHAKE_BYTES if shaking else _REFUSAL_BYTES * (not limit.expired()))
+            self._caller.dial_failed(error if str(error) else ConnectionError(f"{address} does not answer"))
+        finally:
+            if shaking:
+                self._handshakes.discard(address)
+            self._changed.notify()
+
+    async def _begin_handshake(self, address: str, round_trip_s: float) -> None:
+        await self._until_link_is_free(lambda: address in self._handshakes or self._answers)
+        if address in self._handshakes or self._answers:
+            raise _SurplusError
+        self._handshakes.add(address)
+        self._taken_until_s = self._clock.monotonic() + max(_STAGGER_S, 4 * round_trip_s)
+        self._changed.notify()
+
+    def _handshake_limit_s(self, round_trip_s: float) -> float:
+        """A proxy connects at once however slow the link behind it is, so each one that hangs gets longer."""
+        blind_s = _FIRST_HANDSHAKE_S * 3 ** min(self._hung_handshakes, 4)
+        if not self._caller.round_trip_s:
+            blind_s = _LONGEST_HANDSHAKE_S
+        return max(min(blind_s, _LONGEST_HANDSHAKE_S), _HANDSHAKE_ROUND_TRIPS * round_trip_s)
+
+    def _spend(self, size_bytes: float) -> None:
+        self.spent_bytes += int(size_bytes)
+        since_s = max(self._paid_off_s, self._clock.monotonic())
+        self._paid_off_s = since_s + size_bytes * self._seconds_a_byte()
+
+    def _seconds_a_byte(self) -> float:
+        return min(self._caller.heartbeat_s, _LONGEST_HEARTBEAT_S) / _HEARTBEAT_BYTES
+
+
+class _SurplusError(Exception):
+    """Another dial has got there first."""

@@ -48,4 +48,5 @@ def describe_node(
         host_volumes=client.host_volumes,
         level=LEVEL,
         fence_ns=client.fence_ns,
+        heartbeat_ns=client.heartbeat_interval_ns,
     )

@@ -1,14 +1,20 @@
-"""One connection to the servers, from its Hello until it closes or goes silent."""
+"""One connection to the servers, from its Hello until it closes or is given up."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, Protocol
 
+from msgspec.structs import replace
+
+from client.link.jobs import Held, JobFetcher
+from client.link.reports import ReportMemory
 from client.link.timeouts import ReplyTimeout
 from fsm.records.levels import downgrade
 from fsm.world import Channel, ChannelClosedError, Clock
 from rpc.link import protocol
+from rpc.link.framing import Framer, lane_of
 from rpc.link.protocol import (
     Ack,
     Busy,
@@ -16,25 +22,41 @@ from rpc.link.protocol import (
     Frame,
     Heartbeat,
     Hello,
+    JobPiece,
     MalformedFrameError,
     Recorded,
     Refused,
     Revision,
+    SendFullReport,
     StreamFrame,
     TemplateData,
+    Update,
     Welcome,
 )
 from rpc.link.streams import Streams
 
 _MOST_UNANSWERED = 64
+_LARGE_BYTES = 4096
+# A silent session is given up after this long, or this many times its reply timeout, if none replaces it.
+_GIVE_UP_S, _GIVE_UP_TIMEOUTS = 30.0, 4
 
 
 class SessionEndedError(Exception):
-    def __init__(self, reason: str, *, silent: bool = False, lasting: bool = False) -> None:
+    def __init__(self, reason: str, *, lasting: bool = False) -> None:
         super().__init__(reason)
-        self.silent = silent
         # Dialling again at once would get the same answer.
         self.lasting = lasting
+
+
+@dataclass
+class Continuity:
+    """What one session leaves to the next."""
+
+    timeout: ReplyTimeout
+    reports: ReportMemory
+    jobs: JobFetcher
+    # That of the last `Desired` applied.
+    desired_digest: bytes = b""
 
 
 class _Beat(NamedTuple):
@@ -54,6 +76,8 @@ class Listener(Protocol):
 
     def beat_every_s(self) -> float: ...
 
+    def held(self) -> Iterable[Held]: ...
+
     def refused(self, refused: Refused) -> None: ...
 
     def welcomed(self, welcome: Welcome) -> None: ...
@@ -61,6 +85,8 @@ class Listener(Protocol):
     def desired(self, desired: Desired) -> None: ...
 
     def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None: ...
+
+    def measured(self, round_trip_s: float) -> None: ...
 
     def recorded(self) -> None: ...
 
@@ -74,17 +100,23 @@ class Listener(Protocol):
 
 class Session:
     def __init__(
-        self, channel: Channel, hello: Hello, node: Listener, clock: Clock, timeout: ReplyTimeout
+        self,
+        channel: Channel,
+        node: Listener,
+        clock: Clock,
+        kept: Continuity,
+        silence_changed: Callable[["Session"], None],
     ) -> None:
-        self._channel = channel
-        self._hello = hello
-        self._node = node
-        self._clock = clock
-        self._timeout = timeout
+        self._node, self._clock, self._kept, self._silence_changed = node, clock, kept, silence_changed
+        self.framer = Framer(channel, clock, protocol.MAX_FRAME_BYTES)
         self.streams = Streams(channel.peer, self.send, node.accept_stream, odd=True)
         self.welcomed = self.acknowledged = self._synced = False
-        self._beats = 0
+        # An answer is overdue. Any message at all ends that.
+        self.silent = False
         self._level = 1
+        self._hello: Hello
+        self._hello_bytes = self._beats = self._told_round_trip_ms = 0
+        self._beaten_s = self._sampled_s = clock.monotonic()
         self._unanswered: dict[int, _Beat] = {}
         # One that names a revision still to come.
         self._early_ack: Ack | None = None
@@ -92,32 +124,56 @@ class Session:
         self._listening = False
         self._helpers: list[asyncio.Task[NoReturn]] = []
 
+    def open(self, hello: Hello, level: int) -> None:
+        """`level` is what the servers are known to read."""
+        self._hello, self.framer.chunking = (
+            replace(hello, desired_digest=self._kept.desired_digest),
+            level >= 2,
+        )
+        self._kept.reports.sent(hello)
+        self._greet(self._kept.reports.abridge(self._hello) if level >= 2 else self._hello)
+
     def send(self, frame: Frame) -> None:
-        self._channel.send(protocol.encode(downgrade(frame, self._level)))
+        if isinstance(frame, Update):
+            self._kept.reports.sent(frame)
+        self.framer.send(protocol.encode(downgrade(frame, self._level)), lane_of(frame))
 
     async def run(self) -> SessionEndedError:
         """Returns why it ended."""
         try:
             async with asyncio.TaskGroup() as tasks:
                 ending = await self._listen(tasks)
-                for task in self._helpers:
-                    task.cancel()
+                self.close()
             return ending
         finally:
-            self.streams.close()
-            self._channel.close()
+            self.close()
+
+    def close(self) -> None:
+        for task in self._helpers:
+            task.cancel()
+        self.framer.channel.close()
+        self.streams.close()
+
+    def _greet(self, hello: Hello) -> None:
+        self._hello_bytes = len(data := protocol.encode(hello))
+        self.framer.send(data)
+        # Not waiting for the Welcome renews the leases a round trip sooner.
+        self._beat()
 
     async def _listen(self, tasks: asyncio.TaskGroup) -> SessionEndedError:
-        self._channel.send(protocol.encode(self._hello))
         try:
             while True:
-                frame = protocol.decode_from_server(await self._receive())
+                if (data := await self._receive()) is None:
+                    continue
+                frame = protocol.decode_from_server(data)
                 if isinstance(frame, Welcome) and not self.welcomed:
                     self._welcome(frame)
                     self._helpers = [
-                        tasks.create_task(self._beat()),
+                        tasks.create_task(self._keep_beating()),
                         tasks.create_task(self._node.report(self.send)),
                     ]
+                elif isinstance(frame, SendFullReport) and not self.welcomed:
+                    self._greet(self._hello)
                 elif not isinstance(frame, Busy):
                     self._take(frame)
         except SessionEndedError as ending:
@@ -127,25 +183,44 @@ class Session:
         except MalformedFrameError as error:
             return SessionEndedError(f"the server sent a malformed frame: {error}", lasting=True)
 
-    async def _receive(self) -> bytes:
-        """Any frame is a sign of life, and so is the network taking what we had waiting."""
+    async def _receive(self) -> bytes | None:
+        """Any message is a sign of life, and so is the network taking what we had waiting."""
+        channel, began_s = self.framer.channel, self._clock.monotonic()
         while True:
             waiting = not self.welcomed or bool(self._unanswered)
             self._silence = asyncio.timeout(self._limit_s() if waiting else None)
-            backlog, self._listening = self._channel.backlog, True
+            backlog, self._listening = channel.backlog, True
             try:
                 async with self._silence:
-                    return await self._channel.receive()
+                    data = await self.framer.receive()
             except TimeoutError:
-                if self._channel.backlog >= backlog:
-                    raise SessionEndedError("the server stopped answering", silent=True) from None
+                if channel.backlog < backlog:
+                    continue
+                if self.silent:
+                    raise SessionEndedError("the server stopped answering") from None
+                self._set_silent(True)
+            else:
+                if data and len(data) > _LARGE_BYTES and self._unanswered and self._level < 2:
+                    oldest = next(iter(self._unanswered.values()))
+                    self._kept.timeout.crawled(self._clock.monotonic() - max(began_s, oldest.sent_s))
+                self._set_silent(False)
+                return data
             finally:
                 self._listening = False
 
+    def _set_silent(self, silent: bool) -> None:
+        if silent != self.silent:
+            self.silent = silent
+            self._silence_changed(self)
+            if not silent and self._clock.monotonic() - self._beaten_s >= self._node.beat_every_s():
+                self._node.beat_now.set()
+
     def _limit_s(self) -> float:
-        if self.welcomed:
-            return self._timeout.limit_s(self._node.beat_every_s())
-        return self._timeout.greeting_limit_s(self._node.beat_every_s(), len(protocol.encode(self._hello)))
+        timeout, beat_s = self._kept.timeout, self._node.beat_every_s()
+        limit_s = (
+            timeout.limit_s(beat_s) if self.welcomed else timeout.greeting_limit_s(beat_s, self._hello_bytes)
+        )
+        return max(_GIVE_UP_S, _GIVE_UP_TIMEOUTS * limit_s) if self.silent else limit_s
 
     def _welcome(self, welcome: Welcome) -> None:
         if welcome.version > protocol.LINK_VERSION:
@@ -153,6 +228,8 @@ class Session:
         if self._hello.cluster_id not in ("", welcome.cluster_id):
             raise SessionEndedError("the server belongs to another cluster", lasting=True)
         self.welcomed, self._level = True, welcome.level
+        self.framer.chunking |= welcome.level >= 2
+        self._kept.reports.recorded()
         self._node.welcomed(welcome)
 
     def _take(self, frame: protocol.FromServer) -> None:
@@ -164,24 +241,36 @@ class Session:
         match frame:
             case Desired():
                 self._desired(frame)
+            case JobPiece() if self._synced:
+                if waited := self._kept.jobs.take_piece(frame):
+                    self._node.desired(waited)
             case Ack():
                 self._ack(frame)
             case Recorded():
+                self._kept.reports.recorded()
                 self._node.recorded()
             case TemplateData():
                 self._node.template_data(frame)
             case StreamFrame():
+                if frame.closes:
+                    self.framer.drop(lane_of(frame))
                 self.streams.take(frame)
 
     def _desired(self, desired: Desired) -> None:
+        kept = self._kept
         if desired.revision < self._node.revision:
-            if desired.whole:
+            if desired.whole or not self._synced:
                 # The differences that follow would have nothing to stand on.
                 raise SessionEndedError("the server's view is older than the node's", lasting=True)
             return
-        if not (desired.whole or self._synced):
+        if not (desired.whole or self._synced or b"" != desired.digest == kept.desired_digest):
             raise MalformedFrameError("differences before the whole set")
-        self._node.desired(desired)
+        # Should it prove malformed, the next session starts from the whole set.
+        kept.desired_digest = b""
+        self._node.desired(kept.jobs.take(desired))
+        kept.desired_digest = desired.digest
+        for request in kept.jobs.requests(again=not self._synced):
+            self.send(request)
         self._synced = True
         if self._early_ack:
             ack, self._early_ack = self._early_ack, None
@@ -196,20 +285,35 @@ class Session:
         sent_s, limit_s = self._unanswered[ack.number]
         self._unanswered = {number: beat for number, beat in self._unanswered.items() if number > ack.number}
         self.acknowledged = True
-        # Any wait beyond the limit was a frozen agent's or a busy leader's, and says nothing of the path.
-        self._timeout.answered(min(self._clock.monotonic() - sent_s, limit_s))
+        # Heartbeats that were on their way together may all have waited out one stall.
+        if sent_s >= self._sampled_s:
+            self._sampled_s = self._clock.monotonic()
+            # Any wait beyond the limit may be a frozen agent's or a busy leader's, and not the path's.
+            self._kept.timeout.answered(min(self._sampled_s - sent_s, limit_s))
+            self._node.measured(self._kept.timeout.round_trip_s)
         self._node.acknowledged(sent_s, ack.heartbeat_ns)
 
-    async def _beat(self) -> NoReturn:
+    async def _keep_beating(self) -> NoReturn:
         beat_now = self._node.beat_now
+        wait_s = self._beaten_s + self._node.beat_every_s() - self._clock.monotonic()
         while True:
-            beat_now.clear()
-            self._beats += 1
-            self._unanswered[self._beats] = _Beat(self._clock.monotonic(), self._limit_s())
-            self._unanswered.pop(self._beats - _MOST_UNANSWERED, None)
-            self.send(Heartbeat(self._beats))
-            if self._listening and self._silence.when() is None:
-                self._silence.reschedule(asyncio.get_running_loop().time() + self._limit_s())
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._node.beat_every_s()):
+                async with asyncio.timeout(wait_s):
                     await beat_now.wait()
+            beat_now.clear()
+            # A node that can be heard but cannot hear must not keep its work from being replaced.
+            if not self.silent:
+                self._beat()
+            wait_s = self._node.beat_every_s()
+
+    def _beat(self) -> None:
+        self._node.beat_now.clear()
+        self._beats, self._beaten_s = self._beats + 1, self._clock.monotonic()
+        self._unanswered[self._beats] = _Beat(self._beaten_s, self._limit_s())
+        self._unanswered.pop(self._beats - _MOST_UNANSWERED, None)
+        round_trip_ms = round(self._kept.timeout.round_trip_s * 1000)
+        if self.welcomed and abs(round_trip_ms - self._told_round_trip_ms) > round_trip_ms // 8:
+            self._told_round_trip_ms = round_trip_ms
+        self.send(Heartbeat(self._beats, self._told_round_trip_ms))
+        if self._listening and self._silence.when() is None:
+            self._silence.reschedule(asyncio.get_running_loop().time() + self._limit_s())

@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -10,12 +10,16 @@ from msgspec.structs import replace
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
 from client.context import NodeContext
+from client.link.jobs import Held
 from client.link.leases import Leases
+from client.link.slow_links import FenceWarnings, rounded_round_trip_ns
 from fsm.records.alloc import Unclaimed
 from fsm.records.base import MINUTE, SECOND
 from fsm.records.levels import with_stand_ins
+from fsm.records.node import NodeInfo
 from fsm.records.observation import Observation, Phase
 from fsm.world import Channel
+from rpc.link.digests import value_digests
 from rpc.link.protocol import (
     LINK_VERSION,
     Desired,
@@ -58,7 +62,8 @@ class Sync:
         self._in_flight: Hello | Update | None = None
         self._news: dict[str, Observation] = {}
         # Of the last session. The servers' level never falls.
-        self._level = 1
+        self.level = node.record.now.row.info.level if node.record.now.row else 1
+        self._round_trip_ns, self._fence_warnings = 0, FenceWarnings()
         self._must_describe = False
 
     @property
@@ -68,6 +73,14 @@ class Sync:
     @property
     def servers(self) -> tuple[str, ...]:
         return self._node.record.now.servers
+
+    @property
+    def _info(self) -> NodeInfo:
+        info = self._node.info
+        return replace(info, round_trip_ns=self._round_trip_ns) if self._round_trip_ns else info
+
+    def held(self) -> Iterator[Held]:
+        return ((local.alloc, local.record.version) for local in self._allocs.locals())
 
     def hello(self) -> Hello:
         node = self._node
@@ -79,21 +92,24 @@ class Sync:
             if not local.record.retired
         }
         self._news, self._told_watch = {}, Watch()
-        self._told_info, self._told_drain = node.info, node.record.saved.drain if node.record.saved else None
+        self._told_info, self._told_drain = self._info, node.record.saved.drain if node.record.saved else None
         session = node.record.now.incarnation << 32 | self._connections
         hello = Hello(
-            LINK_VERSION, node.record.now.cluster_id, session, node.info, dict(self._told), self._told_drain
+            LINK_VERSION, node.record.now.cluster_id, session, self._info, dict(self._told), self._told_drain
         )
         hello = replace(
-            with_stand_ins(hello, self._level),
+            with_stand_ins(hello, self.level),
             highest_epoch=max((local.alloc.epoch for local in self._allocs.locals()), default=0),
             described=self._described() if self._must_describe else None,
+            generation=self.revision.generation,
         )
         self._in_flight = hello
         return hello
 
     def refused(self, refused: Refused) -> None:
-        self._must_describe |= refused.describe
+        if refused.describe:
+            # The revisions that it has seen are of a history that the servers have lost.
+            self._must_describe, self.revision = True, Revision()
 
     def saved(self, local: LocalAlloc) -> None:
         """An allocation's record has reached the disk."""
@@ -107,7 +123,7 @@ class Sync:
 
     def welcomed(self, welcome: Welcome) -> None:
         record = self._node.record
-        self._level, self._must_describe = welcome.level, False
+        self.level, self._must_describe = welcome.level, False
         relaxed = record.now.fence_ns != self._told_info.fence_ns
         record.change(
             cluster_id=welcome.cluster_id,
@@ -128,8 +144,19 @@ class Sync:
         self._node.record.change(last_contact_ns=self.last_contact_ns)
         self._node.changed.notify()
 
+    def reconnected(self) -> None:
+        self.connected = True
+        self._node.changed.notify()
+
+    def measured(self, round_trip_s: float) -> None:
+        self._fence_warnings.check(self._allocs.locals(), round_trip_s)
+        rounded_ns = rounded_round_trip_ns(round_trip_s, self._round_trip_ns)
+        if rounded_ns != self._round_trip_ns and self.level >= 2:
+            self._round_trip_ns = rounded_ns
+            self._node.changed.notify()
+
     def desired(self, desired: Desired) -> None:
-        if desired.whole and self._level < 2:
+        if desired.whole and self.level < 2:
             listed = {alloc.id for alloc in desired.allocs}
             strays = tuple(local.id for local in self._allocs.locals() if local.id not in listed)
             desired = replace(desired, strays=strays)
@@ -170,6 +197,8 @@ class Sync:
     async def report(self, send: Callable[[Frame], None]) -> NoReturn:
         changed, facts = self._node.changed, self._node.facts
 
+        is_first = True
+
         def watch_is_news() -> bool:
             return facts.watched != self._told_watch
 
@@ -179,7 +208,8 @@ class Sync:
             )
             if watch_is_news():
                 self._told_watch = facts.watched
-                send(self._told_watch)
+                send(replace(self._told_watch, held=value_digests(facts.known.now) if is_first else {}))
+                is_first = False
             else:
                 await changed.until(lambda: self._urgent() or watch_is_news(), _PENDING_CAN_WAIT_S)
                 self._in_flight = self._update()
@@ -199,16 +229,16 @@ class Sync:
         return bool(saved and saved.drain and saved.drain != self._told_drain)
 
     def _urgent(self) -> bool:
-        if self._node.info != self._told_info or self._drain_is_news():
+        if self._info != self._told_info or self._drain_is_news():
             return True
         return any(observed.phase is not Phase.PENDING for observed in self._news.values())
 
     def _update(self) -> Update:
         node = self._node
-        info = node.info if node.info != self._told_info else None
+        info = self._info if self._info != self._told_info else None
         drain = node.record.saved.drain if node.record.saved and self._drain_is_news() else None
         update = Update(self._news, info, drain)
-        self._news, self._told_info, self._told_drain = {}, node.info, drain or self._told_drain
+        self._news, self._told_info, self._told_drain = {}, self._info, drain or self._told_drain
         return update
 
     def _heard(self) -> None:

@@ -23,7 +23,7 @@ class HostVolume(Record, frozen=True):
     read_only: bool = False
 
 
-@since(2, "level", optional=True)
+@since(2, "level", "heartbeat_ns", "round_trip_ns", optional=True)
 class NodeInfo(Record, frozen=True):
     """Written by the node alone."""
 
@@ -48,6 +48,10 @@ class NodeInfo(Record, frozen=True):
     fence_ns: int = 0
     # The highest format level that its agent supports. The log has no place for it before level 2.
     level: int = 1
+    # The interval that it asks for, where that is longer than the servers' own.
+    heartbeat_ns: int = 0
+    # Its link's, rounded up; 0 for a quick link.
+    round_trip_ns: int = 0
 
     @property
     def capacity(self) -> Room:

@@ -69,12 +69,12 @@ async def _session(api: ApiClient, url: str, with_input: bool, tty_keys: EscapeW
         aiohttp.ClientSession(connector=connector, timeout=timeout, raise_for_status=_raise_refusal) as http,
     ):
         try:
+            # No pings: they would wait behind input that the command is not reading. TCP finds a dead peer.
             websocket = await http.ws_connect(
                 url,
                 headers=api.headers,
                 ssl=api.ssl_context or True,
                 server_hostname=api.tls.server_name or None,
-                heartbeat=2 * _HEARTBEAT_S,
             )
         except (aiohttp.ClientError, OSError) as error:
             raise UnreachableError(f"cannot reach {api.address}: {error}") from None

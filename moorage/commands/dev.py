@@ -18,6 +18,7 @@ from moorage.cli.connection import with_api
 from moorage.cli.flags import Switch
 from moorage.cli.interrupts import interrupt_once
 from moorage.cli.job_file import JobFile, read_job_file
+from moorage.cli.link_flag import link_flag
 from moorage.cli.lookup import Json
 from moorage.cli.monitor import follow_evaluation
 from moorage.cli.output import heading, say, table, warn
@@ -43,8 +44,16 @@ _TOXIPROXY_PORT_FILE = "toxiproxy/port"
     default=None,
     help="Put every link through Toxiproxy. On by default where it is installed, or Go can build it.",
 )
+@link_flag
 @click.pass_context
-def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxiproxy: bool | None) -> None:
+def dev(
+    ctx: click.Context,
+    job_path: str | None,
+    servers: int,
+    nodes: int,
+    toxiproxy: bool | None,
+    link: str | None,
+) -> None:
     """Start a throwaway cluster on this machine.
 
     It listens on loopback only, and runs jobs as you. Ctrl-C ends it and leaves nothing behind.
@@ -59,17 +68,22 @@ def dev(ctx: click.Context, job_path: str | None, servers: int, nodes: int, toxi
         if any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in ctx.params):
             raise click.UsageError(f"The flags of `dev` do not go with `dev {ctx.invoked_subcommand}`.", ctx)
         return
+    if link and toxiproxy is False:
+        raise click.UsageError("-link needs Toxiproxy.", ctx)
     from chaos.live.cluster import LiveCluster
+    from chaos.live.shaper import put_nodes_on
 
     job_file = read_job_file(job_path) if job_path else None
     with _live_errors(), _until_interrupted():
-        proxied = toxiproxy is not False and _get_toxiproxy(required=bool(toxiproxy))
+        proxied = toxiproxy is not False and _get_toxiproxy(required=bool(toxiproxy or link))
         say(f"Starting {plural(servers, 'server')} and {plural(nodes, 'node')}...")
         with LiveCluster(
             servers, nodes, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
         ) as cluster:
             if proxied:
                 (cluster.folder / _TOXIPROXY_PORT_FILE).write_text(str(cluster.links.port))
+            if link:
+                put_nodes_on(cluster.links, [node.name for node in cluster.nodes], link)
             _describe(cluster)
             allocs = _run_job(cluster, job_file) if job_file else []
             _suggest(cluster, allocs, proxied)

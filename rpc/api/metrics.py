@@ -47,6 +47,7 @@ def collect(server: Server) -> list[Metric]:
     return [
         *_of_raft(server),
         *_of_state(server.store),
+        *_of_links(server),
         *(Metric(f"moorage_{name}_total", text, counters[key]) for key, (name, text) in _COUNTERS.items()),
         Metric("moorage_plans_total", "Plans that the scheduler submitted.", plans, "outcome"),
         Metric("moorage_allocation_returns_total", "Unknown allocations heard of again.", winners, "winner"),
@@ -110,6 +111,17 @@ def _of_raft(server: Server) -> list[Metric]:
         Metric("moorage_raft_commit_index", "The last Raft entry known to be committed.", raft.commit_index),
         Metric("moorage_raft_applied_index", "The last Raft entry applied here.", raft.applied_index),
     ]
+
+
+def _of_links(server: Server) -> list[Metric]:
+    links = server.link_stats().items()
+    figures = (
+        ("sent_bytes_total", "What each node has sent.", {id: link.sent_bytes for id, link in links}),
+        ("received_bytes_total", "What it has received.", {id: link.received_bytes for id, link in links}),
+        ("reconnects_total", "Its sessions after the first.", {id: link.reconnects for id, link in links}),
+        ("round_trip_seconds", "Of its heartbeats.", {id: link.round_trip_ms / 1000 for id, link in links}),
+    )
+    return [Metric(f"moorage_node_link_{name}", text, values, "node_id") for name, text, values in figures]
 
 
 def _of_state(store: Store) -> list[Metric]:

@@ -1,17 +1,20 @@
 """Requests that only a node can answer. They go down the link that the node dialled."""
 
+from fsm.records.base import SECOND
 from fsm.records.node import Node, NodeStatus
 from rpc.api.call import Call, Routes
 from rpc.auth.grants import to_exec_in
 from rpc.http.bodies import NodeMetaBody
 from rpc.http.errors import OUTCOME_UNKNOWN, ApiError
 from rpc.link import tunnel
+from rpc.link.protocol import RECONNECT_ROUND_TRIPS
 from rpc.server.errors import NoPathError
 from rpc.views.common import timestamp
 
 routes = Routes()
 
-_GREETING_S = 5.0
+# A request may wait some seconds for its turn on a thin link.
+_GREETING_S = 10.0
 
 
 @routes.get("/v1/client/fs/logs/{alloc}", needs="read-logs")
@@ -60,9 +63,10 @@ async def _ask(call: Call, node_id: str) -> object:
         await call.server.catch_up()
     if (node := call.server.store.nodes.get(node_id)) is None:
         raise ApiError(404, f"Unknown node {node_id}")
+    greeting_s = _GREETING_S + RECONNECT_ROUND_TRIPS * node.info.round_trip_ns / SECOND
     try:
         channel = await call.server.open_node_stream(node_id)
-        return await tunnel.relay(call, channel, greeting_s=_GREETING_S, to_node=True)
+        return await tunnel.relay(call, channel, greeting_s=greeting_s, to_node=True)
     except (NoPathError, tunnel.NotSentError) as error:
         raise _no_path(node, str(error).removeprefix("No path to node: ")) from None
     except tunnel.TunnelError as error:

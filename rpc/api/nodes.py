@@ -17,7 +17,7 @@ from rpc.http.errors import found
 from rpc.http.lists import send_page, with_prefix
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.views.common import Json
-from rpc.views.nodes import node_resources, node_stub, node_view, unclaimed_view
+from rpc.views.nodes import link_view, node_resources, node_stub, node_view, unclaimed_view
 
 routes = Routes()
 
@@ -48,7 +48,14 @@ async def list_pool_nodes(call: Call) -> object:
 async def read_node(call: Call) -> object:
     store = await call.read(("nodes", call.path["node"]))
     node = found(store.nodes, call.path["node"], "node")
-    return _with_unclaimed(call, node_view(node, (await _last_contacts(call)).get(node.id, 0)))
+    contact_ns, stats = 0, None
+    if call.server.raft.leading or not call.flag("stale"):
+        with contextlib.suppress(UnavailableError, UncertainError, TimeoutError):
+            async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
+                contact_ns, stats = await call.server.link_of(node.id)
+    view = node_view(node, contact_ns)
+    view["Moorage"]["Link"] = stats and link_view(stats)
+    return _with_unclaimed(call, view)
 
 
 @routes.get("/v1/node/{node}/allocations", needs="node:read")

@@ -113,8 +113,7 @@ class _Scene:
         policy = HeartbeatPolicy(
             settings.min_heartbeat_ttl_ns / SECOND, 0, settings.max_heartbeats_per_second
         )
-        interval_s = policy.interval_s(len(self.store.nodes))
-        self._late_before_ns = self.now_ns - int(interval_s * SECOND) - _LATE_NS
+        self._interval_ns = int(policy.interval_s(len(self.store.nodes)) * SECOND)
 
     @classmethod
     async def of(cls, call: Call) -> "_Scene":
@@ -202,7 +201,10 @@ class _Scene:
         return 0 if heard_ns == node.last_heard_ns else heard_ns
 
     def _away(self, node: Node) -> bool:
-        late = node.id in self._contacts and self._last_contact_ns(node) < self._late_before_ns
+        interval_ns = max(self._interval_ns, node.info.heartbeat_ns) + node.info.round_trip_ns
+        late = (
+            node.id in self._contacts and self._last_contact_ns(node) < self.now_ns - interval_ns - _LATE_NS
+        )
         return late or node.status is not NodeStatus.READY
 
 

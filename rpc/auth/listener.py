@@ -16,6 +16,7 @@ _ACCEPTS_PER_TURN = 16
 HANDSHAKE_STEPS_PER_TURN = 2
 _OUT_OF_FILES_PAUSE_S = 0.2
 _COMPLAIN_EVERY_S = 60.0
+_TLS_SHUTDOWN_S = 10.0
 _TOO_MANY = b"Your address has too many open connections to this agent, or all addresses together have.\n"
 _TOO_MANY_REPLY = (
     b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: text/plain\r\n"
@@ -142,7 +143,7 @@ class Listener:
                 connection,
                 ssl=self._tls,
                 ssl_handshake_timeout=timeout_s,
-                ssl_shutdown_timeout=timeout_s,
+                ssl_shutdown_timeout=timeout_s and min(timeout_s, _TLS_SHUTDOWN_S),
             )
         except OSError as error:
             if isinstance(error, ssl.SSLError):

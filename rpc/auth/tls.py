@@ -1,7 +1,7 @@
 """TLS contexts from an agent's `tls` block. Certificates are named as Nomad names them."""
 
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jobspec.config import AgentConfig, TlsConfig
@@ -17,6 +17,21 @@ def server_name(region: str) -> str:
     return f"server.{region}.nomad"
 
 
+class ResumingContext(ssl.SSLContext):
+    """Offers the session that it was last given, which asyncio has no way to pass on."""
+
+    _base: ssl.SSLContext
+    _session: ssl.SSLSession | None = None
+
+    def remember(self, connection: ssl.SSLObject) -> None:
+        if (session := connection.session) and session.has_ticket:
+            self._session = session
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        options["session"] = self._session
+        return self._base.wrap_bio(*args, **options)
+
+
 @dataclass(frozen=True)
 class LinkTls:
     # Whoever holds a certificate with this name is a server.
@@ -24,6 +39,15 @@ class LinkTls:
     dialing: ssl.SSLContext
     # None on a node that is no server.
     listening: ssl.SSLContext | None
+
+    _resuming: dict[str, ResumingContext] = field(default_factory=dict)
+
+    def resuming(self, address: str) -> ResumingContext:
+        """`dialing`, for one server: only the process that issued a ticket can read it."""
+        if address not in self._resuming:
+            self._resuming[address] = ResumingContext(ssl.PROTOCOL_TLS_CLIENT)
+            self._resuming[address]._base = self.dialing
+        return self._resuming[address]
 
     def is_server(self, certificate: dict[str, Any] | None) -> bool:
         """`certificate` is one that the handshake has verified."""
@@ -39,7 +63,7 @@ def link_tls(config: AgentConfig) -> LinkTls | None:
         listening = _trusting(tls, ssl.PROTOCOL_TLS_SERVER)
         # Nodes have no certificate: they show their credential once they have checked the server's.
         listening.verify_mode = ssl.CERT_OPTIONAL
-        listening.num_tickets = 0
+        listening.num_tickets = 1
         for context in (dialing, listening):
             _load_own_certificate(context, tls)
     for each in (dialing, listening or dialing):

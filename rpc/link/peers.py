@@ -12,7 +12,8 @@ from fsm.commands import Command
 from fsm.raft.api import Member
 from fsm.records.base import Record
 from fsm.records.cluster import Outcome
-from rpc.link.protocol import MalformedFrameError
+from fsm.records.levels import since
+from rpc.link.protocol import LinkStats, MalformedFrameError
 
 PEER_ROUTE = "peer"
 RELAY_ROUTE = "relay"
@@ -34,8 +35,10 @@ class ReadIndex(_Request, frozen=True, tag="ReadIndex"):
     pass
 
 
+@since(2, "link_of", optional=True)
 class LastContacts(_Request, frozen=True, tag="LastContacts"):
-    pass
+    # A node whose link's figures are wanted too.
+    link_of: str = ""
 
 
 class ListPeers(_Request, frozen=True, tag="ListPeers"):
@@ -79,6 +82,7 @@ class Reach(Opening, frozen=True):
     node_id: str
 
 
+@since(2, "links", optional=True)
 class Answer(Record, frozen=True):
     number: int = 0
     # "not-leader" (nothing was done), "uncertain", or "refused" with a message.
@@ -87,6 +91,7 @@ class Answer(Record, frozen=True):
     outcome: Outcome = Outcome()
     contacts: dict[str, int] = {}
     members: tuple[Member, ...] = ()
+    links: dict[str, LinkStats] = {}
 
 
 _Frame = TypeVar("_Frame", bound=Record)

@@ -9,14 +9,20 @@ One connection is one session:
                              <---   Ack
     Update (one at a time)   --->   commits it
                              <---   Recorded
-                             <---   Desired (differences), Facts
+                             <---   Desired (differences), TemplateData
+    FetchJob                 --->
+                             <---   JobPiece, ...
                              <---   Busy, while a Welcome or an Ack is long in coming
 
 Either side ends a session by closing; the node then dials again, with a higher session number.
 `Welcome` names the session's format level. From then on neither side sends anything newer.
+
+From level 2 on, nothing is sent that the other side has (`rpc.link.digests`), and frames share the
+connection as `rpc.link.framing` describes.
 """
 
-from typing import TypeVar
+import math
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -31,6 +37,18 @@ NODE_ROUTE = "node"
 LINK_VERSION = 1
 # On a quick link a node waits this long for an answer, or a heartbeat interval if that is shorter.
 REPLY_TIMEOUT_S = 3.0
+MAX_FRAME_BYTES = 64 * 1024 * 1024
+MAX_NODE_FRAME_BYTES = 16 * 1024 * 1024
+MAX_BASES = 3
+# To find a link silent, dial again and be answered.
+RECONNECT_ROUND_TRIPS = 8
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+def shortest_safe_fence_s(round_trip_s: float) -> int:
+    """One that outlasts a reconnection, which has the two thirds of it that a heartbeat leaves."""
+    return math.ceil(1.5 * RECONNECT_ROUND_TRIPS * round_trip_s)
 
 
 class Frame(Record, frozen=True, tag_field="t"):
@@ -42,7 +60,18 @@ class Revision(Record, frozen=True, order=True, array_like=True):
     index: int = 0
 
 
-@since(2, "highest_epoch", "described", optional=True)
+@since(2)
+class LinkStats(Record, frozen=True, array_like=True):
+    """As the node sees it, since its agent started. Bytes include an estimate of all headers."""
+
+    sent_bytes: _Count = 0
+    received_bytes: _Count = 0
+    reconnects: _Count = 0
+    round_trip_ms: _Count = 0
+
+
+@since(2, "highest_epoch", "described", "generation", "desired_digest", "link", optional=True)
+@since(2, "omitted", "info_omitted")
 class Hello(Frame, frozen=True, tag="Hello"):
     version: int
     # "" until the node has first been welcomed.
@@ -57,6 +86,19 @@ class Hello(Frame, frozen=True, tag="Hello"):
     highest_epoch: int = 0
     # Its unfenced copies, once a `Refused` has asked for them.
     described: tuple[Unclaimed, ...] | None = None
+    # That of the last revision that it applied. It is ahead of a state that was restored elsewhere.
+    generation: int = 0
+    # The digest of what is left out for being on record: living allocations, and perhaps the `info`.
+    omitted: bytes = b""
+    info_omitted: bool = False
+    # That of the last `Desired` that this agent applied.
+    desired_digest: bytes = b""
+    link: LinkStats | None = None
+
+
+@since(2)
+class SendFullReport(Frame, frozen=True, tag="SendFullReport"):
+    """What a `Hello` left out is not what is on record."""
 
 
 @since(2, "level", optional=True)
@@ -84,8 +126,10 @@ class Busy(Frame, frozen=True, tag="Busy"):
     """A sign of life, and no more."""
 
 
+@since(2, "round_trip_ms", optional=True)
 class Heartbeat(Frame, frozen=True, tag="Heartbeat"):
     number: int = msgspec.field(name="n")
+    round_trip_ms: _Count = msgspec.field(name="rt", default=0)
 
 
 class Ack(Frame, frozen=True, tag="Ack"):
@@ -108,7 +152,8 @@ class Recorded(Frame, frozen=True, tag="Recorded"):
     pass
 
 
-@since(2, "strays", optional=True)
+@since(2, "strays", "digest", optional=True)
+@since(2, "job_digests")
 class Desired(Frame, frozen=True, tag="Desired"):
     """What the node should have. Each allocation that the servers know on the node is in one of two lists.
 
@@ -131,8 +176,37 @@ class Desired(Frame, frozen=True, tag="Desired"):
     node: Node | None = None
     # Those that the servers have no record of, and that must stop.
     strays: tuple[str, ...] = ()
+    # By index, those `versions` whose job is a stand-in. The node fetches the real one unless it has it.
+    job_digests: dict[int, bytes] = {}
+    # Of the whole set. Where the `Hello` named the same, a session begins with no differences from it.
+    digest: bytes = b""
 
 
+@since(2)
+class FetchJob(Frame, frozen=True, tag="FetchJob"):
+    index: int
+    # The digests of other versions of the job that the node has, best first.
+    bases: tuple[bytes, ...] = ()
+    # What has come of an earlier request.
+    packing: bytes = b""
+    offset: int = 0
+
+
+@since(2)
+class JobPiece(Frame, frozen=True, tag="JobPiece"):
+    """Part of a version's compressed job."""
+
+    index: int
+    # The digest of all the parts together.
+    packing: bytes
+    offset: int
+    data: bytes
+    last: bool = False
+    # With the last: which of the `bases` it was compressed against, if any.
+    base: bytes = b""
+
+
+@since(2, "held", optional=True)
 class Watch(Frame, frozen=True, tag="Watch"):
     """All that the node's templates read, replacing the last such list."""
 
@@ -140,6 +214,8 @@ class Watch(Frame, frozen=True, tag="Watch"):
     services: tuple[str, ...] = ()
     # Counts the times that the node has dropped values. When it changes, all are sent again.
     forgotten: int = 0
+    # In a session's first: digests of the values that the node has, by `rpc.link.digests.value_digests`.
+    held: dict[str, bytes] = {}
 
 
 class ServiceInstance(Record, frozen=True):
@@ -170,8 +246,19 @@ class StreamFrame(Frame, frozen=True, tag="StreamFrame"):
     closes: bool = False
 
 
-FromNode = Hello | Heartbeat | Update | Watch | StreamFrame
-FromServer = Welcome | Refused | Busy | Ack | Recorded | Desired | TemplateData | StreamFrame
+FromNode = Hello | Heartbeat | Update | Watch | FetchJob | StreamFrame
+FromServer = (
+    Welcome
+    | Refused
+    | SendFullReport
+    | Busy
+    | Ack
+    | Recorded
+    | Desired
+    | JobPiece
+    | TemplateData
+    | StreamFrame
+)
 
 
 class MalformedFrameError(ValueError):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.link.protocol import StreamFrame
 
-# Small, because heartbeats queue behind stream data on a slow link.
 WINDOW_BYTES = 128 * 1024
 MAX_STREAMS = 256
 # Charged for each frame, so that empty ones use up the window too.

@@ -7,7 +7,6 @@ the greeting before it sends anything, so when none comes it knows that the requ
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from typing import Any
 from urllib.parse import unquote
 
 import aiohttp
@@ -19,10 +18,11 @@ from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.http.errors import ApiError
 from rpc.http.exchange import BROKEN_BODY, MAX_BODY_BYTES, Exchange
 from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS, RequestHandler
+from rpc.link.connectors import session_on
 
 GREETING = b"moorage-tunnel/1"
 
-# Small, so that one barely overshoots a stream's window, and a heartbeat never waits long behind it.
+# Small, so that one barely overshoots a stream's window, and a slow link shows its progress.
 _FRAME_BYTES = 16 * 1024
 _HOP_HEADERS = frozenset(
     {
@@ -234,26 +234,10 @@ async def _session(channel: Channel) -> AsyncIterator[aiohttp.ClientSession]:
     protocol = ResponseHandler(asyncio.get_running_loop())
     pump = asyncio.create_task(_Transport(channel, protocol).run())
     try:
-        async with aiohttp.ClientSession(
-            connector=_OneConnection(protocol),
-            timeout=aiohttp.ClientTimeout(total=None),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept-Encoding", "User-Agent"),
-        ) as session:
+        async with session_on(protocol, skip_auto_headers=("Accept-Encoding", "User-Agent")) as session:
             yield session
     finally:
         pump.cancel()
-
-
-class _OneConnection(aiohttp.BaseConnector):
-    def __init__(self, protocol: ResponseHandler) -> None:
-        super().__init__(force_close=True)
-        self._unused = [protocol]
-
-    async def _create_connection(self, *_: Any, **__: Any) -> ResponseHandler:
-        if not self._unused:
-            raise aiohttp.ServerDisconnectedError
-        return self._unused.pop()
 
 
 class _Transport(asyncio.Transport):

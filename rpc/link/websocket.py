@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+import ssl
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -12,19 +13,19 @@ from urllib.parse import quote, unquote
 
 import aiohttp
 from aiohttp import web
+from aiohttp.client_proto import ResponseHandler
 
 from fsm.records.base import SECOND
-from fsm.world import Acceptor, Channel, ChannelClosedError, Peer, TurnedAwayError
+from fsm.world import Acceptor, Channel, ChannelClosedError, Connected, Peer, TurnedAwayError
 from jobspec.config import LimitsConfig
 from rpc.auth.joining import NOT_JOINED, NodeCheck, NodePass
 from rpc.auth.listener import Listener, Quota
 from rpc.auth.tls import LinkTls, explain
 from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS
-from rpc.link.protocol import NODE_ROUTE
+from rpc.link.connectors import Connector, Direct, session_on
+from rpc.link.protocol import MAX_FRAME_BYTES, MAX_NODE_FRAME_BYTES, NODE_ROUTE
 
-MAX_FRAME_BYTES = 64 * 1024 * 1024
-MAX_NODE_FRAME_BYTES = 16 * 1024 * 1024
 # A node's dials overlap, and a cut leaves old connections open. Past this, its oldest is closed.
 MAX_LINKS_PER_NODE = 8
 # Connections that have yet to be authenticated.
@@ -35,8 +36,11 @@ _SMALL_BACKLOG_BYTES = 256 * 1024
 _MAX_UNREAD_BYTES = 1024 * 1024
 # How long a closed channel may take to get its last frames out.
 _LINGER_S = 2.0
+# Whoever dials sets the timeout, but asyncio insists on one of its own.
+_TLS_HANDSHAKE_S = 3600.0
 
 _WebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+_Opened = tuple[aiohttp.ClientSession, aiohttp.ClientWebSocketResponse]
 
 
 class WebSocketChannel:
@@ -138,9 +142,9 @@ class WebSocketNetwork:
         # Set by the wiring: what this agent's node shows, and how its server knows a node.
         self.node_pass: NodePass | None = None
         self.check_node: NodeCheck | None = None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)
-        )
+        self._direct = Direct()
+        # How the node's link reaches a server. The wiring may put a proxy or a relay in its place.
+        self.node_connector: Connector = self._direct
         self._pumps: set[asyncio.Task[None]] = set()
         self._node_links: dict[str, list[Channel]] = {}
 
@@ -148,13 +152,14 @@ class WebSocketNetwork:
         for pump in list(self._pumps):
             pump.cancel()
         await asyncio.gather(*self._pumps, return_exceptions=True)
-        await self._session.close()
 
-    async def dial(self, address: str, route: str) -> Channel:
+    async def dial(self, address: str, route: str, connected: Connected | None = None) -> Channel:
         try:
-            websocket = await self._introduce(self._dial_via.get(address, address), route)
-        except (aiohttp.ClientError, ValueError) as error:
-            if isinstance(error, aiohttp.ClientSSLError) or getattr(error, "status", 0) in (NOT_JOINED, 403):
+            session, websocket = await self._introduce(self._dial_via.get(address, address), route, connected)
+        except TurnedAwayError:
+            raise
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if isinstance(error, ssl.SSLError) or getattr(error, "status", 0) in (NOT_JOINED, 403):
                 raise TurnedAwayError(address, self._why(error)) from None
             raise ConnectionError(f"cannot reach {address}: {self._why(error)}") from None
         except AssertionError:
@@ -163,12 +168,13 @@ class WebSocketNetwork:
         channel = WebSocketChannel(websocket, Peer(address, self._tls.server_name if self._tls else ""))
 
         async def carry() -> None:
-            try:
-                await channel.pump()
-            finally:
-                with contextlib.suppress(OSError):
-                    async with asyncio.timeout(_LINGER_S):
-                        await websocket.close()
+            async with session:
+                try:
+                    await channel.pump()
+                finally:
+                    with contextlib.suppress(OSError):
+                        async with asyncio.timeout(_LINGER_S):
+                            await websocket.close()
 
         pump = asyncio.create_task(carry())
         self._pumps.add(pump)
@@ -192,23 +198,60 @@ class WebSocketNetwork:
         finally:
             await runner.cleanup()
 
-    async def _introduce(self, address: str, route: str) -> aiohttp.ClientWebSocketResponse:
-        connect = partial(
-            self._session.ws_connect,
-            f"{'https' if self._tls else 'http'}://{address}/v1/{route}",
-            ssl=self._tls.dialing if self._tls else True,
-            server_hostname=self._tls.server_name if self._tls else None,
-            max_msg_size=MAX_FRAME_BYTES,
-            timeout=aiohttp.ClientWSTimeout(ws_close=_LINGER_S),
-        )
+    async def _introduce(self, address: str, route: str, connected: Connected | None) -> _Opened:
+        connect = partial(self._open, address, route, connected)
         if not (self._tls and (node := self.node_pass) and route == NODE_ROUTE):
-            return await connect()
+            return await connect({})
         try:
-            return await connect(headers=node.headers(joining=False))
+            return await connect(node.headers(joining=False))
         except aiohttp.WSServerHandshakeError as error:
             if error.status != NOT_JOINED or not node.join_token:
                 raise
-        return await connect(headers=node.headers(joining=True))
+        return await connect(node.headers(joining=True))
+
+    async def _open(
+        self, address: str, route: str, connected: Connected | None, headers: dict[str, str]
+    ) -> _Opened:
+        loop, is_node = asyncio.get_running_loop(), route == NODE_ROUTE
+        transport = await (self.node_connector if is_node else self._direct)(address)
+        async with contextlib.AsyncExitStack() as undo:
+            undo.callback(transport.abort)
+            if connected:
+                await connected()
+            if transport.is_closing():
+                raise ConnectionError("it hung up")
+            protocol = ResponseHandler(loop)
+            transport.set_protocol(protocol)
+            if self._tls:
+                # A server is known by the certificate that it shows, so only a node resumes.
+                context = self._tls.resuming(address) if is_node else self._tls.dialing
+                secured = await loop.start_tls(
+                    transport,
+                    protocol,
+                    context,
+                    server_hostname=self._tls.server_name,
+                    ssl_handshake_timeout=_TLS_HANDSHAKE_S,
+                )
+                if secured is None:
+                    raise ConnectionError("it hung up")
+                transport = secured
+            tls_state = transport.get_extra_info("ssl_object")
+            protocol.connection_made(transport)
+            session = session_on(protocol, skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"))
+            undo.push_async_callback(session.close)
+            try:
+                websocket = await session.ws_connect(
+                    f"http://{address}/v1/{route}",
+                    headers=headers,
+                    max_msg_size=MAX_FRAME_BYTES,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=_LINGER_S),
+                )
+            finally:
+                # A server's ticket comes just before its answer.
+                if self._tls and is_node:
+                    self._tls.resuming(address).remember(tls_state)
+            undo.pop_all()
+        return session, websocket
 
     def _why(self, error: Exception) -> str:
         """Never the error's repr, which holds the request's headers."""
@@ -219,13 +262,13 @@ class WebSocketNetwork:
                 unquote(error.headers.get(HANDSHAKE_ERROR_HEADER, "") if error.headers else "")
                 or "it is no moorage RPC port"
             )
-        if isinstance(error, aiohttp.ClientSSLError) and isinstance(error.__cause__, OSError):
-            return f"TLS failed ({explain(error.__cause__)}): do both sides have tls.rpc on, and one CA?"
+        if isinstance(error, ssl.SSLError):
+            return f"TLS failed ({explain(error)}): do both sides have tls.rpc on, and one CA?"
         if isinstance(error, aiohttp.ServerDisconnectedError) and not self._tls:
             return "it hung up, as it does if it has tls.rpc on and this agent has not"
-        if isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) > 0:
+        if isinstance(error, OSError) and (error.errno or 0) > 0:
             return os.strerror(error.errno or 0).lower()
-        return str(error)
+        return str(error) or "it hung up"
 
     async def _handle(self, accept: Acceptor, request: web.BaseRequest) -> web.StreamResponse:
         route = request.path.removeprefix("/v1/")

@@ -26,7 +26,7 @@ from fsm.world import Channel, ChannelClosedError, Peer, World
 from jobspec.config import AgentConfig
 from rpc.link import peers
 from rpc.link.peers import PEER_ROUTE, PEER_VERSION, RELAY_ROUTE, STREAM_ROUTE, Answer
-from rpc.link.protocol import NODE_ROUTE, MalformedFrameError, Refused, encode
+from rpc.link.protocol import NODE_ROUTE, LinkStats, MalformedFrameError, Refused, encode
 from rpc.link.streams import splice
 from rpc.server.errors import NoPathError, UnavailableError, UncertainError
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
@@ -135,6 +135,15 @@ class Server:
 
     async def last_contacts(self) -> dict[str, int]:
         return (await self._ask(peers.LastContacts())).contacts
+
+    async def link_of(self, node_id: str) -> tuple[int, LinkStats | None]:
+        """Its last contact, or 0, and its link's figures."""
+        answer = await self._ask(peers.LastContacts(node_id))
+        return answer.contacts.get(node_id, 0), answer.links.get(node_id)
+
+    def link_stats(self) -> dict[str, LinkStats]:
+        """Empty unless this server leads."""
+        return self._leadership.leader.sessions.link_stats() if self._leadership.leader else {}
 
     async def list_peers(self) -> tuple[Member, ...]:
         """From the leader: the roster is no part of `store`, so `catch_up` does not wait for it."""

@@ -1,8 +1,9 @@
 """Nodes. Heartbeats stay out of the records, so `last_contact_ns` is given apart where it is known."""
 
 from fsm.records.alloc import Unclaimed
-from fsm.records.base import SECOND
+from fsm.records.base import MILLISECOND, SECOND
 from fsm.records.node import Drain, LastDrain, Node, NodeEvent, NodeInfo
+from rpc.link.protocol import LinkStats, shortest_safe_fence_s
 from rpc.views.common import Json, split_address, timestamp
 
 
@@ -64,6 +65,16 @@ def node_view(node: Node, last_contact_ns: int = 0) -> Json:
         "DrainStrategy": node.drain and _drain(node.drain),
         "StatusUpdatedAt": node.status_ns // SECOND,
         "Events": [_event(event) for event in node.events],
+    }
+
+
+def link_view(stats: LinkStats) -> Json:
+    return {
+        "BytesSent": stats.sent_bytes,
+        "BytesReceived": stats.received_bytes,
+        "Reconnects": stats.reconnects,
+        "RoundTrip": stats.round_trip_ms * MILLISECOND,
+        "ShortestSafeFence": shortest_safe_fence_s(stats.round_trip_ms / 1000) * SECOND,
     }
 
 

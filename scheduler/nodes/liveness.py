@@ -10,7 +10,7 @@ from scheduler.nodes.deadlines import Deadlines
 
 # After a cut a node needs a moment to dial again, which must not come out of the grace period.
 _MAX_REDIAL_S = 3.0
-_FAILOVER_BEATS = 3
+FAILOVER_BEATS = 3
 
 
 def lease_wait_ns(lease_ns: int) -> int:
@@ -42,7 +42,7 @@ class HeartbeatPolicy:
     def failover_allowance_s(self, nodes: int) -> float:
         interval_s = self.interval_s(nodes)
         usual_s = self.allowance_s(interval_s)
-        return max(usual_s, self.failover_ttl_s or _FAILOVER_BEATS * interval_s + self.grace_s)
+        return max(usual_s, self.failover_ttl_s or FAILOVER_BEATS * interval_s + self.grace_s)
 
 
 class Liveness:

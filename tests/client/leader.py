@@ -13,9 +13,20 @@ from fsm.records.job import Group, Job, JobType, JobVersion
 from fsm.records.levels import LEVEL
 from fsm.records.node import Room
 from fsm.records.observation import Observation
-from fsm.world import Channel, ChannelClosedError
+from fsm.world import Channel, ChannelClosedError, SystemClock
 from rpc.link import protocol
-from rpc.link.protocol import Ack, Desired, Heartbeat, Hello, Recorded, Revision, Update, Welcome
+from rpc.link.framing import Framer
+from rpc.link.protocol import (
+    Ack,
+    Desired,
+    Heartbeat,
+    Hello,
+    Recorded,
+    Revision,
+    SendFullReport,
+    Update,
+    Welcome,
+)
 
 
 async def until(condition: Callable[[], object], timeout_s: float = 30.0) -> None:
@@ -108,8 +119,15 @@ class Leader:
 
     async def accept(self, route: str, channel: Channel) -> None:
         with contextlib.suppress(ChannelClosedError):
+            # It reads chunks, and itself sends bare frames, which every level reads.
+            framer = Framer(channel, SystemClock(), protocol.MAX_NODE_FRAME_BYTES)
             while True:
-                frame = protocol.decode_from_node(await channel.receive())
+                if (data := await framer.receive()) is None:
+                    continue
+                frame = protocol.decode_from_node(data)
+                if isinstance(frame, Hello) and frame.omitted:
+                    channel.send(protocol.encode(SendFullReport()))
+                    continue
                 if isinstance(frame, Hello) and self.welcoming:
                     self.channel = channel
                 if isinstance(frame, Hello) or channel is self.channel:

@@ -9,17 +9,19 @@ import click
 
 from chaos.raft.commands import raft_kill, raft_sim, raft_snapshot
 from moorage.cli.flags import DURATION_NS
+from moorage.cli.link_flag import link_flag
 from moorage.cli.output import say, table
 from moorage.commands.chaos.own_job import own_job_flags, read_own_job
 
 
 def _run_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds `seed`, `runs`, `out` and the arguments of `read_own_job`."""
+    """Adds `seed`, `runs`, `out`, `link` and the arguments of `read_own_job`."""
     for flag in (
         click.option(
             "-out", type=click.Path(file_okay=False, path_type=Path), help="A folder for the results."
         ),
         own_job_flags,
+        link_flag,
         click.option(
             "-runs", type=click.IntRange(1), default=1, metavar="N", help="How many seeds in a row to run."
         ),
@@ -108,6 +110,7 @@ def run(
     duration_ns: int | None,
     secure: bool,
     old_ref: str,
+    link: str | None,
     **own_job: Any,
 ) -> int:
     """Run real servers and nodes behind Toxiproxy, and break their links.
@@ -125,7 +128,13 @@ def run(
     if duration_ns == 0:
         raise click.UsageError("-duration must be above 0.")
     live = LiveRuns(
-        scenarios or ("random",), (duration_ns or 0) / 1e9, read_own_job(**own_job), out, secure, old_ref
+        scenarios or ("random",),
+        (duration_ns or 0) / 1e9,
+        read_own_job(**own_job),
+        out,
+        secure,
+        old_ref,
+        link or "",
     )
     return live.run(_seeds(seed, runs))
 
@@ -134,7 +143,15 @@ def run(
 @click.argument("scenario", default="random")
 @_run_flags
 @click.option("-verbose", is_flag=True, help="Tell all that happens in a single run, with the agents' logs.")
-def sim(scenario: str, seed: int | None, runs: int, out: Path | None, verbose: bool, **own_job: Any) -> int:
+def sim(
+    scenario: str,
+    seed: int | None,
+    runs: int,
+    out: Path | None,
+    verbose: bool,
+    link: str | None,
+    **own_job: Any,
+) -> int:
     """Run the real servers and nodes in a deterministic simulation.
 
     SCENARIO is a name from `moorage chaos list` or a file. A failure is shrunk to the steps that it needs.
@@ -149,5 +166,5 @@ def sim(scenario: str, seed: int | None, runs: int, out: Path | None, verbose: b
 
     if verbose and runs > 1:
         raise click.UsageError("-verbose tells of one run: leave out -runs.")
-    simulation, seeds = Simulation(scenario, read_own_job(**own_job), out), _seeds(seed, runs)
+    simulation, seeds = Simulation(scenario, read_own_job(**own_job), out, link or ""), _seeds(seed, runs)
     return simulation.one(seeds[0], verbose) if runs == 1 else simulation.many(seeds)

@@ -16,7 +16,7 @@ from chaos.live.runner import run_live
 from chaos.live.waiting import LiveError
 from chaos.report import output
 from chaos.schedules import schedule
-from chaos.schedules.adapt import check_runs_live, healed_at, with_own_job
+from chaos.schedules.adapt import check_runs_live, healed_at, on_links, with_own_job
 from chaos.schedules.generate import generate
 from chaos.schedules.options import ScenarioError, format_seconds
 from moorage.cli.interrupts import interrupt_once
@@ -37,12 +37,14 @@ class LiveRuns:
         out: Path | None,
         secure: bool,
         old_ref: str,
+        link: str,
     ) -> None:
         self._names, self._duration_s = list(dict.fromkeys(names)), duration_s
-        self._own_job, self._secure = own.job, secure
+        self._own_job, self._secure, self._link = own.job, secure, link
         duration = ["-duration", format_seconds(duration_s)] if duration_s else []
         self._flags = [*duration, *own.words, *(["-secure"] if secure else [])]
         self._flags += ["-upgrade-from", old_ref] if old_ref else []
+        self._flags += ["-link", link] if link else []
         try:
             # Whatever is wrong with any of them shows before the first has run.
             for name in self._names:
@@ -78,7 +80,7 @@ class LiveRuns:
         return with_own_job(found, self._own_job) if self._own_job else found
 
     def _run_one(self, name: str, seed: int, title: str, folder: Path) -> Verdict:
-        planned, narrator = self._schedule(name, seed), Narrator()
+        planned, narrator = on_links(self._schedule(name, seed), self._link), Narrator()
 
         def tell(event: Event) -> None:
             for line in narrator.tell(event):

@@ -24,14 +24,14 @@ from moorage.commands.chaos.printing import say_story, say_verdict
 class Simulation:
     """Its last line has a digest and no timing, so that two machines' outputs can be compared."""
 
-    def __init__(self, scenario: str, own: OwnJob, out: Path | None) -> None:
+    def __init__(self, scenario: str, own: OwnJob, out: Path | None, link: str) -> None:
         try:
             found = None if scenario == "random" else schedule.find(scenario)
             found = with_own_job(found, own.job) if found and own.job else found
         except ScenarioError as error:
             raise click.ClickException(str(error)) from None
-        self._experiment, self._out = Experiment(found, own.job), out
-        self._words = [*([scenario] if found else []), *own.words]
+        self._experiment, self._out = Experiment(found, own.job, link), out
+        self._words = [*([scenario] if found else []), *own.words, *(["-link", link] if link else [])]
         if out:
             out.mkdir(parents=True, exist_ok=True)
 

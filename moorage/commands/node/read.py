@@ -30,6 +30,9 @@ from rpc.api_client import ApiClient
 
 _MIB = 1024 * 1024
 
+# On any link, a shorter one is at risk from an election.
+_ANY_FENCE_NS = 6 * 10**9
+
 
 @click.command()
 @node_argument
@@ -110,7 +113,7 @@ def _show(api: ApiClient, node: Json, own: bool, brief: bool, stats: bool, verbo
     host = get_from_node(api, "/v1/client/stats", node_id=node["ID"]) if in_reach and not brief else None
     fields(_fields(node, host))
     if own or api.saw_local_view:
-        _print_link(additions(api.get("/v1/agent/self")), allocs, verbose)
+        _print_link(additions(api.get("/v1/agent/self")), allocs, verbose, not additions(node).get("Link"))
     if not brief:
         heading("Node Events")
         events = [(timestamp(e["Timestamp"]), e["Subsystem"], e["Message"]) for e in node["Events"] or []]
@@ -141,12 +144,26 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Eligibility", node["SchedulingEligibility"]),
         ("Status", Status(node["Status"])),
         ("Last Heard", ago(facts.get("LastContact"))),
+        *_link_fields(facts.get("Link")),
         ("Orphaned Tasks", f"shut down after {duration(fence_ns)}" if fence_ns else "left to their jobs"),
         *([("Uptime", duration(int(host["Uptime"]) * 10**9))] if host else []),
         ("Host Volumes", ",".join(sorted(node["HostVolumes"] or {}))),
         ("Host Networks", ",".join(sorted(node["HostNetworks"] or {}))),
         ("Driver Status", ",".join(drivers)),
         *([("Stray Allocations", ",".join(map(short, facts["Strays"])))] if facts.get("Strays") else []),
+    ]
+
+
+def _link_fields(link: Json | None) -> list[tuple[str, object]]:
+    if not link or "BytesSent" not in link:
+        return []
+    round_trip = f"{link['RoundTrip'] / 1e6:.0f} ms"
+    if link["ShortestSafeFence"] > _ANY_FENCE_NS:
+        round_trip += f" (too slow for a fence under {duration(link['ShortestSafeFence'])})"
+    return [
+        ("Link Round Trip", round_trip),
+        ("Link Traffic", f"{size(link['BytesSent'])} sent, {size(link['BytesReceived'])} received"),
+        ("Link Reconnects", link["Reconnects"]),
     ]
 
 
@@ -161,13 +178,14 @@ def _drain(strategy: Json | None) -> str:
     return f"true; {deadline}" + "; ignoring system jobs" * bool(strategy["IgnoreSystemJobs"])
 
 
-def _print_link(agent: Json, allocs: list[Json], verbose: bool) -> None:
+def _print_link(agent: Json, allocs: list[Json], verbose: bool, with_figures: bool) -> None:
     if link := agent.get("Link"):
         heading("Link to the Servers")
         fields(
             [
                 ("State", f"connected to {link['Server']}" if link["Connected"] else Status("disconnected")),
                 ("Last Contact", ago(link["LastContact"])),
+                *(_link_fields(link) if with_figures else []),
                 *([("Problem", link["Problem"])] if link["Problem"] and not link["Connected"] else []),
             ]
         )

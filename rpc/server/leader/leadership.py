@@ -70,8 +70,9 @@ class Leadership:
             case peers.Submit(request_id, asked_at_index, command):
                 outcome = await log.write(command, leader.term, (request_id, asked_at_index))
                 return Answer(outcome=outcome)
-            case peers.LastContacts():
-                return Answer(contacts=leader.heartbeats.last_contacts())
+            case peers.LastContacts(link_of):
+                links = leader.sessions.link_stats(link_of) if link_of else {}
+                return Answer(contacts=leader.heartbeats.last_contacts(), links=links)
             case peers.ReadIndex():
                 await log.raft.confirm()
             case peers.ListPeers():

@@ -21,9 +21,10 @@ _log = logging.getLogger("moorage.server")
 
 
 def must_describe(store: Store, hello: Hello) -> bool:
-    if hello.described is not None or hello.info.level < 2 or not _is_first_report(store, hello):
+    if hello.described is not None or hello.info.level < 2:
         return False
-    return any(not seen.dead and id not in store.allocs for id, seen in hello.allocs.items())
+    lacks_some = any(not seen.dead and id not in store.allocs for id, seen in hello.allocs.items())
+    return hello.generation > store.cluster.generation or (lacks_some and _is_first_report(store, hello))
 
 
 def with_lost_history(store: Store, report: NodeReport, hello: Hello, now_ns: int) -> NodeReport:

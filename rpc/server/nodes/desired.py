@@ -3,18 +3,26 @@
 from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc, Reach
+from fsm.records.job import Job, JobVersion
 from fsm.records.node import Node
 from fsm.records.observation import Observation
 from fsm.store import Store
+from rpc.link.digests import bare_info, digest_of
 from rpc.link.protocol import Desired, Revision
+from rpc.server.nodes.jobs import JobSource
 
 _RETIRED = ("retired",)
 _NOT_OBSERVED = Observation()
+# How much of its jobs a frame brings along, to spare the node a round trip. Acks wait behind this.
+_INLINE_BYTES = 3072
 
 
 class DesiredFeed:
-    def __init__(self, node_id: str) -> None:
-        self._node_id = node_id
+    def __init__(self, node_id: str, jobs: JobSource | None, held_digest: bytes) -> None:
+        """With no `jobs`, for a node that cannot fetch them, they are all sent along."""
+        self._node_id, self._jobs, self._held_digest = node_id, jobs, held_digest
+        # The digests of all that is in `_told`, combined so that each can be taken out again.
+        self._digest = 0
         self.revision: Revision | None = None
         # For each allocation and for the node, the part that the node was last told and acts on.
         self._told: dict[str, tuple[object, ...]] = {}
@@ -24,6 +32,9 @@ class DesiredFeed:
 
     def touch(self, alloc_id: str) -> None:
         self._touched[alloc_id] = None
+
+    def lists_version(self, index: int) -> bool:
+        return index in self._listed_versions
 
     def next_frame(self, store: Store) -> Desired | None:
         whole, allocs = self.revision is None, store.allocs_by_node[self._node_id]
@@ -50,8 +61,16 @@ class DesiredFeed:
             self._remember(alloc_id, _gist(allocs.get(alloc_id)))
         self._told_of_node = _gist_of_node(node)
         self.revision = Revision(store.cluster.generation, store.index)
-        # The text of a job is of no use to a node, and metered links pay for every byte.
-        versions = tuple(replace(store.versions[index], submission=None) for index in indexes)
+        digest = digest_of((self._digest.to_bytes(16), self._told_of_node, store.cluster.generation))[:12]
+        if whole and self._jobs and digest == self._held_digest:
+            return Desired(self.revision, digest=digest)
+        # After a cut the node has what it has reported on. If not, it will fetch it.
+        on_node = (
+            {alloc.version_index for alloc in allocs.values() if alloc.observed.was_received}
+            if whole
+            else set()
+        )
+        versions, job_digests = self._versions(store, indexes, on_node)
         return Desired(
             self.revision,
             whole,
@@ -59,12 +78,35 @@ class DesiredFeed:
             tuple(retired),
             tuple(removed),
             versions,
-            node if node_changed else None,
+            replace(node, info=bare_info(node.info), events=()) if node_changed else None,
             tuple(id for id in node.strays if id not in allocs) if node_changed else (),
+            job_digests,
+            digest,
         )
+
+    def _versions(
+        self, store: Store, indexes: list[int], on_node: set[int]
+    ) -> tuple[tuple[JobVersion, ...], dict[int, bytes]]:
+        versions, job_digests, room_bytes = [], {}, _INLINE_BYTES
+        for index in indexes:
+            # The text of a job is of no use to a node, and metered links pay for every byte.
+            version = replace(store.versions[index], submission=None)
+            if self._jobs:
+                text = self._jobs.describe(index)
+                if index in on_node or text.size_bytes > room_bytes:
+                    version, job_digests[index] = (
+                        replace(version, job=Job(version.job.id, "", ())),
+                        text.digest,
+                    )
+                else:
+                    room_bytes -= text.size_bytes
+            versions.append(version)
+        return tuple(versions), job_digests
 
     def _remember(self, alloc_id: str, gist: tuple[object, ...] | None) -> None:
         for each, sign in ((self._told.pop(alloc_id, None), -1), (gist, 1)):
+            if each and self._jobs:
+                self._digest ^= int.from_bytes(digest_of((alloc_id, each)))
             if each and isinstance(index := each[0], int):
                 self._listed_versions[index] = self._listed_versions.get(index, 0) + sign
                 if not self._listed_versions[index]:

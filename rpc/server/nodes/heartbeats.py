@@ -11,8 +11,9 @@ from fsm.quarantine import awaited_nodes
 from fsm.records.base import SECOND
 from fsm.records.node import NodeStatus
 from fsm.store import Change
+from rpc.link.protocol import RECONNECT_ROUND_TRIPS
 from rpc.server.log import Log
-from scheduler.nodes.liveness import HeartbeatPolicy, Liveness, lease_wait_ns
+from scheduler.nodes.liveness import FAILOVER_BEATS, HeartbeatPolicy, Liveness, lease_wait_ns
 
 _TICK_S = 0.5
 # Waking this late means that this process stood still, and the silence was its own.
@@ -45,17 +46,25 @@ class HeartbeatMonitor:
             if alloc.lease_ns:
                 self._liveness.track_lease(alloc.id, alloc, self._started_s)
 
-    def interval_s(self) -> float:
-        return self._policy.interval_s(len(self._log.store.nodes))
+    def interval_s(self, node_id: str = "") -> float:
+        """The fleet's, or the node's own if it has asked for a longer one."""
+        nodes = self._log.store.nodes
+        asked_ns = nodes[node_id].info.heartbeat_ns if node_id in nodes else 0
+        return max(self._policy.interval_s(len(nodes)), asked_ns / SECOND)
 
     def heard(self, node_id: str, interval_s: float = 0.0) -> float:
         """Returns the interval that the node is now held to."""
-        interval_s = interval_s or self.interval_s()
-        self._liveness.heard(node_id, self._clock.monotonic(), self._policy.allowance_s(interval_s))
+        interval_s = interval_s or self.interval_s(node_id)
+        self._liveness.heard(node_id, self._clock.monotonic(), self._allowance_s(node_id, interval_s))
         return interval_s
 
     def allow_for(self, node_id: str, interval_s: float) -> None:
-        self._liveness.allow([node_id], self._clock.monotonic() + self._policy.allowance_s(interval_s))
+        self._liveness.allow([node_id], self._clock.monotonic() + self._allowance_s(node_id, interval_s))
+
+    def _allowance_s(self, node_id: str, interval_s: float) -> float:
+        node = self._log.store.nodes.get(node_id)
+        reconnect_s = RECONNECT_ROUND_TRIPS * node.info.round_trip_ns / SECOND if node else 0.0
+        return self._policy.allowance_s(interval_s) + reconnect_s
 
     def last_contacts(self) -> dict[str, int]:
         nodes = self._log.store.nodes.values()
@@ -67,8 +76,12 @@ class HeartbeatMonitor:
             if table is store.allocs and ((old and old.lease_ns) or (new and new.lease_ns)):
                 self._liveness.track_lease(key, new, self._clock.monotonic())
             elif table is store.nodes and new and new.status is NodeStatus.READY:
-                if old is None or old.session != new.session:
-                    self.allow_for(key, self.interval_s())
+                if (
+                    old is None
+                    or old.session != new.session
+                    or old.info.round_trip_ns != new.info.round_trip_ns
+                ):
+                    self.allow_for(key, self.interval_s(key))
                 if old and old.status is not NodeStatus.READY:
                     _log.info("node %s has returned", new.info.name)
                     self._log.counters["returns"] += 1
@@ -103,6 +116,9 @@ class HeartbeatMonitor:
         nodes = self._log.store.nodes
         ready = sorted(node.id for node in nodes.values() if node.status is NodeStatus.READY)
         self._liveness.allow(ready, self._clock.monotonic() + self._policy.failover_allowance_s(len(nodes)))
+        for node_id in ready:
+            if nodes[node_id].info.heartbeat_ns or nodes[node_id].info.round_trip_ns:
+                self.allow_for(node_id, FAILOVER_BEATS * self.interval_s(node_id))
 
     async def _expire_leases(self) -> None:
         began_s = self._clock.monotonic()

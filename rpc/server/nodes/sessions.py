@@ -5,29 +5,46 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 
+from msgspec.structs import replace
+
 from fsm.alarm import Alarm
 from fsm.commands import NodeReport, NodeUpdate
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome
-from fsm.records.levels import downgrade
 from fsm.records.node import NodeStatus
 from fsm.store import Change
 from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.link import protocol
-from rpc.link.protocol import Ack, Frame, Heartbeat, Hello, Refused, StreamFrame, Update, Watch, Welcome
+from rpc.link.digests import expand
+from rpc.link.framing import Framer, lane_of
+from rpc.link.protocol import (
+    Ack,
+    FetchJob,
+    Heartbeat,
+    Hello,
+    LinkStats,
+    Refused,
+    SendFullReport,
+    StreamFrame,
+    Update,
+    Watch,
+    Welcome,
+)
 from rpc.link.streams import Streams
 from rpc.server.log import Log
 from rpc.server.nodes import after_restore, validation
-from rpc.server.nodes.desired import DesiredFeed
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
+from rpc.server.nodes.jobs import JobSource
 from rpc.server.nodes.keepalives import Keepalives
+from rpc.server.nodes.session import Session
 from rpc.server.nodes.template_data import TemplateDataFeed
 
 # Gets each stream that a node opens, and the node's id.
 StreamServer = Callable[[Channel, str], Awaitable[None]]
 
-HELLO_TIMEOUT_S = 60.0
+# The longest silence before a report is whole.
+HELLO_TIMEOUT_S = 120.0
 # The others wait outside the log, where they hold up no heartbeat and no plan.
 _REPORTS_AT_ONCE = 16
 _MAX_UNACKED_HEARTBEATS = 16
@@ -42,20 +59,6 @@ _OVERTAKEN = (
 _log = logging.getLogger("moorage.server")
 
 
-class Session:
-    def __init__(self, channel: Channel, hello: Hello, heartbeat_s: float, level: int) -> None:
-        self.level = level
-        self.channel, self.node_id, self.number = channel, hello.info.id, hello.session
-        self.heartbeat_s = heartbeat_s
-        self.desired = DesiredFeed(self.node_id)
-        self.streams: Streams | None = None
-        self.unacked = 0
-        self.updating = False
-
-    def send(self, frame: Frame) -> None:
-        self.channel.send(protocol.encode(downgrade(frame, self.level)))
-
-
 class Sessions:
     def __init__(
         self,
@@ -68,6 +71,9 @@ class Sessions:
         self._template_data = template_data
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
+        # Also those that have ended, for their figures.
+        self._latest: dict[str, Session] = {}
+        self._jobs = JobSource(log.store)
         self._channels: dict[Channel, None] = {}
         self._behind: dict[Session, None] = {}
         self._unacked: list[tuple[Session, int]] = []
@@ -83,6 +89,10 @@ class Sessions:
             raise ChannelClosedError("it has no link to the servers")
         return session.streams.open()
 
+    def link_stats(self, *node_ids: str) -> dict[str, LinkStats]:
+        """Of these nodes, or else of all, as far as this leader has heard from them."""
+        return {id: self._latest[id].stats for id in node_ids or self._latest if id in self._latest}
+
     def close(self) -> None:
         self._closed = True
         self._by_node.clear()
@@ -92,6 +102,8 @@ class Sessions:
     def changed(self, changes: list[Change]) -> None:
         store = self._log.store
         for table, key, old, new in changes:
+            if table is store.nodes and new is None:
+                self._latest.pop(key, None)
             if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
                 session.desired.touch(key)
             elif (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
@@ -133,12 +145,10 @@ class Sessions:
     async def serve(self, channel: Channel, peer: Peer) -> None:
         """`peer` is the node, also where a follower relays for it."""
         self._channels[channel] = None
+        framer = Framer(channel, self._log.world.clock, protocol.MAX_NODE_FRAME_BYTES)
         try:
-            async with asyncio.timeout(HELLO_TIMEOUT_S):
-                hello = protocol.decode_from_node(data := await channel.receive())
-            if not isinstance(hello, Hello):
-                raise protocol.MalformedFrameError("the first frame must be Hello")
-            if session := await self._admit(channel, peer, hello, len(data)):
+            hello, size = await self._read_report(framer, peer)
+            if session := await self._admit(framer, peer, hello, size):
                 await self._converse(session, peer)
         except protocol.MalformedFrameError as error:
             _log.warning("a node at %s sent a malformed frame: %s", peer.address, error)
@@ -149,7 +159,23 @@ class Sessions:
             del self._channels[channel]
             self.keepalives.settle(channel)
 
-    async def _admit(self, channel: Channel, peer: Peer, hello: Hello, size: int) -> Session | None:
+    async def _read_report(self, framer: Framer, peer: Peer) -> tuple[Hello, int]:
+        """The full one, and the size of its frame."""
+        hello, size = await _next_frame(framer)
+        if isinstance(hello, Hello) and hello.omitted:
+            store, node_id = self._log.store, peer.identity or hello.info.id
+            if full := expand(hello, store.nodes.get(node_id), store.allocs_by_node[node_id]):
+                return full, size
+            framer.send(protocol.encode(SendFullReport()))
+            hello, size = await _next_frame(framer)
+            if isinstance(hello, Heartbeat):
+                hello, size = await _next_frame(framer)
+        if not isinstance(hello, Hello) or hello.omitted:
+            raise protocol.MalformedFrameError("the first frame must be Hello")
+        return hello, size
+
+    async def _admit(self, framer: Framer, peer: Peer, hello: Hello, size: int) -> Session | None:
+        channel = framer.channel
         cluster_id, on_record = self._log.store.cluster.id, self._log.store.nodes.get(hello.info.id)
         if hello.version > protocol.LINK_VERSION:
             refused = Refused(f"the servers speak link version {protocol.LINK_VERSION}: upgrade them first")
@@ -172,11 +198,12 @@ class Sessions:
             refused = Refused("this node has reported too much, too quickly", transient=True)
         else:
             self._allowances.spend(hello.info.id, size)
-            heartbeat_s = self._heartbeats.heard(hello.info.id)
+            self._heartbeats.heard(hello.info.id)
             outcome = await self._report(channel, hello)
-            session = Session(
-                channel, hello, heartbeat_s, min(hello.info.level, self._log.store.cluster.level)
-            )
+            session = Session(framer, hello, min(hello.info.level, self._log.store.cluster.level), self._jobs)
+            if hello.link is None and (before := self._latest.get(hello.info.id)):
+                # An agent at level 1 keeps no count of its own.
+                session.earlier = replace(before.stats, reconnects=before.stats.reconnects + 1)
             if outcome.refusal is None and self._is_on_record(session) and not self._closed:
                 self._begin(session)
                 return session
@@ -196,9 +223,9 @@ class Sessions:
         return outcome
 
     def _begin(self, session: Session) -> None:
-        self._by_node[session.node_id] = session
+        self._by_node[session.node_id] = self._latest[session.node_id] = session
         self._template_data.forget(session.node_id)
-        self._heartbeats.heard(session.node_id)
+        session.heartbeat_s = self._heartbeats.heard(session.node_id)
         servers = tuple(member.address for member in self._log.raft.members)
         heartbeat_ns = int(session.heartbeat_s * SECOND)
         session.send(
@@ -219,7 +246,9 @@ class Sessions:
         streams = session.streams = Streams(peer, session.send, accept, odd=False)
         try:
             while self._by_node.get(session.node_id) is session:
-                frame = protocol.decode_from_node(data := await session.channel.receive())
+                if (data := await session.framer.receive()) is None:
+                    continue
+                frame = protocol.decode_from_node(data)
                 if isinstance(frame, Heartbeat):
                     self._take_heartbeat(session, frame)
                 elif isinstance(frame, Update) and not session.updating:
@@ -227,10 +256,14 @@ class Sessions:
                     self._allowances.spend(session.node_id, len(data))
                     spawn(self._record(session, frame))
                 elif isinstance(frame, StreamFrame):
+                    if frame.closes:
+                        session.framer.drop(lane_of(frame))
                     streams.take(frame)
+                elif isinstance(frame, FetchJob):
+                    session.send_job(self._log.store, frame)
                 elif isinstance(frame, Watch):
                     if self._by_node.get(session.node_id) is session:
-                        self._template_data.watch(session.node_id, frame, session.send)
+                        self._watch(session, frame)
                 else:
                     raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
         except protocol.MalformedFrameError as error:
@@ -242,6 +275,11 @@ class Sessions:
             streams.close()
             for task in list(tasks):
                 task.cancel()
+
+    def _watch(self, session: Session, watch: Watch) -> None:
+        # A later list may follow the node's dropping of a value, so only the first one's digests count.
+        session.held_values = dict(watch.held)
+        self._template_data.watch(session.node_id, watch, session.send_template_data)
 
     async def _serve_and_close(self, stream: Channel, node_id: str) -> None:
         with contextlib.closing(stream), contextlib.suppress(ChannelClosedError):
@@ -267,6 +305,7 @@ class Sessions:
         if self._by_node.get(session.node_id) is not session:
             return
         self._heartbeats.heard(session.node_id, session.heartbeat_s)
+        session.round_trip_ms = heartbeat.round_trip_ms or session.round_trip_ms
         if session.unacked < _MAX_UNACKED_HEARTBEATS:
             session.unacked += 1
             self.keepalives.owe(session.channel)
@@ -281,7 +320,7 @@ class Sessions:
             self._send_desired(session)
         if self._by_node.get(session.node_id) is not session or session.desired.revision is None:
             return
-        heartbeat_s = self._heartbeats.interval_s()
+        heartbeat_s = self._heartbeats.interval_s(session.node_id)
         # Each change costs bytes on every link, and the leader allows for the interval that a node was given.
         changed = abs(heartbeat_s - session.heartbeat_s) > 0.1 * heartbeat_s
         if changed:
@@ -312,3 +351,10 @@ class Sessions:
             del self._by_node[session.node_id]
             self._template_data.forget(session.node_id)
         session.channel.close()
+
+
+async def _next_frame(framer: Framer) -> tuple[protocol.FromNode, int]:
+    while True:
+        async with asyncio.timeout(HELLO_TIMEOUT_S):
+            if (data := await framer.receive()) is not None:
+                return protocol.decode_from_node(data), len(data)

@@ -61,6 +61,8 @@ def _problem_with_info(info: NodeInfo) -> str:
         return "its CPU, memory or disk is out of range"
     if not all(0 < port <= _MAX_PORT for port in ports) or info.min_dynamic_port > info.max_dynamic_port:
         return "its dynamic or reserved ports are out of range"
+    if not (0 <= info.heartbeat_ns <= HOUR and 0 <= info.round_trip_ns <= HOUR):
+        return "its heartbeat interval or round trip is out of range"
     return "" if 0 <= info.fence_ns <= _CENTURY_NS else "its fencing timeout is out of range"
 
 

@@ -71,10 +71,10 @@ async def test_a_dial_that_hung_once_does_not_pass_for_a_slow_link(bench, monkey
     bench.leader.welcoming = False
     dial = ProcessNetwork.dial
 
-    async def hang_for_nine_seconds(network, address, route):
+    async def hang_for_nine_seconds(network, *args):
         await asyncio.sleep(9)
         monkeypatch.undo()
-        return await dial(network, address, route)
+        return await dial(network, *args)
 
     monkeypatch.setattr(ProcessNetwork, "dial", hang_for_nine_seconds)
     bench.leader.channel.close()
@@ -104,6 +104,9 @@ async def test_heartbeats_that_waited_out_one_freeze_do_not_pass_for_a_slow_link
 
 @simulated
 async def test_a_link_that_turns_narrow_keeps_its_session_through_large_frames(bench):
+    """At level 1, where frames are not cut into chunks."""
+    bench.leader.level = 1
+    await bench.start()
     await asyncio.sleep(5)
     for name in SERVERS:
         bench.network.path("n1", name).bytes_per_s = bench.network.path(name, "n1").bytes_per_s = 1000

@@ -11,6 +11,7 @@ from fsm.records.base import SECOND
 from fsm.world import ChannelClosedError
 from jobspec.config import AgentConfig, ServerConfig
 from rpc.link import protocol
+from rpc.link.framing import Framer
 from rpc.server.server import Server
 from tests.support.workbench import node_info
 
@@ -97,9 +98,11 @@ class ScriptedNode:
         async def link(world):
             self._channel = await world.network.dial(f"{via}:4647", protocol.NODE_ROUTE)
             self.send(protocol.Hello(version, cluster_id, session, node_info(self.host.name)))
+            framer = Framer(self._channel, world.clock, protocol.MAX_FRAME_BYTES)
             try:
                 while True:
-                    self.frames.append(protocol.decode_from_server(await self._channel.receive()))
+                    if data := await framer.receive():
+                        self.frames.append(protocol.decode_from_server(data))
             except ChannelClosedError:
                 self.closed = True
 
