@@ -312,7 +312,7 @@ class Session:
         self._unanswered[self._beats] = _Beat(self._beaten_s, self._limit_s())
         self._unanswered.pop(self._beats - _MOST_UNANSWERED, None)
         round_trip_ms = round(self._kept.timeout.round_trip_s * 1000)
-        if self.welcomed and abs(round_trip_ms - self._told_round_trip_ms) > round_trip_ms // 8:
+        if self.welcomed and abs(round_trip_ms - self._told_round_trip_ms) > 2 + round_trip_ms // 8:
             self._told_round_trip_ms = round_trip_ms
         self.send(Heartbeat(self._beats, self._told_round_trip_ms))
         if self._listening and self._silence.when() is None:
