@@ -6,21 +6,21 @@ import msgspec
 from msgspec.structs import replace
 
 from fsm.records.canonical import canonical
-from fsm.records.job import Group, Job
+from fsm.records.job import Group, Job, Task
 
 
 def work_of(job: Job, group: Group) -> str:
     """Never stored. Both sides of a comparison are worked out afresh, so a release may change this freely."""
     tasks = {
-        task.name: (
-            (task.driver, task.user, task.config, task.env, job.meta | group.meta | task.meta),
-            (task.resources, task.lifecycle, task.log_config.disabled),
-            (task.templates, task.artifacts, task.volume_mounts),
-        )
+        task.name: (_needing_restart(task), job.meta | group.meta | task.meta, task.log_config.disabled)
         for task in group.tasks
     }
-    shared = (group.networks, group.volumes, group.ephemeral_disk.size_mb)
+    shared = (_needing_restart(group), group.ephemeral_disk.size_mb)
     return hashlib.blake2b(canonical((tasks, shared)), digest_size=16).hexdigest()
+
+
+def _needing_restart(part: Task | Group) -> list[object]:
+    return [getattr(part, name) for name in part.NEEDS_RESTART]
 
 
 def work_label(job: Job, group: Group) -> str:

@@ -4,7 +4,7 @@ Fields are stored under the names that Nomad's job JSON gives them, because thos
 """
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import field
 
@@ -236,6 +236,12 @@ class Lifecycle(JobPart, frozen=True):
 
 
 class Task(JobPart, frozen=True):
+    # The fields that a running task cannot take on, so that a change to one replaces its allocation.
+    NEEDS_RESTART: ClassVar = (
+        *("driver", "user", "config", "env", "resources", "lifecycle"),
+        *("templates", "artifacts", "volume_mounts"),
+    )
+
     name: str
     driver: str
     user: str = ""
@@ -265,6 +271,8 @@ class Scaling(JobPart, frozen=True):
 
 
 class Group(JobPart, frozen=True):
+    NEEDS_RESTART: ClassVar = ("networks", "volumes")
+
     name: str
     tasks: tuple[Task, ...]
     count: int = 1
