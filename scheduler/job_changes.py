@@ -3,9 +3,13 @@
 from msgspec.structs import replace
 
 from fsm.commands import RevertJob, ScaleJob
+from fsm.records.deployment import DeploymentStatus
 from fsm.records.job import JobType
 from fsm.store import Store
-from scheduler.reconciler.history import differ_only_in_counts
+from scheduler.job_state import JobState, gather
+from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
+from scheduler.reconciler.history import History, differ_only_in_counts
+from scheduler.steps import Steps
 
 
 def decide_scale(store: Store, command: ScaleJob) -> ScaleJob:
@@ -25,3 +29,23 @@ def decide_revert(store: Store, command: RevertJob) -> RevertJob:
     """A job goes back to a version as that was, which may be stopped."""
     history = store.history(command.job_id)
     return replace(command, stopped=any(v.stopped and v.version == command.version for v in history))
+
+
+def warnings_after_change(store: Store, job_id: str, now_ns: int) -> Steps[tuple[str, ...]]:
+    """Where the job, as it has just been submitted or scaled, will not do all that it seems to say."""
+    current, deployment = store.current(job_id), store.latest_deployment(job_id)
+    has_failed = deployment is not None and deployment.status is DeploymentStatus.FAILED
+    if current is None or not (current.job.type.per_node or has_failed):
+        return ()
+    state = yield from gather(store, job_id, now_ns)
+    return failure_warnings(state) + as_warnings((yield from skipped_nodes(store, state)))
+
+
+def failure_warnings(state: JobState) -> tuple[str, ...]:
+    current, deployment = state.current, state.deployment
+    if not (current and deployment and History(state, current).still_failed(deployment)):
+        return ()
+    return (
+        f"job version {deployment.job_version} failed its deployment, and only counts have changed since: "
+        "no more copies take it, and new ones run the last version that worked",
+    )

@@ -44,13 +44,13 @@ def acknowledged_writes_last(timeline: Timeline) -> Iterator[Violation]:
             if view is None or view is checked or read.asked_t <= operation.answered_t or read.t >= until_t:
                 continue
             checked = view
-            if not _shows(view, operation):
+            if not _shows(timeline, view, operation):
                 text = f"`{request}` was acknowledged, but a later read of {read.server} does not show it"
                 yield Violation("R1", read.t, text, (read.server,))
                 break
 
 
-def _shows(view: View, operation: Operation) -> bool:
+def _shows(timeline: Timeline, view: View, operation: Operation) -> bool:
     request, current = operation.request, view.current(operation.request.job)
     if current is None:
         # Collection takes stopped jobs and finished ones, which I3 and I6 tell from lost ones.
@@ -64,7 +64,7 @@ def _shows(view: View, operation: Operation) -> bool:
         case "scale":
             return current.groups[request.group].count == request.count
         case "revert":
-            return not current.stopped
+            return current.stopped in timeline.was_stopped(request.job, request.version)
     return request.verb == "stop" and current.stopped
 
 

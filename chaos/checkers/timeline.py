@@ -123,6 +123,7 @@ class Timeline:
         self.reads: list[tuple[history.Read, View | None]] = []
         self.lives: dict[str, Life] = {}
         self.others: list[Event] = []
+        self._stopped: dict[tuple[str, int], set[bool]] = {}
         self._confirmed_t = 0.0
         self._trouble: Trouble | None = None
         for event in sorted(rest, key=lambda event: event.t):
@@ -166,6 +167,8 @@ class Timeline:
             self.sights.append(sight)
             for id_, alloc in read.changed.allocs.items():
                 self.lives.setdefault(id_, Life()).rows.append((sight, alloc))
+            for version in read.changed.versions.values():
+                self._stopped.setdefault((version.job, version.version), set()).add(version.stopped)
             for id_ in read.gone.get("allocs", ()):
                 self.lives[id_].gone.append(sight)
             if read.changed.allocs or read.changed.nodes or read.changed.deployments:
@@ -195,11 +198,19 @@ class Timeline:
     def asked(self, verbs: str, start_t: float, end_t: float, **fields: str) -> bool:
         """Whether an operation with one of these verbs and all these fields may have acted in this time."""
         return any(
-            operation.request.verb in verbs.split()
+            not self._verbs(operation.request).isdisjoint(verbs.split())
             and all(getattr(operation.request, name) == value for name, value in fields.items())
             and operation.may_act_within(start_t, end_t)
             for operation in self.operations.values()
         )
+
+    def _verbs(self, request: Request) -> set[str]:
+        stops = request.verb == "revert" and True in self.was_stopped(request.job, request.version)
+        return {request.verb, "stop"} if stops else {request.verb}
+
+    def was_stopped(self, job: str, version: int) -> set[bool]:
+        """Either answer, for a version that no read showed or whose number was used again."""
+        return self._stopped.get((job, version), {False, True})
 
     def servers_asked_to_stop(self, alloc: AllocRow, end_t: float) -> bool:
         """A node passes a local stop on to them, but only once they can hear it."""

@@ -15,9 +15,7 @@ from rpc.http.bodies import Body, Index, Name
 from rpc.http.errors import ApiError
 from rpc.server.turns import in_turns
 from rpc.views.common import Json
-from scheduler.job_changes import decide_revert, decide_scale
-from scheduler.job_state import gather
-from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
+from scheduler.job_changes import decide_revert, decide_scale, warnings_after_change
 
 log = logging.getLogger(__name__)
 routes = Routes()
@@ -65,11 +63,7 @@ class EvaluateBody(Body, frozen=True):
 async def register(call: Call) -> object:
     command, warnings = await read_registration(call, await call.body(JobBody))
     outcome = await call.submit(command)
-    if command.job.type.per_node:
-        store = call.server.store
-        state = await in_turns(gather(store, command.job.id, call.server.now_ns()))
-        warnings += as_warnings(await in_turns(skipped_nodes(store, state)))
-    return _reply(outcome, *warnings)
+    return _reply(outcome, *warnings, *await _warnings_after_change(call, command.job.id))
 
 
 @routes.delete("/v1/job/{job+}", needs="deregister-job")
@@ -92,7 +86,12 @@ async def scale(call: Call) -> object:
         unchanged = Outcome(store.index, version_index=current_version(call, store).index)
         return _reply(unchanged, "Without a Count nothing is scaled", *_log_event(call, body))
     command = ScaleJob(call.path["job"], body.target.group, body.count, body.job_modify_index or None)
-    return _reply(await call.submit(decide_scale(await call.read(), command)), *_log_event(call, body))
+    outcome = await call.submit(decide_scale(await call.read(), command))
+    return _reply(outcome, *_log_event(call, body), *await _warnings_after_change(call, command.job_id))
+
+
+async def _warnings_after_change(call: Call, job_id: str) -> tuple[str, ...]:
+    return await in_turns(warnings_after_change(call.server.store, job_id, call.server.now_ns()))
 
 
 def _log_event(call: Call, body: ScaleBody) -> list[str]:

@@ -14,6 +14,7 @@ from fsm.records.evaluation import Shortfall
 from fsm.records.job import Job, JobVersion
 from fsm.store import Store
 from scheduler.feasibility.requirements import Requirements
+from scheduler.job_changes import failure_warnings
 from scheduler.job_state import JobState, gather
 from scheduler.planning.planner import Drafts, new_id
 from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
@@ -49,22 +50,25 @@ def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
     rng = random.Random(store.index)
     decisions = yield from reconcile(state, new_id(rng))
     plan = yield from Drafts(store, state, decisions, rng, _MAX_TRIED).first()
-    warnings = policy_warnings(store, proposed.job) + _other_warnings(plan, decisions)
+    warnings = (yield from _policy_warnings(state, proposed.job)) + _other_warnings(plan, decisions)
+    warnings += failure_warnings(state)
     skipped = as_warnings((yield from skipped_nodes(store, state)))
     return Preview(
         current, proposed, (yield from _changes(state, decisions)), plan.shortfalls, warnings, skipped
     )
 
 
-def policy_warnings(store: Store, job: Job) -> tuple[str, ...]:
+def _policy_warnings(state: JobState, job: Job) -> Steps[tuple[str, ...]]:
     """Where a node's fencing policy overrides what the job says."""
-    fenced = [node.info for node in store.nodes.values() if node.info.fence_ns]
+    fenced = [node.info for node in state.nodes.values() if node.info.fence_ns]
     warnings = []
     for group in job.task_groups:
         requirements, own_ns = Requirements(job, group), group.disconnect.stop_on_client_after_ns
-        overriding = [
-            n for n in fenced if group.fence_ns(n.fence_ns) != own_ns and not requirements.misfit(n)
-        ]
+        overriding = []
+        for node in fenced:
+            if group.fence_ns(node.fence_ns) != own_ns and not requirements.misfit(node):
+                overriding.append(node)
+            yield
         if overriding:
             names = sorted(node.name for node in overriding)
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""

@@ -168,9 +168,14 @@ class GroupReconciler:
         self._budget.count_gap(Share(key, "has no copy", self._waits_for_a_node(key), planned))
 
     def _works_out_of_reach(self, holder: Alloc) -> bool:
-        """A cut is no failure: a copy that worked, and that nothing stops, is taken to work still."""
+        """To a group that says it rides out cuts, a copy that worked is taken to work still."""
+        policy = self._rollout.group.disconnect
         away = holder.wanted and holder.reach is Reach.UNKNOWN and not holder.lease_ns
-        return away and self._budget.condition(holder) is Condition.WORKING
+        return (
+            away
+            and bool(policy.lost_after_ns or not policy.replace)
+            and self._budget.condition(holder) is Condition.WORKING
+        )
 
     def _count_silent_copies(self, key: SlotKey) -> None:
         rollout = self._rollout

@@ -53,7 +53,7 @@ def wrap(monkeypatch, owner, name):
     return lambda wrapper: monkeypatch.setattr(owner, name, lambda *a, **k: wrapper(original, *a, **k))
 
 
-@mutant("R1", seeds=10, likely=1)
+@mutant("R1", seeds=10, likely=6)
 def followers_answer_reads_from_their_own_state(monkeypatch):
     monkeypatch.setattr(Server, "catch_up", lambda _: asyncio.sleep(0))
 
@@ -97,7 +97,7 @@ def the_agent_keeps_the_fence_timer(monkeypatch):
         return original(self, endless, **options)
 
 
-@mutant("I2", seeds=20, likely=0)
+@mutant("I2", seeds=20, likely=3)
 def a_fenced_slot_is_refilled_without_waiting(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")
     def _(original, alloc):
@@ -135,7 +135,7 @@ def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
         return replace(plan, stops=tuple(s for s in plan.stops if not spared(store.allocs[s.alloc_id])))
 
 
-@mutant("I5", seeds=60, likely=28)
+@mutant("I5", seeds=60, likely=6)
 def the_strategy_is_turned_around(monkeypatch):
     @wrap(monkeypatch, reconnect, "_by_strategy")
     def _(original, *args):
@@ -164,7 +164,7 @@ def replace_false_is_ignored(monkeypatch):
         return original(replace(alloc, held=False))
 
 
-@mutant("I8", seeds=30, likely=8)
+@mutant("I8", seeds=30, likely=6)
 def the_reschedule_delay_is_skipped(monkeypatch):
     @wrap(monkeypatch, reschedule, "next_delay_ns")
     def _(original, *args):
@@ -222,7 +222,7 @@ def a_reboot_skips_prestart_tasks(monkeypatch):
     monkeypatch.setattr(lifecycle, "_lets_main_start", lambda task: task.has_run)
 
 
-@mutant("I13", seeds=60, likely=0)
+@mutant("I13", seeds=60, likely=6)
 def each_new_version_gets_a_fresh_budget(monkeypatch):
     """Three bad versions in a row then take three copies down to none."""
 
@@ -234,6 +234,6 @@ def each_new_version_gets_a_fresh_budget(monkeypatch):
     monkeypatch.setattr(Budget, "count_gap", lambda *_: None)
 
 
-@mutant("I13", seeds=200, likely=0)
+@mutant("I13", seeds=200, likely=45)
 def scaling_down_stops_the_highest_index(monkeypatch):
     monkeypatch.setattr(slots, "_worth", lambda *_: 0)

@@ -10,7 +10,7 @@ from fsm.records.node import DrainSpec, HostVolume, LocalDrain
 from fsm.words import duration
 from jobspec.durations import parse_duration
 from scheduler.explain import explain_job
-from scheduler.job_changes import decide_revert, decide_scale
+from scheduler.job_changes import decide_revert, decide_scale, warnings_after_change
 from scheduler.planning.rebalance import plan_rebalance
 from scheduler.steps import finish
 from tests.support.workbench import SLOT, Bench, make_job, node_info
@@ -146,6 +146,10 @@ class Script:
     def do_scale(self, job, count):
         self._jobs[job]["count"] = count
         self._ask(decide_scale(self.bench.store, commands.ScaleJob(job, "g", int(count))))
+
+    def do_warnings(self, job):
+        for warning in finish(warnings_after_change(self.bench.store, job, self.bench.now_ns)) or ["none"]:
+            self._say(warning)
 
     def do_stop(self, job):
         self._ask(commands.StopJob(job))

@@ -96,9 +96,14 @@ class Scheduling:
                 await asyncio.sleep(0)
 
     async def _run_large_lane(self) -> None:
+        clock = self._log.world.clock
         while True:
+            began_s, job_id = clock.monotonic(), self._large.queue[0][2] if self._large.queue else ""
             if not await self._take_turn(self._large):
                 await self._large.alarm.sleep(_MAX_SLEEP_S)
+            elif job_id in self._blocked:
+                # Jobs that fit nowhere are tried on every change of room, and must not take the whole CPU.
+                await asyncio.sleep(min(clock.monotonic() - began_s, _MAX_SLEEP_S))
 
     async def _take_turn(self, lane: _Lane) -> bool:
         """Whether there was anything to do."""

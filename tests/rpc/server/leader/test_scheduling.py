@@ -4,11 +4,15 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from fsm.commands import DrainNode, RegisterJob, StopJob
 from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from rpc.server.leader.scheduling import Scheduling
-from scheduler.planning.planner import plan_job
+from rpc.server.turns import STEPS_PER_TURN
+from scheduler.planning.planner import JobPlanner, plan_job
+from scheduler.reconciler import group
 from tests.rpc.server.harness import simulated, until
 from tests.support.workbench import SLOT, Bench, make_job, node_info
 
@@ -172,4 +176,72 @@ async def test_a_drains_timer_ends_with_the_copy_that_an_update_takes_away(serve
     await asyncio.sleep(1)
     assert [alloc.node_id for alloc in bench.store.allocs.values() if alloc.wanted] == ["spare"]
     assert not bench.store.open_evals_by_job["report"]
+    running.cancel()
+
+
+def test_a_wide_job_is_planned_over_many_turns_and_holds_no_other_up(monkeypatch):
+    bench, slots_seen, slots_by_turn = Bench(), [], []
+    bench.join(node_info("small", slots=1))
+    job = sized_job("wide", slots=2, Priority=100).job
+    groups = tuple(replace(job.task_groups[0], name=f"g{number}", count=50) for number in range(300))
+    bench.must(RegisterJob(replace(job, task_groups=groups)))
+    bench.must(sized_job("tiny", slots=1))
+    refill = group.refill
+    monkeypatch.setattr(group, "refill", lambda *args: slots_seen.append(args[3]) or refill(*args))
+
+    async def watch(servers):
+        running, _ = start_scheduling(bench, servers.loop)
+        while not bench.store.summary("wide")["g0"]["queued"]:
+            slots_by_turn.append(len(slots_seen))
+            slots_seen.clear()
+            assert bench.store.allocs or len(slots_by_turn) < 5
+            await asyncio.sleep(0)
+        running.cancel()
+
+    simulated(watch)()
+    assert sum(slots_by_turn) > 300 * 50
+    assert max(slots_by_turn) <= STEPS_PER_TURN
+
+
+def test_a_job_that_crashes_the_planner_backs_off_alone(monkeypatch, caplog):
+    first = JobPlanner.first
+    monkeypatch.setattr(JobPlanner, "first", lambda self: 1 / 0 if self._job_id == "bad" else first(self))
+
+    async def watch(servers):
+        bench = Bench()
+        bench.join(node_info("large", slots=100))
+        running, counters = start_scheduling(bench, servers.loop)
+        for number in range(60):
+            bench.must(sized_job("bad", slots=1))
+            bench.must(sized_job(f"good{number}", slots=1))
+            await asyncio.sleep(1)
+            bench.now_ns += SECOND
+            assert len(bench.store.allocs) == number + 1
+        assert 5 <= counters["scheduler_errors"] <= 12
+        running.cancel()
+
+    simulated(watch)()
+    assert "the scheduling of job 'bad'" in caplog.text
+
+
+@simulated
+async def test_a_new_leader_takes_up_an_update_that_the_budget_holds(servers):
+    bench = Bench()
+    bench.join(node_info("large"))
+    bench.run(make_job("web", {"Count": 2}))
+    for alloc in list(bench.store.allocs.values()):
+        bench.report(alloc, "healthy")
+    bench.run(make_job("web", {"Count": 2}, {"Env": {"new": "1"}}))
+    (new,) = (alloc for alloc in bench.store.allocs.values() if alloc.job_version == 1)
+    bench.report(new, "healthy")
+    bench.report(new, "restarting")
+    bench.settle()
+    running, counters = start_scheduling(bench, servers.loop)
+    await asyncio.sleep(1)
+    assert len(bench.store.allocs) == 3
+
+    # No evaluation comes of this.
+    bench.report(new, "started")
+    await until(lambda: len(bench.store.allocs) == 4, within_s=1)
+    assert not counters["sweep_found"]
     running.cancel()
