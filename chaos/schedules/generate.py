@@ -215,6 +215,7 @@ class _Draw:
             peers=self._simulated and not shape.finishes and self._variants.random() < 0.5,
             helper=one_of("none", "none", "none", "prestart", "sidecar", "poststart", "poststop"),
             restarts=one_of(0, 0, 1),
+            padding=one_of(0, 0, 4000, 30_000),
             kill_timeout_s=one_of(1.0, 2.0, 5.0),
             shutdown_delay_s=one_of(0.0, 0.0, 0.0, 3.0),
             run_s=self._between(1, self._duration_s / 3),

@@ -1,6 +1,7 @@
 """The workload's jobs: a few settings each, turned into Nomad's job JSON."""
 
 import copy
+import random
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -64,6 +65,8 @@ class Shape(Struct, frozen=True):
     restarts: Count = 0
     kill_timeout_s: PositiveSeconds = 2.0
     shutdown_delay_s: Seconds = 0.0
+    # Bytes of noise in the job. Past 3 KiB, a node has to fetch it apart from its desired set.
+    padding: Annotated[int, Meta(ge=0, le=100_000)] = 0
     # For batch work alone.
     run_s: PositiveSeconds = 5.0
     fail_s: Seconds = 0.0
@@ -177,6 +180,8 @@ def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
 
     conduct = Conduct(shape.run_s if shape.finishes else 0.0, shape.fail_s, shape.linger_s)
     tasks: list[Json] = [task("main", shape.cpu, conduct) | {"ShutdownDelay": to_ns(shape.shutdown_delay_s)}]
+    if shape.padding:
+        tasks[0]["Env"]["PADDING"] = random.Random(0).randbytes(shape.padding // 2).hex()
     if shape.helper != "none":
         sidecar = shape.helper == "sidecar"
         helper = task("helper", 10, Conduct(0.0 if sidecar else _HELPER_RUN_S, 0.0, shape.linger_s))

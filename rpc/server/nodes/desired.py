@@ -1,5 +1,7 @@
 """What one node should have, as the whole set and then as differences."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc, Reach
@@ -29,12 +31,19 @@ class DesiredFeed:
         self._told_of_node: tuple[object, ...] = ()
         self._listed_versions: dict[int, int] = {}
         self._touched: dict[str, None] = {}
+        self._fetches: Counter[int] = Counter()
 
     def touch(self, alloc_id: str) -> None:
         self._touched[alloc_id] = None
 
     def lists_version(self, index: int) -> bool:
         return index in self._listed_versions
+
+    def take_fetch(self, index: int) -> bool:
+        """Packing a job is work, so a node may ask once for each time that it was told of one."""
+        may_fetch = self._fetches[index] > 0
+        self._fetches -= Counter([index])
+        return may_fetch and self.lists_version(index)
 
     def next_frame(self, store: Store) -> Desired | None:
         whole, allocs = self.revision is None, store.allocs_by_node[self._node_id]
@@ -63,6 +72,7 @@ class DesiredFeed:
         self.revision = Revision(store.cluster.generation, store.index)
         digest = digest_of((self._digest.to_bytes(16), self._told_of_node, store.cluster.generation))[:12]
         if whole and self._jobs and digest == self._held_digest:
+            self._fetches.update(indexes)
             return Desired(self.revision, digest=digest)
         # After a cut the node has what it has reported on. If not, it will fetch it.
         on_node = (
@@ -71,6 +81,7 @@ class DesiredFeed:
             else set()
         )
         versions, job_digests = self._versions(store, indexes, on_node)
+        self._fetches.update(job_digests.keys())
         return Desired(
             self.revision,
             whole,

@@ -52,7 +52,7 @@ class Session:
     def send_job(self, store: Store, request: FetchJob) -> None:
         """A node gets only the jobs of its own allocations, and only for as long as it has them."""
         index, lists = request.index, self.desired.lists_version
-        if self.level >= 2 and lists(index) and index in store.versions:
+        if self.desired.take_fetch(index) and index in store.versions:
             lane, pieces = ("job", index), self._jobs.pieces(request)
             self.framer.drop(lane)
             self.framer.send_all((protocol.encode(piece) for piece in pieces if lists(index)), lane)

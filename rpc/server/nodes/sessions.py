@@ -48,6 +48,7 @@ HELLO_TIMEOUT_S = 120.0
 # The others wait outside the log, where they hold up no heartbeat and no plan.
 _REPORTS_AT_ONCE = 16
 _MAX_UNACKED_HEARTBEATS = 16
+_LARGE_FRAME_BYTES = 64 * 1024
 # A frame and the report that it brings back cost a slow leader about 1 ms. Planning needs the remainder.
 _REST_PER_FRAME_S = 0.004
 _LONGEST_REST_S = 2.0
@@ -71,8 +72,7 @@ class Sessions:
         self._template_data = template_data
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
-        # Also those that have ended, for their figures.
-        self._latest: dict[str, Session] = {}
+        self._ended_stats: dict[str, LinkStats] = {}
         self._jobs = JobSource(log.store)
         self._channels: dict[Channel, None] = {}
         self._behind: dict[Session, None] = {}
@@ -91,7 +91,9 @@ class Sessions:
 
     def link_stats(self, *node_ids: str) -> dict[str, LinkStats]:
         """Of these nodes, or else of all, as far as this leader has heard from them."""
-        return {id: self._latest[id].stats for id in node_ids or self._latest if id in self._latest}
+        live, ended = self._by_node, self._ended_stats
+        known = [id for id in node_ids or (*live, *ended) if id in live or id in ended]
+        return {id: live[id].stats if id in live else ended[id] for id in known}
 
     def close(self) -> None:
         self._closed = True
@@ -103,7 +105,7 @@ class Sessions:
         store = self._log.store
         for table, key, old, new in changes:
             if table is store.nodes and new is None:
-                self._latest.pop(key, None)
+                self._ended_stats.pop(key, None)
             if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
                 session.desired.touch(key)
             elif (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
@@ -160,12 +162,12 @@ class Sessions:
             self.keepalives.settle(channel)
 
     async def _read_report(self, framer: Framer, peer: Peer) -> tuple[Hello, int]:
-        """The full one, and the size of its frame."""
+        """The full one, and its size."""
         hello, size = await _next_frame(framer)
         if isinstance(hello, Hello) and hello.omitted:
             store, node_id = self._log.store, peer.identity or hello.info.id
             if full := expand(hello, store.nodes.get(node_id), store.allocs_by_node[node_id]):
-                return full, size
+                return full, len(protocol.encode(full))
             framer.send(protocol.encode(SendFullReport()))
             hello, size = await _next_frame(framer)
             if isinstance(hello, Heartbeat):
@@ -201,9 +203,9 @@ class Sessions:
             self._heartbeats.heard(hello.info.id)
             outcome = await self._report(channel, hello)
             session = Session(framer, hello, min(hello.info.level, self._log.store.cluster.level), self._jobs)
-            if hello.link is None and (before := self._latest.get(hello.info.id)):
+            if hello.link is None and (before := self.link_stats(hello.info.id).get(hello.info.id)):
                 # An agent at level 1 keeps no count of its own.
-                session.earlier = replace(before.stats, reconnects=before.stats.reconnects + 1)
+                session.earlier = replace(before, reconnects=before.reconnects + 1)
             if outcome.refusal is None and self._is_on_record(session) and not self._closed:
                 self._begin(session)
                 return session
@@ -223,7 +225,7 @@ class Sessions:
         return outcome
 
     def _begin(self, session: Session) -> None:
-        self._by_node[session.node_id] = self._latest[session.node_id] = session
+        self._by_node[session.node_id] = session
         self._template_data.forget(session.node_id)
         session.heartbeat_s = self._heartbeats.heard(session.node_id)
         servers = tuple(member.address for member in self._log.raft.members)
@@ -266,6 +268,10 @@ class Sessions:
                         self._watch(session, frame)
                 else:
                     raise protocol.MalformedFrameError(f"{type(frame).__name__} came out of turn")
+                if len(data) > _LARGE_FRAME_BYTES and not isinstance(frame, Update):
+                    # Compressed, it may have cost its sender next to nothing.
+                    self._allowances.spend(session.node_id, len(data))
+                    await asyncio.sleep(self._allowances.wait_s(session.node_id))
         except protocol.MalformedFrameError as error:
             # Once the session has ended, the node could no longer be told why.
             session.send(Refused(f"malformed frame: {error}"))
@@ -349,6 +355,8 @@ class Sessions:
     def _end(self, session: Session) -> None:
         if self._by_node.get(session.node_id) is session:
             del self._by_node[session.node_id]
+            if session.node_id in self._log.store.nodes:
+                self._ended_stats[session.node_id] = session.stats
             self._template_data.forget(session.node_id)
         session.channel.close()
 
