@@ -28,6 +28,7 @@ from jobspec.config import AgentConfig
 from moorage import logs
 from rpc.auth import admin_socket, middleware
 from rpc.auth.exposure import unguarded
+from rpc.auth.joining import NodePass
 from rpc.auth.listener import Listener, Quota
 from rpc.auth.tls import TlsError, http_tls, link_tls
 from rpc.link.connectors import HttpProxy
@@ -179,7 +180,9 @@ class _Agent:
         if self._config.client and (proxy := self._config.client.link_proxy):
             self._network.node_connector = HttpProxy(proxy, self._network.node_connector)
         if self._link_tls:
-            self._network.node_pass = (await NodeCredential.load(world.disk)).pass_for(node)
+            secret, client = (await NodeCredential.load(world.disk)).secret, node.config.client
+            join_token = client.join_token if client else ""
+            self._network.node_pass = NodePass(node.node_id, secret, node.config.name, join_token)
         app = build_app(node, beside=server_app)
         self._start_part(node.run)
         waits = [asyncio.create_task(event.wait()) for event in (node.ready, self._stop)]

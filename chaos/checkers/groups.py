@@ -88,7 +88,11 @@ class GroupAtRest:
             specs = [*life.specs, *self._specs_for_a_refill()]
             if self._timeline.may_be_fenced(life) and not alloc.lease_expired:
                 return True
-            if alloc.status == "unknown" and not all(spec.replace and spec.attempts for spec in specs):
+            if not (alloc.terminal or all(spec.replace for spec in specs)):
+                return True
+            node = self._view.nodes.get(alloc.node)
+            no_attempts = any(spec.lost_after_s and not spec.attempts for spec in specs)
+            if alloc.status == "unknown" and (no_attempts or (node and node.braked)):
                 return True
         return False
 
@@ -105,7 +109,7 @@ class GroupAtRest:
             return "is a canary of a deployment that is over"
         stuck = self._held_back or self._queued or (current.per_node and not (node and node.takes_work))
         spent = 0 < self._spec.max_parallel <= down
-        if alloc.version != current.id and not (stuck or spent or alloc.surge):
+        if (alloc.version != current.id or alloc.lost_version) and not (stuck or spent or alloc.surge):
             return f"has not been updated to version {current.version}"
         return None
 

@@ -138,7 +138,8 @@ def _hold(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
             continue
         if not any(spec.replace for spec in life.specs):
             return f"while `replace = false` held its slot for {other}"
-        if alloc.previous == other.id and other.wanted and not view.spec(alloc).attempts:
+        spec = view.spec(alloc)
+        if alloc.previous == other.id and other.wanted and spec.lost_after_s and not spec.attempts:
             return f"for the unknown {other}, although rescheduling is off"
     return None
 

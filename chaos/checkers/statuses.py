@@ -9,7 +9,7 @@ from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Sight, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import End, Swept
-from chaos.history.view import AllocRow
+from chaos.history.view import AllocRow, NodeRow
 
 _SUMMARY_NAMES = {"pending": "Starting"}
 
@@ -160,8 +160,9 @@ def _not_lost_early(
 def _not_unknown_late(timeline: Timeline, life: Life, opened: Sight, alloc: AllocRow) -> Iterator[Violation]:
     spec, trouble = opened.view.spec(alloc), timeline.trouble
     if not spec.lost_after_s:
-        if spec.replace and opened.view.nodes[alloc.node].status != "ready":
-            yield Violation("I9", opened.t, f"{alloc} is unknown, although it has no window", (alloc.node,))
+        return
+    # A lease and the outage brake both keep a window open.
+    if timeline.may_be_fenced(life) or any(node.braked for node in _rows_of(timeline, alloc.node, opened.t)):
         return
     closes_t = opened.t + spec.lost_after_s + trouble.clock_error_s(spec.lost_after_s)
     due_t = trouble.servers_done_by(closes_t, timeline.prompt_s)
@@ -174,6 +175,10 @@ def _not_unknown_late(timeline: Timeline, life: Life, opened: Sight, alloc: Allo
         ):
             yield Violation("I9", t, f"{alloc} is still unknown after its window", (alloc.node,))
         break
+
+
+def _rows_of(timeline: Timeline, node: str, since_t: float) -> Iterator[NodeRow]:
+    return (s.view.nodes[node] for s in timeline.sights if s.t >= since_t and node in s.view.nodes)
 
 
 def follow_ups_need_no_sweep(timeline: Timeline) -> Iterator[Violation]:

@@ -198,6 +198,7 @@ class AllocRow(Row, frozen=True):
     lease_expired: bool = False
     cause: str = ""
     surge: bool = False
+    lost_version: bool = False
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -224,6 +225,7 @@ class AllocRow(Row, frozen=True):
             lease_expired=alloc["Moorage"]["LeaseExpired"],
             # A 0.1.0 server, in a run that upgrades it, has neither.
             cause=str(alloc["Moorage"].get("StopCause", "")),
+            lost_version=alloc["Moorage"].get("RunsLostVersion", False),
             surge=alloc["Moorage"].get("Surge", False),
         )
 
@@ -262,6 +264,8 @@ class NodeRow(Row, frozen=True):
     memory_mb: int
     eligible: bool = True
     draining: bool = False
+    level: int = 1
+    braked: bool = False
     # The id and the job of each copy that runs on since a restore, in no job.
     unclaimed: dict[str, str] = {}
 
@@ -276,6 +280,8 @@ class NodeRow(Row, frozen=True):
             memory_mb=room["Memory"]["MemoryMB"],
             eligible=node["SchedulingEligibility"] == "eligible",
             draining=bool(node["Drain"]),
+            level=node["Moorage"].get("FormatLevel", 1),
+            braked=bool(node["Moorage"].get("BrakedUntil")),
             unclaimed={copy["ID"]: copy["JobID"] for copy in node["Moorage"].get("Unclaimed", ())},
         )
 

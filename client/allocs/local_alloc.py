@@ -168,7 +168,7 @@ class LocalAlloc:
         if not alloc.wanted:
             self.end(Ending.STOPPED, skip_delays=bool(alloc.stop and alloc.stop.skip_shutdown_delay))
         elif alloc.live:
-            # Not while it contests its slot: it would start only to be stopped.
+            # Not while its slot has another copy: it would start only to be stopped.
             self.durable.change(awaits_servers=False)
 
     def refence(self) -> None:

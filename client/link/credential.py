@@ -1,17 +1,13 @@
 """The secret by which the servers know this node. It is made here, and they keep only its hash."""
 
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from client.errors import NodeError
 from client.state import files
 from client.wakeup import Wakeup
 from fsm.records.base import Record
 from fsm.world import Disk
-from rpc.auth.joining import NodePass
 from rpc.auth.secrets import new_secret
-
-if TYPE_CHECKING:
-    from client.agent import NodeAgent
 
 CREDENTIAL_FILE = "credential"
 
@@ -30,7 +26,3 @@ class NodeCredential(Record, frozen=True):
         except OSError as error:
             raise NodeError(f"cannot write {disk.describe(CREDENTIAL_FILE)}: {error.strerror}") from None
         return credential
-
-    def pass_for(self, node: "NodeAgent") -> NodePass:
-        client = node.config.client
-        return NodePass(node.node_id, self.secret, node.config.name, client.join_token if client else "")

@@ -137,6 +137,7 @@ def _additions(alloc: Alloc) -> Json:
         "FencingToken": alloc.epoch,
         "PossiblyRunning": alloc.possibly_running,
         "StopPending": out_of_reach and alloc.possibly_running and not alloc.wanted,
+        "RunsLostVersion": alloc.runs_lost_version,
         "Ending": alloc.observed.ending or "",
         "StopCause": alloc.stop.cause if alloc.stop else "",
         "Surge": alloc.slot.surge,
@@ -147,6 +148,8 @@ def _additions(alloc: Alloc) -> Json:
 def _description(alloc: Alloc) -> str:
     if alloc.reach is Reach.RECONNECTING:
         return "Its node is back, and one of two copies is about to be stopped"
+    if alloc.runs_lost_version and alloc.live:
+        return "It still runs a job version that a restore undid"
     if alloc.reach is Reach.REACHABLE and alloc.observed.ending in _ENDINGS:
         return _ENDINGS[alloc.observed.ending]
     return _DESCRIPTIONS[alloc.client_status]

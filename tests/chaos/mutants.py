@@ -12,16 +12,17 @@ from client.allocs import alloc_runner, lifecycle
 from client.link.leases import Leases
 from client.link.sync import Sync
 from fsm import rules
-from fsm.apply import reports
+from fsm.apply import liveness, reports
 from fsm.apply.transaction import Transaction
 from fsm.records.alloc import Alloc, Reach
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Ending
 from fsm.store import Store
+from rpc.server.nodes import after_restore
 from rpc.server.server import Server
 from scheduler.nodes.liveness import HeartbeatPolicy
 from scheduler.planning.planner import JobPlanner
-from scheduler.reconciler import group, reconnect, reschedule, slots
+from scheduler.reconciler import group, reconnect, refill, reschedule, slots
 from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.rollout import Rollout
 from scheduler.reconciler.updates import Updates
@@ -237,3 +238,20 @@ def each_new_version_gets_a_fresh_budget(monkeypatch):
 @mutant("I13", seeds=200, likely=45)
 def scaling_down_stops_the_highest_index(monkeypatch):
     monkeypatch.setattr(slots, "_worth", lambda *_: 0)
+
+
+@mutant("I6", seeds=30, likely=0)
+def a_silent_copy_is_given_up_at_once(monkeypatch):
+    @wrap(monkeypatch, liveness, "_cut_off")
+    def _(original, transaction, alloc, silence, default_window_ns):
+        return original(transaction, alloc, silence, 0)
+
+
+@mutant("I8", seeds=200, likely=124)
+def the_brake_holds_nothing(monkeypatch):
+    monkeypatch.setattr(refill, "_wait_for_brake", lambda state, holder: None)
+
+
+@mutant("I6", seeds=200, likely=0)
+def a_restore_stops_what_it_does_not_know(monkeypatch):
+    monkeypatch.setattr(after_restore, "may_run_on", lambda *_: False)

@@ -11,6 +11,7 @@ from rpc.server.leader.scheduling import Scheduling
 from rpc.server.log import Log
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.sessions import Sessions, StreamServer
+from rpc.server.nodes.silence import SilencePolicy
 from rpc.server.nodes.template_data import TemplateDataFeed
 from scheduler.nodes.liveness import HeartbeatPolicy
 
@@ -26,7 +27,8 @@ class Leader:
             config.max_heartbeats_per_second,
             config.failover_heartbeat_ttl_ns / SECOND,
         )
-        self.heartbeats = heartbeats = HeartbeatMonitor(log, term, policy)
+        silence = SilencePolicy(log, term, config)
+        self.heartbeats = heartbeats = HeartbeatMonitor(log, term, policy, silence)
         keyring = Keyring(config.variables_key)
         template_data = TemplateDataFeed(log.store, keyring)
         self.sessions = sessions = Sessions(log, term, heartbeats, template_data, serve_stream)
@@ -35,6 +37,7 @@ class Leader:
             log,
             [
                 Duty("heartbeats", heartbeats.run, heartbeats.changed),
+                Duty("outage brake", lambda: silence.release_brake(heartbeats.contact)),
                 Duty("desired sets", sessions.feed, sessions.changed),
                 Duty("heartbeat acks", sessions.acknowledge),
                 Duty("keepalives", sessions.keepalives.run),

@@ -6,13 +6,15 @@ import math
 
 from fsm import words
 from fsm.alarm import Alarm
-from fsm.commands import EndQuarantine, ExpireLeases, NodeSilent
+from fsm.commands import EndQuarantine, ExpireLeases
 from fsm.quarantine import awaited_nodes
 from fsm.records.base import SECOND
-from fsm.records.node import NodeStatus
+from fsm.records.node import Node, NodeStatus
 from fsm.store import Change
 from rpc.link.protocol import RECONNECT_ROUND_TRIPS
 from rpc.server.log import Log
+from rpc.server.nodes.silence import SilencePolicy
+from scheduler.nodes.brake import Contact
 from scheduler.nodes.liveness import FAILOVER_BEATS, HeartbeatPolicy, Liveness, lease_wait_ns
 
 _TICK_S = 0.5
@@ -29,7 +31,8 @@ _log = logging.getLogger("moorage.server")
 
 
 class HeartbeatMonitor:
-    def __init__(self, log: Log, term: int, policy: HeartbeatPolicy) -> None:
+    def __init__(self, log: Log, term: int, policy: HeartbeatPolicy, silence: SilencePolicy) -> None:
+        self._silence = silence
         self._log, self._term, self._policy = log, term, policy
         self._clock = log.world.clock
         self._started_s = self._clock.monotonic()
@@ -65,6 +68,15 @@ class HeartbeatMonitor:
         node = self._log.store.nodes.get(node_id)
         reconnect_s = RECONNECT_ROUND_TRIPS * node.info.round_trip_ns / SECOND if node else 0.0
         return self._policy.allowance_s(interval_s) + reconnect_s
+
+    def contact(self, node: Node) -> Contact:
+        interval_s = self.interval_s(node.id)
+        return Contact(
+            self._last_heard_ns(node.id) or self._inherited_ns,
+            self._clock.monotonic() - self._liveness.heard_s.get(node.id, self._started_s),
+            interval_s + node.info.round_trip_ns / SECOND,
+            self._allowance_s(node.id, interval_s),
+        )
 
     def last_contacts(self) -> dict[str, int]:
         nodes = self._log.store.nodes.values()
@@ -137,18 +149,19 @@ class HeartbeatMonitor:
         round_s = await self._quorum_round_s()
         if round_s > _STALL_S and not await self._is_distance(round_s):
             self._stalled()
-        commands = []
+        silent = []
         for node_id in self._liveness.silent(self._clock.monotonic(), _NODES_PER_TURN):
             node = self._log.store.nodes.get(node_id)
             if node is None or node.status is not NodeStatus.READY:
                 self._liveness.stop_expecting(node_id)
-                continue
-            _log.warning("node %s has gone silent", node.info.name)
-            self._log.counters["disconnects"] += 1
-            last_heard_ns = self._last_heard_ns(node_id) or self._inherited_ns
-            commands.append(NodeSilent(node_id, node.session, last_heard_ns))
+            else:
+                silent.append(node)
+        if not (commands := self._silence.judge(silent, self.contact) if silent else []):
+            self._liveness.allow((node.id for node in silent), self._clock.monotonic() + _TICK_S)
         async with asyncio.TaskGroup() as writes:
-            for command in commands:
+            for node, command in zip(silent, commands, strict=False):
+                _log.warning("node %s has gone silent", node.info.name)
+                self._log.counters["disconnects"] += 1
                 writes.create_task(self._log.write(command, self._term))
 
     async def _is_distance(self, round_s: float) -> bool:
