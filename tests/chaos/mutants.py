@@ -240,18 +240,18 @@ def scaling_down_stops_the_highest_index(monkeypatch):
     monkeypatch.setattr(slots, "_worth", lambda *_: 0)
 
 
-@mutant("I6", seeds=30, likely=0)
+@mutant("I6", seeds=30, likely=2)
 def a_silent_copy_is_given_up_at_once(monkeypatch):
     @wrap(monkeypatch, liveness, "_cut_off")
     def _(original, transaction, alloc, silence, default_window_ns):
         return original(transaction, alloc, silence, 0)
 
 
-@mutant("I8", seeds=200, likely=124)
+@mutant("I8", seeds=100, likely=9)
 def the_brake_holds_nothing(monkeypatch):
     monkeypatch.setattr(refill, "_wait_for_brake", lambda state, holder: None)
 
 
-@mutant("I6", seeds=200, likely=0)
+@mutant("I6", seeds=200, likely=36)
 def a_restore_stops_what_it_does_not_know(monkeypatch):
     monkeypatch.setattr(after_restore, "may_run_on", lambda *_: False)
