@@ -64,6 +64,7 @@ class Scheduling:
         self._retrying: set[str] = set()
         self._room_appeared = True
         self._next_retry_s = self._next_sweep_s = 0.0
+        self._sweeps = 0
         for job_id in sorted(log.store.open_evals_by_job):
             self._notice(job_id)
 
@@ -183,6 +184,7 @@ class Scheduling:
             self._giving_way.clear()
         if now_s >= self._next_sweep_s and not (self._main.unswept or self._large.unswept):
             self._next_sweep_s = now_s + SWEEP_INTERVAL_S
+            self._sweeps += 1
             self._main.unswept = sorted({*store.jobs, *store.allocs_by_job, *store.slots_by_job})
 
     def _must_give_way(self, job_id: str) -> bool:
@@ -238,8 +240,10 @@ class Scheduling:
         if planner.watches_copies and job_id not in self._watched:
             self._enqueue(job_id)
         elif store.index == plan.seen_index and (plan.acts or self._timer_differs(plan)):
-            _log.warning("only the sweep found work for job %r: %r", job_id, plan)
-            self._log.counters["sweep_found"] += 1
+            # In a term's first sweep it may be a change that the last leader was watching for.
+            if self._sweeps > 1:
+                _log.warning("only the sweep found work for job %r: %r", job_id, plan)
+                self._log.counters["sweep_found"] += 1
             if job_id in store.jobs:
                 await self._log.write(EvaluateJob(job_id, trigger=Trigger.SWEEP), self._term)
             self._enqueue(job_id)
