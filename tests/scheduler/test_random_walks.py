@@ -117,7 +117,9 @@ def test_the_invariants_hold_and_everything_is_collected_in_the_end(seed, monkey
     for _ in range(150):
         script.play("scheduler paused")
         script.play(next_line(rng, script))
-        stale_plans = [bench.plan(job) for job in JOB_TYPES if job in bench.store.open_evals_by_job]
+        stale_plans = [
+            bench.plan_as_leader(job)[1] for job in JOB_TYPES if job in bench.store.open_evals_by_job
+        ]
         if rng.random() < 0.5:
             script.play(next_line(rng, script))
         for plan in stale_plans:

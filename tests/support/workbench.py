@@ -171,6 +171,12 @@ class Bench:
     def plan(self, job_id):
         return plan_job(self.store, job_id, self.now_ns, self.rng)
 
+    def plan_as_leader(self, job_id):
+        planner = JobPlanner(self.store, job_id, self.now_ns, self.rng)
+        plan = finish(planner.first())
+        (self._watched.add if planner.watches_copies else self._watched.discard)(job_id)
+        return planner, plan
+
     def settle(self):
         """Do what a leader would, and only that: a job is planned only if an evaluation asks for it."""
         for _ in range(1000):
@@ -234,9 +240,7 @@ class Bench:
             due = any(e.status is EvalStatus.PENDING and e.wait_until_ns <= self.now_ns for e in evaluations)
             if due or blocked or job_id in self._woken:
                 self._woken.discard(job_id)
-                planner = JobPlanner(self.store, job_id, self.now_ns, self.rng)
-                plan = finish(planner.first())
-                (self._watched.add if planner.watches_copies else self._watched.discard)(job_id)
+                planner, plan = self.plan_as_leader(job_id)
                 timer_ns = max((e.wait_until_ns for e in evaluations), default=0)
                 waits = (blocked[0].shortfalls if blocked else {}, timer_ns)
                 if due or plan.acts or waits != (plan.shortfalls, plan.wake.at_ns if plan.wake else 0):
