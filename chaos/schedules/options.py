@@ -3,17 +3,15 @@
 A field whose name ends in `_s` is a duration: `lost_after_s` is written `lost_after=90s`.
 """
 
-import re
 from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import asdict, fields
 
-S = TypeVar("S", bound=msgspec.Struct)
+from jobspec.durations import parse_duration
 
-_UNITS_S = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)")
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 class ScenarioError(ValueError):
@@ -21,11 +19,10 @@ class ScenarioError(ValueError):
 
 
 def parse_seconds(text: str) -> float:
-    body = text.removeprefix("-")
-    if body != "0" and (not body or _DURATION_PART.sub("", body)):
-        raise ScenarioError(f"{text!r} is not a duration such as 500ms, 90s or 1h30m")
-    seconds = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(body))
-    return round(-seconds if text.startswith("-") else seconds, 6)
+    try:
+        return round(parse_duration(text) / 1e9, 6)
+    except ValueError:
+        raise ScenarioError(f"{text!r} is not a duration such as 500ms, 90s or 1h30m") from None
 
 
 def format_seconds(seconds: float) -> str:
