@@ -18,6 +18,7 @@ from rpc.link.protocol import NODE_ROUTE
 # The first round is quick: one dead server must not cost a heartbeat.
 _STAGGER_S = 0.2
 _LONGEST_QUICK_GAP_S = 1.5
+_UNKNOWN_LINK_GAP_S = 1.5
 # Just before the kernel would ask again.
 _CONNECT_S = 0.9
 # Now and then a dial waits this long, in case the link has come back slower.
@@ -96,7 +97,7 @@ class Dialer:
                         patient = is_new or count % _PATIENT_EVERY == 0
                         attempts.append(group.create_task(self._try(address, patient)))
                         count += 1
-                    await self._pause(first_round=0 < count < len(servers))
+                    await self._pause(first_round=0 < count < len(servers), attempts=attempts)
                 for attempt in attempts:
                     attempt.cancel()
             return self._answers.pop(0)
@@ -121,11 +122,14 @@ class Dialer:
                 return address
         return ""
 
-    async def _pause(self, *, first_round: bool) -> None:
+    async def _pause(self, *, first_round: bool, attempts: list[asyncio.Task[None]]) -> None:
         caller, failures = self._caller, self._failures
         gap_s = min(caller.quick_gap_s(), _STAGGER_S) if first_round else caller.quick_gap_s()
         gap_s = max(gap_s, caller.round_trip_s) * self._rng.uniform(0.6, 1.0)
         await self._changed.until(lambda: self._answers or (first_round and self._failures > failures), gap_s)
+        if not (first_round or caller.round_trip_s) and not all(attempt.done() for attempt in attempts):
+            # Nothing says that this link is quick, so the answer may be on its way.
+            await self._changed.until(lambda: self._answers or self._handshakes, _UNKNOWN_LINK_GAP_S)
         owed_s = self._paid_off_s - self._clock.monotonic() - _BURST_BYTES * self._seconds_a_byte()
         if not first_round and owed_s > 0:
             longest_s = _LONGEST_PAUSE_HEARTBEATS * min(caller.heartbeat_s, _LONGEST_HEARTBEAT_S) - gap_s

@@ -159,7 +159,7 @@ def _link_fields(link: Json | None) -> list[tuple[str, object]]:
         return []
     round_trip = f"{link['RoundTrip'] / 1e6:.0f} ms"
     if link["ShortestSafeFence"] > _ANY_FENCE_NS:
-        round_trip += f" (too slow for a fence under {duration(link['ShortestSafeFence'])})"
+        round_trip += f" (a fence needs {duration(link['ShortestSafeFence'])} to outlast a reconnection)"
     return [
         ("Link Round Trip", round_trip),
         ("Link Traffic", f"{size(link['BytesSent'])} sent, {size(link['BytesReceived'])} received"),
