@@ -126,7 +126,9 @@ class GroupAtRest:
             )
         if deployment.status != "running":
             return
-        if not any(group.awaits_promotion for group in deployment.groups.values()):
+        # A system job's deployment waits for as long as no node may take its version.
+        nowhere = self._current.per_node and not any(node.takes_work for node in self._view.nodes.values())
+        if not (nowhere or any(group.awaits_promotion for group in deployment.groups.values())):
             yield Violation("I3", self._t, f"the deployment of {where} neither ends nor waits for promotion")
         lacking = rollout.awaits_promotion and sum(a.live and a.canary for a in members) < rollout.canaries
         if lacking and not self._canary_waits_for_a_node():

@@ -54,6 +54,8 @@ class SlotCounts:
     # Nor those that proved the version before they fell silent, nor ready ones where it cannot start.
     reached_nodes: int
     skipped_nodes: int
+    # Those of the skipped that need only be made eligible.
+    empty_ineligible_nodes: int
 
 
 @dataclass

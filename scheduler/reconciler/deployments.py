@@ -178,7 +178,8 @@ def _ending(
 ) -> tuple[DeploymentStatus, str] | None:
     done = not any(tally.unproven for tally in tallies) and not any(g.awaits_promotion for g in groups)
     # Some of a fleet is always away. But a version that has run nowhere has proved nothing.
-    if done and (any(g.healthy for g in groups) or not any(tally.absent_nodes for tally in tallies)):
+    could_run = any(tally.absent_nodes or tally.counts.empty_ineligible_nodes for tally in tallies)
+    if done and (any(g.healthy for g in groups) or not could_run):
         return DeploymentStatus.SUCCESSFUL, _success(tallies)
     if any(rollout.unhealthy and not rollout.progress_deadline_ns for rollout in groups):
         return DeploymentStatus.FAILED, "Failed due to unhealthy allocations"

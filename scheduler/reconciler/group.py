@@ -201,8 +201,9 @@ class GroupReconciler:
             self._away.append(key)
 
     def _count_absent_node(self, key: SlotKey, holder: Alloc | None) -> None:
-        if self._state.nodes[key.node_id].status is NodeStatus.READY:
+        if (node := self._state.nodes[key.node_id]).status is NodeStatus.READY:
             self._nodes["skipped"] += 1
+            self._nodes["ineligible"] += not node.eligible
         elif self._rollout.may_have_silenced(holder):
             self._slots += 1
         elif holder and holder.deployment_id == self._rollout.deployment_id and holder.healthy:
@@ -233,7 +234,7 @@ class GroupReconciler:
             elif alloc.slot.node_id:
                 # A system slot that is drained goes with its node.
                 self._slots -= 1
-                self._nodes["skipped"] += 1
+                self._nodes.update(("skipped", "ineligible"))
             elif self._waits_for_a_node(alloc.slot):
                 self._away.append(alloc.slot)
             yield
@@ -253,4 +254,5 @@ class GroupReconciler:
             ineligible_nodes=len(updates.left_behind),
             reached_nodes=self._nodes["reached"],
             skipped_nodes=self._nodes["skipped"],
+            empty_ineligible_nodes=self._nodes["ineligible"],
         )
