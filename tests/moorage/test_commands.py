@@ -251,6 +251,28 @@ def test_restarts_and_replacements(cluster, moorage):
     assert cluster.wait_running("again")[0]["ID"] not in (alloc, second)
 
 
+def test_a_job_restarts_a_batch_at_a_time_and_its_stop_can_be_hurried(cluster, moorage):
+    def run(name, delay_s, count):
+        task = {"Name": "t", "Driver": "raw_exec", "Config": {"command": "sleep", "args": ["600"]}}
+        group = {"Name": "g", "Count": count, "ShutdownDelay": int(delay_s * 1e9), "Tasks": [task]}
+        cluster.api.put("/v1/jobs", {"Job": {"ID": name, "TaskGroups": [group]}})
+        cluster.wait_running(name, count)
+
+    run("batches", 0.3, 2)
+    moorage("job", "restart", "batches")
+    states = [alloc["TaskStates"]["t"] for alloc in cluster.api.get("/v1/job/batches/allocations")]
+    times = [{event["Type"]: event["Time"] for event in state["Events"]} for state in states]
+    first, second = sorted(times, key=lambda each: each["Restart Signaled"])
+    assert first["Restart Signaled"] < first["Started"] < second["Restart Signaled"] < second["Started"]
+    moorage("job", "stop", "-detach", "batches")
+
+    run("hurried", 600, 1)
+    moorage("job", "stop", "-detach", "hurried")
+    until("its delay", lambda: "shutdown_delay" in str(cluster.api.get("/v1/job/hurried/allocations")))
+    moorage("job", "stop", "-detach", "-no-shutdown-delay", "hurried")
+    until("its end", lambda: not cluster.tasks("hurried"))
+
+
 def test_nodes_and_servers(cluster, moorage, command):
     node = cluster.nodes[0]
     assert re.search(r"server1\S* +127.0.0.1 +\d+ +alive +true", moorage("server", "members"))

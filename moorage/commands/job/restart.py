@@ -44,6 +44,7 @@ class _Choices(NamedTuple):
 def restart(api: ApiClient, prefix: str, batch_size: str, batch_wait: str, **flags: Any) -> None:
     """Restart a job's allocations, a batch at a time.
 
+    A batch is over once its tasks run again.
     An allocation on an unreachable node counts as a failure: it was not restarted.
 
     \b
@@ -133,12 +134,36 @@ def _restart_batch(api: ApiClient, allocs: list[Json], choices: _Choices) -> int
 
 def _restart_in_place(api: ApiClient, alloc: Json, choices: _Choices) -> None:
     where = f'in allocation "{short(alloc["ID"], choices.verbose)}" for group "{alloc["TaskGroup"]}"'
-    for task in [task for task in choices.tasks if task in alloc["TaskStates"]] or [""]:
+    path, named = (
+        f"/v1/allocation/{alloc['ID']}",
+        [task for task in choices.tasks if task in alloc["TaskStates"]],
+    )
+    before = api.get(path)["TaskStates"]
+    for task in named or [""]:
         what = f'task "{task}"' if task else "all tasks" if choices.all_tasks else "running tasks"
         progress(f"Restarting {what} {where}")
         api.put(
             f"/v1/client/allocation/{alloc['ID']}/restart", {"TaskName": task, "AllTasks": choices.all_tasks}
         )
+    # Or the next batch would leave the catalog while this one still waits out its shutdown_delay.
+    restarts = {
+        name: before[name]["Restarts"] for name in named or before if before[name]["State"] == "running"
+    }
+    now = next(
+        a
+        for a in watch(api, path)
+        if a["ClientStatus"] not in ("pending", "running") or _is_back(a, restarts)
+    )
+    if now["ClientStatus"] not in ("running", "complete"):
+        raise click.ClickException(f"it is {now['ClientStatus']}")
+
+
+def _is_back(alloc: Json, restarts_before: dict[str, int]) -> bool:
+    states = [(alloc["TaskStates"][name], before) for name, before in restarts_before.items()]
+    return alloc["ClientStatus"] == "running" and all(
+        state["State"] == "dead" or (state["State"] == "running" and state["Restarts"] > before)
+        for state, before in states
+    )
 
 
 def _replace(api: ApiClient, alloc: Json, choices: _Choices) -> None:
