@@ -26,6 +26,7 @@ from fsm.world import Channel, SystemClock
 from rpc.link.protocol import (
     LINK_VERSION,
     Desired,
+    Endorsement,
     Frame,
     Hello,
     Refused,
@@ -101,6 +102,9 @@ class LightNode:
         self._alarm.ring()
 
     def refused(self, refused: Refused) -> None:
+        pass
+
+    def endorsed(self, endorsement: Endorsement) -> None:
         pass
 
     def template_data(self, data: TemplateData) -> None:

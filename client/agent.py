@@ -85,6 +85,12 @@ class NodeAgent:
         return self._node.info
 
     @property
+    def endorsement(self) -> bytes:
+        """The cluster's signed word that this node has joined."""
+        kept = self._node.record.now.endorsement
+        return kept.identity if kept else b""
+
+    @property
     def connected(self) -> bool:
         return self._sync.connected
 

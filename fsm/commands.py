@@ -4,7 +4,7 @@ A command is stored under its tag, which never changes.
 """
 
 from fsm.plan import Plan
-from fsm.records.acl import JoinToken, Policy, Token
+from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Token
 from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
 from fsm.records.cluster import Retention
@@ -119,8 +119,11 @@ class SetEligibility(Tagged, frozen=True, tag="SetEligibility"):
     eligible: bool
 
 
+@since(2, "is_dead")
 class PurgeNode(Tagged, frozen=True, tag="PurgeNode"):
     node_id: str
+    # An operator vouches that nothing runs there. Leases are still waited out.
+    is_dead: bool = False
 
 
 class PutVariable(Tagged, frozen=True, tag="PutVariable"):
@@ -136,6 +139,14 @@ class DeleteVariable(Tagged, frozen=True, tag="DeleteVariable"):
 
 class PutDataKey(Tagged, frozen=True, tag="PutDataKey"):
     key: DataKey
+
+
+@since(2)
+class ResealVariables(Tagged, frozen=True, tag="ResealVariables"):
+    """The same items under another data key. The old key is deleted once it seals nothing."""
+
+    old_key_id: str
+    variables: tuple[Variable, ...]
 
 
 class Collect(Tagged, frozen=True, tag="Collect"):
@@ -171,11 +182,14 @@ class StopUnclaimed(Tagged, frozen=True, tag="StopUnclaimed"):
 # Who may do what.
 
 
+@since(2, "join_claims", "join_uses", optional=True)
 class SeedSecrets(Tagged, frozen=True, tag="SeedSecrets"):
     """The first tokens, from the servers' config. Either may be ""."""
 
     management_hash: str
     join_hash: str
+    join_claims: Claims | None = None
+    join_uses: int = 0
 
 
 class BootstrapAcl(Tagged, frozen=True, tag="BootstrapAcl"):
@@ -216,16 +230,36 @@ class DeleteJoinToken(Tagged, frozen=True, tag="DeleteJoinToken"):
     accessor_id: str
 
 
+@since(2, "fixes_name", optional=True)
 class EnrolNode(Tagged, frozen=True, tag="EnrolNode"):
     node_id: str
     secret_hash: str
     name: str
     # The accessor of the join token that the node showed.
     join_token: str
+    # The name must be free, and is the node's from now on.
+    fixes_name: bool = False
 
 
+@since(2, "keeps_join_token")
 class RevokeNode(Tagged, frozen=True, tag="RevokeNode"):
     node_id: str
+    keeps_join_token: bool = False
+
+
+@since(2)
+class FixClaims(Tagged, frozen=True, tag="FixClaims"):
+    node_id: str
+    claims: Claims
+
+
+@since(2)
+class MergeIdentities(Tagged, frozen=True, tag="MergeIdentities"):
+    """Joins and revocations that a restore lost, and that nodes have shown under the cluster's signature."""
+
+    identities: tuple[NodeIdentity, ...]
+    # Enough nodes have been heard, so nodes are let in again.
+    complete: bool = False
 
 
 # What nodes report.
@@ -382,6 +416,9 @@ Command = (
     | DeleteJoinToken
     | EnrolNode
     | RevokeNode
+    | FixClaims
+    | MergeIdentities
+    | ResealVariables
     | NodeReport
     | NodeUpdate
     | FoundCluster

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from fsm import snapshot
 from fsm.apply import apply
-from fsm.apply.acl import keep_identities
 from fsm.apply.cluster import begin_generation
+from fsm.apply.identities import keep_identities
 from fsm.commands import Entry, RestorePart
 from fsm.raft.api import FatalError, Loader
 from fsm.records.cluster import Outcome, Receipt, Refusal
@@ -123,6 +124,9 @@ def _succeed(old: Store, new: Store, epoch_floor: int) -> Store:
     new.receipts.clear()
     new.receipts.update(old.receipts)
     keep_identities(new, old)
+    if epoch_floor and new.identities:
+        is_fresh = old.cluster.id != new.cluster.id or old.cluster.awaits_revocations
+        new.clusters.put(replace(new.cluster, awaits_revocations=is_fresh))
     begin_generation(new, old, new.now_ns, epoch_floor)
     return new
 

@@ -176,6 +176,7 @@ class Store:
         self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
         self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
         self._nodes_by_braked = Index(self.nodes, lambda node: (True,) if node.braked_until_ns else ())
+        self.identities_by_name = Index(self.identities, lambda it: (None if it.revoked_ns else it.name,))
         self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
         self.unclaimed_by_node = Index(self.unclaimed, lambda copy: (copy.node_id,))
         self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
@@ -197,6 +198,10 @@ class Store:
     @property
     def braked_nodes(self) -> Mapping[str, Node]:
         return self._nodes_by_braked[True]
+
+    @property
+    def revoked_identities(self) -> Mapping[str, NodeIdentity]:
+        return self.identities_by_name[None]
 
     def current(self, job_id: str) -> JobVersion | None:
         head = self.jobs.get(job_id)

@@ -36,6 +36,10 @@ class ServerConfig:
     # The hashes of the first management token and the first join token.
     initial_token_sha256: str = ""
     initial_join_token_sha256: str = ""
+    # What that join token fixes, and how many nodes it is for. Blank and 0 leave these open.
+    initial_join_token_pool: str = ""
+    initial_join_token_datacenter: str = ""
+    initial_join_token_uses: int = 0
     # The first wraps the variables' data keys, and any unwraps them.
     variables_key: tuple[bytes, ...] = field(default=(), repr=False)
 

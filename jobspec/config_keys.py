@@ -259,6 +259,9 @@ SERVER: dict[str, Key] = {
     "variables_key": Setting(_aes_keys),
     "initial_token_sha256": Setting(_sha256),
     "initial_join_token_sha256": Setting(_sha256),
+    "initial_join_token_pool": TEXT,
+    "initial_join_token_datacenter": TEXT,
+    "initial_join_token_uses": COUNT,
     "encrypt": _NO_GOSSIP,
     **_inert("""
         acl_token_gc_threshold authoritative_region client_introduction csi_plugin_gc_threshold

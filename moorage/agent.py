@@ -182,7 +182,9 @@ class _Agent:
         if self._link_tls:
             secret, client = (await NodeCredential.load(world.disk)).secret, node.config.client
             join_token = client.join_token if client else ""
-            self._network.node_pass = NodePass(node.node_id, secret, node.config.name, join_token)
+            self._network.node_pass = lambda: NodePass(
+                node.node_id, secret, node.config.name, join_token, node.endorsement
+            )
         app = build_app(node, beside=server_app)
         self._start_part(node.run)
         waits = [asyncio.create_task(event.wait()) for event in (node.ready, self._stop)]

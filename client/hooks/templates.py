@@ -27,6 +27,10 @@ MAX_SOURCE_BYTES = 1024 * 1024
 _QUIET_WAIT_S = 1.0
 
 
+class _BadEnvironmentError(SpecError):
+    restarts = False
+
+
 class Templates:
     def __init__(self, task: TaskHandle, files: TemplateFiles | None = None) -> None:
         self._task, self._files = task, files or LocalTemplateFiles(task.alloc_folder, task.task.name)
@@ -75,7 +79,7 @@ class Templates:
             self._export()
 
     async def follow(self) -> None:
-        """Nothing here fails the task: it goes on with what it has."""
+        """A template that fails here leaves the task with what it has."""
         self.restore()
         while True:
             if changed := await self._changed():
@@ -113,6 +117,9 @@ class Templates:
             texts = await self._render_each(only_those_that_watch=True)
         except (SpecError, OSError) as error:
             self._complain(f"Template failed: {error}")
+            if isinstance(error, _BadEnvironmentError) and error.restarts:
+                # Its next start fails with the cause. Running on would hide that it has the old secret.
+                self._task.restart("Template no longer gives a valid environment", RestartCause.REQUEST)
             return {}
         return {number: text for number, text in texts.items() if text != self._last.get(number)}
 
@@ -147,7 +154,7 @@ class Templates:
             try:
                 rendered = await self._files.in_background(partial(self._render, number, sources))
             except (SpecError, OSError) as error:
-                if number not in self._last:
+                if number not in self._last or isinstance(error, _BadEnvironmentError):
                     raise
                 self._complain(f"Template failed, and keeps its last rendering: {error}")
                 continue
@@ -170,7 +177,7 @@ class Templates:
     def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:
         spec = self._specs[number]
         parsed = engine.parse(self._source(number), spec.left_delim, spec.right_delim, name=spec.dest_path)
-        rendered = engine.render(parsed, sources, error_on_missing_key=spec.err_missing_key)
+        rendered = engine.render(parsed, sources, error_on_missing_key=spec.err_missing_key, env=spec.envvars)
         for path in rendered.variables:
             if path not in self._readable:
                 raise SpecError(f"the task may not read {quote(path)}, only {', '.join(self._readable)}")
@@ -183,7 +190,12 @@ class Templates:
         except UnicodeError:
             raise SpecError(f"{quote(spec.dest_path)} would not be valid UTF-8") from None
         if spec.envvars and rendered.text is not None:
-            engine.parse_env(rendered.text)
+            try:
+                engine.parse_env(rendered.text)
+            except SpecError as error:
+                bad = _BadEnvironmentError(str(error))
+                bad.restarts = spec.change_mode == "restart"
+                raise bad from None
         return rendered
 
     def _source(self, number: int) -> str:

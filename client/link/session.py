@@ -19,6 +19,7 @@ from rpc.link.protocol import (
     Ack,
     Busy,
     Desired,
+    Endorsement,
     Frame,
     Heartbeat,
     Hello,
@@ -89,6 +90,8 @@ class Listener(Protocol):
     def measured(self, round_trip_s: float) -> None: ...
 
     def recorded(self) -> None: ...
+
+    def endorsed(self, endorsement: Endorsement) -> None: ...
 
     def template_data(self, data: TemplateData) -> None: ...
 
@@ -249,6 +252,8 @@ class Session:
             case Recorded():
                 self._kept.reports.recorded()
                 self._node.recorded()
+            case Endorsement():
+                self._node.endorsed(frame)
             case TemplateData():
                 self._node.template_data(frame)
             case StreamFrame():

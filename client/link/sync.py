@@ -23,6 +23,7 @@ from rpc.link.digests import value_digests
 from rpc.link.protocol import (
     LINK_VERSION,
     Desired,
+    Endorsement,
     Frame,
     Hello,
     Refused,
@@ -103,6 +104,9 @@ class Sync:
             described=self._described() if self._must_describe else None,
             generation=self.revision.generation,
         )
+        if kept := node.record.now.endorsement:
+            revocations = kept.revocations if self._must_describe else b""
+            hello = replace(hello, endorsement_digest=kept.digest, revocations=revocations)
         self._in_flight = hello
         return hello
 
@@ -187,6 +191,9 @@ class Sync:
             self._node.record.change(drain=None)
         self._retire()
         self._node.changed.notify()
+
+    def endorsed(self, endorsement: Endorsement) -> None:
+        self._node.record.change(endorsement=endorsement)
 
     def template_data(self, data: TemplateData) -> None:
         self._node.facts.take(data)

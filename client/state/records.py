@@ -6,6 +6,7 @@ from fsm.records.base import SECOND, Record
 from fsm.records.job import JobVersion
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
+from rpc.link.protocol import Endorsement
 
 
 class NodeRecord(Record, frozen=True):
@@ -25,6 +26,7 @@ class NodeRecord(Record, frozen=True):
     drain: LocalDrain | None = None
     drain_number: int = 0
     drain_started_ns: int = 0
+    endorsement: Endorsement | None = None
 
 
 class TaskProgress(Record, frozen=True):

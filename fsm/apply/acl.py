@@ -1,16 +1,14 @@
-"""Policies, tokens and the identities of nodes."""
+"""Policies, tokens and join tokens."""
 
 from msgspec.structs import replace
 
 from fsm import commands
-from fsm.apply.liveness import evaluate_per_node_jobs
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Token, expired
+from fsm.records.acl import AclHistory, JoinToken, Token, expired
 from fsm.records.base import HOUR
 from fsm.records.cluster import Refusal
 from fsm.store import Store
 
-MAX_NODE_IDENTITIES = 100_000
 INITIAL_JOIN_TOKEN_TTL_NS = 30 * 24 * HOUR
 
 
@@ -27,7 +25,10 @@ def seed(transaction: Transaction, command: commands.SeedSecrets) -> None:
         seeded += (secret_hash,)
     if (secret_hash := command.join_hash) and secret_hash not in seeded:
         expires_ns = now_ns + INITIAL_JOIN_TOKEN_TTL_NS
-        store.join_tokens.put(JoinToken(transaction.new_id(), secret_hash, expires_ns, "initial", now_ns))
+        limits = (command.join_claims, command.join_uses)
+        store.join_tokens.put(
+            JoinToken(transaction.new_id(), secret_hash, expires_ns, "initial", now_ns, *limits)
+        )
         seeded += (secret_hash,)
     store.acl_history.put(replace(history(store), seeded=seeded))
 
@@ -103,49 +104,6 @@ def delete_join_token(transaction: Transaction, command: commands.DeleteJoinToke
     if command.accessor_id not in transaction.store.join_tokens:
         raise RefusedError(Refusal.NOT_FOUND, "join token not found")
     transaction.store.join_tokens.delete(command.accessor_id)
-
-
-def enrol_node(transaction: Transaction, command: commands.EnrolNode) -> None:
-    store, now_ns = transaction.store, transaction.now_ns
-    if known := store.identities.get(command.node_id):
-        if known.secret_hash != command.secret_hash or known.revoked_ns:
-            raise RefusedError(Refusal.CONFLICT, "this node id is taken")
-        return
-    token = store.join_tokens.get(command.join_token)
-    if token is None or expired(token.expires_ns, now_ns):
-        raise RefusedError(Refusal.INVALID, "the join token has expired or been deleted")
-    if len(store.identities) >= MAX_NODE_IDENTITIES:
-        raise RefusedError(Refusal.INVALID, f"{MAX_NODE_IDENTITIES} nodes have joined, which is the most")
-    store.identities.put(
-        NodeIdentity(command.node_id, command.secret_hash, command.name, token.accessor_id, now_ns)
-    )
-
-
-def keep_identities(restored: Store, replaced: Store) -> None:
-    """A restore must neither lock out a node that has joined since, nor let in one revoked since."""
-    for node_id in sorted(replaced.identities):
-        identity = replaced.identities[node_id]
-        if identity.revoked_ns or node_id not in restored.identities:
-            restored.identities.put(identity)
-        if identity.revoked_ns:
-            restored.join_tokens.delete(identity.join_token)
-
-
-def revoke_node(transaction: Transaction, command: commands.RevokeNode) -> None:
-    """Its join token goes too: that is on the same disk, and would bring it back under another id."""
-    store = transaction.store
-    if (identity := store.identities.get(command.node_id)) is None:
-        raise RefusedError(Refusal.NOT_FOUND, "no node with this id has joined with a join token")
-    store.identities.put(replace(identity, revoked_ns=identity.revoked_ns or transaction.now_ns))
-    if identity.join_token in store.join_tokens:
-        store.join_tokens.delete(identity.join_token)
-        transaction.warnings.append(
-            f"Join token {identity.join_token[:8]}, which this node joined with, is deleted too. Nodes that "
-            "have joined are not affected; `moorage acl join-token create` makes one for new nodes"
-        )
-    if (node := store.nodes.get(command.node_id)) and not identity.revoked_ns:
-        transaction.change_node(node, ("Cluster", "Node identity revoked"), eligible=False)
-        evaluate_per_node_jobs(transaction, node.id)
 
 
 def _certain_ns(transaction: Transaction) -> int:

@@ -11,6 +11,7 @@ from fsm.records.alloc import Alloc, Reach, StopCause
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
 from fsm.records.node import NodeStatus
+from fsm.records.observation import Ending, Phase
 
 
 def node_silent(transaction: Transaction, command: NodeSilent) -> None:
@@ -114,11 +115,16 @@ def expire_leases(transaction: Transaction, command: ExpireLeases) -> None:
 def purge_node(transaction: Transaction, command: PurgeNode) -> None:
     store, node = transaction.store, transaction.node(command.node_id)
     allocs = [alloc for alloc in store.allocs_by_node.sorted(node.id) if not alloc.terminal]
-    warn_of_unreachable(transaction, allocs)
+    if not command.is_dead:
+        warn_of_unreachable(transaction, allocs)
     for alloc in allocs:
-        if not store.group_of(alloc).disconnect.replace:
+        if not (command.is_dead or store.group_of(alloc).disconnect.replace):
             warn_of_two_copies(transaction, alloc)
         give_up(transaction, alloc, "node-purged", f"an operator purged node {node.info.name}")
+    for alloc in store.allocs_by_node.sorted(node.id) if command.is_dead else ():
+        if alloc.possibly_running and not alloc.lease_ns:
+            ended = replace(alloc.observed, phase=Phase.COMPLETE, ending=Ending.VANISHED, services=())
+            transaction.change_alloc(alloc, observed=ended)
     for job_id in sorted({alloc.job_id for alloc in allocs}):
         transaction.answer_with_eval(job_id, Trigger.NODE_UPDATE, node_id=node.id)
     unclaimed.forget_node(transaction, node.id)

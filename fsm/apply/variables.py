@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import DeleteVariable, PutDataKey, PutVariable
+from fsm.commands import DeleteVariable, PutDataKey, PutVariable, ResealVariables
 from fsm.records.cluster import Refusal
 from fsm.records.variable import Variable
 
@@ -31,6 +31,15 @@ def delete(transaction: Transaction, command: DeleteVariable) -> None:
 
 def put_key(transaction: Transaction, command: PutDataKey) -> None:
     transaction.store.data_keys.put(command.key)
+
+
+def reseal(transaction: Transaction, command: ResealVariables) -> None:
+    store = transaction.store
+    for variable in command.variables:
+        if (now := store.variables.get(variable.path)) and now.modify_index == variable.modify_index:
+            store.variables.put(variable)
+    if not any(variable.key_id == command.old_key_id for variable in store.variables.values()):
+        store.data_keys.delete(command.old_key_id)
 
 
 def _checked(transaction: Transaction, path: str, check_index: int | None) -> Variable | None:

@@ -112,6 +112,9 @@ class Raft(Protocol[Result_co]):
     def peer_clocks_ns(self) -> list[int]:
         """What the wall clocks of the other members in reach read now."""
 
+    def compact(self) -> None:
+        """Soon leave nothing on this server's disk of the entries that it has applied, but their effect."""
+
     def watch(self, changed: Callable[[], None]) -> None:
         """Be called, outside the library, whenever the leader, the term or `leading` changes."""
 

@@ -128,6 +128,9 @@ class Replica(Generic[Result]):
         readings = (links[member.id].clock_reading for member in self.members if member.id in links)
         return [wall_ns + int((now - read_at) * SECOND) for wall_ns, read_at in filter(None, readings)]
 
+    def compact(self) -> None:
+        self._state.compact()
+
     def watch(self, changed: Callable[[], None]) -> None:
         self._watchers.append(changed)
 

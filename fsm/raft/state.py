@@ -47,6 +47,7 @@ class State(Generic[Result]):
         self._work = Alarm()
         self._parts: deque[tuple[Link, SnapshotPart]] = deque()
         self._arrival: Arrival | None = None
+        self._compact_through = 0
         # The lowest index that a follower in touch with this server has yet to get beyond.
         self.wanted_index: Callable[[], int | None] = lambda: None
         self.snapshot = align(disk, log)
@@ -73,6 +74,10 @@ class State(Generic[Result]):
                 yield index, self._apply(index, term, command[1:])
         if self._snapshot_is_due():
             self._work.ring()
+
+    def compact(self) -> None:
+        self._compact_through = self.applied_index
+        self._work.ring()
 
     def stored_chunks(self, head: SnapshotHead) -> Iterator[bytes]:
         return snapshots.chunks(self._disk, head)
@@ -104,6 +109,8 @@ class State(Generic[Result]):
 
     def _snapshot_is_due(self) -> bool:
         since = self.snapshot.index if self.snapshot else 1
+        if since < self._compact_through:
+            return True
         size_bytes = self._log.bytes_after(since) - self._log.bytes_after(self.applied_index)
         if (
             self.applied_index - since < self._settings.snapshot_threshold
@@ -122,7 +129,7 @@ class State(Generic[Result]):
             await draft.add(chunk)
         await draft.finish()
         self.snapshot = draft.head
-        log.trim_to(min(index, self._new_base(index)))
+        log.trim_to(min(index, max(self._new_base(index), self._compact_through)))
         await snapshots.remove_all_but(self._disk, draft.head)
         logger.debug("took a snapshot of %d bytes at index %d", draft.size_bytes, index)
 

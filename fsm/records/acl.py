@@ -1,6 +1,7 @@
 """Who may do what. No secret is ever stored, only its SHA-256."""
 
 from fsm.records.base import Instant, Record
+from fsm.records.levels import since
 
 # By kind of rule ("namespace", "node"...), then by label ("" where the kind has none): the capabilities.
 Rules = dict[str, dict[str, tuple[str, ...]]]
@@ -29,6 +30,17 @@ class Token(Record, frozen=True):
     modify_index: int = 0
 
 
+@since(2)
+class Claims(Record, frozen=True):
+    """What a node must say of itself. A blank is open until its first report fixes it."""
+
+    name: str = ""
+    pool: str = ""
+    datacenter: str = ""
+    meta: dict[str, str] = {}
+
+
+@since(2, "claims", "max_uses", "uses")
 class JoinToken(Record, frozen=True):
     """Lets a new node take an identity, and does nothing else."""
 
@@ -37,8 +49,13 @@ class JoinToken(Record, frozen=True):
     expires_ns: Instant
     name: str = ""
     create_ns: Instant = 0
+    claims: Claims | None = None
+    # 0 for no limit, and then they are not counted.
+    max_uses: int = 0
+    uses: int = 0
 
 
+@since(2, "claims")
 class NodeIdentity(Record, frozen=True):
     """It outlives the node's row: a node may be away for longer than that, and a revocation is for good."""
 
@@ -49,6 +66,7 @@ class NodeIdentity(Record, frozen=True):
     join_token: str = ""
     create_ns: Instant = 0
     revoked_ns: Instant = 0
+    claims: Claims | None = None
 
 
 class AclHistory(Record, frozen=True):

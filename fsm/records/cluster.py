@@ -29,7 +29,7 @@ class Quarantine(Record, frozen=True):
 
 
 @since(2, "level", "check_id", "stepped_ns", "stepped_by_ns", "brake_released_ns")
-@since(2, "epoch_base", "lost_epochs", "stopped_jobs")
+@since(2, "epoch_base", "lost_epochs", "stopped_jobs", "awaits_revocations")
 class Cluster(Record, frozen=True):
     id: str = ""
     # Raised when a restore or a recovery may have lost history. Revisions order by it first.
@@ -44,6 +44,8 @@ class Cluster(Record, frozen=True):
     lost_epochs: tuple[tuple[int, int], ...] = ()
     # The latest jobs that were stopped since a restore. Their unknown copies stop too.
     stopped_jobs: tuple[str, ...] = ()
+    # It was restored onto servers that cannot know which nodes have been revoked since. None is let in yet.
+    awaits_revocations: bool = False
     # When cluster time was last stepped, and how far.
     stepped_ns: Instant = 0
     stepped_by_ns: int = 0

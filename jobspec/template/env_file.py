@@ -8,6 +8,8 @@ from jobspec.errors import SpecError
 
 _KEY = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_./-]*)\s*=\s*")
 _PIECE = re.compile(r""""((?>(?:[^"\\]|\\.)*))"|'([^']*)'|([^"'#]+)""")
+_SPECIAL = re.compile(r'["\\\x01-\x1f]')
+_NEEDS_QUOTES = re.compile(r"""["'#\n]|^\s|\s$""")
 
 
 def parse_env(text: str) -> dict[str, str]:
@@ -21,6 +23,25 @@ def parse_env(text: str) -> dict[str, str]:
                 # Never the line itself: it may hold a secret.
                 raise SpecError(f"line {number} of the rendered environment {error}") from None
     return variables
+
+
+def escape_inserted(line: str, text: str) -> str:
+    """`text` as it must be written after `line`, the start of its line, to reach the task whole."""
+    if not (key := _KEY.match(line := line.lstrip())):
+        # It may be a key, or whole lines. In a comment it must not start another.
+        return text.replace("\n", " ") if line.startswith("#") else text
+    position = key.end()
+    while piece := _PIECE.match(line, position):
+        position = piece.end()
+    quoted = f'"{_SPECIAL.sub(lambda found: orjson.dumps(found[0]).decode()[1:-1], text)}"'
+    match line[position : position + 1]:
+        case '"':
+            return quoted[1:-1]
+        case "'":
+            return f"'{quoted}'" if "'" in text or "\n" in text else text
+        case "#":
+            return text.replace("\n", " ")
+    return quoted if _NEEDS_QUOTES.search(text) else text
 
 
 def _assignment(line: str) -> tuple[str, str]:

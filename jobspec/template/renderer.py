@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobspec.errors import SpecError, printable
+from jobspec.template.env_file import escape_inserted
 from jobspec.template.functions import FUNCTIONS, call
 from jobspec.template.parser import Control, Include, Jump, Node, Pipeline, Template, Term
 from jobspec.template.sources import Lookups, Sources
@@ -14,6 +15,8 @@ from jobspec.template.values import MAX_TEXT_CHARACTERS, Value, field, kind, sho
 MAX_STEPS = 300_000
 _CHARACTERS_A_STEP = 64
 _MAX_INCLUDE_DEPTH = 16
+_QUOTING = ("toJSON", "toJSONPretty", "toUnescapedJSON", "sprig_quote", "sprig_squote")
+_SYNTAX = re.compile(r"""%q|["'\n]""")
 
 # The template's variables by name. The dot is one of them.
 _Scope = ChainMap[str, Value]
@@ -29,10 +32,12 @@ class Rendered(NamedTuple):
     unknown_services: tuple[str, ...]
 
 
-def render(template: Template, sources: Sources, *, error_on_missing_key: bool = False) -> Rendered:
+def render(
+    template: Template, sources: Sources, *, error_on_missing_key: bool = False, env: bool = False
+) -> Rendered:
     """Raises SpecError if the template fails although all that it read was known."""
     lookups = Lookups(sources)
-    renderer = _Renderer(template, lookups, error_on_missing_key)
+    renderer = _Renderer(template, lookups, error_on_missing_key, env)
     failure = None
     try:
         renderer.run(template.body, ChainMap({".": None, "$": None}))
@@ -57,7 +62,11 @@ def render_data(template: Template, data: Value) -> str:
 
 
 class _Renderer:
-    def __init__(self, template: Template, lookups: Lookups, error_on_missing_key: bool) -> None:
+    def __init__(
+        self, template: Template, lookups: Lookups, error_on_missing_key: bool, env: bool = False
+    ) -> None:
+        # For `env = true`: what has been written of the present line.
+        self._line: str | None = "" if env else None
         self._definitions, self._error = template.definitions, template.source.error
         self._lookups, self._error_on_missing_key = lookups, error_on_missing_key
         self._steps = self._characters = self._includes = self._at = 0
@@ -78,7 +87,7 @@ class _Renderer:
                     value = self._evaluate(node, scope)
                     if not node.targets:
                         self._weigh(value)
-                        self._write("<no value>" if value is None else show(value))
+                        self._insert(node, "<no value>" if value is None else show(value))
                 case Control():
                     if jump := (self._range if node.keyword == "range" else self._choose)(
                         node, scope.new_child()
@@ -99,7 +108,15 @@ class _Renderer:
             for item in [*value, *value.values()] if isinstance(value, dict) else value:
                 self._weigh(item)
 
+    def _insert(self, pipeline: Pipeline, text: str) -> None:
+        if self._line is not None and text and not _quotes_its_value(pipeline):
+            self._spend(len(self._line) // _CHARACTERS_A_STEP)
+            text = escape_inserted(self._line, text)
+        self._write(text)
+
     def _write(self, text: str) -> None:
+        if self._line is not None:
+            self._line = text.rpartition("\n")[2] if "\n" in text else self._line + text
         self._characters += len(text)
         if self._characters > MAX_TEXT_CHARACTERS:
             raise self._error(self._at, f"the output passes the limit of {MAX_TEXT_CHARACTERS:,} characters")
@@ -186,6 +203,17 @@ class _Renderer:
             raise self._error(term.at, f"{term.value}: {_without_secrets(error)}") from None
         self._weigh(result)
         return result
+
+
+def _quotes_its_value(pipeline: Pipeline) -> bool:
+    """Then the author has written the quoting, and it is meant as syntax."""
+    function, *arguments = pipeline.commands[-1]
+    if function.kind == "pipeline":
+        return _quotes_its_value(function.value)
+    if function.kind != "word":
+        return False
+    formats = (term.value for term in arguments[:1] if isinstance(term.value, str))
+    return function.value in _QUOTING or (function.value == "printf" and any(map(_SYNTAX.search, formats)))
 
 
 def _without_secrets(error: Exception) -> str:

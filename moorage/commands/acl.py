@@ -224,22 +224,48 @@ def delete_token(api: ApiClient, accessor: str) -> None:
 
 @acl.group("join-token")
 def join_token() -> None:
-    """What a new node shows, once. Any number of nodes can join with one."""
+    """What a new node shows, once. It fixes what the node may claim to be."""
 
 
 @join_token.command("create")
 @_name_flag
 @click.option("-ttl", "ttl_ns", type=DURATION_NS, help="How long it lasts. By default 24h.")
+@click.option("-uses", type=click.IntRange(1), metavar="N", help="How many nodes it is for. By default 1.")
+@click.option("-pool", help='Their node pool, by default "default". "*" lets each node choose, once.')
+@click.option(
+    "-datacenter", help='Their datacenter, by default the server\'s. "*" lets each node choose, once.'
+)
+@click.option("-meta", multiple=True, metavar="KEY=VALUE", help="Meta that they get, and cannot change.")
 @json_flag
 @with_api
-def create_join_token(api: ApiClient, name: str | None, ttl_ns: int | None, as_json: bool) -> None:
+def create_join_token(
+    api: ApiClient,
+    name: str | None,
+    ttl_ns: int | None,
+    uses: int | None,
+    pool: str | None,
+    datacenter: str | None,
+    meta: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Make a join token. Its secret is the `join_token` of a node's client block.
 
     \b
     Example:
-      moorage acl join-token create -name=spring-rollout -ttl=168h
+      moorage acl join-token create -name=spring-rollout -ttl=168h -uses=40 -pool=tills
     """
-    _show_token(api.put("/v1/acl/join-token", {"Name": name, "ExpirationTTL": ttl_ns}), as_json)
+    if not all("=" in pair for pair in meta):
+        raise click.UsageError("Each -meta must be of the form KEY=VALUE.")
+    body = {
+        "Name": name,
+        "ExpirationTTL": ttl_ns,
+        "MaxUses": uses,
+        "NodePool": pool,
+        "Datacenter": datacenter,
+    }
+    _show_token(
+        api.put("/v1/acl/join-token", body | {"Meta": dict(pair.split("=", 1) for pair in meta)}), as_json
+    )
 
 
 @join_token.command("list")
@@ -253,6 +279,7 @@ def list_join_tokens(api: ApiClient, as_json: bool) -> None:
       moorage acl join-token list
     """
     columns = {"Name": "Name", "Accessor ID": "AccessorID", "Expires": "ExpirationTime"}
+    columns |= {"Pool": "NodePool", "DC": "Datacenter", "Used": "Uses", "Of": "MaxUses"}
     _show_list(api.get("/v1/acl/join-tokens"), columns, "join tokens", as_json)
 
 
@@ -284,7 +311,9 @@ def nodes(api: ApiClient, as_json: bool) -> None:
     rows = sorted(api.get("/v1/acl/nodes"), key=lambda row: row["CreateTime"])
     columns = {"ID": "ID", "Name": "Name", "Join Token": "JoinToken", "Joined": "CreateTime"}
     shown = rows if as_json else [row | {key: short(row[key]) for key in ("ID", "JoinToken")} for row in rows]
-    _show_list(shown, columns | {"Revoked": "RevokeTime"}, "nodes", as_json)
+    _show_list(
+        shown, columns | {"Pool": "NodePool", "DC": "Datacenter", "Revoked": "RevokeTime"}, "nodes", as_json
+    )
 
 
 def _text(file: IO[bytes]) -> str:
@@ -317,6 +346,7 @@ def _show_list(rows: list[Json], columns: dict[str, str], noun: str, as_json: bo
 def _show_token(view: Json, as_json: bool) -> None:
     labels = {"Accessor ID": "AccessorID", "Secret ID": "SecretID", "Name": "Name", "Type": "Type"}
     labels |= {"Create Time": "CreateTime", "Expiry Time": "ExpirationTime", "Policies": "Policies"}
+    labels |= {"Node Pool": "NodePool", "Datacenter": "Datacenter", "Nodes": "MaxUses"}
     if as_json:
         print_json(view)
     else:

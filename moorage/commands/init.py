@@ -1,5 +1,6 @@
 """`moorage init`."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -38,11 +39,13 @@ server {{
 
 _NODE = """\
 # A node takes its host's name. It dials the servers, and listens on loopback only.
-data_dir = "/var/lib/moorage"
+data_dir   = "/var/lib/moorage"
+datacenter = "{datacenter}"
 
 client {{
-  enabled = true
-  servers = {servers}
+  enabled   = true
+  node_pool = "{pool}"
+  servers   = {servers}
 }}
 """
 
@@ -55,7 +58,15 @@ client {{
     default="moorage-cluster",
     help="The folder to write. By default moorage-cluster.",
 )
-def init(addresses: tuple[str, ...], out: Path) -> None:
+@click.option(
+    "-nodes",
+    type=click.IntRange(1),
+    default=100,
+    help="How many nodes its join token is for. By default 100.",
+)
+@click.option("-pool", default="default", help='Their node pool. By default "default".')
+@click.option("-datacenter", default="dc1", help='Their datacenter. By default "dc1".')
+def init(addresses: tuple[str, ...], out: Path, nodes: int, pool: str, datacenter: str) -> None:
     """Write the configs, certificates and secrets of a cluster that is safe to expose.
 
     Each SERVER is the name or IP address at which nodes reach one server. Three servers survive the loss
@@ -67,14 +78,16 @@ def init(addresses: tuple[str, ...], out: Path) -> None:
       moorage init 10.0.0.1 10.0.0.2 10.0.0.3
     """
     from rpc.auth.exposure import is_loopback
-    from rpc.auth.founding import Founding, FoundingError, write_once
+    from rpc.auth.founding import Founding, FoundingError, JoinLimits, write_once
 
+    if not all(re.fullmatch(r"[\w.-]{1,128}", name) for name in (pool, datacenter)):
+        raise click.UsageError("-pool and -datacenter take letters, digits and the signs _ . -")
     servers = _read_servers(addresses)
     known = sorted(path.name for path in out.glob("server-*") if path.is_dir())
     _refuse_a_rival(out, known, servers)
     listed = orjson.dumps([f"{_bracketed(host)}:{port}" for host, port in servers.values()]).decode()
     try:
-        founding = Founding(out)
+        founding = Founding(out, JoinLimits(pool, datacenter, nodes))
         for name, (host, port) in servers.items():
             founding.equip_server(out / name, host)
             bind = host if is_loopback(host) else "::" if ":" in host else "0.0.0.0"
@@ -83,7 +96,7 @@ def init(addresses: tuple[str, ...], out: Path) -> None:
         founding.equip_node(out / "node")
     except FoundingError as error:
         raise click.ClickException(str(error)) from None
-    write_once(out / "node" / "agent.hcl", _NODE.format(servers=listed))
+    write_once(out / "node" / "agent.hcl", _NODE.format(servers=listed, pool=pool, datacenter=datacenter))
     first_host, _ = next(iter(servers.values()))
     settings = {
         "ADDR": f"https://{_bracketed(first_host)}:{_HTTP_PORT}",

@@ -4,18 +4,25 @@ import base64
 import contextlib
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import click
+import orjson
 
 from moorage.cli.connection import with_api
 from moorage.cli.flags import confirm, json_flag, yes_flag
 from moorage.cli.monitor import show_warnings
 from moorage.cli.output import fields, heading, print_json, say, size, table, timestamp
 from moorage.commands.brake import brake
-from rpc.api_client import ApiClient
+from rpc.api_client import ApiClient, ApiError
+
+if TYPE_CHECKING:
+    from fsm.store import Store
 
 # A server sends nothing until it has made or restored the whole snapshot.
 _SNAPSHOT_TIMEOUT_S = 600
@@ -184,6 +191,25 @@ def save(api: ApiClient, file: Path, stale: bool) -> None:
         output.flush()
         os.fsync(output.fileno())
     say(f"State file written to {file}")
+    if keys := _generated_keys(api):
+        with _replacing(_key_file(file)) as draft:
+            Path(draft).write_text("\n".join(keys) + "\n")
+        say(f"Its variables open only with {_key_file(file)}. Keep that safe, and apart from it")
+
+
+def _key_file(snapshot: Path) -> Path:
+    return snapshot.with_name(f"{snapshot.name}.key")
+
+
+def _generated_keys(api: ApiClient) -> list[str]:
+    try:
+        keys: list[str] = api.get("/v1/operator/snapshot/key")["Keys"]
+    except ApiError as error:
+        # A server at level 1 makes none.
+        if error.status != 404:
+            raise
+        return []
+    return keys
 
 
 @contextlib.contextmanager
@@ -213,37 +239,68 @@ def inspect(file: Path, as_json: bool) -> None:
     Example:
       moorage operator snapshot inspect backup.snap
     """
-    from fsm.raft import frames
-    from fsm.raft.backup import Backup, UnusableBackupError
-
-    data = file.read_bytes()
-    try:
-        saved = Backup(frames.reader(data))
-        store = saved.load()
-    except UnusableBackupError as error:
-        raise click.ClickException(f"{file} {error}") from None
+    (store, saved_ns), file_bytes = _load(file), file.stat().st_size
     rows = {name: len(rows) for name, rows in store.tables.items() if rows}
     facts = {"Cluster": store.cluster.id, "Generation": store.cluster.generation, "Index": store.index}
     if as_json:
-        print_json({**facts, "Saved": saved.saved_ns, "Size": len(data), "Rows": rows})
+        print_json({**facts, "Saved": saved_ns, "Size": file_bytes, "Rows": rows})
         return
-    fields([*facts.items(), ("Saved", timestamp(saved.saved_ns)), ("Size", size(len(data)))])
+    fields([*facts.items(), ("Saved", timestamp(saved_ns)), ("Size", size(file_bytes))])
     heading("Contents")
     table(("Table", "Rows"), rows.items())
 
 
 @snapshot.command()
 @_existing_file
+@click.option(
+    "-key",
+    "key_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="By default FILE.key, if it exists.",
+)
+@click.option("-force", is_flag=True, help="Restore even if its variables cannot be opened.")
+@click.option("-dry-run", is_flag=True, help="Only show what would change.")
+@yes_flag
 @with_api
-def restore(api: ApiClient, file: Path) -> None:
-    """Replace the cluster's whole state with a saved one. Nodes then follow the restored state.
+def restore(api: ApiClient, file: Path, key_file: Path | None, force: bool, dry_run: bool, yes: bool) -> None:
+    """Replace the cluster's whole state with a saved one. It shows what changes and, at a terminal, asks.
 
     \b
     Example:
       moorage operator snapshot restore backup.snap
     """
+    from moorage.cli.restore_preview import print_preview
+
+    print_preview(api, *_load(file, "Nothing was restored: "))
+    if dry_run:
+        return
+    if not yes and sys.stdin.isatty():
+        confirm("Restore it?")
+    key_file = key_file or _key_file(file)
+    keys = key_file.read_bytes().split() if key_file.exists() else []
+    headers = {"X-Moorage-Variables-Key": quote(b" ".join(keys), safe=" +/=")}
     with open(file, "rb") as source:
         pieces = iter(lambda: source.read(_UPLOAD_BYTES), b"")
-        reply = api.request("PUT", "/v1/operator/snapshot", pieces, timeout_s=_SNAPSHOT_TIMEOUT_S)
+        with api.open(
+            "PUT",
+            "/v1/operator/snapshot",
+            pieces,
+            params={"force": force or None},
+            headers=headers,
+            timeout_s=_SNAPSHOT_TIMEOUT_S,
+        ) as response:
+            reply = orjson.loads(b"".join(api.chunks(response)))
     say("Snapshot restored")
-    show_warnings(reply.json())
+    show_warnings(reply)
+
+
+def _load(file: Path, opening: str = "") -> "tuple[Store, int]":
+    """Its state, and when it was saved."""
+    from fsm.raft import frames
+    from fsm.raft.backup import Backup, UnusableBackupError
+
+    try:
+        saved = Backup(frames.reader(file.read_bytes()))
+        return saved.load(), saved.saved_ns
+    except UnusableBackupError as error:
+        raise click.ClickException(f"{opening}{file} {error}") from None

@@ -89,6 +89,32 @@ def put(
 
 @var.command()
 @_path_argument
+@click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("-delete", "doomed", multiple=True, metavar="KEY", help="Remove this item.")
+@_out_flag("none", "json", "table", "hcl")
+@with_api
+def patch(
+    api: ApiClient, path: str, words: tuple[str, ...], doomed: tuple[str, ...], out: str, template: str
+) -> None:
+    """Set or remove some of a variable's items, and keep the others.
+
+    \b
+    Example:
+      moorage var patch nomad/jobs/web password=hunter3 -delete=old_password
+    """
+    if not (words or doomed):
+        raise click.UsageError("Give a KEY=VALUE, or -delete.")
+    changes, variable = dict(map(_item, words)), api.get(_url(path))
+    if missing := [key for key in doomed if key not in variable["Items"]]:
+        raise click.ClickException(f'the variable "{path}" has no item "{missing[0]}"')
+    items = {key: value for key, value in variable["Items"].items() if key not in doomed} | changes
+    _show(_checked(api, "PUT", path, {"Items": items}, variable["ModifyIndex"]), out, template)
+    if out == "none":
+        say(f'Patched the variable "{path}"')
+
+
+@var.command()
+@_path_argument
 @click.option("-item", metavar="KEY", help="Print only this item's value, as it is.")
 @_out_flag("table", "json", "hcl", "none")
 @with_api
@@ -162,7 +188,7 @@ def _checked(api: ApiClient, method: str, path: str, body: object, cas: object) 
     path = path.strip("/")
     index = next((row["ModifyIndex"] for row in api.get("/v1/vars", prefix=path) if row["Path"] == path), 0)
     state = f"is at index {index}" if index else "does not exist"
-    hint = "; -force or -check-index replaces it" if method == "PUT" and not cas else ""
+    hint = "; `var patch` changes some items, and -force replaces all" if method == "PUT" and not cas else ""
     raise click.ClickException(f'check-and-set conflict: the variable "{path}" {state}{hint}')
 
 

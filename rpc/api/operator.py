@@ -10,13 +10,17 @@ from fsm.commands import RestorePart
 from fsm.raft import backup, frames
 from fsm.raft.api import Member, MembershipError
 from fsm.raft.backup import Backup, UnusableBackupError
+from fsm.store import Store
 from rpc.api.call import Call, Routes, written
 from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.server.errors import UnavailableError, UncertainError
+from rpc.server.keyring import KeyringError
+from rpc.server.keystore import format_keys, parse_keys
 from rpc.views.common import Json
 
 routes = Routes()
 
+KEY_HEADER = "X-Moorage-Variables-Key"
 _MOST_SNAPSHOT_BYTES = 1 << 30
 # Nomad's tools offer a transfer of leadership only to servers that claim this.
 _NOMAD_RAFT_PROTOCOL = "3"
@@ -104,6 +108,12 @@ async def save_snapshot(call: Call) -> object:
     return await call.stream("application/octet-stream", body(), headers)
 
 
+@routes.get("/v1/operator/snapshot/key", needs="operator:snapshot-save")
+async def read_snapshot_key(call: Call) -> object:
+    """The keys that the servers made for themselves. A configured one is never given out."""
+    return {"Keys": format_keys(call.server.keys.keyring.generated).decode().split()}
+
+
 @routes.put("/v1/operator/snapshot", needs="management")
 async def restore_snapshot(call: Call) -> object:
     data = bytearray()
@@ -113,12 +123,30 @@ async def restore_snapshot(call: Call) -> object:
             raise ApiError(413, f"A snapshot may have {_MOST_SNAPSHOT_BYTES >> 20} MiB at most")
     try:
         saved = Backup(frames.reader(data))
-        for _ in saved.load_in_steps():
-            await asyncio.sleep(0)
+        for state in saved.load_in_steps():
+            await (_take_keys(call, state) if state else asyncio.sleep(0))
     except UnusableBackupError as error:
         raise ApiError(400, f"Nothing was restored: the snapshot {error}") from None
     # A caller who hangs up must not leave half a snapshot lying in the state.
     return await asyncio.shield(_restore(call, saved))
+
+
+async def _take_keys(call: Call, state: Store) -> None:
+    keys = call.server.keys
+    try:
+        if given := parse_keys(call.request.headers.get(KEY_HEADER, "").encode()):
+            await keys.share(given)
+    except (ValueError, KeyringError) as error:
+        raise ApiError(400, f"Nothing was restored: its key cannot be used: {error}") from None
+    used = (state.data_keys[id] for id in sorted({row.key_id for row in state.variables.values()}))
+    if (locked := next((key for key in used if not keys.keyring.opens(key)), None)) and not call.flag(
+        "force"
+    ):
+        raise ApiError(
+            400,
+            f"Nothing was restored: its variables need the key with fingerprint {locked.wrapped_by}. "
+            "Set variables_key, or give the key file that was saved with it. -force restores them unreadable",
+        )
 
 
 async def _restore(call: Call, saved: Backup) -> Json:

@@ -13,7 +13,7 @@ from rpc.auth.grants import Need
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import UNSUPPORTED, ApiError
 from rpc.http.lists import send_page, with_prefix
-from rpc.server.keyring import Keyring, KeyringError
+from rpc.server.keyring import KeyringError
 from rpc.views.common import NAMESPACE, Json
 
 routes = Routes()
@@ -97,17 +97,14 @@ def _check_index(call: Call) -> int | None:
     return call.number("cas") if call.text("cas") else None
 
 
-def _keyring(call: Call) -> Keyring:
-    assert call.server.config.server, "only servers serve this API"
-    return Keyring(call.server.config.server.variables_key)
-
-
 async def _seal(call: Call, path: str, items: dict[str, str]) -> Variable:
-    keyring = _keyring(call)
+    keyring = call.server.keys.keyring
     await call.server.catch_up()
     try:
         key = keyring.sealing_key(call.server.store)
         if key.id not in call.server.store.data_keys:
+            await call.server.keys.ensure_key()
+            key = keyring.rewrapped(key)
             await call.submit(PutDataKey(key))
         return keyring.seal(key, path, items)
     except KeyringError as error:
@@ -132,7 +129,7 @@ def _conflict(call: Call, path: str) -> web.Response:
 
 def _opened(call: Call, variable: Variable) -> Json:
     try:
-        return _stub(variable) | {"Items": _keyring(call).open(call.server.store, variable)}
+        return _stub(variable) | {"Items": call.server.keys.keyring.open(call.server.store, variable)}
     except KeyringError as error:
         raise ApiError(500, str(error)) from None
 

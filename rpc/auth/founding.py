@@ -4,6 +4,7 @@ import base64
 import os
 import secrets
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import orjson
@@ -30,9 +31,14 @@ acl {{
 }}
 
 server {{
-  initial_token_sha256      = "{token_hash}"
-  initial_join_token_sha256 = "{join_hash}"
-  variables_key             = "{variables_key}"
+  initial_token_sha256 = "{token_hash}"
+  variables_key        = "{variables_key}"
+
+  # The nodes' first join token, and what it allows.
+  initial_join_token_sha256     = "{join_hash}"
+  initial_join_token_pool       = "{pool}"
+  initial_join_token_datacenter = "{datacenter}"
+  initial_join_token_uses       = {uses}
 }}
 """
 
@@ -64,10 +70,19 @@ class _Secrets(msgspec.Struct, frozen=True):
     variables_key: str
 
 
+class JoinLimits(NamedTuple):
+    """Blank and 0 leave each open."""
+
+    pool: str = ""
+    datacenter: str = ""
+    uses: int = 0
+
+
 class Founding:
     """Reads what the folder holds, and makes what it lacks."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, limits: JoinLimits | None = None) -> None:
+        self._limits = limits or JoinLimits()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.ca_file, self._key_file = folder / "ca.pem", folder / "ca-key.pem"
         self.has_new_ca = not self.ca_file.exists()
@@ -88,7 +103,9 @@ class Founding:
             raise FoundingError(f"cannot sign for {host} with {self._key_file}: {error}") from None
         kept = self._secrets
         hashes = {"token_hash": hashed(kept.token), "join_hash": hashed(kept.join_token)}
-        self._equip(folder, _SERVER.format(variables_key=kept.variables_key, **hashes))
+        self._equip(
+            folder, _SERVER.format(variables_key=kept.variables_key, **hashes, **self._limits._asdict())
+        )
         write_private(folder / "server-key.pem", pair.key)
         write_private(folder / "server.pem", pair.certificate)
 

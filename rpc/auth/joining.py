@@ -14,6 +14,7 @@ from rpc.http.errors import ApiError
 
 NOT_JOINED = 401
 _NODE_ID, _NAME, _JOIN_TOKEN = "X-Moorage-Node", "X-Moorage-Node-Name", "X-Moorage-Join-Token"
+_ENDORSEMENT = "X-Moorage-Endorsement"
 _MAX_NAME_CHARACTERS = 128
 
 
@@ -23,11 +24,14 @@ class NodePass:
     secret: str = field(repr=False)
     name: str = ""
     join_token: str = field(default="", repr=False)
+    # The cluster's word that it has joined, for servers that a restore has made forget.
+    endorsement: bytes = b""
 
     def headers(self, *, joining: bool) -> dict[str, str]:
         headers = {_NODE_ID: self.node_id, "Authorization": f"Bearer {self.secret}"}
         if joining:
             headers |= {_NAME: quote(self.name[:_MAX_NAME_CHARACTERS]), _JOIN_TOKEN: quote(self.join_token)}
+            headers[_ENDORSEMENT] = self.endorsement.hex()
         return headers
 
     @classmethod
@@ -36,7 +40,11 @@ class NodePass:
         if not (is_uuid(node_id) and is_uuid(secret)):
             raise ApiError(403, "a node must show its id and its credential")
         name = "".join(filter(str.isprintable, unquote(headers.get(_NAME, ""))))[:_MAX_NAME_CHARACTERS]
-        return cls(node_id, secret, name, unquote(headers.get(_JOIN_TOKEN, "")))
+        try:
+            endorsement = bytes.fromhex(headers.get(_ENDORSEMENT, ""))
+        except ValueError:
+            raise ApiError(403, "a node's endorsement must be in hexadecimal") from None
+        return cls(node_id, secret, name, unquote(headers.get(_JOIN_TOKEN, "")), endorsement)
 
 
 # Raises ApiError unless the node is who it says.

@@ -59,7 +59,23 @@ class TransferLeadership(_Request, frozen=True, tag="TransferLeadership"):
     away_from: str
 
 
-Request = Submit | ReadIndex | LastContacts | ListPeers | CollectGarbage | RemovePeer | TransferLeadership
+@since(2)
+class ExchangeKeys(_Request, frozen=True, tag="ExchangeKeys"):
+    """For any server, not only the leader. It stores these, and answers with all that it has."""
+
+    keys: tuple[bytes, ...]
+
+
+Request = (
+    ExchangeKeys
+    | Submit
+    | ReadIndex
+    | LastContacts
+    | ListPeers
+    | CollectGarbage
+    | RemovePeer
+    | TransferLeadership
+)
 
 
 class Opening(Record, frozen=True):
@@ -82,7 +98,7 @@ class Reach(Opening, frozen=True):
     node_id: str
 
 
-@since(2, "links", optional=True)
+@since(2, "links", "keys", optional=True)
 class Answer(Record, frozen=True):
     number: int = 0
     # "not-leader" (nothing was done), "uncertain", or "refused" with a message.
@@ -92,6 +108,7 @@ class Answer(Record, frozen=True):
     contacts: dict[str, int] = {}
     members: tuple[Member, ...] = ()
     links: dict[str, LinkStats] = {}
+    keys: tuple[bytes, ...] = ()
 
 
 _Frame = TypeVar("_Frame", bound=Record)

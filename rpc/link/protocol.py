@@ -21,6 +21,7 @@ From level 2 on, nothing is sent that the other side has (`rpc.link.digests`), a
 connection as `rpc.link.framing` describes.
 """
 
+import hashlib
 import math
 from typing import Annotated, TypeVar
 
@@ -72,6 +73,7 @@ class LinkStats(Record, frozen=True, array_like=True):
 
 @since(2, "highest_epoch", "described", "generation", "desired_digest", "link", optional=True)
 @since(2, "omitted", "info_omitted")
+@since(2, "endorsement_digest", "revocations", optional=True)
 class Hello(Frame, frozen=True, tag="Hello"):
     version: int
     # "" until the node has first been welcomed.
@@ -94,6 +96,9 @@ class Hello(Frame, frozen=True, tag="Hello"):
     # That of the last `Desired` that this agent applied.
     desired_digest: bytes = b""
     link: LinkStats | None = None
+    # Of the `Endorsement` that it keeps, and that one's revocations once a `Refused` has asked.
+    endorsement_digest: bytes = b""
+    revocations: bytes = b""
 
 
 @since(2)
@@ -120,6 +125,18 @@ class Refused(Frame, frozen=True, tag="Refused"):
     transient: bool = False
     # The node runs copies that a restore has taken out of the state. Its next `Hello` should describe them.
     describe: bool = False
+
+
+@since(2)
+class Endorsement(Frame, frozen=True, tag="Endorsement"):
+    """Signed by the cluster, for the node to keep and to show after a restore."""
+
+    identity: bytes
+    revocations: bytes = b""
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.blake2b(self.identity + self.revocations, digest_size=8).digest()
 
 
 class Busy(Frame, frozen=True, tag="Busy"):
@@ -257,6 +274,7 @@ FromServer = (
     | Desired
     | JobPiece
     | TemplateData
+    | Endorsement
     | StreamFrame
 )
 

@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote, unquote
@@ -140,7 +140,7 @@ class WebSocketNetwork:
         quota = Quota(limits.rpc_max_conns_per_client, MAX_STRANGERS, self._handshake_s)
         self._listener = Listener(port, tls.listening if tls else None, quota) if port else None
         # Set by the wiring: what this agent's node shows, and how its server knows a node.
-        self.node_pass: NodePass | None = None
+        self.node_pass: Callable[[], NodePass | None] = lambda: None
         self.check_node: NodeCheck | None = None
         self._direct = Direct()
         # How the node's link reaches a server. The wiring may put a proxy or a relay in its place.
@@ -200,12 +200,12 @@ class WebSocketNetwork:
 
     async def _introduce(self, address: str, route: str, connected: Connected | None) -> _Opened:
         connect = partial(self._open, address, route, connected)
-        if not (self._tls and (node := self.node_pass) and route == NODE_ROUTE):
+        if not (self._tls and (node := self.node_pass()) and route == NODE_ROUTE):
             return await connect({})
         try:
             return await connect(node.headers(joining=False))
         except aiohttp.WSServerHandshakeError as error:
-            if error.status != NOT_JOINED or not node.join_token:
+            if error.status != NOT_JOINED or not (node.join_token or node.endorsement):
                 raise
         return await connect(node.headers(joining=True))
 

@@ -1,23 +1,27 @@
 """Knowing a node when it dials. Any server can, so a follower relays for no stranger."""
 
 import hmac
+import logging
 
-from fsm.commands import EnrolNode
+from fsm.commands import EnrolNode, MergeIdentities
 from fsm.records.acl import JoinToken, expired
 from rpc.auth.joining import NOT_JOINED, NodePass
 from rpc.auth.secrets import hashed
 from rpc.http.errors import NOTHING_DONE, ApiError
+from rpc.server import endorsements
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.server.server import Server
 
 _GET_A_TOKEN = "`moorage acl join-token create` makes one, for `join_token` in the client block"
 _START_AFRESH = "to join as a new node, stop its tasks and empty its data folder"
 
+_log = logging.getLogger("moorage.server")
+
 
 async def check_node(server: Server, node: NodePass) -> None:
     """A revocation that this server has yet to hear of is caught by the leader, which checks again."""
     if node.node_id not in server.store.identities:
-        if not node.join_token:
+        if not (node.join_token or node.endorsement):
             raise ApiError(NOT_JOINED, f"this node has not joined, and needs a join token: {_GET_A_TOKEN}")
         try:
             await _enrol(server, node)
@@ -32,11 +36,27 @@ async def check_node(server: Server, node: NodePass) -> None:
 
 
 async def _enrol(server: Server, node: NodePass) -> None:
+    signed = endorsements.read(server.keys.keyring, server.store, node.endorsement)
+    if own := tuple(
+        it for it in signed if (it.node_id, it.secret_hash) == (node.node_id, hashed(node.secret))
+    ):
+        _log.warning("node %s joined after the snapshot that was restored, and is taken back", own[0].name)
+        await server.submit(MergeIdentities(own))
+        return
+    if server.store.cluster.awaits_revocations:
+        raise ApiError(NOTHING_DONE, "after a restore, no node joins until it is known which were revoked")
     if _join_token(server, node) is None:
         await server.catch_up()
     if (token := _join_token(server, node)) is None:
+        if node.endorsement:
+            _log.warning(
+                "turned away node %s: this server has neither its record nor the key that signed for it",
+                node.name,
+            )
         raise ApiError(403, f"the join token is unknown, expired or deleted: {_GET_A_TOKEN}")
-    outcome = await server.submit(EnrolNode(node.node_id, hashed(node.secret), node.name, token.accessor_id))
+    outcome = await server.submit(
+        EnrolNode(node.node_id, hashed(node.secret), node.name, token.accessor_id, fixes_name=True)
+    )
     if outcome.refusal is not None:
         raise ApiError(403, outcome.message)
 

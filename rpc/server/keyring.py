@@ -1,26 +1,23 @@
 """Encrypting variables.
 
 Items are sealed with AES-GCM under a data key, and bound to their path. Data keys are in the replicated
-state, wrapped by a key from the servers' config, so a snapshot opens wherever that config is.
+state, wrapped by a key that is not: one from the servers' config, or else from `rpc.server.keystore`.
 """
 
 import hashlib
-import logging
+import hmac
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
-from msgspec.structs import replace
 
-from fsm.commands import PutDataKey
 from fsm.records.variable import DataKey, Variable
 from fsm.store import Store
 
 _FORMAT = b"\x01"
-_KEY_BYTES = 32
+KEY_BYTES = 32
+_SIGNATURE_BYTES = 32
 _NONCE_BYTES = 12
-
-_log = logging.getLogger("moorage.server")
 
 
 class KeyringError(Exception):
@@ -32,11 +29,41 @@ def fingerprint(key: bytes) -> str:
 
 
 class Keyring:
-    """The first of the configured keys wraps, and any of them unwraps."""
+    """The first configured key wraps, or else a generated one. Any of them unwraps."""
 
-    def __init__(self, configured: Sequence[bytes]) -> None:
+    def __init__(self, configured: Sequence[bytes], generated: Sequence[bytes] = ()) -> None:
         self._configured = {fingerprint(key): key for key in configured}
-        self._first = next(iter(self._configured), "")
+        self.is_configured = bool(configured)
+        self.generated: tuple[bytes, ...] = ()
+        self.add_generated(generated)
+
+    def add_generated(self, keys: Sequence[bytes]) -> None:
+        self.generated = tuple(sorted({*self.generated, *keys}))
+        self._keys = self._configured | {fingerprint(key): key for key in self.generated}
+        self._first = next(iter(self._keys), "")
+
+    @property
+    def can_wrap(self) -> bool:
+        return bool(self._first)
+
+    def opens(self, key: DataKey) -> bool:
+        return not key.wrapped_by or key.wrapped_by in self._keys
+
+    def is_stale(self, key: DataKey) -> bool:
+        """One generated key is as good as another."""
+        return key.wrapped_by != self._first and (self.is_configured or not key.wrapped_by)
+
+    def rewrapped(self, key: DataKey) -> DataKey:
+        return self._wrap(key.id, self._unwrap(key))
+
+    def sign(self, body: bytes) -> bytes:
+        return _signature(self._keys[self._first], body) + body
+
+    def verify(self, signed: bytes) -> bytes | None:
+        """What was signed, if one of these keys signed it."""
+        signature, body = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
+        is_ours = any(hmac.compare_digest(signature, _signature(key, body)) for key in self._keys.values())
+        return body if is_ours else None
 
     def open(self, store: Store, variable: Variable) -> dict[str, str]:
         if (key := store.data_keys.get(variable.key_id)) is None:
@@ -52,45 +79,32 @@ class Keyring:
         """A new one, which the caller must store first, if the state has none to use."""
         keys = [store.data_keys[id_] for id_ in sorted(store.data_keys)]
         for key in keys:
-            if not key.retired and (key.wrapped_by in self._configured or key.wrapped_by == self._first):
+            if not key.retired and (key.wrapped_by in self._keys or key.wrapped_by == self._first):
                 return key
         # A wrongly configured server must not start a second set that the others cannot read.
         for key_id in sorted({variable.key_id for variable in store.variables.values()}):
             self._unwrap(store.data_keys[key_id])
-        if not self._first:
-            _log.warning(
-                "no variables_key is set in the server block: whoever can read a server's data folder "
-                "or a snapshot can read every variable"
-            )
-        return self._wrap(os.urandom(8).hex(), os.urandom(_KEY_BYTES))
-
-    async def rewrap(self, store: Store, write: Callable[[PutDataKey], Awaitable[object]]) -> None:
-        """Bring every data key under the first configured key, so that the others can be dropped."""
-        for id_ in sorted(store.data_keys):
-            try:
-                material = self._unwrap(key := store.data_keys[id_])
-            except KeyringError as error:
-                _log.error("%s", error)
-                continue
-            if key.wrapped_by != self._first:
-                # Older snapshots hold it as it was, so it must seal nothing new.
-                await write(PutDataKey(replace(self._wrap(id_, material), retired=True)))
-                _log.info("data key %s is now wrapped by the variables_key %s", id_, self._first)
+        return self._wrap(os.urandom(8).hex(), os.urandom(KEY_BYTES))
 
     def _wrap(self, id_: str, material: bytes) -> DataKey:
         if not self._first:
+            # Only at level 1, whose servers cannot share a key.
             return DataKey(id_, material)
-        return DataKey(id_, _encrypt(self._configured[self._first], material, f"data key {id_}"), self._first)
+        return DataKey(id_, _encrypt(self._keys[self._first], material, f"data key {id_}"), self._first)
 
     def _unwrap(self, key: DataKey) -> bytes:
         if not key.wrapped_by:
             return key.material
-        if key.wrapped_by not in self._configured:
+        if key.wrapped_by not in self._keys:
             raise KeyringError(
                 f"The variables are encrypted under the variables_key with fingerprint {key.wrapped_by}, "
-                f"and this server's config has {', '.join(self._configured) or 'none'}"
+                f"and this server has {', '.join(self._keys) or 'none'}"
             )
-        return _decrypt(self._configured[key.wrapped_by], key.material, f"data key {key.id}")
+        return _decrypt(self._keys[key.wrapped_by], key.material, f"data key {key.id}")
+
+
+def _signature(key: bytes, body: bytes) -> bytes:
+    return hmac.digest(hmac.digest(key, b"moorage signing key", "sha256"), body, "sha256")
 
 
 def _encrypt(key: bytes, plain: bytes, bound_to: str) -> bytes:

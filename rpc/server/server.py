@@ -30,6 +30,8 @@ from rpc.link.protocol import NODE_ROUTE, LinkStats, MalformedFrameError, Refuse
 from rpc.link.streams import splice
 from rpc.server.errors import NoPathError, UnavailableError, UncertainError
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
+from rpc.server.keyring import KeyringError
+from rpc.server.keystore import KeyStore
 from rpc.server.leader.leadership import Leadership
 from rpc.server.log import Log
 from rpc.server.nodes.sessions import HELLO_TIMEOUT_S, StreamServer
@@ -74,11 +76,12 @@ class Server:
         )
         self._log = Log(world, self._machine, self.raft, Retention(settings.job_tracked_versions))
         self.clock = self._log.clock
+        self.keys = KeyStore(self._log, settings.variables_key)
         self.state_checker = StateChecker(self._log, self.submit)
         self.counters, self.now_ns = self._log.counters, self._log.now_ns
         self._timeout_s = REPLY_TIMEOUT_S * max(1.0, settings.raft_multiplier)
         self._leadership = Leadership(
-            self._log, settings, lambda *opened: self.serve_node_stream(*opened), self._stir
+            self._log, settings, self.keys, lambda *opened: self.serve_node_stream(*opened), self._stir
         )
         self._forwarding = Forwarding(world.network)
         self._relayed: dict[Channel, None] = {}
@@ -101,6 +104,7 @@ class Server:
                 tasks.create_task(self.world.network.serve(self._accept))
                 tasks.create_task(self.raft.run())
                 tasks.create_task(self._leadership.run())
+                tasks.create_task(self.keys.run())
                 tasks.create_task(self.state_checker.run())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
@@ -300,11 +304,19 @@ class Server:
             channel.send(encode(Answer()))
             await splice(channel, stream)
 
+    async def _answer(self, request: peers.Request) -> Answer:
+        if not isinstance(request, peers.ExchangeKeys):
+            return await self._leadership.answer(request)
+        try:
+            return Answer(keys=await self.keys.answer(request))
+        except KeyringError as error:
+            return Answer(failure="refused", message=str(error))
+
     async def _accept_questions(self, channel: Channel) -> None:
         async def answer(question: peers.Question) -> None:
             await self._until(self._leader_is_known, _NODE_WAIT_S)
             foreign = question.cluster_id not in ("", self.raft.cluster_id)
-            reply = NOT_LEADER if foreign else await self._leadership.answer(question.request)
+            reply = NOT_LEADER if foreign else await self._answer(question.request)
             channel.send(encode(replace(reply, number=question.number)))
 
         async with asyncio.TaskGroup() as answers:

@@ -1,6 +1,6 @@
 """Policies, tokens and identities. No view holds a secret's hash."""
 
-from fsm.records.acl import JoinToken, NodeIdentity, Policy, Token
+from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Token
 from jobspec.durations import format_duration
 from rpc.views.common import Json, timestamp
 
@@ -41,7 +41,14 @@ def join_token_view(token: JoinToken) -> Json:
         "Name": token.name,
         "CreateTime": timestamp(token.create_ns),
         "ExpirationTime": timestamp(token.expires_ns),
+        "MaxUses": token.max_uses or None,
+        "Uses": token.uses if token.max_uses else None,
+        **_claims_view(token.claims or Claims()),
     }
+
+
+def _claims_view(claims: Claims) -> Json:
+    return {"NodePool": claims.pool or "*", "Datacenter": claims.datacenter or "*", "Meta": claims.meta}
 
 
 def identity_view(identity: NodeIdentity) -> Json:
@@ -51,4 +58,5 @@ def identity_view(identity: NodeIdentity) -> Json:
         "JoinToken": identity.join_token,
         "CreateTime": timestamp(identity.create_ns),
         "RevokeTime": timestamp(identity.revoked_ns),
+        **_claims_view(identity.claims or Claims()),
     }

@@ -18,6 +18,7 @@ def config_view(config: AgentConfig) -> Json:
         "Ports": {"HTTP": http_port, "RPC": split_address(config.rpc_bind)[1]},
         "AdvertiseAddrs": {"HTTP": config.http_advertise, "RPC": config.rpc_advertise},
         "Server": {"Enabled": config.server is not None},
+        "ACL": {"Enabled": config.acl.enabled},
         "Client": {"Enabled": config.client is not None},
         # The hints would point at pages of Nomad's own web UI.
         "UI": {"Enabled": False, "ShowCLIHints": False},

@@ -147,3 +147,30 @@ def test_a_bad_env_line_is_numbered_and_not_shown(line):
     with pytest.raises(SpecError, match="line 2") as raised:
         parse_env("OK=1\n" + line)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "secret", ["ab#c", 'a"b', "it's", " padded ", "two\nB=lines\n", "back\\slash\\", "\x01é", ""]
+)
+@pytest.mark.parametrize(
+    "value",
+    [
+        "{{.}}",
+        '"{{.}}"',
+        "'{{.}}'",
+        "{{.}} # {{.}}",
+        "{{. | toJSON}}",
+        '{{printf "%s" .}}',
+        "{{. | toLower}}",
+    ],
+)
+def test_what_an_env_template_inserts_arrives_whole(secret, value):
+    text = f'{{{{ with nomadVar "v" }}}}{{{{ range .Values }}}}A={value}\n{{{{ end }}}}{{{{ end }}}}B=kept\n'
+    output = render(parse(text), Sources(variables={"v": {"a": secret}}), env=True).text
+    assert parse_env(output) == {"A": secret.lower() if "toLower" in value else secret, "B": "kept"}
+
+
+def test_an_env_template_may_insert_whole_lines():
+    sources = Sources(variables={"v": {"all": 'A="1" # one\nB=2'}})
+    output = render(parse('{{ (nomadVar "v").all }}'), sources, env=True).text
+    assert parse_env(output) == {"A": "1", "B": "2"}

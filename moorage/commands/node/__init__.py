@@ -2,10 +2,12 @@
 
 import click
 
-from moorage.commands.node import control, meta, read, revoke, unclaimed
+from moorage.commands.node import control, identity, meta, read, unclaimed
 
 
-@click.group(commands=[read.status, *control.COMMANDS, meta.meta, revoke.revoke, unclaimed.stop_unclaimed])
+@click.group(
+    commands=[read.status, *control.COMMANDS, meta.meta, *identity.COMMANDS, unclaimed.stop_unclaimed]
+)
 def node() -> None:
     """Look at nodes and take them out of service.
 

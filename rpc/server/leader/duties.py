@@ -3,13 +3,14 @@
 from fsm.records.base import SECOND
 from jobspec.config import ServerConfig
 from rpc.server import state_checks
-from rpc.server.keyring import Keyring
-from rpc.server.leader import gc
+from rpc.server.keystore import KeyStore
+from rpc.server.leader import gc, key_rotation
 from rpc.server.leader.node_reviews import NodeReviews
 from rpc.server.leader.runner import Duty, DutyRunner
 from rpc.server.leader.scheduling import Scheduling
 from rpc.server.log import Log
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
+from rpc.server.nodes.identities import Identities
 from rpc.server.nodes.sessions import Sessions, StreamServer
 from rpc.server.nodes.silence import SilencePolicy
 from rpc.server.nodes.template_data import TemplateDataFeed
@@ -17,7 +18,7 @@ from scheduler.nodes.liveness import HeartbeatPolicy
 
 
 class Leader:
-    def __init__(self, log: Log, config: ServerConfig, serve_stream: StreamServer) -> None:
+    def __init__(self, log: Log, config: ServerConfig, keys: KeyStore, serve_stream: StreamServer) -> None:
         self._log, self._store = log, log.store
         self.term = term = log.raft.term
         self._generation = log.store.cluster.generation
@@ -29,9 +30,10 @@ class Leader:
         )
         silence = SilencePolicy(log, term, config)
         self.heartbeats = heartbeats = HeartbeatMonitor(log, term, policy, silence)
-        keyring = Keyring(config.variables_key)
-        template_data = TemplateDataFeed(log.store, keyring)
-        self.sessions = sessions = Sessions(log, term, heartbeats, template_data, serve_stream)
+        template_data = TemplateDataFeed(log.store, keys.keyring)
+        self.sessions = sessions = Sessions(
+            log, term, heartbeats, template_data, Identities(log, term, keys), serve_stream
+        )
         scheduling, reviews = Scheduling(log, term), NodeReviews(log, term)
         self.duties = DutyRunner(
             log,
@@ -44,7 +46,7 @@ class Leader:
                 Duty("template data", template_data.run, template_data.changed),
                 Duty("scheduling", scheduling.run, scheduling.changed),
                 Duty("node reviews", reviews.run, reviews.changed),
-                Duty("key rotation", lambda: keyring.rewrap(log.store, lambda put: log.write(put, term))),
+                Duty("key rotation", lambda: key_rotation.rotate(log, term, keys)),
                 Duty("state checks", lambda: state_checks.ask_periodically(log, term)),
                 Duty("garbage collection", lambda: gc.collect_periodically(log, term, config)),
             ],

@@ -9,12 +9,14 @@ from fsm.alarm import Alarm
 from fsm.apply.acl import history
 from fsm.commands import Command, FoundCluster, RaiseLevel, SeedSecrets, StepClock
 from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
+from fsm.records.acl import Claims
 from fsm.records.cluster import Outcome
 from fsm.store import Change
 from jobspec.config import ServerConfig
 from rpc.link import peers
 from rpc.link.peers import Answer
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN
+from rpc.server.keystore import KeyStore
 from rpc.server.leader import gc
 from rpc.server.leader.duties import Leader
 from rpc.server.log import Log
@@ -28,8 +30,14 @@ _log = logging.getLogger("moorage.server")
 
 class Leadership:
     def __init__(
-        self, log: Log, config: ServerConfig, serve_stream: StreamServer, taken: Callable[[], None]
+        self,
+        log: Log,
+        config: ServerConfig,
+        keys: KeyStore,
+        serve_stream: StreamServer,
+        taken: Callable[[], None],
     ) -> None:
+        self._keys = keys
         self._log, self._config, self._serve_stream, self._taken = log, config, serve_stream, taken
         self.leader: Leader | None = None
         self._duties: asyncio.Task[None] | None = None
@@ -113,12 +121,16 @@ class Leadership:
         """Before any request is served, so that no stranger can be the first to bootstrap."""
         hashes = (self._config.initial_token_sha256, self._config.initial_join_token_sha256)
         seeded = history(self._log.store).seeded
-        return SeedSecrets(*hashes) if any(each and each not in seeded for each in hashes) else None
+        if all(not each or each in seeded for each in hashes):
+            return None
+        config = self._config
+        claims = Claims(pool=config.initial_join_token_pool, datacenter=config.initial_join_token_datacenter)
+        return SeedSecrets(*hashes, claims, config.initial_join_token_uses)
 
     async def _serve_term(self) -> None:
         if self._log.store.cluster.level > 1:
             self._log.clock.hold()
-        leader = self.leader = Leader(self._log, self._config, self._serve_stream)
+        leader = self.leader = Leader(self._log, self._config, self._keys, self._serve_stream)
         _log.info("leading the cluster, in term %d", leader.term)
         self._taken()
         try:

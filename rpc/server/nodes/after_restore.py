@@ -24,7 +24,8 @@ def must_describe(store: Store, hello: Hello) -> bool:
     if hello.described is not None or hello.info.level < 2:
         return False
     lacks_some = any(not seen.dead and id not in store.allocs for id, seen in hello.allocs.items())
-    return hello.generation > store.cluster.generation or (lacks_some and _is_first_report(store, hello))
+    has_news = lacks_some or bool(hello.endorsement_digest)
+    return hello.generation > store.cluster.generation or (has_news and _is_first_report(store, hello))
 
 
 def with_lost_history(store: Store, report: NodeReport, hello: Hello, now_ns: int) -> NodeReport:

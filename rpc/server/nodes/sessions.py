@@ -35,6 +35,7 @@ from rpc.link.streams import Streams
 from rpc.server.log import Log
 from rpc.server.nodes import after_restore, validation
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
+from rpc.server.nodes.identities import Identities
 from rpc.server.nodes.jobs import JobSource
 from rpc.server.nodes.keepalives import Keepalives
 from rpc.server.nodes.session import Session
@@ -67,8 +68,10 @@ class Sessions:
         term: int,
         heartbeats: HeartbeatMonitor,
         template_data: TemplateDataFeed,
+        identities: Identities,
         serve_stream: StreamServer,
     ) -> None:
+        self._identities = identities
         self._template_data = template_data
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
@@ -104,6 +107,10 @@ class Sessions:
     def changed(self, changes: list[Change]) -> None:
         store = self._log.store
         for table, key, old, new in changes:
+            if table is store.identities and new and new.revoked_ns:
+                self._identities.revocations_changed()
+                self._behind.update(dict.fromkeys(self._by_node.values()))
+                self._feed_alarm.ring()
             if table is store.nodes and new is None:
                 self._ended_stats.pop(key, None)
             if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
@@ -196,6 +203,8 @@ class Sessions:
             refused = Refused(
                 "the state has been restored, and lacks some copies", transient=True, describe=True
             )
+        elif objection := await self._identities.refusal(hello):
+            refused = objection
         elif self._allowances.wait_s(hello.info.id):
             refused = Refused("this node has reported too much, too quickly", transient=True)
         else:
@@ -218,7 +227,9 @@ class Sessions:
         self.keepalives.owe(channel)
         async with self._report_slots:
             allocs = validation.trimmed(self._log.store, hello.info.id, hello.allocs)
-            report = NodeReport(hello.info, hello.session, allocs, hello.local_drain)
+            report = NodeReport(
+                self._identities.with_fixed_meta(hello.info), hello.session, allocs, hello.local_drain
+            )
             report = after_restore.with_lost_history(self._log.store, report, hello, self._log.now_ns())
             outcome = await self._log.write(report, self._term)
         self.keepalives.settle(channel)
@@ -292,14 +303,17 @@ class Sessions:
             await self._serve_stream(stream, node_id)
 
     async def _record(self, session: Session, update: Update) -> None:
-        if problem := validation.problem_with(update.info, update.allocs, update.local_drain):
+        info = update.info and self._identities.with_fixed_meta(update.info)
+        if problem := validation.problem_with(info, update.allocs, update.local_drain) or (
+            info and self._identities.false_claim(info)
+        ):
             session.send(Refused(problem))
             self._end(session)
             return
         if wait_s := self._allowances.wait_s(session.node_id):
             await asyncio.sleep(wait_s)
         allocs = validation.trimmed(self._log.store, session.node_id, update.allocs)
-        command = NodeUpdate(session.node_id, session.number, allocs, update.info, update.local_drain)
+        command = NodeUpdate(session.node_id, session.number, allocs, info, update.local_drain)
         with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
             if (await self._log.write(command, self._term)).refusal is None:
                 session.updating = False
@@ -338,10 +352,14 @@ class Sessions:
 
     def _send_desired(self, session: Session) -> None:
         self._behind.pop(session, None)
-        if self._by_node.get(session.node_id) is session and (
-            frame := session.desired.next_frame(self._log.store)
-        ):
+        if self._by_node.get(session.node_id) is not session:
+            return
+        if frame := session.desired.next_frame(self._log.store):
             session.send(frame)
+        signed = self._identities.endorsement(session.node_id) if session.level > 1 else None
+        if signed and signed.digest != session.endorsement_digest:
+            session.endorsement_digest = signed.digest
+            session.send(signed)
 
     def _is_on_record(self, session: Session) -> bool:
         node = self._log.store.nodes.get(session.node_id)

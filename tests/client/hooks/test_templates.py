@@ -71,16 +71,17 @@ def test_each_change_mode(cluster):
     job.stop()
 
 
-def test_a_value_that_goes_or_breaks_the_template_leaves_the_task_its_last_rendering(cluster):
+def test_a_value_that_goes_leaves_the_last_rendering_and_one_that_cannot_arrive_fails_the_task(cluster):
     put_variable(cluster, "nomad/jobs/kept", word="WORD=good")
     job = shell(cluster, "kept", template(word_of("nomad/jobs/kept"), more="env = true"))
     wait_output(job, "started good")
-    put_variable(cluster, "nomad/jobs/kept", word="no assignment")
-    job.wait_event("keeps its last rendering")
     cluster.api.delete("/v1/var/nomad/jobs/kept")
     cluster.api.put(f"/v1/client/allocation/{job.id}/restart", {})
     wait_output(job, "started good", "started good")
-    job.stop()
+    put_variable(cluster, "nomad/jobs/kept", word="no assignment")
+    job.wait_event("is not KEY=value")
+    until("the failure", lambda: cluster.allocs("kept", ClientStatus="failed"))
+    cluster.api.delete("/v1/job/kept")
 
 
 def test_a_successor_on_the_same_node_gets_the_variable_again(cluster):

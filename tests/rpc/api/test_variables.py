@@ -90,11 +90,6 @@ def test_bad_variables_are_refused_by_name(cluster, path, body, status, complain
     assert refusal.value.status == status
 
 
-def test_a_server_with_no_key_says_so(cluster):
-    put_variable(cluster, "plain", k="v")
-    assert "no variables_key is set" in cluster.servers[0].log()
-
-
 def test_a_snapshot_opens_only_with_the_key_which_can_be_rotated(tmp_path):
     snapshot = tmp_path / "state.snap"
     with LiveCluster(nodes=0, server_config=keys(OLD)) as first:
@@ -111,7 +106,7 @@ def test_a_snapshot_opens_only_with_the_key_which_can_be_rotated(tmp_path):
             server.restart()
             return until("the variable", lambda: second.api.get("/v1/var/db"))["Items"]
 
-        assert second.cli("operator", "snapshot", "restore", snapshot).returncode == 0
+        assert second.cli("operator", "snapshot", "restore", "-force", snapshot).returncode == 0
         second.leader()
         for request in (lambda: second.api.get("/v1/var/db"), lambda: put_variable(second, "new", k="v")):
             with pytest.raises(ApiError, match="encrypted under the variables_key with fingerprint"):

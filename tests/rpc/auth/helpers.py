@@ -49,11 +49,13 @@ def status(api, method, path, body=None, /, headers=None, **params):
 
 
 def new_pass(join_token):
-    return NodePass(new_secret(), new_secret(), "by-hand", join_token)
+    return NodePass(node_id := new_secret(), new_secret(), f"by-hand-{node_id}", join_token)
 
 
 def hello(node_id, session=1, allocs=None, **fields):
-    info = NodeInfo(**{"id": node_id, "name": "by-hand", "total": Room(1000, 1000, 1000), **fields})
+    info = NodeInfo(
+        **{"id": node_id, "name": f"by-hand-{node_id}", "total": Room(1000, 1000, 1000), **fields}
+    )
     return protocol.Hello(protocol.LINK_VERSION, "", session, info, allocs or {})
 
 
@@ -64,7 +66,7 @@ async def network(ca_file, node_pass=None, certificate=()):
     if certificate:
         tls.dialing.load_cert_chain(*certificate)
     links = WebSocketNetwork(None, {}, tls)
-    links.node_pass = node_pass
+    links.node_pass = lambda: node_pass
     try:
         async with asyncio.timeout(TIMEOUT_S):
             yield links

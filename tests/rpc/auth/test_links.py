@@ -46,7 +46,7 @@ def follower(cluster):
 
 @pytest.fixture
 def join_token(cluster):
-    return cluster.api.put("/v1/acl/join-token")
+    return cluster.api.put("/v1/acl/join-token", {"MaxUses": 10})
 
 
 def dial(cluster, server, node_pass=None, route="node", ca_file=None, certificate=()):

@@ -59,7 +59,7 @@ def test_tls_runs_through_a_proxy_from_end_to_end_and_is_resumed(tmp_path):
         address, proxy = f"127.0.0.1:{port.getsockname()[1]}", Proxy()
         server = WebSocketNetwork(port, {}, link_tls(AgentConfig("s", "", tls=own, server=ServerConfig())))
         node = WebSocketNetwork(None, {}, link_tls(AgentConfig("n", "", tls=TlsConfig(**trust))))
-        server.check_node, node.node_pass = admit, NodePass(new_secret(), new_secret())
+        server.check_node, node.node_pass = admit, lambda: NodePass(new_secret(), new_secret())
         serving = asyncio.create_task(server.serve(echo))
         async with await asyncio.start_server(proxy.serve, "127.0.0.1", 0) as front, asyncio.timeout(30):
             at = f"127.0.0.1:{front.sockets[0].getsockname()[1]}"

@@ -132,19 +132,3 @@ def test_sealed_items_open_only_under_their_own_path(stage):
             KEYRING.open(stage.store, forged)
     with pytest.raises(KeyringError, match="newer release"):
         KEYRING.open(stage.store, replace(variable, sealed=b"\x02" + variable.sealed[1:]))
-
-
-def test_a_key_that_was_once_in_the_clear_seals_nothing_new():
-    store = Store()
-    store.data_keys.put(exposed := Keyring([]).sealing_key(store))
-    store.variables.put(Keyring([]).seal(exposed, "a", {"k": "v"}))
-
-    async def write(command):
-        store.data_keys.put(command.key)
-
-    asyncio.run(KEYRING.rewrap(store, write))
-    assert exposed.material not in store.data_keys[exposed.id].material
-    assert KEYRING.open(store, store.variables["a"]) == {"k": "v"}
-    assert KEYRING.sealing_key(store).id != exposed.id
-    with pytest.raises(KeyringError, match="config has none"):
-        Keyring([]).sealing_key(store)
