@@ -7,12 +7,15 @@ from fsm.records.evaluation import Shortfall, Trigger
 from fsm.records.levels import since
 
 
+@since(2, "starts_prepared")
 class Placement(Record, frozen=True):
     alloc: Alloc
     rule: str
     reason: str
     # The slot's attempts from now on.
     attempts: tuple[Attempt, ...] = ()
+    # The allocation exists already, prepared beside the slot that it now takes.
+    starts_prepared: bool = False
 
 
 class Stopping(Record, frozen=True):

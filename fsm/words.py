@@ -1,10 +1,11 @@
 """How the stored reasons spell ids, durations, times and endings."""
 
+import itertools
 from datetime import UTC, datetime
 
 from fsm.records.base import HOUR, MINUTE, SECOND
 from fsm.records.job import JobType
-from fsm.records.observation import Ending, Observation, Phase
+from fsm.records.observation import Download, Ending, Observation, Phase
 
 # Openings that other code recognises. Stories store the first four, so those may never change.
 MARKED_UNKNOWN = "Marked unknown"
@@ -20,6 +21,8 @@ _ENDINGS = {
     Ending.FENCED: "was stopped by its fence, for want of contact with the servers",
     Ending.VANISHED: "went with its node's power or state",
 }
+# A story is kept long and by the thousand, and a task's last words can be of any length.
+_MAX_CAUSE_CHARACTERS = 200
 
 
 def short(identifier: str) -> str:
@@ -51,3 +54,27 @@ def ending(observed: Observation) -> str:
     """Completes a sentence about an allocation that has ended."""
     own = "failed" if observed.phase is Phase.FAILED else "finished"
     return _ENDINGS.get(observed.ending or Ending.EXITED, own)
+
+
+def failure(observed: Observation) -> str:
+    """What happened to a failed task just before its node gave up on it."""
+    for name, task in sorted(observed.tasks.items()):
+        for before, event in itertools.pairwise(task.events):
+            if event.fails_task:
+                cause = before if event.type == "Not Restarting" else event
+                return f'task "{name}": {cause.message[:_MAX_CAUSE_CHARACTERS]}'
+    return ""
+
+
+def size(size_bytes: int) -> str:
+    unit, name = (2**20, "MiB") if size_bytes >= 2**20 else (2**10, "KiB")
+    return f"{size_bytes / unit:.1f} {name}"
+
+
+def download(progress: Download) -> str:
+    if progress.problem and not progress.advancing:
+        return f"download failing ({progress.problem[:_MAX_CAUSE_CHARACTERS]})"
+    total = f" of {size(progress.total_bytes)}" if progress.total_bytes else ""
+    return (
+        f"{'downloading' if progress.advancing else 'download stalled'}, {size(progress.done_bytes)}{total}"
+    )

@@ -51,7 +51,9 @@ def explain_alloc(store: Store, alloc_id: str, now_ns: int) -> Steps[Explanation
         if other is story or any(name in decision.text for decision in other.decisions)
     ]
     waits = yield from _waits(store, key.job_id, now_ns)
-    return Explanation(_lines(kin), [wait for wait in waits if alloc and wait.key == alloc.slot])
+    return Explanation(
+        _lines(kin), [wait for wait in waits if alloc and wait.key in (alloc.slot, alloc.slot.main)]
+    )
 
 
 def explain_job(store: Store, job_id: str, now_ns: int) -> Steps[Explanation | None]:
@@ -100,11 +102,15 @@ def _waits(store: Store, job_id: str, now_ns: int) -> Steps[list[Wait]]:
 def _wait_for_word(state: JobState, alloc: Alloc) -> Wait | None:
     """What the servers have yet to hear of a copy that may be running."""
     node, copy = state.nodes.get(alloc.node_id), f"{words.short(alloc.id)} on {alloc.node_name}"
+    if alloc.prepare_only:
+        return None
     if node is None or node.status is not NodeStatus.READY:
         silence = f"last heard at {words.moment(node.last_heard_ns)}" if node else "which is off the records"
         return _wait_for_return(alloc, f"{copy}, {silence},", lease_end_ns(alloc, node))
     if not alloc.wanted:
         return Wait(alloc.slot, f"{copy} was told to stop, and its node has yet to report its end")
+    if alloc.observed.download:
+        return Wait(alloc.slot, f"{copy} has yet to start: {words.download(alloc.observed.download)}")
     deployment = state.deployment
     if deployment is None or deployment.id != alloc.deployment_id or not deployment.active or alloc.healthy:
         return None

@@ -76,7 +76,13 @@ class JobState:
         return rules.blocks_slot(alloc) or (alloc.live and self.stop_holds_slot(alloc))
 
     def stop_holds_slot(self, alloc: Alloc) -> bool:
-        return self.level > 1 and alloc.wanted and not self.group_of(alloc).disconnect.replace
+        may_run = alloc.wanted and not alloc.prepare_only
+        return self.level > 1 and may_run and not self.group_of(alloc).disconnect.replace
+
+    def is_beside_holder(self, prepared: Alloc) -> bool:
+        """Whether it is on the node of the copy that it is to succeed."""
+        slot = self.slots.get(prepared.slot.main)
+        return slot is not None and self.allocs[slot.holder].node_id == prepared.node_id
 
     def has_finished(self, slot: Slot, version: JobVersion, group: Group) -> bool:
         """Whether a batch copy has done this version's work in the slot."""

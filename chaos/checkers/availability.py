@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from chaos.checkers.timeline import Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
+from chaos.history.events import Downloaded
 from chaos.history.view import AllocRow, VersionRow
 
 
@@ -72,6 +73,8 @@ class _Stop:
         working = {slot_of(view, other) for other in self._others if self._may_work(other)}
         if self._slot in working or self._lost_by_strategy():
             return None
+        if alloc.cause == "updated" and self._stopped_before_the_download():
+            return "before its successor's download had ended"
         if self._versions[0].per_node:
             down = len({self._slot} | (self._system_slots() - working))
         else:
@@ -86,6 +89,16 @@ class _Stop:
         if alloc.cause == "updated" and (broken := self._passed_over()):
             return f"while the broken {broken} was left"
         return None
+
+    def _stopped_before_the_download(self) -> bool:
+        releases = {spec.release for spec in self._specs}
+        return all(spec.download_s for spec in self._specs) and not any(
+            isinstance(event, Downloaded)
+            and event.t <= self._sight.t
+            and event.name == self._alloc.name
+            and event.release in releases
+            for event in self._timeline.others
+        )
 
     def _may_work(self, other: AllocRow) -> bool:
         timeline, sight = self._timeline, self._sight

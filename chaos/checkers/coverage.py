@@ -29,6 +29,7 @@ TRANSITIONS = (
     "deployment failed",
     "drain completed",
     "copy moved start-first",
+    "prepared copy started",
     "scale-down kept a higher index",
 )
 
@@ -60,6 +61,8 @@ def reached(timeline: Timeline) -> Counter[str]:
 def _of_allocation(sight: Sight, before: AllocRow | None, alloc: AllocRow) -> list[str]:
     view = sight.view
     previous = view.allocs.get(alloc.previous)
+    if alloc.id in sight.before.prepared:
+        return ["prepared copy started"]
     if before is None:
         status = previous.status if previous else ""
         return {"unknown": ["unknown allocation replaced"], "failed": ["failed allocation replaced"]}.get(

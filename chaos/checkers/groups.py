@@ -37,6 +37,7 @@ class GroupAtRest:
         self._timeline, self._view, self._current, self._name, self._t = timeline, view, current, name, t
         self._spec = current.groups[name]
         self._allocs = [a for a in view.allocs.values() if (a.job, a.group) == (current.job, name)]
+        self._prepared = [a for a in view.prepared.values() if (a.job, a.group) == (current.job, name)]
         self._deployment = deployment = view.deployment_of(current) or _standing_failure(view, current)
         self._rollout = deployment.groups.get(name) if deployment else None
         self._status = deployment.status if deployment and self._rollout else ""
@@ -77,6 +78,16 @@ class GroupAtRest:
         for alloc in self._allocs:
             if alloc.live and (problem := self._misfit(alloc, down)):
                 yield Violation("I11", self._t, f"{alloc} {problem}", (alloc.node,))
+        up_to_date = {
+            slot_of(self._view, a)
+            for a in self._allocs
+            if a.live and a.version == self._current.id and not a.canary
+        }
+        for alloc in self._prepared:
+            if alloc.live and (self._status == "failed" or slot_of(self._view, alloc) in up_to_date):
+                yield Violation(
+                    "I4", self._t, f"{alloc} is prepared for an update that is off", (alloc.node,)
+                )
         yield from self._unrest_of_rollout()
 
     def _waits_for_a_node(self, slot: tuple[str, str]) -> bool:
@@ -108,6 +119,9 @@ class GroupAtRest:
         if alloc.canary and not (self._deployment and self._deployment.active) and not current.per_node:
             return "is a canary of a deployment that is over"
         stuck = self._held_back or self._queued or (current.per_node and not (node and node.takes_work))
+        stuck = stuck or any(
+            (a.desired, a.status, a.node) == ("run", "failed", alloc.node) for a in self._prepared
+        )
         spent = 0 < self._spec.max_parallel <= down
         if (alloc.version != current.id or alloc.lost_version) and not (stuck or spent or alloc.surge):
             return f"has not been updated to version {current.version}"
@@ -117,7 +131,7 @@ class GroupAtRest:
         deployment, rollout, where = self._deployment, self._rollout, f"{self._current.job}.{self._name}"
         if not (deployment and rollout and deployment.active):
             return
-        members = [alloc for alloc in self._allocs if alloc.deployment == deployment.id]
+        members = [alloc for alloc in self._allocs + self._prepared if alloc.deployment == deployment.id]
         counted = (len(members), sum(alloc.live and bool(alloc.healthy) for alloc in members))
         if (rollout.placed, rollout.healthy) != counted:
             said = (rollout.placed, rollout.healthy)
@@ -194,7 +208,7 @@ class GroupAtRest:
         ]
 
     def _fits(self, spec: GroupSpec, node: NodeRow, in_place_of: AllocRow | None = None) -> bool:
-        wanted = (alloc for alloc in self._view.allocs.values() if alloc.wanted and alloc is not in_place_of)
+        wanted = (alloc for alloc in self._view.all_allocs if alloc.wanted and alloc is not in_place_of)
         residents = [alloc for alloc in wanted if alloc.node == node.id]
         others = [self._view.spec(alloc) for alloc in residents]
         return (

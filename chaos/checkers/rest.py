@@ -27,7 +27,7 @@ def rest_bound_s(timeline: Timeline) -> float:
     failures = sum(alloc.status == "failed" for alloc in timeline.view.allocs.values())
 
     def course_s(spec: GroupSpec) -> float:
-        step_s = spec.min_healthy_s + spec.restart_delay_s + longest_stop_s(timeline)
+        step_s = spec.min_healthy_s + spec.restart_delay_s + spec.download_s + longest_stop_s(timeline)
         delay_s: float = min(spec.max_delay_s, spec.delay_s * 2 ** min(failures, 20))
         return max(spec.count, timeline.setup.nodes) * step_s + spec.progress_deadline_s + delay_s
 
@@ -135,7 +135,7 @@ def _is_surplus(view: View, alloc: AllocRow, count: int) -> bool:
 def everything_can_be_stopped(timeline: Timeline) -> Iterator[Violation]:
     if Stage.STOPPED in timeline.stages:
         t, view = timeline.stages[Stage.STOPPED]
-        for alloc in view.allocs.values():
+        for alloc in view.all_allocs:
             if not alloc.terminal:
                 yield Violation(
                     "I4", t, f"{alloc} is {alloc.status}, although every job is stopped", (alloc.node,)
@@ -144,6 +144,6 @@ def everything_can_be_stopped(timeline: Timeline) -> Iterator[Violation]:
             yield Violation("I4", t, f"{process} runs, although every job is stopped", (process.start.node,))
     if Stage.COLLECTED in timeline.stages:
         t, view = timeline.stages[Stage.COLLECTED]
-        for table in ("jobs", "allocs", "evals", "deployments", "services"):
+        for table in ("jobs", "allocs", "prepared", "evals", "deployments", "services"):
             if rows := getattr(view, table):
                 yield Violation("I4", t, f"collection left {len(rows)} {table}, such as {rows[min(rows)]}")

@@ -64,7 +64,7 @@ def allocations_follow_their_nodes(timeline: Timeline) -> Iterator[Violation]:
             continue
         for name, node in view.nodes.items():
             statuses = {
-                alloc.status for alloc in view.allocs.values() if alloc.node == name and not alloc.terminal
+                alloc.status for alloc in view.all_allocs if alloc.node == name and not alloc.terminal
             }
             if node.status != "ready" and statuses != (
                 {"unknown"} if node.status == "disconnected" else set()
@@ -202,11 +202,11 @@ def follow_ups_do_not_pile_up(timeline: Timeline) -> Iterator[Violation]:
 def summaries_add_up(timeline: Timeline) -> Iterator[Violation]:
     for sight in timeline.sights:
         view = sight.view
-        if not (sight.changed.allocs or sight.changed.jobs or sight.gone):
+        if not (sight.changed.all_allocs or sight.changed.jobs or sight.gone):
             continue
         counted = Counter(
             (alloc.job, alloc.group, _SUMMARY_NAMES.get(alloc.status, alloc.status.title()))
-            for alloc in view.allocs.values()
+            for alloc in view.all_allocs
             if (current := view.current(alloc.job)) and alloc.create_index > current.create_index
         )
         said = {

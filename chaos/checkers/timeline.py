@@ -171,7 +171,7 @@ class Timeline:
                 self._stopped.setdefault((version.job, version.version), set()).add(version.stopped)
             for id_ in read.gone.get("allocs", ()):
                 self.lives[id_].gone.append(sight)
-            if read.changed.allocs or read.changed.nodes or read.changed.deployments:
+            if read.changed.all_allocs or read.changed.nodes or read.changed.deployments:
                 self.last_change_t = read.t
         elif read.changed.index > before.index:
             self.view = before.plus(read.changed, {})

@@ -146,6 +146,14 @@ class ProcessStarted(_Event, frozen=True, tag="ProcessStarted"):
         return cls(t, pid, node, alloc, name, task, env.get(RELEASE, ""), token, tuple(ports))
 
 
+class Downloaded(_Event, frozen=True, tag="Downloaded"):
+    """A simulated node has the artifact of this release, for the copy of this name."""
+
+    node: str
+    name: str
+    release: str
+
+
 class ProcessSignalled(_Event, frozen=True, tag="ProcessSignalled"):
     """Its agent or supervisor has told it to stop."""
 
@@ -213,6 +221,7 @@ Event = (
     | FaultBegan
     | FaultEnded
     | ProcessStarted
+    | Downloaded
     | ProcessSignalled
     | ProcessEnded
     | Read

@@ -14,8 +14,9 @@ Json = Mapping[str, Any]
 # The environment variable by which a process shows which update of its job it came from.
 RELEASE = "CHAOS_RELEASE"
 # Set in a task that restarts whenever the list of its own service changes.
+DOWNLOAD_S, MISSING = "CHAOS_DOWNLOAD_S", "CHAOS_MISSING"
 READS_PEERS = "CHAOS_READS_PEERS"
-TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services")
+TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services", "prepared")
 
 
 class Row(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -64,6 +65,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     migrate_parallel: int = 0
     # How long the workload's own batch work takes. 0 for all else.
     run_s: float = 0.0
+    # And its artifact.
+    download_s: float = 0.0
 
     @classmethod
     def from_api(cls, job: Json, group: Json) -> Self:
@@ -104,6 +107,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             max_parallel=update.get("MaxParallel") or 0,
             migrate_parallel=(group.get("Migrate") or {}).get("MaxParallel") or 0,
             run_s=float(env.get("CHAOS_RUN_S", 0)),
+            download_s=float(env.get(DOWNLOAD_S, 0)),
         )
 
 
@@ -199,6 +203,7 @@ class AllocRow(Row, frozen=True):
     cause: str = ""
     surge: bool = False
     lost_version: bool = False
+    prepare_only: bool = False
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -227,6 +232,7 @@ class AllocRow(Row, frozen=True):
             cause=str(alloc["Moorage"].get("StopCause", "")),
             lost_version=alloc["Moorage"].get("RunsLostVersion", False),
             surge=alloc["Moorage"].get("Surge", False),
+            prepare_only=alloc["Moorage"].get("PrepareOnly", False),
         )
 
     @property
@@ -368,6 +374,15 @@ class View(Struct, omit_defaults=True):
     evals: dict[str, EvalRow] = field(default_factory=dict)
     deployments: dict[str, DeploymentRow] = field(default_factory=dict)
     services: dict[str, ServiceRow] = field(default_factory=dict)
+    # These count as no copy, and join `allocs` when they are told to start.
+    prepared: dict[str, AllocRow] = field(default_factory=dict)
+
+    def add_alloc(self, alloc: AllocRow) -> None:
+        (self.prepared if alloc.prepare_only else self.allocs)[alloc.id] = alloc
+
+    @property
+    def all_allocs(self) -> list[AllocRow]:
+        return [*self.allocs.values(), *self.prepared.values()]
 
     @property
     def unclaimed(self) -> dict[str, str]:

@@ -76,7 +76,8 @@ class Reader:
         else:
             alloc = await self._get(f"allocation/{stub['ID']}", stale="")
             row, version = AllocRow.from_api(alloc), VersionRow.from_api(alloc["Job"])
-            view.allocs[row.id], view.versions[version.id] = row, version
+            view.versions[version.id] = version
+            view.add_alloc(row)
 
     async def _add_job(self, view: View, job: JobRow) -> None:
         version = self._view.versions.get(job.current)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta, Struct
 
 from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
-from chaos.history.view import READS_PEERS, RELEASE, Json
+from chaos.history.view import DOWNLOAD_S, MISSING, READS_PEERS, RELEASE, Json
 
 
 class Conduct(Struct, frozen=True):
@@ -67,6 +67,9 @@ class Shape(Struct, frozen=True):
     shutdown_delay_s: Seconds = 0.0
     # Bytes of noise in the job. Past 3 KiB, a node has to fetch it apart from its desired set.
     padding: Annotated[int, Meta(ge=0, le=100_000)] = 0
+    # For the simulator alone: how long its artifact takes, and whether that is missing until the run heals.
+    download_s: Seconds = 0.0
+    missing: bool = False
     # For batch work alone.
     run_s: PositiveSeconds = 5.0
     fail_s: Seconds = 0.0
@@ -182,6 +185,11 @@ def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
     tasks: list[Json] = [task("main", shape.cpu, conduct) | {"ShutdownDelay": to_ns(shape.shutdown_delay_s)}]
     if shape.padding:
         tasks[0]["Env"]["PADDING"] = random.Random(0).randbytes(shape.padding // 2).hex()
+    if shape.download_s:
+        tasks[0] = {**tasks[0], "Artifacts": [{"GetterSource": f"http://downloads.invalid/{release}"}]}
+        tasks[0]["Env"].update(
+            {DOWNLOAD_S: str(shape.download_s)} | ({MISSING: "1"} if shape.missing else {})
+        )
     if shape.helper != "none":
         sidecar = shape.helper == "sidecar"
         helper = task("helper", 10, Conduct(0.0 if sidecar else _HELPER_RUN_S, 0.0, shape.linger_s))

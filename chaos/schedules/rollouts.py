@@ -10,7 +10,7 @@ from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, to_options
 from chaos.schedules.schedule import Step
 
-JOB = "rolling"
+JOB, DOWNLOADING = "rolling", "downloading"
 _MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
 
 
@@ -42,4 +42,32 @@ def troubled_rollouts(chance: random.Random, setup: Setup, duration_s: float) ->
         else:
             options = {"pick": str(chance.randrange(4))} if move in ("revert", "kill-task") else {}
             steps.append(Step(at_s, move, JOB, options))
+    return steps
+
+
+def slow_downloads(chance: random.Random, duration_s: float) -> list[Step]:
+    """Updates whose artifacts are slow or missing, some of them slower than the deadlines."""
+    away = chance.choice(({}, {"lost_after_s": 3600.0}, {"fence_s": 20.0}, {"replace": False}))
+    shape = Shape(
+        type=chance.choice(("service", "service", "system")),
+        count=chance.randint(1, 3),
+        max_parallel=chance.choice((1, 1, 2)),
+        canary=chance.choice((0, 0, 0, 1)),
+        auto_promote=True,
+        auto_revert=chance.random() < 0.4,
+        progress_deadline_s=15.0,
+        cpu=20,
+        port=chance.choice((0, 7700)),
+        restarts=2,
+        download_s=1.0,
+        **away,
+    )
+    steps, at_s = [Step(0.2, "run", DOWNLOADING, to_options(shape, Shape()))], 8.0
+    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 3), 2)) < duration_s:
+        if shape.per_node or chance.random() < 0.8:
+            download = format_seconds(chance.choice((0.5, 4.0, 20.0)))
+            missing = "true" if chance.random() < 0.25 else "false"
+            steps.append(Step(at_s, "update", DOWNLOADING, {"download": download, "missing": missing}))
+        else:
+            steps.append(Step(at_s, "scale", DOWNLOADING, {"count": str(chance.randint(1, 3))}))
     return steps

@@ -45,16 +45,18 @@ class Reader:
         indexes = {head.current for head in store.jobs.values()}
         indexes.update(alloc.version_index for alloc in store.allocs.values())
         versions = {index: store.versions[index] for index in sorted(indexes)}
-        return View(
+        view = View(
             store.index,
             jobs={job_id: self._job(store, job_id) for job_id in sorted(store.jobs)},
             versions=self._table(versions, lambda version: VersionRow.from_api(job_view(version))),
-            allocs=self._table(store.allocs, lambda alloc: self._alloc(store, alloc)),
             nodes=self._nodes(store),
             evals=self._table(store.evals, lambda evaluation: EvalRow.from_api(eval_view(evaluation))),
             deployments=self._table(store.deployments, lambda d: DeploymentRow.from_api(deployment_view(d))),
             services={row.id: row for row in self._services(store)},
         )
+        for row in self._table(store.allocs, lambda alloc: self._alloc(store, alloc)).values():
+            view.add_alloc(row)
+        return view
 
     def _nodes(self, store: Store) -> dict[str, NodeRow]:
         rows = self._table(

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.schedules.jobs import Conduct
 from chaos.sim.database import SimDatabase
+from chaos.sim.downloads import SimDownloads
 from chaos.sim.host import SimHost
 from chaos.sim.loop import Process
 from chaos.sim.templates import SimTemplates
@@ -211,7 +212,10 @@ class SimNodeHost:
         self._host, self._room = host, room
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
         self.database = SimDatabase(host.disk)
-        self.hooks: Sequence[TaskHook] = [SimTemplates()]
+        self.hooks: Sequence[TaskHook] = [
+            SimDownloads(host, tasks.history, lambda: tasks.calm),
+            SimTemplates(),
+        ]
         self.drivers: dict[str, Driver] = {name: SimDriver(self.supervisor) for name in driver_names}
 
     @property

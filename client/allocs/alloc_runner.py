@@ -17,7 +17,7 @@ from client.errors import NotRunningError, UnknownTaskError
 from client.interfaces.host import RestartCause
 from client.interfaces.supervisor import Lease, Run
 from fsm.records.base import SECOND
-from fsm.records.observation import Ending
+from fsm.records.observation import Download, Ending
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class AllocRunner:
             return
         rebooted = local.record.boot_id != node.host.boot_id
         cuts = [runner.restore(runs.get(name), rebooted=rebooted) for name, runner in self._runners.items()]
-        cut = rebooted or any(cuts)
+        cut = (rebooted or any(cuts)) and not local.alloc.prepare_only
         local.lease = lease
         local.durable.change(boot_id=node.host.boot_id)
         if cut and not self.alive:
@@ -98,7 +98,7 @@ class AllocRunner:
         if not local.observed.dead:
             async with asyncio.TaskGroup() as group:
                 parts = [runner.run for runner in self._runners.values()]
-                parts += [self.services.run, self._health.run, self._time_group_delay]
+                parts += [self.services.run, self._health.run, self._time_group_delay, self._report_downloads]
                 running = [group.create_task(part()) for part in parts]
                 async with local.changed.unless(lambda: local.record.ending):
                     await self._admit()
@@ -130,6 +130,7 @@ class AllocRunner:
         local = self.local
         if local.record.admitted:
             return
+        await local.changed.until(lambda: not local.alloc.prepare_only)
         if other := self._obstacle():
             local.emit_to_living("Waiting", f"Waiting for allocation {other.id[:8]} to stop")
             await local.node.changed.until(lambda: not self._obstacle())
@@ -155,6 +156,13 @@ class AllocRunner:
             await local.node.host.folders.inherit(local.id, previous_id, local.group.tasks)
         except OSError as error:
             local.emit_to_living("Task Setup", f"Could not take over the disk of {previous_id[:8]}: {error}")
+
+    async def _report_downloads(self) -> None:
+        def report(download: Download | None) -> None:
+            if download != self.local.observed.download:
+                self.local.observe(download=download)
+
+        await self.local.downloads.run(report)
 
     async def _time_group_delay(self) -> None:
         local = self.local
@@ -187,4 +195,4 @@ class AllocRunner:
         phase, ending = lifecycle.final_status(local.view)
         log.info("allocation %s (%s) is %s: %s", local.id[:8], local.alloc.slot.name, phase, ending)
         local.lease = None
-        local.observe(phase=phase, ending=ending, services=())
+        local.observe(phase=phase, ending=ending, services=(), download=None)

@@ -50,8 +50,12 @@ class HealthJudge:
 
     async def _judge(self, deployment_id: str) -> None:
         local, policy = self._local, self._policy
-        clock = local.node.world.clock
-        deadline_s = clock.monotonic() + policy.healthy_deadline_ns / SECOND
+
+        def now_s() -> float:
+            """This clock stands still while a download advances."""
+            return local.node.world.clock.monotonic() - local.downloads.advanced_for_s
+
+        deadline_s = now_s() + policy.healthy_deadline_ns / SECOND
         steady_s = policy.min_healthy_time_ns / SECOND
 
         def obsolete() -> bool:
@@ -59,10 +63,12 @@ class HealthJudge:
 
         def evidence() -> object:
             flaps = self._services.flaps if policy.health_check == "checks" else 0
-            return obsolete(), self._fit(), [task.state.restarts for task in self._tasks], flaps
+            restarts = [task.state.restarts for task in self._tasks]
+            return obsolete(), self._fit(), restarts, flaps, local.downloads.advancing
 
         while not obsolete():
-            left_s = max(0.0, deadline_s - clock.monotonic()) if policy.healthy_deadline_ns else None
+            timed = policy.healthy_deadline_ns and not local.downloads.advancing
+            left_s = max(0.0, deadline_s - now_s()) if timed else None
             can_pass = self._fit() and (left_s is None or steady_s <= left_s)
             if await local.changed.until_changed(evidence, steady_s if can_pass else left_s):
                 continue

@@ -20,6 +20,8 @@ from fsm.records.observation import Ending, Phase, TaskState
 class Step(Enum):
     # It has no process.
     WAIT = auto()
+    # It fetches what it needs, and starts nothing.
+    PREPARE = auto()
     START = auto()
     # It will not start, and is to be recorded as dead.
     CANCEL = auto()
@@ -113,6 +115,8 @@ def next_step(alloc: AllocView, task: TaskView) -> Step:
         return Step.REVIVE if _must_run_again(alloc, task) else Step.REST
     if is_cancelled(alloc, task):
         return Step.CANCEL
+    if alloc.record.alloc.prepare_only:
+        return Step.WAIT if task.progress.prepared or alloc.saved is None else Step.PREPARE
     return Step.START if _may_start(alloc, task) else Step.WAIT
 
 

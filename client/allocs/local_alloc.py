@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from client.allocs.download_progress import DownloadProgress
 from client.allocs.lifecycle import AllocView, TaskView
 from client.context import NodeContext
 from client.interfaces.supervisor import Lease, Run
@@ -29,7 +30,7 @@ def new_record(node: NodeContext, alloc: Alloc, version: JobVersion) -> AllocRec
     group = version.group_of(alloc)
     received = TaskState(events=(TaskEvent("Received", node.now_ns(), "Task received by client"),))
     observed = Observation(
-        version_index=0 if group.fence_ns(node.record.now.fence_ns) else version.index,
+        version_index=0 if alloc.prepare_only or group.fence_ns(node.record.now.fence_ns) else version.index,
         tasks={task.name: received for task in group.tasks},
         received=True,
     )
@@ -51,6 +52,7 @@ class LocalAlloc:
         # As the supervisor holds it, with the fence that it was worked out from.
         self.lease: Lease | None = None
         self.lease_fence_ns = 0
+        self.downloads = DownloadProgress(node.world.clock, self.changed)
         self._runs: dict[str, Run | None] = {}
         self._delay_over = False
         self._view: AllocView | None = None
@@ -103,7 +105,7 @@ class LocalAlloc:
 
     @property
     def fence_ns(self) -> int:
-        return self.group.fence_ns(self.node.record.now.fence_ns)
+        return 0 if self.alloc.prepare_only else self.group.fence_ns(self.node.record.now.fence_ns)
 
     @property
     def lease_left_s(self) -> float:
@@ -154,6 +156,13 @@ class LocalAlloc:
         """Take the servers' latest word."""
         if alloc.returned_ns > self.alloc.returned_ns:
             self.emit_to_living("Reconnected", "Client reconnected")
+            self.downloads.forgive()
+        if alloc.prepare_only and not self.alloc.prepare_only:
+            # A restore has undone its start. The servers no longer know of its lease, if it has one.
+            alloc = replace(alloc, slot=self.alloc.slot, epoch=self.alloc.epoch, room=self.alloc.room)
+            if self.fence_ns:
+                self.end(Ending.STOPPED, abrupt=True)
+        starts = self.alloc.prepare_only and not alloc.prepare_only
         if alloc.runs_lost_version:
             version = self.record.version
         group = version.group_of(alloc)
@@ -165,6 +174,8 @@ class LocalAlloc:
             self.group = group
             self.durable.change(version=replace(version, submission=None))
             self.refence()
+        elif starts:
+            self.refence()
         if not alloc.wanted:
             self.end(Ending.STOPPED, skip_delays=bool(alloc.stop and alloc.stop.skip_shutdown_delay))
         elif alloc.live:
@@ -173,7 +184,7 @@ class LocalAlloc:
 
     def refence(self) -> None:
         """After a change of its version or of the node's policy."""
-        if self.observed.dead:
+        if self.observed.dead or self.alloc.prepare_only:
             return
         if self.fence_ns:
             self.node.beat_now.set()

@@ -10,12 +10,15 @@ from client.errors import NodeError, NotRunningError
 from client.interfaces.host import Driver, RestartCause, TaskError
 from client.interfaces.supervisor import Launch, Logs, TaskKey
 from fsm.records.alloc import Alloc
+from fsm.records.base import SECOND
 from fsm.records.job import Group, Job, Task
 from fsm.records.node import NodeInfo
 from jobspec.interpolate import interpolate, interpolate_config
 from rpc.link.protocol import TemplateData, Watch
 
 _DRIVER_KILL_SIGNALS = {"docker": "SIGTERM"}
+# A download that is silent for this long, or for half of `healthy_deadline`, no longer holds the deadlines.
+_STALL_S = 30.0
 
 
 def signal_number(name: str) -> int:
@@ -105,6 +108,15 @@ class LocalTask:
 
     def emit(self, event_type: str, message: str, **fields: Any) -> None:
         self._local.emit(self.name, event_type, message, **fields)
+
+    @property
+    def was_prepared(self) -> bool:
+        return self.view.progress.prepared
+
+    def downloaded(self, name: str, done_bytes: int, total_bytes: int, next_within_s: float = 0.0) -> None:
+        deadline_s = self.group.update.healthy_deadline_ns / SECOND if self.group.update else 0.0
+        patience_s = max(next_within_s, min(_STALL_S, deadline_s / 2 or _STALL_S))
+        self._local.downloads.advance(self.name, name, done_bytes, total_bytes, patience_s)
 
     def watch(self, watch: Watch) -> None:
         self._local.node.facts.watch(self.key, watch)

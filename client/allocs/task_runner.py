@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A decision goes to disk before it is carried out, but a failing disk must not keep a task from stopping.
 DISK_WAIT_S = 1.0
+_LONGEST_RETRY_S = 30.0
 
 
 def _as_task_error(error: Exception) -> TaskError:
@@ -45,6 +46,8 @@ class TaskRunner:
                 case Step.WAIT:
                     hooks = [partial(hook.waiting, self._handle) for hook in self._host.hooks]
                     await self._while_in((Step.WAIT,), hooks)
+                case Step.PREPARE:
+                    await self._prepare_ahead()
                 case Step.START:
                     await self._start()
                 case Step.CANCEL:
@@ -84,12 +87,51 @@ class TaskRunner:
         self._local.set_task(self._name, state="pending", finished_ns=0)
         self._announce_restart("", 0)
 
-    async def prepare(self) -> None:
+    async def _prepare(self, *, to_start: bool) -> None:
         """All the slow work that comes before a start. It starts nothing, and may be repeated."""
-        await self._host.folders.create(self._local.id, self._local.group.tasks)
-        for hook in self._host.hooks:
-            await hook.prestart(self._handle)
-        await self._handle.driver.prepare(self._handle)
+        local, hooks = self._local, self._host.hooks
+        try:
+            await self._host.folders.create(local.id, local.group.tasks)
+            for hook in hooks:
+                await hook.fetch(self._handle)
+            for hook in hooks if to_start else ():
+                await hook.prestart(self._handle)
+            await self._handle.driver.prepare(self._handle)
+        except TaskError as error:
+            if not to_start or error.transient or local.downloads.advancing:
+                local.downloads.fail(self._name, str(error))
+            raise
+        local.downloads.finish(self._name)
+
+    async def _prepare_ahead(self) -> None:
+        local = self._local
+        try:
+            async with local.changed.unless(lambda: self._step is not Step.PREPARE):
+                await self._wait_out_restart_delay()
+                await self._prepare_through_outages()
+                local.advance(self._name, prepared=True, restart_at_ns=0)
+                self._handle.emit("Prepared", "Ready to start when its turn comes")
+                if all(task.progress.prepared for task in local.view.tasks.values()):
+                    local.observe(prepared=True)
+        except Exception as error:
+            self._failed_to_start(_as_task_error(error))
+
+    async def _prepare_through_outages(self) -> None:
+        """Nothing waits for it to run, so a bad link spends no attempts."""
+        local, retry_s = self._local, 1.0
+        while True:
+            try:
+                return await self._prepare(to_start=False)
+            except TaskError as error:
+                if not error.transient:
+                    raise
+            await local.changed.until_changed(lambda: local.alloc.returned_ns, retry_s)
+            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+
+    async def _wait_out_restart_delay(self) -> None:
+        task, now_ns = self._task, self._local.node.now_ns()
+        if delay_ns := restarts.delay_left_ns(task.task.restart_policy, task.progress, now_ns):
+            await asyncio.sleep(delay_ns / SECOND)
 
     @property
     def _task(self) -> TaskView:
@@ -139,13 +181,12 @@ class TaskRunner:
 
     async def _get_ready(self) -> None:
         local, task = self._local, self._task
-        if delay_ns := restarts.delay_left_ns(task.task.restart_policy, task.progress, local.node.now_ns()):
-            await asyncio.sleep(delay_ns / SECOND)
+        await self._wait_out_restart_delay()
         if task.state.restarts:
             await local.durable.flush(DISK_WAIT_S)
         else:
             self._handle.emit("Task Setup", "Building Task Directory")
-        await self.prepare()
+        await self._prepare(to_start=True)
         if local.fence_ns and not local.lease_left_s:
             local.node.beat_now.set()
             await local.changed.until(lambda: local.lease_left_s or not local.fence_ns)
@@ -264,6 +305,7 @@ class TaskRunner:
         self._die()
 
     def _die(self) -> None:
+        self._local.downloads.finish(self._name)
         self._local.advance(self._name, restart=None)
         self._local.set_task(self._name, state="dead", finished_ns=self._local.node.now_ns())
 

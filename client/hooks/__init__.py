@@ -26,11 +26,13 @@ class TaskFiles(TaskHook):
         if task.task.templates:
             await _templates(task).look_ahead()
 
-    async def prestart(self, task: TaskHandle) -> None:
+    async def fetch(self, task: TaskHandle) -> None:
         if task.task.artifacts:
             from client.hooks.artifacts import place_artifacts
 
             await place_artifacts(task, self._downloads)
+
+    async def prestart(self, task: TaskHandle) -> None:
         if task.task.templates:
             await _templates(task).render_all()
 

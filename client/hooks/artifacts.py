@@ -55,13 +55,16 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
                 raise ArchiveError(_NOT_A_URL) from None
             name = f"{source.request.url.name} from {source.request.url.host}"
             request = await _with_listed_checksum(source.request, downloads, say)
-            with await downloads.open(request, say) as file:
+            with await downloads.open(request, say, partial(task.downloaded, str(number))) as file:
                 await _unpack(task, sandbox, artifact, source, file)
             await asyncio.to_thread(sandbox.write, note, (), 0o600)
         except (DownloadError, ArchiveError, SpawnError, OSError) as error:
-            transient = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
+            recoverable = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
             raise TaskError(
-                printable(f"The artifact {name} failed: {error}"), recoverable=transient, event=_FAILED
+                printable(f"The artifact {name} failed: {error}"),
+                recoverable=recoverable,
+                transient=isinstance(error, DownloadError) and error.transient,
+                event=_FAILED,
             ) from None
 
 

@@ -31,22 +31,39 @@ _ENCODINGS = {"gzip": "gz", "x-gzip": "gz", "zstd": "zst"}
 _UNREADABLE_ENCODINGS = ("br", "compress", "deflate")
 _NO_ROOM = "it does not fit on the node's disk"
 
+# Takes the bytes that have come, and how many there are (0 if that is not known).
+Advanced = Callable[[int, int], None]
+
 
 class Downloads:
     def __init__(self, folder: Path, uplink: Uplink) -> None:
         self._folder, self._uplink = folder / f"v{_FORMAT}", uplink
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # One that waits for another task's download of the same file advances with it.
+        self._watchers: dict[str, list[Advanced]] = {}
 
-    async def open(self, request: Request, say: Callable[[str], None]) -> BinaryIO:
+    async def open(
+        self, request: Request, say: Callable[[str], None], advanced: Advanced = lambda *_: None
+    ) -> BinaryIO:
         """Raises DownloadError or OSError."""
         # All of the request is in the key, so a job gets from the cache only what it could have fetched.
         key = hashlib.sha256(
             orjson.dumps([str(request.url), *request[1:]], option=orjson.OPT_SORT_KEYS)
         ).hexdigest()
+        watchers = self._watchers.setdefault(key, [])
+        watchers.append(advanced)
+        try:
+            return await self._open(key, request, say)
+        finally:
+            watchers.remove(advanced)
+            if not watchers:
+                del self._watchers[key]
+
+    async def _open(self, key: str, request: Request, say: Callable[[str], None]) -> BinaryIO:
         async with self._locks.setdefault(key, asyncio.Lock()):
             self._folder.parent.mkdir(mode=0o700, exist_ok=True)
             (self._folder / key).mkdir(parents=True, exist_ok=True)
-            download = _Download(self._folder / key, request, self._uplink)
+            download = _Download(self._folder / key, request, self._uplink, self._watchers[key])
             try:
                 await download.refresh(say)
                 return download.whole.open("rb")
@@ -66,8 +83,8 @@ class Downloads:
 class _Download:
     """Beside each file is its tag: the ETag or the date by which the server tells if it has changed."""
 
-    def __init__(self, folder: Path, request: Request, uplink: Uplink) -> None:
-        self._request, self._uplink = request, uplink
+    def __init__(self, folder: Path, request: Request, uplink: Uplink, watchers: list[Advanced]) -> None:
+        self._request, self._uplink, self._watchers = request, uplink, watchers
         self.whole, self._part = folder / "whole", folder / "part"
         # Holds the Content-Encoding of the part.
         self._encoding = folder / "part.encoding"
@@ -151,12 +168,15 @@ class _Download:
         transport = response.connection.transport if response.connection else None
         window = Window(transport.get_extra_info("socket") if transport else None)
         room_bytes = self._room_bytes()
+        total_bytes = file.tell() + response.content_length if response.content_length else 0
         async for chunk in response.content.iter_chunked(self._uplink.chunk_bytes):
             if (room_bytes := room_bytes - len(chunk)) < 0:
                 self._part.unlink()
                 raise DownloadError(_NO_ROOM, transient=False)
             file.write(chunk)
             window.took(len(chunk))
+            for advanced in self._watchers:
+                advanced(file.tell(), total_bytes)
             await self._uplink.ration(len(chunk))
         file.flush()
         await asyncio.to_thread(os.fdatasync, file.fileno())

@@ -50,9 +50,12 @@ class LocalFolders:
     async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
         await self.create(alloc_id, tasks)
         for part in ("alloc/data", *(f"{task.name}/local" for task in tasks)):
-            # A move, so that it needs no room and a crash leaves no half copy.
-            with contextlib.suppress(FileNotFoundError):
-                os.replace(f"{self.path(previous_id)}/{part}", f"{self.path(alloc_id)}/{part}")
+            old, new = Path(self.path(previous_id), part), Path(self.path(alloc_id), part)
+            if old.is_dir() and not old.is_symlink():
+                # The successor's artifacts may be there already, and they are the newer files.
+                await asyncio.to_thread(_lay_over, new, old)
+                # A move, so that it needs no room and a crash leaves no half copy.
+                old.replace(new)
 
     async def remove(self, alloc_id: str) -> None:
         await asyncio.to_thread(_remove_tree, self.path(alloc_id))
@@ -63,6 +66,30 @@ class LocalFolders:
         except OSError:
             return 0.0
         return 100 * usage.used / max(1, usage.used + usage.free)
+
+
+def _lay_over(upper: Path, lower: Path) -> None:
+    """Moves all that is in one folder into another. No task may be running in either."""
+
+    def is_folder(path: Path) -> bool:
+        return path.is_dir() and not path.is_symlink()
+
+    waiting, emptied = [(upper, lower)], []
+    while waiting:
+        source, target = waiting.pop()
+        for entry in list(source.iterdir()):
+            existing = target / entry.name
+            if is_folder(entry) and is_folder(existing):
+                waiting.append((entry, existing))
+                emptied.append(entry)
+                continue
+            if is_folder(existing):
+                _remove_tree(str(existing))
+            elif is_folder(entry):
+                existing.unlink(missing_ok=True)
+            entry.replace(existing)
+    for folder in reversed(emptied):
+        folder.rmdir()
 
 
 def _make(path: str, mode: int) -> None:

@@ -17,11 +17,21 @@ from rpc.link.protocol import TemplateData, Watch
 
 
 class TaskError(Exception):
-    """A task could not be set up or started. The restart policy applies only if it is `recoverable`."""
+    """A task could not be set up or started. The restart policy applies only if it is `recoverable`.
 
-    def __init__(self, message: str, *, recoverable: bool = False, event: str = "Driver Failure") -> None:
+    `transient` says that the network is to blame, and not what the job asks for.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        recoverable: bool = False,
+        transient: bool = False,
+        event: str = "Driver Failure",
+    ) -> None:
         super().__init__(message)
-        self.recoverable, self.event = recoverable, event
+        self.recoverable, self.transient, self.event = recoverable, transient, event
 
 
 class NoLeaseError(Exception):
@@ -171,6 +181,13 @@ class TaskHandle(Protocol):
 
     def emit(self, event_type: str, message: str) -> None: ...
 
+    @property
+    def was_prepared(self) -> bool:
+        """What it needs was fetched ahead of its start."""
+
+    def downloaded(self, name: str, done_bytes: int, total_bytes: int, next_within_s: float = 0.0) -> None:
+        """A download has advanced. `next_within_s` is for one whose progress is known only in large steps."""
+
     def restart(self, reason: str, cause: RestartCause = RestartCause.REQUEST) -> None:
         """Does nothing unless it runs."""
 
@@ -199,7 +216,10 @@ class Driver(Protocol):
         """Call `changed` whenever `info` does. May return if it never will."""
 
     async def prepare(self, task: TaskHandle) -> None:
-        """Slow work before each start, such as a pull. A stop cancels it. Raises TaskError."""
+        """Slow work before each start, such as a pull. A stop cancels it. Raises TaskError.
+
+        It is also called while the allocation is `prepare_only`, when no template has been rendered.
+        """
 
     async def start(self, task: TaskHandle) -> Run:
         """Never cancelled by a stop. Raises TaskError or NoLeaseError, and then leaves nothing running."""
@@ -221,6 +241,9 @@ class TaskHook:
 
     async def waiting(self, task: TaskHandle) -> None:
         """Runs while the task waits for its turn in the lifecycle, and is cancelled when that comes."""
+
+    async def fetch(self, task: TaskHandle) -> None:
+        """Downloads. Before each `prestart`, and perhaps long before. It may raise TaskError."""
 
     async def prestart(self, task: TaskHandle) -> None:
         """Before each start. It may raise TaskError, and so may `running`."""

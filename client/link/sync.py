@@ -228,7 +228,8 @@ class Sync:
                 a.id, a.slot, a.node_id, a.epoch, a.work, a.job_version, a.room, a.ports, local.observed.phase
             )
             for local in self._allocs.locals()
-            if not (local.record.ending or local.fence_ns or local.lease) and (a := local.alloc)
+            if not (local.record.ending or local.fence_ns or local.lease or local.alloc.prepare_only)
+            and (a := local.alloc)
         )
 
     def _drain_is_news(self) -> bool:

@@ -46,6 +46,8 @@ class TaskProgress(Record, frozen=True):
     # The restart policy's present interval.
     interval_start_ns: int = 0
     attempts: int = 0
+    # Its downloads were done while the allocation was only to prepare.
+    prepared: bool = False
 
 
 class AllocRecord(Record, frozen=True):

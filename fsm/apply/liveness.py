@@ -40,7 +40,8 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
 
 def _cut_off(transaction: Transaction, alloc: Alloc, silence: str, default_window_ns: int) -> Alloc:
     policy = transaction.store.group_of(alloc).disconnect
-    held = not policy.replace and not (alloc.stop and alloc.stop.cause is StopCause.OPERATOR)
+    released = alloc.stop and alloc.stop.cause is StopCause.OPERATOR
+    held = not (policy.replace or released or alloc.prepare_only)
     if default_window_ns and alloc.lease_ns:
         # Nothing can take its place sooner, so giving it up sooner would only cost it its life.
         window_ns = 0
@@ -118,7 +119,7 @@ def purge_node(transaction: Transaction, command: PurgeNode) -> None:
     if not command.is_dead:
         warn_of_unreachable(transaction, allocs)
     for alloc in allocs:
-        if not (command.is_dead or store.group_of(alloc).disconnect.replace):
+        if not (command.is_dead or alloc.prepare_only or store.group_of(alloc).disconnect.replace):
             warn_of_two_copies(transaction, alloc)
         give_up(transaction, alloc, "node-purged", f"an operator purged node {node.info.name}")
     for alloc in store.allocs_by_node.sorted(node.id) if command.is_dead else ():

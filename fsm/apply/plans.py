@@ -69,7 +69,9 @@ def _check_still_current(store: Store, plan: Plan) -> None:
         if (alloc := store.allocs.get(alloc_id)) is None:
             raise _stale(f"allocation {alloc_id} has been collected")
         keys.append(alloc.slot)
-    keys += [replace(key, surge=False) for key in keys if key.surge]
+    started = (store.allocs.get(p.alloc.id) for p in plan.placements if p.starts_prepared)
+    keys += [alloc.slot for alloc in started if alloc]
+    keys += [key.main for key in keys if key.surge or key.prepared]
     for key in keys:
         if any(alloc.revision > plan.seen_index for alloc in store.allocs_by_slot[key].values()):
             raise _stale(f"an allocation of {key.name} has changed")
@@ -104,7 +106,7 @@ def _update_in_place(transaction: Transaction, update: InPlaceUpdate) -> None:
 def _hand_over(transaction: Transaction, handover: Handover) -> None:
     store = transaction.store
     alloc = store.allocs[handover.alloc_id]
-    key = replace(alloc.slot, surge=False)
+    key = alloc.slot.main
     if slot_blocker(store.allocs_by_slot[key].values()):
         raise _stale(f"{key.name} is fenced or held")
     previous_id = slot.holder if (slot := store.slots.get(key)) else ""
@@ -125,21 +127,25 @@ def _place(transaction: Transaction, placement: Placement) -> None:
     node = store.nodes.get(alloc.node_id)
     if node is None or not node.takes_work:
         raise _stale(f"node {alloc.node_name} no longer takes work")
-    if alloc.version_index not in store.versions or alloc.id in store.allocs:
+    prepared = _take_prepared(store, alloc.id) if placement.starts_prepared else None
+    if alloc.version_index not in store.versions or (alloc.id in store.allocs and not prepared):
         raise _stale("the placement's job version is gone, or its id is taken")
-    lease_ns = store.group_of(alloc).lease_ns(node.info.fence_ns)
-    _check_fit(store, node, alloc)
+    lease_ns = 0 if alloc.prepare_only else store.group_of(alloc).lease_ns(node.info.fence_ns)
+    _check_fit(store, node, alloc, prepared)
     _check_slot_rule(store, alloc, lease_ns)
 
     cluster = replace(store.cluster, last_epoch=store.cluster.last_epoch + 1)
     store.clusters.put(cluster)
     epoch = cluster.epoch
+    if prepared:
+        alloc = replace(alloc, observed=prepared.observed, returned_ns=prepared.returned_ns)
     alloc = transaction.change_alloc(
         alloc, epoch=epoch, lease_ns=lease_ns, create_ns=transaction.now_ns, create_index=index
     )
     store.slots.put(Slot(alloc.slot, alloc.run, alloc.id, epoch, placement.attempts, modify_index=index))
     where = f"on node {alloc.node_name} at job version {alloc.job_version} with score {alloc.score:.3f}"
-    transaction.tell(alloc, placement.rule, f"Placed {where}: {placement.reason}.")
+    verb = "Told to start" if placement.starts_prepared else "Placed"
+    transaction.tell(alloc, placement.rule, f"{verb} {where}: {placement.reason}.")
     if previous := store.allocs.get(alloc.previous_id):
         transaction.change_alloc(previous, next_id=alloc.id)
         transaction.tell(
@@ -147,11 +153,26 @@ def _place(transaction: Transaction, placement: Placement) -> None:
         )
 
 
-def _check_fit(store: Store, node: Node, alloc: Alloc) -> None:
+def _take_prepared(store: Store, alloc_id: str) -> Alloc:
+    prepared = store.allocs.get(alloc_id)
+    if prepared is None or not (prepared.prepare_only and prepared.live):
+        raise _stale(f"allocation {alloc_id} is no longer prepared")
+    store.slots.delete(prepared.slot)
+    return prepared
+
+
+def _check_fit(store: Store, node: Node, alloc: Alloc, prepared: Alloc | None) -> None:
     usage = store.usage(node.id)
+    if prepared:
+        usage = usage.copy()
+        usage.add(prepared, -1)
     if dimension := exhausted_dimension(node.info.capacity, usage, alloc.room):
         raise _stale(f"node {alloc.node_name} has run out of {dimension}")
-    if any((port.host_ip, port.value) in usage.ports for port in alloc.ports):
+    taken = usage.ports.keys() & {(port.host_ip, port.value) for port in alloc.ports}
+    for holder in store.allocs_by_slot[alloc.slot.main].values() if alloc.prepare_only else ():
+        if holder.node_id == node.id:
+            taken -= {(port.host_ip, port.value) for port in holder.ports}
+    if taken:
         raise _stale(f"a port on node {alloc.node_name} has been taken")
 
 

@@ -1,7 +1,5 @@
 """Recording what nodes say. A node's return is one entry."""
 
-import itertools
-
 from msgspec.structs import replace
 
 from fsm import epochs, words
@@ -20,9 +18,6 @@ from fsm.records.node import Node, NodeEvent, NodeInfo, NodeStatus
 from fsm.records.observation import Ending, Observation, Phase
 from fsm.rules import blocks_slot, longest_lease
 from fsm.store import Store
-
-# A story is kept long and by the thousand, and a task's last words can be of any length.
-_MAX_CAUSE_CHARACTERS = 200
 
 
 def report(transaction: Transaction, command: NodeReport) -> None:
@@ -120,6 +115,10 @@ def _strays(store: Store, node_id: str, alloc_id: str, seen: Observation) -> boo
         return False
     if (alloc := store.allocs_by_node[node_id].get(alloc_id)) is None:
         return True
+    if alloc.prepare_only:
+        # The lost history may have started it, under a lease that the state knows nothing of.
+        fenced = store.group_of(alloc).fence_ns(store.nodes[node_id].info.fence_ns)
+        return bool(store.cluster.quarantine and fenced and seen.version_index)
     return bool(store.cluster.quarantine) and (
         alloc.lease_expired or seen.version_index != alloc.version_index
     )
@@ -161,7 +160,7 @@ def _observe(
     if alloc.dead:
         return alloc
     group, before = transaction.store.group_of(alloc), alloc
-    lease_ns = group.lease_ns(node.info.fence_ns)
+    lease_ns = 0 if alloc.prepare_only else group.lease_ns(node.info.fence_ns)
     if observed.version_index != alloc.version_index:
         lease_ns = longest_lease(lease_ns, alloc.lease_ns)
     if observed == alloc.observed and lease_ns == alloc.lease_ns:
@@ -185,7 +184,9 @@ def _observe(
         _record_end(transaction, before, alloc)
     elif blocks_slot(before) and not blocks_slot(alloc):
         transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
-    elif alloc.healthy != before.healthy and (group.update or group.migrate):
+    elif (alloc.healthy != before.healthy and (group.update or group.migrate)) or (
+        alloc.deployment_id and observed.is_downloading != before.observed.is_downloading
+    ):
         transaction.evaluate(alloc.job_id, Trigger.DEPLOYMENT)
     return alloc
 
@@ -200,7 +201,8 @@ def _latest_start_ns(group: Group, observed: Observation) -> int:
 def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
     store, observed = transaction.store, alloc.observed
     failed = observed.phase is Phase.FAILED
-    how = words.ending(observed) + (_cause_of_failure(observed) if failed else "")
+    cause = words.failure(observed) if failed else ""
+    how = words.ending(observed) + (f" ({cause})" if cause else "")
     transaction.tell(alloc, "ended", f"Node {alloc.node_name} reported that it {how}.")
 
     deployment = store.deployments.get(alloc.deployment_id)
@@ -213,16 +215,6 @@ def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:
         matters = before.wanted or blocks_slot(before) or (deployment is not None and deployment.active)
     if matters:
         transaction.evaluate(alloc.job_id, Trigger.ALLOC_FAILURE if failed else Trigger.ALLOC_STOP)
-
-
-def _cause_of_failure(observed: Observation) -> str:
-    """What happened to a failed task just before its node gave up on it."""
-    for name, task in sorted(observed.tasks.items()):
-        for before, event in itertools.pairwise(task.events):
-            if event.fails_task:
-                cause = before if event.type == "Not Restarting" else event
-                return f' (task "{name}": {cause.message[:_MAX_CAUSE_CHARACTERS]})'
-    return ""
 
 
 def _remember_finished_work(transaction: Transaction, alloc: Alloc) -> None:

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 from fsm.records.node import Room
@@ -9,6 +11,7 @@ from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
 
 
 @since(2, "surge", optional=True)
+@since(2, "prepared")
 class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
     job_id: str
     group: str
@@ -18,11 +21,18 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
     canary: bool = False
     # Beside the slot of the same index, for a successor that starts before the copy there stops.
     surge: bool = False
+    # From 1: beside that slot too, for a copy that gets ready and starts nothing until it is placed there.
+    prepared: int = 0
 
     @property
     def is_extra(self) -> bool:
         """It does not count toward its group's `count`."""
-        return self.canary or self.surge
+        return self.canary or self.surge or self.prepared > 0
+
+    @property
+    def main(self) -> "SlotKey":
+        """The slot that it is beside, or else itself."""
+        return replace(self, surge=False, prepared=0)
 
     @property
     def name(self) -> str:
@@ -146,6 +156,11 @@ class Alloc(Record, frozen=True):
     @property
     def job_id(self) -> str:
         return self.slot.job_id
+
+    @property
+    def prepare_only(self) -> bool:
+        """It has no lease and blocks no slot, since its node starts none of its tasks."""
+        return self.slot.prepared > 0
 
     @property
     def dead(self) -> bool:

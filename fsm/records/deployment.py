@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from fsm.records.base import Instant, Record
+from fsm.records.levels import since
 
 WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
 MISSED_DEADLINE = "Failed due to progress deadline"
@@ -16,6 +17,7 @@ class DeploymentStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
+@since(2, "progress_left_ns", optional=True)
 class GroupRollout(Record, frozen=True):
     desired_total: int = 0
     desired_canaries: int = 0
@@ -31,6 +33,8 @@ class GroupRollout(Record, frozen=True):
     healthy: int = 0
     unhealthy: int = 0
     canaries: tuple[str, ...] = ()
+    # While a download advances: what is left of the progress deadline.
+    progress_left_ns: int = 0
 
     @property
     def awaits_promotion(self) -> bool:

@@ -64,7 +64,20 @@ class ServiceEntry(Record, frozen=True):
     meta: dict[str, str] = {}
 
 
-@since(2, "received", optional=True)
+@since(2)
+class Download(Record, frozen=True):
+    """All that an allocation's tasks are fetching."""
+
+    done_bytes: int = 0
+    # 0 where it is not known.
+    total_bytes: int = 0
+    # While it does, no deadline runs.
+    advancing: bool = False
+    # Why the last try failed.
+    problem: str = ""
+
+
+@since(2, "received", "download", "prepared", optional=True)
 class Observation(Record, frozen=True):
     # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
     phase: Phase = Phase.PENDING
@@ -76,6 +89,13 @@ class Observation(Record, frozen=True):
     services: tuple[ServiceEntry, ...] = ()
     # The node has it on disk. Read `was_received`, since a level 1 node does not say this.
     received: bool = False
+    download: Download | None = None
+    # It was asked only to prepare, and can now start with no download.
+    prepared: bool = False
+
+    @property
+    def is_downloading(self) -> bool:
+        return self.download is not None and self.download.advancing
 
     @property
     def was_received(self) -> bool:

@@ -8,7 +8,7 @@ import click
 
 from moorage.cli.lookup import Json
 from moorage.cli.output import say, short, timestamp, to_ns, warn
-from moorage.cli.render import deployment_details, placement_failures
+from moorage.cli.render import deployment_details, is_downloading, placement_failures, progress_lines
 from rpc.api_client import ApiClient, ApiError, NoReplyError, UnreachableError, segment
 
 EXIT_UNPLACED = 2
@@ -112,6 +112,10 @@ def follow_deployment(api: ApiClient, deployment_id: str, verbose: bool) -> int:
         groups = deployment["TaskGroups"] or {}
         lines: dict[str | None, str] = {name: _group_progress(name, groups[name]) for name in sorted(groups)}
         lines[None] = deployment["StatusDescription"]
+        if is_downloading(deployment):
+            lines.update(
+                progress_lines(api.get(f"/v1/deployment/allocations/{deployment_id}"), verbose).items()
+            )
         for key, line in lines.items():
             if shown.get(key) != line:
                 progress(line)

@@ -19,6 +19,7 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
     if not allocs:
         say("No allocations placed")
         return
+    on_their_way = any(map(_progress, allocs))
     rows = [
         {
             "ID": short(alloc["ID"], verbose),
@@ -31,10 +32,29 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
             "Status": Status(alloc["ClientStatus"]),
             "Created": ago(alloc["CreateTime"], verbose),
             "Modified": ago(alloc["ModifyTime"], verbose),
+            **({"Progress": _progress(alloc)} if on_their_way else {}),
         }
         for alloc in sorted(allocs, key=lambda alloc: (-alloc["CreateIndex"], alloc["ID"]))
     ]
     table_of(rows)
+
+
+def _progress(alloc: Json) -> str:
+    return str((alloc.get("Moorage") or {}).get("Progress", ""))
+
+
+def is_downloading(deployment: Json) -> bool:
+    groups = (deployment["TaskGroups"] or {}).values()
+    return any((group.get("Moorage") or {}).get("Downloading") for group in groups)
+
+
+def progress_lines(allocs: list[Json], verbose: bool) -> dict[str, str]:
+    """By id, for those that download or are prepared."""
+    return {
+        alloc["ID"]: f'Allocation "{short(alloc["ID"], verbose)}" on {alloc["NodeName"]}: {_progress(alloc)}'
+        for alloc in allocs
+        if _progress(alloc)
+    }
 
 
 def table_of(rows: list[Json]) -> None:

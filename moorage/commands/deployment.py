@@ -8,9 +8,9 @@ from moorage.cli.connection import complete, with_api
 from moorage.cli.flags import detach_flag, json_flag, verbose_flag
 from moorage.cli.lookup import Json, find_deployment
 from moorage.cli.monitor import follow, follow_deployment
-from moorage.cli.output import print_json, say
+from moorage.cli.output import heading, print_json, say
 from moorage.cli.paging import get_page, paging_flags
-from moorage.cli.render import deployment_details, deployment_table
+from moorage.cli.render import deployment_details, deployment_table, progress_lines
 from rpc.api_client import ApiClient
 
 _deployment_argument = click.argument("prefix", metavar="DEPLOYMENT", shell_complete=complete("deployments"))
@@ -60,8 +60,14 @@ def status(api: ApiClient, prefix: str | None, monitor: bool, as_json: bool, ver
         return follow_deployment(api, found["ID"], verbose)
     if as_json:
         print_json(found)
+    elif prefix is None:
+        deployment_table(found, verbose)
     else:
-        deployment_table(found, verbose) if prefix is None else deployment_details(found, verbose)
+        deployment_details(found, verbose)
+        allocs = api.get(f"/v1/deployment/allocations/{found['ID']}") if found["Status"] == "running" else []
+        if lines := progress_lines(allocs, verbose):
+            heading("Progress")
+            say("\n".join(lines.values()))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fsm import words
 from fsm.records.alloc import Alloc, AssignedPort, Attempt, Reach, StopCause
 from fsm.records.job import Group, JobVersion
 from fsm.records.observation import Ending, TaskEvent, TaskState
@@ -125,7 +126,7 @@ def allocated_resources(alloc: Alloc, version: JobVersion) -> Json:
 
 
 def _additions(alloc: Alloc) -> Json:
-    out_of_reach = alloc.reach in (Reach.UNKNOWN, Reach.LOST)
+    out_of_reach, download = alloc.reach in (Reach.UNKNOWN, Reach.LOST), alloc.observed.download
     return {
         "Reach": alloc.reach,
         "UnknownSince": alloc.unknown_since_ns,
@@ -142,7 +143,28 @@ def _additions(alloc: Alloc) -> Json:
         "StopCause": alloc.stop.cause if alloc.stop else "",
         "Surge": alloc.slot.surge,
         "MovingTo": alloc.move_to,
+        "PrepareOnly": alloc.prepare_only,
+        "Prepared": alloc.observed.prepared,
+        "Download": download
+        and {
+            "DoneBytes": download.done_bytes,
+            "TotalBytes": download.total_bytes,
+            "Advancing": download.advancing,
+            "Problem": download.problem,
+        },
+        "Progress": progress(alloc),
     }
+
+
+def progress(alloc: Alloc) -> str:
+    """What it is doing on its way to a start, if that is more than starting."""
+    if not alloc.live:
+        return ""
+    if download := alloc.observed.download:
+        return words.download(download)
+    if not alloc.prepare_only:
+        return ""
+    return "prepared, and waits for its turn" if alloc.observed.prepared else "preparing"
 
 
 def _description(alloc: Alloc) -> str:
@@ -152,7 +174,8 @@ def _description(alloc: Alloc) -> str:
         return "It still runs a job version that a restore undid"
     if alloc.reach is Reach.REACHABLE and alloc.observed.ending in _ENDINGS:
         return _ENDINGS[alloc.observed.ending]
-    return _DESCRIPTIONS[alloc.client_status]
+    doing = progress(alloc)
+    return _DESCRIPTIONS[alloc.client_status] + (f": {doing}" if doing else "")
 
 
 def _transition(alloc: Alloc) -> Json:

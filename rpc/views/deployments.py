@@ -37,4 +37,5 @@ def _rollout(rollout: GroupRollout) -> Json:
         "PlacedAllocs": rollout.placed,
         "HealthyAllocs": rollout.healthy,
         "UnhealthyAllocs": rollout.unhealthy,
+        "Moorage": {"Downloading": rollout.progress_left_ns > 0},
     }

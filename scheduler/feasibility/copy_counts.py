@@ -88,7 +88,10 @@ class JobCopies:
         return self._among([a for a in allocs if a.live and a.version_index == self._current.index])
 
     def _among(self, copies: list[Alloc]) -> CopyCounts:
-        return CopyCounts(self._state.nodes, [(alloc.slot.group, alloc.node_id) for alloc in copies])
+        return CopyCounts(
+            self._state.nodes,
+            [(alloc.slot.group, alloc.node_id) for alloc in copies if not alloc.prepare_only],
+        )
 
 
 def distinct_constraints(job: Job, group: Group) -> list[tuple[str | None, Constraint]]:

@@ -19,6 +19,7 @@ from scheduler.feasibility.copy_counts import CopyCounts, distinct_constraints
 from scheduler.feasibility.requirements import ELSEWHERE, Requirements, ports_of, room_for
 from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Want
+from scheduler.reconciler.preparations import PREPARE_LEVEL
 from scheduler.steps import Steps
 
 # Every node of a small cluster is scored. In a larger one the best of a few is nearly as good,
@@ -86,30 +87,35 @@ class Placer:
         for ask in self._asks.values() if sign < 0 else ():
             ask.exhausted.pop(node.id, None)
 
-    def find_instead_of(self, leaving: Alloc | None, want: Want) -> Spot | None:
+    def find_instead_of(self, leaving: Alloc | None, want: Want, only: str = "") -> Spot | None:
         """As if the copy that is leaving had gone."""
         if leaving is None:
-            return self.find(want)
+            return self.find(want, only)
         self.count(leaving, -1)
-        spot = self.find(want)
+        spot = self.find(want, only)
         self.count(leaving, 1)
         return spot
 
-    def find(self, want: Want) -> Spot | None:
+    def find(self, want: Want, only: str = "") -> Spot | None:
         ask, previous = self._ask(want), want.previous
         candidates: list[NodeInfo] = []
-        if node_id := want.key.node_id or want.target:
+        if node_id := only or want.key.node_id or want.target:
             candidates = list(self._fitting(ask, [node_id]))
         elif previous and want.group.ephemeral_disk.sticky and not previous.lease_expired:
             candidates = list(self._fitting(ask, [previous.node_id]))
-        if not (candidates or want.key.node_id or (want.target and want.moves)):
+        if not (candidates or only or want.key.node_id or (want.target and want.moves)):
             candidates = self._sample(ask)
         if not candidates:
             return None
         # A lease expires before its node is judged silent, and that node is the last to be trusted again.
         suspect = previous.node_id if previous and previous.lease_expired else ""
         failed_on = [attempt.node_id for attempt in want.attempts]
-        scores = [(node.id != suspect, self._score(ask, node, failed_on)) for node in candidates]
+        # An older agent cannot prepare a copy.
+        level = PREPARE_LEVEL if want.key.prepared else 0
+        scores = [
+            (node.id != suspect and node.level >= level, self._score(ask, node, failed_on))
+            for node in candidates
+        ]
         best = scores.index(max(scores))
         node = candidates[best]
         return Spot(node, ask.room, self._assign_ports(ask.ports, node), round(scores[best][1], 6))

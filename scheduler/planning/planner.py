@@ -5,17 +5,19 @@ import uuid
 from collections import deque
 from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from fsm.plan import Placement, Plan, Stopping
 from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.evaluation import EvalStatus, Shortfall, Trigger
+from fsm.records.node import Room
 from fsm.store import Store
 from scheduler.feasibility.copy_counts import CopyCounts
 from scheduler.job_state import JobState, gather
 from scheduler.planning.placement import Placer, Spot
 from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions, Want
+from scheduler.reconciler.preparations import PREPARE_LEVEL
 from scheduler.reconciler.reconcile import reconcile
 from scheduler.steps import Steps, finish
 
@@ -148,9 +150,10 @@ class Drafts:
                 break
             want = self._wants.popleft()
             # Once one plain want has found no room, its like will find none either.
-            is_plain = not (want.displaces or want.moves or want.key.node_id)
+            has_room = want.displaces or want.key.prepared or want.key in self._decisions.prepared
+            is_plain = not (has_room or want.moves or want.key.node_id)
             kind = (want.version.index, want.group.name) if is_plain else None
-            if kind not in full and (made := self._place(placer, want)):
+            if kind not in full and (made := self._place(placer, want)) is not None:
                 changes += made
             elif want.moves and want.target:
                 cancelled_moves[want.moves.id] = "the node that was chosen for it can no longer take it"
@@ -170,13 +173,56 @@ class Drafts:
             partial=partial,
         )
 
-    def _place(self, placer: Placer, want: Want) -> list[Stopping | Placement]:
-        """Empty where there is no room."""
+    def _place(self, placer: Placer, want: Want) -> list[Stopping | Placement] | None:
+        """None where there is no room."""
+        if want.key.prepared:
+            return self._prepare(placer, want)
+        leaving = want.previous if want.displaces else want.moves
+        if (prepared := self._decisions.prepared.get(want.key)) is None:
+            spot = placer.find_instead_of(leaving, want)
+            return self._succeed(placer, want, self._alloc(want, spot)) if spot else None
+        # What it holds is its slot's, whichever copy goes there.
+        is_neighbour = not self._state.is_beside_holder(prepared)
+        placer.count(prepared, -1, as_neighbour=is_neighbour)
+        usable = prepared.live and self._state.work_of(prepared) == self._state.work(want.version, want.group)
+        if usable and (spot := placer.find_instead_of(leaving, want, only=prepared.node_id)):
+            ports = (
+                replace(new, value=old.value, to=old.to)
+                for new, old in zip(spot.ports, prepared.ports, strict=True)
+            )
+            alloc = replace(self._alloc(want, spot), id=prepared.id, ports=tuple(ports))
+            return self._succeed(placer, want, alloc, starts_prepared=True)
+        dropped = self._stopping(prepared.id, Stop(StopCause.NOT_NEEDED, "it could no longer take over"))
+        if usable and want.displaces:
+            # The old copy serves on while another successor is prepared.
+            return [dropped]
+        if spot := placer.find_instead_of(leaving, want):
+            return [dropped, *self._succeed(placer, want, self._alloc(want, spot))]
+        placer.count(prepared, 1, as_neighbour=is_neighbour)
+        return None
+
+    def _prepare(self, placer: Placer, want: Want) -> list[Stopping | Placement] | None:
+        serving = want.previous
+        assert serving and want.unprepared
+        if (spot := placer.find_instead_of(serving, want)) is None:
+            return None
+        if spot.node.level < PREPARE_LEVEL:
+            plain = want.unprepared()
+            return self._place(placer, plain) if plain else []
+        alloc, is_beside = replace(self._alloc(want, spot), previous_id=""), spot.node.id == serving.node_id
+        if is_beside:
+            # It will have the old copy's room, and reserves only what it needs beyond that.
+            amounts = zip(astuple(alloc.room), astuple(serving.room), strict=True)
+            alloc = replace(alloc, room=Room(*(max(0, new - old) for new, old in amounts)))
+        placer.count(alloc, 1, as_neighbour=not is_beside)
+        return [Placement(alloc, want.rule, want.reason)]
+
+    def _succeed(
+        self, placer: Placer, want: Want, alloc: Alloc, *, starts_prepared: bool = False
+    ) -> list[Stopping | Placement]:
         previous = want.previous
-        if (spot := placer.find_instead_of(previous if want.displaces else want.moves, want)) is None:
-            return []
-        placement = Placement(self._alloc(want, spot), want.rule, want.reason, want.attempts)
-        placer.count(placement.alloc, 1)
+        placement = Placement(alloc, want.rule, want.reason, want.attempts, starts_prepared)
+        placer.count(alloc, 1)
         if previous and want.displaces:
             placer.count(previous, -1)
             stopping = self._stopping(previous.id, want.displaces)
@@ -215,7 +261,10 @@ def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:
     for alloc in state.allocs.values():
         key = alloc.slot
         if alloc.wanted and alloc.id not in decisions.stops:
-            if alloc.reach is not Reach.UNKNOWN:
+            if alloc.prepare_only:
+                if not state.is_beside_holder(alloc):
+                    standing[key] = (key.group, alloc.node_id)
+            elif alloc.reach is not Reach.UNKNOWN:
                 standing[key] = (key.group, alloc.node_id)
             elif key not in refilling and (slot := state.slots.get(key)) and slot.holder == alloc.id:
                 standing.setdefault(key, (key.group, alloc.node_id))

@@ -92,10 +92,11 @@ def _changes(state: JobState, decisions: Decisions) -> Steps[dict[str, Counter[s
     changes: dict[str, Counter[str]] = {group.name: Counter() for group in state.current.job.task_groups}
     touched = {update.alloc_id for update in decisions.updates}
     for update in decisions.updates:
-        changes[state.allocs[update.alloc_id].slot.group]["in_place"] += 1
+        if not (alloc := state.allocs[update.alloc_id]).prepare_only:
+            changes[alloc.slot.group]["in_place"] += 1
         yield
     for alloc_id, stopping in sorted(decisions.stops.items()):
-        if (alloc := state.allocs[alloc_id]).wanted:
+        if (alloc := state.allocs[alloc_id]).wanted and not alloc.prepare_only:
             kind = "migrate" if stopping.stop.cause is StopCause.MIGRATED else "stop"
             changes.setdefault(alloc.slot.group, Counter())[kind] += 1
             touched.add(alloc_id)
@@ -108,13 +109,17 @@ def _changes(state: JobState, decisions: Decisions) -> Steps[dict[str, Counter[s
             changes[want.group.name]["migrate"] += 1
             touched.add(want.moves.id)
             continue
+        if want.previous and want.key.prepared:
+            changes[want.group.name]["destructive"] += 1
+            touched.add(want.previous.id)
+            continue
         if want.previous and want.displaces:
             touched.add(want.previous.id)
         if want.displaces or not (want.previous and want.previous.live and want.previous.id in touched):
             kind = "canary" if want.canary else "destructive" if want.displaces else "place"
             changes[want.group.name][kind] += 1
     for alloc in state.allocs.values():
-        if alloc.wanted and alloc.id not in touched:
+        if alloc.wanted and alloc.id not in touched and not alloc.prepare_only:
             changes.setdefault(alloc.slot.group, Counter())["ignore"] += 1
         yield
     return changes

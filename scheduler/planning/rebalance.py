@@ -58,7 +58,7 @@ def plan_rebalance(
         ]
         if deployment and deployment.active and group.name in deployment.groups:
             rebalance.notes[f'group "{group.name}" is left as it is until its deployment has ended'] = None
-        elif any(alloc.move_to or alloc.slot.surge for alloc in copies):
+        elif any(alloc.move_to or alloc.slot.surge or alloc.prepare_only for alloc in copies):
             rebalance.notes[f'group "{group.name}" is left as it is until its present moves have ended'] = (
                 None
             )

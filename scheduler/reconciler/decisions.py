@@ -29,6 +29,8 @@ class Want:
     moves: Alloc | None = None
     # The node that a rebalance chose. While `moves` still runs, no other will do.
     target: str = ""
+    # For a prepared slot, where only an older agent's node has room: the plain update, if its turn has come.
+    unprepared: Callable[[], "Want | None"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class Decisions:
     wants: list[Want] = field(default_factory=list)
     # For each group of a system job: given a want that found no room, the one that may go in its place.
     next_in_line: dict[str, Callable[[Want], Want | None]] = field(default_factory=dict)
+    # By slot: the copy that is being prepared for it.
+    prepared: dict[SlotKey, Alloc] = field(default_factory=dict)
     handovers: list[Handover] = field(default_factory=list)
     # Allocation id to the reason why a rebalance leaves it where it is after all.
     cancelled_moves: dict[str, str] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from fsm import words
 from fsm.plan import Plan, Wake
 from fsm.records.alloc import Alloc, Reach, SlotKey
 from fsm.records.deployment import (
@@ -15,6 +16,7 @@ from fsm.records.deployment import (
     GroupRollout,
 )
 from fsm.records.evaluation import Trigger
+from fsm.records.observation import Phase
 from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Decisions, SlotCounts
 from scheduler.steps import Steps
@@ -41,15 +43,25 @@ class _Tally:
     healthy: int = 0
     unhealthy: int = 0
     canaries: list[Alloc] = field(default_factory=list)
+    downloading: bool = False
+    # Why a successor could not be prepared: for good, and so far.
+    failure: str = ""
+    problem: str = ""
 
     def add(self, alloc: Alloc) -> None:
         live, healthy = alloc.live, alloc.healthy
         self.placed += 1
-        self.live += live
+        self.live += live and not alloc.prepare_only
         self.healthy += live and bool(healthy)
         self.unhealthy += healthy is False
         if alloc.canary:
             self.canaries.append(alloc)
+        observed = alloc.observed
+        self.downloading |= live and observed.is_downloading
+        if alloc.prepare_only and observed.phase is Phase.FAILED and alloc.stop is None:
+            self.failure = max(self.failure, f"on {alloc.node_name}, {words.failure(observed)}")
+        elif live and observed.download:
+            self.problem = max(self.problem, f"on {alloc.node_name}, {words.download(observed.download)}")
 
     @property
     def unproven(self) -> int:
@@ -87,14 +99,12 @@ def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deploym
             promotable.append(rollout.auto_promote and unproven <= 0)
         stuck, busy = stuck or 0 < unproven <= excused, busy or unproven > excused
         # The clock runs only while the deployment itself may be at fault.
-        due_ns = before.require_progress_by_ns
         # It is not during the wait after a restore, which holds slots back and rules out fencing nodes.
         quarantined = state.quarantine and (tally.counts.away or name in plan.shortfalls)
         if paused or quarantined or unproven <= excused or not rollout.progress_deadline_ns:
-            due_ns = 0
-        elif not due_ns or rollout.healthy > before.healthy:
-            due_ns = state.now_ns + rollout.progress_deadline_ns
-        groups[name] = replace(rollout, require_progress_by_ns=due_ns)
+            groups[name] = replace(rollout, require_progress_by_ns=0, progress_left_ns=0)
+        else:
+            groups[name] = _timed(rollout, tally, rollout.healthy > before.healthy, state.now_ns)
         yield
 
     deployment = replace(deployment, groups=groups)
@@ -109,6 +119,17 @@ def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deploym
     promote = bool(promotable) and all(promotable) and not plan.partial
     wake = Wake(due_ns, Trigger.DEPLOYMENT) if due_ns else None
     return Progress(replace(deployment, description=description), promote, wake)
+
+
+def _timed(rollout: GroupRollout, tally: _Tally, progressed: bool, now_ns: int) -> GroupRollout:
+    """A download only pauses the clock. Were it reset, copies that download and crash would never fail."""
+    due_ns = rollout.require_progress_by_ns
+    if progressed or not due_ns:
+        left_ns = 0 if progressed else rollout.progress_left_ns
+        due_ns = now_ns + (left_ns or rollout.progress_deadline_ns)
+    if tally.downloading and due_ns > now_ns:
+        return replace(rollout, require_progress_by_ns=0, progress_left_ns=due_ns - now_ns)
+    return replace(rollout, require_progress_by_ns=due_ns, progress_left_ns=0)
 
 
 def _tally(
@@ -134,9 +155,10 @@ def _after(state: JobState, plan: Plan) -> list[Alloc]:
     for update in plan.updates:
         allocs[update.alloc_id] = replace(allocs[update.alloc_id], deployment_id=update.deployment_id)
     for handover in plan.handovers:
-        for old in state.copies.get(replace(allocs[handover.alloc_id].slot, surge=False), {}).values():
+        for old in state.copies.get(allocs[handover.alloc_id].slot.main, {}).values():
             allocs[old.id] = replace(allocs[old.id], stop=handover.stop)
-    return [*allocs.values(), *(placement.alloc for placement in plan.placements)]
+    allocs.update((placement.alloc.id, placement.alloc) for placement in plan.placements)
+    return list(allocs.values())
 
 
 def _counted(rollout: GroupRollout, tally: _Tally) -> GroupRollout:
@@ -181,10 +203,13 @@ def _ending(
     could_run = any(tally.absent_nodes or tally.counts.empty_ineligible_nodes for tally in tallies)
     if done and (any(g.healthy for g in groups) or not could_run):
         return DeploymentStatus.SUCCESSFUL, _success(tallies)
+    if failure := max((tally.failure for tally in tallies), default=""):
+        return DeploymentStatus.FAILED, f"Failed because the new version could not be prepared: {failure}"
     if any(rollout.unhealthy and not rollout.progress_deadline_ns for rollout in groups):
         return DeploymentStatus.FAILED, "Failed due to unhealthy allocations"
     if any(0 < rollout.require_progress_by_ns <= now_ns for rollout in groups):
-        return DeploymentStatus.FAILED, MISSED_DEADLINE
+        problem = max(tally.problem for tally in tallies)
+        return DeploymentStatus.FAILED, MISSED_DEADLINE + (f": {problem}" if problem else "")
     return None
 
 

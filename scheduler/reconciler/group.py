@@ -21,6 +21,7 @@ from scheduler.reconciler.budget import Budget, Share
 from scheduler.reconciler.condition import Condition
 from scheduler.reconciler.decisions import Decisions, SlotCounts, Want
 from scheduler.reconciler.moves import Moves
+from scheduler.reconciler.preparations import Preparations
 from scheduler.reconciler.reconnect import SurvivorPicker
 from scheduler.reconciler.refill import refill, wait_after_restore
 from scheduler.reconciler.rollout import Rollout
@@ -36,9 +37,10 @@ class GroupReconciler:
         self._state, self._decisions, self._rollout = state, decisions, rollout
         self._budget = Budget(state)
         self._moves = Moves(state, decisions, rollout, self._budget)
-        self._updates = Updates(state, decisions, rollout, self._budget, copies)
+        self._preparations = Preparations(state, decisions, rollout)
+        self._updates = Updates(state, decisions, rollout, self._budget, copies, self._preparations)
         self._picker = SurvivorPicker(state, rollout, self._budget, copies, self._updates.max_parallel)
-        self._surging = {replace(key, surge=False) for key in state.keys_of(rollout.group.name) if key.surge}
+        self._surging = {key.main for key in state.keys_of(rollout.group.name) if key.surge}
         self._filled: list[Alloc] = []
         # What the deployment is held to: see `SlotCounts`.
         self._slots = 0
@@ -57,7 +59,7 @@ class GroupReconciler:
             self._ask_if_no_node_suits(keys)
         yield from self._move_and_update()
         self._decisions.slot_counts[rollout.group.name] = self._slot_counts()
-        return keys + self._moves.surge_slots
+        return keys + self._moves.surge_slots + self._preparations.settle(keys)
 
     def _settle_all(self, keys: list[SlotKey]) -> Steps[None]:
         duplicated: list[tuple[SlotKey, list[Alloc]]] = []

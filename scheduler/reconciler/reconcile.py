@@ -52,6 +52,8 @@ def _why_surplus(state: JobState, key: SlotKey) -> str:
         return "its group was taken out of the job"
     if key.canary:
         return "its deployment ended without promoting it"
+    if key.prepared:
+        return "the update that it was prepared for is off"
     if key.surge:
         return "the move that it was started for is off"
     if key.node_id and group.count:

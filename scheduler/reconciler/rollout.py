@@ -118,7 +118,7 @@ class Rollout:
     def version_for(self, key: SlotKey, holder: Alloc | None) -> tuple[JobVersion, Group]:
         """An accident never advances a rollout that an operator or a failure has stopped."""
         if key.surge:
-            holder = self.holder_of(replace(key, surge=False))
+            holder = self.holder_of(key.main)
         if self.takes_canary(key, holder):
             index = self.current.index
         elif self._progress and self.awaits_promotion:
@@ -139,6 +139,8 @@ class Rollout:
         Marking the node ineligible, or stopping the copy, is how an operator says that this was chance.
         """
         if alloc.reach is Reach.REACHABLE or alloc.dead or not alloc.deployment_id:
+            return False
+        if alloc.observed.is_downloading and not alloc.running_since_ns:
             return False
         state, health = self._state, alloc.observed.health
         node, version = state.nodes.get(alloc.node_id), state.versions[alloc.version_index]

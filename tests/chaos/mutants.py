@@ -255,3 +255,8 @@ def the_brake_holds_nothing(monkeypatch):
 @mutant("I6", seeds=200, likely=36)
 def a_restore_stops_what_it_does_not_know(monkeypatch):
     monkeypatch.setattr(after_restore, "may_run_on", lambda *_: False)
+
+
+@mutant("I13", seeds=100, likely=0)
+def an_update_stops_the_old_copy_and_then_downloads(monkeypatch):
+    monkeypatch.setattr(Updates, "_can_prepare", lambda *_: False)

@@ -6,6 +6,7 @@ from fsm import commands
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
+from fsm.records.levels import LEVEL
 from fsm.records.node import DrainSpec, HostVolume, LocalDrain
 from fsm.words import duration
 from jobspec.durations import parse_duration
@@ -64,6 +65,7 @@ def job_from(name, options):
         }
     task = take(args=("Config", lambda args: {"command": "sleep", "args": [args]}))
     task |= take(size=("Resources", lambda slots: {"CPU": SLOT * int(slots), "MemoryMB": SLOT}))
+    task |= take(artifact=("Artifacts", lambda name: [{"GetterSource": f"http://example.invalid/{name}"}]))
     task |= take(signal=("KillSignal", str))
     assert not options, f"unknown job options {options}"
     return make_job(name, group, task, Type=kind)
@@ -98,13 +100,14 @@ class Script:
         allocs = self.bench.store.allocs.values()
         return [a for a in allocs if not (a.dead or seen[a.node_id].get(a.id, a.observed).dead)]
 
-    def do_nodes(self, *names, slots=10, fence="0s", rack="", volume=""):
+    def do_nodes(self, *names, slots=10, fence="0s", rack="", volume="", level=LEVEL):
         for name in names:
             self._infos[name] = node_info(
                 name,
                 slots,
                 fence_ns=parse_duration(fence),
                 meta={"rack": rack},
+                level=int(level),
                 host_volumes={volume: HostVolume("/srv")} if volume else {},
             )
             self.bench.join(self._infos[name])
@@ -290,7 +293,7 @@ class Script:
                 "place",
                 name,
                 where,
-                "canary" * new.canary or "surge" * new.slot.surge,
+                "canary" * new.canary or "surge" * new.slot.surge or "to prepare" * new.prepare_only,
                 previous and f"replaces={previous}",
             )
         else:
@@ -306,6 +309,10 @@ class Script:
                 self._say("update", name, f"in place to v{new.job_version}")
             if old.canary and not new.canary:
                 self._say("promote", name)
+            if old.prepare_only and not new.prepare_only:
+                self._say(
+                    "start", name, "canary" * new.canary, f"replaces={self._names.get(new.previous_id)}"
+                )
             if old.slot.surge and not new.slot.surge:
                 self._say("hand over to", name)
             if old.move_to != new.move_to:

@@ -10,7 +10,16 @@ from fsm.records.base import SECOND
 from fsm.records.evaluation import EvalStatus
 from fsm.records.levels import LEVEL, downgrade, too_new
 from fsm.records.node import DriverInfo, NodeInfo, Room
-from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry, TaskEvent, TaskState
+from fsm.records.observation import (
+    Download,
+    Ending,
+    Health,
+    Observation,
+    Phase,
+    ServiceEntry,
+    TaskEvent,
+    TaskState,
+)
 from fsm.state_machine import StateMachine, encode_entry
 from jobspec.admit import admit
 from jobspec.config import ServerConfig
@@ -134,6 +143,10 @@ class Bench:
             observed = replace(observed, version_index=alloc.version_index)
         if what in _ENDS:
             observed = replace(observed, phase=_ENDS[what][0], ending=_ENDS[what][1])
+        elif what in ("downloading", "stalled"):
+            observed = replace(observed, download=Download(2**20, 2**22, advancing=what == "downloading"))
+        elif what == "prepared":
+            observed = replace(observed, download=None, prepared=True)
         elif what == "restarting":
             observed = replace(observed, phase=Phase.PENDING, tasks={})
         elif what == "restarted":
@@ -141,7 +154,10 @@ class Bench:
             observed = replace(observed, phase=Phase.RUNNING, tasks={"t": task})
         elif observed.phase is not Phase.RUNNING:
             observed = replace(
-                observed, phase=Phase.RUNNING, tasks={"t": TaskState("running", started_ns=self.now_ns)}
+                observed,
+                phase=Phase.RUNNING,
+                tasks={"t": TaskState("running", started_ns=self.now_ns)},
+                download=None,
             )
         if what == "failed":
             last_words = (

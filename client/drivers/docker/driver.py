@@ -85,9 +85,13 @@ class Docker(TaskHook):
             task.emit("Driver", "Waiting for the Docker engine")
             if not await self._examined.until(lambda: self._was_healthy, _ENGINE_BOOT_S):
                 raise TaskError(self.info.description, recoverable=True)
-        # What the node does not allow is refused before anything is pulled.
-        spec.describe(task, self._settings, "")
         config, is_restart = task.config(contained=True), task.launch().number > 1
+        if not (task.alloc.prepare_only and task.task.templates):
+            # What the node does not allow is refused before anything is pulled.
+            spec.describe(task, self._settings, "")
+        elif "${" in str((config["image"], config.get("auth"))):
+            # Only its templates can say what to pull.
+            return
         with _as_task_error():
             await images.provide(
                 self._engine,
@@ -96,6 +100,8 @@ class Docker(TaskHook):
                 is_restart,
                 lambda text: task.emit("Driver", text),
                 self._stretch,
+                lambda *progress: task.downloaded("image", *progress),
+                was_pulled=task.was_prepared and not is_restart,
             )
 
     async def start(self, task: TaskHandle) -> Run:

@@ -28,7 +28,6 @@ _REFUSING_CLAUSE = re.compile(
 )
 # A firewall, a resolver, a proxy or a captive portal gives some of the same answers.
 _NO_REGISTRY_ANSWERED = re.compile(r"dial (tcp|udp)[ :]|proxyconnect tcp|error parsing HTTP")
-_PROGRESS_EVERY_S = 10.0
 # How long a silent registry may hold up a task whose image is here already.
 _TIMEOUT_WITH_A_COPY_S = 10.0
 _DEFAULT_PULL_TIMEOUT = "5m"
@@ -39,6 +38,8 @@ _SLOWEST_BYTES_PER_S = 800
 
 # Turns a timeout that suits a quick link into one that suits this node's.
 Stretch = Callable[[float], float]
+# Takes the bytes that have come, how many there are, and how long the engine may now say nothing.
+Advanced = Callable[[int, int, float], None]
 
 
 def full_name(image: str) -> str:
@@ -62,23 +63,26 @@ async def provide(
     is_restart: bool,
     say: Callable[[str], None],
     stretch: Stretch = float,
+    advanced: Advanced = lambda *_: None,
+    *,
+    was_pulled: bool = False,
 ) -> None:
     """Raises TaskError or EngineError."""
     image, forced = full_name(config["image"]), config.get("force_pull", False)
     is_here = await engine.inspect("images", image) is not None
-    if is_here and not forced and (is_restart or not image.endswith(":latest")):
+    if is_here and (was_pulled or (not forced and (is_restart or not image.endswith(":latest")))):
         return
     login = login_for(config, image, logins_file)
     limit_s = parse_duration(config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT)) / SECOND
     first_limit_s = min(limit_s, _TIMEOUT_WITH_A_COPY_S) if is_here else limit_s
     say(f"Downloading image {image}")
     try:
-        await _pull(engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)), say)
+        await _pull(engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)), advanced)
         return
     except EngineError as error:
         why, refused = str(error), _is_refusal(error)
     if not is_here or (forced and refused):
-        raise TaskError(f"Failed to pull {image}: {why}", recoverable=not refused)
+        raise TaskError(f"Failed to pull {image}: {why}", recoverable=not refused, transient=not refused)
     say(f"Using the node's copy of {image}, since the pull failed: {why}")
 
 
@@ -113,26 +117,25 @@ class _Progress:
         return is_new
 
     def limit_s(self) -> float:
-        if not self._statuses:
-            return self._first_limit_s
+        return max(self._limit_s, self.next_report_s()) if self._statuses else self._first_limit_s
+
+    def next_report_s(self) -> float:
+        """On the slowest link."""
         unreported_bytes = sum(
             min(_REPORT_STEP_BYTES, self.layers.get(layer, (0, 0))[1] // 100 or _REPORT_STEP_BYTES)
             for layer, status in self._statuses.items()
             if status in ("Pulling fs layer", "Downloading")
         )
-        return max(self._limit_s, min(unreported_bytes, 3 * _REPORT_STEP_BYTES) / _SLOWEST_BYTES_PER_S)
+        return min(unreported_bytes, 3 * _REPORT_STEP_BYTES) / _SLOWEST_BYTES_PER_S
 
-    def describe(self) -> str:
-        done, total = (sum(sizes) / 2**20 for sizes in zip(*self.layers.values(), strict=True))
-        return f"Image pull progress: {done:.1f} of {max(done, total):.1f} MiB, in {len(self.layers)} layers"
+    def sizes(self) -> tuple[int, int]:
+        done = sum(done for done, _ in self.layers.values())
+        return done, max(done, sum(total for _, total in self.layers.values()))
 
 
-async def _pull(
-    engine: Engine, image: str, login: Json, progress: _Progress, say: Callable[[str], None]
-) -> None:
+async def _pull(engine: Engine, image: str, login: Json, progress: _Progress, advanced: Advanced) -> None:
     headers = {"X-Registry-Auth": base64.urlsafe_b64encode(orjson.dumps(login)).decode()}
     loop = asyncio.get_running_loop()
-    said_s = loop.time()
     try:
         async with (
             asyncio.timeout(progress.limit_s()) as stall,
@@ -146,9 +149,7 @@ async def _pull(
                     raise EngineError(news["error"], (news.get("errorDetail") or {}).get("code", 500))
                 if news and progress.advanced_by(news) and not stall.expired():
                     stall.reschedule(loop.time() + progress.limit_s())
-                if progress.layers and loop.time() - said_s >= _PROGRESS_EVERY_S:
-                    say(progress.describe())
-                    said_s = loop.time()
+                    advanced(*progress.sizes(), progress.next_report_s())
     except TimeoutError:
         raise EngineError(f"it made no progress for {round(progress.limit_s(), 1):g} s") from None
 

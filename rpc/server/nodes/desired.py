@@ -139,6 +139,7 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
         alloc.canary,
         alloc.deployment_id,
         alloc.returned_ns,
+        alloc.prepare_only,
     )
 
 

@@ -14,7 +14,7 @@ from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR
 from fsm.records.job import Group
 from fsm.records.node import LocalDrain, NodeInfo
-from fsm.records.observation import Observation, ServiceEntry, TaskEvent, TaskState
+from fsm.records.observation import Download, Observation, ServiceEntry, TaskEvent, TaskState
 from fsm.store import Store
 from rpc.auth.grants import matches
 from rpc.link.protocol import encode
@@ -110,7 +110,13 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
             health, deployment_id=health.deployment_id[:_MAX_ID_CHARACTERS], time_ns=_time(health.time_ns)
         ),
         services=tuple(map(_service, _declared(groups, seen.services))),
+        download=seen.download and _download(seen.download),
     )
+
+
+def _download(download: Download) -> Download:
+    sizes = (_within(size, 0, 2**62) for size in (download.done_bytes, download.total_bytes))
+    return Download(next(sizes), next(sizes), download.advancing, download.problem[:MAX_NAME_CHARACTERS])
 
 
 def _declared(groups: list[Group], entries: tuple[ServiceEntry, ...]) -> list[ServiceEntry]:

@@ -231,12 +231,18 @@ def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, 
     engine.docker("import", tmp_path / "noise.tar", noise := f"{REGISTRY}/noise:1")
     engine.docker("push", noise)
     engine.docker("rmi", noise)
-    monkeypatch.setattr(images, "_PROGRESS_EVERY_S", 0)
     said, logins = [], str(engine.folder / "cli/config.json")
     asyncio.run(
-        images.provide(Engine(f"{engine.folder}/docker.sock"), {"image": noise}, logins, False, said.append)
+        images.provide(
+            Engine(f"{engine.folder}/docker.sock"),
+            {"image": noise},
+            logins,
+            False,
+            print,
+            advanced=lambda *news: said.append(news),
+        )
     )
-    assert any("of 1.0 MiB" in text for text in said)
+    assert any(total >> 20 == 1 for _, total, _ in said)
 
     registry.pause()
     hung = shell(cluster, "hung", "true", 'image_pull_timeout = "200ms"', f"{REGISTRY}/other", kind="batch")

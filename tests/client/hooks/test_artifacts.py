@@ -79,8 +79,9 @@ def place(site, tmp_path):
             alloc_folder=str(tmp_path / alloc),
             interpolate=str,
             emit=lambda *_: None,
+            downloaded=lambda *_: None,
         )
-        asyncio.run(TaskFiles(tmp_path / "cache", Uplink()).prestart(task))
+        asyncio.run(TaskFiles(tmp_path / "cache", Uplink()).fetch(task))
         return local
 
     return place

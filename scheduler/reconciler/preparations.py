@@ -1,0 +1,92 @@
+"""Prepare, then switch: a successor fetches its images and artifacts while the copy in its slot serves.
+
+It waits in a slot beside that one. Whatever next places the same work in the slot starts it instead of a new
+allocation, so the budget, the slot rule and the fence apply to it as to any placement.
+"""
+
+from msgspec.structs import replace
+
+from fsm import words
+from fsm.plan import InPlaceUpdate
+from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
+from fsm.records.job import Group
+from fsm.records.observation import Phase
+from scheduler.job_state import JobState
+from scheduler.reconciler.decisions import Decisions, Want
+from scheduler.reconciler.rollout import Rollout
+
+PREPARE_LEVEL = 2
+
+
+def has_downloads(group: Group) -> bool:
+    return any(task.artifacts or "image" in task.config for task in group.tasks)
+
+
+class Preparations:
+    def __init__(self, state: JobState, decisions: Decisions, rollout: Rollout) -> None:
+        self._state, self._decisions, self._rollout = state, decisions, rollout
+        self.are_needed = (
+            state.level >= PREPARE_LEVEL
+            and not rollout.current.job.type.finishes
+            and has_downloads(rollout.group)
+        )
+        # By the slot that each is for. One that has failed stays, so that it is not tried over and over.
+        self._successors: dict[SlotKey, Alloc] = {}
+        self._wanted: list[SlotKey] = []
+        for key in sorted(key for key in state.keys_of(rollout.group.name) if key.prepared):
+            if (alloc := rollout.holder_of(key)) and self._is_of_use(alloc):
+                self._successors[key.main] = alloc
+
+    def successor(self, key: SlotKey) -> Alloc | None:
+        return self._successors.get(key)
+
+    def drop(self, key: SlotKey) -> None:
+        self._successors.pop(key, None)
+
+    def takes_a_turn(self, successor: Alloc) -> bool:
+        """With no deployment to fail, one node's trouble must not hold the others back for good."""
+        download = successor.observed.download
+        return self._rollout.active or not (successor.dead or (download and download.problem))
+
+    def want(self, alloc: Alloc) -> Want:
+        rollout, key = self._rollout, replace(alloc.slot, prepared=1)
+        self._wanted.append(key)
+        for earlier in self._state.copies.get(key, {}).values():
+            if earlier.wanted:
+                self._decisions.stop(earlier, StopCause.NOT_NEEDED, "it could no longer take over")
+        reason = f"it downloads what it needs while {words.short(alloc.id)} serves"
+        return Want(
+            key, rollout.current, rollout.group, "prepare", reason, alloc, deployment_id=rollout.deployment_id
+        )
+
+    def settle(self, asked: list[SlotKey]) -> list[SlotKey]:
+        """Offers the successors to the planner, and returns the slots that they need."""
+        rollout, keys = self._rollout, list(self._wanted)
+        for key in asked if self._successors else ():
+            if alloc := self._successors.get(key):
+                keys.append(alloc.slot)
+                if alloc.wanted:
+                    self._decisions.prepared[key] = alloc
+                    if alloc.live and alloc.version_index != rollout.current.index:
+                        self._decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
+        return keys
+
+    def _is_of_use(self, alloc: Alloc) -> bool:
+        state, rollout = self._state, self._rollout
+        node = state.nodes.get(alloc.node_id)
+        if node is None or alloc.stop or rollout.failed or state.work_of(alloc) != rollout.work:
+            return False
+        if alloc.dead:
+            return alloc.observed.phase is Phase.FAILED and alloc.version_index == rollout.current.index
+        if alloc.reach is Reach.UNKNOWN:
+            # Cut off together with the copy that it is to succeed, it goes on as that one does.
+            return state.is_beside_holder(alloc)
+        return alloc.live and node.takes_work and rollout.requirements.misfit(node.info) is None
+
+
+def describe(successor: Alloc) -> str:
+    """Completes "its update waits for"."""
+    copy, observed = f"{words.short(successor.id)} on {successor.node_name}", successor.observed
+    if successor.dead:
+        return f"`alloc stop` or a new version, since {copy} could not be prepared: {words.failure(observed)}"
+    return f"{copy} to be prepared" + (f": {words.download(observed.download)}" if observed.download else "")
