@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from chaos.sim.loop import current_process
 from client.allocs import alloc_runner, lifecycle
+from client.allocs.roles import is_sidecar
 from client.link.leases import Leases
 from client.link.sync import Sync
 from fsm import rules
@@ -212,15 +213,15 @@ def summaries_leave_out_unknown_allocations(monkeypatch):
         return summary
 
 
-@mutant("I14", seeds=60, likely=3)
+@mutant("I14", seeds=60, likely=14)
 def a_restart_for_the_catalog_changes_the_catalog(monkeypatch):
     monkeypatch.setattr(lifecycle, "keeps_listing", lambda *_: False)
 
 
-@mutant("Order", seeds=150, likely=2)
+@mutant("Order", seeds=150, likely=6)
 def a_reboot_skips_prestart_tasks(monkeypatch):
     monkeypatch.setattr(lifecycle, "_must_run_again", lambda *_: False)
-    monkeypatch.setattr(lifecycle, "_lets_main_start", lambda task: task.has_run)
+    monkeypatch.setattr(lifecycle, "_lets_main_start", lambda task: task.dead or is_sidecar(task.task))
 
 
 @mutant("I13", seeds=60, likely=6)

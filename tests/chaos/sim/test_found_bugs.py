@@ -6,6 +6,12 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "copies that list each other come to rest, after a reboot too": """
+        cluster servers=1 nodes=2
+        0s  run web count=3 service=true peers=true helper=prestart linger=1s lost_after=1h
+        15s reboot n1 for=2s
+        25s heal
+    """,
     "a fenced job is woken when the wait after a restore ends": """
         cluster servers=1 nodes=2
         0s  run web fence=10s linger=1s
