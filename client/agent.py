@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from client.allocs import offline
+from client.allocs.disks import send_disk
 from client.allocs.gc import Collector
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
@@ -29,6 +30,7 @@ from fsm.records.node import Drain, DrainSpec, LocalDrain, Node, NodeInfo, NodeS
 from fsm.records.observation import Ending
 from fsm.world import Channel, ChannelClosedError, World
 from jobspec.config import AgentConfig
+from rpc.link.streams import Stream
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +51,9 @@ class NodeAgent:
         record = self._store.node
         self._measured = Fingerprint(Room(), {})
         info = describe_node(config, record.now, self._measured, host.drivers)
-        self._node = node = NodeContext(world, host, record, TemplateDataCache(world.disk), info, changed)
+        self._node = node = NodeContext(
+            world, host, record, TemplateDataCache(world.disk), info, changed, self._open_disk_stream
+        )
         self._tasks = asyncio.TaskGroup()
         self._allocs: Allocs = Allocs(node, self._store, self._tasks, lambda local: self._sync.saved(local))
         self._leases = Leases(node, self._allocs.locals)
@@ -247,12 +251,17 @@ class NodeAgent:
         self._node.info = describe_node(self.config, self._node.record.now, self._measured, self.host.drivers)
         self._node.changed.notify()
 
+    def _open_disk_stream(self) -> Channel:
+        return self._link.open_stream(for_disk=True)
+
     def _accept_stream(self, stream: Channel) -> None:
         self._tasks.create_task(self._serve(stream))
 
     async def _serve(self, stream: Channel) -> None:
         try:
-            if self.serve_stream:
+            if isinstance(stream, Stream) and stream.for_disk:
+                await send_disk(stream, self._allocs.find)
+            elif self.serve_stream:
                 await self.serve_stream(stream)
         except ChannelClosedError:
             pass

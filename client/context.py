@@ -1,6 +1,7 @@
 """What all parts of a node agent share."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from client.interfaces.host import Host
@@ -9,7 +10,7 @@ from client.state.records import NodeRecord
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
 from fsm.records.node import NodeInfo
-from fsm.world import World
+from fsm.world import Channel, World
 
 
 @dataclass
@@ -21,6 +22,8 @@ class NodeContext:
     info: NodeInfo
     # Notified when the node's record, info or link changes, and when an allocation's record is saved.
     changed: Wakeup
+    # To the servers. Raises ChannelClosedError.
+    open_disk_stream: Callable[[], Channel]
     # Set to have a heartbeat sent at once.
     beat_now: asyncio.Event = field(default_factory=asyncio.Event)
 

@@ -11,6 +11,7 @@ from fsm.records.observation import Download, Ending, Observation, Phase
 MARKED_UNKNOWN = "Marked unknown"
 MARKED_LOST = "Marked lost"
 LEASE_EXPIRED = "Its lease expired"
+DISK_LOST = "It starts without its data"
 TOLD_TO_STOP = "Told to stop"
 # Scripts written for Nomad know a failed `-check-index` by this.
 CHECK_INDEX_FAILED = "Enforcing job modify index"

@@ -40,6 +40,8 @@ def to_json(job: Job) -> dict[str, Any]:
     for group, encoded in zip(job.task_groups, fields["TaskGroups"], strict=True):
         if group.disconnect == Disconnect():
             encoded["Disconnect"] = None
+        if not group.ephemeral_disk.waits:
+            del encoded["EphemeralDisk"]["OnLoss"]
         # To leave the block out would ask for the default, which is a deployment.
         if group.update is None and not job.type.finishes:
             encoded["Update"] = _encode(Update(max_parallel=0), UPDATE)

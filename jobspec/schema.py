@@ -46,7 +46,9 @@ DISCONNECT = Shape(
     "disconnect", LostAfter=MAYBE_DURATION, StopOnClientAfter=MAYBE_DURATION, Replace=MAYBE_FLAG,
     Reconcile=MAYBE_TEXT,
 )
-EPHEMERAL_DISK = Shape("ephemeral_disk", Sticky=MAYBE_FLAG, Migrate=MAYBE_FLAG, SizeMB=MAYBE_INTEGER("size"))
+EPHEMERAL_DISK = Shape(
+    "ephemeral_disk", Sticky=MAYBE_FLAG, Migrate=MAYBE_FLAG, SizeMB=MAYBE_INTEGER("size"), OnLoss=MAYBE_TEXT,
+)
 SCALING = Shape(
     "scaling", Min=MAYBE_INTEGER, Max=MAYBE_INTEGER, Policy=FREE_MAP, Enabled=MAYBE_FLAG, Type=TEXT,
     ID=SERVER_SET, Namespace=SERVER_SET, Target=SERVER_SET, CreateIndex=SERVER_SET, ModifyIndex=SERVER_SET,

@@ -10,6 +10,7 @@ from fsm.commands import Collect
 from fsm.records.base import HOUR, MINUTE
 from fsm.records.evaluation import EvalStatus
 from fsm.store import Store
+from scheduler.disks import keeps_a_disk
 
 # How long, and how many, stories are kept once their allocations are collected.
 STORY_LIFE_NS = 72 * HOUR
@@ -47,19 +48,27 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
         changes = [alloc.modify_ns for alloc in store.allocs_by_job[job_id].values()]
         return old(max([store.versions[store.jobs[job_id].current].submit_ns, *changes]), kept_for.job_ns)
 
+    def job_may_go(job_id: str) -> bool:
+        if not (rules.job_is_collectable(store, job_id) and job_is_old(job_id)):
+            return False
+        is_batch = store.versions[store.jobs[job_id].current].job.type.finishes
+        return is_batch or not any(keeps_a_disk(store, a) for a in store.allocs_by_job[job_id].values())
+
+    def node_may_go(node_id: str) -> bool:
+        allocs = store.allocs_by_node[node_id].values()
+        return rules.node_is_collectable(store, node_id) and not any(keeps_a_disk(store, a) for a in allocs)
+
     # Jobs and nodes go first: a job pins the holders of its slots, and a node its lost allocations.
     for job_ids in _steps(store.jobs, 10):
-        yield Collect(
-            jobs=tuple(id for id in job_ids if rules.job_is_collectable(store, id) and job_is_old(id))
-        )
+        yield Collect(jobs=tuple(filter(job_may_go, job_ids)))
     for nodes in _steps(store.nodes.values(), 100):
         ids = (node.id for node in nodes if old(node.status_ns, kept_for.node_ns))
-        yield Collect(nodes=tuple(id for id in ids if rules.node_is_collectable(store, id)))
+        yield Collect(nodes=tuple(filter(node_may_go, ids)))
     for allocs in _steps(store.allocs.values()):
         over = (
             a for a in allocs if rules.alloc_is_collectable(store, a) and old_for_job(a.job_id, a.modify_ns)
         )
-        yield Collect(allocs=tuple(alloc.id for alloc in over))
+        yield Collect(allocs=tuple(alloc.id for alloc in over if not keeps_a_disk(store, alloc)))
     for evaluations in _steps(store.evals.values()):
         done = (
             e for e in evaluations if e.status is EvalStatus.COMPLETE and old_for_job(e.job_id, e.modify_ns)

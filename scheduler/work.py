@@ -3,10 +3,9 @@
 import hashlib
 
 import msgspec
-from msgspec.structs import replace
 
 from fsm.records.canonical import canonical
-from fsm.records.job import Group, Job, Task
+from fsm.records.job import EphemeralDisk, Group, Job, Task
 
 
 def work_of(job: Job, group: Group) -> str:
@@ -33,7 +32,7 @@ def work_label(job: Job, group: Group) -> str:
         )
         for task in group.tasks
     }
-    shared = (group.networks, group.volumes, replace(group.ephemeral_disk, sticky=False, migrate=False))
+    shared = (group.networks, group.volumes, EphemeralDisk(group.ephemeral_disk.size_mb))
     preferences = (job.affinities + group.affinities, job.spreads + group.spreads)
     encoded = msgspec.msgpack.encode((tasks, shared, preferences), order="deterministic")
     return hashlib.blake2b(encoded, digest_size=8).hexdigest()

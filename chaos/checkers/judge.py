@@ -9,6 +9,7 @@ from chaos.checkers import (
     availability,
     consistency,
     coverage,
+    disks,
     fencing,
     groups,
     lifecycles,
@@ -39,6 +40,7 @@ INVARIANTS = {
     "I12": "Summaries, deployment counts and service entries add up",
     "I13": "A working copy is stopped by choice only within max_parallel, and after any broken one",
     "I14": "With faults ended and intent unchanged, restarts end too",
+    "I15": "A sticky disk's data reaches its slot's next copy, or the loss is recorded",
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
 }
@@ -87,6 +89,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     statuses.follow_ups_do_not_pile_up,
     statuses.summaries_add_up,
     statuses.services_follow_allocations,
+    disks.sticky_disks_follow_their_slots,
     lifecycles.restarts_end,
     lifecycles.prestart_tasks_come_first,
     groups.vacancies_fill_during_faults,

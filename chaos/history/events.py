@@ -154,6 +154,13 @@ class Downloaded(_Event, frozen=True, tag="Downloaded"):
     release: str
 
 
+class DiskOpened(_Event, frozen=True, tag="DiskOpened"):
+    """A simulated allocation starts on a sticky disk, to which these allocations have written in turn."""
+
+    alloc: str
+    found: tuple[str, ...] = ()
+
+
 class ProcessSignalled(_Event, frozen=True, tag="ProcessSignalled"):
     """Its agent or supervisor has told it to stop."""
 
@@ -221,6 +228,7 @@ Event = (
     | FaultBegan
     | FaultEnded
     | ProcessStarted
+    | DiskOpened
     | Downloaded
     | ProcessSignalled
     | ProcessEnded

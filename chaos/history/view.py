@@ -67,6 +67,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     run_s: float = 0.0
     # And its artifact.
     download_s: float = 0.0
+    sticky: bool = False
+    disk_waits: bool = False
 
     @classmethod
     def from_api(cls, job: Json, group: Json) -> Self:
@@ -74,6 +76,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         away, again, update = (group.get(key) or {} for key in ("Disconnect", "ReschedulePolicy", "Update"))
         rules = [rule["Operand"] for part in (job, group, *tasks) for rule in part.get("Constraints") or ()]
         ports = [port for network in group.get("Networks") or () for port in network["ReservedPorts"] or ()]
+        disk = group.get("EphemeralDisk") or {}
         delay_s, steady = _seconds(again, "Delay"), again.get("DelayFunction") == "constant"
         return cls(
             count=group["Count"],
@@ -86,6 +89,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             reads_peers=READS_PEERS in env,
             choosy=any(rule != "distinct_hosts" for rule in rules)
             or bool(group.get("Volumes"))
+            or disk.get("OnLoss") == "wait"
             or any(task["Driver"] != "raw_exec" for task in tasks)
             or not {"*", "dc1"}.intersection(job["Datacenters"]),
             tasks={task["Name"]: _lifecycle(task.get("Lifecycle")) for task in tasks},
@@ -107,6 +111,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             max_parallel=update.get("MaxParallel") or 0,
             migrate_parallel=(group.get("Migrate") or {}).get("MaxParallel") or 0,
             run_s=float(env.get("CHAOS_RUN_S", 0)),
+            sticky=bool(disk.get("Sticky") or disk.get("Migrate")),
+            disk_waits=disk.get("OnLoss") == "wait",
             download_s=float(env.get(DOWNLOAD_S, 0)),
         )
 
@@ -204,6 +210,7 @@ class AllocRow(Row, frozen=True):
     surge: bool = False
     lost_version: bool = False
     prepare_only: bool = False
+    disk_loss: str = ""
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -233,6 +240,7 @@ class AllocRow(Row, frozen=True):
             lost_version=alloc["Moorage"].get("RunsLostVersion", False),
             surge=alloc["Moorage"].get("Surge", False),
             prepare_only=alloc["Moorage"].get("PrepareOnly", False),
+            disk_loss=alloc["Moorage"].get("DiskLoss", ""),
         )
 
     @property

@@ -92,7 +92,10 @@ class _Run:
         self._reach(Stage.STOPPING)
         history, bound_s = self._history, longest_stop_s(self._timeline) + self._timeline.trouble.recovery_s
         for job in sorted({*history.view.jobs, *history.view.unclaimed.values()}):
-            await self._insist(Request("stop", job=job))
+            # Sticky disks, and their job with them, are kept until it is purged.
+            current = history.view.current(job)
+            is_sticky = current is not None and any(spec.sticky for spec in current.groups.values())
+            await self._insist(Request("purge" if is_sticky else "stop", job=job))
         await self._until(
             lambda: not history.running and all(alloc.terminal for alloc in history.view.allocs.values()),
             bound_s,

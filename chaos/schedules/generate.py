@@ -14,7 +14,7 @@ from chaos.schedules.adapt import with_room_for
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
-from chaos.schedules.rollouts import slow_downloads, troubled_rollouts
+from chaos.schedules.rollouts import slow_downloads, sticky_disks, troubled_rollouts
 from chaos.schedules.schedule import SIMULATED_ONLY, Schedule, Step
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ _SEQUELS = {
     "local-drain": "undrain", "ineligible": "undrain",
 }  # fmt: skip
 _STATIC_PORTS = (18610, 18620)
-_DOWNLOADS_SHARE = 0.3
+_DOWNLOADS_SHARE, _STICKY_SHARE = 0.3, 0.3
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
@@ -78,6 +78,8 @@ class _Draw:
             self._steps += troubled_rollouts(self._rollouts, self._setup, self._duration_s)
         if self._simulated and not (own_job or self._long) and self._rollouts.random() < _DOWNLOADS_SHARE:
             self._steps += slow_downloads(self._rollouts, self._duration_s)
+        if self._simulated and not (own_job or self._long) and self._rollouts.random() < _STICKY_SHARE:
+            self._steps += sticky_disks(self._rollouts, self._setup, self._duration_s)
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup

@@ -54,6 +54,9 @@ class Shape(Struct, frozen=True):
     min_healthy_s: Seconds = 1.0
     progress_deadline_s: PositiveSeconds = 30.0
 
+    disk: Literal["plain", "sticky", "migrate"] = "plain"
+    waits_for_disk: bool = False
+
     # From here on, a change needs a new release.
     cpu: Annotated[int, Meta(gt=0)] = 100
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
@@ -119,6 +122,9 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
     for key, seconds in (("LostAfter", shape.lost_after_s), ("StopOnClientAfter", shape.fence_s)):
         if seconds:
             group["Disconnect"][key] = to_ns(seconds)
+    if shape.disk != "plain":
+        group["EphemeralDisk"] |= {"Sticky": True, "Migrate": shape.disk == "migrate"}
+        group["EphemeralDisk"] |= {"OnLoss": "wait"} if shape.waits_for_disk else {}
     if not shape.per_node:
         group["ReschedulePolicy"] = _reschedule(shape)
     if not shape.finishes:

@@ -10,7 +10,7 @@ from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, to_options
 from chaos.schedules.schedule import Step
 
-JOB, DOWNLOADING = "rolling", "downloading"
+JOB, DOWNLOADING, STICKY = "rolling", "downloading", "sticky"
 _MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
 
 
@@ -70,4 +70,41 @@ def slow_downloads(chance: random.Random, duration_s: float) -> list[Step]:
             steps.append(Step(at_s, "update", DOWNLOADING, {"download": download, "missing": missing}))
         else:
             steps.append(Step(at_s, "scale", DOWNLOADING, {"count": str(chance.randint(1, 3))}))
+    return steps
+
+
+def sticky_disks(chance: random.Random, setup: Setup, duration_s: float) -> list[Step]:
+    """Quick updates, stops, collections and drains of a job whose data must follow its slots."""
+    shape = Shape(
+        type=chance.choice(("service", "service", "service", "system")),
+        count=chance.randint(1, 2),
+        fence_s=chance.choice((0.0, 0.0, 20.0)),
+        canary=chance.choice((0, 0, 0, 1)),
+        auto_promote=True,
+        disk="migrate" if chance.random() < 0.6 else "sticky",
+        waits_for_disk=chance.random() < 0.3,
+        cpu=20,
+        linger_s=chance.choice((0.0, 1.5)),
+        download_s=chance.choice((0.0, 0.0, 1.0)),
+    )
+    options = to_options(shape, Shape())
+    steps, at_s = [Step(0.25, "run", STICKY, options)], 6.0
+    while (at_s := round(at_s + chance.uniform(2, duration_s / 4), 2)) < duration_s:
+        move, then_s = (
+            chance.choice(("update", "update", "stop", "drain", "drain", "kill-task")),
+            round(at_s + 0.6, 2),
+        )
+        if move == "update":
+            steps += [Step(at_s, move, STICKY), Step(then_s, move, STICKY)]
+        elif move == "stop":
+            steps += [
+                Step(at_s, move, STICKY),
+                Step(round(at_s + 4, 2), "gc"),
+                Step(at_s := round(at_s + 5, 2), "resubmit", STICKY),
+            ]
+        elif move == "drain":
+            node = chance.choice(setup.node_names)
+            steps += [Step(at_s, move, node, {"deadline": "30s"}), Step(round(at_s + 10, 2), "undrain", node)]
+        else:
+            steps.append(Step(at_s, move, STICKY, {"pick": "0"}))
     return steps

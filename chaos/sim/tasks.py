@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.schedules.jobs import Conduct
 from chaos.sim.database import SimDatabase
 from chaos.sim.downloads import SimDownloads
+from chaos.sim.folders import SimFolders
 from chaos.sim.host import SimHost
 from chaos.sim.loop import Process
 from chaos.sim.templates import SimTemplates
@@ -31,7 +32,7 @@ from client.interfaces.host import (
 )
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
 from client.supervisor.deadlines import Deadlines, Kill
-from fsm.records.job import Check, Task
+from fsm.records.job import Check
 from fsm.records.node import Room
 
 # A request's way to the supervisor, an answer's way back, and a signal's way to a process.
@@ -176,6 +177,10 @@ class SimSupervisor:
 class SimDriver(RawExec):
     """Stands in for every driver, so that a user's own job runs whatever it names."""
 
+    def __init__(self, supervisor: SimSupervisor, folders: SimFolders, history: History) -> None:
+        super().__init__(supervisor)
+        self._folders, self._history = folders, history
+
     async def prepare(self, task: TaskHandle) -> None:
         """A simulated task needs no command."""
 
@@ -183,26 +188,9 @@ class SimDriver(RawExec):
         lifecycle = task.task.lifecycle
         ends = not lifecycle.sidecar if lifecycle else task.job.type.finishes
         env = Conduct(_OWN_BATCH_RUN_S if ends else 0.0).to_env() | task.environment()
+        if task.group.ephemeral_disk.is_kept and (found := self._folders.write(task.alloc.id)) is not None:
+            self._history.add(DiskOpened(self._history.now(), task.alloc.id, found))
         return await self._supervisor.start(replace(task.launch(), env=env))
-
-
-class SimFolders:
-    """They hold nothing, but take a moment."""
-
-    def path(self, alloc_id: str) -> str:
-        return f"/alloc/{alloc_id}"
-
-    async def create(self, alloc_id: str, tasks: Sequence[Task]) -> None:
-        await asyncio.sleep(_HOP_S)
-
-    async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
-        await asyncio.sleep(_HOP_S)
-
-    async def remove(self, alloc_id: str) -> None:
-        await asyncio.sleep(_HOP_S)
-
-    def used_percent(self) -> float:
-        return 0.0
 
 
 class SimNodeHost:
@@ -216,7 +204,9 @@ class SimNodeHost:
             SimDownloads(host, tasks.history, lambda: tasks.calm),
             SimTemplates(),
         ]
-        self.drivers: dict[str, Driver] = {name: SimDriver(self.supervisor) for name in driver_names}
+        self.drivers: dict[str, Driver] = {
+            name: SimDriver(self.supervisor, self.folders, tasks.history) for name in driver_names
+        }
 
     @property
     def boot_id(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from client.allocs import lifecycle, recovery
 from client.allocs.admission import obstacle
+from client.allocs.disks import DiskTaker, Lookup
 from client.allocs.health import HealthJudge
 from client.allocs.lifecycle import Step
 from client.allocs.local_alloc import LocalAlloc
@@ -23,11 +24,14 @@ log = logging.getLogger(__name__)
 
 
 class AllocRunner:
-    def __init__(self, local: LocalAlloc, neighbours: Callable[[], Iterable[LocalAlloc]]) -> None:
+    def __init__(
+        self, local: LocalAlloc, neighbours: Callable[[], Iterable[LocalAlloc]], lookup: Lookup
+    ) -> None:
         self.local, self._neighbours = local, neighbours
         self.tasks = {task.name: LocalTask(local, task.name) for task in local.group.tasks}
         self._runners = {name: TaskRunner(local, task) for name, task in self.tasks.items()}
         self.services = ServiceMonitor(local, self.tasks, self._restart_unhealthy)
+        self._disk = DiskTaker(local, lookup)
         self._health = HealthJudge(local, self.services)
 
     @property
@@ -100,8 +104,7 @@ class AllocRunner:
                 parts = [runner.run for runner in self._runners.values()]
                 parts += [self.services.run, self._health.run, self._time_group_delay, self._report_downloads]
                 running = [group.create_task(part()) for part in parts]
-                async with local.changed.unless(lambda: local.record.ending):
-                    await self._admit()
+                await self._admit()
                 await local.changed.until(lambda: local.record.ending or lifecycle.cause_of_end(local.view))
                 self._end_of_own_accord()
                 await local.changed.until(lambda: lifecycle.has_ended(local.view))
@@ -130,32 +133,27 @@ class AllocRunner:
         local = self.local
         if local.record.admitted:
             return
+        is_its_turn = False
+        async with local.changed.unless(lambda: local.record.ending):
+            await self._await_turn()
+            is_its_turn = not local.record.ending
+        if await self._disk.take() if local.record.disk_from else is_its_turn:
+            local.durable.change(admitted=True)
+            if local.group.ephemeral_disk.is_kept:
+                local.observe(took_disk=True)
+
+    async def _await_turn(self) -> None:
+        local = self.local
         await local.changed.until(lambda: not local.alloc.prepare_only)
         if other := self._obstacle():
             local.emit_to_living("Waiting", f"Waiting for allocation {other.id[:8]} to stop")
             await local.node.changed.until(lambda: not self._obstacle())
-        disk = local.group.ephemeral_disk
-        if local.alloc.previous_id and (disk.sticky or disk.migrate):
-            await local.durable.flush()
-            await self._inherit(local.alloc.previous_id)
-        local.durable.change(admitted=True)
+        await self._disk.find()
+        # Others may have come and begun to go while a disk was on its way.
+        await local.node.changed.until(lambda: not self._obstacle())
 
     def _obstacle(self) -> LocalAlloc | None:
         return obstacle(self.local, self._neighbours(), self.local.node.info.capacity)
-
-    async def _inherit(self, previous_id: str) -> None:
-        local = self.local
-        previous = next((other for other in self._neighbours() if other.id == previous_id), None)
-        if previous is None or not previous.observed.dead:
-            why = "is still running" if previous else "has no folder on this node"
-            local.emit_to_living(
-                "Task Setup", f"Starting with an empty disk: allocation {previous_id[:8]} {why}"
-            )
-            return
-        try:
-            await local.node.host.folders.inherit(local.id, previous_id, local.group.tasks)
-        except OSError as error:
-            local.emit_to_living("Task Setup", f"Could not take over the disk of {previous_id[:8]}: {error}")
 
     async def _report_downloads(self) -> None:
         def report(download: Download | None) -> None:

@@ -36,6 +36,8 @@ class Collector:
             local = self._allocs.runner(alloc_id).local
             if local not in self._allocs.collectable():
                 why = "the servers have not yet recorded its end" if local.ended else "it has not ended"
+                if local.record.retired:
+                    why = "its sticky disk is kept for a successor, until the job is purged"
                 raise NodeError(f"allocation {alloc_id[:8]} cannot be collected: {why}")
             await self._allocs.collect(alloc_id)
             return

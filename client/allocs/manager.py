@@ -44,6 +44,9 @@ class Allocs:
             return runner
         raise UnknownAllocError(f'this node has no allocation "{alloc_id}"')
 
+    def find(self, alloc_id: str) -> LocalAlloc | None:
+        return runner.local if (runner := self.runners.get(alloc_id)) else None
+
     def is_forgotten(self, alloc_id: str) -> bool:
         """By the servers."""
         return self.synced and alloc_id not in self.listed and alloc_id not in self._retired
@@ -102,9 +105,18 @@ class Allocs:
         self._node.changed.notify()
 
     def collectable(self) -> list[LocalAlloc]:
-        """Those whose end the servers know, and whose disk no successor is waiting for."""
+        """Those whose end the servers know, and whose disk no successor may want."""
         records = [local.record for local in self.locals()]
-        awaited = {each.alloc.previous_id for each in records if not each.admitted and not each.ending}
+        heirs = [each for each in records if not each.admitted and not each.observed.dead]
+        awaited = {id for each in heirs for id in (each.alloc.previous_id, each.disk_from)}
+        awaited.update(source.alloc_id for each in heirs for source in each.alloc.disk_sources)
+        # The servers keep an allocation for as long as its disk, or the word that it has none, is of use.
+        awaited.update(
+            local.id
+            for local in self.locals()
+            if local.group.ephemeral_disk.is_kept
+            and not (local.record.disk_passed_on or self.is_forgotten(local.id))
+        )
         retired = [each.alloc.id for each in records if each.retired and each.alloc.id not in awaited]
         return [self.runners[alloc_id].local for alloc_id in retired if self._lives[alloc_id].done()]
 
@@ -139,7 +151,7 @@ class Allocs:
             self._on_saved(local)
 
     def _add(self, local: LocalAlloc) -> AllocRunner:
-        runner = self.runners[local.id] = AllocRunner(local, self.locals)
+        runner = self.runners[local.id] = AllocRunner(local, self.locals, self.find)
         self._lives[local.id] = life = self._tasks.create_task(runner.run())
         life.add_done_callback(lambda _: self._node.changed.notify())
         return runner

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import errno
+import hashlib
 import os
 import shutil
 import stat
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
 
+from client.interfaces.host import DamagedDiskError
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Task
 
@@ -18,6 +21,9 @@ _OPEN = 0o777
 # And may not swap what the agent made there for a link that the agent would follow.
 _OPEN_BUT_STICKY = 0o1777
 _UNLISTABLE = 0o711
+# Ends the name of the folder where another node's disk arrives, out of reach of every task.
+_INCOMING = ".incoming"
+_SPARE_BYTES = 64 << 20
 
 
 class LocalFolders:
@@ -49,7 +55,7 @@ class LocalFolders:
 
     async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
         await self.create(alloc_id, tasks)
-        for part in ("alloc/data", *(f"{task.name}/local" for task in tasks)):
+        for part in _kept_parts(tasks):
             old, new = Path(self.path(previous_id), part), Path(self.path(alloc_id), part)
             if old.is_dir() and not old.is_symlink():
                 # The successor's artifacts may be there already, and they are the newer files.
@@ -57,7 +63,46 @@ class LocalFolders:
                 # A move, so that it needs no room and a crash leaves no half copy.
                 old.replace(new)
 
+    async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
+        from client.host import disk_archive
+
+        folder = Path(self.path(alloc_id))
+        folder.stat()
+        listing = await asyncio.to_thread(disk_archive.members, folder, _kept_parts(tasks))
+
+        async def chunks() -> AsyncGenerator[bytes, None]:
+            packed = disk_archive.pack(folder, listing)
+            while chunk := await asyncio.to_thread(next, packed, b""):
+                yield chunk
+
+        return await asyncio.to_thread(disk_archive.packed_bytes, listing), chunks()
+
+    async def received_bytes(self, alloc_id: str, source_id: str) -> int:
+        archive = self._archive(alloc_id, source_id)
+        _make(str(self._root), _UNLISTABLE)
+        archive.parent.mkdir(0o700, exist_ok=True)
+        archive.touch()
+        return archive.stat().st_size
+
+    async def receive(self, alloc_id: str, source_id: str, data: bytes) -> None:
+        await asyncio.to_thread(self._append, self._archive(alloc_id, source_id), data)
+
+    def _append(self, archive: Path, data: bytes) -> None:
+        # Unpacking needs the same room again.
+        if shutil.disk_usage(archive).free < archive.stat().st_size + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        with archive.open("ab") as file:
+            file.write(data)
+
+    async def unpack(self, alloc_id: str, source_id: str, sha256: bytes) -> str:
+        await asyncio.to_thread(_unpack, self._archive(alloc_id, source_id), sha256)
+        return f"{alloc_id}{_INCOMING}/disk"
+
+    def _archive(self, alloc_id: str, source_id: str) -> Path:
+        return Path(self.path(alloc_id + _INCOMING), f"{source_id}.tar")
+
     async def remove(self, alloc_id: str) -> None:
+        await asyncio.to_thread(_remove_tree, self.path(alloc_id + _INCOMING))
         await asyncio.to_thread(_remove_tree, self.path(alloc_id))
 
     def used_percent(self) -> float:
@@ -66,6 +111,27 @@ class LocalFolders:
         except OSError:
             return 0.0
         return 100 * usage.used / max(1, usage.used + usage.free)
+
+
+def _kept_parts(tasks: Sequence[Task]) -> list[str]:
+    return ["alloc/data", *(f"{task.name}/local" for task in tasks)]
+
+
+def _unpack(archive: Path, sha256: bytes) -> None:
+    from client.host import disk_archive
+
+    folder = archive.with_name("disk")
+    _remove_tree(str(folder))
+    folder.mkdir()
+    try:
+        with archive.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").digest() != sha256:
+                raise DamagedDiskError("its checksum is wrong")
+        disk_archive.unpack(archive, folder)
+    except DamagedDiskError:
+        archive.unlink()
+        raise
+    archive.unlink()
 
 
 def _lay_over(upper: Path, lower: Path) -> None:

@@ -3,7 +3,7 @@
 `client.host.local` is the real thing.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
@@ -36,6 +36,10 @@ class TaskError(Exception):
 
 class NoLeaseError(Exception):
     """The supervisor refused to start a fenced task without a current lease."""
+
+
+class DamagedDiskError(Exception):
+    """What came of another node's disk is of no use, and has been thrown away."""
 
 
 class RestartCause(StrEnum):
@@ -112,6 +116,17 @@ class Folders(Protocol):
 
     async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
         """Take over `alloc/data` and each `TASK/local` from an ended allocation, if its folder is here."""
+
+    async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
+        """What `inherit` would take of an ended allocation, with about its size. It is the same each time."""
+
+    async def received_bytes(self, alloc_id: str, source_id: str) -> int:
+        """Of another node's packed disk."""
+
+    async def receive(self, alloc_id: str, source_id: str, data: bytes) -> None: ...
+
+    async def unpack(self, alloc_id: str, source_id: str, sha256: bytes) -> str:
+        """Returns the id under which `inherit` finds it. Raises DamagedDiskError."""
 
     async def remove(self, alloc_id: str) -> None: ...
 

@@ -102,10 +102,10 @@ class Link:
             self._stats(),
         )
 
-    def open_stream(self) -> Channel:
+    def open_stream(self, *, for_disk: bool = False) -> Channel:
         if self._session is None or not self._sync.connected:
             raise ChannelClosedError(f"this node is cut off from the servers: {self._error}")
-        return self._session.streams.open()
+        return self._session.streams.open(for_disk=for_disk)
 
     async def run(self) -> None:
         if not self.servers():

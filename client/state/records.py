@@ -58,6 +58,9 @@ class AllocRecord(Record, frozen=True):
     progress: dict[str, TaskProgress] = {}
     # It has stopped waiting for those that it replaces.
     admitted: bool = False
+    # The folder whose sticky disk it takes; and whether a successor has taken its own.
+    disk_from: str = ""
+    disk_passed_on: bool = False
     # The supervisor holds a lease for it.
     leased: bool = False
     # After a power cut it starts nothing until the servers, or the offline rules, allow it.

@@ -62,7 +62,7 @@ def promote(transaction: Transaction, command: PromoteDeployment) -> None:
             raise RefusedError(
                 Refusal.INVALID, f'Task group "{name}" has {healthy}/{desired} healthy allocations'
             )
-        _promote_canaries(transaction, canaries)
+        _promote_canaries(transaction, [alloc for alloc in canaries if not alloc.trial])
         groups[name] = replace(groups[name], promoted=True, require_progress_by_ns=0)
     deployment = replace(deployment, groups=groups)
     _save(transaction, deployment, description=deployment.progress_description)

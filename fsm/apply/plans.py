@@ -146,6 +146,8 @@ def _place(transaction: Transaction, placement: Placement) -> None:
     where = f"on node {alloc.node_name} at job version {alloc.job_version} with score {alloc.score:.3f}"
     verb = "Told to start" if placement.starts_prepared else "Placed"
     transaction.tell(alloc, placement.rule, f"{verb} {where}: {placement.reason}.")
+    if alloc.disk_loss:
+        transaction.tell(alloc, "disk-lost", f"{words.DISK_LOST}: {alloc.disk_loss}.")
     if previous := store.allocs.get(alloc.previous_id):
         transaction.change_alloc(previous, next_id=alloc.id)
         transaction.tell(

@@ -180,6 +180,8 @@ def _observe(
         ended_ns=alloc.ended_ns or (transaction.now_ns if observed.dead else 0),
         revision=transaction.index if decisive or lease_ns != alloc.lease_ns else alloc.revision,
     )
+    if observed.disk_loss and not (before.observed.disk_loss or alloc.disk_loss):
+        transaction.tell(alloc, "disk-lost", f"{words.DISK_LOST}: {observed.disk_loss}.")
     if alloc.dead:
         _record_end(transaction, before, alloc)
     elif blocks_slot(before) and not blocks_slot(alloc):

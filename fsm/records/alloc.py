@@ -98,6 +98,18 @@ class AssignedPort(Record, frozen=True):
         return self.to if self.to > 0 else self.value
 
 
+@since(2)
+class DiskSource(Record, frozen=True):
+    """An earlier copy in the same slot, which may have its sticky disk."""
+
+    alloc_id: str
+    node_id: str
+    node_name: str
+    # This copy goes without it. If it never starts, its successor may still have it.
+    left_behind: bool = False
+
+
+@since(2, "disk_sources", "disk_loss", "trial", optional=True)
 @since(2, "runs_lost_version")
 @since(2, "move_to", optional=True)
 class Alloc(Record, frozen=True):
@@ -129,6 +141,11 @@ class Alloc(Record, frozen=True):
     runs_lost_version: bool = False
     # The node that a rebalance has chosen for its successor.
     move_to: str = ""
+    # Where it finds its sticky disk, newest first, and why it goes without the newest data.
+    disk_sources: tuple[DiskSource, ...] = ()
+    disk_loss: str = ""
+    # A canary that takes no slot when it is promoted, since the slot's sticky disk is not its own.
+    trial: bool = False
 
     # The observation, which its node writes.
     observed: Observation = Observation()
@@ -182,6 +199,14 @@ class Alloc(Record, frozen=True):
     @property
     def terminal(self) -> bool:
         return self.observed.dead or self.reach is Reach.LOST
+
+    def may_fetch_disk(self, source_id: str) -> DiskSource | None:
+        sources = self.disk_sources if self.wanted and not self.took_disk else ()
+        return next((each for each in sources if each.alloc_id == source_id and not each.left_behind), None)
+
+    @property
+    def took_disk(self) -> bool:
+        return self.observed.took_disk or any(task.started_ns for task in self.observed.tasks.values())
 
     @property
     def finished(self) -> bool:

@@ -10,6 +10,7 @@ from msgspec import field
 
 from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE, SECOND, Instant, Record
+from fsm.records.levels import since
 
 _CAPITALS = {"id": "ID", "mb": "MB", "cpu": "CPU", "tls": "TLS"}
 
@@ -112,10 +113,21 @@ class Update(Migrate, frozen=True):
     auto_promote: bool = False
 
 
+@since(2, "on_loss")
 class EphemeralDisk(JobPart, frozen=True):
     size_mb: int = 300
     sticky: bool = False
     migrate: bool = False
+    # What a copy does that the data cannot reach: "start_empty" or "wait".
+    on_loss: str = "start_empty"
+
+    @property
+    def is_kept(self) -> bool:
+        return self.sticky or self.migrate
+
+    @property
+    def waits(self) -> bool:
+        return self.on_loss == "wait"
 
 
 class Port(JobPart, frozen=True):

@@ -77,7 +77,7 @@ class Download(Record, frozen=True):
     problem: str = ""
 
 
-@since(2, "received", "download", "prepared", optional=True)
+@since(2, "received", "download", "prepared", "took_disk", "disk_loss", optional=True)
 class Observation(Record, frozen=True):
     # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
     phase: Phase = Phase.PENDING
@@ -92,6 +92,9 @@ class Observation(Record, frozen=True):
     download: Download | None = None
     # It was asked only to prepare, and can now start with no download.
     prepared: bool = False
+    # For a sticky disk: the slot's data is now this copy's, and why it is not all there.
+    took_disk: bool = False
+    disk_loss: str = ""
 
     @property
     def is_downloading(self) -> bool:

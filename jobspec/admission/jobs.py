@@ -34,13 +34,23 @@ def check_job(job: Job, place: Place) -> None:
         _check_group(group, job.type, place.at("group", group.name))
 
 
+def _check_disk(group: Group, job_type: JobType, place: Place) -> None:
+    disk = group.ephemeral_disk
+    between(place, "size", disk.size_mb, 10)
+    one_of(place, "on_loss", disk.on_loss, "start_empty", "wait")
+    if disk.waits and not disk.is_kept:
+        place.refuse('on_loss = "wait" needs sticky or migrate')
+    if disk.is_kept and group.update and group.update.canary and not job_type.per_node:
+        place.warn(
+            "canaries start with empty disks, and are stopped at promotion so that each slot keeps its own"
+        )
+
+
 def _check_group(group: Group, job_type: JobType, place: Place) -> None:
     named(place, "name", group.name)
     _check_count(group, job_type, place)
     lasts(place, "shutdown_delay", group.shutdown_delay_ns)
-    between(place.at("ephemeral_disk"), "size", group.ephemeral_disk.size_mb, 10)
-    if group.ephemeral_disk.migrate:
-        place.warn("ephemeral_disk's migrate acts as sticky: data is kept on its node, not copied to another")
+    _check_disk(group, job_type, place.at("ephemeral_disk"))
     for name, volume in group.volumes.items():
         here = place.at("volume", name)
         if volume.type == "csi":

@@ -70,6 +70,8 @@ def follow_evaluation(api: ApiClient, eval_id: str, verbose: bool) -> int:
         verb = "created" if alloc["CreateIndex"] > evaluation["CreateIndex"] else "modified"
         where = f'node "{short(alloc["NodeID"], verbose)}", group "{alloc["TaskGroup"]}"'
         progress(f'Allocation "{short(alloc["ID"], verbose)}" {verb}: {where}')
+        if loss := (alloc.get("Moorage") or {}).get("DiskLoss"):
+            warn(f"Warning: {alloc['Name']} starts without its data: {loss}")
     ending = f'Evaluation "{name}" finished with status "{evaluation["Status"]}"'
     if failures := evaluation.get("FailedTGAllocs"):
         progress(f"{ending} but failed to place all allocations:", major=True)

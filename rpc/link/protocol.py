@@ -253,6 +253,7 @@ class TemplateData(Frame, frozen=True, tag="Facts"):
     services: dict[str, tuple[ServiceInstance, ...]] = {}
 
 
+@since(2, "for_disk")
 class StreamFrame(Frame, frozen=True, tag="StreamFrame"):
     """A piece of one of the streams that carry API requests both ways; see `rpc.link.streams`."""
 
@@ -261,6 +262,8 @@ class StreamFrame(Frame, frozen=True, tag="StreamFrame"):
     data: bytes | None = None
     credit: int = 0
     closes: bool = False
+    # With `opens`: it carries a sticky disk instead; see `rpc.link.disks`.
+    for_disk: bool = False
 
 
 FromNode = Hello | Heartbeat | Update | Watch | FetchJob | StreamFrame

@@ -16,8 +16,8 @@ _FRAME_COST = 64
 class Stream:
     """A `Channel`."""
 
-    def __init__(self, streams: "Streams", number: int) -> None:
-        self._streams, self._number = streams, number
+    def __init__(self, streams: "Streams", number: int, for_disk: bool) -> None:
+        self._streams, self._number, self.for_disk = streams, number, for_disk
         self._inbox: deque[bytes] = deque()
         self._outbox: deque[bytes] = deque()
         self._credit = WINDOW_BYTES
@@ -26,6 +26,10 @@ class Stream:
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
         self.peer = streams.peer
         self.backlog = 0
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
 
     def send(self, frame: bytes) -> None:
         if not self._closed:
@@ -98,21 +102,21 @@ class Streams:
     """One session's streams. The node numbers its own odd and the server even."""
 
     def __init__(
-        self, peer: Peer, send: Callable[[StreamFrame], None], accept: Callable[[Channel], None], *, odd: bool
+        self, peer: Peer, send: Callable[[StreamFrame], None], accept: Callable[[Stream], None], *, odd: bool
     ) -> None:
         self.peer, self.send, self._accept = peer, send, accept
         self._last = -1 if odd else 0
         self._open: dict[int, Stream] = {}
         self._closed = False
 
-    def open(self) -> Channel:
+    def open(self, *, for_disk: bool = False) -> Channel:
         if self._closed:
             raise ChannelClosedError("the link is closed")
         if len(self._open) >= MAX_STREAMS:
             raise ChannelClosedError(f"the link already carries {MAX_STREAMS} streams")
         self._last += 2
-        stream = self._open[self._last] = Stream(self, self._last)
-        self.send(StreamFrame(self._last, opens=True))
+        stream = self._open[self._last] = Stream(self, self._last, for_disk)
+        self.send(StreamFrame(self._last, opens=True, for_disk=for_disk))
         return stream
 
     def take(self, frame: StreamFrame) -> None:
@@ -121,7 +125,7 @@ class Streams:
         elif frame.opens and (len(self._open) >= MAX_STREAMS or frame.stream % 2 == self._last % 2):
             self.send(StreamFrame(frame.stream, closes=True))
         elif frame.opens:
-            stream = self._open[frame.stream] = Stream(self, frame.stream)
+            stream = self._open[frame.stream] = Stream(self, frame.stream, frame.for_disk)
             self._accept(stream)
 
     def forget(self, number: int) -> None:

@@ -152,18 +152,20 @@ def _additions(alloc: Alloc) -> Json:
             "Advancing": download.advancing,
             "Problem": download.problem,
         },
+        "DiskLoss": alloc.disk_loss or alloc.observed.disk_loss,
         "Progress": progress(alloc),
     }
 
 
 def progress(alloc: Alloc) -> str:
-    """What it is doing on its way to a start, if that is more than starting."""
+    """What it is doing on its way to a start, or what it lost on the way."""
     if not alloc.live:
         return ""
     if download := alloc.observed.download:
         return words.download(download)
     if not alloc.prepare_only:
-        return ""
+        loss = alloc.disk_loss or alloc.observed.disk_loss
+        return loss and f"without its data: {loss}"
     return "prepared, and waits for its turn" if alloc.observed.prepared else "preparing"
 
 

@@ -5,6 +5,7 @@ from fsm.commands import AdvanceDrain, CloseWindows, GiveUp
 from fsm.records.alloc import Alloc, Reach
 from fsm.records.node import Drain, Node, NodeStatus
 from fsm.store import Store
+from scheduler.disks import is_being_migrated
 
 
 def review(store: Store, node: Node, now_ns: int) -> CloseWindows | GiveUp | AdvanceDrain | int:
@@ -36,11 +37,13 @@ def _why_superseded(store: Store, alloc: Alloc) -> str:
 
 
 def _drain_step(store: Store, node: Node, drain: Drain, now_ns: int) -> AdvanceDrain | None:
-    remaining = [alloc for alloc in store.allocs_by_node[node.id].values() if not alloc.terminal]
+    forced, allocs = 0 < drain.force_at_ns <= now_ns, store.allocs_by_node[node.id].values()
+    # Whoever waits for the drain may switch the machine off.
+    sends = not forced and node.status is NodeStatus.READY
+    remaining = [a for a in allocs if not a.terminal or (sends and is_being_migrated(store, a))]
     others_remain = any(not alloc.slot.node_id for alloc in remaining)
     if not (others_remain if drain.spec.ignore_system_jobs else remaining):
         return AdvanceDrain(node.id, node.modify_index, complete=True)
-    forced = 0 < drain.force_at_ns <= now_ns
     if not (drain.system_jobs_leave or drain.spec.ignore_system_jobs) and (forced or not others_remain):
         return AdvanceDrain(node.id, node.modify_index, complete=False)
     return None

@@ -87,25 +87,25 @@ class Placer:
         for ask in self._asks.values() if sign < 0 else ():
             ask.exhausted.pop(node.id, None)
 
-    def find_instead_of(self, leaving: Alloc | None, want: Want, only: str = "") -> Spot | None:
+    def find_instead_of(
+        self, leaving: Alloc | None, want: Want, only: str = "", min_level: int = 1
+    ) -> Spot | None:
         """As if the copy that is leaving had gone."""
         if leaving is None:
-            return self.find(want, only)
+            return self.find(want, only, min_level)
         self.count(leaving, -1)
-        spot = self.find(want, only)
+        spot = self.find(want, only, min_level)
         self.count(leaving, 1)
         return spot
 
-    def find(self, want: Want, only: str = "") -> Spot | None:
+    def find(self, want: Want, only: str = "", min_level: int = 1) -> Spot | None:
         ask, previous = self._ask(want), want.previous
         candidates: list[NodeInfo] = []
         if node_id := only or want.key.node_id or want.target:
             candidates = list(self._fitting(ask, [node_id]))
-        elif previous and want.group.ephemeral_disk.sticky and not previous.lease_expired:
-            candidates = list(self._fitting(ask, [previous.node_id]))
         if not (candidates or only or want.key.node_id or (want.target and want.moves)):
             candidates = self._sample(ask)
-        if not candidates:
+        if not (candidates := [node for node in candidates if node.level >= min_level]):
             return None
         # A lease expires before its node is judged silent, and that node is the last to be trusted again.
         suspect = previous.node_id if previous and previous.lease_expired else ""

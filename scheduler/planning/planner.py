@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import astuple, replace
 
+from fsm import words
 from fsm.plan import Placement, Plan, Stopping
 from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.evaluation import EvalStatus, Shortfall, Trigger
@@ -15,6 +16,7 @@ from fsm.store import Store
 from scheduler.feasibility.copy_counts import CopyCounts
 from scheduler.job_state import JobState, gather
 from scheduler.planning.placement import Placer, Spot
+from scheduler.planning.sticky import StickyDisk
 from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions, Want
 from scheduler.reconciler.preparations import PREPARE_LEVEL
@@ -151,7 +153,7 @@ class Drafts:
             want = self._wants.popleft()
             # Once one plain want has found no room, its like will find none either.
             has_room = want.displaces or want.key.prepared or want.key in self._decisions.prepared
-            is_plain = not (has_room or want.moves or want.key.node_id)
+            is_plain = not (has_room or want.moves or want.key.node_id or want.group.ephemeral_disk.is_kept)
             kind = (want.version.index, want.group.name) if is_plain else None
             if kind not in full and (made := self._place(placer, want)) is not None:
                 changes += made
@@ -169,7 +171,7 @@ class Drafts:
             stops=plan.stops + tuple(change for change in changes if isinstance(change, Stopping)),
             placements=tuple(change for change in changes if isinstance(change, Placement)),
             cancelled_moves=cancelled_moves,
-            shortfalls={} if partial else (yield from _shortfalls(placer, unplaced)),
+            shortfalls={} if partial else (yield from _shortfalls(self._state, placer, unplaced)),
             partial=partial,
         )
 
@@ -178,14 +180,15 @@ class Drafts:
         if want.key.prepared:
             return self._prepare(placer, want)
         leaving = want.previous if want.displaces else want.moves
+        disk = StickyDisk(self._state, want)
         if (prepared := self._decisions.prepared.get(want.key)) is None:
-            spot = placer.find_instead_of(leaving, want)
+            spot = disk.find(placer, leaving)
             return self._succeed(placer, want, self._alloc(want, spot)) if spot else None
         # What it holds is its slot's, whichever copy goes there.
         is_neighbour = not self._state.is_beside_holder(prepared)
         placer.count(prepared, -1, as_neighbour=is_neighbour)
         usable = prepared.live and self._state.work_of(prepared) == self._state.work(want.version, want.group)
-        if usable and (spot := placer.find_instead_of(leaving, want, only=prepared.node_id)):
+        if usable and (spot := disk.find(placer, leaving, only=prepared.node_id)):
             ports = (
                 replace(new, value=old.value, to=old.to)
                 for new, old in zip(spot.ports, prepared.ports, strict=True)
@@ -196,7 +199,7 @@ class Drafts:
         if usable and want.displaces:
             # The old copy serves on while another successor is prepared.
             return [dropped]
-        if spot := placer.find_instead_of(leaving, want):
+        if spot := disk.find(placer, leaving):
             return [dropped, *self._succeed(placer, want, self._alloc(want, spot))]
         placer.count(prepared, 1, as_neighbour=is_neighbour)
         return None
@@ -204,7 +207,7 @@ class Drafts:
     def _prepare(self, placer: Placer, want: Want) -> list[Stopping | Placement] | None:
         serving = want.previous
         assert serving and want.unprepared
-        if (spot := placer.find_instead_of(serving, want)) is None:
+        if (spot := StickyDisk(self._state, want).find(placer, serving)) is None:
             return None
         if spot.node.level < PREPARE_LEVEL:
             plain = want.unprepared()
@@ -221,7 +224,9 @@ class Drafts:
         self, placer: Placer, want: Want, alloc: Alloc, *, starts_prepared: bool = False
     ) -> list[Stopping | Placement]:
         previous = want.previous
-        placement = Placement(alloc, want.rule, want.reason, want.attempts, starts_prepared)
+        # At level 1 the entry cannot carry the loss itself.
+        loss = f". {words.DISK_LOST}: {alloc.disk_loss}" if alloc.disk_loss and self._state.level < 2 else ""
+        placement = Placement(alloc, want.rule, want.reason + loss, want.attempts, starts_prepared)
         placer.count(alloc, 1)
         if previous and want.displaces:
             placer.count(previous, -1)
@@ -235,7 +240,7 @@ class Drafts:
     def _alloc(self, want: Want, spot: Spot) -> Alloc:
         version = want.version
         assert self._state.current is not None, "a purged job wants nothing"
-        return Alloc(
+        alloc = Alloc(
             new_id(self._rng),
             want.key,
             spot.node.id,
@@ -252,6 +257,7 @@ class Drafts:
             canary=want.canary,
             previous_id=want.previous.id if want.previous else "",
         )
+        return alloc if want.key.prepared else StickyDisk(self._state, want).attach(alloc, spot.node)
 
 
 def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:
@@ -272,11 +278,17 @@ def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:
     return CopyCounts(state.nodes, standing.values())
 
 
-def _shortfalls(placer: Placer, unplaced: dict[str, list[Want]]) -> Steps[dict[str, Shortfall]]:
+def _shortfalls(
+    state: JobState, placer: Placer, unplaced: dict[str, list[Want]]
+) -> Steps[dict[str, Shortfall]]:
     shortfalls = {}
     for group, wants in unplaced.items():
         node_ids = [want.key.node_id for want in wants if want.key.node_id]
-        shortfalls[group] = placer.shortfall(wants[0], len(wants), node_ids)
+        lack = placer.shortfall(wants[0], len(wants), node_ids)
+        if constraint := StickyDisk(state, wants[0]).constraint():
+            others = max(1, lack.nodes_evaluated - sum(lack.filtered.values()) - sum(lack.exhausted.values()))
+            lack = replace(lack, filtered=lack.filtered | {constraint: others})
+        shortfalls[group] = lack
         yield from placer.steps()
     return shortfalls
 

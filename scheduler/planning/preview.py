@@ -52,6 +52,10 @@ def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
     plan = yield from Drafts(store, state, decisions, rng, _MAX_TRIED).first()
     warnings = (yield from _policy_warnings(state, proposed.job)) + _other_warnings(plan, decisions)
     warnings += failure_warnings(state)
+    losses = (placement.alloc for placement in plan.placements if placement.alloc.disk_loss)
+    warnings += tuple(
+        f"{alloc.slot.name} would start without its data: {alloc.disk_loss}" for alloc in losses
+    )
     skipped = as_warnings((yield from skipped_nodes(store, state)))
     return Preview(
         current, proposed, (yield from _changes(state, decisions)), plan.shortfalls, warnings, skipped

@@ -88,7 +88,7 @@ def _consider(state: JobState, placer: Placer, rebalance: Rebalance, alloc: Allo
 
 def _why_it_stays(state: JobState, alloc: Alloc, group: Group, *, must_be_named: bool) -> str:
     if must_be_named:
-        kind = "have sticky disks" if group.ephemeral_disk.sticky else "may not run beside their successors"
+        kind = "have sticky disks" if group.ephemeral_disk.is_kept else "may not run beside their successors"
         return f'group "{group.name}" has copies that {kind}, and so stop first: name the group to move them'
     if group.migrate and not group.migrate.max_parallel:
         return f'group "{group.name}" has max_parallel = 0 in its `migrate` block, so nothing moves'

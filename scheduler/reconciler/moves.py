@@ -26,7 +26,7 @@ def must_stop_first(alloc: Alloc, group: Group) -> bool:
     """Two copies of it may not run at once, or its successor needs the data that it leaves."""
     policy = group.disconnect
     exclusive = alloc.lease_ns or policy.stop_on_client_after_ns or not policy.replace
-    return bool(exclusive or group.ephemeral_disk.sticky)
+    return bool(exclusive or group.ephemeral_disk.is_kept)
 
 
 class Moves:
@@ -81,7 +81,7 @@ class Moves:
                     held.append(alloc)
             elif not budget.allows(alloc, self._max_parallel):
                 held.append(alloc)
-            elif draining and not budget.is_last(alloc):
+            elif draining and not (budget.is_last(alloc) or self._rollout.group.ephemeral_disk.waits):
                 self._evict(alloc)
             else:
                 self._displace(alloc)

@@ -50,6 +50,8 @@ def _why_surplus(state: JobState, key: SlotKey) -> str:
         return f"its job was {'stopped' if state.current else 'purged'}"
     if (group := state.group_in(state.current, key.group)) is None:
         return "its group was taken out of the job"
+    if key.canary and any(alloc.trial for alloc in state.copies[key].values()):
+        return "its trial is over, and each slot keeps its own sticky disk"
     if key.canary:
         return "its deployment ended without promoting it"
     if key.prepared:

@@ -54,7 +54,7 @@ def _indexes(state: JobState, rollout: Rollout, budget: Budget) -> Steps[range |
 def _is_held(state: JobState, rollout: Rollout, key: SlotKey) -> bool:
     if (holder := rollout.holder_of(key)) is None:
         return False
-    if key.index < rollout.group.count or rollout.group.ephemeral_disk.sticky:
+    if key.index < rollout.group.count or rollout.group.ephemeral_disk.is_kept:
         return True
     # `alloc stop` is how an operator closes a gap.
     released = holder.stop is not None and holder.stop.cause is StopCause.OPERATOR

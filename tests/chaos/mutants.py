@@ -21,6 +21,7 @@ from fsm.records.observation import Ending
 from fsm.store import Store
 from rpc.server.nodes import after_restore
 from rpc.server.server import Server
+from scheduler import gc
 from scheduler.nodes.liveness import HeartbeatPolicy
 from scheduler.planning.planner import JobPlanner
 from scheduler.reconciler import group, reconnect, refill, reschedule, slots
@@ -261,3 +262,13 @@ def a_restore_stops_what_it_does_not_know(monkeypatch):
 @mutant("I13", seeds=100, likely=0)
 def an_update_stops_the_old_copy_and_then_downloads(monkeypatch):
     monkeypatch.setattr(Updates, "_can_prepare", lambda *_: False)
+
+
+@mutant("I15", seeds=100, likely=0)
+def a_disk_is_looked_for_only_in_the_last_copy(monkeypatch):
+    monkeypatch.setattr(Alloc, "took_disk", True)
+
+
+@mutant("I15", seeds=100, likely=0)
+def a_stopped_jobs_disks_are_collected(monkeypatch):
+    monkeypatch.setattr(gc, "keeps_a_disk", lambda *_: False)

@@ -152,7 +152,6 @@ def test_services_get_names_and_hand_check_restart_down():
             "canary runs beside",
         ),
         ({"job": 'update { stagger = "1m" }'}, "stagger has no effect"),
-        ({"group": "ephemeral_disk { migrate = true }"}, "not copied to another"),
         ({"group": "service {}"}, "built-in catalog"),
         ({"group": 'service { provider = "consul" }'}, "built-in catalog"),
         ({"group": "network { mbits = 10 }"}, 'group "g", network: mbits has no effect'),

@@ -37,7 +37,7 @@ def job_from(name, options):
     group |= take(
         racks=("Constraints", lambda _: [{"Operand": "distinct_property", "LTarget": "${meta.rack}"}])
     )
-    group |= take(sticky=("EphemeralDisk", lambda on: {"Sticky": flag(on)}))
+    group["EphemeralDisk"] = take(sticky=("Sticky", flag), carry=("Migrate", flag), on_loss=("OnLoss", str))
     group |= take(volume=("Volumes", lambda name: {"v": {"Name": "v", "Type": "host", "Source": name}}))
     group |= take(migrate=("Migrate", lambda most: {"MaxParallel": int(most)}))
     group["Disconnect"] = take(
@@ -212,6 +212,15 @@ class Script:
         counts = sorted(self.bench.store.summary(job)["g"].items())
         self._say(
             self.bench.store.job_status(job), *(f"{status}={count}" for status, count in counts if count)
+        )
+
+    def do_disk(self, name):
+        alloc = self._alloc(name)
+        sources = [self._names[each.alloc_id] for each in alloc.disk_sources if not each.left_behind]
+        self._say(
+            "from",
+            ", ".join(sources) or "nowhere",
+            self._readable(alloc.disk_loss and f"({alloc.disk_loss})"),
         )
 
     def do_counts(self, job):

@@ -24,6 +24,12 @@ class NodeReviews:
                 # Its health may end the wait for a copy that it replaced.
                 for other in store.allocs_by_slot.sorted(new.slot) if new and new.healthy else ():
                     self._look_again(other.node_id)
+                # A drain may be waiting for it to fetch a disk.
+                for source in new.disk_sources if new else ():
+                    self._look_again(source.node_id)
+            elif table is store.slots and old and (holder := store.allocs.get(old.holder)):
+                for node_id in (holder.node_id, *(source.node_id for source in holder.disk_sources)):
+                    self._look_again(node_id)
 
     async def run(self) -> None:
         await self._queue.run()

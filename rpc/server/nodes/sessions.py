@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -31,9 +32,10 @@ from rpc.link.protocol import (
     Watch,
     Welcome,
 )
-from rpc.link.streams import Streams
+from rpc.link.streams import Stream, Streams
 from rpc.server.log import Log
 from rpc.server.nodes import after_restore, validation
+from rpc.server.nodes.disks import relay_disk
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.identities import Identities
 from rpc.server.nodes.jobs import JobSource
@@ -86,11 +88,11 @@ class Sessions:
         self.keepalives = Keepalives(log, heartbeats.interval_s)
         self._allowances = validation.Allowances(log.world.clock.monotonic)
 
-    def open_stream(self, node_id: str) -> Channel:
+    def open_stream(self, node_id: str, *, for_disk: bool = False) -> Channel:
         session = self._by_node.get(node_id)
         if session is None or session.streams is None:
             raise ChannelClosedError("it has no link to the servers")
-        return session.streams.open()
+        return session.streams.open(for_disk=for_disk)
 
     def link_stats(self, *node_ids: str) -> dict[str, LinkStats]:
         """Of these nodes, or else of all, as far as this leader has heard from them."""
@@ -253,8 +255,13 @@ class Sessions:
             tasks[task := asyncio.create_task(work)] = None
             task.add_done_callback(tasks.pop)
 
-        def accept(stream: Channel) -> None:
-            spawn(self._serve_and_close(stream, session.node_id))
+        def accept(stream: Stream) -> None:
+            if stream.for_disk:
+                spawn(
+                    relay_disk(self._log, stream, session.node_id, partial(self.open_stream, for_disk=True))
+                )
+            else:
+                spawn(self._serve_and_close(stream, session.node_id))
 
         streams = session.streams = Streams(peer, session.send, accept, odd=False)
         try:

@@ -110,6 +110,7 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
             health, deployment_id=health.deployment_id[:_MAX_ID_CHARACTERS], time_ns=_time(health.time_ns)
         ),
         services=tuple(map(_service, _declared(groups, seen.services))),
+        disk_loss=seen.disk_loss[:MAX_NAME_CHARACTERS],
         download=seen.download and _download(seen.download),
     )
 
