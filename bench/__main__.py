@@ -22,7 +22,7 @@ _NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "link_bytes", "
     help="Compare with this binary.",
 )
 @click.option("--churn-minutes", type=click.IntRange(min=1), default=30, show_default=True)
-@click.option("--link-minutes", type=click.IntRange(min=3), default=12, show_default=True)
+@click.option("--link-minutes", type=click.IntRange(min=4), default=12, show_default=True)
 def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_minutes: int) -> None:
     """Run the named benchmarks, or all of them, in a network of their own."""
     lab.seal()

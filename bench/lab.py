@@ -117,6 +117,10 @@ class Host:
             [*self._enter, "ss", "--kill", "--tcp", "dport = 4647"], check=True, capture_output=True
         )
 
+    def keep_off_floods(self) -> None:
+        """The bridge sends to every port what is meant for a host that is cut off."""
+        _ip(f"link set {self._link} type bridge_slave flood off mcast_flood off")
+
     def know(self, other: "Host") -> None:
         """Then neither sends ARP, which would not leave a LAN, and a cut holds back no packet."""
         for one, peer in ((self, other), (other, self)):

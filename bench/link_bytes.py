@@ -10,7 +10,8 @@ from bench.lab import MOORAGE, Host, Lab
 from chaos.live.waiting import until
 from fsm.records.base import HOUR
 
-_METERED_S = 180
+# Whole numbers of these and of the usual heartbeats fit in any multiple of four minutes.
+_METERED_S = 240
 _SETTLE_S = 5
 _SHORT_CUT_S = 45
 _TEMPLATE = base64.encodebytes(random.Random(1).randbytes(148_000)).decode()
@@ -23,6 +24,7 @@ def link_bytes(program: Sequence[str], minutes: int) -> Iterator[tuple[str, floa
         idle, thrifty, dead, busy = lab.nodes
         for node in lab.nodes:
             node.know(lab.servers[0])
+            node.keep_off_floods()
             _submit(lab, node.name, node, count=20 if node is busy else 1)
         until("the tasks", lambda: lab.total("Running") == 23, 90)
         # Until they have been reported healthy.
@@ -49,6 +51,7 @@ def _changes(lab: Lab, node: Host) -> Iterator[tuple[str, float]]:
     time.sleep(_SHORT_CUT_S)
     before = node.bytes_carried()
     node.heal()
+    node.keep_off_floods()
     until("its return", lambda: lab.total("Running") == 22, 90)
     time.sleep(_SETTLE_S)
     yield "KB for a return with those 20 marked unknown", (node.bytes_carried() - before) / 1000
