@@ -17,10 +17,11 @@ class DownloadProgress:
         self._clock, self._changed = clock, changed
         # By task, and then by file or image: the bytes that have come, and how many there are.
         self._sizes: dict[str, dict[str, tuple[int, int]]] = {}
-        # By task: when it counts as stalled, why its last try failed, and how far its tries have come.
+        # By task: when it counts as stalled, and why its last try failed.
         self._stalls_at_s: dict[str, float] = {}
         self._problems: dict[str, str] = {}
-        self._furthest_bytes: dict[str, int] = {}
+        # By task and name: how far the tries that failed had come.
+        self._furthest_bytes: dict[tuple[str, str], int] = {}
         self._since_s: float | None = None
         self._earlier_s = 0.0
 
@@ -36,13 +37,14 @@ class DownloadProgress:
     def advance(self, task: str, name: str, done_bytes: int, total_bytes: int, patience_s: float) -> None:
         self._sizes.setdefault(task, {})[name] = done_bytes, total_bytes
         # Or a download that fails at the same point each time would hold its deadlines for ever.
-        if self._done_bytes(task) > self._furthest_bytes.get(task, -1):
+        if done_bytes > self._furthest_bytes.get((task, name), -1):
             self._stalls_at_s[task] = self._clock.monotonic() + patience_s
             self._problems.pop(task, None)
             self._refresh()
 
     def fail(self, task: str, problem: str) -> None:
-        self._furthest_bytes[task] = max(self._furthest_bytes.get(task, 0), self._done_bytes(task))
+        for name, (done_bytes, _) in self._sizes.get(task, {}).items():
+            self._furthest_bytes[task, name] = max(self._furthest_bytes.get((task, name), 0), done_bytes)
         self._problems[task] = problem
         self._stalls_at_s.pop(task, None)
         self._refresh()
@@ -53,9 +55,14 @@ class DownloadProgress:
         self._furthest_bytes.clear()
 
     def finish(self, task: str) -> None:
-        known = self._sizes.pop(task, None), self._problems.pop(task, None)
+        self.arrived(task)
+        if self._problems.pop(task, None):
+            self._changed.notify()
+
+    def arrived(self, task: str) -> None:
+        """All that it was fetching has come, but there may be more."""
         self._stalls_at_s.pop(task, None)
-        if any(known):
+        if self._sizes.pop(task, None):
             self._refresh()
             self._changed.notify()
 
@@ -82,9 +89,6 @@ class DownloadProgress:
             wake_s = min(due_s, min(self._stalls_at_s.values(), default=math.inf))
             await self._changed.until_changed(state, max(wake_s - now_s, 0.0) + 0.001)
             self._refresh()
-
-    def _done_bytes(self, task: str) -> int:
-        return sum(done for done, _ in self._sizes.get(task, {}).values())
 
     def _summary(self) -> Download | None:
         if not (self._sizes or self._problems):

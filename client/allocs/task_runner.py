@@ -94,6 +94,7 @@ class TaskRunner:
             await self._host.folders.create(local.id, local.group.tasks)
             for hook in hooks:
                 await hook.fetch(self._handle)
+            local.downloads.arrived(self._name)
             for hook in hooks if to_start else ():
                 await hook.prestart(self._handle)
             await self._handle.driver.prepare(self._handle)

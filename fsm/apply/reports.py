@@ -117,8 +117,10 @@ def _strays(store: Store, node_id: str, alloc_id: str, seen: Observation) -> boo
         return True
     if alloc.prepare_only:
         # The lost history may have started it, under a lease that the state knows nothing of.
-        fenced = store.group_of(alloc).fence_ns(store.nodes[node_id].info.fence_ns)
-        return bool(store.cluster.quarantine and fenced and seen.version_index)
+        policy_ns = node.info.fence_ns if (node := store.nodes.get(node_id)) else 0
+        return bool(
+            store.cluster.quarantine and seen.version_index and store.group_of(alloc).fence_ns(policy_ns)
+        )
     return bool(store.cluster.quarantine) and (
         alloc.lease_expired or seen.version_index != alloc.version_index
     )

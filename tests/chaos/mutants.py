@@ -259,16 +259,16 @@ def a_restore_stops_what_it_does_not_know(monkeypatch):
     monkeypatch.setattr(after_restore, "may_run_on", lambda *_: False)
 
 
-@mutant("I13", seeds=100, likely=0)
+@mutant("I13", seeds=100, likely=6)
 def an_update_stops_the_old_copy_and_then_downloads(monkeypatch):
     monkeypatch.setattr(Updates, "_can_prepare", lambda *_: False)
 
 
-@mutant("I15", seeds=100, likely=0)
+@mutant("I15", seeds=100, likely=7)
 def a_disk_is_looked_for_only_in_the_last_copy(monkeypatch):
     monkeypatch.setattr(Alloc, "took_disk", True)
 
 
-@mutant("I15", seeds=100, likely=0)
+@mutant("I15", seeds=100, likely=33)
 def a_stopped_jobs_disks_are_collected(monkeypatch):
     monkeypatch.setattr(gc, "keeps_a_disk", lambda *_: False)
