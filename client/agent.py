@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from client import journal
 from client.allocs import offline
 from client.allocs.disks import send_disk
 from client.allocs.gc import Collector
@@ -200,6 +201,10 @@ class NodeAgent:
         self._describe()
         await self._node.record.commit()
 
+    def note(self, kind: str, text: str, job_id: str = "", actor: str = "") -> None:
+        """For the servers' history."""
+        journal.note(self._node, kind, text, job_id, actor)
+
     async def collect_garbage(self, alloc_id: str = "") -> None:
         await self._collector.collect_now(alloc_id)
 
@@ -207,7 +212,11 @@ class NodeAgent:
         record = self._node.record
         last = record.now.incarnation
         fence_ns = min(filter(None, (record.now.fence_ns, self._settings.fence_ns)), default=0)
-        record.change(incarnation=last + 2, fence_ns=fence_ns)
+        if record.now.boot_id == self.host.boot_id:
+            self.note("restart", "The agent has restarted")
+        elif record.now.boot_id:
+            self.note("reboot", "The machine has restarted")
+        record.change(incarnation=last + 2, fence_ns=fence_ns, boot_id=self.host.boot_id)
         try:
             await self._store.save()
         except OSError as error:

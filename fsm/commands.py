@@ -4,11 +4,12 @@ A command is stored under its tag, which never changes.
 """
 
 from fsm.plan import Plan
-from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Token
+from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Role, Token
 from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
 from fsm.records.cluster import Retention
 from fsm.records.evaluation import Trigger
+from fsm.records.history import Event
 from fsm.records.job import Job, Submission
 from fsm.records.levels import since
 from fsm.records.node import DrainSpec, LocalDrain, NodeInfo
@@ -207,15 +208,34 @@ class DeletePolicy(Tagged, frozen=True, tag="DeletePolicy"):
     name: str
 
 
+@since(2)
+class PutRole(Tagged, frozen=True, tag="PutRole"):
+    role: Role
+
+
+@since(2)
+class DeleteRole(Tagged, frozen=True, tag="DeleteRole"):
+    role_id: str
+
+
+@since(2)
+class RecordEvent(Tagged, frozen=True, tag="RecordEvent"):
+    """For a request that changes nothing else in the state, such as an exec."""
+
+    event: Event
+
+
 class CreateToken(Tagged, frozen=True, tag="CreateToken"):
     token: Token
 
 
+@since(2, "roles")
 class UpdateToken(Tagged, frozen=True, tag="UpdateToken"):
     accessor_id: str
     name: str
     management: bool
     policies: tuple[str, ...]
+    roles: tuple[str, ...] = ()
 
 
 class DeleteToken(Tagged, frozen=True, tag="DeleteToken"):
@@ -278,6 +298,7 @@ class NodeReport(Tagged, frozen=True, tag="NodeReport"):
     highest_epoch: int = 0
 
 
+@since(2, "events", optional=True)
 class NodeUpdate(Tagged, frozen=True, tag="NodeUpdate"):
     """What has changed on a node since its last report or update."""
 
@@ -286,6 +307,7 @@ class NodeUpdate(Tagged, frozen=True, tag="NodeUpdate"):
     allocs: dict[str, Observation] = {}
     info: NodeInfo | None = None
     local_drain: LocalDrain | None = None
+    events: tuple[Event, ...] = ()
 
 
 # What the leader decides.
@@ -409,6 +431,9 @@ Command = (
     | BootstrapAcl
     | PutPolicy
     | DeletePolicy
+    | PutRole
+    | DeleteRole
+    | RecordEvent
     | CreateToken
     | UpdateToken
     | DeleteToken
@@ -440,7 +465,7 @@ Command = (
 )
 
 
-@since(2, "retention", optional=True)
+@since(2, "retention", "audit", optional=True)
 class Entry(Record, frozen=True):
     # The level that a replica must support to apply it.
     format: int
@@ -455,3 +480,5 @@ class Entry(Record, frozen=True):
     # Set on a leader's own decisions, which are refused once a restore has replaced the state they rest on.
     generation: int | None = None
     retention: Retention | None = None
+    # Who asked for it. It joins the history if the command takes effect.
+    audit: Event | None = None

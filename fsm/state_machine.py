@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fsm import snapshot
 from fsm.apply import apply
 from fsm.apply.cluster import begin_generation
+from fsm.apply.history import keep_through_restore
 from fsm.apply.identities import keep_identities
 from fsm.commands import Entry, RestorePart
 from fsm.raft.api import FatalError, Loader
@@ -124,6 +125,7 @@ def _succeed(old: Store, new: Store, epoch_floor: int) -> Store:
     new.receipts.clear()
     new.receipts.update(old.receipts)
     keep_identities(new, old)
+    keep_through_restore(new, old)
     if epoch_floor and new.identities:
         is_fresh = old.cluster.id != new.cluster.id or old.cluster.awaits_revocations
         new.clusters.put(replace(new.cluster, awaits_revocations=is_fresh))

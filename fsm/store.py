@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Policy, Token
+from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Policy, Role, Token
 from fsm.records.alloc import Alloc, Slot, SlotKey, Story, Unclaimed
 from fsm.records.cluster import Cluster, Receipt, SavedChunk, StateDigest
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
+from fsm.records.history import Event
 from fsm.records.job import Group, JobHead, JobType, JobVersion
 from fsm.records.node import Node
 from fsm.records.variable import DataKey, Variable
@@ -161,6 +162,9 @@ class Store:
         self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
         self.saved_chunks = self._table("saved_chunks", SavedChunk, lambda chunk: chunk.number)
         self.unclaimed = self._table("unclaimed", Unclaimed, lambda copy: copy.id)
+        self.roles = self._table("roles", Role, lambda role: role.id)
+        self.requests = self._table("requests", Event, lambda event: event.number)
+        self.node_events = self._table("node_events", Event, lambda event: event.number)
         self.digests = self._table("digests", StateDigest, lambda digest: digest.server_id)
 
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
@@ -179,6 +183,7 @@ class Store:
         self.identities_by_name = Index(self.identities, lambda it: (None if it.revoked_ns else it.name,))
         self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
         self.unclaimed_by_node = Index(self.unclaimed, lambda copy: (copy.node_id,))
+        self.roles_by_name = Index(self.roles, lambda role: (role.name,))
         self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
         self.join_tokens_by_hash = Index(self.join_tokens, lambda token: (token.secret_hash,))
         self._versions_by_per_node = Index(self.versions, lambda version: (version.job.type.per_node,))

@@ -22,6 +22,7 @@ COMMANDS = (
     "deployment",
     "dev",
     "eval",
+    "events",
     "init",
     "job",
     "node",

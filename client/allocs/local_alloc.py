@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from client import journal
 from client.allocs.download_progress import DownloadProgress
 from client.allocs.lifecycle import AllocView, TaskView
 from client.context import NodeContext
@@ -147,6 +148,10 @@ class LocalAlloc:
         state = replace(state, events=(*state.events, event)[-MAX_TASK_EVENTS:])
         self.observe(tasks=self.observed.tasks | {task: state})
 
+    def note(self, kind: str, text: str) -> None:
+        """For the history, which outlasts a task's last few events."""
+        journal.note(self.node, kind, f"{self.alloc.slot.name} ({self.id[:8]}): {text}", self.alloc.job_id)
+
     def emit_to_living(self, event_type: str, message: str, **fields: Any) -> None:
         for task, state in self.observed.tasks.items():
             if state.state != "dead":
@@ -211,4 +216,5 @@ class LocalAlloc:
         policy = self.fence_ns != self.group.disconnect.stop_on_client_after_ns
         setting = "the node's shutdown_orphaned_tasks_timeout" if policy else "stop_on_client_after"
         self.emit_to_living("Lease Expired", f"The servers did not renew the lease for {silence} ({setting})")
+        self.note("fence", f"stopped, since its lease was not renewed for {silence}")
         self.end(Ending.FENCED, abrupt=True)

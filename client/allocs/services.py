@@ -61,6 +61,7 @@ class ServiceMonitor:
         self._listings: dict[tuple[str, int], _Listing] = {}
         self._trusted = [entry for entry in local.observed.services if entry.passing]
         self.checks: dict[str, CheckStatus] = {}
+        self._failed: set[str] = set()
         # Counts the changes of the checks that health depends on.
         self.flaps = 0
 
@@ -213,6 +214,15 @@ class ServiceMonitor:
         status.output, status.status_code = result.output, result.status_code
         status.time_ns = self._local.node.now_ns()
         self.flaps += status.status != before and _gates_health(status.check)
+        # Failing before its first success is only starting up.
+        if not result.passing and before == "success":
+            self._failed.add(status.id)
+            self._local.note(
+                "check", f'check "{status.check.name}" of {status.service} fails: {result.output}'
+            )
+        elif result.passing and status.id in self._failed:
+            self._failed.remove(status.id)
+            self._local.note("check", f'check "{status.check.name}" of {status.service} passes again')
         # A failure that lasts may outlast its excuse.
         if status.status != before or not result.passing:
             self._publish()

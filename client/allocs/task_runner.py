@@ -196,7 +196,9 @@ class TaskRunner:
         self._handle.emit(error.event, str(error))
         if self._cancelled:
             self._die()
-        elif error.recoverable:
+            return
+        self._local.note("crash", f'task "{self._name}" did not start: {error}')
+        if error.recoverable:
             self._apply_restart_policy()
         else:
             self._give_up("Error was unrecoverable")
@@ -263,6 +265,7 @@ class TaskRunner:
             case Outcome.INTERRUPTED:
                 self._announce_restart("The machine was shutting down" if exit.at_shutdown else "", 0)
             case Outcome.FAILED:
+                local.note("crash", f'task "{self._name}" exited: {_exit_message(exit)}')
                 self._apply_restart_policy()
 
     def _announce_exit(self, exit: Exit) -> None:
@@ -271,9 +274,7 @@ class TaskRunner:
                 "Failed Restoring Task", "The task ended while nothing was watching, as in a power cut"
             )
             return
-        message = f"Exit Code: {exit.code}" + (f", Signal: {exit.signal}" if exit.signal else "")
-        if exit.out_of_memory:
-            message += ', Exit Message: "OOM Killed"'
+        message = _exit_message(exit)
         details = {"oom_killed": str(exit.out_of_memory).lower()}
         details |= {"exit_code": str(exit.code), "signal": str(exit.signal)}
         self._handle.emit("Terminated", message, exit_code=exit.code, signal=exit.signal, details=details)
@@ -314,3 +315,8 @@ class TaskRunner:
 def shutdown_delay_event(delay_ns: int) -> tuple[str, str]:
     message = f"Waiting for shutdown_delay of {format_duration(delay_ns)} before killing the task."
     return "Waiting for shutdown delay", message
+
+
+def _exit_message(exit: Exit) -> str:
+    message = f"Exit Code: {exit.code}" + (f", Signal: {exit.signal}" if exit.signal else "")
+    return message + (', Exit Message: "OOM Killed"' if exit.out_of_memory else "")

@@ -65,7 +65,7 @@ class _Api:
         if route and await _names_this_node(call):
             if not self._agent.connected:
                 call.headers[LOCAL_VIEW_HEADER] = "true"
-            return await self.access.run(call, route.needs, partial(_run, route))
+            return await self.access.run(call, route.needs, partial(_run_and_record, route))
         self.access.note(call)
         if (route := _find(LOCAL_VIEW_ROUTER, call)) and local_view.concerns_this_node(call):
             # The servers would not know the node's administrator, who keeps control all the same.
@@ -73,7 +73,7 @@ class _Api:
             if not alone and (response := await self._upstream.ask_in_a_hurry(call)) is not None:
                 return response
             call.headers[LOCAL_VIEW_HEADER] = "true"
-            return await self.access.run(call, route.needs, partial(_run, route))
+            return await self.access.run(call, route.needs, partial(_run_and_record, route))
         return await self._upstream.ask(call)
 
     async def _read_self(self, _: Call) -> object:
@@ -146,6 +146,22 @@ async def _names_this_node(call: Call) -> bool:
     if call.request.path == "/v1/client/metadata" and call.request.method != "GET":
         node_id = (await call.body(NodeMetaBody)).node_id or node_id
     return node_id in ("", call.agent.node_id)
+
+
+async def _run_and_record(route: Route[Call], call: Call) -> object:
+    """The servers record what they pass on, and never hear of what was asked here."""
+    kind, text = call.for_history()
+    alloc_id = call.path.get("alloc")
+    job_id = (
+        next((each.job_id for each in call.agent.allocs() if each.id == alloc_id), "") if alloc_id else ""
+    )
+    actor = call.actor if call.request.remote else "the node's administrator"
+    if kind == "exec":
+        call.agent.note(kind, text, job_id, actor)
+    reply = await _run(route, call)
+    if kind != "exec" and call.request.method not in ("GET", "HEAD"):
+        call.agent.note(kind, text, job_id, actor)
+    return reply
 
 
 async def _run(route: Route[Call], call: Call) -> object:

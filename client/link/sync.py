@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from client import journal
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
 from client.context import NodeContext
@@ -22,6 +23,7 @@ from fsm.world import Channel
 from rpc.link.digests import value_digests
 from rpc.link.protocol import (
     LINK_VERSION,
+    MAX_EVENTS_PER_UPDATE,
     Desired,
     Endorsement,
     Frame,
@@ -189,6 +191,8 @@ class Sync:
         if frame and frame.local_drain and frame.local_drain == self._node.record.now.drain:
             # From here on the servers run the drain.
             self._node.record.change(drain=None)
+        if isinstance(frame, Update) and frame.events:
+            journal.forget_through(self._node, frame.events[-1].number)
         self._retire()
         self._node.changed.notify()
 
@@ -239,13 +243,17 @@ class Sync:
     def _urgent(self) -> bool:
         if self._info != self._told_info or self._drain_is_news():
             return True
+        if self.level > 1 and self._node.record.now.events:
+            return True
         return any(observed.phase is not Phase.PENDING for observed in self._news.values())
 
     def _update(self) -> Update:
         node = self._node
         info = self._info if self._info != self._told_info else None
         drain = node.record.saved.drain if node.record.saved and self._drain_is_news() else None
-        update = Update(self._news, info, drain)
+        update = Update(
+            self._news, info, drain, journal.unsent(node, MAX_EVENTS_PER_UPDATE if self.level > 1 else 0)
+        )
         self._news, self._told_info, self._told_drain = {}, self._info, drain or self._told_drain
         return update
 

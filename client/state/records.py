@@ -3,6 +3,7 @@
 from client.interfaces.host import RestartCause
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND, Record
+from fsm.records.history import Event
 from fsm.records.job import JobVersion
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
@@ -27,6 +28,10 @@ class NodeRecord(Record, frozen=True):
     drain_number: int = 0
     drain_started_ns: int = 0
     endorsement: Endorsement | None = None
+    boot_id: str = ""
+    # What the servers' history does not have yet, and the number of the last.
+    events: tuple[Event, ...] = ()
+    last_event: int = 0
 
 
 class TaskProgress(Record, frozen=True):

@@ -12,6 +12,7 @@ from fsm.apply import (
     cluster,
     deployments,
     gc,
+    history,
     identities,
     jobs,
     liveness,
@@ -63,6 +64,9 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.BootstrapAcl: acl.bootstrap,
     commands.PutPolicy: acl.put_policy,
     commands.DeletePolicy: acl.delete_policy,
+    commands.PutRole: acl.put_role,
+    commands.DeleteRole: acl.delete_role,
+    commands.RecordEvent: history.record,
     commands.CreateToken: acl.create_token,
     commands.UpdateToken: acl.update_token,
     commands.DeleteToken: acl.delete_token,
@@ -103,6 +107,8 @@ def apply(store: Store, term: int, entry: Entry) -> Outcome:
 
     try:
         _HANDLERS[type(entry.command)](transaction, entry.command)
+        if entry.audit:
+            history.add(transaction, entry.audit)
         outcome = transaction.outcome()
     except RefusedError as refused:
         outcome = transaction.roll_back(refused.refusal, str(refused))

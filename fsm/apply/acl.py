@@ -55,6 +55,20 @@ def delete_policy(transaction: Transaction, command: commands.DeletePolicy) -> N
     transaction.store.policies.delete(command.name)
 
 
+def put_role(transaction: Transaction, command: commands.PutRole) -> None:
+    store, role, index = transaction.store, command.role, transaction.index
+    if any(other != role.id for other in store.roles_by_name[role.name]):
+        raise RefusedError(Refusal.CONFLICT, f"role with name {role.name} already exists")
+    old = store.roles.get(role.id)
+    store.roles.put(replace(role, create_index=old.create_index if old else index, modify_index=index))
+
+
+def delete_role(transaction: Transaction, command: commands.DeleteRole) -> None:
+    if command.role_id not in transaction.store.roles:
+        raise RefusedError(Refusal.NOT_FOUND, "ACL role not found")
+    transaction.store.roles.delete(command.role_id)
+
+
 def create_token(transaction: Transaction, command: commands.CreateToken) -> None:
     tokens, long_ago_ns = (
         transaction.store.tokens,
@@ -82,6 +96,7 @@ def update_token(transaction: Transaction, command: commands.UpdateToken) -> Non
             name=command.name,
             management=command.management,
             policies=command.policies,
+            roles=command.roles,
             modify_index=transaction.index,
         )
     )

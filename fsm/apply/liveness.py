@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import words
-from fsm.apply import unclaimed
+from fsm.apply import history, unclaimed
 from fsm.apply.allocs import give_up, settle_silent_node, warn_of_two_copies, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import CloseWindows, ExpireLeases, GiveUp, NodeSilent, PurgeNode, ReleaseBrake
@@ -20,6 +20,7 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
         raise RefusedError(Refusal.STALE, "the node has reported since")
     last_heard_ns = max(command.last_heard_ns, node.last_heard_ns)
     silence = f"node {node.info.name} went silent (last heard at {words.moment(last_heard_ns)})"
+    history.add(transaction, history.about(node, "cut", f"Silent since {words.moment(last_heard_ns)}"))
     waited_for = False
     for alloc in store.allocs_by_node.sorted(node.id):
         if not alloc.terminal:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import epochs, words
-from fsm.apply import unclaimed
+from fsm.apply import history, unclaimed
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.liveness import evaluate_per_node_jobs
 from fsm.apply.nodes import take_local_drain
@@ -35,6 +35,8 @@ def report(transaction: Transaction, command: NodeReport) -> None:
     away_since_ns = before.last_heard_ns if before else now_ns
     was_silent = before is not None and before.status is not NodeStatus.READY
     away = words.duration((now_ns - away_since_ns) // SECOND * SECOND)
+    if was_silent:
+        history.add(transaction, history.about(node, "return", f"Back after {away}"))
 
     for alloc in store.allocs_by_node.sorted(node.id):
         observed = command.allocs.get(alloc.id)
@@ -76,7 +78,8 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
         if id not in command.allocs or _strays(store, node.id, id, command.allocs[id])
     )
     if strays != node.strays:
-        transaction.change_node(node, strays=strays)
+        node = transaction.change_node(node, strays=strays)
+    history.take_from_node(transaction, node, command.events)
     take_local_drain(transaction, node.id, command.local_drain)
 
 

@@ -16,6 +16,17 @@ class Policy(Record, frozen=True):
     modify_index: int = 0
 
 
+@since(2)
+class Role(Record, frozen=True):
+    id: str
+    name: str
+    policies: tuple[str, ...]
+    description: str = ""
+    create_index: int = 0
+    modify_index: int = 0
+
+
+@since(2, "roles")
 class Token(Record, frozen=True):
     accessor_id: str
     secret_hash: str
@@ -28,6 +39,8 @@ class Token(Record, frozen=True):
     expires_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0
+    # By id.
+    roles: tuple[str, ...] = ()
 
 
 @since(2)

@@ -228,6 +228,12 @@ class Alloc(Record, frozen=True):
         return services if services and self.live else ()
 
     @property
+    def failing_services(self) -> list[str]:
+        """Those whose checks do not pass, once it has had its time to start."""
+        started = self.observed.health is not None
+        return [entry.name for entry in self.listed_services if started and not entry.passing]
+
+    @property
     def desired_status(self) -> str:
         return "run" if self.stop is None and self.reach is not Reach.LOST else "stop"
 

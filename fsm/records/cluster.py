@@ -81,6 +81,8 @@ class Retention(Record, frozen=True):
     node_events: int = 10
     receipts: int = 4096
     expired_tokens_ns: int = HOUR
+    # In each of the history's two rings.
+    events: int = 20_000
 
 
 class Refusal(StrEnum):

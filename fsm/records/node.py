@@ -105,7 +105,7 @@ class NodeEvent(Record, frozen=True):
     message: str
 
 
-@since(2, "braked_until_ns")
+@since(2, "braked_until_ns", "last_event")
 class Node(Record, frozen=True):
     info: NodeInfo
     # The number of the last full report, and the cluster generation that it was made in.
@@ -121,6 +121,8 @@ class Node(Record, frozen=True):
     drain: Drain | None = None
     last_drain: LastDrain | None = None
     local_drain_number: int = 0
+    # The number of the last of its own events that is in the history.
+    last_event: int = 0
     # Copies that still run there and that the servers have no record of, which it is told to stop.
     # After a restore, also those whose version the servers have no record of.
     strays: tuple[str, ...] = ()

@@ -9,16 +9,19 @@ from moorage.cli.connection import with_api
 from moorage.cli.flags import DURATION_NS, json_flag
 from moorage.cli.lookup import Json, find_join_token
 from moorage.cli.output import fields, heading, print_json, say, short, table, timestamp, warn
+from moorage.commands.acl_roles import roles
 from rpc.api_client import ApiClient, ApiError, segment
 
 _MAX_FILE_BYTES = 1024 * 1024
 _accessor_argument = click.argument("accessor")
 _name_flag = click.option("-name", help="A name to know it by.")
 _policy_flag = click.option("-policy", "policies", multiple=True, help="A policy's name. Repeatable.")
+_role_flag = click.option("-role-name", "role_names", multiple=True, help="A role's name. Repeatable.")
+_role_id_flag = click.option("-role-id", "role_ids", multiple=True, help="Or its id.")
 _type_flag = click.option("-type", "kind", type=click.Choice(["client", "management"]))
 
 
-@click.group()
+@click.group(commands=[roles])
 def acl() -> None:
     """Say who may do what: policies, tokens, and the tokens that nodes join with."""
 
@@ -120,6 +123,8 @@ def token() -> None:
 @_name_flag
 @_type_flag
 @_policy_flag
+@_role_flag
+@_role_id_flag
 @click.option("-ttl", "ttl_ns", type=DURATION_NS, help="How long it lasts. By default for ever.")
 @click.option("-global", "is_global", is_flag=True, hidden=True)
 @json_flag
@@ -129,6 +134,8 @@ def create_token(
     name: str | None,
     kind: str | None,
     policies: tuple[str, ...],
+    role_names: tuple[str, ...],
+    role_ids: tuple[str, ...],
     ttl_ns: int | None,
     is_global: bool,
     as_json: bool,
@@ -140,7 +147,7 @@ def create_token(
       moorage acl token create -name=ci -policy=deployers -ttl=8h
     """
     body = {"Name": name, "Type": kind or "client", "Policies": policies, "Global": is_global}
-    made = api.put("/v1/acl/token", body | {"ExpirationTTL": ttl_ns})
+    made = api.put("/v1/acl/token", body | {"ExpirationTTL": ttl_ns, "Roles": _links(role_names, role_ids)})
     _show_token(made, as_json)
     _warn_of_missing(api, policies)
 
@@ -150,20 +157,38 @@ def create_token(
 @_name_flag
 @_type_flag
 @_policy_flag
+@_role_flag
+@_role_id_flag
 @with_api
 def update_token(
-    api: ApiClient, accessor: str, name: str | None, kind: str | None, policies: tuple[str, ...]
+    api: ApiClient,
+    accessor: str,
+    name: str | None,
+    kind: str | None,
+    policies: tuple[str, ...],
+    role_names: tuple[str, ...],
+    role_ids: tuple[str, ...],
 ) -> None:
-    """Change a token's name, type or policies.
+    """Change a token's name, type, policies or roles.
 
     \b
     Example:
       moorage acl token update -policy=readers ACCESSOR
     """
     old = api.get(path := f"/v1/acl/token/{segment(accessor)}")
-    kept = None if kind == "management" else old["Policies"]
+    kept = {} if kind == "management" else old
     body = {"Name": old["Name"] if name is None else name, "Type": kind or old["Type"]}
-    _show_token(api.put(path, body | {"Policies": policies or kept}), as_json=False)
+    _show_token(
+        api.put(
+            path,
+            body
+            | {
+                "Policies": policies or kept.get("Policies"),
+                "Roles": _links(role_names, role_ids) or kept.get("Roles"),
+            },
+        ),
+        as_json=False,
+    )
     _warn_of_missing(api, policies)
 
 
@@ -316,6 +341,10 @@ def nodes(api: ApiClient, as_json: bool) -> None:
     )
 
 
+def _links(names: tuple[str, ...], ids: tuple[str, ...]) -> list[Json]:
+    return [*({"Name": name} for name in names), *({"ID": role_id} for role_id in ids)]
+
+
 def _text(file: IO[bytes]) -> str:
     try:
         if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
@@ -346,7 +375,7 @@ def _show_list(rows: list[Json], columns: dict[str, str], noun: str, as_json: bo
 def _show_token(view: Json, as_json: bool) -> None:
     labels = {"Accessor ID": "AccessorID", "Secret ID": "SecretID", "Name": "Name", "Type": "Type"}
     labels |= {"Create Time": "CreateTime", "Expiry Time": "ExpirationTime", "Policies": "Policies"}
-    labels |= {"Node Pool": "NodePool", "Datacenter": "Datacenter", "Nodes": "MaxUses"}
+    labels |= {"Roles": "Roles", "Node Pool": "NodePool", "Datacenter": "Datacenter", "Nodes": "MaxUses"}
     if as_json:
         print_json(view)
     else:
@@ -357,5 +386,5 @@ def _show_token(view: Json, as_json: bool) -> None:
 def _cell(row: Json, key: str) -> object:
     value = row[key]
     if isinstance(value, list):
-        return ", ".join(value)
+        return ", ".join(each["Name"] if isinstance(each, dict) else each for each in value)
     return timestamp(value) if value and key.endswith("Time") else value

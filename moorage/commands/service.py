@@ -58,7 +58,7 @@ def info(api: ApiClient, name: str, as_json: bool, verbose: bool, **page: Any) -
         say(_NONE_FOUND)
     else:
         table(
-            ("Job ID", "Address", "Tags", "Node ID", "Alloc ID"),
+            ("Job ID", "Address", "Tags", "Node ID", "Alloc ID", "Checks"),
             [
                 (
                     entry["JobID"],
@@ -66,6 +66,7 @@ def info(api: ApiClient, name: str, as_json: bool, verbose: bool, **page: Any) -
                     _tags(entry),
                     short(entry["NodeID"], verbose),
                     short(entry["AllocID"], verbose),
+                    "passing" if entry["Moorage"]["Passing"] else "failing",
                 )
                 for entry in entries
             ],

@@ -21,8 +21,14 @@ def find_token(store: Store, secret_hash: str) -> Token | None:
 
 
 def grants_of(store: Store, token: Token) -> Grants:
-    rules = merged(store.policies[name].rules for name in token.policies if name in store.policies)
-    return Grants(token.management, rules, token.expires_ns)
+    rules = merged(store.policies[name].rules for name in policies_of(store, token) if name in store.policies)
+    holder = "anonymous" if token is ANONYMOUS else f"{token.name or 'token'} ({token.accessor_id[:8]})"
+    return Grants(token.management, rules, token.expires_ns, holder)
+
+
+def policies_of(store: Store, token: Token) -> tuple[str, ...]:
+    roles = (store.roles[role_id] for role_id in token.roles if role_id in store.roles)
+    return token.policies + tuple(name for role in roles for name in role.policies)
 
 
 class Access:
@@ -51,7 +57,6 @@ class Access:
         return self._by_hash.get(secret_hash)
 
     def _note(self, changes: list[Change] | None) -> None:
-        store = self._server.store
-        if changes is None or any(c.table is store.tokens or c.table is store.policies for c in changes):
+        if changes is None or any(c.table.name in ("tokens", "policies", "roles") for c in changes):
             self._by_hash.clear()
             self._authorizer.review()

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from fsm.commands import BootstrapAcl, CreateToken, DeletePolicy, DeleteToken, PutPolicy, UpdateToken
 from fsm.records.acl import Policy, Token
 from fsm.store import Store
 from jobspec.errors import SpecError, quote
-from rpc.api.access import find_token, grants_of
+from rpc.api.access import find_token, grants_of, policies_of
 from rpc.api.call import Call, Routes
 from rpc.api.expiry import Expiring, expiry_ns
 from rpc.api.job_input import off_the_loop
@@ -30,7 +31,7 @@ BOOTSTRAP_RESET_FILE = "acl-bootstrap-reset"
 _MAX_HASHES = 256
 _POLICY_NAME = re.compile(r"[A-Za-z0-9-]{1,128}")
 _ACLS_DISABLED = Token("acls-disabled", "", "ACLs disabled token")
-_Label = Annotated[str, msgspec.Meta(max_length=256)]
+Label = Annotated[str, msgspec.Meta(max_length=256)]
 
 
 class BootstrapBody(Body, frozen=True):
@@ -41,24 +42,29 @@ class BootstrapBody(Body, frozen=True):
 
 class PolicyBody(Body, frozen=True):
     name: Name = ""
-    description: _Label = ""
+    description: Label = ""
     rules: Annotated[str, msgspec.Meta(max_length=MAX_POLICY_CHARACTERS)] = ""
     job_acl: dict[str, object] = {}
+
+
+class RoleLink(Body, frozen=True):
+    id: Name = ""
+    name: Name = ""
 
 
 class TokenBody(Expiring, frozen=True):
     accessor_id: Name = ""
     secret_id: Name = ""
-    name: _Label = ""
+    name: Label = ""
     type: Name = ""
-    policies: Annotated[tuple[_Label, ...], msgspec.Meta(max_length=128)] = ()
-    roles: tuple[object, ...] = ()
+    policies: Annotated[tuple[Label, ...], msgspec.Meta(max_length=128)] = ()
+    roles: Annotated[tuple[RoleLink, ...], msgspec.Meta(max_length=128)] = ()
     global_: bool = False
 
 
 @routes.put("/v1/acl/bootstrap", needs="none")
 async def bootstrap(call: Call) -> object:
-    _need_acls(call)
+    need_acls(call)
     # Or a stolen node could take a cluster that is still waiting for its owner.
     if tunnelled_from(call.request):
         raise denied("bootstrap at a server's own port, not through a node")
@@ -75,23 +81,23 @@ async def bootstrap(call: Call) -> object:
         raise ApiError(400, f"ACL bootstrap already done (reset index: {history.bootstrap_index})")
     index = (await call.submit(command)).index
     made = Token(accessor_id, "", management=True, create_index=index, modify_index=index)
-    return token_view(call.server.store.tokens.get(accessor_id, made), secret)
+    return token_view(call.server.store.roles, call.server.store.tokens.get(accessor_id, made), secret)
 
 
 @routes.get("/v1/acl/policies", needs="filtered")
 @routes.get("/v1/acl/policy/self", needs="filtered")
 async def list_policies(call: Call) -> object:
-    store = await _read(call)
+    store = await read_acls(call)
     everything = call.grants.management and call.request.path.endswith("policies")
-    own = _own_token(call, store).policies
+    own = policies_of(store, own_token(call, store))
     rows = [policy for policy in with_prefix(call, store.policies) if everything or policy.name in own]
     return await send_page(call, rows, lambda policy: policy.name, policy_stub)
 
 
 @routes.get("/v1/acl/policy/{name}", needs="filtered")
 async def read_policy(call: Call) -> object:
-    store, name = await _read(call), call.path["name"]
-    if name not in _own_token(call, store).policies:
+    store, name = await read_acls(call), call.path["name"]
+    if name not in policies_of(store, own_token(call, store)):
         call.require(capability("management"))
     policy = found(store.policies, name, "ACL policy")
     return policy_stub(policy) | {"Rules": policy.source}
@@ -99,7 +105,7 @@ async def read_policy(call: Call) -> object:
 
 @routes.put("/v1/acl/policy/{name}", needs="management")
 async def write_policy(call: Call) -> object:
-    _need_acls(call)
+    need_acls(call)
     body = await call.body(PolicyBody)
     if body.name != call.path["name"]:
         raise ApiError(400, "ACL policy name does not match request path")
@@ -119,32 +125,40 @@ async def write_policy(call: Call) -> object:
 
 @routes.delete("/v1/acl/policy/{name}", needs="management")
 async def delete_policy(call: Call) -> object:
-    _need_acls(call)
+    need_acls(call)
     await call.submit(DeletePolicy(call.path["name"]))
     return call.empty()
 
 
 @routes.get("/v1/acl/tokens", needs="management")
 async def list_tokens(call: Call) -> object:
-    tokens = with_prefix(call, (await _read(call)).tokens)
+    tokens = with_prefix(call, (await read_acls(call)).tokens)
     rows = [token for token in tokens if token.is_global or not call.flag("global")]
-    return await send_page(call, rows, lambda token: f"{token.create_index:020d}", token_stub)
+    return await send_page(
+        call, rows, lambda token: f"{token.create_index:020d}", partial(token_stub, call.server.store.roles)
+    )
 
 
 @routes.get("/v1/acl/token/self", needs="filtered")
 async def read_own_token(call: Call) -> object:
     if not call.server.config.acl.enabled:
-        return token_view(_ACLS_DISABLED)
-    return token_view(_own_token(call, await _read(call)), presented(call.request.headers))
+        return token_view(call.server.store.roles, _ACLS_DISABLED)
+    return token_view(
+        call.server.store.roles, own_token(call, await read_acls(call)), presented(call.request.headers)
+    )
 
 
 @routes.get("/v1/acl/token/{accessor}", needs="filtered")
 async def read_token(call: Call) -> object:
-    store, accessor_id = await _read(call), call.path["accessor"]
-    is_own = accessor_id == _own_token(call, store).accessor_id
+    store, accessor_id = await read_acls(call), call.path["accessor"]
+    is_own = accessor_id == own_token(call, store).accessor_id
     if not is_own:
         call.require(capability("management"))
-    return token_view(found(store.tokens, accessor_id, "ACL token"), presented(call.request.headers) * is_own)
+    return token_view(
+        call.server.store.roles,
+        found(store.tokens, accessor_id, "ACL token"),
+        presented(call.request.headers) * is_own,
+    )
 
 
 @routes.put("/v1/acl/token", needs="management")
@@ -160,8 +174,8 @@ async def create_token(call: Call) -> object:
     token = Token(
         new_secret(), hashed(secret), body.name, management, body.policies, body.global_, now_ns, expires_ns
     )
-    await call.submit(CreateToken(token))
-    return token_view(call.server.store.tokens.get(token.accessor_id, token), secret)
+    await call.submit(CreateToken(replace(token, roles=_role_ids(call, body))))
+    return token_view(call.server.store.roles, call.server.store.tokens.get(token.accessor_id, token), secret)
 
 
 @routes.put("/v1/acl/token/{accessor}", needs="management")
@@ -173,7 +187,7 @@ async def update_token(call: Call) -> object:
 
 @routes.delete("/v1/acl/token/{accessor}", needs="management")
 async def delete_token(call: Call) -> object:
-    _need_acls(call)
+    need_acls(call)
     await call.submit(DeleteToken(call.path["accessor"]))
     return call.empty()
 
@@ -184,36 +198,34 @@ async def read_grants(call: Call) -> object:
     hashes = call.request.query.getall("hash", [])
     if not tunnelled_from(call.request) or len(hashes) > _MAX_HASHES:
         raise ApiError(404, "moorage has no such route")
-    store = await _read(call)
+    store = await read_acls(call)
     tokens = {each: find_token(store, each) for each in hashes}
     return msgspec.to_builtins({each: grants_of(store, token) for each, token in tokens.items() if token})
 
 
-def _need_acls(call: Call) -> None:
+def need_acls(call: Call) -> None:
     if not call.server.config.acl.enabled:
         raise ApiError(400, "ACL support disabled")
 
 
-async def _read(call: Call) -> Store:
-    _need_acls(call)
+async def read_acls(call: Call) -> Store:
+    need_acls(call)
     return await call.read(("acl", ""))
 
 
-def _own_token(call: Call, store: Store) -> Token:
+def own_token(call: Call, store: Store) -> Token:
     return find_token(store, hashed(presented(call.request.headers))) or _ACLS_DISABLED
 
 
 async def _token_body(call: Call) -> TokenBody:
-    _need_acls(call)
+    need_acls(call)
     body = await call.body(TokenBody)
-    if body.roles:
-        raise ApiError(UNSUPPORTED, "moorage does not support ACL roles")
     if body.type not in ("client", "management"):
         raise ApiError(400, "token type must be client or management")
-    if body.type == "client" and not body.policies:
-        raise ApiError(400, "client token missing policies")
-    if body.type == "management" and body.policies:
-        raise ApiError(400, "management token cannot be associated with policies")
+    if body.type == "client" and not (body.policies or body.roles):
+        raise ApiError(400, "client token missing policies or roles")
+    if body.type == "management" and (body.policies or body.roles):
+        raise ApiError(400, "management token cannot be associated with policies or roles")
     return body
 
 
@@ -221,8 +233,19 @@ async def _update(call: Call, body: TokenBody, accessor_id: str) -> object:
     old = found(call.server.store.tokens, accessor_id, "ACL token")
     if not body.keeps(old.create_ns, old.expires_ns):
         raise ApiError(400, "cannot update expiration TTL or time")
-    await call.submit(UpdateToken(accessor_id, body.name, body.type == "management", body.policies))
-    return token_view(call.server.store.tokens.get(accessor_id, old))
+    await call.submit(
+        UpdateToken(accessor_id, body.name, body.type == "management", body.policies, _role_ids(call, body))
+    )
+    return token_view(call.server.store.roles, call.server.store.tokens.get(accessor_id, old))
+
+
+def _role_ids(call: Call, body: TokenBody) -> tuple[str, ...]:
+    store, ids = call.server.store, []
+    for link in body.roles:
+        if (role_id := link.id or next(iter(store.roles_by_name[link.name]), "")) not in store.roles:
+            raise ApiError(400, f"cannot find role {quote(link.id or link.name)}")
+        ids.append(role_id)
+    return tuple(dict.fromkeys(ids))
 
 
 def _reset_index(call: Call) -> int:

@@ -91,6 +91,7 @@ async def list_peers(call: Call) -> object:
 @routes.put("/v1/system/gc", needs="management")
 async def collect_garbage(call: Call) -> object:
     await call.server.collect_garbage()
+    await call.record()
     return call.empty()
 
 

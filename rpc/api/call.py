@@ -1,20 +1,23 @@
 """A request to a server: how its handler reads the state and changes it."""
 
+import logging
 from collections.abc import Mapping
 
 from aiohttp import web
 
 from fsm import words
-from fsm.commands import Command
+from fsm.commands import Command, RecordEvent, RestorePart
 from fsm.records.base import MILLISECOND
 from fsm.records.cluster import Outcome, Refusal
 from fsm.store import Store
+from rpc.api import audit
 from rpc.api.changes import Topic
 from rpc.api.observer import Observer
 from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.http.exchange import FIRST_LOCAL_INDEX, Exchange
 from rpc.http.routes import RouteTable
 from rpc.http.turns import take_turn
+from rpc.server.errors import UnavailableError, UncertainError
 from rpc.views.common import Json
 
 _STATUS_BY_REFUSAL = {
@@ -25,12 +28,15 @@ _STATUS_BY_REFUSAL = {
     Refusal.INTERNAL: 500,
 }
 
+_log = logging.getLogger("moorage.server")
+
 
 class Call(Exchange):
     def __init__(self, request: web.BaseRequest, path: Mapping[str, str], observer: Observer) -> None:
         super().__init__(request, path)
         self.server, self.changes, self.events = observer.server, observer.changes, observer.events
         self._observer = observer
+        self.is_recorded = False
 
     async def read(self, topic: Topic | None = None) -> Store:
         """The state, as fresh as the request asks, and once `topic` has changed if it gives an `index`.
@@ -59,8 +65,25 @@ class Call(Exchange):
             "LastContact": int(self.headers["X-Nomad-LastContact"]) * MILLISECOND,
         }
 
+    async def propose(self, command: Command) -> Outcome:
+        """The request joins the history with its first command that takes effect, in the same entry."""
+        is_part = isinstance(command, RestorePart) and not command.last
+        event = None if self.is_recorded or is_part else audit.describe(self, self.server.store, command)
+        outcome = await self.server.submit(command, event)
+        self.is_recorded |= event is not None and outcome.refusal is None
+        return outcome
+
+    async def record(self) -> None:
+        """For what leaves no other trace in the state. Repairs must go on where it cannot be written."""
+        if not self.is_recorded and self.server.store.cluster.level > 1:
+            self.is_recorded = True
+            try:
+                await self.server.submit(RecordEvent(event := audit.describe(self, self.server.store)))
+            except (UnavailableError, UncertainError):
+                _log.warning("missing from the history: %s, by %s", event.text, event.actor)
+
     async def submit(self, command: Command) -> Outcome:
-        outcome = await self.server.submit(command)
+        outcome = await self.propose(command)
         if outcome.refusal is not None:
             # Scripts written for Nomad expect a 500 from a failed `-check-index`.
             stale_index = outcome.message.startswith(words.CHECK_INDEX_FAILED)

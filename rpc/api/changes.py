@@ -92,7 +92,7 @@ def _topics(change: Change) -> list[Topic]:
         topics += [("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id)]
     elif table == "deployments":
         topics.append(("job-deployments", row.job_id))
-    elif table in ("tokens", "policies"):
+    elif table in ("tokens", "policies", "roles"):
         topics.append(("acl", ""))
     return topics
 

@@ -129,6 +129,7 @@ def _of_state(store: Store) -> list[Metric]:
     allocs = _count(_ALLOC_STATUSES, (alloc.client_status for alloc in store.allocs.values()))
     evals = _count(EvalStatus, (evaluation.status for evaluation in store.evals.values()))
     deployments = _count(DeploymentStatus, (each.status for each in store.deployments.values()))
+    failing = Counter(alloc.job_id for alloc in store.allocs.values() if alloc.failing_services)
     queued = sum(group["queued"] for job in store.open_evals_by_job for group in store.summary(job).values())
     return [
         Metric("moorage_nodes", "Nodes by status.", nodes, "status"),
@@ -139,6 +140,12 @@ def _of_state(store: Store) -> list[Metric]:
             "moorage_allocations_unclaimed",
             "Copies that run on since a restore, in no job.",
             len(store.unclaimed),
+        ),
+        Metric(
+            "moorage_allocations_failing_checks",
+            "Running allocations with a failing check, by job.",
+            failing,
+            "job",
         ),
         Metric("moorage_allocations_queued", "Allocations for which no node has room.", queued),
         Metric("moorage_evaluations", "Evaluations by status.", evals, "status"),

@@ -63,6 +63,8 @@ async def _ask(call: Call, node_id: str) -> object:
         await call.server.catch_up()
     if (node := call.server.store.nodes.get(node_id)) is None:
         raise ApiError(404, f"Unknown node {node_id}")
+    if call.request.method != "GET" or call.request.path.endswith(("/exec", "/gc")):
+        await call.record()
     greeting_s = _GREETING_S + RECONNECT_ROUND_TRIPS * node.info.round_trip_ns / SECOND
     try:
         channel = await call.server.open_node_stream(node_id)

@@ -98,7 +98,7 @@ async def evaluate(call: Call) -> object:
     eval_ids: list[str] = []
     for job_id in sorted(job_ids):
         # A refusal means that the job has been purged, which leaves nothing to evaluate.
-        eval_ids += (await call.server.submit(EvaluateJob(job_id, trigger=Trigger.NODE_UPDATE))).eval_ids
+        eval_ids += (await call.propose(EvaluateJob(job_id, trigger=Trigger.NODE_UPDATE))).eval_ids
     return _reply(Outcome(call.server.store.index, eval_ids=tuple(eval_ids)))
 
 

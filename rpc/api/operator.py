@@ -55,6 +55,7 @@ async def remove_peer(call: Call) -> object:
         await call.server.remove_peer(member.id)
     except MembershipError as error:
         raise ApiError(400, str(error)) from None
+    await call.record()
     return None
 
 
@@ -66,6 +67,7 @@ async def transfer_leadership(call: Call) -> object:
         await call.server.transfer_leadership(member.id if member else None)
     except MembershipError as error:
         raise ApiError(400, str(error)) from None
+    await call.record()
     await call.server.catch_up()
     after = member or call.server.raft.leader
     return {"From": _peer(before), "To": _peer(after), "Noop": before == after, "Err": None}

@@ -19,7 +19,7 @@ _FEATURES = {
     r"evaluations/count": "counting or deleting evaluations",
     r"scaling/": "autoscaling policies",
     r"quota|sentinel|recommendation|operator/(license|utilization)": "the features of Nomad Enterprise",
-    r"acl/(role|auth-method|binding-rule|oidc|login|identity)": "ACL roles or single sign-on",
+    r"acl/(auth-method|binding-rule|oidc|login|identity)": "single sign-on",
     r"operator/(autopilot|scheduler|keyring)": "configuring autopilot, the scheduler or the keyring",
     r"agent/(join|force-leave|keyring)": "gossip: servers join through `server_join`",
     r"agent/(monitor|pprof|host|schedulers)": "inspecting an agent's internals",

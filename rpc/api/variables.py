@@ -113,7 +113,7 @@ async def _seal(call: Call, path: str, items: dict[str, str]) -> Variable:
 
 async def _submit(call: Call, command: PutVariable | DeleteVariable) -> int:
     """The index of the change, or 0 if check-and-set turned it down."""
-    outcome = await call.server.submit(command)
+    outcome = await call.propose(command)
     call.headers["X-Nomad-Index"] = str(outcome.index)
     if outcome.refusal not in (None, Refusal.CONFLICT):
         raise ApiError(500 if outcome.refusal is Refusal.INTERNAL else 400, outcome.message)

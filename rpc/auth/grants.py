@@ -36,6 +36,8 @@ class Grants(Record, frozen=True):
     rules: Rules = {}
     # 0 for never.
     expires_ns: int = 0
+    # How the history names its holder.
+    holder: str = ""
 
     def allow(self, needs: str) -> bool:
         """`needs` is a route's capability. One that no rule can grant is for management tokens alone."""

@@ -42,6 +42,9 @@ def _too_large(most_bytes: int) -> ApiError:
     return ApiError(413, f"The request body is larger than {most_bytes // 1024} KiB")
 
 
+_NOT_RECORDED = ("region", "namespace", "X-Nomad-Token", "token")
+
+
 class Exchange:
     _all_held_bytes = 0
 
@@ -80,6 +83,20 @@ class Exchange:
 
     def text(self, name: str, default: str = "") -> str:
         return self.request.query.get(name, default)
+
+    @property
+    def actor(self) -> str:
+        """Who asked, for the history."""
+        where = f"from {self.request.remote}" if self.request.remote else "through a node"
+        return f"{self.grants.holder} {where}".lstrip()[:256]
+
+    def for_history(self) -> tuple[str, str]:
+        """What was asked: its kind, and its words."""
+        request = self.request
+        if "alloc" in self.path and request.path.endswith("/exec"):
+            return "exec", f"{self.path['alloc'][:8]} {self.text('task')}: {self.text('command')}"[:256]
+        options = [f"{name}={value}" for name, value in request.query.items() if name not in _NOT_RECORDED]
+        return "write", " ".join([request.method, request.path, *options])[:256]
 
     def flag(self, name: str, default: bool = False) -> bool:
         if (text := self.request.query.get(name)) is None:

@@ -12,6 +12,7 @@ from fsm.commands import Command
 from fsm.raft.api import Member
 from fsm.records.base import Record
 from fsm.records.cluster import Outcome
+from fsm.records.history import Event
 from fsm.records.levels import since
 from rpc.link.protocol import LinkStats, MalformedFrameError
 
@@ -25,10 +26,12 @@ class _Request(Record, frozen=True, tag_field="type"):
     pass
 
 
+@since(2, "audit", optional=True)
 class Submit(_Request, frozen=True, tag="Submit"):
     request_id: str
     asked_at_index: int
     command: Command
+    audit: Event | None = None
 
 
 class ReadIndex(_Request, frozen=True, tag="ReadIndex"):

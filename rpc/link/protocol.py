@@ -29,6 +29,7 @@ import msgspec
 
 from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
+from fsm.records.history import Event
 from fsm.records.job import JobVersion
 from fsm.records.levels import since
 from fsm.records.node import LocalDrain, Node, NodeInfo
@@ -36,6 +37,7 @@ from fsm.records.observation import Observation, ServiceEntry
 
 NODE_ROUTE = "node"
 LINK_VERSION = 1
+MAX_EVENTS_PER_UPDATE = 25
 # On a quick link a node waits this long for an answer, or a heartbeat interval if that is shorter.
 REPLY_TIMEOUT_S = 3.0
 MAX_FRAME_BYTES = 64 * 1024 * 1024
@@ -159,10 +161,13 @@ class Ack(Frame, frozen=True, tag="Ack"):
     heartbeat_ns: int = 0
 
 
+@since(2, "events", optional=True)
 class Update(Frame, frozen=True, tag="Update"):
     allocs: dict[str, Observation] = {}
     info: NodeInfo | None = None
     local_drain: LocalDrain | None = None
+    # For the history, each with its age in place of its time.
+    events: tuple[Event, ...] = ()
 
 
 class Recorded(Frame, frozen=True, tag="Recorded"):

@@ -5,6 +5,7 @@ import logging
 
 from fsm.commands import EnrolNode, MergeIdentities
 from fsm.records.acl import JoinToken, expired
+from fsm.records.history import Event
 from rpc.auth.joining import NOT_JOINED, NodePass
 from rpc.auth.secrets import hashed
 from rpc.http.errors import NOTHING_DONE, ApiError
@@ -55,7 +56,8 @@ async def _enrol(server: Server, node: NodePass) -> None:
             )
         raise ApiError(403, f"the join token is unknown, expired or deleted: {_GET_A_TOKEN}")
     outcome = await server.submit(
-        EnrolNode(node.node_id, hashed(node.secret), node.name, token.accessor_id, fixes_name=True)
+        EnrolNode(node.node_id, hashed(node.secret), node.name, token.accessor_id, fixes_name=True),
+        Event("write", f"Joined as {node.name}", f"join token {token.accessor_id[:8]}", node_id=node.node_id),
     )
     if outcome.refusal is not None:
         raise ApiError(403, outcome.message)

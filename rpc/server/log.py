@@ -5,6 +5,7 @@ from collections import Counter
 from fsm.commands import Command, Entry, RaiseLevel
 from fsm.raft.api import MAX_PAYLOAD_BYTES, Raft
 from fsm.records.cluster import Outcome, Refusal, Retention
+from fsm.records.history import Event
 from fsm.records.levels import downgrade, too_new
 from fsm.release import VERSION
 from fsm.state_machine import StateMachine, encode_entry
@@ -38,13 +39,23 @@ class Log:
         builds = [self.raft.build_of(member.id) for member in self.raft.members]
         return min((build.level if build else 0 for build in builds), default=0)
 
-    async def write(self, command: Command, term: int, request: tuple[str, int] | None = None) -> Outcome:
+    async def write(
+        self, command: Command, term: int, request: tuple[str, int] | None = None, audit: Event | None = None
+    ) -> Outcome:
         """On the leader of `term`. A request is its id and the index it was first asked at."""
         request_id, asked_at_index = request or (self.world.new_id(), None)
         generation = None if request else self.store.cluster.generation
         level = command.level if isinstance(command, RaiseLevel) else self.store.cluster.level
         entry = Entry(
-            level, term, self.now_ns(), request_id, command, asked_at_index, generation, self._retention
+            level,
+            term,
+            self.now_ns(),
+            request_id,
+            command,
+            asked_at_index,
+            generation,
+            self._retention,
+            audit,
         )
         if isinstance(payload := self._encode(entry), Outcome):
             return payload

@@ -19,6 +19,7 @@ from fsm.raft.api import (
 from fsm.raft.replica import Replica
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome, Refusal, Retention
+from fsm.records.history import Event
 from fsm.records.levels import downgrade
 from fsm.state_machine import StateMachine, Watcher
 from fsm.store import Store
@@ -118,11 +119,13 @@ class Server:
                 if self.raft.leading:
                     await self.raft.transfer_leadership(None)
 
-    async def submit(self, command: Command) -> Outcome:
+    async def submit(self, command: Command, audit: Event | None = None) -> Outcome:
         """Applied at most once, however many leaders it is offered to."""
         if not self._leadership.leader and (refusal := self._log.refusal_to_store(command)):
             return refusal
-        outcome = (await self._ask(peers.Submit(self.world.new_id(), self.store.index, command))).outcome
+        outcome = (
+            await self._ask(peers.Submit(self.world.new_id(), self.store.index, command, audit))
+        ).outcome
         if outcome.refusal is Refusal.STALE:
             raise UncertainError(f"The outcome of this request is unknown: {outcome.message}")
         await self._until(lambda: self.store.index >= outcome.index, _TRY_S)

@@ -1,6 +1,8 @@
 """Policies, tokens and identities. No view holds a secret's hash."""
 
-from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Token
+from collections.abc import Mapping
+
+from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Role, Token
 from jobspec.durations import format_duration
 from rpc.views.common import Json, timestamp
 
@@ -15,13 +17,24 @@ def policy_stub(policy: Policy) -> Json:
     }
 
 
-def token_stub(token: Token) -> Json:
+def role_view(role: Role) -> Json:
+    return {
+        "ID": role.id,
+        "Name": role.name,
+        "Description": role.description,
+        "Policies": [{"Name": name} for name in role.policies],
+        "CreateIndex": role.create_index,
+        "ModifyIndex": role.modify_index,
+    }
+
+
+def token_stub(roles: Mapping[str, Role], token: Token) -> Json:
     return {
         "AccessorID": token.accessor_id,
         "Name": token.name,
         "Type": "management" if token.management else "client",
         "Policies": token.policies or None,
-        "Roles": None,
+        "Roles": [{"ID": id, "Name": roles[id].name} for id in token.roles if id in roles] or None,
         "Global": token.is_global,
         "CreateTime": timestamp(token.create_ns) or "0001-01-01T00:00:00Z",
         "ExpirationTime": timestamp(token.expires_ns),
@@ -30,9 +43,9 @@ def token_stub(token: Token) -> Json:
     }
 
 
-def token_view(token: Token, secret: str = "") -> Json:
+def token_view(roles: Mapping[str, Role], token: Token, secret: str = "") -> Json:
     ttl = format_duration(token.expires_ns - token.create_ns) if token.expires_ns else ""
-    return token_stub(token) | {"SecretID": secret, "ExpirationTTL": ttl}
+    return token_stub(roles, token) | {"SecretID": secret, "ExpirationTTL": ttl}
 
 
 def join_token_view(token: JoinToken) -> Json:

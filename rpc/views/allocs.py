@@ -138,6 +138,7 @@ def _additions(alloc: Alloc) -> Json:
         "FencingToken": alloc.epoch,
         "PossiblyRunning": alloc.possibly_running,
         "StopPending": out_of_reach and alloc.possibly_running and not alloc.wanted,
+        "FailingServices": alloc.failing_services,
         "RunsLostVersion": alloc.runs_lost_version,
         "Ending": alloc.observed.ending or "",
         "StopCause": alloc.stop.cause if alloc.stop else "",

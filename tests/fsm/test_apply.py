@@ -11,6 +11,7 @@ from fsm.raft.api import FatalError
 from fsm.records.alloc import Reach
 from fsm.records.base import SECOND
 from fsm.records.cluster import Retention
+from fsm.records.history import Event
 from fsm.records.levels import LEVEL
 from fsm.records.observation import Observation, Phase
 from fsm.state_machine import encode_entry
@@ -325,3 +326,12 @@ def test_tokens_of_a_cluster_that_is_past_a_double_go_on_rising(bench):
     wide = bench.store.cluster.epoch
     bench.must(commands.NewGeneration(epoch_floor=bench.now_ns // 1000))
     assert 2**53 < wide < bench.store.cluster.epoch < 2**63
+
+
+def test_the_history_is_bounded_and_nodes_cannot_push_requests_out(bench):
+    bench.retention = Retention(events=3)
+    bench.must(commands.RecordEvent(Event("write", "a request", "dana")))
+    for number in range(5):
+        bench.must(commands.RecordEvent(Event("crash", str(number), node_name="n1")))
+    assert [event.text for event in bench.store.node_events.values()] == ["2", "3", "4"]
+    assert [event.text for event in bench.store.requests.values()] == ["a request"]

@@ -9,7 +9,7 @@ from moorage.cli.flags import json_flag, verbose_flag
 from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.output import Status, fields, heading, print_json, say, short, table, timestamp
 from moorage.cli.render import alloc_table, deployment_details, deployment_table, placement_failures
-from moorage.cli.unconfirmed import print_unreachable
+from moorage.cli.unconfirmed import additions, print_unreachable
 from moorage.commands.job.arguments import job_argument
 from rpc.api_client import ApiClient, ApiError
 
@@ -116,6 +116,13 @@ def _print_state(api: ApiClient, job: Json, state: Json, evals: bool, verbose: b
         deployment_details(state["LatestDeployment"], verbose, with_job=False)
     heading("Allocations")
     alloc_table(state["Allocations"], verbose)
+    if failing := [alloc for alloc in state["Allocations"] if additions(alloc).get("FailingServices")]:
+        heading("Failing Checks")
+        rows = [
+            (short(a["ID"], verbose), a["NodeName"], ",".join(additions(a)["FailingServices"]))
+            for a in failing
+        ]
+        table(("ID", "Node", "Services"), rows)
     print_unreachable(api, state["Allocations"], verbose)
 
 

@@ -75,8 +75,8 @@ class Leadership:
     async def _answer(self, leader: Leader, request: peers.Request) -> Answer:
         log = self._log
         match request:
-            case peers.Submit(request_id, asked_at_index, command):
-                outcome = await log.write(command, leader.term, (request_id, asked_at_index))
+            case peers.Submit(request_id, asked_at_index, command, audit):
+                outcome = await log.write(command, leader.term, (request_id, asked_at_index), audit)
                 return Answer(outcome=outcome)
             case peers.LastContacts(link_of):
                 links = leader.sessions.link_stats(link_of) if link_of else {}

@@ -320,7 +320,14 @@ class Sessions:
         if wait_s := self._allowances.wait_s(session.node_id):
             await asyncio.sleep(wait_s)
         allocs = validation.trimmed(self._log.store, session.node_id, update.allocs)
-        command = NodeUpdate(session.node_id, session.number, allocs, info, update.local_drain)
+        command = NodeUpdate(
+            session.node_id,
+            session.number,
+            allocs,
+            info,
+            update.local_drain,
+            validation.dated(update.events, self._log.now_ns()),
+        )
         with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
             if (await self._log.write(command, self._term)).refusal is None:
                 session.updating = False

@@ -12,18 +12,20 @@ from msgspec.structs import astuple, replace
 
 from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR
+from fsm.records.history import Event
 from fsm.records.job import Group
 from fsm.records.node import LocalDrain, NodeInfo
 from fsm.records.observation import Download, Observation, ServiceEntry, TaskEvent, TaskState
 from fsm.store import Store
 from rpc.auth.grants import matches
-from rpc.link.protocol import encode
+from rpc.link.protocol import MAX_EVENTS_PER_UPDATE, encode
 
 MAX_INFO_BYTES = 1024 * 1024
 MAX_REPORTED_ALLOCS = 20_000
 MAX_NAME_CHARACTERS = 512
 MAX_TEXT_CHARACTERS = 4096
 MAX_TASK_EVENTS = 16
+_MAX_EVENT_CHARACTERS = 256
 _MAX_ITEMS = 256
 _MAX_ID_CHARACTERS = 64
 _MAX_AMOUNT = 2**40
@@ -73,6 +75,21 @@ def trimmed(store: Store, node_id: str, allocs: Mapping[str, Observation]) -> di
         key: _observation(store, own[key], seen) if key in own else Observation(seen.phase)
         for key, seen in allocs.items()
     }
+
+
+def dated(events: tuple[Event, ...], now_ns: int) -> tuple[Event, ...]:
+    """Cut to size, and with a time on the servers' clock in place of each one's age."""
+    return tuple(
+        Event(
+            event.kind[:_MAX_ID_CHARACTERS],
+            event.text[:_MAX_EVENT_CHARACTERS],
+            event.actor[:_MAX_EVENT_CHARACTERS],
+            event.job_id[:_MAX_EVENT_CHARACTERS],
+            time_ns=now_ns - _within(event.time_ns, 0, now_ns - 1),
+            number=_within(event.number, 0, _MAX_AMOUNT),
+        )
+        for event in events[:MAX_EVENTS_PER_UPDATE]
+    )
 
 
 class Allowances:

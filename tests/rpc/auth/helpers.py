@@ -48,6 +48,10 @@ def status(api, method, path, body=None, /, headers=None, **params):
         return error.status
 
 
+def history(api, **params):
+    return api.get("/v1/history", **params)["Events"]
+
+
 def new_pass(join_token):
     return NodePass(node_id := new_secret(), new_secret(), f"by-hand-{node_id}", join_token)
 

@@ -6,7 +6,7 @@ from client.api.access import MAX_TOKENS
 from rpc.api_client import ApiClient
 from rpc.auth.secrets import hashed
 from tests.rpc.api.jobs import PATIENT, deploy
-from tests.rpc.auth.helpers import client, make_token, namespace, status
+from tests.rpc.auth.helpers import client, history, make_token, namespace, status
 
 
 def test_its_administrator_and_the_tokens_that_it_has_seen_and_nobody_else():
@@ -44,6 +44,13 @@ def test_its_administrator_and_the_tokens_that_it_has_seen_and_nobody_else():
         assert cluster.cli("alloc", "exec", *as_admin, alloc_id, "/bin/echo", "in").stdout == "in\n"
         ApiClient(address).put(f"{path}/stop")
         until("the task to end", lambda: not node.tasks())
+
+        cluster.servers[0].start()
+        until("the history to have the stop", lambda: history(cluster.api)[-1]["Text"].endswith("/stop"))
+        asked = [event for event in history(cluster.api) if event["NodeName"] and event["JobID"]]
+        assert [(e["Kind"], e["Actor"], e["JobID"]) for e in asked] == [
+            (kind, "the node's administrator", "web") for kind in ("exec", "write")
+        ]
 
 
 def test_a_revoked_node_says_so_at_once_in_its_log(cluster):
