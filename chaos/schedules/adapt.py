@@ -6,8 +6,13 @@ import msgspec
 
 from chaos.history.setup import Setup
 from chaos.history.view import Json
-from chaos.schedules.options import ScenarioError
+from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds
+from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step
+
+_CUTS = ("blackhole", "refuse", "mute", "deafen")
+# Eight, of a round trip that jitter has lengthened and the node has rounded up.
+_MOST_ROUND_TRIPS = 30
 
 
 def check_runs_live(schedule: Schedule) -> None:
@@ -53,4 +58,24 @@ def on_links(schedule: Schedule, profile: str) -> Schedule:
     """Every node is on a link of this profile until the heal. With "", the schedule stays as it is."""
     if not profile:
         return schedule
+    if schedule.name != "random":
+        # The servers wait longer for a node on such a link, so a written cut would end before it bit.
+        cuts_s = {step.at_s for step in schedule.steps if step.verb in _CUTS}
+        for at_s in sorted(cuts_s, reverse=True):
+            schedule = _with_pause(schedule, at_s, _MOST_ROUND_TRIPS * PROFILES[profile].round_trip_s)
     return replace(schedule, steps=(Step(0.0, profile, "nodes"), *schedule.steps))
+
+
+def _with_pause(schedule: Schedule, at_s: float, pause_s: float) -> Schedule:
+    """Time stands still just after `at_s`: later steps wait, and faults under way last longer."""
+
+    def moved(step: Step) -> Step:
+        if step.at_s > at_s:
+            return replace(step, at_s=step.at_s + pause_s)
+        lasts_s = parse_seconds(step.options.get("for", "0"))
+        longer = {"for": format_seconds(lasts_s + pause_s)} if step.at_s + lasts_s > at_s else {}
+        return replace(step, options=step.options | longer)
+
+    return replace(
+        schedule, steps=tuple(map(moved, schedule.steps)), duration_s=schedule.duration_s + pause_s
+    )
