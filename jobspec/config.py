@@ -20,9 +20,9 @@ class ServerConfig:
     # 0 means a few heartbeats.
     failover_heartbeat_ttl_ns: int = 0
     default_lost_after_ns: int = 30 * 24 * HOUR
-    # 0 turns the outage brake off.
-    outage_hold_ns: int = 5 * MINUTE
-    outage_release_interval_ns: int = 10 * SECOND
+    # Unset, both follow the heartbeat. A hold of 0 turns the outage brake off.
+    outage_hold_ns: int | None = None
+    outage_release_interval_ns: int | None = None
     raft_multiplier: float = 1.0
     raft_snapshot_threshold: int = 8192
     raft_trailing_logs: int = 2048

@@ -13,6 +13,7 @@ from rpc.server.log import Log
 from scheduler.nodes.brake import BrakePolicy, Contact, OutageBrake
 
 _REVIEW_EVERY_S = 0.5
+_SILENCES_PER_HOLD = 10
 
 _log = logging.getLogger("moorage.server")
 
@@ -20,9 +21,7 @@ _log = logging.getLogger("moorage.server")
 class SilencePolicy:
     def __init__(self, log: Log, term: int, config: ServerConfig) -> None:
         self._log, self._term, self._config = log, term, config
-        self._brake = OutageBrake(
-            BrakePolicy(config.outage_hold_ns, config.outage_release_interval_ns / SECOND)
-        )
+        self._brake = OutageBrake(_brake_policy(config))
 
     def judge(self, silent: list[Node], contact: Callable[[Node], Contact]) -> list[NodeSilent]:
         """Empty while it is too soon to say whether most nodes have gone with them."""
@@ -45,3 +44,11 @@ class SilencePolicy:
             await asyncio.sleep(_REVIEW_EVERY_S)
             if release := self._brake.release(log.store, log.now_ns(), log.world.clock.monotonic(), contact):
                 await log.write(release, self._term)
+
+
+def _brake_policy(config: ServerConfig) -> BrakePolicy:
+    """Whoever shortens the heartbeat wants quick failover, and would not expect a hold of minutes."""
+    hold_ns, interval_ns = config.outage_hold_ns, config.outage_release_interval_ns
+    if hold_ns is None:
+        hold_ns = _SILENCES_PER_HOLD * (config.min_heartbeat_ttl_ns + config.heartbeat_grace_ns)
+    return BrakePolicy(hold_ns, (config.heartbeat_grace_ns if interval_ns is None else interval_ns) / SECOND)

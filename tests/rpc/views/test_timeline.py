@@ -40,9 +40,9 @@ def test_a_stop_shows_only_once_the_node_can_know_of_it():
 @pytest.mark.parametrize(
     ("disconnect", "expected"),
     [
-        ({}, ("running lost...", [])),
+        ({}, ("running unknown...", [])),
         (TOLERANT, ("running unknown lost...", [])),
-        (FENCED, ("running lost", ["fenced"])),
+        (FENCED, ("running unknown", ["fenced"])),
     ],
 )
 def test_only_a_lease_ends_the_bar_of_a_copy_that_stays_away(disconnect, expected):

@@ -13,7 +13,7 @@ from scheduler.steps import finish
 from tests.support.fleet import on_fleet
 
 SPREAD = {"Spreads": [{"Attribute": "${node.unique.name}", "Weight": 100}]}
-HOLD_S = 300
+HOLD_S = 260
 
 
 async def cut(fleet, *nodes, group=()):
