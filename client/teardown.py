@@ -6,7 +6,7 @@ from pathlib import Path
 
 from client.drivers.docker.leftovers import remove_containers
 from client.errors import NodeError
-from client.supervisor import linux
+from client.supervisor import cgroups, linux
 from client.supervisor.state_dir import StateDir
 from client.supervisor.tree import Tree
 
@@ -36,6 +36,7 @@ def tear_down(data_dir: Path) -> None:
     if owner and linux.is_alive(owner) and not _kill_with_children(owner):
         survivors.append("the supervisor")
     remove_containers(state_dir.folder)
+    cgroups.remove_empty_parents()
     if survivors:
         raise NodeError(f"could not kill {', '.join(survivors)} in {data_dir}")
 

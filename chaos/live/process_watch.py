@@ -1,6 +1,5 @@
 """Records the task processes that really start and end on a live cluster's nodes."""
 
-import contextlib
 import itertools
 import os
 import select
@@ -15,6 +14,7 @@ from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, P
 from chaos.live import task
 from chaos.live.member import Member
 from chaos.live.own_tasks import OwnTasks
+from client.supervisor import linux
 
 
 @dataclass
@@ -71,8 +71,7 @@ class ProcessWatch:
         for watched in self._watched.values():
             if watched.started.pid == number and watched.pidfd is not None:
                 watched.struck = True
-                with contextlib.suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(watched.pidfd, signal.SIGKILL)
+                linux.pidfd_send_signal(watched.pidfd, signal.SIGKILL)
 
     def blame_power(self, node: str) -> None:
         """Whatever ends there without a note of its own was ended by the power cut."""
@@ -107,10 +106,7 @@ class ProcessWatch:
         self._start(pid, max(t, self._last_end_t), node, environ)
 
     def _start(self, pid: int, t: float, node: str, environ: Mapping[str, str]) -> None:
-        try:
-            pidfd = os.pidfd_open(pid)
-        except ProcessLookupError:
-            pidfd = None
+        pidfd = linux.pidfd_open(pid)
         started = ProcessStarted.from_env(t, next(self._numbers), node, environ)
         self._watched[pid] = _Watched(started, pidfd)
         self._history.add(started)

@@ -182,7 +182,7 @@ def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
             "Driver": "raw_exec",
             "Config": {"command": command[0], "args": list(command[1:])},
             "Env": {RELEASE: release, **conduct.to_env()},
-            "Resources": {"CPU": cpu, "MemoryMB": 10},
+            "Resources": {"CPU": cpu, "MemoryMB": 10, "MemoryMaxMB": -1},
             "KillTimeout": to_ns(shape.kill_timeout_s),
             "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
         }

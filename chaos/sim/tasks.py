@@ -106,7 +106,7 @@ class SimSupervisor:
         self._deadlines.forget(alloc_id)
         await asyncio.sleep(_HOP_S)
 
-    async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool) -> ExecSession:
+    async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool, env: Mapping[str, str]) -> ExecSession:
         raise TaskError("a simulated task cannot be entered")
 
     def kill(self, pid: int) -> None:

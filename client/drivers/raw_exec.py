@@ -1,11 +1,11 @@
-"""The `raw_exec` driver: a plain process, with no isolation."""
+"""The `raw_exec` driver: a plain process, with limits but no isolation."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from client.interfaces.host import ExecSession, Supervisor, TaskError, TaskHandle
-from client.interfaces.supervisor import Exit, Run
+from client.interfaces.supervisor import Exit, Limits, Run
 from fsm.records.node import DriverInfo
 
 
@@ -24,7 +24,8 @@ class RawExec:
             raise TaskError("the raw_exec driver needs a `command`", event="Failed Validation")
 
     async def start(self, task: TaskHandle) -> Run:
-        config = task.config()
+        config, resources = task.config(), task.task.resources
+        memory_mb = max(0, resources.memory_max_mb or resources.memory_mb)
         words = [config["command"], *(config.get("args") or ())]
         return await self._supervisor.start(
             replace(
@@ -32,6 +33,7 @@ class RawExec:
                 argv=tuple(map(str, words)),
                 env=self._base_env | task.environment(),
                 work_dir=config.get("work_dir") or "",
+                limits=Limits(resources.cpu, memory_mb << 20),
             )
         )
 
@@ -42,4 +44,4 @@ class RawExec:
         """Its tasks share nothing but their folder."""
 
     async def exec(self, task: TaskHandle, run: Run, argv: Sequence[str], tty: bool) -> ExecSession:
-        return await self._supervisor.exec(run.key, argv, tty)
+        return await self._supervisor.exec(run.key, argv, tty, self._base_env | task.environment())

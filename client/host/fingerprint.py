@@ -6,6 +6,7 @@ import os
 import platform
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,17 @@ from jobspec.config import ClientConfig
 _NOMAD_VERSION = "1.11.3"
 # Many ARM boards and virtual machines do not tell.
 _ASSUMED_MHZ = 1000
-_GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv6l": "arm", "armv7l": "arm", "i686": "386"}
+_GO_ARCHITECTURES = {
+    "x86_64": "amd64",
+    "aarch64": "arm64",
+    "armv6l": "arm",
+    "armv7l": "arm",
+    "armv8l": "arm",
+    "i686": "386",
+}
+# Of a 32-bit userland on a 64-bit kernel, as on a Raspberry Pi. Jobs choose their binaries by it.
+_32_BIT_ARCHITECTURES = {"amd64": "386", "arm64": "arm"}
+_OS_NAMES = {"rhel": "redhat", "ol": "oracle", "amzn": "amazon"}
 
 
 def fingerprint(config: ClientConfig, data_dir: Path) -> Fingerprint:
@@ -31,7 +42,7 @@ def fingerprint(config: ClientConfig, data_dir: Path) -> Fingerprint:
     cores, mhz, disk = os.cpu_count() or 1, _mhz(), psutil.disk_usage(str(data_dir))
     system = os.uname()
     attributes = {
-        "cpu.arch": _GO_ARCHITECTURES.get(system.machine, system.machine),
+        "cpu.arch": architecture(system.machine, is_64_bit=sys.maxsize > 2**32),
         "cpu.frequency": str(mhz),
         "cpu.modelname": _cpu_info("model name"),
         "cpu.numcores": str(cores),
@@ -46,11 +57,21 @@ def fingerprint(config: ClientConfig, data_dir: Path) -> Fingerprint:
     }
     with contextlib.suppress(OSError):
         release = platform.freedesktop_os_release()
-        attributes |= {"os.name": release["ID"], "os.version": release.get("VERSION_ID", "")}
+        attributes |= {"os.name": os_name(release), "os.version": release.get("VERSION_ID", "")}
     attributes["moorage.version"] = VERSION
     # The size and not what is free, or the node would shrink with each restart as its tasks write.
     total = Room(cores * mhz, psutil.virtual_memory().total >> 20, (disk.used + disk.free) >> 20)
     return Fingerprint(total, _networks(config), {name: value for name, value in attributes.items() if value})
+
+
+def architecture(machine: str, *, is_64_bit: bool) -> str:
+    name = _GO_ARCHITECTURES.get(machine, machine)
+    return name if is_64_bit else _32_BIT_ARCHITECTURES.get(name, name)
+
+
+def os_name(release: dict[str, str]) -> str:
+    """As job files written for Nomad spell it."""
+    return _OS_NAMES.get(release["ID"], release["ID"])
 
 
 def host_stats(data_dir: str | Path) -> dict[str, Any]:

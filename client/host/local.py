@@ -19,10 +19,10 @@ from client.host.database import DatabaseFile
 from client.host.folders import LocalFolders
 from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
 from client.interfaces.supervisor import Run
-from client.supervisor import linux
+from client.supervisor import cgroups, linux
 from client.supervisor.remote import RemoteSupervisor
 from client.supervisor.state_dir import StateDir
-from client.supervisor.tree import Tree, find_cgroup_parent
+from client.supervisor.tree import Tree
 from fsm.records.job import Check
 from jobspec.config import AgentConfig, ClientConfig
 
@@ -37,7 +37,7 @@ class LocalHost:
         assert config.client, "a node needs a client block"
         self._config, self._data_dir = config.client, Path(config.data_dir).absolute()
         self._state_dir = StateDir(str(self._data_dir / "supervisor"))
-        self._cgroup_parent = find_cgroup_parent()
+        self._cgroup_parent = cgroups.find_cgroup_parent()
         self.boot_id = linux.boot_id()
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
         self.database = DatabaseFile(self._data_dir / "client/state.db")
@@ -58,6 +58,9 @@ class LocalHost:
         await self._docker.first_look()
         measured = fingerprint.fingerprint(self._config, self._data_dir)
         measured.attributes["moorage.containment"] = "cgroup" if self._cgroup_parent else "subreaper"
+        measured.attributes["moorage.limits"] = (
+            ",".join(cgroups.limiting_parents(self._cgroup_parent)) or "none"
+        )
         return measured
 
     async def usage(self, run: Run) -> Usage:

@@ -102,7 +102,7 @@ class Supervisor(Protocol):
     async def forget(self, alloc_id: str) -> None:
         """Drop the lease and the runs of an allocation whose runs have all ended."""
 
-    async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool) -> ExecSession:
+    async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool, env: Mapping[str, str]) -> ExecSession:
         """Raises TaskError."""
 
 

@@ -24,6 +24,13 @@ class Logs(Record, frozen=True):
     max_file_bytes: int
 
 
+class Limits(Record, frozen=True):
+    # Its weight against other tasks when the CPU is short.
+    cpu_shares: int
+    # 0 for no limit.
+    memory_bytes: int = 0
+
+
 class Launch(Record, frozen=True):
     key: TaskKey
     # Counts the starts of this task, from 1. Asking twice for one number starts one process.
@@ -46,6 +53,7 @@ class Launch(Record, frozen=True):
     handle: str = ""
     # Its IP address, if it has one of its own.
     address: str = ""
+    limits: Limits | None = None
 
 
 class Exit(Record, frozen=True):

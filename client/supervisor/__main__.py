@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 
-from client.supervisor import linux, upgrade, wire
+from client.supervisor import cgroups, linux, upgrade, wire
 from client.supervisor.service import Service
 from client.supervisor.state_dir import NewerFormatError, StateDir
 
@@ -40,6 +40,7 @@ def main(folder: str, cgroup_parent: str) -> None:
     with contextlib.suppress(OSError):
         state_dir.save_owner(us.process)
     Service(state_dir, lock, cgroup_parent).run(briefing.leases)
+    cgroups.remove_empty_parents()
 
 
 if __name__ == "__main__":

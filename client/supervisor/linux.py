@@ -17,6 +17,7 @@ from fsm.records.base import Record
 _PR_SET_CHILD_SUBREAPER = 36
 _MCL_CURRENT_ON_FAULT = 1 | 4
 _TFD_TIMER_ABSTIME = 1
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _PIDFD_INFO = struct.Struct("Q52xi")
@@ -58,6 +59,15 @@ def read(path: str) -> bytes:
         return b""
 
 
+def write(path: str, data: bytes) -> None:
+    """To a file of /proc or /sys, some of which cannot be opened for reading. Raises OSError."""
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, data)
+    finally:
+        os.close(fd)
+
+
 def stat(pid: int) -> Stat | None:
     fields = read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
     if len(fields) < 50:
@@ -84,11 +94,20 @@ def process_behind(sock: socket.socket) -> Process | None:
     return found.process if found else None
 
 
+def pidfd_open(pid: int) -> int | None:
+    """By its number, since a Python that was built against old headers has no `os.pidfd_open`."""
+    pidfd: int = _libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+    return pidfd if pidfd >= 0 else None
+
+
+def pidfd_send_signal(pidfd: int, signal: int) -> None:
+    """Does nothing if the process is gone."""
+    _libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_SEND_SIGNAL, pidfd, signal, 0, 0)))
+
+
 def open_pidfd(process: Process) -> int | None:
     """None if it is gone, or if the kernel is older than 5.3."""
-    try:
-        pidfd = os.pidfd_open(process.pid)
-    except OSError:
+    if (pidfd := pidfd_open(process.pid)) is None:
         return None
     if is_alive(process):
         return pidfd

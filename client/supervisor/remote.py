@@ -129,9 +129,11 @@ class RemoteSupervisor:
         self._backup_fence.forget(alloc_id)
         await self._ask(wire.Forget(alloc_id))
 
-    async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool) -> ExecSession:
+    async def exec(self, key: TaskKey, argv: Sequence[str], tty: bool, env: Mapping[str, str]) -> ExecSession:
         try:
-            return await start_exec(launcher.dial(self._state_dir), wire.Exec(key, tuple(argv), tty))
+            return await start_exec(
+                launcher.dial(self._state_dir), wire.Exec(key, tuple(argv), tty, dict(env))
+            )
         except OSError as error:
             raise TaskError(f"cannot reach the task supervisor: {error}") from None
 

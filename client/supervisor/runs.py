@@ -13,7 +13,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
-from client.supervisor import containers, linux
+from client.supervisor import cgroups, containers, linux
 from client.supervisor.containers import Tickets
 from client.supervisor.deadlines import Deadlines, Kill
 from client.supervisor.linux import Process
@@ -64,6 +64,7 @@ class RunManager:
     ) -> None:
         self._state_dir, self._loop, self._cgroup_parent = state_dir, loop, cgroup_parent
         self._shutdown, self._notify = shutdown, notify
+        self._limiting_parents = cgroups.limiting_parents(cgroup_parent)
         # A search for a run's last processes must not queue behind a disk that hangs.
         self.disk, self._searches = Workers(_DISK_THREADS), Workers(_SEARCH_THREADS)
         self._deadlines = Deadlines()
@@ -107,9 +108,14 @@ class RunManager:
     def cgroup(self, mark: str) -> str:
         return f"{self._cgroup_parent}/moorage-{mark}" if self._cgroup_parent else ""
 
+    def limiting_cgroups(self, mark: str) -> dict[str, str]:
+        """By controller."""
+        return {name: f"{parent}/moorage-{mark}" for name, parent in self._limiting_parents.items()}
+
     def kill_leftovers(self, mark: str) -> None:
         """For a run whose record is lost, lest it run beside its successor. It blocks."""
-        for tree in (Tree(mark, cgroup=self.cgroup(mark)), Tree(mark)):
+        limiting = tuple(self.limiting_cgroups(mark).values())
+        for tree in (Tree(mark, None, self.cgroup(mark), limiting), Tree(mark)):
             tree.kill_and_wait(timeout_s=1)
 
     def watch(self, live: LiveRun) -> None:
@@ -260,7 +266,9 @@ class RunManager:
     def _leader_ended(self, live: LiveRun, wait_status: int | None) -> None:
         live.ended_s = linux.now_s()
         fenced = self._deadlines.expired(live.entry.run.key.alloc_id, live.ended_s)
-        live.exit = replace(linux.exit_of(wait_status), fenced=fenced)
+        exit = linux.exit_of(wait_status)
+        out_of_memory = bool(exit.code) and cgroups.ran_out_of_memory(live.entry.tree.cgroups)
+        live.exit = replace(exit, fenced=fenced, out_of_memory=out_of_memory)
 
     def _check(self, live: LiveRun) -> float | None:
         """Finish a run once its tree is gone. Returns when to look again, where nothing would wake us."""
@@ -314,7 +322,7 @@ class RunManager:
         for pump in live.pumps:
             pump.close()
         try:
-            self._state_dir.save(replace(live.entry, launch=replace(live.entry.launch, env={}), run=run))
+            self._state_dir.save(replace(live.entry, run=run))
         except OSError as error:
             _complain(f"cannot record the exit of {live.entry.tree.mark}: {error}")
 

@@ -14,6 +14,8 @@ from client.supervisor import linux
 from client.supervisor.linux import Process
 from client.supervisor.tree import MARK_VARIABLE
 
+# When the machine runs out of memory, the kernel is to kill a task and not the agent or the supervisor.
+OOM_SCORE_ADJUSTMENT = 500
 _GO = b"g"
 _GO_ADOPTING_ORPHANS = b"a"
 
@@ -140,6 +142,8 @@ class Child:
             os.closerange(below + 1, above)
         if self._tty:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        with contextlib.suppress(OSError):
+            linux.write("/proc/self/oom_score_adj", b"%d" % OOM_SCORE_ADJUSTMENT)
         os.chdir(self._program.folder)
         if account := self._program.account:
             # Or it could not open /dev/stdout.

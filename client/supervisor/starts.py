@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from client.interfaces.supervisor import Launch, Run, TaskKey
-from client.supervisor import linux, wire
+from client.supervisor import cgroups, linux, wire
 from client.supervisor.linux import Process
 from client.supervisor.logs import LogPump, open_pumps
 from client.supervisor.loop import Loop
 from client.supervisor.runs import LiveRun, RunManager
 from client.supervisor.spawn import Child, Program, SpawnError
 from client.supervisor.state_dir import FORMAT, Entry, StateDir
-from client.supervisor.tree import Tree, join_cgroup
+from client.supervisor.tree import Tree
 
 
 class Starter:
@@ -45,12 +45,13 @@ class Starter:
         live = self._runs.live.get(request.key)
         if live is None or live.exit or live.entry.launch.guard_pid:
             raise not_running
-        launch, tree = replace(live.entry.launch, argv=request.argv), live.entry.tree
+        launch, tree = live.entry.launch, live.entry.tree
+        launch = replace(launch, argv=request.argv, env=launch.env or request.env)
         program = await self._disk.run(Program, launch, tree.mark)
         if live.exit:
             raise not_running
         with contextlib.closing(Child(program, stdio, tty=request.tty)) as child:
-            if tree.cgroup and not join_cgroup(tree.cgroup, child.process.pid):
+            if not cgroups.join(tree.cgroups, child.process.pid):
                 raise SpawnError(f"cannot join the task's cgroup {tree.cgroup}")
             live.guests[child.process] = ended
             child.release(adopt_orphans=not tree.cgroup)
@@ -72,8 +73,9 @@ class Starter:
         tree, live, run = Tree(mark, cgroup=self._runs.cgroup(mark)), None, None
         try:
             with contextlib.closing(Child(program, stdio)) as child:
-                joined = tree.cgroup and join_cgroup(tree.cgroup, child.process.pid)
-                tree = Tree(mark, child.process, tree.cgroup if joined else "")
+                tree = await self._disk.run(self._confine, launch, replace(tree, leader=child.process))
+                if not linux.is_alive(child.process):
+                    raise OSError("the task was killed as it started")
                 live = LiveRun(self._entry(launch, tree), pumps, starting=True)
                 self._runs.watch(live)
                 await self._disk.run(self._state_dir.save, live.entry)
@@ -109,6 +111,25 @@ class Starter:
                 undo.callback(os.close, stdio[index])
             undo.pop_all()
         return program, pumps, stdio
+
+    def _confine(self, launch: Launch, tree: Tree) -> Tree:
+        """In a thread, since the kernel takes many milliseconds to move a process."""
+        assert tree.leader
+        pid = tree.leader.pid
+        if not (tree.cgroup and cgroups.join([tree.cgroup], pid)):
+            return replace(tree, cgroup="")
+        if launch.limits is None:
+            return tree
+        limiting = self._runs.limiting_cgroups(tree.mark)
+        tree = replace(tree, limiting=tuple(sorted(set(limiting.values()) - {tree.cgroup})))
+        try:
+            cgroups.limit(limiting, launch.limits)
+            if not cgroups.join(tree.limiting, pid):
+                raise OSError("it could not join its cgroups")
+        except OSError as error:
+            tree.kill_and_wait(timeout_s=1)
+            raise OSError(f"cannot limit the task's memory and CPU: {error}") from None
+        return tree
 
     def _undo(self, tree: Tree, pumps: list[LogPump]) -> None:
         tree.kill_and_wait(timeout_s=1)

@@ -1,11 +1,13 @@
 """The supervisor's folder: what the next supervisor, or an agent left without one, needs to take over."""
 
 import contextlib
+import errno
 import os
 import zlib
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from client.interfaces.supervisor import Launch, Lease, Run, TaskKey
 from client.supervisor import linux
@@ -73,7 +75,8 @@ class StateDir:
         return self._read(self.mark(key) + _RUN, Entry)
 
     def save(self, entry: Entry) -> None:
-        self._write(entry.tree.mark + _RUN, entry)
+        """Without the command and its environment, which may hold secrets."""
+        self._write(entry.tree.mark + _RUN, replace(entry, launch=replace(entry.launch, argv=(), env={})))
 
     def sync(self, mark: str) -> None:
         _sync(f"{self.folder}/{mark}{_RUN}", self.folder)
@@ -107,10 +110,25 @@ class StateDir:
             return None
 
     def _write(self, name: str, record: _Stored) -> None:
-        unfinished = f"{self.folder}/{name}.unfinished"
-        with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(msgspec.msgpack.encode(record))
-        os.replace(unfinished, f"{self.folder}/{name}")
+        path, data = f"{self.folder}/{name}", msgspec.msgpack.encode(record)
+        try:
+            with open(
+                os.open(f"{path}.unfinished", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb"
+            ) as file:
+                file.write(data)
+            os.replace(f"{path}.unfinished", path)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not os.path.exists(path):
+                raise
+            _overwrite(path, data)
+
+
+def _overwrite(path: str, data: bytes) -> None:
+    """In the blocks that the file has already, so that restarts and renewals go on when the disk is full."""
+    with open(path, "r+b", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, len(data))
+        file.write(data)
+        file.truncate()
 
 
 def _sync(*paths: str) -> None:

@@ -22,6 +22,12 @@ class Tree(Record, frozen=True):
     mark: str
     leader: Process | None = None
     cgroup: str = ""
+    # Those that limit it, beside `cgroup`: version 1 has one for each controller.
+    limiting: tuple[str, ...] = ()
+
+    @property
+    def cgroups(self) -> tuple[str, ...]:
+        return (self.cgroup, *self.limiting) if self.cgroup else ()
 
     def members(self, more_roots: Iterable[Process] = (), *, by_mark: bool = False) -> list[Process]:
         """`by_mark` may block: another process's environment cannot be read while that waits for a disk."""
@@ -44,8 +50,8 @@ class Tree(Record, frozen=True):
         members = self.members(more_roots, by_mark=by_mark)
         if members and self.cgroup:
             # Since Linux 5.14, and proof against a fork in progress.
-            with contextlib.suppress(OSError), open(f"{self.cgroup}/cgroup.kill", "wb", buffering=0) as file:
-                file.write(b"1")
+            with contextlib.suppress(OSError):
+                linux.write(f"{self.cgroup}/cgroup.kill", b"1")
         # The leader is frozen first and killed last: it gathers the orphans, but never sees them die.
         self.signal(signal.SIGSTOP)
         for member in reversed(members):
@@ -63,8 +69,8 @@ class Tree(Record, frozen=True):
         return True
 
     def remove(self) -> None:
-        if self.cgroup:
-            for folder, _, _ in os.walk(self.cgroup, topdown=False):
+        for cgroup in self.cgroups:
+            for folder, _, _ in os.walk(cgroup, topdown=False):
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
 
@@ -81,29 +87,3 @@ def _descendants(roots: list[Process], mark: str, since_ticks: int) -> list[Proc
     for process in found:
         found += children.pop(process.pid, ())
     return list(dict.fromkeys(found))
-
-
-def find_cgroup_parent() -> str:
-    """This process's own cgroup, in the first hierarchy that lets it make others; or else ""."""
-    own = {}
-    for line in linux.read("/proc/self/cgroup").decode().splitlines():
-        _, controllers, path = line.split(":", 2)
-        own.update(dict.fromkeys(controllers.split(","), path))
-    mounts = [line.split() for line in linux.read("/proc/self/mounts").decode(errors="replace").splitlines()]
-    for wanted, controller in (("cgroup2", ""), ("cgroup", "pids"), ("cgroup", "freezer")):
-        for _, point, kind, options, *_ in mounts:
-            if kind == wanted and controller in own and (not controller or controller in options.split(",")):
-                folder = (point + own[controller]).rstrip("/")
-                if os.access(folder, os.W_OK) and os.access(f"{folder}/cgroup.procs", os.W_OK):
-                    return folder
-    return ""
-
-
-def join_cgroup(cgroup: str, pid: int) -> bool:
-    try:
-        os.makedirs(cgroup, exist_ok=True)
-        with open(f"{cgroup}/cgroup.procs", "r+b", buffering=0) as file:
-            file.write(b"%d" % pid)
-    except OSError:
-        return False
-    return True

@@ -63,6 +63,8 @@ class Exec(_Request, frozen=True, tag="Exec"):
     key: TaskKey
     argv: tuple[str, ...]
     tty: bool
+    # For a supervisor that did not start the task, and so does not know its environment.
+    env: dict[str, str] = {}
 
 
 class Reply(Frame, frozen=True, tag="Reply"):

@@ -7,6 +7,7 @@ from client.drivers.docker.engine import Json
 from client.drivers.docker.mounts import Mounts
 from client.drivers.docker.settings import DEFAULT_CAPABILITIES, Settings
 from client.interfaces.host import TaskError, TaskHandle
+from client.supervisor.spawn import OOM_SCORE_ADJUSTMENT
 from jobspec.errors import quote
 
 _MIB = 1 << 20
@@ -79,6 +80,7 @@ def _limits(task: TaskHandle, config: Json, settings: Settings) -> Json:
         "MemorySwap": max(0, most_mb) * _MIB,
         "MemoryReservation": 0 if most_mb == resources.memory_mb else resources.memory_mb * _MIB,
         "CpuShares": min(max(resources.cpu, _CPU_SHARES[0]), _CPU_SHARES[-1]),
+        "OomScoreAdj": OOM_SCORE_ADJUSTMENT,
         "PidsLimit": pids or None,
         "ShmSize": config.get("shm_size"),
         "Ulimits": [_ulimit(name, text) for name, text in config.get("ulimit", {}).items()],

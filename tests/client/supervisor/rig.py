@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from client.interfaces.supervisor import Launch, Lease, Logs, Run, TaskKey
 from client.supervisor import linux
+from client.supervisor.cgroups import find_cgroup_parent
 from client.supervisor.remote import RemoteSupervisor
 from client.supervisor.state_dir import StateDir
-from client.supervisor.tree import find_cgroup_parent
 from client.teardown import tear_down
 from tests.client.leader import until
 

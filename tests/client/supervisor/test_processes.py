@@ -247,33 +247,33 @@ async def _read_all(session) -> dict[str, bytes]:
 @rigged
 async def test_exec_has_the_tasks_environment_and_dies_with_it(rig, containment):
     await rig.start("exec sleep 600", env={"PATH": os.defpath, "WORD": "ahoy"})
-    session = await rig.supervisor.exec(KEY, ["sh", "-c", "cat; echo $WORD >&2; exit 4"], tty=False)
+    session = await rig.supervisor.exec(KEY, ["sh", "-c", "cat; echo $WORD >&2; exit 4"], tty=False, env={})
     reading = asyncio.create_task(_read_all(session))
     await session.write(b"x" * 500_000)
     session.close_stdin()
     assert await reading == {"stdout": b"x" * 500_000, "stderr": b"ahoy\n"}
     assert await session.wait() == 4
     session.close()
-    session = await rig.supervisor.exec(KEY, ["sleep", "600"], tty=False)
+    session = await rig.supervisor.exec(KEY, ["sleep", "600"], tty=False, env={})
     await rig.supervisor.stop(KEY, 0)
     assert await session.wait() == 128 + signal.SIGKILL
     session.close()
     await rig.exit()
     with pytest.raises(TaskError, match="not running"):
-        await rig.supervisor.exec(KEY, ["true"], tty=False)
+        await rig.supervisor.exec(KEY, ["true"], tty=False, env={})
 
 
 @rigged
 async def test_exec_on_a_terminal_has_a_size_and_is_killed_on_close(rig):
     await rig.start("exec sleep 600")
-    session = await rig.supervisor.exec(KEY, ["sh", "-c", "read _; stty size < /dev/tty"], tty=True)
+    session = await rig.supervisor.exec(KEY, ["sh", "-c", "read _; stty size < /dev/tty"], tty=True, env={})
     session.resize(31, 97)
     await session.write(b"\n")
     assert b"31 97" in (await _read_all(session))["stdout"]
     assert await session.wait() == 0
     session.close()
     session = await rig.supervisor.exec(
-        KEY, ["sh", "-c", "trap '' HUP; echo $$ > daemon; sleep 600"], tty=True
+        KEY, ["sh", "-c", "trap '' HUP; echo $$ > daemon; sleep 600"], tty=True, env={}
     )
     guest = await rig.daemon()
     session.close()
