@@ -111,6 +111,14 @@ SCENARIOS = {
         2s  drain n1 deadline=1h
         15s heal
     """,
+    "a revert to a stopped version leaves the job stopped": """
+        cluster servers=1 nodes=1
+        0s  run web
+        5s  stop web
+        10s run web
+        15s revert web pick=0
+        25s heal
+    """,
 }
 
 
