@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from client import journal
 from client.allocs import offline
+from client.allocs.disk_pressure import DiskPressure
 from client.allocs.disks import send_disk
 from client.allocs.gc import Collector
+from client.allocs.image_gc import ImageCollector
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
 from client.allocs.services import CheckStatus
@@ -61,6 +63,7 @@ class NodeAgent:
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
         self._link = Link(world.network, world.clock, world.random, self._sync, self._settings.servers)
         self._collector = Collector(node, self._allocs, self._settings)
+        self._pressure = DiskPressure(node, self._store, self._collector)
 
     async def run(self) -> None:
         """Until cancelled, which leaves the tasks running."""
@@ -236,6 +239,9 @@ class NodeAgent:
         tasks.create_task(self._leases.run())
         tasks.create_task(self._node.facts.known.keep_saved())
         tasks.create_task(self._collector.run())
+        tasks.create_task(self._pressure.run(self._describe))
+        if images := self.host.images:
+            tasks.create_task(ImageCollector(self._node, self._allocs, images, self.open_stream).run())
         tasks.create_task(self.host.supervisor.upgrade(self._allocs.exit_code_matters))
         tasks.create_task(offline.enforce_drain(self._node, self._allocs))
         tasks.create_task(self._resume_if_alone())
@@ -257,7 +263,8 @@ class NodeAgent:
             offline.resume_without_servers(self._node, allocs)
 
     def _describe(self) -> None:
-        self._node.info = describe_node(self.config, self._node.record.now, self._measured, self.host.drivers)
+        info = describe_node(self.config, self._node.record.now, self._measured, self.host.drivers)
+        self._node.info = replace(info, disk_pressure=self._pressure.reason)
         self._node.changed.notify()
 
     def _open_disk_stream(self) -> Channel:

@@ -133,8 +133,8 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             if life.specs[0].reads_peers:
                 continue
             # A node does not wait for a failing disk before it stops a task.
-            forgot = timeline.trouble.struck(node, "slow-disk", 0, t) or timeline.trouble.struck(
-                node, "damage", 0, t
+            forgot = any(
+                timeline.trouble.struck(node, kind, 0, t) for kind in ("slow-disk", "full-disk", "damage")
             )
             if not (forgot or timeline.asked("restart", 0, t, alloc=alloc_id) or timeline.restored(0, t)):
                 yield Violation("I4", t, f"{again} had been stopped, and was started again", (node,))

@@ -280,6 +280,7 @@ class NodeRow(Row, frozen=True):
     draining: bool = False
     level: int = 1
     braked: bool = False
+    disk_pressure: bool = False
     # The id and the job of each copy that runs on since a restore, in no job.
     unclaimed: dict[str, str] = {}
 
@@ -295,13 +296,14 @@ class NodeRow(Row, frozen=True):
             eligible=node["SchedulingEligibility"] == "eligible",
             draining=bool(node["Drain"]),
             level=node["Moorage"].get("FormatLevel", 1),
+            disk_pressure=bool(node["Moorage"].get("DiskPressure")),
             braked=bool(node["Moorage"].get("BrakedUntil")),
             unclaimed={copy["ID"]: copy["JobID"] for copy in node["Moorage"].get("Unclaimed", ())},
         )
 
     @property
     def takes_work(self) -> bool:
-        return self.status == "ready" and self.eligible
+        return self.status == "ready" and self.eligible and not self.disk_pressure
 
 
 class EvalRow(Row, frozen=True):

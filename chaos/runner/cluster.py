@@ -111,6 +111,8 @@ class Simulated(Protocol):
 
     def slow_disk(self, host: str, delay_s: float) -> None: ...
 
+    def fill_disk(self, host: str, full: bool) -> None: ...
+
     def set_policy(self, node: str, after_s: float) -> None:
         """Restart its agent, if that is running, with this fencing policy."""
 

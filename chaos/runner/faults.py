@@ -68,6 +68,8 @@ class Nemesis:
             await self._kill_task(step.target, settings.pick)
             return
         hosts = resolve_hosts(step.target, self._cluster, self._setup)
+        if step.verb == "full-disk":
+            hosts = tuple(host for host in hosts if host in self._setup.node_names)
         links = self._links(hosts, settings.from_) if isinstance(settings, OnLinks | Reset) else ()
         if not hosts or (isinstance(settings, OnLinks | Reset) and not links):
             return
@@ -154,6 +156,8 @@ class Nemesis:
             if fault.kind == "slow-disk":
                 delays_s = [other.amount_s for other in here if other.kind == "slow-disk"]
                 self._simulator.slow_disk(host, max(delays_s, default=0.0))
+            elif fault.kind == "full-disk":
+                self._simulator.fill_disk(host, any(other.kind == "full-disk" for other in here))
             else:
                 powers = [_POWER.get(other.kind, Power.UP) for other in here]
                 await self._cluster.set_power(host, max(powers, key=list(Power).index, default=Power.UP))

@@ -281,6 +281,8 @@ class _Draw:
         }
         if verb == "power-cut" and self._simulated and self._variants.random() < 0.5:
             return Step(at_s, "reboot", target, lasting)
+        if verb == "kill-supervisor" and self._simulated and self._variants.random() < 0.8:
+            return Step(at_s, "full-disk", target, lasting)
         if verb in ("kill", "freeze", "power-cut"):
             return Step(at_s, verb, target, lasting)
         if verb == "slow-disk":

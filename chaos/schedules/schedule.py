@@ -106,7 +106,7 @@ HOST_FAULTS: dict[str, Struct] = {
     "throttle": Throttle(),
     "flap": Flap(),
     "reset": Reset(),
-    **dict.fromkeys(("kill", "freeze", "power-cut", "reboot"), Lasting()),
+    **dict.fromkeys(("kill", "freeze", "power-cut", "reboot", "full-disk"), Lasting()),
     "kill-supervisor": Nothing(),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
@@ -115,7 +115,7 @@ HOST_FAULTS: dict[str, Struct] = {
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
 VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
-SIMULATED_ONLY = ("reboot", "slow-disk", "step-clock", "set-policy", "damage")
+SIMULATED_ONLY = ("reboot", "slow-disk", "full-disk", "step-clock", "set-policy", "damage")
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
 

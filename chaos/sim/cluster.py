@@ -228,6 +228,9 @@ class SimCluster:
     def slow_disk(self, host: str, delay_s: float) -> None:
         self.hosts[host].disk.latency_s = self._setup.disk_latency_s + delay_s
 
+    def fill_disk(self, host: str, full: bool) -> None:
+        self.hosts[host].disk.full = full
+
     def set_policy(self, node: str, after_s: float) -> None:
         self._policies_s[node] = after_s
         self._restart(node)

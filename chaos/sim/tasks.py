@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.schedules.jobs import Conduct
 from chaos.sim.database import SimDatabase
+from chaos.sim.disk import SimDisk
 from chaos.sim.downloads import SimDownloads
 from chaos.sim.folders import SimFolders
 from chaos.sim.host import SimHost
@@ -79,6 +80,8 @@ class SimSupervisor:
                 raise AssertionError(f"the agent started {key} while its last run lives")
             if not self._deadlines.may_start(key.alloc_id, launch.fenced, clock.monotonic()):
                 raise NoLeaseError
+            if self._host.disk.full:
+                raise TaskError("No space left on device", recoverable=True)
             run = self._runs[key] = Run(key, launch.number, next(self._tasks.pids), clock.wall_ns())
             self._begin(run.pid, launch)
         await asyncio.sleep(_HOP_S)
@@ -193,13 +196,32 @@ class SimDriver(RawExec):
         return await self._supervisor.start(replace(task.launch(), env=env))
 
 
+class SimStorage:
+    """What fills it is not the node's own."""
+
+    def __init__(self, disk: SimDisk) -> None:
+        self._disk = disk
+
+    async def trouble(self) -> str:
+        return "the disk is full" if self._disk.full else ""
+
+    async def is_low(self) -> bool:
+        return self._disk.full
+
+    async def drop_downloads(self) -> None:
+        """It keeps none."""
+
+    async def drop_old_logs(self) -> None:
+        """It keeps none."""
+
+
 class SimNodeHost:
     """A `Host`."""
 
     def __init__(self, host: SimHost, tasks: Tasks, room: Room, driver_names: Sequence[str]) -> None:
         self._host, self._room = host, room
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
-        self.database = SimDatabase(host.disk)
+        self.database, self.storage, self.images = SimDatabase(host.disk), SimStorage(host.disk), None
         self.hooks: Sequence[TaskHook] = [
             SimDownloads(host, tasks.history, lambda: tasks.calm),
             SimTemplates(),

@@ -176,9 +176,19 @@ class TaskRunner:
             if lease:
                 local.expire()
         except Exception as error:
-            self._failed_to_start(_as_task_error(error))
+            if (failure := _as_task_error(error)).recoverable and await self._host.storage.trouble():
+                await self._wait_for_disk(failure)
+            else:
+                self._failed_to_start(failure)
         else:
             self._take(self._last_exit if self._last_exit and self._last_exit.number == run.number else run)
+
+    async def _wait_for_disk(self, error: TaskError) -> None:
+        """The node is to blame and not the task, so no attempt is spent."""
+        local = self._local
+        self._handle.emit("Waiting", f"Waiting for the node's disk: {error}")
+        async with local.changed.unless(lambda: self._step is not Step.START):
+            await local.node.changed.until_changed(lambda: local.node.info.disk_pressure, _LONGEST_RETRY_S)
 
     async def _get_ready(self) -> None:
         local, task = self._local, self._task

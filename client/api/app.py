@@ -107,8 +107,9 @@ class _Api:
 
     async def _read_health(self, call: Call) -> object:
         """A cut-off node is healthy: restarting it, as a watchdog would, mends nothing."""
-        message = "ok" if self._agent.connected else "cut off from the servers"
-        parts: Json = {"client": {"ok": True, "message": message}} | (
+        pressure = self._agent.info.disk_pressure
+        message = pressure or ("ok" if self._agent.connected else "cut off from the servers")
+        parts: Json = {"client": {"ok": not pressure, "message": message}} | (
             self._server.health() if self._server else {}
         )
         return call.json(parts, health_status(parts))

@@ -19,6 +19,11 @@ def collect(agent: NodeAgent) -> list[Metric]:
         Metric("moorage_client_connected", "1 while the node has a link to the servers.", link.connected),
         Metric("moorage_client_last_contact_timestamp_seconds", "When they last answered, or 0.", contact_s),
         Metric("moorage_client_allocations", "Allocations on this node by status.", phases, "status"),
+        Metric(
+            "moorage_client_disk_pressure",
+            "1 while its disk keeps new work away.",
+            bool(agent.info.disk_pressure),
+        ),
         Metric("moorage_client_leases", "Allocations here that run under a lease.", len(left_s)),
         Metric(
             "moorage_client_fenced_allocations", "Allocations kept here that their fence stopped.", fenced

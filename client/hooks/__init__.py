@@ -40,6 +40,10 @@ class TaskFiles(TaskHook):
         if task.task.templates:
             await _templates(task).follow()
 
+    async def drop_downloads(self) -> None:
+        if self._cache_folder.exists():
+            await self._downloads.clear()
+
     @cached_property
     def _downloads(self) -> "Downloads":
         from client.hooks.downloads import Downloads

@@ -71,11 +71,20 @@ class Downloads:
                 os.utime(self._folder / key)
                 self._evict()
 
+    async def clear(self) -> None:
+        """All but those under way."""
+        for entry in await asyncio.to_thread(lambda: list(self._folder.iterdir())):
+            if entry.name not in self._locks:
+                async with self._locks.setdefault(entry.name, asyncio.Lock()):
+                    await asyncio.to_thread(shutil.rmtree, entry, ignore_errors=True)
+
     def _evict(self) -> None:
         """Those used longest ago. One that is open stays readable."""
         total_bytes = 0
         for entry in sorted(self._folder.iterdir(), key=lambda entry: -entry.stat().st_mtime_ns):
-            total_bytes += sum(file.stat().st_size for file in entry.iterdir())
+            # `clear` may be removing it.
+            with contextlib.suppress(FileNotFoundError):
+                total_bytes += sum(file.stat().st_size for file in entry.iterdir())
             if total_bytes > MAX_CACHE_BYTES and entry.name not in self._locks:
                 shutil.rmtree(entry)
 

@@ -17,6 +17,7 @@ from client.hooks.uplink import Uplink
 from client.host import checks, fingerprint
 from client.host.database import DatabaseFile
 from client.host.folders import LocalFolders
+from client.host.storage import LocalStorage
 from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
 from client.interfaces.supervisor import Run
 from client.supervisor import cgroups, linux
@@ -43,14 +44,19 @@ class LocalHost:
         self.database = DatabaseFile(self._data_dir / "client/state.db")
         self.folders = LocalFolders(self._data_dir / "alloc")
         self.uplink = Uplink(self._config.max_download_kbps)
+        settings = read_settings(self._config.plugins.get("docker", {}), os.environ)
         docker = self._docker = Docker(
             self.supervisor,
             self._state_dir.folder,
-            read_settings(self._config.plugins.get("docker", {}), os.environ),
+            self._data_dir / "client/images",
+            settings,
             self.uplink.timeout_s,
         )
+        self.images = docker.pulled if settings.gc.image else None
+        files = TaskFiles(self._data_dir / "artifacts", self.uplink)
+        self.storage = LocalStorage(self._data_dir, files.drop_downloads)
         self.drivers: dict[str, Driver] = {"docker": docker}
-        self.hooks: list[TaskHook] = [TaskFiles(self._data_dir / "artifacts", self.uplink), docker]
+        self.hooks: list[TaskHook] = [files, docker]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 

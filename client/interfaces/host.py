@@ -6,7 +6,7 @@
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from client.interfaces.database import Database
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
@@ -132,6 +132,42 @@ class Folders(Protocol):
 
     def used_percent(self) -> float:
         """Of the file system that holds them."""
+
+
+class Storage(Protocol):
+    """The file system that holds the data folder."""
+
+    async def trouble(self) -> str:
+        """Why it is unfit for new work, or ""."""
+
+    async def is_low(self) -> bool:
+        """Whether freeing something would help."""
+
+    async def drop_downloads(self) -> None:
+        """The cached artifacts that no task is fetching. May raise OSError."""
+
+    async def drop_old_logs(self) -> None:
+        """Rotated files, oldest first, until it is no longer low."""
+
+
+class ImageUse(NamedTuple):
+    job_id: str
+    # As the job writes it, before interpolation.
+    image: str
+
+
+class Images(Protocol):
+    """Those that the node itself has pulled."""
+
+    @property
+    def delay_s(self) -> float:
+        """How long one is kept after its last use."""
+
+    def pulled(self) -> Mapping[str, tuple[ImageUse, ...]]:
+        """By id."""
+
+    async def remove(self, image_id: str) -> None:
+        """One that cannot go now stays among the `pulled`."""
 
 
 @dataclass(frozen=True)
@@ -287,6 +323,13 @@ class Host(Protocol):
 
     @property
     def folders(self) -> Folders: ...
+
+    @property
+    def storage(self) -> Storage: ...
+
+    @property
+    def images(self) -> Images | None:
+        """None where they are not to be collected."""
 
     @property
     def drivers(self) -> Mapping[str, Driver]: ...

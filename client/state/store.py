@@ -25,6 +25,8 @@ class NodeStore:
         stored = migration.read_state(world.disk, database)
         self._must_rebuild, self._tidied = not stored.intact, False
         self._due = asyncio.Event()
+        # Why the last save failed, or "".
+        self.failure = ""
         self.node = Durable(self.path, stored.node or NodeRecord(world.new_id()), stored.node, node_changed)
         node_changed.listen(lambda: self._due.set() if self.node.unsaved else None)
         self.allocs: dict[str, Durable[AllocRecord]] = {}
@@ -60,12 +62,14 @@ class NodeStore:
         finishers += [self.node.begin_save()] if self.node.unsaved else []
         try:
             await self._write(statements, anew=anew)
-        except OSError:
+        except OSError as error:
+            self._set_failure(f"the node's state cannot be written: {error.strerror or error}")
             self._dirty = dirty | self._dirty
             self._due.set()
             # A commit that reports an error may yet have taken effect.
             self._saved_jobs = {}
             raise
+        self._set_failure("")
         for alloc_id in dirty:
             self._saved_jobs.pop(alloc_id, None)
         self._saved_jobs |= jobs
@@ -73,6 +77,11 @@ class NodeStore:
             finish()
         for alloc_id in allocs:
             self.on_saved(alloc_id)
+
+    def _set_failure(self, failure: str) -> None:
+        if failure != self.failure:
+            self.failure = failure
+            self.node.changed.notify()
 
     async def _until_due(self) -> None:
         await self._due.wait()

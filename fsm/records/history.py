@@ -6,7 +6,7 @@ from fsm.records.levels import since
 
 @since(2)
 class Event(Record, frozen=True):
-    # "write", "exec", "cut", "return", "reboot", "restart", "crash", "check" or "fence".
+    # "write", "exec", "cut", "return", "reboot", "restart", "crash", "check", "disk" or "fence".
     kind: str
     text: str
     # Set on all that somebody asked for.

@@ -23,7 +23,7 @@ class HostVolume(Record, frozen=True):
     read_only: bool = False
 
 
-@since(2, "level", "heartbeat_ns", "round_trip_ns", optional=True)
+@since(2, "level", "heartbeat_ns", "round_trip_ns", "disk_pressure", optional=True)
 class NodeInfo(Record, frozen=True):
     """Written by the node alone."""
 
@@ -52,6 +52,8 @@ class NodeInfo(Record, frozen=True):
     heartbeat_ns: int = 0
     # Its link's, rounded up; 0 for a quick link.
     round_trip_ns: int = 0
+    # What is wrong with its disk, for which it takes no new work.
+    disk_pressure: str = ""
 
     @property
     def capacity(self) -> Room:

@@ -13,8 +13,9 @@ from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes, written
 from rpc.api.scopes import ALL_POOLS, pools
 from rpc.http.bodies import Body, DrainBody
-from rpc.http.errors import found
+from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_page, with_prefix
+from rpc.link.tunnel import tunnelled_from
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.views.common import Json
 from rpc.views.nodes import link_view, node_resources, node_stub, node_view, unclaimed_view
@@ -141,3 +142,15 @@ async def ask_last_contacts(call: Call) -> Mapping[str, int]:
         async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
             return await call.server.last_contacts()
     return {}
+
+
+@routes.get("/v1/image-use", needs="none")
+async def read_image_use(call: Call) -> object:
+    """What a node asks before it removes an image: whether a job runs it now, or would after a revert."""
+    if not tunnelled_from(call.request):
+        raise ApiError(404, "moorage has no such route")
+    job_id, image = call.text("job"), call.text("image")
+    history = (await call.read(("jobs", ""))).history(job_id)
+    versions = history[:1] + [version for version in history if version.stable][:1]
+    tasks = (task for version in versions for group in version.job.task_groups for task in group.tasks)
+    return {"Needed": any(task.config.get("image") == image for task in tasks)}

@@ -20,7 +20,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
         "Drain": node.drain is not None,
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Status": node.status,
-        "StatusDescription": "",
+        "StatusDescription": info.disk_pressure,
         "Drivers": {
             name: {
                 "Detected": True,
@@ -42,6 +42,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
             "LastContact": last_contact_ns or node.last_heard_ns,
             "FenceTimeout": info.fence_ns,
             "BrakedUntil": node.braked_until_ns,
+            "DiskPressure": info.disk_pressure,
             "FormatLevel": info.level,
             "Strays": node.strays,
         },

@@ -41,6 +41,8 @@ class Requirements:
         group = self._group
         if self._too_new_for(node.level):
             return NEEDS_NEWER_AGENT
+        if node.disk_pressure:
+            return "disk pressure"
         for task in group.tasks:
             driver = node.drivers.get(task.driver)
             if driver is None or not driver.healthy:

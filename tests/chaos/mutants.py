@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from chaos.sim.loop import current_process
 from client.allocs import alloc_runner, lifecycle
+from client.allocs.disk_pressure import DiskPressure
 from client.allocs.roles import is_sidecar
 from client.link.leases import Leases
 from client.link.sync import Sync
@@ -272,3 +273,11 @@ def a_disk_is_looked_for_only_in_the_last_copy(monkeypatch):
 @mutant("I15", seeds=100, likely=33)
 def a_stopped_jobs_disks_are_collected(monkeypatch):
     monkeypatch.setattr(gc, "keeps_a_disk", lambda *_: False)
+
+
+@mutant("Disk", seeds=200, likely=23)
+def a_node_says_nothing_of_its_full_disk(monkeypatch):
+    async def silent(self, changed):
+        pass
+
+    monkeypatch.setattr(DiskPressure, "run", silent)

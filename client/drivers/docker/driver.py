@@ -6,8 +6,10 @@ import hashlib
 import logging
 import os
 import re
+import signal
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import orjson
 from msgspec.structs import replace
@@ -16,10 +18,12 @@ from client.drivers.docker import health, images, logs, network, spec
 from client.drivers.docker.engine import QUICK_S, SLOW_S, Engine, EngineError, Json
 from client.drivers.docker.exec_session import ContainerExec
 from client.drivers.docker.mounts import bind
+from client.drivers.docker.pulled import PulledImages
 from client.drivers.docker.settings import Settings
 from client.hooks.sandbox import Sandbox
 from client.interfaces.host import (
     ExecSession,
+    ImageUse,
     NoLeaseError,
     RestartCause,
     Supervisor,
@@ -43,6 +47,8 @@ _NO_SUCH_PID = 2**22 + 1
 _ENGINE_BOOT_S = 120.0
 _FIRST_LOOK_S = 1.0
 _RETRY_S = 1.0
+# Each try makes the engine read its log from the start.
+_FULL_DISK_RETRY_S = 15.0
 _RECHECK_S = 0.02
 
 
@@ -50,11 +56,17 @@ class Docker(TaskHook):
     """A `client.host.Driver`, and the hook that copies its tasks' logs."""
 
     def __init__(
-        self, supervisor: Supervisor, supervisor_folder: str, settings: Settings, stretch: images.Stretch
+        self,
+        supervisor: Supervisor,
+        supervisor_folder: str,
+        images_file: Path,
+        settings: Settings,
+        stretch: images.Stretch,
     ) -> None:
         self._stretch = stretch
         self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
         self._engine = Engine(settings.endpoint.removeprefix("unix://"))
+        self.pulled = PulledImages(self._engine, images_file, settings.gc.image_delay_s)
         # Several nodes may share an engine, and none may touch another's containers.
         self._node_mark = hashlib.sha256(os.fsencode(supervisor_folder)).hexdigest()[:16]
         self._holder_locks: dict[str, asyncio.Lock] = {}
@@ -93,6 +105,8 @@ class Docker(TaskHook):
             # Only its templates can say what to pull.
             return
         with _as_task_error():
+            name = images.full_name(config["image"])
+            id_before = await self.pulled.id_of(name)
             await images.provide(
                 self._engine,
                 config,
@@ -103,6 +117,7 @@ class Docker(TaskHook):
                 lambda *progress: task.downloaded("image", *progress),
                 was_pulled=task.was_prepared and not is_restart,
             )
+            await self.pulled.provided(name, id_before, ImageUse(task.job.id, task.task.config["image"]))
 
     async def start(self, task: TaskHandle) -> Run:
         launch = task.launch()
@@ -112,6 +127,8 @@ class Docker(TaskHook):
                 container = await self._run_once(task, launch, holder["Id"] if holder else "")
                 pid = await self._pid_of(container)
             address = network.address_of(holder or container)
+            if not task.task.kill_signal:
+                launch = replace(launch, kill_signal=stop_signal(container) or launch.kill_signal)
             return await self._supervisor.start(
                 replace(launch, guard_pid=pid, handle=container["Id"], address=address)
             )
@@ -128,8 +145,8 @@ class Docker(TaskHook):
             if network.is_shared(task):
                 beside.create_task(self._restart_when_unplugged(task, container_id))
             while not task.task.log_config.disabled:
-                await logs.copy(self._engine, task, container_id, follow=True)
-                await asyncio.sleep(_RETRY_S)
+                written = await logs.copy(self._engine, task, container_id, follow=True)
+                await asyncio.sleep(_RETRY_S if written else _FULL_DISK_RETRY_S)
 
     async def finish(self, task: TaskHandle, run: Run, exit: Exit) -> Exit:
         """The container stays until the next start or the release, in case this has to be repeated."""
@@ -263,6 +280,15 @@ def _name(key: TaskKey) -> str:
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", key.task):
         return f"{key.task}-{key.alloc_id}"
     return f"task_{zlib.crc32(key.task.encode()):08x}-{key.alloc_id}"
+
+
+def stop_signal(container: Json) -> int:
+    """Its image's STOPSIGNAL, such as "SIGQUIT", "3" or "RTMIN+3". 0 if it has none that Linux knows."""
+    text = (container["Config"].get("StopSignal") or "").upper().removeprefix("SIG")
+    if parts := re.fullmatch(r"([A-Z]+[12]?)?([+-]?[0-9]{1,2})?", text):
+        number = signal.Signals.__members__.get(f"SIG{parts[1]}", 0) + int(parts[2] or 0)
+        return number if number in signal.valid_signals() else 0
+    return 0
 
 
 def _has_run(state: Json) -> bool:

@@ -10,13 +10,15 @@ import os
 import stat
 import struct
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import aiohttp
 
-from client.drivers.docker.engine import FRAME_HEADER, QUICK_S, Engine, EngineError
+from client.drivers.docker.engine import FRAME_HEADER, SLOW_S, Engine, EngineError
 from client.hooks.sandbox import Sandbox
 from client.interfaces.host import TaskHandle
+from client.interfaces.supervisor import Logs
 from client.supervisor.logs import LogFiles
 from fsm.records.base import SECOND
 
@@ -26,29 +28,47 @@ _BOOKMARK = struct.Struct(">B64sQI")
 _BYTES_PER_TURN = 64 * 1024
 # The engine cuts a longer line into several messages, each with a stamp.
 _LONGEST_MESSAGE_BYTES = len("2000-01-01T00:00:00.000000000Z ") + 16 * 1024
+# One thread, so that a cancelled copy's last write and its closing come before the next copy opens its files.
+_disk = ThreadPoolExecutor(1, thread_name_prefix="docker-logs")
 
 
-async def copy(engine: Engine, task: TaskHandle, container_id: str, *, follow: bool) -> None:
-    """Returns when the output ends, or cannot be had or written: a task never stops for its logs."""
-    has_terminal = task.task.config.get("tty", False)
-    async with asyncio.TaskGroup() as copies:
-        for stream in ("stdout",) if has_terminal else ("stdout", "stderr"):
-            copies.create_task(_copy(engine, task, container_id, stream, follow))
+async def copy(engine: Engine, task: TaskHandle, container_id: str, *, follow: bool) -> bool:
+    """Until the output ends or cannot be had. False if it cannot be written, which stops no task."""
+    streams = ("stdout",) if task.task.config.get("tty", False) else ("stdout", "stderr")
+    async with asyncio.TaskGroup() as group:
+        copies = [group.create_task(_copy(engine, task, container_id, stream, follow)) for stream in streams]
+    return all(each.result() for each in copies)
 
 
-async def _copy(engine: Engine, task: TaskHandle, container_id: str, stream: str, follow: bool) -> None:
+class _Output:
+    """One stream's files and bookmark. Every method blocks."""
+
+    def __init__(self, task: TaskHandle, logs: Logs, container_id: str, stream: str) -> None:
+        self._sandbox, self._prefix = Sandbox(task.alloc_folder, task.task.name), f"{task.task.name}.{stream}"
+        self._logs, self._container_id, self._stream = logs, container_id, stream
+        self.cleanup = contextlib.ExitStack()
+
+    def open(self) -> tuple[int, int]:
+        """Returns the bookmark."""
+        self._files = self.cleanup.enter_context(contextlib.closing(LogFiles(self._logs, self._prefix)))
+        self._bookmark = self.cleanup.enter_context(_bookmark_file(self._sandbox, self._stream))
+        return _recall(self._bookmark, self._container_id)
+
+    def write(self, data: bytes, time_ns: int, count: int) -> None:
+        self._files.write(data)
+        os.pwrite(self._bookmark, _BOOKMARK.pack(_FORMAT, self._container_id.encode(), time_ns, count), 0)
+
+
+async def _copy(engine: Engine, task: TaskHandle, container_id: str, stream: str, follow: bool) -> bool:
     if (logs := task.launch().logs) is None:
-        return
-    with (
-        contextlib.suppress(EngineError, OSError),
-        contextlib.closing(LogFiles(logs, f"{task.task.name}.{stream}")) as files,
-        _bookmark_file(task, stream) as bookmark,
-    ):
-        time_ns, count = copied = _recall(bookmark, container_id)
+        return True
+    output = _Output(task, logs, container_id, stream)
+    try:
+        time_ns, count = copied = await asyncio.wrap_future(_disk.submit(output.open))
         since = f"{time_ns // SECOND}.{time_ns % SECOND:09d}"
         query = {stream: "1", "timestamps": "1", "follow": str(int(follow)), "since": since}
         path, count, is_new = f"/containers/{container_id}/logs", 0, False
-        async with engine.stream("GET", path, timeout_s=None if follow else QUICK_S, query=query) as reply:
+        async with engine.stream("GET", path, timeout_s=None if follow else SLOW_S, query=query) as reply:
             async for batch in _batches(reply, task.task.config.get("tty", False)):
                 texts = []
                 for stamp_ns, text in map(_stamped, batch):
@@ -57,8 +77,12 @@ async def _copy(engine: Engine, task: TaskHandle, container_id: str, stream: str
                     if is_new := is_new or (time_ns, count) > copied:
                         texts.append(text)
                 if texts:
-                    files.write(b"".join(texts))
-                    os.pwrite(bookmark, _BOOKMARK.pack(_FORMAT, container_id.encode(), time_ns, count), 0)
+                    await asyncio.wrap_future(_disk.submit(output.write, b"".join(texts), time_ns, count))
+    except (EngineError, OSError) as error:
+        return isinstance(error, EngineError)
+    finally:
+        _disk.submit(output.cleanup.close)
+    return True
 
 
 async def _batches(reply: aiohttp.StreamReader, has_terminal: bool) -> AsyncIterator[list[bytes]]:
@@ -109,8 +133,8 @@ def _second_ns(stamp: bytes) -> int:
 
 
 @contextlib.contextmanager
-def _bookmark_file(task: TaskHandle, stream: str) -> Iterator[int]:
-    sandbox, name = Sandbox(task.alloc_folder, task.task.name), f"{stream}-bookmark"
+def _bookmark_file(sandbox: Sandbox, stream: str) -> Iterator[int]:
+    name = f"{stream}-bookmark"
     with sandbox.folder(sandbox.private()) as folder:
         with contextlib.suppress(FileNotFoundError):
             if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 from client.errors import NodeError
+from fsm.records.base import SECOND
+from jobspec.durations import parse_duration
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,15 @@ class Auth(msgspec.Struct, frozen=True):
     config: str = ""
 
 
+class Gc(msgspec.Struct, frozen=True):
+    image: bool = True
+    image_delay: str = "3m"
+
+    @property
+    def image_delay_s(self) -> float:
+        return parse_duration(self.image_delay) / SECOND
+
+
 class Settings(msgspec.Struct, frozen=True):
     endpoint: str = ""
     allow_privileged: bool = False
@@ -34,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True):
     volumes: Volumes = Volumes()
     auth: Auth = Auth()
     pids_limit: int = 0
+    gc: Gc = Gc()
 
 
 def read_settings(given: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
@@ -41,6 +53,11 @@ def read_settings(given: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
         settings = msgspec.convert(given, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise NodeError(f'plugin "docker": {error}') from None
+    try:
+        if settings.gc.image_delay_s < 0:
+            raise ValueError("it is negative")
+    except ValueError as error:
+        raise NodeError(f'plugin "docker": gc.image_delay: {error}') from None
     _warn_of_unknown(given, settings, "")
     endpoint = settings.endpoint or environ.get("DOCKER_HOST") or DEFAULT_ENDPOINT
     return msgspec.structs.replace(settings, endpoint=endpoint)

@@ -14,8 +14,8 @@ _MIB = 1 << 20
 _CPU_PERIOD_US = 100_000
 _LEAST_CPU_QUOTA_US = 1000
 _CPU_SHARES = range(2, 262_145)
-# The engine holds this much output for a task while no agent is there to copy it.
-_ENGINE_LOGS = {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}}
+# The engine stores about 30 bytes with each line.
+_ENGINE_LOG_OVERHEAD = 2
 
 
 def describe(task: TaskHandle, settings: Settings, network_holder: str) -> Json:
@@ -38,7 +38,7 @@ def describe(task: TaskHandle, settings: Settings, network_holder: str) -> Json:
         "ReadonlyRootfs": config.get("readonly_rootfs"),
         "GroupAdd": config.get("group_add"),
         "Sysctls": config.get("sysctl"),
-        "LogConfig": {"Type": "none"} if task.task.log_config.disabled else _ENGINE_LOGS,
+        "LogConfig": _engine_logs(task),
         **_limits(task, config, settings),
         **privileges(config, settings),
         **Mounts(task, settings).host_config(config),
@@ -47,6 +47,18 @@ def describe(task: TaskHandle, settings: Settings, network_holder: str) -> Json:
         return spec | {"HostConfig": host_config | {"NetworkMode": f"container:{network_holder}"}}
     own = network.of_task(task, config)
     return spec | own | {"HostConfig": host_config | own["HostConfig"]}
+
+
+def _engine_logs(task: TaskHandle) -> Json:
+    """The engine skips a file that it has rotated twice before the agent got to it.
+
+    So one of its files holds all that the task keeps, and whatever is skipped was due to go anyway.
+    """
+    logs = task.task.log_config
+    if logs.disabled:
+        return {"Type": "none"}
+    size_mb = _ENGINE_LOG_OVERHEAD * logs.max_files * logs.max_file_size_mb
+    return {"Type": "local", "Config": {"max-size": f"{size_mb}m", "max-file": "2", "compress": "true"}}
 
 
 def privileges(config: Json, settings: Settings) -> Json:

@@ -143,6 +143,7 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Drain", _drain(node["DrainStrategy"])),
         ("Eligibility", node["SchedulingEligibility"]),
         ("Status", Status(node["Status"])),
+        *([("Disk Pressure", facts["DiskPressure"])] if facts.get("DiskPressure") else []),
         ("Last Heard", ago(facts.get("LastContact"))),
         *_link_fields(facts.get("Link")),
         ("Orphaned Tasks", f"shut down after {duration(fence_ns)}" if fence_ns else "left to their jobs"),

@@ -37,7 +37,8 @@ def cluster(engine):
     (engine.folder / "volume").mkdir()
     (engine.folder / "volume/hello").write_text("from the node\n")
     volume = f'host_volume "shared" {{ path = "{engine.folder}/volume" }}'
-    with LiveCluster(environ=engine.environ, client_config=volume) as cluster:
+    gc = 'plugin "docker" {\n config {\n gc { image_delay = "100ms" }\n}\n}'
+    with LiveCluster(environ=engine.environ, config=gc, client_config=volume) as cluster:
         wait_driver(cluster, healthy=True)
         yield cluster
 
@@ -250,6 +251,13 @@ def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, 
     registry.kill()
     assert "Using the node's copy" in run("offline", "s3cret").wait("complete").events
 
+    # Once no job needs it, the image goes. Those that the node did not pull stay.
+    for name in ("right", "offline"):
+        cluster.api.delete(f"/v1/job/{name}?purge=true")
+    shell(cluster, "unrelated", "true", kind="batch").wait("complete")
+    until("the image to go", lambda: not engine.docker("images", "-q", image))
+    assert engine.docker("images", "-q", IMAGE) and engine.docker("images", "-q", noise)
+
 
 def test_a_new_agent_finds_containers_again_and_loses_no_line(cluster, engine):
     counting = "i=0; while true; do i=$((i+1)); echo $i; echo $i > /local/n; sleep 0.01; done"
@@ -400,3 +408,16 @@ def test_a_node_can_allow_more(engine, tmp_path):
         job = shell(cluster, "allowed", "cat /host/file; grep CapEff /proc/self/status", config, kind="batch")
         assert job.wait("complete").output() == f"from the host\nCapEff:\t{1 << 21:016x}\n"
         assert "gc has no effect" in cluster.nodes[0].log()
+
+
+def test_a_chatty_container_loses_no_line(cluster):
+    job = shell(cluster, "chatty", "seq 600000", kind="batch").wait("complete")
+    assert job.output().split() == [str(number) for number in range(1, 600_001)]
+
+
+def test_an_images_stop_signal_is_sent(cluster, engine):
+    engine.docker("import", "-c", "STOPSIGNAL SIGUSR1", engine.folder / "image.tar", "polite:1")
+    script = "trap 'echo bye; exit' USR1; echo up; while true; do sleep 0.05; done"
+    job = shell(cluster, "polite", script, image="polite:1").wait("running")
+    until("its trap", job.output)
+    assert job.stop().output() == "up\nbye\n"

@@ -11,6 +11,7 @@ import pytest
 
 from chaos.sim.loop import SimLoop
 from client.drivers.docker import health, images
+from client.drivers.docker.driver import stop_signal
 from client.drivers.docker.engine import Engine, EngineError
 from client.drivers.docker.mounts import Mounts
 from client.drivers.docker.settings import DEFAULT_ENDPOINT, Settings, Volumes, read_settings
@@ -187,3 +188,11 @@ def test_something_else_at_the_socket_is_an_unhealthy_driver(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     info = asyncio.run(examine())
     assert not info.healthy and "Docker engine" in info.description
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [(None, 0), ("SIGQUIT", 3), ("usr1", 10), ("15", 15), ("SIGRTMIN+3", 37), ("SIGNOPE", 0)],
+)
+def test_stop_signals(text, number):
+    assert stop_signal({"Config": {"StopSignal": text}}) == number

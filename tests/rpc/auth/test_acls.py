@@ -20,9 +20,8 @@ from tests.rpc.auth.helpers import client, holder_of, make_token, namespace, sta
 from tests.support.programs import require
 
 # A route that is added to either list needs a test below of what it shows to whom.
-PUBLIC = (
-    """/v1/acl/bootstrap /v1/acl/grants /v1/agent/health /v1/regions /v1/status/leader /v1/status/peers"""
-)
+PUBLIC = """/v1/acl/bootstrap /v1/acl/grants /v1/agent/health /v1/image-use
+    /v1/regions /v1/status/leader /v1/status/peers"""
 FILTERED = """/v1/acl/policies /v1/acl/policy/self /v1/acl/policy/{name} /v1/acl/token/self
     /v1/acl/roles /v1/acl/role/{role} /v1/acl/role/name/{name} /v1/history
     /v1/acl/token/{accessor} /v1/event/stream /v1/namespace/{name} /v1/namespaces /v1/node/pool/{pool}
