@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from client import journal
+from client import journal, machine
 from client.allocs import offline
 from client.allocs.disk_pressure import DiskPressure
 from client.allocs.disks import send_disk
@@ -33,6 +33,7 @@ from fsm.records.node import Drain, DrainSpec, LocalDrain, Node, NodeInfo, NodeS
 from fsm.records.observation import Ending
 from fsm.world import Channel, ChannelClosedError, World
 from jobspec.config import AgentConfig
+from rpc.auth.trust import Learned
 from rpc.link.streams import Stream
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,8 @@ class NodeAgent:
         changed = Wakeup()
         self._store = NodeStore(world, host.database, changed)
         record = self._store.node
-        self._measured = Fingerprint(Room(), {})
-        info = describe_node(config, record.now, self._measured, host.drivers)
+        self._measured = Fingerprint(Room())
+        info = describe_node(config, record.now, self._measured, {}, host.drivers)
         self._node = node = NodeContext(
             world, host, record, TemplateDataCache(world.disk), info, changed, self._open_disk_stream
         )
@@ -62,13 +63,15 @@ class NodeAgent:
         self._leases = Leases(node, self._allocs.locals)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
         self._link = Link(world.network, world.clock, world.random, self._sync, self._settings.servers)
+        self._addresses = machine.AddressWatch(node, self._settings.network_interface, self._readdress)
         self._collector = Collector(node, self._allocs, self._settings)
         self._pressure = DiskPressure(node, self._store, self._collector)
 
     async def run(self) -> None:
         """Until cancelled, which leaves the tasks running."""
         self._measured = await self.host.fingerprint()
-        self._describe()
+        machine.recognise(self._node, self._measured.traits)
+        self._addresses.look()
         try:
             await self._begin_incarnation()
             inventory = await self.host.supervisor.attach(self._allocs.exited, self._allocs.expired)
@@ -97,6 +100,11 @@ class NodeAgent:
         """The cluster's signed word that this node has joined."""
         kept = self._node.record.now.endorsement
         return kept.identity if kept else b""
+
+    @property
+    def learned(self) -> Learned:
+        record = self._node.record.now
+        return Learned(record.endorsement.authorities if record.endorsement else "", record.cluster_time_ns)
 
     @property
     def connected(self) -> bool:
@@ -237,6 +245,7 @@ class NodeAgent:
 
     def _start_parts(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._leases.run())
+        tasks.create_task(self.host.addresses.watch(self._addresses.look))
         tasks.create_task(self._node.facts.known.keep_saved())
         tasks.create_task(self._collector.run())
         tasks.create_task(self._pressure.run(self._describe))
@@ -259,11 +268,18 @@ class NodeAgent:
         changed, allocs = self._node.changed, self._allocs
         await changed.until(lambda: allocs.synced, offline.TRY_SERVERS_S)
         await changed.until(lambda: allocs.synced or not self.connected)
+        while self._sync.is_clone and not allocs.synced:
+            await changed.until(lambda: allocs.synced, offline.TRY_SERVERS_S)
         if not allocs.synced:
             offline.resume_without_servers(self._node, allocs)
 
+    def _readdress(self) -> None:
+        self._describe()
+        self._allocs.addresses_changed()
+
     def _describe(self) -> None:
-        info = describe_node(self.config, self._node.record.now, self._measured, self.host.drivers)
+        record, networks = self._node.record.now, self._addresses.networks
+        info = describe_node(self.config, record, self._measured, networks, self.host.drivers)
         self._node.info = replace(info, disk_pressure=self._pressure.reason)
         self._node.changed.notify()
 
@@ -292,4 +308,4 @@ def _local_view(local: LocalAlloc) -> Alloc:
     stop = local.alloc.stop
     if stop is None and local.record.ending is Ending.STOPPED_LOCALLY:
         stop = Stop(StopCause.OPERATOR, "stopped on the node")
-    return replace(local.alloc, observed=local.observed, stop=stop)
+    return replace(local.as_given, observed=local.observed, stop=stop)

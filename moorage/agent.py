@@ -9,8 +9,8 @@ import random
 import resource
 import signal
 import socket
-import ssl
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import fields, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from fsm.raft.api import FatalError
 from fsm.records.base import SECOND
 from fsm.world import SystemClock, World
 from jobspec.config import AgentConfig
+from jobspec.errors import SpecError
 from moorage import logs
 from rpc.auth import admin_socket, middleware
 from rpc.auth.exposure import unguarded
@@ -44,6 +45,7 @@ _SERVER_OPEN_FILES = 65536
 # A rush keeps thousands of young objects alive. Python's default would look through them again and again.
 _SERVER_GC_THRESHOLD = 20_000
 _TLS_BUFFER_BYTES = 32 * 1024
+_IP_FREEBIND = 15
 _EXPIRY_NOTICE = timedelta(days=90)
 
 _log = logging.getLogger("moorage.agent")
@@ -53,12 +55,14 @@ class StartError(Exception):
     """The agent cannot start, or cannot go on. The message is one line that says why."""
 
 
-def run_agent(config: AgentConfig, warnings: Sequence[str]) -> None:
-    """Until SIGINT or SIGTERM. Tasks outlive the agent."""
+def run_agent(config: AgentConfig, warnings: Sequence[str], reread: Callable[[], AgentConfig]) -> None:
+    """Until SIGINT or SIGTERM. Tasks outlive the agent. `reread` serves SIGHUP, and raises SpecError."""
     logs.configure(config.log_level, as_json=config.log_json)
     for warning in warnings:
         _log.warning("%s", warning)
     refuse_exposure(config)
+    # Until there is something to reload.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     # It would quote any stranger's WebSocket handshake that names a subprotocol.
     logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)
     # asyncio gives every TLS connection 256 KiB to read into, and a server holds thousands.
@@ -66,7 +70,7 @@ def run_agent(config: AgentConfig, warnings: Sequence[str]) -> None:
     if config.server:
         gc.set_threshold(_SERVER_GC_THRESHOLD)
     try:
-        asyncio.run(_Agent(config).run())
+        asyncio.run(_Agent(config, reread).run())
     except (DataFolderError, FatalError, NodeError, TlsError) as error:
         raise StartError(str(error)) from None
 
@@ -83,17 +87,17 @@ def refuse_exposure(config: AgentConfig) -> None:
         _log.warning("join_token has no effect without tls.rpc")
 
 
-async def warn_of_expiry(cert_file: str) -> None:
+async def warn_of_expiry(cert_file: Callable[[], str]) -> None:
     """Links that are open outlive a certificate, so its end would otherwise show only at the next cut."""
     from rpc.auth.certificates import first_expiry
 
-    try:
-        ends = first_expiry(Path(cert_file).read_bytes())
-    except (OSError, ValueError) as error:
-        raise TlsError(f"cannot read tls.cert_file {cert_file}: {error}") from None
     while True:
-        if ends - datetime.now(UTC) < _EXPIRY_NOTICE:
-            _log.warning("%s expires on %s: renew it, and restart this agent", cert_file, ends.date())
+        try:
+            ends = first_expiry(Path(cert_file()).read_bytes())
+            if ends - datetime.now(UTC) < _EXPIRY_NOTICE:
+                _log.warning("%s expires on %s: renew it, and send SIGHUP", cert_file(), ends.date())
+        except (OSError, ValueError) as error:
+            _log.warning("cannot read tls.cert_file %s: %s", cert_file(), error)
         await asyncio.sleep(timedelta(days=1).total_seconds())
 
 
@@ -106,8 +110,10 @@ def _open_file_limit(config: AgentConfig) -> int:
 
 
 class _Agent:
-    def __init__(self, config: AgentConfig) -> None:
-        self._config = config
+    def __init__(self, config: AgentConfig, reread: Callable[[], AgentConfig]) -> None:
+        self._config, self._reread = config, reread
+        self._http_listener: Listener | None = None
+        self._cert_file = config.tls.cert_file
         self._cleanup = contextlib.AsyncExitStack()
         self._parts: list[asyncio.Task[None]] = []
         self._stop = asyncio.Event()
@@ -132,10 +138,11 @@ class _Agent:
             network = self._network = WebSocketNetwork(
                 rpc_port, config.dial_via, self._link_tls, config.limits
             )
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
             self._cleanup.push_async_callback(network.close)
             self._cleanup.push_async_callback(self._stop_parts)
             if self._http_tls or (self._link_tls and config.server):
-                self._start_part(partial(warn_of_expiry, config.tls.cert_file))
+                self._start_part(partial(warn_of_expiry, lambda: self._cert_file))
 
             # Ids and ports come from this generator, and no secret does.
             app = (
@@ -157,6 +164,29 @@ class _Agent:
             if self._server:
                 await self._server.hand_over()
 
+    def _reload(self) -> None:
+        """Certificates and the log's settings. Nothing changes unless all of them can be used."""
+        old = self._config
+        try:
+            new = self._reread()
+            tls = replace(new.tls, rpc=old.tls.rpc, http=old.tls.http)
+            links, http = link_tls(replace(old, tls=tls)), http_tls(tls)
+        except (SpecError, TlsError) as error:
+            _log.error("not reloaded, and running on as before: %s", error)
+            return
+        logs.configure(new.log_level, as_json=new.log_json)
+        self._link_tls, self._http_tls, self._cert_file = links, http, tls.cert_file
+        if links:
+            self._network.replace_tls(links)
+            if self._server:
+                self._server.keys.authorities = links.authorities
+        if self._http_listener:
+            self._http_listener.tls = http
+        _log.info("reloaded the certificates and the log's settings")
+        reloaded = replace(old, tls=tls, log_level=new.log_level, log_json=new.log_json)
+        if others := [f.name for f in fields(new) if getattr(new, f.name) != getattr(reloaded, f.name)]:
+            _log.warning("other settings have changed too, and need a restart: %s", ", ".join(others))
+
     def _start_server(self, world: World) -> web.Application:
         # A node that is no server should not pay for a server's imports, nor the other way round.
         from rpc.api.app import build_app
@@ -164,6 +194,7 @@ class _Agent:
         from rpc.server.server import Server
 
         self._server = Server(self._config, world)
+        self._server.keys.authorities = self._link_tls.authorities if self._link_tls else ""
         self._network.check_node = partial(check_node, self._server)
         app = build_app(self._server)
         self._start_part(self._server.run)
@@ -182,6 +213,7 @@ class _Agent:
         if self._link_tls:
             secret, client = (await NodeCredential.load(world.disk)).secret, node.config.client
             join_token = client.join_token if client else ""
+            self._network.learned = lambda: node.learned
             self._network.node_pass = lambda: NodePass(
                 node.node_id, secret, node.config.name, join_token, node.endorsement
             )
@@ -206,11 +238,12 @@ class _Agent:
         await runner.setup()
         self._cleanup.push_async_callback(runner.cleanup)
         assert runner.server, "the runner is set up"
-        ports: list[tuple[socket.socket, ssl.SSLContext | None]] = [(port, self._http_tls)]
+        self._http_listener = Listener(port, self._http_tls, self._http_quota)
+        listeners = [self._http_listener]
         if config.client and config.acl.enabled:
-            ports.append((self._listen_for_admin(), None))
-        for each, tls in ports:
-            self._start_part(partial(Listener(each, tls, self._http_quota).serve, runner.server))
+            listeners.append(Listener(self._listen_for_admin(), None, self._http_quota))
+        for listener in listeners:
+            self._start_part(partial(listener.serve, runner.server))
         # Once more, so that the parts stop before the ports that they listen on are closed.
         self._cleanup.push_async_callback(self._stop_parts)
         _log.info("the HTTP API is at http%s://%s", "s" * config.tls.http, config.http_advertise)
@@ -242,6 +275,9 @@ class _Agent:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = self._cleanup.enter_context(socket.socket(family))
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if not self._config.server:
+            # A node must start before DHCP has answered.
+            listener.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
         try:
             listener.bind((host.strip("[]"), int(port)))
             listener.listen(1024)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from chaos.checkers import (
+    addresses,
     availability,
     consistency,
     coverage,
@@ -43,6 +44,7 @@ INVARIANTS = {
     "I14": "With faults ended and intent unchanged, restarts end too",
     "I15": "A sticky disk's data reaches its slot's next copy, or the loss is recorded",
     "Disk": "A node with a full disk says so, gets no new work, and recovers unaided",
+    "I16": "Services follow their node's address",
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
 }
@@ -65,6 +67,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     fencing.fenced_processes_die_on_time,
     fencing.fenced_processes_never_meet_a_successor,
     fencing.ports_are_not_shared,
+    addresses.services_follow_their_nodes_address,
     placements.slots_have_one_holder,
     placements.finished_tasks_stay_finished,
     placements.finished_slots_stay_finished,

@@ -74,6 +74,7 @@ def node_has_own_cause(timeline: Timeline, life: Life, process: Process, t: floa
         or _drained_locally(timeline, life, late_t)
         or _restarted_for_its_peers(timeline, life, process)
         or timeline.trouble.struck(start.node, "damage", born_t, t)
+        or (bool(start.ports) and timeline.trouble.struck(start.node, "readdress", born_t, late_t))
         or _follows_a_sibling(timeline, life, process, late_t)
         or _lease_may_have_run_out(timeline, life, t)
     )

@@ -32,7 +32,7 @@ class Fault:
 
     @classmethod
     def of(cls, began: FaultBegan) -> "Fault":
-        instant = began.kind in (*_HARMLESS, "reset", "kill-supervisor", "set-policy", "damage")
+        instant = began.kind in (*_HARMLESS, "reset", "readdress", "kill-supervisor", "set-policy", "damage")
         return cls(began, began.t if instant else math.inf)
 
 

@@ -137,13 +137,15 @@ class ProcessStarted(_Event, frozen=True, tag="ProcessStarted"):
     release: str = ""
     token: int = 0
     ports: tuple[int, ...] = ()
+    address: str = ""
 
     @classmethod
     def from_env(cls, t: float, pid: int, node: str, env: Mapping[str, str]) -> Self:
         ports = sorted(int(value) for name, value in env.items() if name.startswith("NOMAD_HOST_PORT_"))
         alloc, name, task = env["NOMAD_ALLOC_ID"], env["NOMAD_ALLOC_NAME"], env["NOMAD_TASK_NAME"]
         token = int(env.get("MOORAGE_FENCING_TOKEN") or 0)
-        return cls(t, pid, node, alloc, name, task, env.get(RELEASE, ""), token, tuple(ports))
+        address = next((value for name, value in env.items() if name.startswith("NOMAD_HOST_IP_")), "")
+        return cls(t, pid, node, alloc, name, task, env.get(RELEASE, ""), token, tuple(ports), address)
 
 
 class Downloaded(_Event, frozen=True, tag="Downloaded"):

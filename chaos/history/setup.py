@@ -47,3 +47,8 @@ class Setup(Struct, frozen=True):
 
     def node_policy_s(self, node: str) -> float:
         return self.policy_s if node in self.node_names[: self.policy_nodes] else 0.0
+
+
+def node_address(changes: int) -> str:
+    """What a simulated node gives its tasks, once it has been readdressed so often."""
+    return f"10.0.{changes}.1"

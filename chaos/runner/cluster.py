@@ -119,5 +119,8 @@ class Simulated(Protocol):
     def shut_down(self, host: str) -> None:
         """As before an orderly reboot: the agent goes, and then every task is told to."""
 
+    async def readdress(self, node: str) -> None:
+        """Give it another address, which ends its connections."""
+
     def damage(self, node: str, pick: int) -> None:
         """Restart its agent likewise, with the record of one of its allocations spoilt."""

@@ -96,6 +96,8 @@ class Nemesis:
                     self._simulator.set_policy(node, settings.after_s)
                 elif isinstance(settings, Pick):
                     self._simulator.damage(node, settings.pick)
+                elif step.verb == "readdress":
+                    await self._simulator.readdress(node)
                 else:
                     await self._cluster.kill_supervisor(node)
 

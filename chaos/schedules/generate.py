@@ -293,6 +293,9 @@ class _Draw:
             return Step(at_s, verb, target, {"after": format_seconds(one_of(0, 1, 3) * self._setup.policy_s)})
         if verb == "damage":
             return Step(at_s, verb, target, {"pick": str(chance.randrange(4))})
+        if verb == "kill-supervisor" and self._simulated:
+            # A simulated supervisor cannot die.
+            return Step(at_s, "readdress", target)
         if verb in ("reset", "kill-supervisor"):
             return Step(at_s, verb, target)
         return Step(at_s, verb, target, on_links | extra.get(verb, dict)())

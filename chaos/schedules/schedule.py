@@ -107,7 +107,7 @@ HOST_FAULTS: dict[str, Struct] = {
     "flap": Flap(),
     "reset": Reset(),
     **dict.fromkeys(("kill", "freeze", "power-cut", "reboot", "full-disk"), Lasting()),
-    "kill-supervisor": Nothing(),
+    **dict.fromkeys(("kill-supervisor", "readdress"), Nothing()),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
     "set-policy": Policy(),
@@ -115,7 +115,7 @@ HOST_FAULTS: dict[str, Struct] = {
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
 VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
-SIMULATED_ONLY = ("reboot", "slow-disk", "full-disk", "step-clock", "set-policy", "damage")
+SIMULATED_ONLY = ("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage")
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
 

@@ -222,6 +222,11 @@ class SimCluster:
     async def kill_supervisor(self, node: str) -> None:
         """Nothing to simulate: a supervisor is replaced behind the interface that the agent sees."""
 
+    async def readdress(self, node: str) -> None:
+        self._machines[node].addresses.renew()
+        for server in self._setup.server_names:
+            await self.reset_link(node, server)
+
     def step_clock(self, host: str, seconds: float) -> None:
         self.hosts[host].clock.step(seconds)
 

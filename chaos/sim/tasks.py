@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.schedules.jobs import Conduct
+from chaos.sim.addresses import SimAddresses
 from chaos.sim.database import SimDatabase
 from chaos.sim.disk import SimDisk
 from chaos.sim.downloads import SimDownloads
@@ -222,6 +223,7 @@ class SimNodeHost:
         self._host, self._room = host, room
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
         self.database, self.storage, self.images = SimDatabase(host.disk), SimStorage(host.disk), None
+        self.addresses = SimAddresses()
         self.hooks: Sequence[TaskHook] = [
             SimDownloads(host, tasks.history, lambda: tasks.calm),
             SimTemplates(),
@@ -236,7 +238,7 @@ class SimNodeHost:
 
     async def fingerprint(self) -> Fingerprint:
         attributes = {"kernel.name": "linux", "cpu.arch": "amd64", "unique.hostname": self._host.name}
-        return Fingerprint(self._room, {"default": "127.0.0.1"}, attributes)
+        return Fingerprint(self._room, attributes)
 
     async def usage(self, run: Run) -> Usage:
         return Usage()

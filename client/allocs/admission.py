@@ -16,7 +16,7 @@ def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) 
     ]
     for other in holders:
         # The order to stop the holder of an address may be yet to come.
-        if other.is_stand_in or not _addresses(other.alloc).isdisjoint(_addresses(new.alloc)):
+        if other.is_stand_in or not _addresses(other).isdisjoint(_addresses(new)):
             return other
     stopping = [other for other in holders if other.stopping]
     for other in stopping:
@@ -29,7 +29,8 @@ def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) 
     return None
 
 
-def _addresses(alloc: Alloc) -> set[tuple[str, int]]:
+def _addresses(local: LocalAlloc) -> set[tuple[str, int]]:
+    alloc = local.group.readdressed(local.alloc, local.node.info.networks)
     return {(port.host_ip, port.value) for port in alloc.ports}
 
 

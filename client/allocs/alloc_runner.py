@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 
 from client.allocs import lifecycle, recovery
+from client.allocs.addresses import AddressFollower
 from client.allocs.admission import obstacle
 from client.allocs.disks import DiskTaker, Lookup
 from client.allocs.health import HealthJudge
@@ -32,6 +33,9 @@ class AllocRunner:
         self._runners = {name: TaskRunner(local, task) for name, task in self.tasks.items()}
         self.services = ServiceMonitor(local, self.tasks, self._restart_unhealthy)
         self._disk = DiskTaker(local, lookup)
+        self._addresses = AddressFollower(
+            local, lambda reason: self._restart("", reason, RestartCause.REQUEST)
+        )
         self._health = HealthJudge(local, self.services)
 
     @property
@@ -101,7 +105,9 @@ class AllocRunner:
         local, host = self.local, self.local.node.host
         if not local.observed.dead:
             async with asyncio.TaskGroup() as group:
-                parts = [runner.run for runner in self._runners.values()]
+                # First, so that no task starts on an address of the past.
+                parts = [self._addresses.run]
+                parts += [runner.run for runner in self._runners.values()]
                 parts += [self.services.run, self._health.run, self._time_group_delay, self._report_downloads]
                 running = [group.create_task(part()) for part in parts]
                 await self._admit()

@@ -82,6 +82,11 @@ class LocalAlloc:
         return self.record.alloc
 
     @property
+    def as_given(self) -> Alloc:
+        """With its ports at the addresses that its tasks get."""
+        return self.group.readdressed(self.alloc, self.record.networks)
+
+    @property
     def observed(self) -> Observation:
         return self.record.observed
 

@@ -36,6 +36,10 @@ class Allocs:
         self._retired: set[str] = set()
         self.synced = False
 
+    def addresses_changed(self) -> None:
+        for local in self.locals():
+            local.changed.notify()
+
     def locals(self) -> Iterator[LocalAlloc]:
         return (runner.local for runner in self.runners.values())
 

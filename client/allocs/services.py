@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from client.allocs import lifecycle
+from client.allocs.addresses import LOOPBACK
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.roles import Role
 from client.allocs.task_handle import LocalTask
@@ -87,7 +88,8 @@ class ServiceMonitor:
             (lifecycle.is_serving(view, task), lifecycle.keeps_listing(view, task), task.state.restarts)
             for task in view.tasks.values()
         ]
-        return group, view.record.alloc.canary, lifecycle.group_is_listed(view), tasks
+        addresses = view.record.networks, self._local.node.info.networks
+        return group, view.record.alloc.canary, addresses, lifecycle.group_is_listed(view), tasks
 
     def _refresh(self) -> None:
         view, listings = self._local.view, {}
@@ -150,12 +152,18 @@ class ServiceMonitor:
         for listing in self._listings.values():
             if listing.probed and all(status.status == "success" for status in listing.checks):
                 listing.excused_until_s = 0.0
-            entries.append(replace(listing.entry, passing=listing.passing(now_s)))
+            if self._is_reachable(listing.entry):
+                entries.append(replace(listing.entry, passing=listing.passing(now_s)))
         self._local.observe(services=tuple(entries))
         self._local.changed.notify()
 
+    def _is_reachable(self, entry: ServiceEntry) -> bool:
+        """Loopback, where it only stands in for a missing address, would lead others to themselves."""
+        network = self._local.group.port_networks.get(entry.port_label, "default")
+        return entry.address not in ("", LOOPBACK) or bool(self._local.node.info.networks.get(network))
+
     def _locate(self, label: str, address_mode: str, task: LocalTask) -> tuple[str, int]:
-        port = next((port for port in self._local.alloc.ports if port.label == label), None)
+        port = next((port for port in self._local.as_given.ports if port.label == label), None)
         if address_mode in ("driver", "alloc") and (run := task.view.run) and run.address:
             return run.address, port.inner if port else _port_number(label)
         if port:

@@ -42,7 +42,7 @@ class LocalTask:
 
     @property
     def alloc(self) -> Alloc:
-        return self._local.alloc
+        return self._local.as_given
 
     @property
     def job(self) -> Job:

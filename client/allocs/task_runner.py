@@ -170,7 +170,7 @@ class TaskRunner:
                 ready = True
             if not ready or self._step is not Step.START:
                 return
-            lease = local.lease
+            lease, networks = local.lease, local.record.networks
             run = await self._handle.driver.start(self._handle)
         except NoLeaseError:
             if lease:
@@ -182,6 +182,8 @@ class TaskRunner:
                 self._failed_to_start(failure)
         else:
             self._take(self._last_exit if self._last_exit and self._last_exit.number == run.number else run)
+            if networks != local.record.networks:
+                self._handle.restart("The node's address changed while it was starting")
 
     async def _wait_for_disk(self, error: TaskError) -> None:
         """The node is to blame and not the task, so no attempt is spent."""

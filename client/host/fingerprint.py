@@ -1,7 +1,6 @@
 """Measuring the machine that a node runs on. Nothing here touches the network."""
 
 import contextlib
-import ipaddress
 import os
 import platform
 import signal
@@ -13,12 +12,10 @@ from typing import Any
 
 import psutil
 
-from client.errors import NodeError
 from client.interfaces.host import Fingerprint
 from client.supervisor import linux
 from fsm.records.node import Room
 from fsm.release import VERSION
-from jobspec.config import ClientConfig
 
 # The release whose job files and API moorage follows, for jobs that constrain on it.
 _NOMAD_VERSION = "1.11.3"
@@ -37,8 +34,7 @@ _32_BIT_ARCHITECTURES = {"amd64": "386", "arm64": "arm"}
 _OS_NAMES = {"rhel": "redhat", "ol": "oracle", "amzn": "amazon"}
 
 
-def fingerprint(config: ClientConfig, data_dir: Path) -> Fingerprint:
-    """Raises NodeError."""
+def fingerprint(data_dir: Path) -> Fingerprint:
     cores, mhz, disk = os.cpu_count() or 1, _mhz(), psutil.disk_usage(str(data_dir))
     system = os.uname()
     attributes = {
@@ -61,7 +57,7 @@ def fingerprint(config: ClientConfig, data_dir: Path) -> Fingerprint:
     attributes["moorage.version"] = VERSION
     # The size and not what is free, or the node would shrink with each restart as its tasks write.
     total = Room(cores * mhz, psutil.virtual_memory().total >> 20, (disk.used + disk.free) >> 20)
-    return Fingerprint(total, _networks(config), {name: value for name, value in attributes.items() if value})
+    return Fingerprint(total, {name: value for name, value in attributes.items() if value})
 
 
 def architecture(machine: str, *, is_64_bit: bool) -> str:
@@ -127,43 +123,3 @@ def _cpu_info(wanted: str) -> str:
 def _mhz() -> int:
     khz = linux.read("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").strip()
     return (int(khz) // 1000 if khz.isdigit() else int(float(_cpu_info("cpu MHz") or 0))) or _ASSUMED_MHZ
-
-
-def _networks(config: ClientConfig) -> dict[str, str]:
-    interfaces = {
-        name: [
-            address.address
-            for family in (socket.AF_INET, socket.AF_INET6)
-            for address in addresses
-            if address.family == family and "%" not in address.address
-        ]
-        for name, addresses in psutil.net_if_addrs().items()
-    }
-    if config.network_interface:
-        if not (addresses := interfaces.get(config.network_interface)):
-            found = ", ".join(sorted(name for name in interfaces if interfaces[name]))
-            raise NodeError(
-                f'network_interface "{config.network_interface}" has no address here; these do: {found}'
-            )
-    else:
-        others = (addresses for name, addresses in interfaces.items() if name != "lo" and addresses)
-        addresses = interfaces.get(_default_route_interface()) or next(others, ["127.0.0.1"])
-    networks = {"default": addresses[0]}
-    for name, settings in config.host_networks.items():
-        if address := _match(interfaces, settings.get("interface", ""), settings.get("cidr", "")):
-            networks[name] = address
-    return networks
-
-
-def _match(interfaces: dict[str, list[str]], interface: str, cidr: str) -> str:
-    for name, addresses in interfaces.items():
-        for address in addresses if interface in ("", name) else ():
-            if not cidr or ipaddress.ip_address(address) in ipaddress.ip_network(cidr, strict=False):
-                return address
-    return ""
-
-
-def _default_route_interface() -> str:
-    routes = [line.split() for line in linux.read("/proc/net/route").decode().splitlines()[1:]]
-    defaults = [(int(route[6]), route[0]) for route in routes if route[1] == route[7] == "00000000"]
-    return min(defaults)[1] if defaults else ""

@@ -5,6 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -15,9 +16,11 @@ from client.drivers.raw_exec import RawExec
 from client.hooks import TaskFiles
 from client.hooks.uplink import Uplink
 from client.host import checks, fingerprint
+from client.host.addresses import LocalAddresses
 from client.host.database import DatabaseFile
 from client.host.folders import LocalFolders
 from client.host.storage import LocalStorage
+from client.host.traits import traits
 from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
 from client.interfaces.supervisor import Run
 from client.supervisor import cgroups, linux
@@ -43,6 +46,7 @@ class LocalHost:
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
         self.database = DatabaseFile(self._data_dir / "client/state.db")
         self.folders = LocalFolders(self._data_dir / "alloc")
+        self.addresses = LocalAddresses(self._config)
         self.uplink = Uplink(self._config.max_download_kbps)
         settings = read_settings(self._config.plugins.get("docker", {}), os.environ)
         docker = self._docker = Docker(
@@ -62,7 +66,7 @@ class LocalHost:
 
     async def fingerprint(self) -> Fingerprint:
         await self._docker.first_look()
-        measured = fingerprint.fingerprint(self._config, self._data_dir)
+        measured = replace(fingerprint.fingerprint(self._data_dir), traits=traits(self._data_dir))
         measured.attributes["moorage.containment"] = "cgroup" if self._cgroup_parent else "subreaper"
         measured.attributes["moorage.limits"] = (
             ",".join(cgroups.limiting_parents(self._cgroup_parent)) or "none"

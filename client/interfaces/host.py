@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
 from client.interfaces.database import Database
+from client.interfaces.machine import AddressSource, Traits
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
 from fsm.records.alloc import Alloc
 from fsm.records.job import Check, Group, Job, Task
@@ -175,9 +176,8 @@ class Fingerprint:
     """What was measured. The agent lays its config over this."""
 
     total: Room
-    # Host network name to IP address; "default" is always there.
-    networks: dict[str, str]
     attributes: dict[str, str] = field(default_factory=dict)
+    traits: Traits = field(default_factory=Traits)
 
 
 @dataclass(frozen=True)
@@ -336,6 +336,9 @@ class Host(Protocol):
 
     @property
     def hooks(self) -> Sequence[TaskHook]: ...
+
+    @property
+    def addresses(self) -> AddressSource: ...
 
     async def fingerprint(self) -> Fingerprint: ...
 

@@ -10,7 +10,11 @@ from jobspec.config import AgentConfig
 
 
 def describe_node(
-    config: AgentConfig, record: NodeRecord, measured: Fingerprint, drivers: Mapping[str, Driver]
+    config: AgentConfig,
+    record: NodeRecord,
+    measured: Fingerprint,
+    networks: dict[str, str],
+    drivers: Mapping[str, Driver],
 ) -> NodeInfo:
     client = config.client
     assert client
@@ -24,7 +28,7 @@ def describe_node(
         "cpu.usablecompute": str(total.cpu - client.reserved.cpu),
         "memory.totalbytes": str(total.memory_mb << 20),
         "unique.advertise.address": config.http_advertise,
-        "unique.network.ip-address": measured.networks.get("default", ""),
+        "unique.network.ip-address": networks.get("default", ""),
     }
     for name, driver in drivers.items():
         if driver.info.healthy:
@@ -38,7 +42,7 @@ def describe_node(
         node_class=client.node_class,
         pool=client.node_pool,
         http_address=config.http_advertise,
-        networks=measured.networks,
+        networks=networks,
         reserved_ports=client.reserved_ports,
         min_dynamic_port=client.min_dynamic_port,
         max_dynamic_port=client.max_dynamic_port,
@@ -47,6 +51,7 @@ def describe_node(
         drivers={name: driver.info for name, driver in drivers.items()},
         host_volumes=client.host_volumes,
         level=LEVEL,
+        machine=record.machine,
         fence_ns=client.fence_ns,
         heartbeat_ns=client.heartbeat_interval_ns,
     )

@@ -1,6 +1,7 @@
 """What the node tells the servers, and what it does with their answers."""
 
 import logging
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -11,6 +12,7 @@ from client import journal
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
 from client.context import NodeContext
+from client.link.clock import ClockOffset
 from client.link.jobs import Held
 from client.link.leases import Leases
 from client.link.slow_links import FenceWarnings, rounded_round_trip_ns
@@ -42,6 +44,8 @@ log = logging.getLogger(__name__)
 _PENDING_CAN_WAIT_S = 0.1
 # The last contact is stored this often at most, to spare flash memory.
 _CONTACT_EVERY_NS = MINUTE
+# Longer than a refused node waits between tries.
+_CLONE_MEMORY_S = 300.0
 
 
 class Sync:
@@ -68,6 +72,8 @@ class Sync:
         self.level = node.record.now.row.info.level if node.record.now.row else 1
         self._round_trip_ns, self._fence_warnings = 0, FenceWarnings()
         self._must_describe = False
+        self._clock_offset = ClockOffset(node.world.clock)
+        self._called_clone_s = -math.inf
 
     @property
     def heartbeat_ns(self) -> int:
@@ -79,8 +85,13 @@ class Sync:
 
     @property
     def _info(self) -> NodeInfo:
-        info = self._node.info
-        return replace(info, round_trip_ns=self._round_trip_ns) if self._round_trip_ns else info
+        offset_ns = self._clock_offset.reported_ns
+        return replace(self._node.info, round_trip_ns=self._round_trip_ns, clock_offset_ns=offset_ns)
+
+    @property
+    def is_clone(self) -> bool:
+        """The servers have lately said that another machine has this identity."""
+        return self._node.world.clock.monotonic() - self._called_clone_s < _CLONE_MEMORY_S
 
     def held(self) -> Iterator[Held]:
         return ((local.alloc, local.record.version) for local in self._allocs.locals())
@@ -113,6 +124,8 @@ class Sync:
         return hello
 
     def refused(self, refused: Refused) -> None:
+        if refused.clone:
+            self._called_clone_s = self._node.world.clock.monotonic()
         if refused.describe:
             # The revisions that it has seen are of a history that the servers have lost.
             self._must_describe, self.revision = True, Revision()
@@ -136,7 +149,9 @@ class Sync:
             servers=welcome.servers,
             heartbeat_ns=welcome.heartbeat_ns or record.now.heartbeat_ns,
             fence_ns=self._told_info.fence_ns,
+            cluster_time_ns=welcome.time_ns,
         )
+        self._clock_offset.heard(welcome.time_ns)
         if relaxed:
             for local in self._allocs.locals():
                 local.refence()
@@ -261,6 +276,8 @@ class Sync:
         """Store the time often enough to judge the shortest `lost_after` window after a power cut."""
         record = self._node.record
         self.last_contact_ns = self._node.now_ns()
+        if self._clock_offset.update():
+            self._node.changed.notify()
         living = (local for local in self._allocs.locals() if not local.observed.dead)
         windows_ns = [window_ns for local in living if (window_ns := local.group.disconnect.lost_after_ns)]
         age_ns = abs(self.last_contact_ns - record.now.last_contact_ns)

@@ -1,6 +1,7 @@
 """What a node stores of itself and of each allocation. Fields may be added, and never renamed."""
 
 from client.interfaces.host import RestartCause
+from client.interfaces.machine import Traits
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND, Record
 from fsm.records.history import Event
@@ -28,7 +29,14 @@ class NodeRecord(Record, frozen=True):
     drain_number: int = 0
     drain_started_ns: int = 0
     endorsement: Endorsement | None = None
+    # The cluster's time at the last welcome.
+    cluster_time_ns: int = 0
     boot_id: str = ""
+    # The machine that it last ran on, and the mark by which the servers know that.
+    traits: Traits | None = None
+    machine: str = ""
+    # The first interface that it saw have the default route.
+    usual_interface: str = ""
     # What the servers' history does not have yet, and the number of the last.
     events: tuple[Event, ...] = ()
     last_event: int = 0
@@ -66,6 +74,8 @@ class AllocRecord(Record, frozen=True):
     # The folder whose sticky disk it takes; and whether a successor has taken its own.
     disk_from: str = ""
     disk_passed_on: bool = False
+    # By host network, the addresses that its tasks are given.
+    networks: dict[str, str] = {}
     # The supervisor holds a lease for it.
     leased: bool = False
     # After a power cut it starts nothing until the servers, or the offline rules, allow it.

@@ -90,6 +90,7 @@ class AssignedPort(Record, frozen=True):
     label: str
     value: int
     to: int = 0
+    # As it was at the placement. See `Group.readdressed`.
     host_ip: str = ""
 
     @property

@@ -6,7 +6,7 @@ from fsm.records.levels import since
 
 @since(2)
 class Event(Record, frozen=True):
-    # "write", "exec", "cut", "return", "reboot", "restart", "crash", "check", "disk" or "fence".
+    # Such as "write", "exec", "cut" or "crash". The manual lists them.
     kind: str
     text: str
     # Set on all that somebody asked for.

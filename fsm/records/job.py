@@ -3,10 +3,12 @@
 Fields are stored under the names that Nomad's job JSON gives them, because those are fixed already.
 """
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, ClassVar
 
 from msgspec import field
+from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE, SECOND, Instant, Record
@@ -303,6 +305,21 @@ class Group(JobPart, frozen=True):
     services: tuple[Service, ...] = ()
     volumes: dict[str, Volume] = {}
     shutdown_delay_ns: int = 0
+
+    @property
+    def port_networks(self) -> dict[str, str]:
+        """The host network of each port, by label."""
+        ports = (port for each in self.networks for port in (*each.reserved_ports, *each.dynamic_ports))
+        return {port.label: port.host_network for port in ports}
+
+    def readdressed(self, alloc: Alloc, networks: Mapping[str, str]) -> Alloc:
+        """With each port at the address that its host network has in `networks`, if it has one."""
+        names = self.port_networks if alloc.ports else {}
+        ports = tuple(
+            replace(port, host_ip=networks.get(names.get(port.label, "")) or port.host_ip)
+            for port in alloc.ports
+        )
+        return alloc if ports == alloc.ports else replace(alloc, ports=ports)
 
     def task(self, name: str) -> Task | None:
         return next((task for task in self.tasks if task.name == name), None)

@@ -24,6 +24,7 @@ class HostVolume(Record, frozen=True):
 
 
 @since(2, "level", "heartbeat_ns", "round_trip_ns", "disk_pressure", optional=True)
+@since(2, "clock_offset_ns", "machine", optional=True)
 class NodeInfo(Record, frozen=True):
     """Written by the node alone."""
 
@@ -35,7 +36,7 @@ class NodeInfo(Record, frozen=True):
     node_class: str = ""
     pool: str = "default"
     http_address: str = ""
-    # Host network name to IP address. "default" is always there.
+    # Host network name to IP address. "default" is always there, and blank while it has no address.
     networks: dict[str, str] = {}
     reserved_ports: tuple[int, ...] = ()
     min_dynamic_port: int = 20000
@@ -54,6 +55,10 @@ class NodeInfo(Record, frozen=True):
     round_trip_ns: int = 0
     # What is wrong with its disk, for which it takes no new work.
     disk_pressure: str = ""
+    # How far its date is ahead of cluster time; 0 if that is under half a minute.
+    clock_offset_ns: int = 0
+    # Changes when the data folder finds itself on another machine.
+    machine: str = ""
 
     @property
     def capacity(self) -> Room:

@@ -25,6 +25,7 @@ def agent(paths: tuple[Path, ...]) -> None:
     """Run a server, a node or both.
 
     The agent runs until it gets SIGINT or SIGTERM. A node's tasks outlive its agent.
+    SIGHUP reloads the certificates and the log level.
 
     \b
     Examples:
@@ -42,6 +43,6 @@ def agent(paths: tuple[Path, ...]) -> None:
     from moorage.agent import StartError, run_agent
 
     try:
-        run_agent(config, warnings)
+        run_agent(config, warnings, lambda: load_config(paths)[0])
     except StartError as error:
         raise click.ClickException(str(error)) from None

@@ -7,7 +7,10 @@ from moorage.cli.flags import DURATION_NS, json_flag
 from moorage.cli.output import print_json, say, table, timestamp, warn
 from rpc.api_client import ApiClient
 
-_KINDS = ("write", "exec", "cut", "return", "reboot", "restart", "crash", "check", "disk", "fence")
+_KINDS = (
+    "write", "exec", "cut", "return", "reboot", "restart", "crash", "check",
+    "disk", "fence", "address", "clone",
+)  # fmt: skip
 
 
 @click.command()

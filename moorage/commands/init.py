@@ -66,7 +66,17 @@ client {{
 )
 @click.option("-pool", default="default", help='Their node pool. By default "default".')
 @click.option("-datacenter", default="dc1", help='Their datacenter. By default "dc1".')
-def init(addresses: tuple[str, ...], out: Path, nodes: int, pool: str, datacenter: str) -> None:
+@click.option("-new-ca", is_flag=True, help="Replace the CA with a successor. Nodes follow by themselves.")
+@click.option("-drop-old-ca", is_flag=True, help="Stop trusting the CAs that -new-ca replaced.")
+def init(
+    addresses: tuple[str, ...],
+    out: Path,
+    nodes: int,
+    pool: str,
+    datacenter: str,
+    new_ca: bool,
+    drop_old_ca: bool,
+) -> None:
     """Write the configs, certificates and secrets of a cluster that is safe to expose.
 
     Each SERVER is the name or IP address at which nodes reach one server. Three servers survive the loss
@@ -85,9 +95,17 @@ def init(addresses: tuple[str, ...], out: Path, nodes: int, pool: str, datacente
     servers = _read_servers(addresses)
     known = sorted(path.name for path in out.glob("server-*") if path.is_dir())
     _refuse_a_rival(out, known, servers)
+    if new_ca and drop_old_ca:
+        raise click.UsageError("give every server its files from -new-ca before you use -drop-old-ca")
+    if (new_ca or drop_old_ca) and not (out / "ca.pem").exists():
+        raise click.ClickException(f"{out} has no ca.pem: name the cluster's folder with -out")
     listed = orjson.dumps([f"{_bracketed(host)}:{port}" for host, port in servers.values()]).decode()
     try:
         founding = Founding(out, JoinLimits(pool, datacenter, nodes))
+        if new_ca:
+            founding.rotate_authority()
+        if drop_old_ca:
+            founding.drop_old_authorities()
         for name, (host, port) in servers.items():
             founding.equip_server(out / name, host)
             bind = host if is_loopback(host) else "::" if ":" in host else "0.0.0.0"
@@ -106,7 +124,9 @@ def init(addresses: tuple[str, ...], out: Path, nodes: int, pool: str, datacente
     lines = (f"export NOMAD_{name}={shlex.quote(value)}\n" for name, value in settings.items())
     write_once(out / "admin.env", "".join(lines))
     if known:
-        _describe_renewal(out, known, servers, founding.has_new_ca)
+        _describe_renewal(out, known, servers, founding.has_new_ca, new_ca or drop_old_ca)
+        if new_ca:
+            say("\nOnce every server has them, run this again with -drop-old-ca.")
     else:
         _describe(out, servers)
 
@@ -142,18 +162,21 @@ def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _describe_renewal(out: Path, known: list[str], servers: _Servers, has_new_ca: bool) -> None:
+def _describe_renewal(
+    out: Path, known: list[str], servers: _Servers, has_new_ca: bool, rotates: bool
+) -> None:
     """A running server's config may have moved on, to another variables_key say, and must not be undone."""
     say(f"Made {'a new CA and ' * has_new_ca}new certificates in {out}, and kept all else:")
+    files = "ca.pem, " * rotates + "server.pem and server-key.pem"
     rows = [
-        (f"{name}/", f"Copy only server.pem and server-key.pem to {host}, and restart it")
+        (f"{name}/", f"Copy only {files} to {host}, and send its agent SIGHUP")
         if name in known
         else (f"{name}/", f"Copy to {host} as /etc/moorage.d")
         for name, (host, _) in servers.items()
     ]
     table(("File", "Use"), rows, indent="  ")
     if has_new_ca:
-        say("\nFirst append ca.pem to every agent's own, and restart it. One that lacks it is shut out.")
+        say("\nWithout -new-ca, no agent knows this CA. First append ca.pem to every agent's own.")
 
 
 def _describe(out: Path, servers: _Servers) -> None:

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from fsm.commands import StopAlloc
 from fsm.records.alloc import Alloc, Attempt
+from fsm.records.job import JobVersion
 from fsm.store import Store
 from rpc.api.call import Call, Routes, written
 from rpc.http.errors import found
@@ -22,7 +23,7 @@ class _Viewer:
 
     def __init__(self, call: Call, store: Store, allocs: Iterable[Alloc]) -> None:
         self._versions = {alloc.version_index: store.versions[alloc.version_index] for alloc in allocs}
-        self._slots = store.slots
+        self._slots, self._nodes = store.slots, store.nodes
         self._jobs: dict[int, Json] = {}
         self._task_states, self._resources = call.flag("task_states", True), call.flag("resources")
 
@@ -30,14 +31,22 @@ class _Viewer:
         version = self._versions[alloc.version_index]
         stub = alloc_stub(alloc, version, self._attempts(alloc), task_states=self._task_states)
         if self._resources:
-            stub["AllocatedResources"] = allocated_resources(alloc, version)
+            stub["AllocatedResources"] = allocated_resources(self._readdressed(alloc, version), version)
         return stub
 
     def whole(self, alloc: Alloc) -> Json:
         version = self._versions[alloc.version_index]
         if version.index not in self._jobs:
             self._jobs[version.index] = job_view(version)
-        return alloc_view(alloc, version, self._attempts(alloc), self._jobs[version.index])
+        return alloc_view(
+            self._readdressed(alloc, version), version, self._attempts(alloc), self._jobs[version.index]
+        )
+
+    def _readdressed(self, alloc: Alloc, version: JobVersion) -> Alloc:
+        node = self._nodes.get(alloc.node_id)
+        if node is None or node.info.level < 2 or not alloc.possibly_running:
+            return alloc
+        return version.group_of(alloc).readdressed(alloc, node.info.networks)
 
     def _attempts(self, alloc: Alloc) -> tuple[Attempt, ...]:
         slot = self._slots.get(alloc.slot) if alloc.previous_id else None

@@ -26,21 +26,30 @@ class KeyPair(NamedTuple):
 def new_authority() -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"moorage CA {x509.random_serial_number() % 16**8:08x}")
-    builder = (
-        _builder(name, name, key, CA_LIFE)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(_usage(signs_certificates=True), critical=True)
-    )
-    return _pair(builder.sign(key, hashes.SHA256()), key)
+    return _pair(_authority(name, key, CA_LIFE).sign(key, hashes.SHA256()), key)
+
+
+def roll_over(authority: KeyPair) -> tuple[KeyPair, bytes]:
+    """A successor, and the link certificate in which the old key vouches for it. Raises ValueError.
+
+    The successor keeps the name, so that the link adds nothing to a path's length (RFC 5280, 6.1).
+    """
+    signer, old = _signer(authority)
+    key = ec.generate_private_key(ec.SECP256R1())
+    life = max(CA_LIFE, old.not_valid_after_utc - datetime.now(UTC) + timedelta(days=1))
+    link = _authority(old.subject, key, life).add_extension(_signed_by(signer), critical=False)
+    successor = _pair(_authority(old.subject, key, life).sign(key, hashes.SHA256()), key)
+    return successor, link.sign(signer, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def own_certificate(authority: KeyPair) -> bytes:
+    """Of those that it lists, the one that its key is for. Raises ValueError."""
+    return _signer(authority)[1].public_bytes(serialization.Encoding.PEM)
 
 
 def issue(authority: KeyPair, name: str, hosts: Iterable[str] = (), life: timedelta = SERVER_LIFE) -> KeyPair:
     """For both ends of a connection. Raises ValueError if `authority` is not a CA's certificate and key."""
-    signer = serialization.load_pem_private_key(authority.key, None)
-    issuers = x509.load_pem_x509_certificates(authority.certificate)
-    issuer = next((each for each in issuers if each.public_key() == signer.public_key()), None)
-    if issuer is None or not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise ValueError("the key is not the elliptic-curve key of that certificate")
+    signer, issuer = _signer(authority)
     key = ec.generate_private_key(ec.SECP256R1())
     purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     builder = (
@@ -48,9 +57,7 @@ def issue(authority: KeyPair, name: str, hosts: Iterable[str] = (), life: timede
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage(signs_certificates=False), critical=True)
         .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
-        )
+        .add_extension(_signed_by(signer), critical=False)
         .add_extension(x509.SubjectAlternativeName(map(_host, dict.fromkeys([name, *hosts]))), critical=False)
     )
     return _pair(builder.sign(signer, hashes.SHA256()), key)
@@ -59,6 +66,27 @@ def issue(authority: KeyPair, name: str, hosts: Iterable[str] = (), life: timede
 def first_expiry(pem: bytes) -> datetime:
     """Raises ValueError."""
     return min(certificate.not_valid_after_utc for certificate in x509.load_pem_x509_certificates(pem))
+
+
+def _signer(authority: KeyPair) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    key = serialization.load_pem_private_key(authority.key, None)
+    listed = x509.load_pem_x509_certificates(authority.certificate)
+    own = next((each for each in listed if each.public_key() == key.public_key()), None)
+    if own is None or not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError("the key is not the elliptic-curve key of that certificate")
+    return key, own
+
+
+def _signed_by(key: ec.EllipticCurvePrivateKey) -> x509.AuthorityKeyIdentifier:
+    return x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+
+
+def _authority(name: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta) -> x509.CertificateBuilder:
+    return (
+        _builder(name, name, key, life)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_usage(signs_certificates=True), critical=True)
+    )
 
 
 def _builder(

@@ -1,15 +1,17 @@
 """A cluster's founding secrets, kept in one folder, and the files that each agent needs of them."""
 
 import base64
+import contextlib
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import orjson
 
-from rpc.auth.certificates import KeyPair, issue, new_authority
+from rpc.auth.certificates import KeyPair, issue, new_authority, own_certificate, roll_over
 from rpc.auth.secrets import hashed, new_secret
 from rpc.auth.tls import server_name
 
@@ -85,6 +87,7 @@ class Founding:
         self._limits = limits or JoinLimits()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.ca_file, self._key_file = folder / "ca.pem", folder / "ca-key.pem"
+        self._links_file = folder / "ca-links.pem"
         self.has_new_ca = not self.ca_file.exists()
         _refuse_a_part(folder, self.ca_file, self._key_file)
         self._secrets = _load_secrets(folder / _SECRETS_FILE)
@@ -93,24 +96,48 @@ class Founding:
             authority = new_authority()
             write_private(self._key_file, authority.key)
             write_private(self.ca_file, authority.certificate)
+            self._links_file.unlink(missing_ok=True)
         self.authority = KeyPair(self.ca_file.read_bytes(), self._key_file.read_bytes())
+
+    def rotate_authority(self) -> None:
+        """The key comes last: cut short before that, the folder still works with the old one."""
+        with self._signing():
+            successor, link = roll_over(self.authority)
+        self.authority = KeyPair(successor.certificate + self.authority.certificate, successor.key)
+        write_private(self._links_file, link + self._links())
+        write_private(self.ca_file, self.authority.certificate)
+        write_private(self._key_file, successor.key)
+
+    def drop_old_authorities(self) -> None:
+        with self._signing():
+            self.authority = KeyPair(own_certificate(self.authority), self.authority.key)
+        write_private(self.ca_file, self.authority.certificate)
 
     def equip_server(self, folder: Path, host: str) -> None:
         """Always with a new certificate. A config that is there is left as it is."""
-        try:
+        with self._signing():
             pair = issue(self.authority, server_name("global"), (host, "localhost", "127.0.0.1"))
-        except (ValueError, TypeError) as error:
-            raise FoundingError(f"cannot sign for {host} with {self._key_file}: {error}") from None
         kept = self._secrets
         hashes = {"token_hash": hashed(kept.token), "join_hash": hashed(kept.join_token)}
         self._equip(
             folder, _SERVER.format(variables_key=kept.variables_key, **hashes, **self._limits._asdict())
         )
         write_private(folder / "server-key.pem", pair.key)
-        write_private(folder / "server.pem", pair.certificate)
+        write_private(folder / "server.pem", pair.certificate + self._links())
 
     def equip_node(self, folder: Path) -> None:
         self._equip(folder, _NODE.format(join_token=self.join_token))
+
+    def _links(self) -> bytes:
+        """With these in a server's chain, a node that knows any earlier CA can verify it."""
+        return self._links_file.read_bytes() if self._links_file.exists() else b""
+
+    @contextlib.contextmanager
+    def _signing(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            raise FoundingError(f"cannot sign with {self._key_file}: {error}") from None
 
     def _equip(self, folder: Path, config: str) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)

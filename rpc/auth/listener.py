@@ -55,7 +55,7 @@ class Listener:
     """When the port is full, the client with most connections gives up its oldest to one with fewer."""
 
     def __init__(self, port: socket.socket, tls: ssl.SSLContext | None, quota: Quota) -> None:
-        self._port, self._tls, self._quota = port, tls, quota
+        self._port, self.tls, self._quota = port, tls, quota
         self._counted: dict[int, _Connection] = {}
         self._by_client: dict[str, dict[int, None]] = {}
         self._complain_at_s = 0.0
@@ -103,7 +103,7 @@ class Listener:
         if 0 < self._quota.per_client <= held or not self._make_room(held):
             self._complain(f"turning {client} away: too many open connections")
             with accepted, contextlib.suppress(OSError):
-                if self._tls is None:
+                if self.tls is None:
                     accepted.send(_TOO_MANY_REPLY)
                     # Closing with the request unread would reset the connection, and lose the reply.
                     accepted.recv(65536)
@@ -135,13 +135,13 @@ class Listener:
             del self._by_client[connection.client]
 
     async def _open(self, connection: _Connection, protocol: Callable[[], asyncio.Protocol]) -> None:
-        timeout_s = self._quota.handshake_s if self._tls else None
-        connection.may_read = self._take_step if self._tls else None
+        timeout_s = self._quota.handshake_s if self.tls else None
+        connection.may_read = self._take_step if self.tls else None
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
                 protocol,
                 connection,
-                ssl=self._tls,
+                ssl=self.tls,
                 ssl_handshake_timeout=timeout_s,
                 ssl_shutdown_timeout=timeout_s and min(timeout_s, _TLS_SHUTDOWN_S),
             )

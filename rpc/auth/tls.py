@@ -1,12 +1,17 @@
 """TLS contexts from an agent's `tls` block. Certificates are named as Nomad names them."""
 
 import ssl
+import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from jobspec.config import AgentConfig, TlsConfig
+from rpc.auth.trust import Learned, certificates_in, trusted
 
 _VERSIONS = {"tls12": ssl.TLSVersion.TLSv1_2, "tls13": ssl.TLSVersion.TLSv1_3}
+# OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which Python does not name.
+_IGNORE_DATES = 0x200000
 
 
 class TlsError(Exception):
@@ -39,19 +44,37 @@ class LinkTls:
     dialing: ssl.SSLContext
     # None on a node that is no server.
     listening: ssl.SSLContext | None
+    # The `ca_file`, in PEM.
+    authorities: str
 
-    _resuming: dict[str, ResumingContext] = field(default_factory=dict)
+    _as_node: dict[tuple[str, str], ResumingContext] = field(default_factory=dict)
 
-    def resuming(self, address: str) -> ResumingContext:
-        """`dialing`, for one server: only the process that issued a ticket can read it."""
-        if address not in self._resuming:
-            self._resuming[address] = ResumingContext(ssl.PROTOCOL_TLS_CLIENT)
-            self._resuming[address]._base = self.dialing
-        return self._resuming[address]
+    def as_node(self, address: str, learned: Learned) -> ResumingContext:
+        """One for each server, since only the process that issued a ticket can read it.
+
+        A node's clock may be years out, so `check_expiry` judges the dates, and OpenSSL does not.
+        """
+        if (key := (address, learned.authorities)) not in self._as_node:
+            base = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            base.load_verify_locations(cadata=trusted(self.authorities, learned.authorities))
+            base.hostname_checks_common_name, base.minimum_version = False, ssl.TLSVersion.TLSv1_3
+            base.verify_flags |= _IGNORE_DATES
+            self._as_node[key] = ResumingContext(ssl.PROTOCOL_TLS_CLIENT)
+            self._as_node[key]._base = base
+        return self._as_node[key]
 
     def is_server(self, certificate: dict[str, Any] | None) -> bool:
         """`certificate` is one that the handshake has verified."""
         return ("DNS", self.server_name) in (certificate or {}).get("subjectAltName", ())
+
+
+def check_expiry(connection: ssl.SSLObject, learned: Learned) -> None:
+    """Expired by this clock and by the servers' last word, so that no one wrong clock shuts a node out."""
+    expiry = str((connection.getpeercert() or {})["notAfter"])
+    if ssl.cert_time_to_seconds(expiry) < min(time.time(), learned.cluster_time_ns / 1e9):
+        error = ssl.SSLCertVerificationError()
+        error.verify_message = f"the server's certificate expired on {expiry}"
+        raise error
 
 
 def link_tls(config: AgentConfig) -> LinkTls | None:
@@ -68,7 +91,8 @@ def link_tls(config: AgentConfig) -> LinkTls | None:
             _load_own_certificate(context, tls)
     for each in (dialing, listening or dialing):
         each.minimum_version = ssl.TLSVersion.TLSv1_3
-    link = LinkTls(server_name(config.region), dialing, listening)
+    authorities = certificates_in(Path(tls.ca_file).read_text(errors="replace"))
+    link = LinkTls(server_name(config.region), dialing, listening, authorities)
     _rehearse(link, tls)
     return link
 

@@ -108,7 +108,7 @@ class SendFullReport(Frame, frozen=True, tag="SendFullReport"):
     """What a `Hello` left out is not what is on record."""
 
 
-@since(2, "level", optional=True)
+@since(2, "level", "time_ns", optional=True)
 class Welcome(Frame, frozen=True, tag="Welcome"):
     """The report is committed, and with it the node's fencing policy."""
 
@@ -118,15 +118,18 @@ class Welcome(Frame, frozen=True, tag="Welcome"):
     servers: tuple[str, ...] = ()
     # The lower of the node's format level and the cluster's.
     level: int = 1
+    time_ns: int = 0
 
 
-@since(2, "describe", optional=True)
+@since(2, "describe", "clone", optional=True)
 class Refused(Frame, frozen=True, tag="Refused"):
     reason: str
     # Another server, or this one in a moment, may say yes.
     transient: bool = False
     # The node runs copies that a restore has taken out of the state. Its next `Hello` should describe them.
     describe: bool = False
+    # Another machine has the node's identity.
+    clone: bool = False
 
 
 @since(2)
@@ -135,10 +138,13 @@ class Endorsement(Frame, frozen=True, tag="Endorsement"):
 
     identity: bytes
     revocations: bytes = b""
+    # The servers' `ca_file`, by which a node follows a rotation.
+    authorities: str = ""
 
     @property
     def digest(self) -> bytes:
-        return hashlib.blake2b(self.identity + self.revocations, digest_size=8).digest()
+        whole = self.identity + self.revocations + self.authorities.encode()
+        return hashlib.blake2b(whole, digest_size=8).digest()
 
 
 class Busy(Frame, frozen=True, tag="Busy"):

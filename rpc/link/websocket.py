@@ -20,7 +20,8 @@ from fsm.world import Acceptor, Channel, ChannelClosedError, Connected, Peer, Tu
 from jobspec.config import LimitsConfig
 from rpc.auth.joining import NOT_JOINED, NodeCheck, NodePass
 from rpc.auth.listener import Listener, Quota
-from rpc.auth.tls import LinkTls, explain
+from rpc.auth.tls import LinkTls, check_expiry, explain
+from rpc.auth.trust import Learned
 from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS
 from rpc.link.connectors import Connector, Direct, session_on
@@ -139,14 +140,21 @@ class WebSocketNetwork:
         self._handshake_s = limits.rpc_handshake_timeout_ns / SECOND
         quota = Quota(limits.rpc_max_conns_per_client, MAX_STRANGERS, self._handshake_s)
         self._listener = Listener(port, tls.listening if tls else None, quota) if port else None
-        # Set by the wiring: what this agent's node shows, and how its server knows a node.
+        # Set by the wiring: what this agent's node shows and has heard, and how its server knows a node.
         self.node_pass: Callable[[], NodePass | None] = lambda: None
+        self.learned: Callable[[], Learned] = Learned
         self.check_node: NodeCheck | None = None
         self._direct = Direct()
         # How the node's link reaches a server. The wiring may put a proxy or a relay in its place.
         self.node_connector: Connector = self._direct
         self._pumps: set[asyncio.Task[None]] = set()
         self._node_links: dict[str, list[Channel]] = {}
+
+    def replace_tls(self, tls: LinkTls) -> None:
+        """For the links that open from now on."""
+        self._tls = tls
+        if self._listener:
+            self._listener.tls = tls.listening
 
     async def close(self) -> None:
         for pump in list(self._pumps):
@@ -222,13 +230,13 @@ class WebSocketNetwork:
                 raise ConnectionError("it hung up")
             protocol = ResponseHandler(loop)
             transport.set_protocol(protocol)
+            # A server is known by the certificate that it shows, so only a node resumes.
+            resuming = self._tls.as_node(address, self.learned()) if self._tls and is_node else None
             if self._tls:
-                # A server is known by the certificate that it shows, so only a node resumes.
-                context = self._tls.resuming(address) if is_node else self._tls.dialing
                 secured = await loop.start_tls(
                     transport,
                     protocol,
-                    context,
+                    resuming or self._tls.dialing,
                     server_hostname=self._tls.server_name,
                     ssl_handshake_timeout=_TLS_HANDSHAKE_S,
                 )
@@ -236,6 +244,8 @@ class WebSocketNetwork:
                     raise ConnectionError("it hung up")
                 transport = secured
             tls_state = transport.get_extra_info("ssl_object")
+            if resuming:
+                check_expiry(tls_state, self.learned())
             protocol.connection_made(transport)
             session = session_on(protocol, skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"))
             undo.push_async_callback(session.close)
@@ -248,8 +258,8 @@ class WebSocketNetwork:
                 )
             finally:
                 # A server's ticket comes just before its answer.
-                if self._tls and is_node:
-                    self._tls.resuming(address).remember(tls_state)
+                if resuming:
+                    resuming.remember(tls_state)
             undo.pop_all()
         return session, websocket
 

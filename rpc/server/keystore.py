@@ -42,6 +42,8 @@ class KeyStore:
     def __init__(self, log: Log, configured: Sequence[bytes]) -> None:
         """Raises FatalError."""
         self._log, self._disk = log, log.world.disk
+        # Set by the wiring: this server's `ca_file`, for the nodes.
+        self.authorities = ""
         self._saving, self._alarm = asyncio.Lock(), Alarm()
         try:
             stored = parse_keys(self._disk.read(KEY_FILE)) if KEY_FILE in self._disk.names() else []

@@ -41,6 +41,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
         "Moorage": {
             "LastContact": last_contact_ns or node.last_heard_ns,
             "FenceTimeout": info.fence_ns,
+            "ClockOffset": info.clock_offset_ns,
             "BrakedUntil": node.braked_until_ns,
             "DiskPressure": info.disk_pressure,
             "FormatLevel": info.level,
@@ -53,7 +54,7 @@ def node_view(node: Node, last_contact_ns: int = 0) -> Json:
     info = node.info
     view = node_stub(node, last_contact_ns) | node_resources(info)
     del view["Address"], view["Version"]
-    networks = {name: {"Name": name, "CIDR": _cidr(ip)} for name, ip in info.networks.items()}
+    networks = {name: {"Name": name, "CIDR": _cidr(ip)} for name, ip in info.networks.items() if ip}
     return view | {
         "HTTPAddr": info.http_address,
         "TLSEnabled": False,
@@ -97,7 +98,9 @@ def node_resources(info: NodeInfo) -> Json:
             "Cpu": {"CpuShares": total.cpu, "TotalCpuCores": int(cores) if cores.isdecimal() else 0},
             "Memory": {"MemoryMB": total.memory_mb},
             "Disk": {"DiskMB": total.disk_mb},
-            "Networks": [{"Mode": "host", "IP": ip, "CIDR": _cidr(ip)} for ip in info.networks.values()],
+            "Networks": [
+                {"Mode": "host", "IP": ip, "CIDR": _cidr(ip)} for ip in info.networks.values() if ip
+            ],
             "Devices": None,
             "MinDynamicPort": info.min_dynamic_port,
             "MaxDynamicPort": info.max_dynamic_port,

@@ -52,6 +52,8 @@ class Requirements:
             if offered is None or (offered.read_only and not volume.read_only):
                 return "missing compatible host volumes"
         for port in ports_of(group):
+            if node.networks.get(port.host_network) == "":
+                return f'no address for port "{port.label}"'
             if port.host_network != "default" and port.host_network not in node.networks:
                 return f'missing host network "{port.host_network}" for port "{port.label}"'
         return None

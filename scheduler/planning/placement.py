@@ -276,10 +276,15 @@ class Placer:
         return tuple(assigned)
 
 
+def _is_taken(port: Port, node: NodeInfo, usage: Usage) -> bool:
+    """A port that was placed at an address which the node no longer has may be on any network by now."""
+    elsewhere = set(node.networks.values()) - {node.networks.get(port.host_network, "")}
+    return any(value == port.value and address not in elsewhere for address, value in usage.ports)
+
+
 def _port_shortage(ports: list[Port], node: NodeInfo, usage: Usage) -> str | None:
     for port in ports:
-        address = node.networks.get(port.host_network, "")
-        if port.value and (port.value in node.reserved_ports or (address, port.value) in usage.ports):
+        if port.value and (port.value in node.reserved_ports or _is_taken(port, node, usage)):
             return f"network: reserved port collision {port.label}={port.value}"
     low, high = node.min_dynamic_port, node.max_dynamic_port
     if high - low + 1 >= len(usage.ports) + len(node.reserved_ports) + len(ports):

@@ -126,7 +126,7 @@ def test_a_certificate_near_its_end_is_warned_of(tmp_path, caplog, days, warns):
     (file := tmp_path / "server.pem").write_bytes(pair.certificate)
 
     async def begin():
-        watch = asyncio.create_task(warn_of_expiry(str(file)))
+        watch = asyncio.create_task(warn_of_expiry(lambda: str(file)))
         await asyncio.sleep(0)
         assert watch.cancel()
 

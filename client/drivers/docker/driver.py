@@ -204,7 +204,12 @@ class Docker(TaskHook):
         key = TaskKey(task.alloc.id, NETWORK)
         async with self._holder_locks.setdefault(key.alloc_id, asyncio.Lock()):
             found = await self._engine.inspect("containers", _name(key))
-            if found and found["State"]["Running"] and self._tickets.has(key):
+            if (
+                found
+                and found["State"]["Running"]
+                and self._tickets.has(key)
+                and network.is_current(found, task)
+            ):
                 return found
             if found:
                 await self._abandon(key)

@@ -59,6 +59,14 @@ async def describe_holder(engine: Engine, task: TaskHandle) -> Json:
     return spec | {"Image": _HOLDER_IMAGE, "Cmd": ["/sleep", str(_LONGEST_SLEEP_S)], "User": _NOBODY}
 
 
+def is_current(holder: Json, task: TaskHandle) -> bool:
+    """False once the node's address has changed under its published ports."""
+    bound = {
+        each["HostIp"] for all_ in (holder["HostConfig"].get("PortBindings") or {}).values() for each in all_
+    }
+    return bound <= {port.host_ip for port in task.alloc.ports}
+
+
 def address_of(container: Json) -> str:
     networks = container["NetworkSettings"].get("Networks") or {}
     return next((each["IPAddress"] for _, each in sorted(networks.items()) if each.get("IPAddress")), "")

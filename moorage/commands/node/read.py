@@ -146,6 +146,7 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         *([("Disk Pressure", facts["DiskPressure"])] if facts.get("DiskPressure") else []),
         ("Last Heard", ago(facts.get("LastContact"))),
         *_link_fields(facts.get("Link")),
+        *_clock_fields(facts.get("ClockOffset", 0)),
         ("Orphaned Tasks", f"shut down after {duration(fence_ns)}" if fence_ns else "left to their jobs"),
         *([("Uptime", duration(int(host["Uptime"]) * 10**9))] if host else []),
         ("Host Volumes", ",".join(sorted(node["HostVolumes"] or {}))),
@@ -153,6 +154,14 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Driver Status", ",".join(drivers)),
         *([("Stray Allocations", ",".join(map(short, facts["Strays"])))] if facts.get("Strays") else []),
     ]
+
+
+def _clock_fields(offset_ns: int) -> list[tuple[str, object]]:
+    days = abs(offset_ns) // (86_400 * 10**9)
+    amount = f"{days} days" if days > 2 else duration(abs(offset_ns))
+    return (
+        [("Clock", f"{amount} {'ahead of' if offset_ns > 0 else 'behind'} the servers")] if offset_ns else []
+    )
 
 
 def _link_fields(link: Json | None) -> list[tuple[str, object]]:

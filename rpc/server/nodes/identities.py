@@ -61,6 +61,10 @@ class Identities:
         fixed = identity.claims.meta if identity and identity.claims else {}
         return replace(info, meta=info.meta | fixed) if fixed else info
 
+    @property
+    def authorities(self) -> str:
+        return self._keys.authorities
+
     def revocations_changed(self) -> None:
         self._revocations = None
 
@@ -70,7 +74,8 @@ class Identities:
             return None
         if self._revocations is None:
             self._revocations = endorsements.revocations(keyring, store)
-        return Endorsement(endorsements.endorse(keyring, store, store.identities[node_id]), self._revocations)
+        signed = endorsements.endorse(keyring, store, store.identities[node_id])
+        return Endorsement(signed, self._revocations, self.authorities)
 
     async def _share_key(self) -> None:
         if not self._key_is_shared:

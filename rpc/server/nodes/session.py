@@ -23,7 +23,7 @@ class Session:
         self.streams: Streams | None = None
         self.unacked = 0
         self.updating = False
-        self.endorsement_digest = hello.endorsement_digest
+        self.endorsement_digest, self.authorities = hello.endorsement_digest, ""
         # All before this session.
         self.earlier = hello.link or LinkStats()
         self.round_trip_ms = self.earlier.round_trip_ms

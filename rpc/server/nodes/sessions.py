@@ -35,6 +35,7 @@ from rpc.link.protocol import (
 from rpc.link.streams import Stream, Streams
 from rpc.server.log import Log
 from rpc.server.nodes import after_restore, validation
+from rpc.server.nodes.clones import Clones, is_clone
 from rpc.server.nodes.disks import relay_disk
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.identities import Identities
@@ -57,7 +58,7 @@ _REST_PER_FRAME_S = 0.004
 _LONGEST_REST_S = 2.0
 _OVERTAKEN = (
     "a later report under this node's id is on record, so its data folder is a copy or an old backup; "
-    "remove client/node from it to join as a new node"
+    "empty it to join as a new node"
 )
 
 _log = logging.getLogger("moorage.server")
@@ -73,7 +74,7 @@ class Sessions:
         identities: Identities,
         serve_stream: StreamServer,
     ) -> None:
-        self._identities = identities
+        self._identities, self._clones = identities, Clones(log, term)
         self._template_data = template_data
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
@@ -198,6 +199,8 @@ class Sessions:
             refused = Refused("this node's identity has been revoked, or is another's")
         elif problem := validation.problem_with(hello.info, hello.allocs, hello.local_drain):
             refused = Refused(problem)
+        elif is_clone(self._log.store, hello.info):
+            refused = await self._clones.refuse(hello.info, peer.address)
         elif on_record and hello.session <= on_record.session:
             # This must not count as hearing the node, or one that is never admitted would stay ready.
             refused = Refused(_OVERTAKEN)
@@ -243,9 +246,8 @@ class Sessions:
         session.heartbeat_s = self._heartbeats.heard(session.node_id)
         servers = tuple(member.address for member in self._log.raft.members)
         heartbeat_ns = int(session.heartbeat_s * SECOND)
-        session.send(
-            Welcome(protocol.LINK_VERSION, self._log.store.cluster.id, heartbeat_ns, servers, session.level)
-        )
+        cluster_id, now_ns = self._log.store.cluster.id, self._log.now_ns()
+        session.send(Welcome(protocol.LINK_VERSION, cluster_id, heartbeat_ns, servers, session.level, now_ns))
         self._send_desired(session)
 
     async def _converse(self, session: Session, peer: Peer) -> None:
@@ -350,7 +352,7 @@ class Sessions:
         session.unacked -= 1
         if not session.unacked:
             self.keepalives.settle(session.channel)
-        if session in self._behind:
+        if session in self._behind or session.authorities != self._identities.authorities:
             self._send_desired(session)
         if self._by_node.get(session.node_id) is not session or session.desired.revision is None:
             return
@@ -370,6 +372,7 @@ class Sessions:
             return
         if frame := session.desired.next_frame(self._log.store):
             session.send(frame)
+        session.authorities = self._identities.authorities
         signed = self._identities.endorsement(session.node_id) if session.level > 1 else None
         if signed and signed.digest != session.endorsement_digest:
             session.endorsement_digest = signed.digest

@@ -51,7 +51,7 @@ def problem_with(info: NodeInfo | None, allocs: Mapping[str, Observation], drain
 
 
 def _problem_with_info(info: NodeInfo) -> str:
-    names = (info.name, info.datacenter, info.node_class, info.pool, info.http_address)
+    names = (info.name, info.datacenter, info.node_class, info.pool, info.http_address, info.machine)
     ports = (info.min_dynamic_port, info.max_dynamic_port, *info.reserved_ports)
     if len(encode(info)) > MAX_INFO_BYTES:
         return f"its attributes, meta and other settings come to more than {MAX_INFO_BYTES // 1024} KiB"

@@ -7,12 +7,10 @@ import random
 import socket
 from pathlib import Path
 
-import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
 from client.agent import NodeAgent
-from client.errors import NodeError
 from client.host import fingerprint
 from client.host.checks import probe
 from client.host.local import LocalHost
@@ -147,16 +145,9 @@ def test_raw_exec_is_off_unless_enabled(tmp_path):
     assert "raw_exec" not in LocalHost(AgentConfig("n1", str(tmp_path), client=ClientConfig())).drivers
 
 
-def test_networks_are_found_by_interface_or_range_and_a_wrong_name_is_refused(tmp_path):
-    networks = {"near": {"cidr": "127.0.0.0/8"}, "absent": {"interface": "nope0"}}
-    measured = fingerprint.fingerprint(ClientConfig(network_interface="lo", host_networks=networks), tmp_path)
-    assert measured.networks == {"default": "127.0.0.1", "near": "127.0.0.1"}
-    assert (
-        min(measured.total.cpu, measured.total.memory_mb, fingerprint.host_stats(tmp_path)["Memory"]["Total"])
-        > 0
-    )
-    with pytest.raises(NodeError, match='"nope0" has no address'):
-        fingerprint.fingerprint(ClientConfig(network_interface="nope0"), tmp_path)
+def test_the_machine_is_measured(tmp_path):
+    total = fingerprint.fingerprint(tmp_path).total
+    assert min(total.cpu, total.memory_mb, fingerprint.host_stats(tmp_path)["Memory"]["Total"]) > 0
 
 
 def test_http_and_tcp_probes():
