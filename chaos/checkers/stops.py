@@ -131,7 +131,8 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             node, t = again.start.node, again.start.t
             if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
                 continue
-            if life.specs[0].reads_peers:
+            moved = stopped.start.ports and timeline.trouble.struck(node, "readdress", 0, t)
+            if life.specs[0].reads_peers or moved:
                 continue
             # A node does not wait for a failing disk before it stops a task.
             forgot = any(

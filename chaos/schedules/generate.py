@@ -293,8 +293,10 @@ class _Draw:
             return Step(at_s, verb, target, {"after": format_seconds(one_of(0, 1, 3) * self._setup.policy_s)})
         if verb == "damage":
             return Step(at_s, verb, target, {"pick": str(chance.randrange(4))})
-        if verb == "kill-supervisor" and self._simulated:
-            # A simulated supervisor cannot die.
+        # A simulated supervisor cannot die, and a new address is a reset too.
+        if self._simulated and (
+            verb == "kill-supervisor" or (verb == "reset" and target.startswith(("n", "holder")))
+        ):
             return Step(at_s, "readdress", target)
         if verb in ("reset", "kill-supervisor"):
             return Step(at_s, verb, target)
