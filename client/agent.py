@@ -292,7 +292,7 @@ class NodeAgent:
     async def _serve(self, stream: Channel) -> None:
         try:
             if isinstance(stream, Stream) and stream.for_disk:
-                await send_disk(stream, self._allocs.find)
+                await send_disk(stream, self._allocs.disk_owner)
             elif self.serve_stream:
                 await self.serve_stream(stream)
         except ChannelClosedError:

@@ -20,11 +20,13 @@ from rpc.link.streams import Stream
 
 log = logging.getLogger(__name__)
 
+# From an allocation's id to that allocation, or to the one here that its disk has since passed to.
 Lookup = Callable[[str], LocalAlloc | None]
 
 # Stands for a task's name in the download progress.
 _DISK = ""
 _STALL_S = 30.0
+_OWNERS_REMEMBERED = 64
 _LONGEST_RETRY_S = 15.0
 _SKIPPED_BYTES_PER_SIGN_OF_LIFE = 16 << 20
 
@@ -71,7 +73,8 @@ class DiskTaker:
             if await local.changed.until(lambda: local.record.ending, _LONGEST_RETRY_S):
                 return False
         local.downloads.finish(_DISK)
-        if source := self._lookup(local.record.disk_from):
+        if (source := self._lookup(local.record.disk_from)) and source is not local:
+            local.durable.change(disk_owners=(*source.record.disk_owners, source.id)[-_OWNERS_REMEMBERED:])
             source.durable.change(disk_passed_on=True)
         return True
 
@@ -119,8 +122,8 @@ class DiskTaker:
         await self._local.node.changed.until(
             lambda: (now := refusal()) is None or now.verdict is not Verdict.LATER
         )
-        if (final := refusal()) is None:
-            self._local.durable.change(disk_from=source.alloc_id)
+        if (final := refusal()) is None and (owner := self._lookup(source.alloc_id)):
+            self._local.durable.change(disk_from=owner.id)
         return final
 
     async def _fetch(self, source: DiskSource) -> NoDisk | None:

@@ -48,8 +48,12 @@ class Allocs:
             return runner
         raise UnknownAllocError(f'this node has no allocation "{alloc_id}"')
 
-    def find(self, alloc_id: str) -> LocalAlloc | None:
-        return runner.local if (runner := self.runners.get(alloc_id)) else None
+    def disk_owner(self, alloc_id: str) -> LocalAlloc | None:
+        local = runner.local if (runner := self.runners.get(alloc_id)) else None
+        if local and not local.record.disk_passed_on:
+            return local
+        owners = (each for each in self.locals() if not each.record.disk_passed_on)
+        return next((each for each in owners if alloc_id in each.record.disk_owners), local)
 
     def is_forgotten(self, alloc_id: str) -> bool:
         """By the servers."""
@@ -119,7 +123,8 @@ class Allocs:
             local.id
             for local in self.locals()
             if local.group.ephemeral_disk.is_kept
-            and not (local.record.disk_passed_on or self.is_forgotten(local.id))
+            and not local.record.disk_passed_on
+            and not all(map(self.is_forgotten, (local.id, *local.record.disk_owners)))
         )
         retired = [each.alloc.id for each in records if each.retired and each.alloc.id not in awaited]
         return [self.runners[alloc_id].local for alloc_id in retired if self._lives[alloc_id].done()]
@@ -155,7 +160,7 @@ class Allocs:
             self._on_saved(local)
 
     def _add(self, local: LocalAlloc) -> AllocRunner:
-        runner = self.runners[local.id] = AllocRunner(local, self.locals, self.find)
+        runner = self.runners[local.id] = AllocRunner(local, self.locals, self.disk_owner)
         self._lives[local.id] = life = self._tasks.create_task(runner.run())
         life.add_done_callback(lambda _: self._node.changed.notify())
         return runner

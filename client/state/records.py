@@ -74,6 +74,8 @@ class AllocRecord(Record, frozen=True):
     # The folder whose sticky disk it takes; and whether a successor has taken its own.
     disk_from: str = ""
     disk_passed_on: bool = False
+    # The latest allocations that had that disk here before. After a restore the servers may know only those.
+    disk_owners: tuple[str, ...] = ()
     # By host network, the addresses that its tasks are given.
     networks: dict[str, str] = {}
     # The supervisor holds a lease for it.

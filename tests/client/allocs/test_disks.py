@@ -1,0 +1,21 @@
+import asyncio
+
+from msgspec.structs import replace
+
+from fsm.records.alloc import DiskSource
+from fsm.records.job import EphemeralDisk
+from tests.client.bench import group, simulated
+from tests.client.leader import until
+
+
+@simulated
+async def test_a_disk_is_found_by_an_earlier_owner_as_after_a_restore(bench):
+    sticky, ids = replace(group(), ephemeral_disk=EphemeralDisk(sticky=True, on_loss="wait")), []
+    for _ in range(3):
+        sources = tuple(DiskSource(id, bench.agent.node_id, "n1") for id in ids[:1])
+        ids.append(await bench.run(sticky, disk_sources=sources))
+        await bench.agent.stop_alloc(ids[-1])
+        await until(lambda: bench.agent.alloc(ids[-1]).dead)
+        await asyncio.sleep(1)
+    assert bench.machine.folders.write(ids[-1]) is None
+    assert bench.machine.folders._disks == {ids[-1]: tuple(ids)}
