@@ -24,6 +24,7 @@ class NodeStore:
         self._disk, self._database, self.path = world.disk, database, database.path
         stored = migration.read_state(world.disk, database)
         self._must_rebuild, self._tidied = not stored.intact, False
+        self._in_files = stored.in_files
         self._due = asyncio.Event()
         # Why the last save failed, or "".
         self.failure = ""
@@ -53,15 +54,22 @@ class NodeStore:
 
     async def save(self) -> None:
         """Once, now. Raises OSError."""
-        anew = self._must_rebuild
+        self._in_files = self._in_files and not migration.is_due(self.node.now)
+        anew = self._must_rebuild and not self._in_files
         dirty, self._dirty = self._dirty | dict.fromkeys(self.allocs if anew else ()), {}
         self._due.clear()
         allocs = {alloc_id: self.allocs[alloc_id] for alloc_id in dirty if alloc_id in self.allocs}
-        statements, jobs = self._statements(dirty, anew=anew)
+        if self._in_files:
+            jobs: dict[str, tuple[Job, str]] = {}
+            records = dict.fromkeys(dirty) | {alloc_id: durable.now for alloc_id, durable in allocs.items()}
+            writing = migration.write_files(self._disk, self.node.now if self.node.unsaved else None, records)
+        else:
+            statements, jobs = self._statements(dirty, anew=anew)
+            writing = self._write(statements, anew=anew)
         finishers = [durable.begin_save() for durable in allocs.values()]
         finishers += [self.node.begin_save()] if self.node.unsaved else []
         try:
-            await self._write(statements, anew=anew)
+            await writing
         except OSError as error:
             self._set_failure(f"the node's state cannot be written: {error.strerror or error}")
             self._dirty = dirty | self._dirty

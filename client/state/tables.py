@@ -47,6 +47,8 @@ class Stored:
     allocs: dict[str, AllocRecord | None] = field(default_factory=dict)
     # It came from a sound database, which can be written on.
     intact: bool = False
+    # It came from format 1's files.
+    in_files: bool = False
 
 
 def put_node(record: NodeRecord) -> Statement:

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from client.errors import NodeError
 from client.host.database import DatabaseFile
-from client.state import files
+from client.state import files, migration
 from client.state.records import AllocRecord, NodeRecord
 from client.state.store import NodeStore
 from client.wakeup import Wakeup
 from fsm.disk import FolderDisk
 from fsm.records.alloc import Stop, StopCause
+from fsm.records.node import Node, NodeInfo, Room
+from fsm.records.observation import Ending
 from fsm.world import SystemClock, World
 from tests.client.bench import group, simulated, task
 from tests.client.leader import until
@@ -39,6 +41,11 @@ def contents(store):
     return store.node.now, {alloc_id: durable.now for alloc_id, durable in store.allocs.items()}
 
 
+def hear_of_level(store, level):
+    node = store.node.now
+    store.node.change(row=Node(NodeInfo(node.id, "n", Room(), level=level), 0))
+
+
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(FIXTURE, tmp_path / "client")
@@ -47,6 +54,7 @@ def folder(tmp_path):
 @pytest.fixture
 def migrated(folder):
     with opened(folder) as store:
+        hear_of_level(store, 2)
         asyncio.run(store.save())
     return folder
 
@@ -61,11 +69,29 @@ def test_a_folder_of_the_first_release_opens_whole(folder):
     for _ in range(2):
         with opened(folder) as store:
             assert contents(store) == (node, allocs)
+            hear_of_level(store, 2)
+            node = store.node.now
             asyncio.run(store.save())
     assert sorted(path.name for path in folder.iterdir()) == [".lock", "node", "state.db"]
     assert (folder / "state.db").stat().st_mode & 0o077 == 0
     with contextlib.closing(FolderDisk(folder)) as disk, pytest.raises(NodeError, match="newer release"):
         files.load(disk, "node", NodeRecord)
+
+
+def test_the_first_release_can_read_the_folder_until_the_clusters_level_rises(folder):
+    with opened(folder) as store:
+        hear_of_level(store, 1)
+        record = store.allocs[SERVICE].now
+        store.add(replace(record, alloc=replace(record.alloc, id="new")))
+        store.allocs[SERVICE].change(ending=Ending.STOPPED)
+        store.remove(FINISHED)
+        asyncio.run(store.save())
+        node, allocs = contents(store)
+    names = {f"alloc-{alloc_id}": record for alloc_id, record in allocs.items()}
+    assert {path.name for path in folder.iterdir()} == {".lock", "node", *names}
+    with contextlib.closing(FolderDisk(folder)) as disk:
+        assert files.load(disk, "node", NodeRecord) == node
+        assert {name: files.load(disk, name, AllocRecord) for name in names} == names
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -74,7 +100,10 @@ async def test_a_power_cut_at_any_step_of_the_migration_loses_nothing(bench, see
     bench.power_off()
     bench.cut()
     bench.host.disk.files = {path.name: bytearray(path.read_bytes()) for path in FIXTURE.iterdir()}
-    node_id = files.load(bench.host.disk, "node", NodeRecord).id
+    store = NodeStore(World(None, random.Random(), bench.host.disk, None), bench.machine.database, Wakeup())
+    node_id = store.node.now.id
+    hear_of_level(store, 2)
+    await migration.write_files(bench.host.disk, store.node.now, {})
     starting = asyncio.create_task(bench.start())
     await asyncio.sleep(seed * 0.001)
     starting.cancel()
