@@ -72,6 +72,26 @@ class MoveAllocs(Tagged, frozen=True, tag="MoveAllocs"):
     targets: dict[str, str]
 
 
+@since(2)
+class LaunchPeriodic(Tagged, frozen=True, tag="LaunchPeriodic"):
+    job_id: str
+    version_index: int
+    # 0 is a launch out of turn, which uses up no period.
+    period_ns: int = 0
+
+
+@since(2)
+class DispatchJob(Tagged, frozen=True, tag="DispatchJob"):
+    job_id: str
+    version_index: int
+    meta: dict[str, str] = {}
+    payload: str = ""
+    # While a child has this idempotency token, it is the answer and no other is made.
+    token: str = ""
+    id_prefix: str = ""
+    priority: int = 0
+
+
 class MarkStable(Tagged, frozen=True, tag="MarkStable"):
     job_id: str
     version: int
@@ -413,6 +433,8 @@ Command = (
     | ScaleJob
     | RevertJob
     | MoveAllocs
+    | LaunchPeriodic
+    | DispatchJob
     | MarkStable
     | EvaluateJob
     | StopAlloc

@@ -57,6 +57,8 @@ def alloc_is_collectable(store: Store, alloc: Alloc) -> bool:
 
 def job_is_collectable(store: Store, job_id: str) -> bool:
     current = store.current(job_id)
+    if current and current.job.launches_children and not current.stopped:
+        return False
     # Work that waits for the end of a quarantine has no open evaluation to show for it.
     if current is None or not (
         current.stopped or (current.job.type.finishes and not store.cluster.quarantine)

@@ -168,6 +168,9 @@ class Store:
         self.digests = self._table("digests", StateDigest, lambda digest: digest.server_id)
 
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
+        self._versions_by_parent = Index(
+            self.versions, lambda v: (v.job.parent_id,) if v.job.parent_id else ()
+        )
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
         self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
         self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
@@ -218,6 +221,11 @@ class Store:
         versions = reversed(self.versions_by_job.sorted(job_id))
         return [version for version in versions if current and version.create_index == current.create_index]
 
+    def children(self, job_id: str) -> list[str]:
+        """The jobs that it has launched, oldest first."""
+        ids = dict.fromkeys(version.job.id for version in self._versions_by_parent.sorted(job_id))
+        return [child_id for child_id in ids if child_id in self.jobs]
+
     def group_of(self, alloc: Alloc) -> Group:
         return self.versions[alloc.version_index].group_of(alloc)
 
@@ -230,7 +238,11 @@ class Store:
     def per_node_jobs(self) -> list[str]:
         """The system and sysbatch jobs that are not stopped."""
         versions = self._versions_by_per_node.sorted(True)
-        return [v.job.id for v in versions if not v.stopped and self.current(v.job.id) is v]
+        return [
+            v.job.id
+            for v in versions
+            if not (v.stopped or v.job.launches_children) and self.current(v.job.id) is v
+        ]
 
     def usage(self, node_id: str) -> Usage:
         return self._usage.get(node_id, _UNUSED)
@@ -246,7 +258,7 @@ class Store:
     def summary(self, job_id: str) -> dict[str, Counter[str]]:
         """For each group, its allocations by client status, and the placements that wait as "queued"."""
         current = self.current(job_id)
-        if current is None:
+        if current is None or current.job.launches_children:
             return {}
         groups: dict[str, Counter[str]] = {group.name: Counter() for group in current.job.task_groups}
         for (run, group, status), count in self._statuses.get(job_id, _NOTHING).items():
@@ -261,7 +273,7 @@ class Store:
         current = self.current(job_id)
         if current is None or current.stopped:
             return "dead"
-        if current.job.type is JobType.SYSTEM:
+        if current.job.type is JobType.SYSTEM or current.job.launches_children:
             return "running"
         for run, _, status in self._statuses.get(job_id, _NOTHING):
             if run >= current.create_index and status in ("pending", "running", "unknown"):

@@ -4,7 +4,6 @@ import itertools
 from datetime import UTC, datetime
 
 from fsm.records.base import HOUR, MINUTE, SECOND
-from fsm.records.job import JobType
 from fsm.records.observation import Download, Ending, Observation, Phase
 
 # Openings that other code recognises. Stories store the first four, so those may never change.
@@ -44,11 +43,6 @@ def duration(ns: int) -> str:
 
 def moment(ns: int) -> str:
     return datetime.fromtimestamp(ns // SECOND, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-
-
-def type_change(old: JobType, new: JobType) -> str:
-    """Why a registration is refused, and so also its plan."""
-    return f'cannot update job from type "{old}" to "{new}"'
 
 
 def ending(observed: Observation) -> str:

@@ -52,7 +52,7 @@ def _encode(part: JobPart, shape: Shape) -> dict[str, Any]:
     fields = shape.blank | _CONSTANTS.get(shape.name, {})
     for key, value in zip(part.__struct_encode_fields__, msgspec.structs.astuple(part), strict=True):
         field = shape.fields[key]
-        if isinstance(value, tuple | dict) and not value:
+        if (isinstance(value, tuple | dict) or key == "Payload") and not value:
             continue
         if field.shape is None or value is None:
             fields[key] = _plain(value)

@@ -1,5 +1,6 @@
 """Reads a server's store through the API's own views, as a live run reads them over HTTP."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -87,7 +88,7 @@ class Reader:
     def _job(store: Store, job_id: str) -> JobRow:
         head = store.jobs[job_id]
         version = store.versions[head.current]
-        summary = summary_view(version, store.summary(job_id), head.modify_index)
+        summary = summary_view(version, store.summary(job_id), Counter(), head.modify_index)
         return JobRow.from_api(job_stub(version, store.job_status(job_id), head.modify_index, summary))
 
     @staticmethod

@@ -76,6 +76,8 @@ def _identity(node: NodeInfo, alloc: Alloc, job: Job, task: Task) -> dict[str, s
         "NOMAD_CPU_LIMIT": str(task.resources.cpu),
         "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
     }
+    if job.parent_id:
+        variables["NOMAD_JOB_PARENT_ID"] = job.parent_id
     if task.resources.memory_max_mb:
         variables["NOMAD_MEMORY_MAX_LIMIT"] = str(task.resources.memory_max_mb)
     return variables

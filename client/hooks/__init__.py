@@ -1,9 +1,12 @@
-"""What is put in a task's folder before it starts: artifacts, then templates."""
+"""What is put in a task's folder before it starts: artifacts, a dispatch's payload, then templates."""
 
+import asyncio
+import base64
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from client.hooks.sandbox import Sandbox
 from client.hooks.uplink import Uplink
 from client.interfaces.host import TaskHandle, TaskHook
 
@@ -33,6 +36,9 @@ class TaskFiles(TaskHook):
             await place_artifacts(task, self._downloads)
 
     async def prestart(self, task: TaskHandle) -> None:
+        if (wanted := task.task.dispatch_payload) and task.job.payload:
+            sandbox, payload = Sandbox(task.alloc_folder, task.task.name), base64.b64decode(task.job.payload)
+            await asyncio.to_thread(sandbox.write, sandbox.locate(f"local/{wanted.file}"), [payload], 0o644)
         if task.task.templates:
             await _templates(task).render_all()
 

@@ -38,12 +38,25 @@ def job_to_register(current: JobVersion | None, command: RegisterJob) -> Job:
     return replace(job, task_groups=groups)
 
 
+def kind_change(old: Job, new: Job) -> str:
+    """Why a registration is refused, and so also its plan, or ""."""
+    if old.type is not new.type:
+        return f'cannot update job from type "{old.type}" to "{new.type}"'
+    for kind, was, will_be in (
+        ("periodic", old.periodic, new.periodic),
+        ("parameterized", old.parameterized_job, new.parameterized_job),
+    ):
+        if bool(was) != bool(will_be):
+            return f"cannot change whether a job is {kind}: purge it first, or use another id"
+    return ""
+
+
 def register(transaction: Transaction, command: RegisterJob) -> None:
     current = transaction.store.current(command.job.id)
     _check_index(current, command.check_index)
     job = job_to_register(current, command)
-    if current and current.job.type is not job.type:
-        raise RefusedError(Refusal.INVALID, words.type_change(current.job.type, job.type))
+    if current and (problem := kind_change(current.job, job)):
+        raise RefusedError(Refusal.INVALID, problem)
     submit(transaction, job, command.submission)
     _retry_failed_system_allocs(transaction, job)
     transaction.answer_with_eval(job.id, Trigger.JOB_REGISTER)
@@ -176,6 +189,8 @@ def set_stable(transaction: Transaction, version: JobVersion, stable: bool) -> N
 
 def evaluate(transaction: Transaction, command: EvaluateJob) -> None:
     current = transaction.job(command.job_id)
+    if current.job.launches_children and command.trigger is not Trigger.SWEEP:
+        raise RefusedError(Refusal.INVALID, "a periodic or parameterized job has nothing to evaluate")
     if command.force_reschedule:
         _release_failed(transaction, command.job_id)
     if command.trigger is not Trigger.SWEEP:
@@ -221,8 +236,12 @@ def _make_current(transaction: Transaction, version: JobVersion, why_cancelled: 
                 modify_ns=transaction.now_ns,
             )
         )
+    before, launched_ns = store.current(job_id), transaction.now_ns if version.schedule else 0
+    if before and before.schedule and before.schedule == version.schedule:
+        # A period that is due just now must not be lost to an edit.
+        launched_ns = store.jobs[job_id].launched_ns
     store.versions.put(version)
-    store.jobs.put(JobHead(job_id, version.index, transaction.index))
+    store.jobs.put(JobHead(job_id, version.index, transaction.index, launched_ns))
     prune_versions(transaction, job_id)
 
 

@@ -108,7 +108,8 @@ class Transaction:
 
     def answer_with_eval(self, job_id: str, trigger: Trigger, **fields: Any) -> None:
         """An evaluation of the caller's own, which it can follow to its end."""
-        self._eval_ids.append(self.new_eval(job_id, trigger, **fields).id)
+        if not ((current := self.store.current(job_id)) and current.job.launches_children):
+            self._eval_ids.append(self.new_eval(job_id, trigger, **fields).id)
 
     def evaluate(self, job_id: str, trigger: Trigger, node_id: str = "") -> None:
         """See that the job is looked at again, after this entry."""

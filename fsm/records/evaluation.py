@@ -3,8 +3,10 @@
 from enum import StrEnum
 
 from fsm.records.base import Instant, Record
+from fsm.records.levels import since
 
 
+@since(2, "PERIODIC_JOB")
 class Trigger(StrEnum):
     JOB_REGISTER = "job-register"
     JOB_DEREGISTER = "job-deregister"
@@ -18,6 +20,7 @@ class Trigger(StrEnum):
     ALLOC_RESCHEDULE = "alloc-reschedule"
     DEPLOYMENT = "deployment-watcher"
     QUEUED_ALLOCS = "queued-allocs"
+    PERIODIC_JOB = "periodic-job"
     SWEEP = "scheduled"
 
 

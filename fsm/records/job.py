@@ -249,6 +249,12 @@ class Lifecycle(JobPart, frozen=True):
     sidecar: bool = False
 
 
+@since(2)
+class DispatchPayload(JobPart, frozen=True):
+    file: str = ""
+
+
+@since(2, "dispatch_payload")
 class Task(JobPart, frozen=True):
     # The fields that a running task cannot take on, so that a change to one replaces its allocation.
     NEEDS_RESTART: ClassVar = (
@@ -276,6 +282,7 @@ class Task(JobPart, frozen=True):
     templates: tuple[Template, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = ()
+    dispatch_payload: DispatchPayload | None = None
 
 
 class Scaling(JobPart, frozen=True):
@@ -334,6 +341,29 @@ class Group(JobPart, frozen=True):
         return fence_ns and fence_ns + max((task.kill_timeout_ns for task in self.tasks), default=0)
 
 
+@since(2)
+class Periodic(JobPart, frozen=True):
+    enabled: bool = True
+    spec: str = ""
+    specs: tuple[str, ...] = ()
+    spec_type: str = "cron"
+    prohibit_overlap: bool = False
+    time_zone: str = "UTC"
+
+    @property
+    def expressions(self) -> tuple[str, ...]:
+        return (self.spec,) if self.spec else self.specs
+
+
+@since(2)
+class Parameterized(JobPart, frozen=True):
+    payload: str = "optional"
+    meta_required: tuple[str, ...] = ()
+    meta_optional: tuple[str, ...] = ()
+
+
+@since(2, "periodic", "parameterized_job")
+@since(2, "parent_id", "dispatched", "dispatch_idempotency_token", "payload", optional=True)
 class Job(JobPart, frozen=True):
     id: str
     name: str
@@ -347,6 +377,18 @@ class Job(JobPart, frozen=True):
     affinities: tuple[Affinity, ...] = ()
     spreads: tuple[Spread, ...] = ()
     meta: dict[str, str] = {}
+    periodic: Periodic | None = None
+    parameterized_job: Parameterized | None = None
+    # These are set on a job that another has launched. The payload is in base64.
+    parent_id: str = ""
+    dispatched: bool = False
+    dispatch_idempotency_token: str = ""
+    payload: str = ""
+
+    @property
+    def launches_children(self) -> bool:
+        """Then it has no allocations of its own."""
+        return bool(self.periodic or self.parameterized_job)
 
     def group(self, name: str) -> Group | None:
         return next((group for group in self.task_groups if group.name == name), None)
@@ -376,6 +418,16 @@ class JobVersion(Record, frozen=True):
     stable: bool = False
     submission: Submission | None = None
 
+    @property
+    def schedule(self) -> Periodic | None:
+        """The one in force. A job that is also parameterized passes its own on to what it dispatches."""
+        periodic = self.job.periodic
+        return (
+            periodic
+            if periodic and periodic.enabled and not (self.stopped or self.job.parameterized_job)
+            else None
+        )
+
     def group_of(self, alloc: Alloc) -> Group:
         """For an allocation of this version."""
         group = self.job.group(alloc.slot.group)
@@ -383,9 +435,12 @@ class JobVersion(Record, frozen=True):
         return group
 
 
+@since(2, "launched_ns")
 class JobHead(Record, frozen=True):
     """A job that has not been purged, and which of its versions is current."""
 
     id: str
     current: int
     modify_index: int
+    # While it has a schedule: the last period that was used up, or when the schedule began.
+    launched_ns: Instant = 0

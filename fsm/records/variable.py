@@ -1,5 +1,7 @@
 """Variables, as the log and the snapshots hold them."""
 
+import re
+
 from fsm.records.base import Instant, Record
 
 
@@ -23,9 +25,12 @@ class DataKey(Record, frozen=True):
     retired: bool = False
 
 
+_CHILD_SUFFIX = re.compile(r"/(periodic|dispatch)-.*")
+
+
 def readable_paths(job_id: str, group: str, task: str) -> tuple[str, ...]:
-    """The variables that a task may read."""
-    paths = ["nomad/jobs"]
+    """The variables that a task may read. A launched job has its parent's."""
+    paths, job_id = ["nomad/jobs"], _CHILD_SUFFIX.sub("", job_id)
     if "/" in job_id:
         # What would be the path of the job "web/db" is that of the group "db" of the job "web".
         return tuple(paths)

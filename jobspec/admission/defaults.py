@@ -44,6 +44,8 @@ def complete_job(job: Json, place: Place) -> None:
     job["Name"] = job.get("Name") or job["ID"]
     if (namespace := job.get("Namespace", "default")) != "default":
         place.refuse(f'namespace {quote(namespace)}: only the "default" namespace exists')
+    _drop_empty(job.get("Periodic", {}), "SpecType", "TimeZone")
+    _drop_empty(job.get("ParameterizedJob", {}), "Payload")
     _choose(job, "Type", "type", JobType, place)
     job_type = JobType(job.get("Type", "service"))
     groups = job.setdefault("TaskGroups", [])

@@ -4,6 +4,7 @@ import re
 
 from fsm.records.job import Group, Job, JobType
 from jobspec.admission.findings import Place
+from jobspec.admission.launches import check_launches
 from jobspec.admission.placement import check_placement
 from jobspec.admission.policies import MAX_COUNT, check_policies
 from jobspec.admission.rules import at_most, between, distinct, lasts, named, one_of
@@ -30,6 +31,7 @@ def check_job(job: Job, place: Place) -> None:
     if sum(group.count for group in job.task_groups) > MAX_COUNT and len(job.task_groups) > 1:
         place.refuse(f"the groups' counts add up to more than the limit of {MAX_COUNT:,}")
     check_placement(job, job.type, place)
+    check_launches(job, place)
     for group in job.task_groups:
         _check_group(group, job.type, place.at("group", group.name))
 

@@ -167,7 +167,7 @@ def _name(block: object) -> object:
 
 def _refuse_unknown(key: str, value: object, shape: Shape, place: Place) -> None:
     # Clients of other Nomad versions send every field they know, set or not.
-    if not value or (key == "Namespace" and value == "default"):
+    if not value or key == "Moorage" or (key == "Namespace" and value == "default"):
         return
     renamed = _RENAMED.get((shape.name, key.lower()))
     hint = f'; the name is "{renamed}"' if renamed else suggestion(key, shape.fields)

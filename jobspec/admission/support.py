@@ -7,15 +7,13 @@ decorates. docs/job-files.md has the same table for users.
 _NO_VAULT = "Vault is not supported; keep secrets in variables (`moorage var put`)"
 _NO_CONSUL = "Consul is not supported"
 _NO_IDENTITY = "workload identities are not supported"
-_NO_DISPATCH = "parameterized jobs are not supported"
+_DISPATCH_ONLY = "only a dispatch sets it"
 _NO_CSI = "CSI is not supported; use a host volume"
 _CONSUL_ONLY = "only Consul uses it"
 
 REFUSED = {
-    ("job", "Periodic"): "periodic jobs are not supported",
-    ("job", "ParameterizedJob"): _NO_DISPATCH,
-    ("job", "Dispatched"): _NO_DISPATCH,
-    ("job", "Payload"): _NO_DISPATCH,
+    ("job", "Dispatched"): _DISPATCH_ONLY,
+    ("job", "Payload"): _DISPATCH_ONLY,
     ("job", "Multiregion"): "multi-region jobs are not supported",
     ("job", "ConsulNamespace"): _NO_CONSUL,
     ("job", "VaultNamespace"): _NO_VAULT,
@@ -31,7 +29,6 @@ REFUSED = {
     ("task", "Vault"): _NO_VAULT,
     ("task", "Consul"): _NO_CONSUL,
     ("task", "Secrets"): "secret blocks are not supported; read the variable in a template",
-    ("task", "DispatchPayload"): _NO_DISPATCH,
     ("task", "CSIPluginConfig"): _NO_CSI,
     ("task", "Kind"): "Consul Connect is not supported",
     ("task", "Identities"): _NO_IDENTITY,

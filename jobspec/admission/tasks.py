@@ -79,6 +79,10 @@ def _check_files(task: Task, group: Group, place: Place) -> None:
         _check_template(template, task, place.at("template", template.dest_path))
     for artifact in task.artifacts:
         _check_artifact(artifact, task, place.at("artifact", artifact.relative_dest))
+    if task.dispatch_payload:
+        if not task.dispatch_payload.file:
+            place.at("dispatch_payload").refuse("the file is missing")
+        _check_path("file", f"local/{task.dispatch_payload.file}", task, place.at("dispatch_payload"))
     for mount in task.volume_mounts:
         here = place.at("volume_mount", mount.volume)
         if mount.volume not in group.volumes:

@@ -56,6 +56,8 @@ class ChangeIndex:
         topics = dict.fromkeys(chain.from_iterable(map(_topics, changes)), store.index)
         restated = [job_id for kind, job_id in topics if kind == "summary" and self._restated(store, job_id)]
         topics.update((("jobs", job_id), store.index) for job_id in restated)
+        parents = (version.job.parent_id for version in map(store.current, restated) if version)
+        topics.update((("summary", parent_id), store.index) for parent_id in parents if parent_id)
         self._recent.update(topics)
         if self._waiters:
             for topic in topics:

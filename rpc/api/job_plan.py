@@ -5,13 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from fsm import words
+from fsm.apply.jobs import kind_change
 from fsm.records.job import Job
+from jobspec.cron import next_launch
 from rpc.api.call import Call, Routes
 from rpc.api.job_input import JobBody, off_the_loop, read_registration
 from rpc.http.errors import ApiError
 from rpc.server.turns import in_turns
-from rpc.views.common import Json
+from rpc.views.common import Json, timestamp
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
 from scheduler.planning.preview import Preview, preview
@@ -39,17 +40,19 @@ async def plan(call: Call) -> object:
     body = await call.body(JobBody)
     command, warnings = await read_registration(call, body)
     store = await call.read()
-    if (current := store.current(command.job.id)) and current.job.type is not command.job.type:
-        raise ApiError(400, words.type_change(current.job.type, command.job.type))
+    if (current := store.current(command.job.id)) and (problem := kind_change(current.job, command.job)):
+        raise ApiError(400, problem)
     planned = await in_turns(preview(store, command, call.server.now_ns()))
-    index = planned.current.index if planned.current else 0
+    index, schedule = planned.current.index if planned.current else 0, planned.proposed.schedule
     updates = {group: _updates(counts) for group, counts in planned.changes.items()}
     return {
         "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": None},
         "Diff": await off_the_loop(partial(_diff, planned)) if body.diff else None,
         "FailedTGAllocs": shortfalls_view(planned.shortfalls),
         "CreatedEvals": None,
-        "NextPeriodicLaunch": None,
+        "NextPeriodicLaunch": timestamp(next_launch(schedule, call.server.now_ns()) or 0)
+        if schedule
+        else None,
         "JobModifyIndex": index,
         "Index": index,
         "Warnings": "\n".join((*warnings, *planned.warnings, *planned.skipped_nodes)),

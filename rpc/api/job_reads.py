@@ -1,9 +1,11 @@
 """Reading jobs and what belongs to them."""
 
 import asyncio
+from collections import Counter
 
 from fsm.records.job import JobHead, JobVersion
 from fsm.store import Store
+from jobspec.cron import next_launch
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes
 from rpc.api.scopes import ALL_POOLS, pools
@@ -42,7 +44,11 @@ async def list_pool_jobs(call: Call) -> object:
 async def read_job(call: Call) -> object:
     job_id = call.path["job"]
     store = await call.read(("jobs", job_id))
-    return job_view(current_version(call, store), store.job_status(job_id), store.jobs[job_id].modify_index)
+    version = current_version(call, store)
+    view = job_view(version, store.job_status(job_id), store.jobs[job_id].modify_index)
+    if version.schedule:
+        view["Moorage"] = {"NextLaunch": next_launch(version.schedule, call.server.now_ns())}
+    return view
 
 
 @routes.get("/v1/job/{job+}/summary", needs="read-job")
@@ -129,7 +135,8 @@ def _numbered(history: list[JobVersion], number: int, noun: str) -> JobVersion:
 
 def _summary(call: Call, store: Store, version: JobVersion) -> Json:
     job_id = version.job.id
-    return summary_view(version, store.summary(job_id), call.changes.index(("summary", job_id)))
+    children = Counter(map(store.job_status, store.children(job_id)))
+    return summary_view(version, store.summary(job_id), children, call.changes.index(("summary", job_id)))
 
 
 async def _send_jobs(call: Call, store: Store, heads: list[JobHead]) -> object:

@@ -8,8 +8,6 @@ from rpc.http.errors import UNSUPPORTED, ApiError
 
 # By the start of their paths below /v1/.
 _FEATURES = {
-    r"job/.+/dispatch(/payload)?$": "parameterized jobs",
-    r"job/.+/periodic/force$": "periodic jobs",
     r"job/.+/actions?$": "task actions",
     r"job/.+/tag$": "version tags",
     r"namespace": 'namespaces other than "default"',

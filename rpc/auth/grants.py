@@ -18,6 +18,7 @@ _ALSO_GRANTED_BY = {
     "parse-job": ("submit-job",),
     "read-job-scaling": ("read-job",),
     "read-logs": ("read-fs",),
+    "force-periodic-job": ("submit-job", "dispatch-job"),
     "deregister-job": ("submit-job", "purge-job"),
     **dict.fromkeys(
         (

@@ -30,6 +30,8 @@ Capability = Literal[
     "revert-job",
     "stable-job",
     "evaluate-job",
+    "dispatch-job",
+    "force-periodic-job",
     "promote-deployment",
     "pause-deployment",
     "fail-deployment",

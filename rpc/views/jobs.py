@@ -25,8 +25,6 @@ def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Js
     """Without a status, this is the job as it stands inside an allocation."""
     return to_json(version.job) | {
         "Namespace": NAMESPACE,
-        "ParentID": "",
-        "Dispatched": False,
         "Update": _job_update(version.job),
         "Status": status or ("dead" if version.stopped else "running"),
         "StatusDescription": "",
@@ -54,7 +52,7 @@ def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json)
     job = version.job
     return {
         "ID": job.id,
-        "ParentID": "",
+        "ParentID": job.parent_id,
         "Name": job.name,
         "Namespace": NAMESPACE,
         "Datacenters": job.datacenters,
@@ -62,8 +60,8 @@ def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json)
         "Multiregion": None,
         "Type": job.type,
         "Priority": job.priority,
-        "Periodic": False,
-        "ParameterizedJob": False,
+        "Periodic": bool(job.periodic),
+        "ParameterizedJob": bool(job.parameterized_job),
         "Stop": version.stopped,
         "Status": status,
         "StatusDescription": "",
@@ -75,7 +73,8 @@ def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json)
     }
 
 
-def summary_view(version: JobVersion, counts: Counts, modify_index: int) -> Json:
+def summary_view(version: JobVersion, counts: Counts, children: Counter[str], modify_index: int) -> Json:
+    """`children` counts the jobs that it has launched, by status."""
     return {
         "JobID": version.job.id,
         "Namespace": NAMESPACE,
@@ -91,7 +90,7 @@ def summary_view(version: JobVersion, counts: Counts, modify_index: int) -> Json
             }
             for group, count in counts.items()
         },
-        "Children": {"Pending": 0, "Running": 0, "Dead": 0},
+        "Children": {status.title(): children[status] for status in ("pending", "running", "dead")},
         "CreateIndex": version.create_index,
         "ModifyIndex": modify_index,
     }

@@ -5,6 +5,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from fsm import words
 from fsm.apply.jobs import job_to_register, version_after
 from fsm.commands import RegisterJob
@@ -44,9 +46,9 @@ def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
     state = yield from gather(store, command.job.id, now_ns)
     current = state.current
     proposed = version_after(current, job_to_register(current, command), state.index + 1, now_ns)
-    state = dataclasses.replace(
-        state, current=proposed, versions={**state.versions, proposed.index: proposed}
-    )
+    # For a job that launches others, the preview is of one launch.
+    as_run = replace(proposed, job=replace(proposed.job, periodic=None, parameterized_job=None))
+    state = dataclasses.replace(state, current=as_run, versions={**state.versions, proposed.index: as_run})
     rng = random.Random(store.index)
     decisions = yield from reconcile(state, new_id(rng))
     plan = yield from Drafts(store, state, decisions, rng, _MAX_TRIED).first()

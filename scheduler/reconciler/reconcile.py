@@ -16,7 +16,7 @@ from scheduler.steps import Steps
 def reconcile(state: JobState, new_deployment_id: str) -> Steps[Decisions]:
     decisions, current = Decisions(), state.current
     asked: set[SlotKey] = set()
-    if current and not current.stopped:
+    if current and not (current.stopped or current.job.launches_children):
         history, job_copies = History(state, current), JobCopies(state, current)
         decisions.deployment = yield from deployment_for(state, current, history, new_deployment_id)
         for group in current.job.task_groups:

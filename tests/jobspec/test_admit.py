@@ -180,7 +180,7 @@ def test_warning(parts, words):
         ({"job": 'type = "servce"'}, 'did you mean "service"'),
         ({"job": 'id = "a b"'}, "cannot hold"),
         ({"job": 'namespace = "ops"'}, 'namespace "ops"'),
-        ({"job": "parameterized {}"}, "parameterized jobs"),
+        ({"job": "parameterized {}"}, "needs a batch or sysbatch job"),
         ({"job": 'type = "batch"; update { canary = 1 }'}, "cannot have an update block"),
         ({"job": 'type = "system"', "group": "count = 2"}, "one copy on each node"),
         ({"job": 'constraint { attribute = "a"; regexp = "(?=a)" }'}, "not a valid regular expression"),

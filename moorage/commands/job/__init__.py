@@ -2,11 +2,18 @@
 
 import click
 
-from moorage.commands.job import change, read, rebalance, restart, submit
+from moorage.commands.job import change, launch, read, rebalance, restart, submit
 
 
 @click.group(
-    commands=[*submit.COMMANDS, *read.COMMANDS, *change.COMMANDS, rebalance.rebalance, restart.restart]
+    commands=[
+        *submit.COMMANDS,
+        *read.COMMANDS,
+        *change.COMMANDS,
+        *launch.COMMANDS,
+        rebalance.rebalance,
+        restart.restart,
+    ]
 )
 def job() -> None:
     """Run, inspect and change jobs.

@@ -48,7 +48,9 @@ def status(
     else:
         job = find_job(api, prefix)
         _print_fields(job)
-        if not brief:
+        if not brief and (job.get("Periodic") or job.get("ParameterizedJob")):
+            _print_children(api, job)
+        elif not brief:
             _print_state(api, job, _state_of(api, job, all_allocs), evals, verbose)
 
 
@@ -92,8 +94,18 @@ def _print_fields(job: Json) -> None:
             ("Status", _status(job)),
             ("Periodic", bool(job.get("Periodic"))),
             ("Parameterized", bool(job.get("ParameterizedJob"))),
+            *([("Next Launch", timestamp(at))] if (at := additions(job).get("NextLaunch")) else []),
         ]
     )
+
+
+def _print_children(api: ApiClient, job: Json) -> None:
+    children = [each for each in api.get("/v1/jobs", prefix=f"{job['ID']}/") if each["ParentID"] == job["ID"]]
+    heading("Launched Jobs")
+    if children:
+        table(("ID", "Status"), [(child["ID"], _status(child)) for child in children])
+    else:
+        say("None yet")
 
 
 def _print_state(api: ApiClient, job: Json, state: Json, evals: bool, verbose: bool) -> None:

@@ -6,6 +6,7 @@ from rpc.server import state_checks
 from rpc.server.keystore import KeyStore
 from rpc.server.leader import gc, key_rotation
 from rpc.server.leader.node_reviews import NodeReviews
+from rpc.server.leader.periodic import PeriodicLauncher
 from rpc.server.leader.runner import Duty, DutyRunner
 from rpc.server.leader.scheduling import Scheduling
 from rpc.server.log import Log
@@ -34,6 +35,7 @@ class Leader:
         self.sessions = sessions = Sessions(
             log, term, heartbeats, template_data, Identities(log, term, keys), serve_stream
         )
+        launcher = PeriodicLauncher(log, term)
         scheduling, reviews = Scheduling(log, term), NodeReviews(log, term)
         self.duties = DutyRunner(
             log,
@@ -46,6 +48,7 @@ class Leader:
                 Duty("template data", template_data.run, template_data.changed),
                 Duty("scheduling", scheduling.run, scheduling.changed),
                 Duty("node reviews", reviews.run, reviews.changed),
+                Duty("periodic jobs", launcher.run, launcher.changed),
                 Duty("key rotation", lambda: key_rotation.rotate(log, term, keys)),
                 Duty("state checks", lambda: state_checks.ask_periodically(log, term)),
                 Duty("garbage collection", lambda: gc.collect_periodically(log, term, config)),

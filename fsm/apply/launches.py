@@ -1,0 +1,63 @@
+"""Children of periodic and parameterized jobs. The leader reads the cron, and the log only counts periods."""
+
+from msgspec.structs import replace
+
+from fsm.apply.jobs import submit
+from fsm.apply.transaction import RefusedError, Transaction
+from fsm.commands import DispatchJob, LaunchPeriodic
+from fsm.records.base import SECOND
+from fsm.records.cluster import Refusal
+from fsm.records.evaluation import Trigger
+from fsm.records.job import Job, JobVersion
+
+
+def launch(transaction: Transaction, command: LaunchPeriodic) -> None:
+    """A period is used up in the entry that launches it, so no change of leader can repeat or lose one."""
+    store, parent = transaction.store, _parent(transaction, command.job_id, command.version_index)
+    head, periodic = store.jobs[command.job_id], parent.job.periodic
+    assert periodic, "that version is periodic"
+    if command.period_ns:
+        if command.period_ns <= head.launched_ns:
+            raise RefusedError(Refusal.STALE, "that period has been launched")
+        store.jobs.put(replace(head, launched_ns=command.period_ns))
+        if periodic.prohibit_overlap and any(store.job_status(c) != "dead" for c in store.children(head.id)):
+            return
+    child_id = f"{head.id}/periodic-{(command.period_ns or transaction.now_ns) // SECOND}"
+    if child_id not in store.jobs:
+        _start(transaction, replace(parent.job, periodic=None), child_id, Trigger.PERIODIC_JOB)
+    elif not command.period_ns:
+        raise RefusedError(Refusal.CONFLICT, "the job was launched in this same second")
+
+
+def dispatch(transaction: Transaction, command: DispatchJob) -> None:
+    store, job = transaction.store, _parent(transaction, command.job_id, command.version_index).job
+    for child_id in store.children(job.id) if command.token else ():
+        if (earlier := transaction.job(child_id)).job.dispatch_idempotency_token == command.token:
+            transaction.version_index = earlier.index
+            return
+    parts = (command.id_prefix, str(transaction.now_ns // SECOND), transaction.new_id()[:8])
+    child = replace(
+        job,
+        parameterized_job=None,
+        dispatched=True,
+        dispatch_idempotency_token=command.token,
+        payload=command.payload,
+        meta=job.meta | command.meta,
+        priority=command.priority or job.priority,
+    )
+    _start(transaction, child, f"{job.id}/dispatch-{'-'.join(filter(None, parts))}", Trigger.JOB_REGISTER)
+
+
+def _parent(transaction: Transaction, job_id: str, version_index: int) -> JobVersion:
+    parent = transaction.job(job_id)
+    if parent.stopped:
+        raise RefusedError(Refusal.INVALID, "a stopped job launches nothing")
+    if parent.index != version_index:
+        raise RefusedError(Refusal.CONFLICT, "the job has just been changed: try again")
+    return parent
+
+
+def _start(transaction: Transaction, job: Job, child_id: str, trigger: Trigger) -> None:
+    name = job.name + child_id.removeprefix(job.id)
+    submit(transaction, replace(job, id=child_id, name=name, parent_id=job.id), None)
+    transaction.answer_with_eval(child_id, trigger)

@@ -1,0 +1,44 @@
+"""Checks of the blocks that make a job launch others: `periodic` and `parameterized`."""
+
+from fsm.records.job import Job, Parameterized, Periodic
+from jobspec.admission.findings import Place
+from jobspec.admission.rules import at_most, one_of
+from jobspec.cron import Cron, time_zones
+from jobspec.errors import quote, suggestion
+
+_MAX_CRONS = 32
+_MAX_CRON_CHARACTERS = 512
+
+
+def check_launches(job: Job, place: Place) -> None:
+    if job.launches_children and not job.type.finishes:
+        block = "periodic" if job.periodic else "parameterized"
+        place.refuse(f"{block} needs a batch or sysbatch job, and this is a {job.type} job")
+    if job.periodic:
+        _check_periodic(job.periodic, place.at("periodic"))
+    if job.parameterized_job:
+        _check_parameterized(job.parameterized_job, place.at("parameterized"))
+    elif any(task.dispatch_payload for group in job.task_groups for task in group.tasks):
+        place.warn("dispatch_payload has no effect: the job is not parameterized")
+
+
+def _check_periodic(periodic: Periodic, place: Place) -> None:
+    one_of(place, "SpecType", periodic.spec_type, "cron")
+    at_most(place, "crons", periodic.specs, _MAX_CRONS)
+    if bool(periodic.spec) == bool(periodic.specs) and (periodic.enabled or periodic.spec):
+        place.refuse("give either crons or cron")
+    if (zone := periodic.time_zone) not in time_zones():
+        place.refuse(f"the time_zone {quote(zone)} is unknown{suggestion(zone, time_zones())}")
+    for expression in periodic.expressions[:_MAX_CRONS]:
+        try:
+            if len(expression) > _MAX_CRON_CHARACTERS:
+                raise ValueError(f"it is longer than {_MAX_CRON_CHARACTERS} characters")
+            Cron(expression)
+        except ValueError as error:
+            place.refuse(f"{quote(expression)} is not a cron expression: {error}")
+
+
+def _check_parameterized(parameterized: Parameterized, place: Place) -> None:
+    one_of(place, "payload", parameterized.payload, "optional", "required", "forbidden")
+    for key in sorted(set(parameterized.meta_required) & set(parameterized.meta_optional)):
+        place.refuse(f"the meta key {quote(key)} is both required and optional")

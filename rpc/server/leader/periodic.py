@@ -1,0 +1,76 @@
+"""Launching each period of each periodic job."""
+
+import logging
+
+from fsm import words
+from fsm.commands import Command, LaunchPeriodic
+from fsm.records.base import HOUR
+from fsm.records.job import Periodic
+from fsm.store import Change
+from jobspec.cron import next_launch
+from rpc.server.leader.work_queue import WorkQueue
+from rpc.server.log import Log
+
+# After an outage, a week of nightly backups must not start at once. Beyond these only the latest is made up.
+_CATCH_UP_NS = HOUR
+_MOST_MADE_UP = 100
+
+_log = logging.getLogger("moorage.server")
+
+
+def next_period(periodic: Periodic, launched_ns: int, now_ns: int) -> int | None:
+    """The one to launch next, which may be overdue."""
+    first = next_launch(periodic, launched_ns)
+    if first is None or (first >= now_ns - _CATCH_UP_NS and not _too_many(periodic, first, now_ns)):
+        return first
+    # Bisect for the latest, since the missed ones may be millions.
+    low, high = first, now_ns
+    while (following := next_launch(periodic, low)) and following <= high:
+        middle = (following + high) // 2
+        later = next_launch(periodic, middle)
+        low, high = (later, high) if later and later <= high else (following, middle)
+    return low
+
+
+def _too_many(periodic: Periodic, first_ns: int, now_ns: int) -> bool:
+    period_ns: int | None = first_ns
+    for _ in range(_MOST_MADE_UP):
+        if not period_ns or period_ns > now_ns:
+            return False
+        period_ns = next_launch(periodic, period_ns)
+    return True
+
+
+class PeriodicLauncher:
+    def __init__(self, log: Log, term: int) -> None:
+        self._log = log
+        self._queue = WorkQueue(log, term, "the periodic job", self._step)
+        self._look_at(*sorted(log.store.jobs))
+
+    def changed(self, changes: list[Change]) -> None:
+        store = self._log.store
+        self._look_at(*(change.key for change in changes if change.table is store.jobs))
+        if any(change.table is store.clusters for change in changes):
+            # Cluster time may have stepped.
+            self._look_at(*sorted(store.jobs))
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def _look_at(self, *job_ids: str) -> None:
+        for job_id in job_ids:
+            if (head := self._log.store.jobs.get(job_id)) and head.launched_ns:
+                self._queue.add(job_id)
+
+    def _step(self, job_id: str) -> Command | int:
+        store, now_ns = self._log.store, self._log.now_ns()
+        if (current := store.current(job_id)) is None or (periodic := current.schedule) is None:
+            return 0
+        launched_ns = store.jobs[job_id].launched_ns
+        if (period_ns := next_period(periodic, launched_ns, now_ns)) is None or period_ns > now_ns:
+            return period_ns or 0
+        if period_ns != next_launch(periodic, launched_ns):
+            _log.warning(
+                "job %r missed its periods since %s: one is made up", job_id, words.moment(launched_ns)
+            )
+        return LaunchPeriodic(job_id, current.index, period_ns)
