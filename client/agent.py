@@ -246,7 +246,7 @@ class NodeAgent:
     def _start_parts(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._leases.run())
         tasks.create_task(self.host.addresses.watch(self._addresses.look))
-        tasks.create_task(self._node.facts.known.keep_saved())
+        tasks.create_task(self._node.template_data.known.keep_saved())
         tasks.create_task(self._collector.run())
         tasks.create_task(self._pressure.run(self._describe))
         if images := self.host.images:

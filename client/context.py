@@ -18,7 +18,7 @@ class NodeContext:
     world: World
     host: Host
     record: Durable[NodeRecord]
-    facts: TemplateDataCache
+    template_data: TemplateDataCache
     info: NodeInfo
     # Notified when the node's record, info or link changes, and when an allocation's record is saved.
     changed: Wakeup

@@ -122,7 +122,7 @@ class AllocRunner:
             await local.durable.flush()
         # Only now, because until then its exit codes may be needed again.
         await host.supervisor.forget(local.id)
-        local.node.facts.release(local.id)
+        local.node.template_data.release(local.id)
 
     def _restart_unhealthy(self, task_name: str, reason: str) -> None:
         self._restart(task_name, reason, RestartCause.FAILURE)

@@ -71,8 +71,8 @@ class LocalTask:
         return not self._local.fence_ns or self._local.lease_left_s > 0
 
     @property
-    def facts(self) -> TemplateData:
-        return self._local.node.facts.known.now
+    def template_data(self) -> TemplateData:
+        return self._local.node.template_data.known.now
 
     @property
     def driver(self) -> Driver:
@@ -119,11 +119,11 @@ class LocalTask:
         self._local.downloads.advance(self.name, name, done_bytes, total_bytes, patience_s)
 
     def watch(self, watch: Watch) -> None:
-        self._local.node.facts.watch(self.key, watch)
+        self._local.node.template_data.watch(self.key, watch)
         self._local.node.changed.notify()
 
-    async def facts_changed(self) -> None:
-        await self._local.node.facts.changed.until_changed(lambda: self.facts)
+    async def template_data_changed(self) -> None:
+        await self._local.node.template_data.changed.until_changed(lambda: self.template_data)
 
     def restart(self, reason: str, cause: RestartCause = RestartCause.REQUEST) -> None:
         alloc, task = self._local.view, self.view

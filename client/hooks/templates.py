@@ -43,7 +43,7 @@ class Templates:
         # Those that have read a service.
         self._reading_services: set[int] = set()
         self._complaint = ""
-        self._rendered_from = task.facts
+        self._rendered_from = task.template_data
         # Templates never see what templates set, or each rendering could differ from the one before.
         task.extra_env.clear()
         self._env = environment.node_values(task.node, task.job.region)
@@ -105,12 +105,12 @@ class Templates:
     async def _news(self) -> None:
         """Wait until something that these templates read differs from what they were last given."""
 
-        def read(facts: TemplateData) -> object:
-            variables = [facts.variables.get(path, "unknown") for path in self._variables]
-            return variables, [facts.services.get(name) for name in self._services]
+        def read(data: TemplateData) -> object:
+            variables = [data.variables.get(path, "unknown") for path in self._variables]
+            return variables, [data.services.get(name) for name in self._services]
 
-        while read(self._task.facts) == read(self._rendered_from):
-            await self._task.facts_changed()
+        while read(self._task.template_data) == read(self._rendered_from):
+            await self._task.template_data_changed()
 
     async def _changed(self) -> dict[int, str]:
         try:
@@ -167,11 +167,11 @@ class Templates:
         return texts
 
     def _take_sources(self) -> engine.Sources:
-        facts = self._rendered_from = self._task.facts
+        data = self._rendered_from = self._task.template_data
         return engine.Sources(
             self._env,
-            {path: facts.variables[path] for path in self._readable if path in facts.variables},
-            {name: list(map(_entry, instances)) for name, instances in facts.services.items()},
+            {path: data.variables[path] for path in self._readable if path in data.variables},
+            {name: list(map(_entry, instances)) for name, instances in data.services.items()},
         )
 
     def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:

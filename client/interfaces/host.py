@@ -251,10 +251,10 @@ class TaskHandle(Protocol):
         """Replace the list of what this task reads from the servers."""
 
     @property
-    def facts(self) -> TemplateData:
+    def template_data(self) -> TemplateData:
         """The last known value of all that the node watches. It survives restarts."""
 
-    async def facts_changed(self) -> None: ...
+    async def template_data_changed(self) -> None: ...
 
 
 class Driver(Protocol):

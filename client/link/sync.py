@@ -215,26 +215,26 @@ class Sync:
         self._node.record.change(endorsement=endorsement)
 
     def template_data(self, data: TemplateData) -> None:
-        self._node.facts.take(data)
+        self._node.template_data.take(data)
 
     def accept_stream(self, stream: Channel) -> None:
         self._accept_stream(stream)
 
     async def report(self, send: Callable[[Frame], None]) -> NoReturn:
-        changed, facts = self._node.changed, self._node.facts
+        changed, cache = self._node.changed, self._node.template_data
 
         is_first = True
 
         def watch_is_news() -> bool:
-            return facts.watched != self._told_watch
+            return cache.watched != self._told_watch
 
         while True:
             await changed.until(
                 lambda: watch_is_news() or (not self._in_flight and (self._news or self._urgent()))
             )
             if watch_is_news():
-                self._told_watch = facts.watched
-                send(replace(self._told_watch, held=value_digests(facts.known.now) if is_first else {}))
+                self._told_watch = cache.watched
+                send(replace(self._told_watch, held=value_digests(cache.known.now) if is_first else {}))
                 is_first = False
             else:
                 await changed.until(lambda: self._urgent() or watch_is_news(), _PENDING_CAN_WAIT_S)

@@ -13,7 +13,7 @@ from rpc.link.protocol import TemplateData, Watch
 
 log = logging.getLogger(__name__)
 
-FACTS_FILE = "facts"
+_FILE = "facts"
 
 
 class Remembered(TemplateData, frozen=True):
@@ -24,21 +24,21 @@ class Remembered(TemplateData, frozen=True):
 class TemplateDataCache:
     def __init__(self, disk: Disk) -> None:
         try:
-            facts = load(disk, FACTS_FILE, Remembered) or Remembered()
+            data = load(disk, _FILE, Remembered) or Remembered()
         except DamagedFileError as error:
             log.warning("%s; templates wait for the servers", error)
-            facts = Remembered()
+            data = Remembered()
         self.changed = Wakeup()
-        self.known = DurableFile(disk, FACTS_FILE, facts, facts, self.changed)
-        self.watched = _united(facts.watches)
+        self.known = DurableFile(disk, _FILE, data, data, self.changed)
+        self.watched = _united(data.watches)
 
     def watch(self, key: TaskKey, watch: Watch) -> None:
         watches = self.known.now.watches
         self._keep(watches | {key.alloc_id: watches.get(key.alloc_id, {}) | {key.task: watch}})
 
-    def take(self, facts: TemplateData) -> None:
+    def take(self, data: TemplateData) -> None:
         known = self.known.now
-        self._keep_watched(known.variables | facts.variables, known.services | facts.services)
+        self._keep_watched(known.variables | data.variables, known.services | data.services)
 
     def release(self, alloc_id: str) -> None:
         """Forget what only this allocation read, so that its secrets do not outlast it."""

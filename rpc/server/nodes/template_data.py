@@ -112,7 +112,7 @@ class TemplateDataFeed:
             self._alarm.ring()
 
     def _tell(self, watcher: _Watcher) -> None:
-        stale, facts = list(watcher.stale), TemplateData({}, {})
+        stale, data = list(watcher.stale), TemplateData({}, {})
         watcher.stale = dict.fromkeys(stale[_TOPICS_PER_FRAME:])
         if watcher.stale:
             self._alarm.ring()
@@ -123,18 +123,18 @@ class TemplateDataFeed:
         for topic in stale[:_TOPICS_PER_FRAME]:
             if not topic.is_variable:
                 if sees_catalog and (instances := self._service(topic.name)) != watcher.told[topic]:
-                    facts.services[topic.name] = watcher.told[topic] = instances
+                    data.services[topic.name] = watcher.told[topic] = instances
             elif topic.name in readable:
-                self._add_variable(facts, watcher, topic)
-        if facts.variables or facts.services:
-            watcher.send(facts)
+                self._add_variable(data, watcher, topic)
+        if data.variables or data.services:
+            watcher.send(data)
 
-    def _add_variable(self, facts: TemplateData, watcher: _Watcher, topic: _Topic) -> None:
+    def _add_variable(self, data: TemplateData, watcher: _Watcher, topic: _Topic) -> None:
         variable = self._store.variables.get(topic.name)
         if (index := variable.modify_index if variable else 0) == watcher.told[topic]:
             return
         try:
-            facts.variables[topic.name] = self._keyring.open(self._store, variable) if variable else None
+            data.variables[topic.name] = self._keyring.open(self._store, variable) if variable else None
         except KeyringError as error:
             # Saying nothing leaves the node with its last value.
             _log.error("cannot give %s to node %s: %s", topic.name, watcher.node_id[:8], error)

@@ -318,19 +318,19 @@ class _WordHook(TaskHook):
 
     async def prestart(self, handle) -> None:
         handle.watch(Watch(variables=("word",)))
-        while "word" not in handle.facts.variables:
-            await handle.facts_changed()
-        if (items := handle.facts.variables["word"]) is None:
+        while "word" not in handle.template_data.variables:
+            await handle.template_data_changed()
+        if (items := handle.template_data.variables["word"]) is None:
             raise TaskError("no such variable", event="Template")
         self.rendered.append(items["is"])
 
     async def running(self, handle) -> None:
-        await handle.facts_changed()
+        await handle.template_data_changed()
         handle.restart("the template changed")
 
 
 @simulated
-async def test_a_hook_reads_facts_that_outlast_a_power_cut(bench):
+async def test_a_hook_reads_data_that_outlasts_a_power_cut(bench):
     hook = _WordHook()
     bench.machine.hooks = [hook]
     alloc = bench.leader.place(group(lost_after_s=3600))
