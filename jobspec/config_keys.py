@@ -337,8 +337,11 @@ PLUGINS: dict[str, dict[str, Key]] = {
         "volumes": Section({"enabled": FLAG, "selinuxlabel": Inert()}),
         "auth": Section({"config": TEXT, "helper": Inert()}),
         "pids_limit": COUNT,
+        "gc": Section(
+            {"image": FLAG, "image_delay": _duration("0s"), **_inert("container dangling_containers")}
+        ),
         **_inert("""
-            allow_runtimes container_exists_attempts disable_log_collection extra_labels gc image_pull_timeout
+            allow_runtimes container_exists_attempts disable_log_collection extra_labels image_pull_timeout
             infra_image infra_image_pull_timeout logging nvidia_runtime oom_score_adj pull_activity_timeout
             tls windows_allow_insecure_container_admin
         """),

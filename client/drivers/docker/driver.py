@@ -35,6 +35,7 @@ from client.interfaces.supervisor import Exit, Launch, Run, TaskKey
 from client.supervisor import containers
 from client.supervisor.containers import NETWORK, PERMIT_TARGET, Tickets
 from client.wakeup import Wakeup
+from fsm.records.base import SECOND
 from fsm.records.node import DriverInfo
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class Docker(TaskHook):
         self._stretch = stretch
         self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
         self._engine = Engine(settings.endpoint.removeprefix("unix://"))
-        self.pulled = PulledImages(self._engine, images_file, settings.gc.image_delay_s)
+        self.pulled = PulledImages(self._engine, images_file, settings.gc.image_delay_ns / SECOND)
         # Several nodes may share an engine, and none may touch another's containers.
         self._node_mark = hashlib.sha256(os.fsencode(supervisor_folder)).hexdigest()[:16]
         self._holder_locks: dict[str, asyncio.Lock] = {}

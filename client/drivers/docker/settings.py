@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from client.errors import NodeError
-from fsm.records.base import SECOND
-from jobspec.durations import parse_duration
+from fsm.records.base import MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +30,7 @@ class Auth(msgspec.Struct, frozen=True):
 
 class Gc(msgspec.Struct, frozen=True):
     image: bool = True
-    image_delay: str = "3m"
-
-    @property
-    def image_delay_s(self) -> float:
-        return parse_duration(self.image_delay) / SECOND
+    image_delay_ns: int = msgspec.field(name="image_delay", default=3 * MINUTE)
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -53,11 +48,6 @@ def read_settings(given: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
         settings = msgspec.convert(given, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise NodeError(f'plugin "docker": {error}') from None
-    try:
-        if settings.gc.image_delay_s < 0:
-            raise ValueError("it is negative")
-    except ValueError as error:
-        raise NodeError(f'plugin "docker": gc.image_delay: {error}') from None
     _warn_of_unknown(given, settings, "")
     endpoint = settings.endpoint or environ.get("DOCKER_HOST") or DEFAULT_ENDPOINT
     return msgspec.structs.replace(settings, endpoint=endpoint)
@@ -65,7 +55,7 @@ def read_settings(given: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
 
 def _warn_of_unknown(given: Mapping[str, Any], known: msgspec.Struct, prefix: str) -> None:
     for name, value in given.items():
-        if name not in known.__struct_fields__:
+        if name not in known.__struct_encode_fields__:
             log.warning('plugin "docker": %s%s has no effect in moorage', prefix, name)
-        elif isinstance(inner := getattr(known, name), msgspec.Struct):
+        elif isinstance(inner := getattr(known, name, None), msgspec.Struct):
             _warn_of_unknown(value, inner, f"{name}.")

@@ -14,7 +14,7 @@ _MIB = 1 << 20
 _CPU_PERIOD_US = 100_000
 _LEAST_CPU_QUOTA_US = 1000
 _CPU_SHARES = range(2, 262_145)
-# The engine stores about 30 bytes with each line.
+# The engine stores about 70 bytes with each line.
 _ENGINE_LOG_OVERHEAD = 2
 
 
@@ -58,7 +58,7 @@ def _engine_logs(task: TaskHandle) -> Json:
     if logs.disabled:
         return {"Type": "none"}
     size_mb = _ENGINE_LOG_OVERHEAD * logs.max_files * logs.max_file_size_mb
-    return {"Type": "local", "Config": {"max-size": f"{size_mb}m", "max-file": "2", "compress": "true"}}
+    return {"Type": "json-file", "Config": {"max-size": f"{size_mb}m", "max-file": "2", "compress": "true"}}
 
 
 def privileges(config: Json, settings: Settings) -> Json:

@@ -254,7 +254,7 @@ def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, 
     # Once no job needs it, the image goes. Those that the node did not pull stay.
     for name in ("right", "offline"):
         cluster.api.delete(f"/v1/job/{name}?purge=true")
-    shell(cluster, "unrelated", "true", kind="batch").wait("complete")
+    shell(cluster, "unrelated", "true", image=noise, kind="batch").wait("failed")
     until("the image to go", lambda: not engine.docker("images", "-q", image))
     assert engine.docker("images", "-q", IMAGE) and engine.docker("images", "-q", noise)
 
@@ -400,23 +400,25 @@ def test_a_node_can_allow_more(engine, tmp_path):
           config {
             allow_caps = ["sys_admin"]
             volumes { enabled = true }
-            gc { image = true }
+            gc { container = true }
           }
         }"""
     config = f'cap_add = ["SYS_ADMIN"]\nvolumes = ["{tmp_path}:/host:ro"]'
     with LiveCluster(environ=engine.environ, config=plugin) as cluster:
         job = shell(cluster, "allowed", "cat /host/file; grep CapEff /proc/self/status", config, kind="batch")
         assert job.wait("complete").output() == f"from the host\nCapEff:\t{1 << 21:016x}\n"
-        assert "gc has no effect" in cluster.nodes[0].log()
+        assert "gc.container has no effect" in cluster.nodes[0].log()
 
 
 def test_a_chatty_container_loses_no_line(cluster):
-    job = shell(cluster, "chatty", "seq 600000", kind="batch").wait("complete")
-    assert job.output().split() == [str(number) for number in range(1, 600_001)]
+    script = """awk 'BEGIN { for (i = 0; i < 30000; i++) printf "%2000d\\n", i }'"""
+    logs = shell(cluster, "chatty", script, kind="batch").wait("complete").folder / "alloc/logs"
+    words = [word for file in sorted(logs.glob("t.stdout.*")) for word in file.read_text().split()]
+    assert words == [str(number) for number in range(30_000)]
 
 
 def test_an_images_stop_signal_is_sent(cluster, engine):
-    engine.docker("import", "-c", "STOPSIGNAL SIGUSR1", engine.folder / "image.tar", "polite:1")
+    engine.docker("commit", engine.docker("create", "--stop-signal=SIGUSR1", IMAGE, "true"), "polite:1")
     script = "trap 'echo bye; exit' USR1; echo up; while true; do sleep 0.05; done"
     job = shell(cluster, "polite", script, image="polite:1").wait("running")
     until("its trap", job.output)
