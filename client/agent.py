@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -51,12 +52,19 @@ class NodeAgent:
         self.ready = asyncio.Event()
         self.serve_stream: Callable[[Channel], Awaitable[None]] | None = None
         changed = Wakeup()
-        self._store = NodeStore(world, host.database, changed)
+        self._store = NodeStore(world, host.database, changed, host.cipher.if_key_is_outside())
+        host.cipher.postponed = lambda: self._store.in_files
         record = self._store.node
         self._measured = Fingerprint(Room())
         info = describe_node(config, record.now, self._measured, {}, host.drivers)
         self._node = node = NodeContext(
-            world, host, record, TemplateDataCache(world.disk), info, changed, self._open_disk_stream
+            world,
+            host,
+            record,
+            TemplateDataCache(world.disk, host.cipher),
+            info,
+            changed,
+            self._open_disk_stream,
         )
         self._tasks = asyncio.TaskGroup()
         self._allocs: Allocs = Allocs(node, self._store, self._tasks, lambda local: self._sync.saved(local))
@@ -247,6 +255,7 @@ class NodeAgent:
         tasks.create_task(self._leases.run())
         tasks.create_task(self.host.addresses.watch(self._addresses.look))
         tasks.create_task(self._node.template_data.known.keep_saved())
+        tasks.create_task(self._encrypt_old_files())
         tasks.create_task(self._collector.run())
         tasks.create_task(self._pressure.run(self._describe))
         if images := self.host.images:
@@ -256,6 +265,16 @@ class NodeAgent:
         tasks.create_task(self._resume_if_alone())
         for driver in self.host.drivers.values():
             tasks.create_task(driver.monitor(self._describe))
+
+    async def _encrypt_old_files(self) -> None:
+        was_postponed = self._store.in_files
+        await self._node.changed.until(lambda: not self._store.in_files)
+        self._node.template_data.encrypt()
+        # A hook encrypts its files as it takes them up, which it has otherwise just done.
+        for runner in self._allocs.runners.values() if was_postponed else ():
+            for task, hook in itertools.product(runner.tasks.values(), self.host.hooks):
+                if task.view.alive:
+                    hook.restore(task)
 
     async def _catch_up(self) -> None:
         """So that the first report does not call running what ended while no agent was there."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from client.drivers.docker.leftovers import remove_containers
 from client.errors import NodeError
+from client.hooks.secrets_folder import unmount_secrets
 from client.supervisor import cgroups, linux
 from client.supervisor.state_dir import StateDir
 from client.supervisor.tree import Tree
@@ -16,7 +17,7 @@ _TIMEOUT_S = 10.0
 def tear_down(data_dir: Path) -> None:
     """Kill a data folder's tasks and supervisor as a power cut would: no exit is recorded.
 
-    Stop its agent first, or that will start them again. No file is removed.
+    Stop its agent first, or that will start them again. No file on disk is removed.
     """
     folder = data_dir / "supervisor"
     if not folder.is_dir():
@@ -36,6 +37,8 @@ def tear_down(data_dir: Path) -> None:
     if owner and linux.is_alive(owner) and not _kill_with_children(owner):
         survivors.append("the supervisor")
     remove_containers(state_dir.folder)
+    for alloc_folder in data_dir.glob("alloc/*"):
+        unmount_secrets(alloc_folder)
     cgroups.remove_empty_parents()
     if survivors:
         raise NodeError(f"could not kill {', '.join(survivors)} in {data_dir}")

@@ -211,7 +211,8 @@ class _Agent:
         if self._config.client and (proxy := self._config.client.link_proxy):
             self._network.node_connector = HttpProxy(proxy, self._network.node_connector)
         if self._link_tls:
-            secret, client = (await NodeCredential.load(world.disk)).secret, node.config.client
+            credential = await NodeCredential.load(world.disk, host.cipher.if_key_is_outside())
+            secret, client = credential.secret, node.config.client
             join_token = client.join_token if client else ""
             self._network.learned = lambda: node.learned
             self._network.node_pass = lambda: NodePass(

@@ -20,6 +20,7 @@ from chaos.sim.folders import SimFolders
 from chaos.sim.host import SimHost
 from chaos.sim.loop import Process
 from chaos.sim.templates import SimTemplates
+from client.cipher import Cipher
 from client.drivers.raw_exec import RawExec
 from client.interfaces.host import (
     CheckResult,
@@ -222,6 +223,7 @@ class SimNodeHost:
     def __init__(self, host: SimHost, tasks: Tasks, room: Room, driver_names: Sequence[str]) -> None:
         self._host, self._room = host, room
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
+        self.cipher = Cipher()
         self.database, self.storage, self.images = SimDatabase(host.disk), SimStorage(host.disk), None
         self.addresses = SimAddresses()
         self.hooks: Sequence[TaskHook] = [

@@ -118,6 +118,8 @@ class AllocRunner:
                     part.cancel()
             for driver in host.drivers.values():
                 await driver.release(local.id)
+            for hook in host.hooks:
+                await hook.ended(host.folders.path(local.id))
             self._record_end()
             await local.durable.flush()
         # Only now, because until then its exit codes may be needed again.

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from client.cipher import CLEAR, Cipher
 from client.hooks.sandbox import Sandbox
 from client.hooks.uplink import Uplink
 from client.interfaces.host import TaskHandle, TaskHook
@@ -18,16 +19,16 @@ if TYPE_CHECKING:
 class TaskFiles(TaskHook):
     """It loads each part only for a task that uses it, to keep idle nodes small."""
 
-    def __init__(self, cache_folder: Path, uplink: Uplink) -> None:
-        self._cache_folder, self._uplink = cache_folder, uplink
+    def __init__(self, cache_folder: Path, uplink: Uplink, cipher: Cipher = CLEAR) -> None:
+        self._cache_folder, self._uplink, self._cipher = cache_folder, uplink, cipher
 
     def restore(self, task: TaskHandle) -> None:
         if task.task.templates:
-            _templates(task).restore()
+            self._templates(task).restore()
 
     async def waiting(self, task: TaskHandle) -> None:
         if task.task.templates:
-            await _templates(task).look_ahead()
+            await self._templates(task).look_ahead()
 
     async def fetch(self, task: TaskHandle) -> None:
         if task.task.artifacts:
@@ -40,11 +41,11 @@ class TaskFiles(TaskHook):
             sandbox, payload = Sandbox(task.alloc_folder, task.task.name), base64.b64decode(task.job.payload)
             await asyncio.to_thread(sandbox.write, sandbox.locate(f"local/{wanted.file}"), [payload], 0o644)
         if task.task.templates:
-            await _templates(task).render_all()
+            await self._templates(task).render_all()
 
     async def running(self, task: TaskHandle) -> None:
         if task.task.templates:
-            await _templates(task).follow()
+            await self._templates(task).follow()
 
     async def drop_downloads(self) -> None:
         if self._cache_folder.exists():
@@ -56,8 +57,8 @@ class TaskFiles(TaskHook):
 
         return Downloads(self._cache_folder, self._uplink)
 
+    def _templates(self, task: TaskHandle) -> "Templates":
+        from client.hooks.template_files import LocalTemplateFiles
+        from client.hooks.templates import Templates
 
-def _templates(task: TaskHandle) -> "Templates":
-    from client.hooks.templates import Templates
-
-    return Templates(task)
+        return Templates(task, LocalTemplateFiles(task.alloc_folder, task.task.name, self._cipher))

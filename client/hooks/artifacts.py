@@ -1,6 +1,7 @@
 """A task's artifacts. Each is placed once in an allocation's life, so a restart needs no network."""
 
 import asyncio
+import contextlib
 import re
 import shutil
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from client.hooks.archives import ArchiveError, Unpacker
 from client.hooks.checksums import find_checksum
 from client.hooks.downloads import SPARE_DISK_BYTES, Downloads
 from client.hooks.http_get import DownloadError, Request, url_as_written
-from client.hooks.sandbox import KEEP_OWNER, Owner, Sandbox
+from client.hooks.sandbox import KEEP_OWNER, Names, Owner, Sandbox
 from client.interfaces.host import TaskError, TaskHandle
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Artifact
@@ -42,7 +43,7 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
     sandbox, announced = Sandbox(task.alloc_folder, task.task.name), False
     say = partial(task.emit, "Task Setup")
     for number, artifact in enumerate(task.task.artifacts):
-        if sandbox.exists(note := sandbox.private(f"artifact-{number}")):
+        if sandbox.exists(note := _note(task, sandbox, number)):
             continue
         if not announced:
             task.emit("Downloading Artifacts", "Client is downloading artifacts")
@@ -66,6 +67,15 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
                 transient=isinstance(error, DownloadError) and error.transient,
                 event=_FAILED,
             ) from None
+
+
+def _note(task: TaskHandle, sandbox: Sandbox, number: int) -> Names:
+    """Says that an artifact is in place. A reboot empties `secrets/`, and must take the note with it."""
+    secrets = (task.task.name, "secrets")
+    with contextlib.suppress(OSError):
+        if sandbox.locate(task.interpolate(task.task.artifacts[number].relative_dest))[:2] == secrets:
+            return (*secrets, f".artifact-{number}")
+    return sandbox.private(f"artifact-{number}")
 
 
 def _read_source(task: TaskHandle, artifact: Artifact) -> _Source:

@@ -1,9 +1,12 @@
 """The files that a task's templates read and write."""
 
 import asyncio
+import contextlib
+import errno
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from client.cipher import Cipher
 from client.hooks.sandbox import Sandbox
 from fsm.records.job import Template
 
@@ -28,8 +31,8 @@ class TemplateFiles(Protocol):
 
 
 class LocalTemplateFiles:
-    def __init__(self, alloc_folder: str, task: str) -> None:
-        self._sandbox = Sandbox(alloc_folder, task)
+    def __init__(self, alloc_folder: str, task: str, cipher: Cipher) -> None:
+        self._sandbox, self._cipher = Sandbox(alloc_folder, task), cipher
 
     def exists(self, path: str) -> bool:
         return self._sandbox.exists(self._sandbox.locate(path))
@@ -38,12 +41,22 @@ class LocalTemplateFiles:
         return self._sandbox.read(self._sandbox.locate(path), most_bytes)
 
     def last_rendering(self, number: int) -> bytes:
-        return self._sandbox.read(self._sandbox.private(f"template-{number}"))
+        stored = self._sandbox.read(self._sandbox.private(f"template-{number}"))
+        if self._cipher.finds_in_clear(stored):
+            with contextlib.suppress(OSError):
+                self._keep(number, stored)
+        try:
+            return self._cipher.decrypt(stored)
+        except ValueError as error:
+            raise OSError(errno.EBADMSG, str(error)) from None
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         owner = (-1 if spec.uid is None else max(spec.uid, -1), -1 if spec.gid is None else max(spec.gid, -1))
         self._sandbox.write(self._sandbox.locate(path), [data], int(spec.perms, 8), owner)
-        self._sandbox.write(self._sandbox.private(f"template-{number}"), [data], 0o600)
+        self._keep(number, data)
+
+    def _keep(self, number: int, data: bytes) -> None:
+        self._sandbox.write(self._sandbox.private(f"template-{number}"), [self._cipher.encrypt(data)], 0o600)
 
     async def in_background(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)

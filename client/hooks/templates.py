@@ -12,7 +12,7 @@ from functools import partial
 
 from client.allocs import environment
 from client.errors import NodeError
-from client.hooks.template_files import LocalTemplateFiles, TemplateFiles
+from client.hooks.template_files import TemplateFiles
 from client.interfaces.host import RestartCause, TaskError, TaskHandle
 from fsm.records.base import SECOND
 from fsm.records.job import Template
@@ -32,8 +32,8 @@ class _BadEnvironmentError(SpecError):
 
 
 class Templates:
-    def __init__(self, task: TaskHandle, files: TemplateFiles | None = None) -> None:
-        self._task, self._files = task, files or LocalTemplateFiles(task.alloc_folder, task.task.name)
+    def __init__(self, task: TaskHandle, files: TemplateFiles) -> None:
+        self._task, self._files = task, files
         self._specs = dict(enumerate(task.task.templates))
         self._readable = readable_paths(task.job.id, task.group.name, task.task.name)
         self._last: dict[int, str] = {}

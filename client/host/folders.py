@@ -12,6 +12,7 @@ import uuid
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
 
+from client.hooks.secrets_folder import unmount_secrets
 from client.interfaces.host import DamagedDiskError
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Task
@@ -102,6 +103,7 @@ class LocalFolders:
         return Path(self.path(alloc_id + _INCOMING), f"{source_id}.tar")
 
     async def remove(self, alloc_id: str) -> None:
+        await asyncio.to_thread(unmount_secrets, self.path(alloc_id))
         await asyncio.to_thread(_remove_tree, self.path(alloc_id + _INCOMING))
         await asyncio.to_thread(_remove_tree, self.path(alloc_id))
 

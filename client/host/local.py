@@ -10,10 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from client.cipher import open_cipher
 from client.drivers.docker.driver import Docker
 from client.drivers.docker.settings import read_settings
 from client.drivers.raw_exec import RawExec
 from client.hooks import TaskFiles
+from client.hooks.secrets_folder import SecretsFolders
 from client.hooks.uplink import Uplink
 from client.host import checks, fingerprint
 from client.host.addresses import LocalAddresses
@@ -44,6 +46,7 @@ class LocalHost:
         self._cgroup_parent = cgroups.find_cgroup_parent()
         self.boot_id = linux.boot_id()
         self.supervisor = RemoteSupervisor(self._data_dir / "supervisor", self._cgroup_parent)
+        self.cipher = open_cipher(self._data_dir / "client/key", os.environ.get("CREDENTIALS_DIRECTORY"))
         self.database = DatabaseFile(self._data_dir / "client/state.db")
         self.folders = LocalFolders(self._data_dir / "alloc")
         self.addresses = LocalAddresses(self._config)
@@ -57,10 +60,11 @@ class LocalHost:
             self.uplink.timeout_s,
         )
         self.images = docker.pulled if settings.gc.image else None
-        files = TaskFiles(self._data_dir / "artifacts", self.uplink)
+        files = TaskFiles(self._data_dir / "artifacts", self.uplink, self.cipher)
         self.storage = LocalStorage(self._data_dir, files.drop_downloads)
+        secrets = SecretsFolders(docker.engine_pid, lambda: self.cipher.postponed())
         self.drivers: dict[str, Driver] = {"docker": docker}
-        self.hooks: list[TaskHook] = [files, docker]
+        self.hooks: list[TaskHook] = [secrets, files, docker]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 

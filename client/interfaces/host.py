@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
+from client.cipher import Cipher
 from client.interfaces.database import Database
 from client.interfaces.machine import AddressSource, Traits
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
@@ -302,6 +303,9 @@ class TaskHook:
     async def running(self, task: TaskHandle) -> None:
         """Runs beside the process, also one found again by a new agent, and is cancelled when it ends."""
 
+    async def ended(self, alloc_folder: str) -> None:
+        """No task of the allocation will run again. May be repeated."""
+
 
 @dataclass(frozen=True)
 class CheckResult:
@@ -323,6 +327,9 @@ class Host(Protocol):
 
     @property
     def folders(self) -> Folders: ...
+
+    @property
+    def cipher(self) -> Cipher: ...
 
     @property
     def storage(self) -> Storage: ...

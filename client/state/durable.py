@@ -33,8 +33,12 @@ class Durable(Generic[_R]):
     def change(self, **fields: Any) -> None:
         if any(getattr(self.now, name) != value for name, value in fields.items()):
             self.now = replace(self.now, **fields)
-            self._changes += 1
-            self.changed.notify()
+            self.touch()
+
+    def touch(self) -> None:
+        """Have it written again."""
+        self._changes += 1
+        self.changed.notify()
 
     async def flush(self, timeout_s: float | None = None) -> bool:
         """Wait until the changes made so far are on disk."""

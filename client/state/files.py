@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from client.cipher import CLEAR, Cipher
 from client.errors import NodeError
 from client.state.durable import Durable, keep_saving
 from client.wakeup import Wakeup
@@ -46,13 +47,19 @@ def read(disk: Disk, name: str, newest_format: int) -> tuple[int, bytes] | None:
     return file_format, body
 
 
-def load(disk: Disk, name: str, kind: type[_R]) -> _R | None:
+def load(disk: Disk, name: str, kind: type[_R], cipher: Cipher = CLEAR) -> _R | None:
     """None if there is no such file. Raises DamagedFileError, or NodeError for a newer format."""
     found = read(disk, name, FORMAT)
     try:
-        return found and msgspec.msgpack.decode(found[1], type=kind)
+        return found and msgspec.msgpack.decode(cipher.decrypt(found[1]), type=kind)
     except ValueError as error:
         raise _damaged(disk, name, error) from None
+
+
+def needs_encrypting(disk: Disk, name: str, cipher: Cipher) -> bool:
+    """For a file that `load` has read."""
+    found = read(disk, name, FORMAT)
+    return found is not None and cipher.finds_in_clear(found[1])
 
 
 def _damaged(disk: Disk, name: str, reason: object) -> DamagedFileError:
@@ -60,14 +67,16 @@ def _damaged(disk: Disk, name: str, reason: object) -> DamagedFileError:
 
 
 class DurableFile(Durable[_R]):
-    def __init__(self, disk: Disk, name: str, now: _R, saved: _R | None, changed: Wakeup) -> None:
+    def __init__(
+        self, disk: Disk, name: str, now: _R, saved: _R | None, changed: Wakeup, cipher: Cipher = CLEAR
+    ) -> None:
         super().__init__(disk.describe(name), now, saved, changed)
-        self._disk, self._name = disk, name
+        self._disk, self._name, self._cipher = disk, name, cipher
 
     async def save(self) -> None:
         """Once, now. Raises OSError."""
         done = self.begin_save()
-        await self._disk.replace(self._name, [pack(msgspec.msgpack.encode(self.now))])
+        await self._disk.replace(self._name, [pack(self._cipher.encrypt(msgspec.msgpack.encode(self.now)))])
         done()
 
     async def keep_saved(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from client.cipher import Cipher
 from client.errors import NodeError
 from client.interfaces.database import Database
 from client.state import files, tables
@@ -23,13 +24,13 @@ _NODE_FILE = "node"
 _ALLOC_PREFIX = "alloc-"
 
 
-def read_state(disk: Disk, database: Database) -> Stored:
+def read_state(disk: Disk, database: Database, cipher: Cipher) -> Stored:
     """Writes nothing. Raises NodeError."""
     try:
         found = files.read(disk, _NODE_FILE, tables.FORMAT)
         if found is None or found[0] < tables.FORMAT:
             return _read_files(disk)
-        stored = tables.read_all(database)
+        stored = tables.read_all(database, cipher)
         if stored.node is None:
             raise files.DamagedFileError(f"{database.path} is damaged: the node's own record is lost")
     except (files.DamagedFileError, sqlite3.Error) as error:

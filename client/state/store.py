@@ -9,6 +9,7 @@ import contextlib
 import sqlite3
 from collections.abc import Callable
 
+from client.cipher import CLEAR, Cipher
 from client.interfaces.database import Database, Statement
 from client.state import migration, tables
 from client.state.durable import Durable, keep_saving
@@ -19,12 +20,15 @@ from fsm.world import World
 
 
 class NodeStore:
-    def __init__(self, world: World, database: Database, node_changed: Wakeup) -> None:
+    def __init__(
+        self, world: World, database: Database, node_changed: Wakeup, cipher: Cipher = CLEAR
+    ) -> None:
         """Reads what is there, and writes nothing. Raises NodeError."""
         self._disk, self._database, self.path = world.disk, database, database.path
-        stored = migration.read_state(world.disk, database)
+        self._cipher = cipher
+        stored = migration.read_state(world.disk, database, cipher)
         self._must_rebuild, self._tidied = not stored.intact, False
-        self._in_files = stored.in_files
+        self.in_files = stored.in_files
         self._due = asyncio.Event()
         # Why the last save failed, or "".
         self.failure = ""
@@ -54,12 +58,12 @@ class NodeStore:
 
     async def save(self) -> None:
         """Once, now. Raises OSError."""
-        self._in_files = self._in_files and not migration.is_due(self.node.now)
-        anew = self._must_rebuild and not self._in_files
+        self.in_files = self.in_files and not migration.is_due(self.node.now)
+        anew = self._must_rebuild and not self.in_files
         dirty, self._dirty = self._dirty | dict.fromkeys(self.allocs if anew else ()), {}
         self._due.clear()
         allocs = {alloc_id: self.allocs[alloc_id] for alloc_id in dirty if alloc_id in self.allocs}
-        if self._in_files:
+        if self.in_files:
             jobs: dict[str, tuple[Job, str]] = {}
             records = dict.fromkeys(dirty) | {alloc_id: durable.now for alloc_id, durable in allocs.items()}
             writing = migration.write_files(self._disk, self.node.now if self.node.unsaved else None, records)
@@ -126,7 +130,7 @@ class NodeStore:
                 jobs[alloc_id] = saved
             else:
                 if id(job) not in digests:
-                    digests[id(job)], statement = tables.put_job(job)
+                    digests[id(job)], statement = tables.put_job(job, self._cipher)
                     statements.append(statement)
                 jobs[alloc_id] = job, digests[id(job)]
             statements.append(tables.put_alloc(record, jobs[alloc_id][1]))

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from client.cipher import CLEAR, Cipher
 from client.errors import NodeError
 from client.interfaces.database import Database, Statement
 from client.state.records import AllocRecord, NodeRecord
@@ -45,7 +46,7 @@ class Stored:
     node: NodeRecord | None = None
     # None where a record is damaged.
     allocs: dict[str, AllocRecord | None] = field(default_factory=dict)
-    # It came from a sound database, which can be written on.
+    # It came from a database that can be written on: a sound one, with no job left to encrypt.
     intact: bool = False
     # It came from format 1's files.
     in_files: bool = False
@@ -55,11 +56,11 @@ def put_node(record: NodeRecord) -> Statement:
     return "REPLACE INTO node VALUES (1, ?, ?)", _encode(record)
 
 
-def put_job(job: Job) -> tuple[str, Statement]:
+def put_job(job: Job, cipher: Cipher) -> tuple[str, Statement]:
     """With its digest. It writes nothing if the row is there already."""
-    body, checksum = _encode(job)
-    digest = hashlib.sha256(body).hexdigest()
-    return digest, ("INSERT OR IGNORE INTO jobs VALUES (?, ?, ?)", (digest, body, checksum))
+    body = msgspec.msgpack.encode(job)
+    digest, body = hashlib.sha256(body).hexdigest(), cipher.encrypt(body)
+    return digest, ("INSERT OR IGNORE INTO jobs VALUES (?, ?, ?)", (digest, body, zlib.crc32(body)))
 
 
 def put_alloc(record: AllocRecord, job_digest: str) -> Statement:
@@ -71,7 +72,7 @@ def delete_alloc(alloc_id: str) -> Statement:
     return "DELETE FROM allocs WHERE id = ?", (alloc_id,)
 
 
-def read_all(database: Database) -> Stored:
+def read_all(database: Database, cipher: Cipher) -> Stored:
     """As much as can be read. Raises NodeError for a newer format, and sqlite3.Error."""
     ((found_format,),) = database.read("PRAGMA user_version")
     if found_format > FORMAT:
@@ -79,8 +80,11 @@ def read_all(database: Database) -> Stored:
     stored = Stored(intact=True)
     for row in _rows(database, "SELECT body, checksum FROM node", stored):
         stored.node = _decode(NodeRecord, *row)
-    rows = _rows(database, "SELECT digest, body, checksum FROM jobs", stored)
-    jobs = {digest: _decode(Job, *rest) for digest, *rest in rows}
+    jobs = {}
+    for digest, body, checksum in _rows(database, "SELECT digest, body, checksum FROM jobs", stored):
+        jobs[digest] = _decode(Job, body, checksum, cipher)
+        if jobs[digest] and cipher.finds_in_clear(body):
+            stored.intact = False
     for alloc_id, digest, *rest in _rows(database, "SELECT id, job, body, checksum FROM allocs", stored):
         if (record := _decode(AllocRecord, *rest)) and (job := jobs.get(digest)):
             stored.allocs[record.alloc.id] = replace(record, version=replace(record.version, job=job))
@@ -114,8 +118,8 @@ def _encode(record: Record) -> tuple[bytes, int]:
     return body, zlib.crc32(body)
 
 
-def _decode(kind: type[_R], body: object, checksum: object) -> _R | None:
+def _decode(kind: type[_R], body: object, checksum: object, cipher: Cipher = CLEAR) -> _R | None:
     with contextlib.suppress(ValueError):
         if isinstance(body, bytes) and zlib.crc32(body) == checksum:
-            return msgspec.msgpack.decode(body, type=kind)
+            return msgspec.msgpack.decode(cipher.decrypt(body), type=kind)
     return None

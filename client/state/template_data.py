@@ -1,12 +1,14 @@
 """The variables and services that the node's templates read, kept so that they render offline too."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from client.cipher import Cipher
 from client.interfaces.supervisor import TaskKey
-from client.state.files import DamagedFileError, DurableFile, load
+from client.state.files import DamagedFileError, DurableFile, load, needs_encrypting
 from client.wakeup import Wakeup
 from fsm.world import Disk
 from rpc.link.protocol import TemplateData, Watch
@@ -22,15 +24,21 @@ class Remembered(TemplateData, frozen=True):
 
 
 class TemplateDataCache:
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, cipher: Cipher) -> None:
         try:
-            data = load(disk, _FILE, Remembered) or Remembered()
+            data = load(disk, _FILE, Remembered, cipher) or Remembered()
         except DamagedFileError as error:
             log.warning("%s; templates wait for the servers", error)
             data = Remembered()
-        self.changed = Wakeup()
-        self.known = DurableFile(disk, _FILE, data, data, self.changed)
+        self._disk, self._cipher, self.changed = disk, cipher, Wakeup()
+        self.known = DurableFile(disk, _FILE, data, data, self.changed, cipher)
         self.watched = _united(data.watches)
+
+    def encrypt(self) -> None:
+        """What an earlier release left in clear."""
+        with contextlib.suppress(DamagedFileError):
+            if needs_encrypting(self._disk, _FILE, self._cipher):
+                self.known.touch()
 
     def watch(self, key: TaskKey, watch: Watch) -> None:
         watches = self.known.now.watches

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import signal
+import socket
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -32,7 +33,7 @@ from client.interfaces.host import (
     TaskHook,
 )
 from client.interfaces.supervisor import Exit, Launch, Run, TaskKey
-from client.supervisor import containers
+from client.supervisor import containers, linux
 from client.supervisor.containers import NETWORK, PERMIT_TARGET, Tickets
 from client.wakeup import Wakeup
 from fsm.records.base import SECOND
@@ -80,6 +81,15 @@ class Docker(TaskHook):
             async with asyncio.timeout(_FIRST_LOOK_S):
                 self.info = await health.examine(self._engine, self._settings)
         self._was_healthy = self.info.healthy
+
+    def engine_pid(self) -> int:
+        """0 if it is not known. It blocks."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as engine:
+            engine.settimeout(QUICK_S)
+            engine.connect(self._engine.socket_path)
+            if process := linux.process_behind(engine):
+                return process.pid
+        return 0
 
     async def monitor(self, changed: Callable[[], None]) -> None:
         while True:

@@ -7,6 +7,8 @@ import pytest
 
 from chaos.live.cluster import LiveCluster
 from chaos.live.waiting import until
+from client.cipher import open_cipher
+from client.state import files
 from tests.support.workloads import Job, put_variable, read
 
 IDLE = "trap 'echo hup' HUP; echo started $WORD; while true; do sleep 0.05; done"
@@ -35,6 +37,11 @@ def wait_output(job, *lines):
     until(f"the output {lines}", lambda: job.output().splitlines() == list(lines))
 
 
+def kept_variables(facts):
+    body = facts.read_bytes()[len(files.pack(b"")) :]
+    return open_cipher(facts.with_name("key"), None).decrypt(body)
+
+
 def test_a_first_start_waits_for_its_variable_and_a_change_restarts_it(cluster):
     secret = template(word_of("nomad/jobs/env/g/t", "WORD="), "secrets/env", 'env = true\nperms = "0600"')
     job = shell(cluster, "env", secret)
@@ -46,10 +53,10 @@ def test_a_first_start_waits_for_its_variable_and_a_change_restarts_it(cluster):
     wait_output(job, "started first-secret", "started next-secret")
 
     facts = cluster.nodes[0].data_dir / "client/facts"
-    until("the node to keep it", lambda: b"next-secret" in facts.read_bytes())
+    until("the node to keep it", lambda: b"next-secret" in kept_variables(facts))
     assert facts.stat().st_mode & 0o077 == (job.folder / "t/private").stat().st_mode & 0o077 == 0
     assert "secret" not in job.stop().events
-    until("the node to forget it", lambda: b"next-secret" not in facts.read_bytes())
+    until("the node to forget it", lambda: b"next-secret" not in kept_variables(facts))
 
 
 def test_each_change_mode(cluster):
@@ -184,7 +191,7 @@ def test_a_task_whose_turn_comes_during_a_cut_has_its_values_already():
         put_variable(cluster, "nomad/jobs", word="ahead")
         job = shell(cluster, "late", template(word_of("nomad/jobs", "WORD="), more="env = true"), group=first)
         folder, facts = job.folder, node.data_dir / "client/facts"
-        until("the node to keep it", lambda: facts.exists() and b"ahead" in facts.read_bytes())
+        until("the node to keep it", lambda: facts.exists() and b"ahead" in kept_variables(facts))
         until("the first task's folder", (folder / "first/local").exists)
         server.kill()
         (folder / "first/local/go").touch()
