@@ -75,6 +75,8 @@ class Starter:
             with contextlib.closing(Child(program, stdio)) as child:
                 tree = await self._disk.run(self._confine, launch, replace(tree, leader=child.process))
                 if not linux.is_alive(child.process):
+                    # Its complaint, if it left one.
+                    await self._disk.run(child.wait_for_exec)
                     raise OSError("the task was killed as it started")
                 live = LiveRun(self._entry(launch, tree), pumps, starting=True)
                 self._runs.watch(live)
@@ -115,7 +117,7 @@ class Starter:
     def _confine(self, launch: Launch, tree: Tree) -> Tree:
         """In a thread, since the kernel takes many milliseconds to move a process."""
         assert tree.leader
-        pid = tree.leader.pid
+        leader, pid = tree.leader, tree.leader.pid
         if not (tree.cgroup and cgroups.join([tree.cgroup], pid)):
             return replace(tree, cgroup="")
         if launch.limits is None:
@@ -124,7 +126,7 @@ class Starter:
         tree = replace(tree, limiting=tuple(sorted(set(limiting.values()) - {tree.cgroup})))
         try:
             cgroups.limit(limiting, launch.limits)
-            if not cgroups.join(tree.limiting, pid):
+            if not cgroups.join(tree.limiting, pid) and linux.is_alive(leader):
                 raise OSError("it could not join its cgroups")
         except OSError as error:
             tree.kill_and_wait(timeout_s=1)
