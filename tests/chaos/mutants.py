@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from chaos.sim.loop import current_process
 from client.allocs import alloc_runner, lifecycle
+from client.allocs.addresses import AddressFollower
 from client.allocs.disk_pressure import DiskPressure
 from client.allocs.roles import is_sidecar
 from client.link.leases import Leases
@@ -34,19 +35,24 @@ from scheduler.reconciler.updates import Updates
 @dataclass(frozen=True)
 class Mutant:
     invariant: str
-    # Random simulation finds it within this many seeds, counting from 0.
-    seeds: int
-    # One of them that found it, to be tried first.
-    likely: int
+    # It shows the bug. A seed would do so only until the generator of random schedules next changed.
+    scenario: str
     patch: Callable[[pytest.MonkeyPatch], None]
 
 
 MUTANTS: dict[str, Mutant] = {}
 
+CUT_AND_RETURN = """
+    cluster servers=1 nodes=2
+    0s  run web lost_after=1h reconcile=keep_original
+    4s  blackhole holder:web for=15s
+    25s heal
+"""
 
-def mutant(invariant, seeds, likely):
+
+def mutant(invariant, scenario):
     def register(patch):
-        MUTANTS[patch.__name__] = Mutant(invariant, seeds, likely, patch)
+        MUTANTS[patch.__name__] = Mutant(invariant, scenario, patch)
 
     return register
 
@@ -57,12 +63,30 @@ def wrap(monkeypatch, owner, name):
     return lambda wrapper: monkeypatch.setattr(owner, name, lambda *a, **k: wrapper(original, *a, **k))
 
 
-@mutant("R1", seeds=10, likely=6)
+@mutant(
+    "R1",
+    """
+    cluster servers=3 nodes=1
+    0s  run web
+    2s  blackhole follower from=servers for=8s
+    3s  update web
+    4s  scale web count=2
+    5s  update web
+    12s heal
+    """,
+)
 def followers_answer_reads_from_their_own_state(monkeypatch):
     monkeypatch.setattr(Server, "catch_up", lambda _: asyncio.sleep(0))
 
 
-@mutant("R2", seeds=5, likely=0)
+@mutant(
+    "R2",
+    """
+    cluster servers=3 nodes=1
+    0s run web
+    2s heal
+    """,
+)
 def apply_reads_the_replicas_own_clock(monkeypatch):
     @wrap(monkeypatch, Transaction, "__init__")
     def _(original, transaction, *args):
@@ -70,7 +94,7 @@ def apply_reads_the_replicas_own_clock(monkeypatch):
         transaction.now_ns += int(current_process().name[1:])
 
 
-@mutant("I1", seeds=20, likely=7)
+@mutant("I1", CUT_AND_RETURN)
 def a_return_doubles_an_index(monkeypatch):
     """As a comment on Nomad's first fix for its issue 14925 tells."""
 
@@ -84,7 +108,15 @@ def a_return_doubles_an_index(monkeypatch):
         return original(reconciler, key, [copy for copy in claimants if copy.live][:1])
 
 
-@mutant("I2", seeds=50, likely=21)
+@mutant(
+    "I2",
+    """
+    cluster servers=1 nodes=2
+    0s  run web fence=5s
+    4s  freeze holder:web for=20s
+    25s heal
+    """,
+)
 def the_agent_keeps_the_fence_timer(monkeypatch):
     """Nomad's `stop_on_client_after`: a frozen or dead agent stops nothing."""
     timers = {}
@@ -101,19 +133,46 @@ def the_agent_keeps_the_fence_timer(monkeypatch):
         return original(self, endless, **options)
 
 
-@mutant("I2", seeds=20, likely=3)
+@mutant(
+    "I2",
+    """
+    cluster servers=1 nodes=2
+    0s  run web fence=20s
+    4s  blackhole holder:web for=30s
+    35s heal
+    """,
+)
 def a_fenced_slot_is_refilled_without_waiting(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")
     def _(original, alloc):
         return original(replace(alloc, lease_ns=0))
 
 
-@mutant("I2", seeds=20, likely=0)
+@mutant(
+    "I2",
+    """
+    cluster servers=1 nodes=1
+    0s  run web port=7700 linger=1h
+    4s  update web
+    10s heal
+    """,
+)
 def a_port_is_reused_before_its_release(monkeypatch):
     monkeypatch.setattr(alloc_runner, "obstacle", lambda *_: None)
 
 
-@mutant("I3", seeds=200, likely=71)
+@mutant(
+    "I3",
+    """
+    cluster servers=1 nodes=2
+    0s  ineligible n2
+    1s  run web lost_after=12h canary=1 progress_deadline=10m
+    7s  update web
+    13s power-cut n1
+    22s undrain n2
+    50s heal
+    """,
+)
 def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
     """Nomad's issue 16644."""
 
@@ -125,7 +184,15 @@ def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
         return None
 
 
-@mutant("I4", seeds=50, likely=19)
+@mutant(
+    "I4",
+    """
+    cluster servers=1 nodes=2
+    0s  run web lost_after=24h
+    5s  kill-task web
+    20s heal
+    """,
+)
 def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
     """Nomad's issue 19729."""
 
@@ -139,7 +206,7 @@ def a_failed_allocation_with_a_window_is_never_closed(monkeypatch):
         return replace(plan, stops=tuple(s for s in plan.stops if not spared(store.allocs[s.alloc_id])))
 
 
-@mutant("I5", seeds=60, likely=6)
+@mutant("I5", CUT_AND_RETURN)
 def the_strategy_is_turned_around(monkeypatch):
     @wrap(monkeypatch, reconnect, "_by_strategy")
     def _(original, *args):
@@ -147,7 +214,7 @@ def the_strategy_is_turned_around(monkeypatch):
         return reconnect.Verdict(verdict.loser, verdict.winner, verdict.reason)
 
 
-@mutant("I6", seeds=10, likely=0)
+@mutant("I6", CUT_AND_RETURN)
 def a_node_stops_its_tasks_when_the_link_drops(monkeypatch):
     @wrap(monkeypatch, Sync, "disconnected")
     def _(original, sync):
@@ -156,38 +223,89 @@ def a_node_stops_its_tasks_when_the_link_drops(monkeypatch):
             local.end(Ending.STOPPED, abrupt=True)
 
 
-@mutant("I7", seeds=10, likely=0)
+@mutant(
+    "I7",
+    """
+    cluster servers=1 nodes=2
+    0s  run report type=batch run=1s
+    6s  evaluate report
+    10s heal
+    """,
+)
 def finished_work_is_forgotten(monkeypatch):
     monkeypatch.setattr(Alloc, "finished", False)
 
 
-@mutant("I8", seeds=50, likely=23)
+@mutant(
+    "I8",
+    """
+    cluster servers=1 nodes=2
+    0s  run web replace=false
+    4s  blackhole holder:web for=15s
+    10s update web
+    20s heal
+    """,
+)
 def replace_false_is_ignored(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")
     def _(original, alloc):
         return original(replace(alloc, held=False))
 
 
-@mutant("I8", seeds=30, likely=6)
+@mutant(
+    "I8",
+    """
+    cluster servers=1 nodes=2
+    0s  run web delay=15s fail=1s max_parallel=0
+    30s heal
+    """,
+)
 def the_reschedule_delay_is_skipped(monkeypatch):
     @wrap(monkeypatch, reschedule, "next_delay_ns")
     def _(original, *args):
-        return None if original(*args) is None else 1_000_000
+        delay_ns = original(*args)
+        return delay_ns and delay_ns // 4
 
 
-@mutant("I8", seeds=30, likely=6)
+@mutant(
+    "I8",
+    """
+    cluster servers=1 nodes=2
+    0s  run web count=2 canary=1 progress_deadline=10m
+    5s  update web
+    10s alloc-stop web pick=0
+    12s alloc-stop web pick=1
+    20s heal
+    """,
+)
 def a_slot_refills_at_the_unpromoted_version(monkeypatch):
     monkeypatch.setattr(Rollout, "version_for", lambda rollout, *_: (rollout.current, rollout.group))
 
 
-@mutant("I9", seeds=10, likely=0)
+@mutant(
+    "I9",
+    """
+    cluster servers=1 nodes=2
+    0s  run web
+    4s  blackhole n1 for=30s
+    35s heal
+    """,
+)
 def a_silent_node_is_noticed_late(monkeypatch):
     @wrap(monkeypatch, HeartbeatPolicy, "allowance_s")
     def _(original, *args):
         return 5 * original(*args)
 
 
-@mutant("I10", seeds=30, likely=6)
+@mutant(
+    "I10",
+    """
+    cluster servers=1 nodes=2
+    0s  run web
+    5s  kill-task web
+    25s heal
+    """,
+)
 def a_failure_commits_without_its_evaluation(monkeypatch):
     @wrap(monkeypatch, Transaction, "evaluate")
     def _(original, transaction, job_id, trigger, *args):
@@ -195,7 +313,16 @@ def a_failure_commits_without_its_evaluation(monkeypatch):
             original(transaction, job_id, trigger, *args)
 
 
-@mutant("I11", seeds=150, likely=73)
+@mutant(
+    "I11",
+    """
+    cluster servers=1 nodes=2
+    0s  run web lost_after=1h reconcile=keep_original max_parallel=0
+    4s  blackhole holder:web for=12s
+    25s update web
+    30s heal
+    """,
+)
 def a_returned_allocation_ignores_updates(monkeypatch):
     """Nomad's issue 14925."""
 
@@ -205,7 +332,7 @@ def a_returned_allocation_ignores_updates(monkeypatch):
             original(updates, alloc, **options)
 
 
-@mutant("I12", seeds=10, likely=0)
+@mutant("I12", CUT_AND_RETURN)
 def summaries_leave_out_unknown_allocations(monkeypatch):
     @wrap(monkeypatch, Store, "summary")
     def _(original, *args):
@@ -215,18 +342,43 @@ def summaries_leave_out_unknown_allocations(monkeypatch):
         return summary
 
 
-@mutant("I14", seeds=60, likely=14)
+@mutant(
+    "I14",
+    """
+    cluster servers=1 nodes=2
+    0s  run web count=2 service=true peers=true linger=2s
+    5s  heal
+    """,
+)
 def a_restart_for_the_catalog_changes_the_catalog(monkeypatch):
     monkeypatch.setattr(lifecycle, "keeps_listing", lambda *_: False)
 
 
-@mutant("Order", seeds=150, likely=6)
+@mutant(
+    "Order",
+    """
+    cluster servers=1 nodes=2
+    0s  run web helper=prestart lost_after=1h
+    6s  reboot holder:web for=1s
+    15s heal
+    """,
+)
 def a_reboot_skips_prestart_tasks(monkeypatch):
     monkeypatch.setattr(lifecycle, "_must_run_again", lambda *_: False)
     monkeypatch.setattr(lifecycle, "_lets_main_start", lambda task: task.dead or is_sidecar(task.task))
 
 
-@mutant("I13", seeds=60, likely=6)
+@mutant(
+    "I13",
+    """
+    cluster servers=1 nodes=2
+    0s  run web count=3 restarts=3
+    12s update web fail=0.2s
+    16s update web
+    20s update web
+    25s heal
+    """,
+)
 def each_new_version_gets_a_fresh_budget(monkeypatch):
     """Three bad versions in a row then take three copies down to none."""
 
@@ -238,46 +390,130 @@ def each_new_version_gets_a_fresh_budget(monkeypatch):
     monkeypatch.setattr(Budget, "count_gap", lambda *_: None)
 
 
-@mutant("I13", seeds=200, likely=45)
+@mutant(
+    "I13",
+    """
+    cluster servers=1 nodes=2
+    0s  run web count=2 delay=60s
+    12s kill-task web pick=0
+    16s scale web count=1
+    20s heal
+    """,
+)
 def scaling_down_stops_the_highest_index(monkeypatch):
     monkeypatch.setattr(slots, "_worth", lambda *_: 0)
 
 
-@mutant("I6", seeds=30, likely=2)
+@mutant(
+    "I6",
+    """
+    cluster servers=1 nodes=1
+    0s  run web
+    4s  blackhole n1 for=12s
+    20s heal
+    """,
+)
 def a_silent_copy_is_given_up_at_once(monkeypatch):
     @wrap(monkeypatch, liveness, "_cut_off")
     def _(original, transaction, alloc, silence, default_window_ns):
         return original(transaction, alloc, silence, 0)
 
 
-@mutant("I8", seeds=100, likely=9)
+@mutant(
+    "I8",
+    """
+    cluster servers=1 nodes=3
+    0s  run web count=3
+    6s  blackhole n1,n2 for=20s
+    30s heal
+    """,
+)
 def the_brake_holds_nothing(monkeypatch):
     monkeypatch.setattr(refill, "_wait_for_brake", lambda state, holder: None)
 
 
-@mutant("I6", seeds=200, likely=36)
+@mutant(
+    "I6",
+    """
+    cluster servers=1 nodes=2
+    1s  save
+    3s  run web
+    10s restore
+    25s heal
+    """,
+)
 def a_restore_stops_what_it_does_not_know(monkeypatch):
     monkeypatch.setattr(after_restore, "may_run_on", lambda *_: False)
 
 
-@mutant("I13", seeds=100, likely=6)
+@mutant(
+    "I13",
+    """
+    cluster servers=1 nodes=2
+    0s  run web download=1s
+    12s update web download=4s
+    20s heal
+    """,
+)
 def an_update_stops_the_old_copy_and_then_downloads(monkeypatch):
     monkeypatch.setattr(Updates, "_can_prepare", lambda *_: False)
 
 
-@mutant("I15", seeds=100, likely=7)
+@mutant(
+    "I15",
+    """
+    cluster servers=1 nodes=2
+    0s   run web disk=sticky linger=1.5s
+    6s   update web
+    6.6s update web
+    15s  heal
+    """,
+)
 def a_disk_is_looked_for_only_in_the_last_copy(monkeypatch):
     monkeypatch.setattr(Alloc, "took_disk", True)
 
 
-@mutant("I15", seeds=100, likely=33)
-def a_stopped_jobs_disks_are_collected(monkeypatch):
+@mutant(
+    "I15",
+    """
+    cluster servers=1 nodes=2
+    0s  run web disk=sticky
+    5s  scale web count=0
+    9s  gc
+    12s scale web count=1
+    18s heal
+    """,
+)
+def the_disks_of_stopped_copies_are_collected(monkeypatch):
     monkeypatch.setattr(gc, "keeps_a_disk", lambda *_: False)
 
 
-@mutant("Disk", seeds=200, likely=23)
+@mutant(
+    "Disk",
+    """
+    cluster servers=1 nodes=2
+    0s  run web
+    4s  full-disk holder:web for=40s
+    50s heal
+    """,
+)
 def a_node_says_nothing_of_its_full_disk(monkeypatch):
     async def silent(self, changed):
         pass
 
     monkeypatch.setattr(DiskPressure, "run", silent)
+
+
+@mutant(
+    "I16",
+    """
+    cluster servers=1 nodes=1
+    0s  run web port=7700 service=true
+    5s  readdress n1
+    30s heal
+    """,
+)
+def a_task_keeps_an_address_that_has_gone(monkeypatch):
+    @wrap(monkeypatch, AddressFollower, "__init__")
+    def _(original, follower, local, restart):
+        original(follower, local, lambda reason: None)
