@@ -28,6 +28,7 @@ TRANSITIONS = (
     "canaries promoted",
     "deployment failed",
     "drain completed",
+    "disk pressure reported",
     "copy moved start-first",
     "prepared copy started",
     "scale-down kept a higher index",
@@ -104,6 +105,7 @@ def _of_the_rest(sight: Sight) -> list[str]:
     names = [
         "placement blocked" for evaluation in sight.changed.evals.values() if evaluation.status == "blocked"
     ]
+    names += ["disk pressure reported" for node in sight.changed.nodes.values() if node.disk_pressure]
     for id_, deployment in sight.changed.deployments.items():
         before = sight.before.deployments.get(id_)
         if deployment.status == "failed":

@@ -21,6 +21,7 @@ POINTS = {
     "failed-goes-terminal": "failed allocation replaced",
     "fence": "task fenced",
     "fence-from-within": "task fenced",
+    "full-disk": "disk pressure reported",
     "leader-trouble": "leader changed",
     "node-policy": "task fenced",
     "original-returns": "original won",
