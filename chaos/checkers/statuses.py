@@ -19,7 +19,7 @@ def silent_nodes_are_noticed(timeline: Timeline) -> Iterator[Violation]:
     # A new leader gives every node three heartbeats, and a node that is only deaf beats on for a while.
     need_s = (timeline.silence_s + 3 * setup.heartbeat_s) / SLOWEST_RATE + timeline.prompt_s
     for node in setup.node_names:
-        for cut_t, heal_t in trouble.cuts(node):
+        for cut_t, heal_t in trouble.silences(node):
             # A node on a slow link is given eight round trips more, each rounded up to a power of two.
             due_t = trouble.servers_done_by(cut_t, need_s + 16 * trouble.round_trip_s(node, cut_t))
             for t, view in timeline.shown(due_t, heal_t):
@@ -115,7 +115,7 @@ def leases_expire_on_time(timeline: Timeline) -> Iterator[Violation]:
         born_t, node = life.rows[0][0].t, life.first.node
         policies = timeline.policies(node)
         lease_s = max(fence_s(spec, s) + spec.kill_timeout_s for spec in life.specs for _, s in policies)
-        for cut_t, heal_t in trouble.cuts(node) if lease_s < math.inf and len(policies) == 1 else ():
+        for cut_t, heal_t in trouble.silences(node) if lease_s < math.inf and len(policies) == 1 else ():
             # The servers' own margin, on the slowest of clocks, after a deaf node's last heartbeats.
             need_s = lease_s / SLOWEST_RATE**2 + timeline.silence_s + timeline.prompt_s
             due_t = trouble.servers_done_by(max(cut_t, born_t), need_s)

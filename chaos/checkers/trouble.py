@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from chaos.history.events import FaultBegan
@@ -120,6 +120,26 @@ class Trouble:
             spans = [span for span in itertools.pairwise(times) if self._is_cut(node, span[0], or_no_quorum)]
             self._cuts[node, or_no_quorum] = _merged(spans)
         return self._cuts[node, or_no_quorum]
+
+    def silences(self, node: str) -> Iterator[Span]:
+        """Its cuts, less the times in which a halted agent's last heartbeats may still arrive.
+
+        Its kernel sends them when the link heals, after backing off for up to as long as that was cut.
+        """
+        faults = self.own_faults(node)
+        halts = [fault for fault in faults if fault.began.kind in ("freeze", "kill")]
+        resends = sorted(
+            (cut.end_t, 2 * cut.end_t - cut.began.t)
+            for cut in faults
+            if cut.began.kind in _CUTS and any(cut.began.t <= h.began.t <= cut.end_t < h.end_t for h in halts)
+        )
+        for start, end in self.cuts(node):
+            for from_t, until_t in resends:
+                if from_t < end and start < until_t:
+                    yield from [(start, from_t)] if start < from_t else ()
+                    start = until_t
+            if start < end:
+                yield start, end
 
     def unheard(self, node: str, start_t: float, end_t: float) -> bool:
         """Whether certainly nothing that the node sent in this time reached a server in it."""

@@ -111,6 +111,19 @@ SCENARIOS = {
         2s  drain n1 deadline=1h
         15s heal
     """,
+    "a frozen agent's last heartbeat, sent when its link heals, is no false sign of life": """
+        cluster servers=1 nodes=1 grace=20s
+        0s  run web
+        4s  blackhole n1 for=15s
+        6s  freeze n1 for=60s
+        70s heal
+    """,
+    "a drain waits for a fenced copy's successor to download": """
+        cluster servers=1 nodes=2
+        0s  run web count=2 fence=20s download=6s
+        15s drain n1
+        40s heal
+    """,
     "a revert to a stopped version leaves the job stopped": """
         cluster servers=1 nodes=1
         0s  run web
