@@ -208,7 +208,12 @@ class Drafts:
         serving = want.previous
         assert serving and want.unprepared
         if (spot := StickyDisk(self._state, want).find(placer, serving)) is None:
-            return None
+            if (eviction := want.evict and want.evict()) is None:
+                return None
+            stop, refill = eviction
+            placer.count(serving, -1)
+            self._wants.extend([refill] if refill else [])
+            return [self._stopping(serving.id, stop)]
         if spot.node.level < PREPARE_LEVEL:
             plain = want.unprepared()
             return self._place(placer, plain) if plain else []

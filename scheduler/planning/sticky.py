@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import words
-from fsm.records.alloc import Alloc, DiskSource, StopCause
+from fsm.records.alloc import Alloc, DiskSource
 from fsm.records.node import NodeInfo, NodeStatus
 from scheduler.disks import disk_sources
 from scheduler.feasibility.requirements import Requirements
@@ -69,7 +69,7 @@ class StickyDisk:
     def _can_serve_on(self, home: DiskSource) -> bool:
         """An update gives up no data for lack of room. It does where the job now rules the node out."""
         want, node = self._want, self._state.nodes.get(home.node_id)
-        updates = want.key.prepared or (want.displaces and want.displaces.cause is StopCause.UPDATED)
+        updates = (want.key.prepared or want.displaces) and not want.moves
         return bool(updates and node and not Requirements(want.version.job, want.group).misfit(node.info))
 
     def _is_in_reach(self, source: DiskSource) -> bool:

@@ -31,6 +31,8 @@ class Want:
     target: str = ""
     # For a prepared slot, where only an older agent's node has room: the plain update, if its turn has come.
     unprepared: Callable[[], "Want | None"] | None = None
+    # For a prepared slot, where no node has room: the stop and refill of a copy that leaves anyway.
+    evict: Callable[[], "tuple[Stop, Want | None] | None"] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,8 +36,8 @@ class GroupReconciler:
     def __init__(self, state: JobState, decisions: Decisions, rollout: Rollout, copies: JobCopies) -> None:
         self._state, self._decisions, self._rollout = state, decisions, rollout
         self._budget = Budget(state)
-        self._moves = Moves(state, decisions, rollout, self._budget)
         self._preparations = Preparations(state, decisions, rollout)
+        self._moves = Moves(state, decisions, rollout, self._budget, self._preparations)
         self._updates = Updates(state, decisions, rollout, self._budget, copies, self._preparations)
         self._picker = SurvivorPicker(state, rollout, self._budget, copies, self._updates.max_parallel)
         self._surging = {key.main for key in state.keys_of(rollout.group.name) if key.surge}

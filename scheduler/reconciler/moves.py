@@ -1,7 +1,8 @@
 """Moving copies to other nodes, for a drain or a rebalance.
 
 A copy moves *stop-first*, which spends the availability budget, or *start-first*: its successor starts in
-a surge slot beside its own, and is handed the slot once it works.
+a surge slot beside its own, and is handed the slot once it works. Before a stop-first move, the successor
+is prepared as for an update.
 """
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from scheduler.job_state import JobState
 from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.condition import Condition
 from scheduler.reconciler.decisions import Decisions, Wait, Want
+from scheduler.reconciler.preparations import Preparations, describe
 from scheduler.reconciler.refill import refill, wait_after_restore, wait_by_slot_rule
 from scheduler.reconciler.rollout import Rollout
 from scheduler.steps import Steps
@@ -30,8 +32,16 @@ def must_stop_first(alloc: Alloc, group: Group) -> bool:
 
 
 class Moves:
-    def __init__(self, state: JobState, decisions: Decisions, rollout: Rollout, budget: Budget) -> None:
+    def __init__(
+        self,
+        state: JobState,
+        decisions: Decisions,
+        rollout: Rollout,
+        budget: Budget,
+        preparations: Preparations,
+    ) -> None:
         self._state, self._decisions, self._rollout, self._budget = state, decisions, rollout, budget
+        self._preparations = preparations
         self._max_parallel = (rollout.group.migrate or Migrate()).max_parallel
         self._line: list[Alloc] = []
         # The surge slots that the group asks for, and the slots whose copies are on their way out.
@@ -69,7 +79,7 @@ class Moves:
             self._line.append(alloc)
 
     def move_in_turn(self) -> Steps[None]:
-        budget, held = self._budget, []
+        budget, held, unprepared = self._budget, [], []
         self._decisions.watches_copies |= bool(self._line)
         # A drain has a deadline to meet, and a rebalance has none.
         for alloc in budget.line_up(sorted(self._line, key=self._is_draining, reverse=True)):
@@ -79,17 +89,67 @@ class Moves:
                     self._surge(alloc, None)
                 else:
                     held.append(alloc)
+            elif self._awaits_preparation(alloc):
+                unprepared.append(alloc)
             elif not budget.allows(alloc, self._max_parallel):
                 held.append(alloc)
-            elif draining and not (budget.is_last(alloc) or self._rollout.group.ephemeral_disk.waits):
+            elif self._may_leave_a_gap(alloc):
                 self._evict(alloc)
-            else:
-                self._displace(alloc)
+            elif want := self._displace(alloc):
+                self._decisions.wants.append(want)
             yield
+        yield from self._prepare_in_turn(unprepared)
         reason = budget.explain("migrate", self._max_parallel) if held else ""
         for alloc in held:
             self._wait(alloc, reason)
             yield
+
+    def _awaits_preparation(self, alloc: Alloc) -> bool:
+        rollout, preparations = self._rollout, self._preparations
+        if not preparations.are_needed or rollout.failed:
+            return False
+        if rollout.version_for(alloc.slot, alloc)[0] is not rollout.current:
+            return False
+        preparations.moving.add(alloc.slot)
+        return not (preparations.is_ready(alloc.slot) or self._budget.condition(alloc) is Condition.DOWN)
+
+    def _prepare_in_turn(self, unprepared: list[Alloc]) -> Steps[None]:
+        preparations = self._preparations
+        staying = (alloc.slot for alloc in self._line if alloc.id not in self._decisions.stops)
+        successors = filter(None, map(preparations.successor, staying))
+        turns_taken = sum(map(preparations.takes_a_turn, successors))
+        for alloc in unprepared:
+            self.under_way.add(alloc.slot)
+            if successor := preparations.successor(alloc.slot):
+                self._wait(alloc, describe(successor))
+            elif turns_taken < self._max_parallel:
+                turns_taken += 1
+                self._prepare(alloc)
+            else:
+                self._wait(alloc, "its turn to download")
+            yield
+
+    def _prepare(self, alloc: Alloc) -> None:
+        def has_its_turn() -> bool:
+            return self._budget.allows(alloc, self._max_parallel)
+
+        def evict() -> tuple[Stop, Want | None] | None:
+            leaves = has_its_turn() and self._may_leave_a_gap(alloc)
+            return (self._stop(alloc), self._evict(alloc)) if leaves else None
+
+        want = self._preparations.want(alloc)
+        want.moves, want.target = alloc, self._target(alloc)
+        want.unprepared = lambda: self._displace(alloc) if has_its_turn() else None
+        want.evict = evict
+        self._decisions.wants.append(want)
+        self._wait(alloc, "room for its successor")
+
+    def _may_leave_a_gap(self, alloc: Alloc) -> bool:
+        stays = self._budget.is_last(alloc) or self._rollout.group.ephemeral_disk.waits
+        return self._is_draining(alloc) and not stays
+
+    def _target(self, alloc: Alloc) -> str:
+        return "" if self._is_draining(alloc) else alloc.move_to
 
     def _is_draining(self, alloc: Alloc) -> bool:
         return self._state.nodes[alloc.node_id].drain is not None
@@ -123,26 +183,26 @@ class Moves:
         else:
             self._line.append(alloc)
 
-    def _evict(self, alloc: Alloc) -> None:
+    def _evict(self, alloc: Alloc) -> Want | None:
         """Whether or not another node has room."""
         self._decisions.stop(alloc, StopCause.MIGRATED, self._stop(alloc).reason)
         if not alloc.slot.canary:
             self._budget.spend(alloc)
-        refill(self._state, self._decisions, self._rollout, alloc.slot, holder=alloc)
+        return refill(self._state, self._decisions, self._rollout, alloc.slot, holder=alloc)
 
-    def _displace(self, alloc: Alloc) -> None:
+    def _displace(self, alloc: Alloc) -> Want | None:
         """Stop-first, and only if its successor has room and may start."""
         state, rollout, key = self._state, self._rollout, alloc.slot
         version, group = rollout.version_for(key, alloc)
         if wait := wait_by_slot_rule(state, key, alloc.id) or wait_after_restore(state, key, group):
             self._wait(alloc, f"its slot: {wait.reason}")
-            return
+            return None
         want = Want(key, version, group, "move", "", alloc, displaces=self._stop(alloc))
         want.deployment_id = rollout.deployment_id if version is rollout.current else ""
-        self._decisions.wants.append(self._as_move(want, alloc))
         self._budget.spend(alloc)
         self.under_way.add(key)
         self._wait(alloc, "room for its successor")
+        return self._as_move(want, alloc)
 
     def _surge(self, alloc: Alloc, successor: Alloc | None) -> None:
         key = replace(alloc.slot, surge=True)
@@ -162,7 +222,7 @@ class Moves:
     def _as_move(self, want: Want, alloc: Alloc) -> Want:
         want.rule, want.moves = "move", alloc
         want.reason = f"it succeeds {words.short(alloc.id)}, since {self._stop(alloc).reason}"
-        want.target = "" if self._is_draining(alloc) else alloc.move_to
+        want.target = self._target(alloc)
         return want
 
     def _rebalance_goes_on(self, alloc: Alloc, successor: Alloc | None) -> bool:

@@ -33,6 +33,8 @@ class Preparations:
         # By the slot that each is for. One that has failed stays, so that it is not tried over and over.
         self._successors: dict[SlotKey, Alloc] = {}
         self._wanted: list[SlotKey] = []
+        # The slots whose successors are prepared for a move, and so are of use without an update.
+        self.moving: set[SlotKey] = set()
         for key in sorted(key for key in state.keys_of(rollout.group.name) if key.prepared):
             if (alloc := rollout.holder_of(key)) and self._is_of_use(alloc):
                 self._successors[key.main] = alloc
@@ -41,7 +43,12 @@ class Preparations:
         return self._successors.get(key)
 
     def drop(self, key: SlotKey) -> None:
-        self._successors.pop(key, None)
+        if key not in self.moving:
+            self._successors.pop(key, None)
+
+    def is_ready(self, key: SlotKey) -> bool:
+        successor = self._successors.get(key)
+        return successor is not None and successor.live and successor.observed.prepared
 
     def takes_a_turn(self, successor: Alloc) -> bool:
         """With no deployment to fail, one node's trouble must not hold the others back for good."""
@@ -65,6 +72,8 @@ class Preparations:
         for key in asked if self._successors else ():
             if alloc := self._successors.get(key):
                 keys.append(alloc.slot)
+                # One that has failed is dropped once its slot has another copy.
+                self._decisions.watches_copies = True
                 if alloc.wanted:
                     self._decisions.prepared[key] = alloc
                     if alloc.live and alloc.version_index != rollout.current.index:
@@ -85,7 +94,7 @@ class Preparations:
 
 
 def describe(successor: Alloc) -> str:
-    """Completes "its update waits for"."""
+    """Completes "it waits for"."""
     copy, observed = f"{words.short(successor.id)} on {successor.node_name}", successor.observed
     if successor.dead:
         return f"`alloc stop` or a new version, since {copy} could not be prepared: {words.failure(observed)}"

@@ -55,7 +55,7 @@ def _why_surplus(state: JobState, key: SlotKey) -> str:
     if key.canary:
         return "its deployment ended without promoting it"
     if key.prepared:
-        return "the update that it was prepared for is off"
+        return "the update or move that it was prepared for is off"
     if key.surge:
         return "the move that it was started for is off"
     if key.node_id and group.count:

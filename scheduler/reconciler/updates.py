@@ -124,7 +124,7 @@ class Updates:
         ordered, self._line = self._budget.line_up(self._line), deque()
         for alloc in ordered:
             successor, condition = self._preparations.successor(alloc.slot), self._budget.condition(alloc)
-            ready = successor is not None and successor.live and successor.observed.prepared
+            ready = self._preparations.is_ready(alloc.slot)
             if ready or condition is Condition.DOWN or not self._can_prepare(alloc):
                 self._line.append(alloc)
             else:

@@ -189,6 +189,9 @@ class Script:
     def do_drain(self, node, deadline="1h", keep_system=""):
         self._ask(commands.DrainNode(node, DrainSpec(parse_duration(deadline), bool(keep_system))))
 
+    def do_undrain(self, node):
+        self._ask(commands.DrainNode(node, None, mark_eligible=True))
+
     def do_eligible(self, *nodes, to):
         for node in nodes:
             self._ask(commands.SetEligibility(node, to == "true"))
