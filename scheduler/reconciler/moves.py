@@ -105,10 +105,8 @@ class Moves:
             yield
 
     def _awaits_preparation(self, alloc: Alloc) -> bool:
-        rollout, preparations = self._rollout, self._preparations
-        if not preparations.are_needed or rollout.failed:
-            return False
-        if rollout.version_for(alloc.slot, alloc)[0] is not rollout.current:
+        preparations = self._preparations
+        if not preparations.is_needed_to_move(alloc):
             return False
         preparations.moving.add(alloc.slot)
         return not (preparations.is_ready(alloc.slot) or self._budget.condition(alloc) is Condition.DOWN)

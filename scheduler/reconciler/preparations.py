@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from fsm import words
 from fsm.plan import InPlaceUpdate
 from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
-from fsm.records.job import Group
+from fsm.records.job import Group, JobVersion
 from fsm.records.observation import Phase
+from scheduler.feasibility.requirements import Requirements
 from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Decisions, Want
 from scheduler.reconciler.rollout import Rollout
@@ -25,11 +26,8 @@ def has_downloads(group: Group) -> bool:
 class Preparations:
     def __init__(self, state: JobState, decisions: Decisions, rollout: Rollout) -> None:
         self._state, self._decisions, self._rollout = state, decisions, rollout
-        self.are_needed = (
-            state.level >= PREPARE_LEVEL
-            and not rollout.current.job.type.finishes
-            and has_downloads(rollout.group)
-        )
+        self._are_possible = state.level >= PREPARE_LEVEL and not rollout.current.job.type.finishes
+        self.are_needed = self._are_possible and has_downloads(rollout.group)
         # By the slot that each is for. One that has failed stays, so that it is not tried over and over.
         self._successors: dict[SlotKey, Alloc] = {}
         self._wanted: list[SlotKey] = []
@@ -46,6 +44,9 @@ class Preparations:
         if key not in self.moving:
             self._successors.pop(key, None)
 
+    def is_needed_to_move(self, alloc: Alloc) -> bool:
+        return self._are_possible and has_downloads(self._rollout.version_for(alloc.slot, alloc)[1])
+
     def is_ready(self, key: SlotKey) -> bool:
         successor = self._successors.get(key)
         return successor is not None and successor.live and successor.observed.prepared
@@ -59,12 +60,12 @@ class Preparations:
         rollout, key = self._rollout, replace(alloc.slot, prepared=1)
         self._wanted.append(key)
         for earlier in self._state.copies.get(key, {}).values():
-            if earlier.wanted:
+            if earlier.wanted or (earlier.dead and earlier.desired_status == "run"):
                 self._decisions.stop(earlier, StopCause.NOT_NEEDED, "it could no longer take over")
         reason = f"it downloads what it needs while {words.short(alloc.id)} serves"
-        return Want(
-            key, rollout.current, rollout.group, "prepare", reason, alloc, deployment_id=rollout.deployment_id
-        )
+        version, group = self._version_to_move_at(alloc.slot) or (rollout.current, rollout.group)
+        deployment_id = rollout.deployment_id if version is rollout.current else ""
+        return Want(key, version, group, "prepare", reason, alloc, deployment_id=deployment_id)
 
     def settle(self, asked: list[SlotKey]) -> list[SlotKey]:
         """Offers the successors to the planner, and returns the slots that they need."""
@@ -76,21 +77,36 @@ class Preparations:
                 self._decisions.watches_copies = True
                 if alloc.wanted:
                     self._decisions.prepared[key] = alloc
-                    if alloc.live and alloc.version_index != rollout.current.index:
+                    version, _ = self._version_to_move_at(key) or (rollout.current, None)
+                    if alloc.live and version is rollout.current and alloc.version_index != version.index:
                         self._decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
         return keys
+
+    def _version_to_move_at(self, key: SlotKey) -> tuple[JobVersion, Group] | None:
+        """A slot whose copy moves is refilled like any other, so never at a failed or unpromoted version."""
+        if key.node_id or (holder := self._rollout.holder_of(key)) is None:
+            return None
+        node = self._state.nodes.get(holder.node_id)
+        has_left = holder.stop is not None and holder.stop.cause is StopCause.MIGRATED
+        moves = has_left or holder.move_to or (node and node.drain)
+        return self._rollout.version_for(key, holder) if moves else None
 
     def _is_of_use(self, alloc: Alloc) -> bool:
         state, rollout = self._state, self._rollout
         node = state.nodes.get(alloc.node_id)
-        if node is None or alloc.stop or rollout.failed or state.work_of(alloc) != rollout.work:
+        moved = self._version_to_move_at(alloc.slot.main)
+        if node is None or alloc.stop or (rollout.failed and not moved):
+            return False
+        version, group = moved or (rollout.current, rollout.group)
+        if state.work_of(alloc) != state.work(version, group):
             return False
         if alloc.dead:
-            return alloc.observed.phase is Phase.FAILED and alloc.version_index == rollout.current.index
+            return alloc.observed.phase is Phase.FAILED and alloc.version_index == version.index
         if alloc.reach is Reach.UNKNOWN:
             # Cut off together with the copy that it is to succeed, it goes on as that one does.
             return state.is_beside_holder(alloc)
-        return alloc.live and node.takes_work and rollout.requirements.misfit(node.info) is None
+        needs = rollout.requirements if version is rollout.current else Requirements(version.job, group)
+        return alloc.live and node.takes_work and needs.misfit(node.info) is None
 
 
 def describe(successor: Alloc) -> str:

@@ -63,6 +63,8 @@ class Updates:
                 # It came from a surge slot or was adopted, and has yet to join the deployment.
                 self._decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
         elif rollout.halted:
+            if is_moving:
+                self._preparations.drop(alloc.slot)
             if rollout.paused or state.work_of(alloc) != rollout.work:
                 halt = "is paused" if rollout.paused else "has failed, so the job needs a new version"
                 self._decisions.waits.append(Wait(alloc.slot, f"it is not updated: the deployment {halt}"))
