@@ -14,6 +14,7 @@ from fsm.records.job import Job, Submission
 from fsm.records.levels import since
 from fsm.records.node import DrainSpec, LocalDrain, NodeInfo
 from fsm.records.observation import Observation
+from fsm.records.scopes import Scope
 from fsm.records.variable import DataKey, Variable
 
 
@@ -90,6 +91,26 @@ class DispatchJob(Tagged, frozen=True, tag="DispatchJob"):
     token: str = ""
     id_prefix: str = ""
     priority: int = 0
+
+
+@since(2)
+class PutNamespace(Tagged, frozen=True, tag="PutNamespace"):
+    namespace: Scope
+
+
+@since(2)
+class DeleteNamespace(Tagged, frozen=True, tag="DeleteNamespace"):
+    name: str
+
+
+@since(2)
+class PutNodePool(Tagged, frozen=True, tag="PutNodePool"):
+    pool: Scope
+
+
+@since(2)
+class DeleteNodePool(Tagged, frozen=True, tag="DeleteNodePool"):
+    name: str
 
 
 class MarkStable(Tagged, frozen=True, tag="MarkStable"):
@@ -435,6 +456,10 @@ Command = (
     | MoveAllocs
     | LaunchPeriodic
     | DispatchJob
+    | PutNamespace
+    | DeleteNamespace
+    | PutNodePool
+    | DeleteNodePool
     | MarkStable
     | EvaluateJob
     | StopAlloc

@@ -12,6 +12,7 @@ from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.history import Event
 from fsm.records.job import Group, JobHead, JobType, JobVersion
 from fsm.records.node import Node
+from fsm.records.scopes import DEFAULT, Scope, key_for, namespace_of
 from fsm.records.variable import DataKey, Variable
 
 Key = TypeVar("Key", bound=Hashable)
@@ -128,9 +129,9 @@ class Usage:
 _UNUSED = Usage()
 
 
-def _service_names(alloc: Alloc) -> tuple[str, ...]:
+def _service_keys(alloc: Alloc) -> tuple[str, ...]:
     services = alloc.listed_services
-    return tuple(entry.name for entry in services) if services else ()
+    return tuple(key_for(namespace_of(alloc.job_id), entry.name) for entry in services) if services else ()
 
 
 class Store:
@@ -162,6 +163,8 @@ class Store:
         self.receipts = self._table("receipts", Receipt, lambda receipt: receipt.request_id)
         self.saved_chunks = self._table("saved_chunks", SavedChunk, lambda chunk: chunk.number)
         self.unclaimed = self._table("unclaimed", Unclaimed, lambda copy: copy.id)
+        self.namespaces = self._table("namespaces", Scope, lambda scope: scope.name)
+        self.node_pools = self._table("node_pools", Scope, lambda scope: scope.name)
         self.roles = self._table("roles", Role, lambda role: role.id)
         self.requests = self._table("requests", Event, lambda event: event.number)
         self.node_events = self._table("node_events", Event, lambda event: event.number)
@@ -174,7 +177,7 @@ class Store:
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
         self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
         self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
-        self.allocs_by_service = Index(self.allocs, _service_names)
+        self.allocs_by_service = Index(self.allocs, _service_keys)
         self.slots_by_job = Index(self.slots, lambda slot: (slot.key.job_id,))
         self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))
         self.open_evals_by_job = Index(
@@ -210,6 +213,9 @@ class Store:
     @property
     def revoked_identities(self) -> Mapping[str, NodeIdentity]:
         return self.identities_by_name[None]
+
+    def has_namespace(self, name: str) -> bool:
+        return name == DEFAULT or name in self.namespaces
 
     def current(self, job_id: str) -> JobVersion | None:
         head = self.jobs.get(job_id)

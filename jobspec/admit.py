@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from fsm.records.job import Disconnect, Job, JobPart, Update
+from fsm.records.scopes import key_for, name_of, namespace_of
 from jobspec.admission.defaults import complete_job
 from jobspec.admission.findings import Place
 from jobspec.admission.jobs import check_job
@@ -16,7 +17,7 @@ from jobspec.shapes import Kind, Shape
 
 # Fields that can only have one value here, and so are not in the records.
 _CONSTANTS: dict[str, dict[str, Any]] = {
-    "job": {"Namespace": "default", "AllAtOnce": False},
+    "job": {"AllAtOnce": False},
     "scaling": {"Type": "horizontal"},
     "service": {"Namespace": "default", "Cluster": "default"},
 }
@@ -31,12 +32,14 @@ def admit(raw: object) -> tuple[Job, list[str]]:
     check_job(job, place)
     if place.findings.problems:
         raise SpecError(*dict.fromkeys(place.findings.problems))
+    job = msgspec.structs.replace(job, id=key_for(fields["Namespace"], job.id))
     return job, list(dict.fromkeys(place.findings.warnings))
 
 
 def to_json(job: Job) -> dict[str, Any]:
     """The job as Nomad's API shows it, less what servers set. `admit` gives the same job back."""
-    fields = _encode(job, JOB)
+    names = {"ID": name_of(job.id), "ParentID": name_of(job.parent_id), "Namespace": namespace_of(job.id)}
+    fields: dict[str, Any] = _encode(job, JOB) | names
     for group, encoded in zip(job.task_groups, fields["TaskGroups"], strict=True):
         if group.disconnect == Disconnect():
             encoded["Disconnect"] = None

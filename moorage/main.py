@@ -25,6 +25,7 @@ COMMANDS = (
     "events",
     "init",
     "job",
+    "namespace",
     "node",
     "operator",
     "server",

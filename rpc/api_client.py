@@ -141,6 +141,15 @@ class ApiClient:
         # Set once any reply was a cut-off node's own view of things.
         self.saw_local_view = False
 
+    @property
+    def namespace(self) -> object:
+        return self._params.get("namespace")
+
+    def enter(self, namespace: str | None) -> None:
+        """Ask in this namespace from now on. None changes nothing."""
+        if namespace:
+            self._params["namespace"] = namespace
+
     def get(self, path: str, /, **params: object) -> Any:
         return self.request("GET", path, params=params).json()
 

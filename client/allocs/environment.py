@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from fsm.records.alloc import Alloc
 from fsm.records.job import Group, Job, Task
 from fsm.records.node import NodeInfo
+from fsm.records.scopes import name_of, namespace_of
 from jobspec.interpolate import interpolate
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
@@ -68,16 +69,16 @@ def _identity(node: NodeInfo, alloc: Alloc, job: Job, task: Task) -> dict[str, s
         "NOMAD_ALLOC_INDEX": str(alloc.slot.index),
         "NOMAD_TASK_NAME": task.name,
         "NOMAD_GROUP_NAME": alloc.slot.group,
-        "NOMAD_JOB_ID": job.id,
+        "NOMAD_JOB_ID": name_of(job.id),
         "NOMAD_JOB_NAME": job.name,
-        "NOMAD_NAMESPACE": "default",
+        "NOMAD_NAMESPACE": namespace_of(job.id),
         "NOMAD_DC": node.datacenter,
         "NOMAD_REGION": job.region,
         "NOMAD_CPU_LIMIT": str(task.resources.cpu),
         "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
     }
     if job.parent_id:
-        variables["NOMAD_JOB_PARENT_ID"] = job.parent_id
+        variables["NOMAD_JOB_PARENT_ID"] = name_of(job.parent_id)
     if task.resources.memory_max_mb:
         variables["NOMAD_MEMORY_MAX_LIMIT"] = str(task.resources.memory_max_mb)
     return variables

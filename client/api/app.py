@@ -137,6 +137,9 @@ async def _answer_server(call: Call) -> object:
 
 def _find(router: Router[Call], call: Call) -> Route[Call] | None:
     route, call.path = router.find(call.request) or (None, {})
+    if "alloc" in call.path and call.has_alloc(call.path["alloc"]):
+        job_id = call.alloc.job_id
+        call.judge_by(lambda: job_id)
     return route
 
 

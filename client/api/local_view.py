@@ -15,7 +15,7 @@ from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
 from fsm.records.node import Node
 from rpc.http.bodies import DrainBody
 from rpc.http.exchange import FIRST_LOCAL_INDEX
-from rpc.http.lists import by_creation, send_page, with_prefix
+from rpc.http.lists import by_creation, owned, send_page
 from rpc.views.allocs import alloc_stub, alloc_view
 from rpc.views.common import Json
 from rpc.views.evaluations import eval_view
@@ -52,7 +52,9 @@ async def read_node(call: Call) -> object:
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
 async def list_node_allocs(call: Call) -> object:
     await _block(call, lambda: [_progress(alloc) for alloc in call.agent.allocs()])
-    return await _send_allocs(call, call.agent.allocs() if call.grants.allow("read-job") else [], alloc_view)
+    return await _send_allocs(
+        call, [a for a in call.agent.allocs() if call.may("read-job", a.job_id)], alloc_view
+    )
 
 
 @routes.put("/v1/node/{node}/drain", needs="node:write")
@@ -70,7 +72,7 @@ async def drain(call: Call) -> object:
 
 @routes.get("/v1/allocations", needs="read-job")
 async def list_allocs(call: Call) -> object:
-    return await _send_allocs(call, with_prefix(call, {a.id: a for a in call.agent.allocs()}), alloc_stub)
+    return await _send_allocs(call, owned(call, {a.id: a for a in call.agent.allocs()}), alloc_stub)
 
 
 @routes.get("/v1/allocation/{alloc}", needs="read-job")

@@ -2,6 +2,7 @@
 
 from client.api.call import Call
 from fsm.records.base import SECOND
+from fsm.records.scopes import EVERY
 from rpc.views.briefs import alloc_brief, node_brief
 from rpc.views.common import Json
 
@@ -12,8 +13,11 @@ def own_view(call: Call) -> Json:
     if call.grants.allow("node:read"):
         view |= node_brief(agent.node(), link.last_contact_ns)
         view |= {"Server": link.server, "Problem": link.error}
-    if call.grants.allow("read-job"):
+    if call.grants.allow("read-job", EVERY):
         fenced_at = {key: view["Now"] + int(left_s * SECOND) for key, left_s in agent.leases_left_s().items()}
-        allocs = sorted(agent.allocs(), key=lambda alloc: (alloc.dead, alloc.slot, alloc.id))
+        allocs = sorted(
+            (a for a in agent.allocs() if call.may("read-job", a.job_id)),
+            key=lambda alloc: (alloc.dead, alloc.slot, alloc.id),
+        )
         view["Allocs"] = [alloc_brief(alloc) | {"FencedAt": fenced_at.get(alloc.id, 0)} for alloc in allocs]
     return view

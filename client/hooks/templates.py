@@ -16,6 +16,7 @@ from client.hooks.template_files import TemplateFiles
 from client.interfaces.host import RestartCause, TaskError, TaskHandle
 from fsm.records.base import SECOND
 from fsm.records.job import Template
+from fsm.records.scopes import key_for, name_of, namespace_of
 from fsm.records.variable import readable_paths
 from jobspec import template as engine
 from jobspec.errors import SpecError, quote
@@ -35,7 +36,8 @@ class Templates:
     def __init__(self, task: TaskHandle, files: TemplateFiles) -> None:
         self._task, self._files = task, files
         self._specs = dict(enumerate(task.task.templates))
-        self._readable = readable_paths(task.job.id, task.group.name, task.task.name)
+        self._key = partial(key_for, namespace_of(task.job.id))
+        self._readable = tuple(map(name_of, readable_paths(task.job.id, task.group.name, task.task.name)))
         self._last: dict[int, str] = {}
         self._variables: dict[str, None] = {}
         self._services: dict[str, None] = {}
@@ -65,7 +67,7 @@ class Templates:
                 # The start reports these. A source may also be an artifact that is not here yet.
                 with contextlib.suppress(SpecError, OSError):
                     await self._files.in_background(partial(self._render, number, sources))
-            self._task.watch(Watch(tuple(self._variables), tuple(self._services)))
+            self._watch()
             await self._news()
 
     async def render_all(self) -> None:
@@ -106,8 +108,8 @@ class Templates:
         """Wait until something that these templates read differs from what they were last given."""
 
         def read(data: TemplateData) -> object:
-            variables = [data.variables.get(path, "unknown") for path in self._variables]
-            return variables, [data.services.get(name) for name in self._services]
+            variables = [data.variables.get(self._key(path), "unknown") for path in self._variables]
+            return variables, [data.services.get(self._key(name)) for name in self._services]
 
         while read(self._task.template_data) == read(self._rendered_from):
             await self._task.template_data_changed()
@@ -163,15 +165,26 @@ class Templates:
             watches = rendered.variables or rendered.services
             if rendered.text is not None and (watches or not only_those_that_watch):
                 texts[number] = rendered.text
-        self._task.watch(Watch(tuple(self._variables), tuple(self._services)))
+        self._watch()
         return texts
+
+    def _watch(self) -> None:
+        self._task.watch(Watch(tuple(map(self._key, self._variables)), tuple(map(self._key, self._services))))
 
     def _take_sources(self) -> engine.Sources:
         data = self._rendered_from = self._task.template_data
         return engine.Sources(
             self._env,
-            {path: data.variables[path] for path in self._readable if path in data.variables},
-            {name: list(map(_entry, instances)) for name, instances in data.services.items()},
+            {
+                path: data.variables[key]
+                for path in self._readable
+                if (key := self._key(path)) in data.variables
+            },
+            {
+                name_of(key): list(map(_entry, instances))
+                for key, instances in data.services.items()
+                if key == self._key(name_of(key))
+            },
         )
 
     def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:
@@ -249,7 +262,7 @@ def _entry(instance: ServiceInstance) -> engine.ServiceEntry:
         instance.node_id,
         instance.node_name,
         instance.datacenter,
-        instance.job_id,
+        name_of(instance.job_id),
         instance.alloc_id,
         entry.meta,
         entry.passing,

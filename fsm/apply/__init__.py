@@ -21,6 +21,7 @@ from fsm.apply import (
     nodes,
     plans,
     reports,
+    scopes,
     unclaimed,
     variables,
 )
@@ -42,6 +43,10 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.MoveAllocs: moves.mark,
     commands.LaunchPeriodic: launches.launch,
     commands.DispatchJob: launches.dispatch,
+    commands.PutNamespace: scopes.put_namespace,
+    commands.DeleteNamespace: scopes.delete_namespace,
+    commands.PutNodePool: scopes.put_pool,
+    commands.DeleteNodePool: scopes.delete_pool,
     commands.MarkStable: jobs.mark_stable,
     commands.EvaluateJob: jobs.evaluate,
     commands.StopAlloc: allocs.stop_by_operator,

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from fsm import words
 from fsm.apply import unclaimed
 from fsm.apply.allocs import hurry_stop, stop_alloc, warn_of_unreachable
+from fsm.apply.scopes import require_namespace
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import EvaluateJob, MarkStable, RegisterJob, RevertJob, ScaleJob, StopJob
 from fsm.records.alloc import Stop, StopCause
@@ -12,6 +13,7 @@ from fsm.records.cluster import Refusal
 from fsm.records.deployment import WAITS_FOR_NODES, Deployment, DeploymentStatus
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Job, JobHead, JobType, JobVersion, Submission
+from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Store
 
 
@@ -63,6 +65,7 @@ def register(transaction: Transaction, command: RegisterJob) -> None:
 
 
 def submit(transaction: Transaction, job: Job, submission: Submission | None) -> None:
+    require_namespace(transaction, job.id)
     current = transaction.store.current(job.id)
     version = version_after(current, job, transaction.index, transaction.now_ns, submission)
     transaction.version_index = version.index
@@ -262,7 +265,8 @@ def _numbered(store: Store, job_id: str, number: int) -> JobVersion:
         if version.version == number:
             return version
     raise RefusedError(
-        Refusal.NOT_FOUND, f'job "{job_id}" in namespace "default" at version {number} not found'
+        Refusal.NOT_FOUND,
+        f'job "{name_of(job_id)}" in namespace "{namespace_of(job_id)}" at version {number} not found',
     )
 
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from fsm.apply.scopes import require_namespace
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import DeleteVariable, PutDataKey, PutVariable, ResealVariables
 from fsm.records.cluster import Refusal
@@ -12,6 +13,7 @@ def put(transaction: Transaction, command: PutVariable) -> None:
     now_ns, index = transaction.now_ns, transaction.index
     if command.variable.key_id not in transaction.store.data_keys:
         raise RefusedError(Refusal.INVALID, "the state was restored while the variable was being written")
+    require_namespace(transaction, command.variable.path)
     old = _checked(transaction, command.variable.path, command.check_index)
     transaction.store.variables.put(
         replace(

@@ -8,6 +8,7 @@ from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
+from fsm.records.scopes import name_of
 
 
 @since(2, "surge", optional=True)
@@ -36,7 +37,7 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
 
     @property
     def name(self) -> str:
-        return f"{self.job_id}.{self.group}[{self.index}]"
+        return f"{name_of(self.job_id)}.{self.group}[{self.index}]"
 
 
 class Attempt(Record, frozen=True):

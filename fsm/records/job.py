@@ -365,6 +365,7 @@ class Parameterized(JobPart, frozen=True):
 @since(2, "periodic", "parameterized_job")
 @since(2, "parent_id", "dispatched", "dispatch_idempotency_token", "payload", optional=True)
 class Job(JobPart, frozen=True):
+    # Its key: see `fsm.records.scopes`.
     id: str
     name: str
     task_groups: tuple[Group, ...]

@@ -3,6 +3,7 @@
 import re
 
 from fsm.records.base import Instant, Record
+from fsm.records.scopes import key_for, name_of, namespace_of
 
 
 class Variable(Record, frozen=True):
@@ -29,11 +30,9 @@ _CHILD_SUFFIX = re.compile(r"/(periodic|dispatch)-.*")
 
 
 def readable_paths(job_id: str, group: str, task: str) -> tuple[str, ...]:
-    """The variables that a task may read. A launched job has its parent's."""
-    paths, job_id = ["nomad/jobs"], _CHILD_SUFFIX.sub("", job_id)
-    if "/" in job_id:
-        # What would be the path of the job "web/db" is that of the group "db" of the job "web".
-        return tuple(paths)
-    for name in (job_id, group, task):
+    """The keys of the variables that a task may read. A launched job has its parent's."""
+    paths, job_name = [key_for(namespace_of(job_id), "nomad/jobs")], _CHILD_SUFFIX.sub("", name_of(job_id))
+    # What would be the path of the job "web/db" is that of the group "db" of the job "web".
+    for name in () if "/" in job_name else (job_name, group, task):
         paths.append(f"{paths[-1]}/{name}")
     return tuple(paths)

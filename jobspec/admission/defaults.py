@@ -42,8 +42,8 @@ def complete_job(job: Json, place: Place) -> None:
     _drop_empty(job, "Region", "NodePool", "Datacenters", "Priority", "Type", "Namespace")
     job["ID"] = job.get("ID") or job.get("Name", "")
     job["Name"] = job.get("Name") or job["ID"]
-    if (namespace := job.get("Namespace", "default")) != "default":
-        place.refuse(f'namespace {quote(namespace)}: only the "default" namespace exists')
+    if not re.fullmatch(r"[A-Za-z0-9-]{1,128}", job.setdefault("Namespace", "default")):
+        place.refuse("a namespace takes up to 128 letters, digits and dashes")
     _drop_empty(job.get("Periodic", {}), "SpecType", "TimeZone")
     _drop_empty(job.get("ParameterizedJob", {}), "Payload")
     _choose(job, "Type", "type", JobType, place)

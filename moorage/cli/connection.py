@@ -22,8 +22,10 @@ _OPTIONS = (
     click.option("-tls-server-name", metavar="NAME", help="The name to verify [NOMAD_TLS_SERVER_NAME]."),
     click.option("-tls-skip-verify", is_flag=True, help="Trust any certificate [NOMAD_SKIP_VERIFY]."),
     click.option("-no-color", is_flag=True, help="Never use colour [NO_COLOR, NOMAD_CLI_NO_COLOR]."),
-    # Scripts written for Nomad pass these. The agent refuses any that it does not serve.
-    click.option("-namespace", hidden=True),
+    click.option(
+        "-namespace", help="Where jobs and variables are, or * for a list of all [NOMAD_NAMESPACE]."
+    ),
+    # Scripts written for Nomad pass this. The agent refuses one that it does not serve.
     click.option("-region", hidden=True),
 )
 

@@ -15,7 +15,7 @@ _NODE_DETAIL_S = 2
 
 def find_job(api: ApiClient, prefix: str) -> Json:
     """An exact id wins over longer ones, and needs no right to list jobs."""
-    if prefix:
+    if prefix and api.namespace != "*":
         try:
             job: Json = api.get(f"/v1/job/{segment(prefix)}")
             return job
@@ -23,7 +23,10 @@ def find_job(api: ApiClient, prefix: str) -> Json:
             if error.status != 404:
                 raise
     rows = api.get("/v1/jobs", prefix=prefix) if prefix else []
-    found: Json = api.get(job_path(_only("job", prefix, rows, lambda row: row["ID"])))
+    exact = [row for row in rows if row["ID"] == prefix]
+    only = _only("job", prefix, exact or rows, lambda row: row["ID"] + f" ({row['Namespace']})" * bool(exact))
+    api.enter(only["Namespace"])
+    found: Json = api.get(job_path(only))
     return found
 
 
@@ -108,8 +111,11 @@ def is_id_prefix(text: str) -> bool:
 
 
 def _find(api: ApiClient, kind: str, prefix: str, describe: Callable[[Json], str]) -> Json:
-    rows = api.get(f"/v1/{kind}s", prefix=prefix.lower()) if is_id_prefix(prefix) else []
+    """Ids are unique across namespaces, so it looks in all unless one was named."""
+    asked = {"prefix": prefix.lower(), "namespace": api.namespace or "*"}
+    rows = api.get(f"/v1/{kind}s", **asked) if is_id_prefix(prefix) else []
     found: Json = api.get(f"/v1/{kind}/{_only(kind, prefix, rows, describe)['ID']}")
+    api.enter(found.get("Namespace"))
     return found
 
 

@@ -31,11 +31,16 @@ def list_services(api: ApiClient, as_json: bool) -> None:
       moorage service list
     """
     namespaces = api.get("/v1/services")
-    rows = [(entry["ServiceName"], _tags(entry)) for space in namespaces for entry in space["Services"]]
+    shown = ["Namespace"] if len(namespaces) > 1 else []
+    rows = [
+        (entry["ServiceName"], *(space[key] for key in shown), _tags(entry))
+        for space in namespaces
+        for entry in space["Services"]
+    ]
     if as_json:
         print_json(namespaces)
     else:
-        table(("Service Name", "Tags"), sorted(rows)) if rows else say(_NONE_FOUND)
+        table(("Service Name", *shown, "Tags"), sorted(rows)) if rows else say(_NONE_FOUND)
 
 
 @service.command()

@@ -10,7 +10,7 @@ from fsm.records.job import JobVersion
 from fsm.store import Store
 from rpc.api.call import Call, Routes, written
 from rpc.http.errors import found
-from rpc.http.lists import by_creation, send_page, with_prefix
+from rpc.http.lists import by_creation, owned, send_page
 from rpc.views.allocs import alloc_stub, alloc_view, allocated_resources
 from rpc.views.common import Json
 from rpc.views.jobs import job_view
@@ -63,7 +63,7 @@ async def send_allocs(
 @routes.get("/v1/allocations", needs="read-job")
 async def list_allocs(call: Call) -> object:
     store = await call.read(("allocs", ""))
-    return await send_allocs(call, store, with_prefix(call, store.allocs))
+    return await send_allocs(call, store, owned(call, store.allocs))
 
 
 @routes.get("/v1/allocation/{alloc}", needs="read-job")

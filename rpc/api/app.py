@@ -36,6 +36,7 @@ from rpc.api import (
 from rpc.api.access import Access
 from rpc.api.call import Call
 from rpc.api.observer import Observer
+from rpc.api.request_scope import enter_namespace
 from rpc.api.unsupported import feature_of, lacking
 from rpc.http.errors import NOTHING_DONE, OUTCOME_UNKNOWN, ApiError
 from rpc.http.metrics import Metric, measure_loop_lag
@@ -127,6 +128,7 @@ async def _run(access: Access, route: Route[Call] | None, call: Call) -> object:
     if route is None:
         raise ApiError(404, "moorage has no such route")
     call.check_scope(call.server.config.region)
+    enter_namespace(call, route)
     try:
         return await access.run(call, route.needs, route.handler)
     except UnavailableError as error:

@@ -9,6 +9,7 @@ from fsm import words
 from fsm.commands import Command, RecordEvent, RestorePart
 from fsm.records.base import MILLISECOND
 from fsm.records.cluster import Outcome, Refusal
+from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Store
 from rpc.api import audit
 from rpc.api.changes import Topic
@@ -91,8 +92,15 @@ class Call(Exchange):
         self.headers["X-Nomad-Index"] = str(outcome.index)
         return outcome
 
+    def require_namespace(self, key: str) -> None:
+        """Before the log too, because a server of level 1 would take a key for a name."""
+        if not self.server.store.has_namespace(namespace := namespace_of(key)):
+            raise ApiError(
+                400, f'The namespace "{namespace}" does not exist: `moorage namespace apply` makes it'
+            )
+
     def check_body_id(self, in_body: str, name: str) -> None:
-        if in_body not in ("", self.path[name]):
+        if in_body not in ("", name_of(self.path[name])):
             raise ApiError(400, f"{name.title()} ID does not match")
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 
 from fsm.records.alloc import Alloc
 from fsm.records.evaluation import EvalStatus, Evaluation
+from fsm.records.scopes import key_for, namespace_of
 from fsm.store import Change, Store
 
 # A kind of read and the id that it is about, or "" for a whole list. Every table is a kind: ("nodes", id)
@@ -92,6 +93,8 @@ def _topics(change: Change) -> list[Topic]:
         topics += _eval_topics(change.old, change.new, row)
     elif table == "jobs":
         topics += [("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id)]
+    elif table in ("nodes", "node_pools"):
+        topics.append(("pools", ""))
     elif table == "deployments":
         topics.append(("job-deployments", row.job_id))
     elif table in ("tokens", "policies", "roles"):
@@ -122,5 +125,5 @@ def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> list[Topi
     before, after = old.listed_services if old else (), new.listed_services if new else ()
     if before != after:
         topics += [("services", ""), ("job-services", job_id)]
-        topics += [("services", entry.name) for entry in before + after]
+        topics += [("services", key_for(namespace_of(job_id), entry.name)) for entry in before + after]
     return topics

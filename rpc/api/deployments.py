@@ -7,7 +7,7 @@ from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes, written
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import ApiError, found
-from rpc.http.lists import by_creation, send_page, with_prefix
+from rpc.http.lists import by_creation, owned, send_page
 from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 
@@ -28,7 +28,7 @@ class PauseBody(Body, frozen=True):
 @routes.get("/v1/deployments", needs="read-job")
 async def list_deployments(call: Call) -> object:
     store = await call.read(("deployments", ""))
-    return await send_page(call, with_prefix(call, store.deployments), by_creation, deployment_view)
+    return await send_page(call, owned(call, store.deployments), by_creation, deployment_view)
 
 
 @routes.get("/v1/deployment/{deployment}", needs="read-job")

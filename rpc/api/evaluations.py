@@ -1,11 +1,12 @@
 """Evaluations."""
 
 from fsm.records.evaluation import Evaluation
+from fsm.records.scopes import name_of
 from fsm.store import Store
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes
 from rpc.http.errors import found
-from rpc.http.lists import by_creation, send_page, with_prefix
+from rpc.http.lists import by_creation, owned, send_page
 from rpc.views.evaluations import eval_stub, eval_view
 
 routes = Routes()
@@ -15,8 +16,8 @@ _MAX_RELATED = 100
 
 def _listed(call: Call, store: Store) -> list[Evaluation]:
     job_id, status = call.text("job"), call.text("status")
-    rows = with_prefix(call, store.evals_by_job[job_id] if job_id else store.evals)
-    return [row for row in rows if row.status == status] if status else rows
+    rows = owned(call, store.evals)
+    return [row for row in rows if status in ("", row.status) and job_id in ("", name_of(row.job_id))]
 
 
 @routes.get("/v1/evaluations", needs="read-job")

@@ -11,9 +11,10 @@ from fsm.records.alloc import Alloc
 from fsm.records.deployment import Deployment
 from fsm.records.job import JobVersion
 from fsm.records.node import Node
+from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Change, Store
 from rpc.views.allocs import alloc_view
-from rpc.views.common import NAMESPACE, Json
+from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 from rpc.views.evaluations import eval_view
 from rpc.views.jobs import job_view
@@ -29,13 +30,15 @@ class Event(NamedTuple):
     key: str
     filter_keys: tuple[str, ...]
     payload: Callable[[], Json]
+    # The key of the job that it is about, if any.
+    job_id: str = ""
 
     def view(self, index: int) -> Json:
         return {
             "Topic": self.topic,
             "Type": self.type,
             "Key": self.key,
-            "Namespace": "" if self.topic == "Node" else NAMESPACE,
+            "Namespace": namespace_of(self.job_id) if self.job_id else "",
             "FilterKeys": self.filter_keys or None,
             "Index": index,
             "Payload": {self.topic: self.payload()},
@@ -98,11 +101,13 @@ def _events(store: Store, changes: list[Change], restated_jobs: list[str]) -> It
         elif table == "nodes" and (node := new or old):
             yield Event("Node", _node_event_type(old, new), key, (), partial(node_view, node))
         elif table == "evals" and new:
-            keys = (new.job_id, new.deployment_id)
-            yield Event("Evaluation", "EvaluationUpdated", key, keys, partial(eval_view, new))
+            keys = (name_of(new.job_id), new.deployment_id)
+            yield Event("Evaluation", "EvaluationUpdated", key, keys, partial(eval_view, new), new.job_id)
         elif table == "deployments" and new:
             kind = _deployment_event_type(old, new)
-            yield Event("Deployment", kind, key, (new.job_id,), partial(deployment_view, new))
+            yield Event(
+                "Deployment", kind, key, (name_of(new.job_id),), partial(deployment_view, new), new.job_id
+            )
         elif table == "allocs" and new:
             yield from _alloc_events(store, old, new)
     for job_id in restated_jobs:
@@ -118,7 +123,7 @@ def _job_event(store: Store, job_id: str, kind: str) -> Event:
     view = partial(
         job_view, _current(store, job_id), store.job_status(job_id), store.jobs[job_id].modify_index
     )
-    return Event("Job", kind, job_id, (), view)
+    return Event("Job", kind, name_of(job_id), (), view, job_id)
 
 
 def _purge_event(store: Store, changes: list[Change], job_id: str) -> Event:
@@ -126,7 +131,9 @@ def _purge_event(store: Store, changes: list[Change], job_id: str) -> Event:
     last = heads[-1].current
     deleted = (change.old for change in changes if change.table is store.versions and change.key == last)
     version = store.versions.get(last) or next(filter(None, deleted))
-    return Event("Job", "JobDeregistered", job_id, (), partial(job_view, version, "dead", store.index))
+    return Event(
+        "Job", "JobDeregistered", name_of(job_id), (), partial(job_view, version, "dead", store.index), job_id
+    )
 
 
 def _node_event_type(old: Node | None, new: Node | None) -> str:
@@ -153,7 +160,7 @@ def _alloc_events(store: Store, old: Alloc | None, new: Alloc) -> Iterator[Event
     else:
         kind = "AllocationUpdated" if old.stop == new.stop else "AllocationUpdateDesiredStatus"
     payload = partial(_alloc_without_job, new, store.versions[new.version_index])
-    yield Event("Allocation", kind, new.id, (new.job_id, new.deployment_id), payload)
+    yield Event("Allocation", kind, new.id, (name_of(new.job_id), new.deployment_id), payload, new.job_id)
 
     before, after = old.listed_services if old else (), new.listed_services
     if before != after:
@@ -162,7 +169,9 @@ def _alloc_events(store: Store, old: Alloc | None, new: Alloc) -> Iterator[Event
         gone = [("ServiceDeregistration", e) for e in before if service_id(new, e) not in kept]
         for kind, entry in gone + [("ServiceRegistration", e) for e in after if e not in before]:
             view = partial(service_view, new, entry, node.info.datacenter if node else "")
-            yield Event("Service", kind, service_id(new, entry), (new.job_id, entry.name), view)
+            yield Event(
+                "Service", kind, service_id(new, entry), (name_of(new.job_id), entry.name), view, new.job_id
+            )
 
 
 def _alloc_without_job(alloc: Alloc, version: JobVersion) -> Json:

@@ -44,9 +44,9 @@ def _parse_topic(text: str) -> tuple[str, str]:
     return topic, key or "*"
 
 
-def _may_see(topic: str, grants: Grants) -> bool:
+def _may_see(topic: str, grants: Grants, namespace: str) -> bool:
     needs = {"*": ("read-job", "node:read"), "Node": ("node:read",)}.get(topic, ("read-job",))
-    return any(map(grants.allow, needs))
+    return any(grants.allow(each, namespace) for each in needs)
 
 
 def _wanted(subscription: Subscription, event: Event) -> bool:
@@ -71,8 +71,9 @@ async def _lines(call: Call, subscription: Subscription, index: int) -> AsyncGen
             yield _FELL_BEHIND.encode() + b"\n"
             return
         index = batch.state_index + 1
-        shown = {topic for topic in {event.topic for event in batch.events} if _may_see(topic, call.grants)}
-        if events := [e for e in batch.events if e.topic in shown and _wanted(subscription, e)]:
+        subjects = {event.job_id for event in batch.events}
+        shown = {key for key in subjects if (call.covers(key) if key else call.grants.allow("node:read"))}
+        if events := [e for e in batch.events if e.job_id in shown and _wanted(subscription, e)]:
             async for piece in _line(batch.state_index, events):
                 yield piece
         await take_turn()

@@ -6,7 +6,7 @@ from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.http.errors import ApiError, found
 from rpc.server.turns import in_turns
-from rpc.views.common import Json
+from rpc.views.common import Json, job_fields
 from scheduler.explain import Explanation, explain_alloc, explain_job
 
 routes = Routes()
@@ -20,8 +20,10 @@ async def explain_allocation(call: Call) -> object:
     store = await call.read(("stories", ""))
     alloc_id = _resolve(store, call.path["alloc"])
     job_id = found(store.stories, alloc_id, "alloc").slot.job_id
+    call.judge_by(lambda: job_id)
+    call.require()
     view = _view(await in_turns(explain_alloc(store, alloc_id, call.server.now_ns())), "alloc")
-    return {"AllocID": alloc_id, "JobID": job_id, "Collected": alloc_id not in store.allocs} | view
+    return {"AllocID": alloc_id, **job_fields(job_id), "Collected": alloc_id not in store.allocs} | view
 
 
 @routes.get("/v1/job/{job+}/explain", needs="read-job")
@@ -29,7 +31,7 @@ async def explain_whole_job(call: Call) -> object:
     job_id = call.path["job"]
     store = await call.read(("job-stories", job_id))
     explanation = await in_turns(explain_job(store, job_id, call.server.now_ns()))
-    return {"JobID": job_id} | _view(explanation, "job")
+    return job_fields(job_id) | _view(explanation, "job")
 
 
 def _resolve(store: Store, prefix: str) -> str:

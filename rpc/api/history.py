@@ -1,11 +1,13 @@
 """The history of requests and of what befell the nodes."""
 
 import asyncio
+from functools import cache
 
 from fsm.records.history import Event
+from fsm.records.scopes import DEFAULT, EVERY, key_for
 from rpc.api.call import Call, Routes
 from rpc.http.errors import ApiError
-from rpc.views.common import Json
+from rpc.views.common import Json, job_fields
 
 routes = Routes()
 
@@ -23,10 +25,15 @@ async def read_history(call: Call) -> object:
     )
     if (limit := call.number("limit") or _DEFAULT_LIMIT) > _MOST:
         raise ApiError(400, f"limit may be {_MOST} at most")
-    store, may = await call.read(), {need: call.grants.allow(need) for need in _NEEDS}
+    store, may = await call.read(), cache(call.may)
+    job_id = job_id and key_for(DEFAULT if call.namespace == EVERY else call.namespace, job_id)
     after_ns = call.server.now_ns() - since_ns if since_ns else 0
     # A job's trouble is often its nodes'.
-    hosts = {story.node_id for story in store.stories_by_job[job_id].values()} if may["read-job"] else set()
+    hosts = (
+        {story.node_id for story in store.stories_by_job[job_id].values()}
+        if may("read-job", job_id)
+        else set()
+    )
     names = {each.id: each.info.name for each in store.nodes.values()}
 
     def is_wanted(event: Event) -> bool:
@@ -39,7 +46,7 @@ async def read_history(call: Call) -> object:
             and of_job
             and of_node
             and kind in ("", event.kind)
-            and may[_need(event)]
+            and may(_need(event), event.job_id)
         )
 
     found: list[Event] = []
@@ -53,9 +60,6 @@ async def read_history(call: Call) -> object:
     }
 
 
-_NEEDS = ("operator:read", "read-job", "node:read")
-
-
 def _need(event: Event) -> str:
     return "operator:read" if event.actor else "read-job" if event.job_id else "node:read"
 
@@ -65,7 +69,7 @@ def _view(event: Event, names: dict[str, str]) -> Json:
         "Time": event.time_ns,
         "Kind": event.kind,
         "Actor": event.actor,
-        "JobID": event.job_id,
+        **job_fields(event.job_id),
         "NodeID": event.node_id,
         "NodeName": event.node_name or names.get(event.node_id, ""),
         "Text": event.text,

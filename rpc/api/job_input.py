@@ -10,6 +10,7 @@ import msgspec
 
 from fsm.commands import RegisterJob
 from fsm.records.job import Job, Submission
+from fsm.records.scopes import DEFAULT, EVERY, key_for, name_of, namespace_of
 from jobspec.admit import admit, to_json
 from jobspec.errors import SpecError, quote
 from jobspec.parse import parse_job
@@ -94,9 +95,19 @@ async def read_registration(call: Call, body: JobBody) -> tuple[RegisterJob, lis
         job, warnings = await _admit(call, body)
     except SpecError as error:
         raise ApiError(400, str(error)) from None
-    if call.path.get("job", job.id) != job.id:
+    if name_of(call.path.get("job", job.id)) != name_of(job.id):
         raise ApiError(400, "Job ID does not match name")
+    if (asked := call.text("namespace")) not in ("", EVERY, own := namespace_of(job.id)):
+        job = msgspec.structs.replace(job, id=key_for(asked, name_of(job.id)))
+        if own != DEFAULT:
+            warnings.append(
+                f"The job names the namespace {quote(own)}, but the request's {quote(asked)} decides"
+            )
+    call.judge_by(lambda: job.id)
     call.require(*to_mount_volumes(job))
+    if namespace_of(job.id) != DEFAULT:
+        await call.server.catch_up()
+        call.require_namespace(job.id)
     if body.eval_priority:
         warnings.append("EvalPriority has no effect: an evaluation has its job's priority")
     submission, given = None, body.submission

@@ -8,6 +8,7 @@ import msgspec
 
 from fsm.commands import DispatchJob, LaunchPeriodic
 from fsm.records.job import Parameterized
+from fsm.records.scopes import name_of
 from jobspec.errors import quote
 from rpc.api.call import Call, Routes, written
 from rpc.api.job_reads import current_version
@@ -53,7 +54,7 @@ async def force(call: Call) -> object:
 async def _dispatch(call: Call, body: DispatchBody, payload: bytes) -> object:
     current = current_version(call, await call.read())
     if (rules := current.job.parameterized_job) is None:
-        raise ApiError(400, f"Specified job {quote(current.job.id)} is not a parameterized job")
+        raise ApiError(400, f"Specified job {quote(name_of(current.job.id))} is not a parameterized job")
     token = call.text("idempotency_token")
     if problem := _problem(rules, body, payload, token):
         raise ApiError(400, problem)
@@ -65,7 +66,7 @@ async def _dispatch(call: Call, body: DispatchBody, payload: bytes) -> object:
     child = call.server.store.versions.get(outcome.version_index)
     if child is None:
         raise ApiError(504, "The job was dispatched, but this server cannot say yet under which id")
-    return written(outcome) | {"DispatchedJobID": child.job.id, "JobCreateIndex": child.create_index}
+    return written(outcome) | {"DispatchedJobID": name_of(child.job.id), "JobCreateIndex": child.create_index}
 
 
 def _problem(rules: Parameterized, body: DispatchBody, payload: bytes, token: str) -> str:

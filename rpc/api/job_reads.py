@@ -11,7 +11,7 @@ from rpc.api.call import Call, Routes
 from rpc.api.scopes import ALL_POOLS, pools
 from rpc.api.unsupported import lacking
 from rpc.http.errors import ApiError, found
-from rpc.http.lists import send_list, send_page, with_prefix
+from rpc.http.lists import named, send_list, send_page
 from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 from rpc.views.diff import diffable, job_diff
@@ -28,14 +28,14 @@ def current_version(call: Call, store: Store) -> JobVersion:
 @routes.get("/v1/jobs", needs="list-jobs")
 async def list_jobs(call: Call) -> object:
     store = await call.read(("jobs", ""))
-    return await _send_jobs(call, store, with_prefix(call, store.jobs))
+    return await _send_jobs(call, store, named(call, store.jobs, "list-jobs"))
 
 
 @routes.get("/v1/node/pool/{pool}/jobs", needs="list-jobs")
 async def list_pool_jobs(call: Call) -> object:
     store, pool = await call.read(("jobs", "")), call.path["pool"]
     found(pools(store), pool, "node pool")
-    heads = store.jobs.values()
+    heads = [head for head in store.jobs.values() if call.covers(head.id, "list-jobs")]
     pooled = [head for head in heads if pool in (ALL_POOLS, store.versions[head.current].job.node_pool)]
     return await _send_jobs(call, store, pooled)
 
@@ -150,7 +150,7 @@ async def _send_jobs(call: Call, store: Store, heads: list[JobHead]) -> object:
 
     def whole(head: JobHead) -> Json:
         # A filter's verdicts would spell out any field that it can see, such as a task's environment.
-        if not call.grants.allow("read-job"):
+        if not call.may("read-job", head.id):
             return {"Meta": versions[head.id].job.meta or None}
         return job_view(versions[head.id], store.job_status(head.id), head.modify_index)
 

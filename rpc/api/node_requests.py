@@ -37,6 +37,7 @@ async def ask_about_alloc(call: Call) -> object:
         await call.server.catch_up()
     if (alloc := call.server.store.allocs.get(alloc_id)) is None:
         raise ApiError(404, f'Unknown allocation "{alloc_id}"')
+    call.require()
     if call.request.path.endswith("/exec"):
         group = call.server.store.group_of(alloc)
         call.require(to_exec_in(group, call.text("task")))

@@ -62,7 +62,7 @@ async def read_node(call: Call) -> object:
 @routes.get("/v1/node/{node}/allocations", needs="node:read")
 async def list_node_allocs(call: Call) -> object:
     store = await call.read(("node-allocs", call.path["node"]))
-    allocs = list(store.allocs_by_node[call.path["node"]].values()) if call.grants.allow("read-job") else []
+    allocs = [a for a in store.allocs_by_node[call.path["node"]].values() if call.may("read-job", a.job_id)]
     return await send_allocs(call, store, allocs, whole=True)
 
 
@@ -127,7 +127,11 @@ async def _send_nodes(call: Call, nodes: list[Node]) -> object:
 
 
 def _with_unclaimed(call: Call, view: Json) -> Json:
-    copies = call.server.store.unclaimed_by_node.sorted(view["ID"]) if call.grants.allow("read-job") else []
+    copies = [
+        c
+        for c in call.server.store.unclaimed_by_node.sorted(view["ID"])
+        if call.may("read-job", c.slot.job_id)
+    ]
     view["Moorage"]["Unclaimed"] = [unclaimed_view(copy) for copy in copies]
     return view
 

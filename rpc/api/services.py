@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 from fsm.records.alloc import Alloc
 from fsm.records.observation import ServiceEntry
+from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.job_reads import current_version
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_page
-from rpc.views.common import NAMESPACE, Json
+from rpc.views.common import Json
 from rpc.views.services import service_id, service_view
 
 routes = Routes()
@@ -22,12 +23,12 @@ Instance = tuple[Alloc, ServiceEntry]
 @routes.get("/v1/services", needs="read-job")
 async def list_services(call: Call) -> object:
     store, prefix = await call.read(("services", "")), call.text("prefix")
-    services = [
-        {"ServiceName": name, "Tags": sorted({tag for _, entry in _named(store, name) for tag in entry.tags})}
-        for name in sorted(store.allocs_by_service)
-        if name.startswith(prefix)
-    ]
-    return [{"Namespace": NAMESPACE, "Services": services}] if services else []
+    by_namespace: dict[str, list[Json]] = {}
+    for key in sorted(store.allocs_by_service):
+        if name_of(key).startswith(prefix) and call.covers(key):
+            tags = sorted({tag for _, entry in _named(store, key) for tag in entry.tags})
+            by_namespace.setdefault(namespace_of(key), []).append({"ServiceName": name_of(key), "Tags": tags})
+    return [{"Namespace": name, "Services": services} for name, services in sorted(by_namespace.items())]
 
 
 @routes.get("/v1/service/{service}", needs="read-job")
@@ -57,11 +58,11 @@ def _offered(allocs: Iterable[Alloc]) -> list[Instance]:
     return [(alloc, entry) for alloc in allocs for entry in alloc.listed_services]
 
 
-def _named(store: Store, name: str) -> list[Instance]:
+def _named(store: Store, key: str) -> list[Instance]:
     return [
         (alloc, entry)
-        for alloc, entry in _offered(store.allocs_by_service[name].values())
-        if entry.name == name
+        for alloc, entry in _offered(store.allocs_by_service[key].values())
+        if entry.name == name_of(key)
     ]
 
 

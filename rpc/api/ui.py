@@ -8,9 +8,11 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.base import SECOND
 from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeStatus
+from fsm.records.scopes import EVERY, key_for
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.nodes import ask_last_contacts
+from rpc.auth.grants import capability
 from rpc.http.errors import ApiError, found
 from rpc.http.turns import take_turn
 from rpc.views.briefs import alloc_brief, node_brief
@@ -46,7 +48,7 @@ async def read_fleet(call: Call) -> object:
     view: Json = {"Now": scene.now_ns, "Leader": None, "Nodes": None, "CutOff": None, "Jobs": None}
     if call.grants.allow("node:read"):
         view |= {"Leader": leader.id if leader else "", **scene.nodes()}
-    if call.grants.allow("list-jobs"):
+    if call.grants.allow("list-jobs", EVERY):
         view["Jobs"] = await _jobs(call)
     return view
 
@@ -66,11 +68,12 @@ async def read_node(call: Call) -> object:
     }
 
 
-@routes.get("/v1/ui/job", needs="read-job")
+@routes.get("/v1/ui/job", needs="filtered")
 async def read_job(call: Call) -> object:
     """`search` keeps the slots that have it in their name, or in that of a node or copy of theirs."""
+    _may_read(call, job_id := call.text("id"))
     scene = await _Scene.of(call)
-    store, job_id = scene.store, call.text("id")
+    store = scene.store
     if (current := store.current(job_id)) is None:
         raise ApiError(404, "job not found")
     slots = _stories_by_slot(store, job_id, call.text("search").lower())
@@ -93,13 +96,20 @@ async def read_job(call: Call) -> object:
     }
 
 
-@routes.get("/v1/ui/allocation", needs="read-job")
+@routes.get("/v1/ui/allocation", needs="filtered")
 async def read_allocation(call: Call) -> object:
     """Its slot, with all the copies that have held it."""
+    _may_read(call, key_for(EVERY, ""))
     scene = await _Scene.of(call)
     story = found(scene.store.stories, call.text("id"), "alloc")
+    _may_read(call, story.slot.job_id)
     kin = _stories_by_slot(scene.store, story.slot.job_id, "")[_place(story.slot)]
     return scene.copy(story) | {"Now": scene.now_ns, "Slots": [scene.slot(kin)]}
+
+
+def _may_read(call: Call, job_id: str) -> None:
+    call.judge_by(lambda: job_id)
+    call.require(capability("read-job"))
 
 
 class _Scene:
@@ -109,7 +119,8 @@ class _Scene:
         settings = call.server.config.server
         assert settings, "a server has a server block"
         self.store, self.now_ns = call.server.store, call.server.now_ns()
-        self._contacts, self._sees_allocs = contacts, call.grants.allow("read-job")
+        self._contacts, self._sees_allocs = contacts, call.grants.allow("read-job", EVERY)
+        self._may = call.may
         policy = HeartbeatPolicy(
             settings.min_heartbeat_ttl_ns / SECOND, 0, settings.max_heartbeats_per_second
         )
@@ -140,7 +151,7 @@ class _Scene:
         }
 
     def allocs_on(self, node: Node) -> list[Alloc]:
-        return list(self.store.allocs_by_node[node.id].values()) if self._sees_allocs else []
+        return [a for a in self.store.allocs_by_node[node.id].values() if self._may("read-job", a.job_id)]
 
     def alloc(self, alloc: Alloc) -> Json:
         node, successor = self.store.nodes.get(alloc.node_id), self._successor(alloc)
@@ -211,9 +222,9 @@ class _Scene:
 async def _jobs(call: Call) -> list[Json]:
     rows = []
     for number, job_id in enumerate(sorted(call.server.store.jobs), 1):
-        if current := call.server.store.current(job_id):
+        if (current := call.server.store.current(job_id)) and call.may("list-jobs", job_id):
             row = _job(call.server.store, current)
-            rows.append(row if call.grants.allow("read-job") else row | {"Deployment": None})
+            rows.append(row if call.may("read-job", job_id) else row | {"Deployment": None})
         if number % _JOBS_PER_TURN == 0:
             await take_turn()
     return rows

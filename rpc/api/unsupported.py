@@ -10,8 +10,6 @@ from rpc.http.errors import UNSUPPORTED, ApiError
 _FEATURES = {
     r"job/.+/actions?$": "task actions",
     r"job/.+/tag$": "version tags",
-    r"namespace": 'namespaces other than "default"',
-    r"node/pool": "creating or deleting node pools: a pool exists while a node names it",
     r"volume|plugin": "CSI or dynamic host volumes",
     r"service/[^/]+/.": "deleting a service's entry: entries are derived from allocations",
     r"evaluations/count": "counting or deleting evaluations",

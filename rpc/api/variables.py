@@ -6,15 +6,16 @@ from aiohttp import web
 
 from fsm.commands import DeleteVariable, PutDataKey, PutVariable
 from fsm.records.cluster import Refusal
+from fsm.records.scopes import key_for, name_of, namespace_of
 from fsm.records.variable import Variable
 from jobspec.errors import quote
 from rpc.api.call import Call, Routes
 from rpc.auth.grants import Need
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import UNSUPPORTED, ApiError
-from rpc.http.lists import send_page, with_prefix
+from rpc.http.lists import named, send_page
 from rpc.server.keyring import KeyringError
-from rpc.views.common import NAMESPACE, Json
+from rpc.views.common import Json
 
 routes = Routes()
 
@@ -33,7 +34,9 @@ class VariableBody(Body, frozen=True):
 @routes.get("/v1/vars", needs="filtered")
 async def list_variables(call: Call) -> object:
     store = await call.read(("variables", ""))
-    rows = [row for row in with_prefix(call, store.variables) if call.grants.on_variable(row.path, "list")]
+    rows = [
+        row for row in named(call, store.variables, "filtered") if call.grants.on_variable(row.path, "list")
+    ]
     return await send_page(call, rows, lambda variable: variable.path, _stub)
 
 
@@ -48,11 +51,18 @@ async def read_variable(call: Call) -> object:
 
 @routes.put("/v1/var/{path+}", needs="filtered")
 async def write_variable(call: Call) -> object:
+    body, check_index = await call.body(VariableBody), _check_index(call)
+    if body.namespace and not call.text("namespace"):
+        call.path = {"path": key_for(body.namespace, name_of(call.path["path"]))}
     _require(call, "write")
-    path, body, check_index = call.path["path"], await call.body(VariableBody), _check_index(call)
+    path = call.path["path"]
     if body.lock or any(name.startswith("lock-") for name in call.request.query):
         raise ApiError(UNSUPPORTED, "moorage does not support locks on variables")
-    _check(path, body)
+    _check(name_of(path), body)
+    if body.namespace not in ("", namespace_of(path)):
+        raise ApiError(
+            400, f"The variable names the namespace {quote(body.namespace)}, and the request another"
+        )
     sealed = await _seal(call, path, body.items)
     if not (index := await _submit(call, PutVariable(sealed, check_index))):
         return _conflict(call, path)
@@ -71,7 +81,10 @@ async def delete_variable(call: Call) -> object:
 def _require(call: Call, action: str) -> None:
     path = call.path["path"]
     call.require(
-        Need(f"{action} on the variable {quote(path)}", lambda grants: grants.on_variable(path, action))
+        Need(
+            f"{action} on the variable {quote(name_of(path))}",
+            lambda grants, _: grants.on_variable(path, action),
+        )
     )
 
 
@@ -82,8 +95,6 @@ def _check(path: str, body: VariableBody) -> None:
         raise ApiError(
             400, 'Invalid path: below "nomad", only nomad/jobs and nomad/job-templates/NAME are open'
         )
-    if body.namespace not in ("", NAMESPACE):
-        raise ApiError(400, f'Namespace not found: moorage has only the namespace "{NAMESPACE}"')
     if not body.items:
         raise ApiError(400, "A variable needs at least one item")
     if (
@@ -100,6 +111,7 @@ def _check_index(call: Call) -> int | None:
 async def _seal(call: Call, path: str, items: dict[str, str]) -> Variable:
     keyring = call.server.keys.keyring
     await call.server.catch_up()
+    call.require_namespace(path)
     try:
         key = keyring.sealing_key(call.server.store)
         if key.id not in call.server.store.data_keys:
@@ -136,8 +148,8 @@ def _opened(call: Call, variable: Variable) -> Json:
 
 def _stub(variable: Variable) -> Json:
     return {
-        "Namespace": NAMESPACE,
-        "Path": variable.path,
+        "Namespace": namespace_of(variable.path),
+        "Path": name_of(variable.path),
         "CreateIndex": variable.create_index,
         "CreateTime": variable.create_ns,
         "ModifyIndex": variable.modify_index,

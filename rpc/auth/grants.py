@@ -6,8 +6,8 @@ from typing import NamedTuple
 from fsm.records.acl import Rules
 from fsm.records.base import Record
 from fsm.records.job import Group, Job
+from fsm.records.scopes import DEFAULT, EVERY, name_of, namespace_of
 from jobspec.errors import quote
-from rpc.views.common import NAMESPACE
 
 DENY = "deny"
 # Parts a namespace from a path in the label of a `variables` rule. Neither can hold it.
@@ -40,27 +40,35 @@ class Grants(Record, frozen=True):
     # How the history names its holder.
     holder: str = ""
 
-    def allow(self, needs: str) -> bool:
+    def allow(self, needs: str, namespace: str = DEFAULT) -> bool:
         """`needs` is a route's capability. One that no rule can grant is for management tokens alone."""
         if self.management or needs in ("none", "filtered"):
             return True
         kind, colon, level = needs.partition(":")
         if colon:
             return level in self._held(kind, "")
-        held = self._held("namespace", NAMESPACE)
+        if namespace == EVERY:
+            labels = self.rules.get("namespace", {})
+            held = frozenset(each for label in labels for each in self._held("namespace", label))
+        else:
+            held = self._held("namespace", namespace)
         return any(each in held for each in (needs, *_ALSO_GRANTED_BY.get(needs, ())))
 
-    def see_namespace(self) -> bool:
-        return self.management or bool(self._held("namespace", NAMESPACE))
+    def see_namespace(self, name: str) -> bool:
+        return self.management or bool(self._held("namespace", name))
 
-    def on_variable(self, path: str, action: str) -> bool:
+    def on_variable(self, key: str, action: str) -> bool:
         if self.management:
             return True
-        shut_out = DENY in self._closest("namespace", NAMESPACE)
-        return not shut_out and action in self._held("variables", NAMESPACE + PATH_MARK + path)
+        namespace = namespace_of(key)
+        shut_out = DENY in self._closest("namespace", namespace)
+        return not shut_out and action in self._held("variables", namespace + PATH_MARK + name_of(key))
 
     def see_pool(self, name: str) -> bool:
-        return self.allow("node:read") or "read" in self._held("node_pool", name)
+        return self.allow("node:read") or self.on_pool(name, "read")
+
+    def on_pool(self, name: str, action: str) -> bool:
+        return self.management or action in self._held("node_pool", name)
 
     def mount(self, source: str, read_only: bool) -> bool:
         held = self._held("host_volume", source)
@@ -89,20 +97,24 @@ class Need(NamedTuple):
 
     # For the refusal, in the words of a policy.
     name: str
-    is_met: Callable[[Grants], bool]
+    # Gets the namespace that the request is judged in.
+    is_met: Callable[[Grants, str], bool]
 
 
 def capability(needs: str) -> Need:
     kind, colon, level = needs.partition(":")
     names = (needs, *_ALSO_GRANTED_BY.get(needs, ()))
     name = f"{level} in the {kind} rule" if colon else " or ".join(names)
-    return Need("a management token" if needs == "management" else name, lambda grants: grants.allow(needs))
+    return Need(
+        "a management token" if needs == "management" else name,
+        lambda grants, namespace: grants.allow(needs, namespace),
+    )
 
 
 def to_mount_volumes(job: Job) -> list[Need]:
     def to_mount(source: str, read_only: bool) -> Need:
         name = f"{'read' if read_only else 'write'} on the host_volume {quote(source)}"
-        return Need(name, lambda grants: grants.mount(source, read_only))
+        return Need(name, lambda grants, _: grants.mount(source, read_only))
 
     volumes = (volume for group in job.task_groups for volume in group.volumes.values())
     return [to_mount(*each) for each in sorted({(volume.source, volume.read_only) for volume in volumes})]

@@ -8,12 +8,12 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 import orjson
 from aiohttp import StreamReader, web
 
+from fsm.records.scopes import DEFAULT, EVERY, namespace_of
 from rpc.auth.grants import NOTHING, Need
 from rpc.auth.secrets import presented
 from rpc.http.bodies import AnyBody, parse_body
 from rpc.http.errors import UNSUPPORTED, ApiError, denied
 from rpc.http.turns import take_turn
-from rpc.views.common import NAMESPACE
 
 JSON = "application/json"
 MAX_BODY_BYTES = 8 * 1024 * 1024
@@ -59,6 +59,23 @@ class Exchange:
         self.needs: list[Need] = []
         self.recheck: Callable[[], None] = lambda: None
         self._held_bytes = 0
+        self._owner: Callable[[], str] | None = None
+
+    @property
+    def namespace(self) -> str:
+        """The one that it is judged in. For a list, that may be `EVERY`."""
+        return namespace_of(self._owner()) if self._owner else self.text("namespace") or DEFAULT
+
+    def judge_by(self, owner: Callable[[], str]) -> None:
+        """`owner` gives the key of the job that the request is about."""
+        self._owner = owner
+
+    def may(self, needs: str, key: str) -> bool:
+        return self.grants.allow(needs, namespace_of(key))
+
+    def covers(self, key: str, needs: str = "read-job") -> bool:
+        """Whether a list shows this job's rows: it is in a namespace that was asked for, and may be seen."""
+        return self.namespace in (EVERY, namespace_of(key)) and self.may(needs, key)
 
     def require(self, *needs: Need) -> None:
         """For what a route's capability cannot say, as it depends on the request."""
@@ -68,7 +85,7 @@ class Exchange:
 
     def unmet_need(self) -> str:
         """As a refusal words it, or ""."""
-        name = next((need.name for need in self.needs if not need.is_met(self.grants)), "")
+        name = next((need.name for need in self.needs if not need.is_met(self.grants, self.namespace)), "")
         return name and f"this needs {name}" + (
             "" if presented(self.request.headers) else ", and has no token"
         )
@@ -124,8 +141,8 @@ class Exchange:
     def check_scope(self, region: str) -> None:
         if self.text("region") not in ("", region):
             raise ApiError(UNSUPPORTED, f'No path to region: moorage runs one region, and this is "{region}"')
-        if self.text("namespace") not in ("", "*", NAMESPACE):
-            raise ApiError(404, f'Namespace not found: moorage has only the namespace "{NAMESPACE}"')
+        if " " in self.text("namespace"):
+            raise ApiError(400, "A namespace's name cannot hold a space")
 
     async def raw_body(self, most_bytes: int = MAX_BODY_BYTES) -> bytes:
         if _BODY not in self.request:

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Protocol, TypeVar
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
+from fsm.records.scopes import name_of
 from rpc.http.exchange import JSON, Exchange
 from rpc.http.filters import compile_filter
 from rpc.http.turns import take_turn
@@ -28,6 +30,14 @@ class Created(Protocol):
     def create_index(self) -> int: ...
 
 
+class _OfJob(Protocol):
+    @property
+    def job_id(self) -> str: ...
+
+
+OfJob = TypeVar("OfJob", bound=_OfJob)
+
+
 def by_creation(row: Created) -> str:
     return f"{row.create_index:020d}.{row.id}"
 
@@ -36,6 +46,18 @@ def with_prefix(call: Exchange, rows: Mapping[str, Row]) -> list[Row]:
     """A copy, which later entries leave as it is."""
     prefix = call.text("prefix")
     return [row for key, row in rows.items() if key.startswith(prefix)] if prefix else list(rows.values())
+
+
+def named(call: Exchange, rows: Mapping[str, Row], needs: str) -> list[Row]:
+    """Of rows by key: those that the call covers, and whose names have its prefix."""
+    prefix = call.text("prefix")
+    return [row for key, row in rows.items() if name_of(key).startswith(prefix) and call.covers(key, needs)]
+
+
+def owned(call: Exchange, rows: Mapping[str, OfJob]) -> list[OfJob]:
+    """Those with the prefix whose jobs the call covers."""
+    covers = cache(call.covers)
+    return [row for row in with_prefix(call, rows) if covers(row.job_id)]
 
 
 async def send_page(

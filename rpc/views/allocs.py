@@ -6,7 +6,7 @@ from fsm import words
 from fsm.records.alloc import Alloc, AssignedPort, Attempt, Reach, StopCause
 from fsm.records.job import Group, JobVersion
 from fsm.records.observation import Ending, TaskEvent, TaskState
-from rpc.views.common import NAMESPACE, Json, timestamp
+from rpc.views.common import Json, job_fields, timestamp
 from rpc.views.evaluations import metrics_view
 from rpc.views.jobs import job_view
 
@@ -48,10 +48,9 @@ def alloc_stub(
         "ID": alloc.id,
         "EvalID": alloc.eval_id,
         "Name": alloc.slot.name,
-        "Namespace": NAMESPACE,
         "NodeID": alloc.node_id,
         "NodeName": alloc.node_name,
-        "JobID": alloc.job_id,
+        **job_fields(alloc.job_id),
         "JobType": version.job.type,
         "JobVersion": alloc.job_version,
         "TaskGroup": alloc.slot.group,

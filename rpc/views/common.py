@@ -4,10 +4,13 @@ import time
 from typing import Any
 
 from fsm.records.base import SECOND
+from fsm.records.scopes import name_of, namespace_of
 
 Json = dict[str, Any]
 
-NAMESPACE = "default"
+
+def job_fields(job_id: str, name: str = "JobID") -> Json:
+    return {"Namespace": namespace_of(job_id), name: name_of(job_id)}
 
 
 def timestamp(time_ns: int) -> str | None:

@@ -1,14 +1,13 @@
 """Deployments."""
 
 from fsm.records.deployment import Deployment, GroupRollout
-from rpc.views.common import NAMESPACE, Json, timestamp
+from rpc.views.common import Json, job_fields, timestamp
 
 
 def deployment_view(deployment: Deployment) -> Json:
     return {
         "ID": deployment.id,
-        "Namespace": NAMESPACE,
-        "JobID": deployment.job_id,
+        **job_fields(deployment.job_id),
         "JobVersion": deployment.job_version,
         "JobModifyIndex": deployment.version_index,
         "JobSpecModifyIndex": deployment.version_index,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fsm.records.evaluation import EvalStatus, Evaluation, Shortfall
-from rpc.views.common import NAMESPACE, Json, timestamp
+from rpc.views.common import Json, job_fields, timestamp
 
 _NO_SHORTFALL = Shortfall()
 
@@ -12,11 +12,10 @@ def eval_stub(evaluation: Evaluation) -> Json:
     blocked = evaluation.status is EvalStatus.BLOCKED
     return {
         "ID": evaluation.id,
-        "Namespace": NAMESPACE,
         "Priority": evaluation.priority,
         "Type": evaluation.job_type,
         "TriggeredBy": evaluation.trigger,
-        "JobID": evaluation.job_id,
+        **job_fields(evaluation.job_id),
         "NodeID": evaluation.node_id,
         "DeploymentID": evaluation.deployment_id,
         "Status": evaluation.status,

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from fsm.records.alloc import Alloc
 from fsm.records.job import Job, JobVersion, Submission
+from fsm.records.scopes import name_of
 from jobspec.admit import to_json
-from rpc.views.common import NAMESPACE, Json
+from rpc.views.common import Json, job_fields
 
 # For each group, its allocations by client status, and the placements that wait as "queued".
 Counts = Mapping[str, Counter[str]]
@@ -24,7 +25,6 @@ _NO_UPDATE: Json = {
 def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Json:
     """Without a status, this is the job as it stands inside an allocation."""
     return to_json(version.job) | {
-        "Namespace": NAMESPACE,
         "Update": _job_update(version.job),
         "Status": status or ("dead" if version.stopped else "running"),
         "StatusDescription": "",
@@ -51,10 +51,9 @@ def _job_update(job: Job) -> Json:
 def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json) -> Json:
     job = version.job
     return {
-        "ID": job.id,
-        "ParentID": job.parent_id,
+        **job_fields(job.id, "ID"),
+        "ParentID": name_of(job.parent_id),
         "Name": job.name,
-        "Namespace": NAMESPACE,
         "Datacenters": job.datacenters,
         "NodePool": job.node_pool,
         "Multiregion": None,
@@ -76,8 +75,7 @@ def job_stub(version: JobVersion, status: str, modify_index: int, summary: Json)
 def summary_view(version: JobVersion, counts: Counts, children: Counter[str], modify_index: int) -> Json:
     """`children` counts the jobs that it has launched, by status."""
     return {
-        "JobID": version.job.id,
-        "Namespace": NAMESPACE,
+        **job_fields(version.job.id),
         "Summary": {
             group: {
                 "Queued": count.get("queued", 0),
@@ -98,8 +96,7 @@ def summary_view(version: JobVersion, counts: Counts, children: Counter[str], mo
 
 def submission_view(version: JobVersion, submission: Submission) -> Json:
     return {
-        "JobID": version.job.id,
-        "Namespace": NAMESPACE,
+        **job_fields(version.job.id),
         "Version": version.version,
         "JobModifyIndex": version.index,
         "Source": submission.source,
@@ -122,8 +119,7 @@ def scale_view(version: JobVersion, modify_index: int, allocs: Iterable[Alloc]) 
             group["Healthy"] += alloc.healthy is True
             group["Unhealthy"] += alloc.healthy is False
     return {
-        "JobID": version.job.id,
-        "Namespace": NAMESPACE,
+        **job_fields(version.job.id),
         "JobCreateIndex": version.create_index,
         "JobModifyIndex": modify_index,
         "JobStopped": version.stopped,

@@ -4,7 +4,7 @@ from fsm.records.alloc import Unclaimed
 from fsm.records.base import MILLISECOND, SECOND
 from fsm.records.node import Drain, LastDrain, Node, NodeEvent, NodeInfo
 from rpc.link.protocol import LinkStats, shortest_safe_fence_s
-from rpc.views.common import Json, split_address, timestamp
+from rpc.views.common import Json, job_fields, split_address, timestamp
 
 
 def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
@@ -84,7 +84,7 @@ def unclaimed_view(copy: Unclaimed) -> Json:
     return {
         "ID": copy.id,
         "Name": copy.slot.name,
-        "JobID": copy.slot.job_id,
+        **job_fields(copy.slot.job_id),
         "JobVersion": copy.job_version,
         "ClientStatus": copy.phase,
     }

@@ -2,7 +2,7 @@
 
 from fsm.records.alloc import Alloc
 from fsm.records.observation import ServiceEntry
-from rpc.views.common import NAMESPACE, Json
+from rpc.views.common import Json, job_fields
 
 
 def service_id(alloc: Alloc, entry: ServiceEntry) -> str:
@@ -18,10 +18,9 @@ def service_view(alloc: Alloc, entry: ServiceEntry, datacenter: str) -> Json:
     return {
         "ID": service_id(alloc, entry),
         "ServiceName": entry.name,
-        "Namespace": NAMESPACE,
         "NodeID": alloc.node_id,
         "Datacenter": datacenter,
-        "JobID": alloc.job_id,
+        **job_fields(alloc.job_id),
         "AllocID": alloc.id,
         "Tags": entry.tags,
         "Address": entry.address,

@@ -5,6 +5,7 @@ from functools import cache
 
 from fsm.records.job import Group, Job, Port
 from fsm.records.node import NodeInfo, Room
+from fsm.records.scopes import DEFAULT, namespace_of
 from scheduler.feasibility import constraints
 from scheduler.feasibility.agents import needs_newer_agent
 
@@ -21,7 +22,9 @@ class Requirements:
             job.constraints + group.constraints + tuple(c for task in group.tasks for c in task.constraints)
         )
         self._constraints = [constraint for constraint in listed if constraint.operand not in DISTINCT]
-        self._too_new_for = cache(lambda level: needs_newer_agent(group, level))
+        self._too_new_for = cache(
+            lambda level: needs_newer_agent(group, level) or (level < 2 and namespace_of(job.id) != DEFAULT)
+        )
 
     def misfit(self, node: NodeInfo) -> str | None:
         """Why the group does not belong on the node."""

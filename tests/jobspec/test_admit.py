@@ -179,7 +179,7 @@ def test_warning(parts, words):
     [
         ({"job": 'type = "servce"'}, 'did you mean "service"'),
         ({"job": 'id = "a b"'}, "cannot hold"),
-        ({"job": 'namespace = "ops"'}, 'namespace "ops"'),
+        ({"job": 'namespace = "o ps"'}, "a namespace takes"),
         ({"job": "parameterized {}"}, "needs a batch or sysbatch job"),
         ({"job": 'type = "batch"; update { canary = 1 }'}, "cannot have an update block"),
         ({"job": 'type = "system"', "group": "count = 2"}, "one copy on each node"),

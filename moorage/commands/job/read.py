@@ -58,10 +58,18 @@ def list_jobs(jobs: list[Json]) -> None:
     if not jobs:
         say("No running jobs")
         return
+    shown = ["Namespace"] if len({job["Namespace"] for job in jobs}) > 1 else []
     table(
-        ("ID", "Type", "Priority", "Status", "Submit Date"),
+        ("ID", *shown, "Type", "Priority", "Status", "Submit Date"),
         [
-            (job["ID"], job["Type"], job["Priority"], _status(job), timestamp(job["SubmitTime"]))
+            (
+                job["ID"],
+                *(job[key] for key in shown),
+                job["Type"],
+                job["Priority"],
+                _status(job),
+                timestamp(job["SubmitTime"]),
+            )
             for job in jobs
         ],
     )
@@ -72,6 +80,7 @@ def _status(job: Json) -> Status:
 
 
 def _state_of(api: ApiClient, job: Json, all_allocs: bool) -> Json:
+    api.enter(job["Namespace"])
     return {
         "Summary": api.get(job_path(job, "/summary")),
         "Allocations": api.get(job_path(job, "/allocations"), all=all_allocs),

@@ -51,6 +51,7 @@ def run(
     if output:
         print_json({"Job": job})
         return 0
+    api.enter(job.get("Namespace"))
     request = {
         "Job": job,
         "Submission": submission,
@@ -84,6 +85,7 @@ def plan(api: ApiClient, diff: bool, verbose: bool, **file: Any) -> int:
     job = read_job_file(**file).job
     if not job.get("ID"):
         raise click.ClickException("the job has no ID")
+    api.enter(job.get("Namespace"))
     reply = api.put(job_path(job, "/plan"), {"Job": job, "Diff": diff})
     if diff and reply.get("Diff"):
         print_job_diff(reply["Diff"], verbose)

@@ -2,11 +2,16 @@
 
 import click
 
+from moorage.cli.scopes import scope_commands
 from moorage.commands.node import control, identity, meta, read, unclaimed
+
+_pool = scope_commands(
+    "pool", "node pool", "/v1/node/pool", "Group nodes, so that a job can ask for one group."
+)
 
 
 @click.group(
-    commands=[read.status, *control.COMMANDS, meta.meta, *identity.COMMANDS, unclaimed.stop_unclaimed]
+    commands=[_pool, read.status, *control.COMMANDS, meta.meta, *identity.COMMANDS, unclaimed.stop_unclaimed]
 )
 def node() -> None:
     """Look at nodes and take them out of service.

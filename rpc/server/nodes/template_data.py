@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
 from fsm.records.observation import ServiceEntry
+from fsm.records.scopes import key_for, name_of, namespace_of
 from fsm.records.variable import readable_paths
 from fsm.store import Change, Store
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
@@ -83,7 +84,8 @@ class TemplateDataFeed:
                 topics[_Topic(True, key)] = None
             elif table is self._store.allocs:
                 if (before := _offered(old)) != (after := _offered(new)):
-                    topics.update((_Topic(False, entry.name), None) for entry in before + after)
+                    namespace = namespace_of((new or old).job_id)
+                    topics.update((_Topic(False, key_for(namespace, e.name)), None) for e in before + after)
                 if old is None and (watcher := self._by_node.get(new.node_id)):
                     # A new allocation may open a path, or the catalog, that was closed to its node.
                     self._touch(
@@ -119,9 +121,10 @@ class TemplateDataFeed:
         else:
             del self._behind[watcher]
         readable = self._readable(watcher.node_id) if watcher.watch.variables else set()
-        sees_catalog = bool(watcher.watch.services) and self._has_templates(watcher.node_id)
+        catalogs = self._catalogs(watcher.node_id) if watcher.watch.services else set()
         for topic in stale[:_TOPICS_PER_FRAME]:
             if not topic.is_variable:
+                sees_catalog = namespace_of(topic.name) in catalogs
                 if sees_catalog and (instances := self._service(topic.name)) != watcher.told[topic]:
                     data.services[topic.name] = watcher.told[topic] = instances
             elif topic.name in readable:
@@ -150,10 +153,14 @@ class TemplateDataFeed:
             for path in readable_paths(alloc.job_id, alloc.slot.group, task.name)
         }
 
-    def _has_templates(self, node_id: str) -> bool:
-        """A template may work out a service's name as it runs, so the names cannot be narrowed down."""
+    def _catalogs(self, node_id: str) -> set[str]:
+        """A template may work out a service's name as it runs, so it sees its whole namespace."""
         allocs = (alloc for alloc in self._store.allocs_by_node[node_id].values() if alloc.possibly_running)
-        return any(task.templates for alloc in allocs for task in self._store.group_of(alloc).tasks)
+        return {
+            namespace_of(a.job_id)
+            for a in allocs
+            if any(task.templates for task in self._store.group_of(a).tasks)
+        }
 
     def _service(self, name: str) -> _Instances:
         if name not in self._instances:
@@ -171,7 +178,7 @@ class TemplateDataFeed:
                 for alloc in self._store.allocs_by_service.sorted(name)
                 if (node := nodes.get(alloc.node_id))
                 for entry in alloc.observed.services
-                if entry.name == name
+                if entry.name == name_of(name)
             )
         return self._instances[name]
 

@@ -120,12 +120,8 @@ def test_an_explanation_outlives_its_allocation(small_cluster, api):
 @pytest.mark.parametrize(
     ("method", "path", "params", "status", "words"),
     [
-        ("PUT", "/v1/job/web/dispatch", {}, 501, "parameterized jobs"),
-        ("PUT", "/v1/job/web/periodic/force", {}, 501, "periodic jobs"),
         ("GET", "/v1/job/web/actions", {}, 501, "task actions"),
         ("GET", "/v1/volumes", {}, 501, "CSI"),
-        ("PUT", "/v1/namespace", {}, 501, "namespaces"),
-        ("GET", "/v1/jobs", {"namespace": "other"}, 404, 'only the namespace "default"'),
         ("GET", "/v1/jobs", {"region": "other"}, 501, "one region"),
         ("GET", "/v1/nothing", {}, 404, "no such route"),
     ],
