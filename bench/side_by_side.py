@@ -37,6 +37,18 @@ def submit_to_process(program: Sequence[str]) -> float:
         return 1000 * statistics.median(once(f"job{number}") for number in range(11))
 
 
+def exec_start(program: Sequence[str]) -> float:
+    """ms from an exec job's submission until its process exists: median of 3"""
+
+    def once(name: str) -> float:
+        time.sleep(0.4)
+        task = {"Driver": "exec", "Resources": {"CPU": 20, "MemoryMB": 128}}
+        return seconds_until(lambda: tasks_of(name), after=lambda: lab.submit(name, task=task), every_s=0.002)
+
+    with Lab(program, servers=1, nodes=1) as lab:
+        return 1000 * statistics.median(once(f"job{number}") for number in range(3))
+
+
 def durable_write(program: Sequence[str]) -> float:
     """ms for a job's registration to be acknowledged: median of 150"""
 
@@ -114,4 +126,4 @@ def node_memory(program: Sequence[str]) -> float:
         return sum(p.memory_full_info().pss for p in lab.nodes[0].processes() if p.pid not in tasks) / MIB
 
 
-MEASURES = (submit_to_process, heal_to_one_copy, failover, place_2000, durable_write, node_memory)
+MEASURES = (submit_to_process, exec_start, heal_to_one_copy, failover, place_2000, durable_write, node_memory)

@@ -322,7 +322,17 @@ CLIENT: dict[str, Key] = {
     "disable_remote_exec": Refused("exec cannot be switched off"),
 }
 
+_ISOLATION: dict[str, Key] = {
+    "allow_caps": Setting(_texts),
+    "allow_host_modes": FLAG,
+    **dict.fromkeys(("default_pid_mode", "default_ipc_mode"), _one_of("PRIVATE", "HOST")),
+    "no_pivot_root": Inert(),
+    **dict.fromkeys(("denied_host_uids", "denied_host_gids"), Refused("this guard is not supported")),
+}
+
 PLUGINS: dict[str, dict[str, Key]] = {
+    "exec": _ISOLATION,
+    "java": _ISOLATION,
     "raw_exec": {
         "enabled": FLAG,
         "no_cgroups": Inert(),

@@ -8,10 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jobspec.admission.findings import Place
+from jobspec.capabilities import CAPABILITIES, capability_name
 from jobspec.durations import parse_duration
 from jobspec.errors import quote, suggestion
 
 Config = dict[str, Any]
+
+CONTAINER_DRIVERS = ("docker",)
+# These run a process in a private root, as this user unless the task names another.
+ISOLATING_DRIVERS = ("exec", "java")
+DEFAULT_USER = "nobody"
 
 _NO_OOM_SCORE = "the kernel's own choice of what to kill stands"
 
@@ -65,12 +71,36 @@ def _text_map(value: Any) -> dict[str, str]:
     return dict(sorted({key: _text(item) for part in parts for key, item in part.items()}.items()))
 
 
+def _capabilities(value: Any) -> list[str]:
+    for name in (names := _texts(value)):
+        if capability_name(name) not in (*CAPABILITIES, "all") and "${" not in name:
+            raise ValueError(f"a list of Linux's capabilities, which {quote(name)} is not")
+    return names
+
+
+def _namespace_mode(value: Any) -> str:
+    if value not in ("", "private", "host"):
+        raise ValueError('"private" or "host"')
+    return str(value)
+
+
 RAW_EXEC = Keys(
     {"command": _text, "args": _texts, "work_dir": _text},
     required=("command",),
     unsupported=("cgroup_v1_override", "cgroup_v2_override", "denied_envvars"),
     without_effect={"oom_score_adj": _NO_OOM_SCORE},
 )
+
+_ISOLATED: dict[str, Callable[[Any], Any] | Keys] = {
+    "args": _texts,
+    "work_dir": _text,
+    "pid_mode": _namespace_mode,
+    "ipc_mode": _namespace_mode,
+    "cap_add": _capabilities,
+    "cap_drop": _capabilities,
+}
+EXEC = Keys({"command": _text, **_ISOLATED}, required=("command",))
+JAVA = Keys({"jar_path": _text, "class": _text, "class_path": _text, "jvm_options": _texts, **_ISOLATED})
 
 _MOUNT = Keys(
     {
@@ -149,17 +179,19 @@ DOCKER = Keys(
     },
 )
 
-DRIVERS = {"raw_exec": RAW_EXEC, "docker": DOCKER}
+DRIVERS = {"raw_exec": RAW_EXEC, "exec": EXEC, "java": JAVA, "docker": DOCKER}
 
 
 def normalize_config(driver: str, config: Config, place: Place) -> Config:
     if driver not in DRIVERS:
         why = f"the {quote(driver)} driver is not supported" if driver else "a task needs a driver"
-        place.refuse(f"{why}; moorage has {' and '.join(DRIVERS)}")
+        place.refuse(f"{why}; moorage has {', '.join(DRIVERS)}")
         return {}
     if driver == "docker" and isinstance(config.get("mounts"), list):
         # The older spelling of `mount` blocks.
         config = config | {"mount": [*config["mounts"], *_as_list(config.get("mount") or [])], "mounts": None}
+    if driver == "java" and not (config.get("jar_path") or config.get("class")):
+        place.at("java config").refuse("jar_path or class is required")
     return _block(config, DRIVERS[driver], place.at(f"{driver} config"))
 
 

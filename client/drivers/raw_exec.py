@@ -9,6 +9,11 @@ from client.interfaces.supervisor import Exit, Limits, Run
 from fsm.records.node import DriverInfo
 
 
+def limits_of(task: TaskHandle) -> Limits:
+    resources = task.task.resources
+    return Limits(resources.cpu, max(0, resources.memory_max_mb or resources.memory_mb) << 20)
+
+
 class RawExec:
     """`base_env` is what every task inherits from the machine."""
 
@@ -24,8 +29,7 @@ class RawExec:
             raise TaskError("the raw_exec driver needs a `command`", event="Failed Validation")
 
     async def start(self, task: TaskHandle) -> Run:
-        config, resources = task.config(), task.task.resources
-        memory_mb = max(0, resources.memory_max_mb or resources.memory_mb)
+        config = task.config()
         words = [config["command"], *(config.get("args") or ())]
         return await self._supervisor.start(
             replace(
@@ -33,7 +37,7 @@ class RawExec:
                 argv=tuple(map(str, words)),
                 env=self._base_env | task.environment(),
                 work_dir=config.get("work_dir") or "",
-                limits=Limits(resources.cpu, memory_mb << 20),
+                limits=limits_of(task),
             )
         )
 

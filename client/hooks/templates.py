@@ -49,7 +49,7 @@ class Templates:
         # Templates never see what templates set, or each rendering could differ from the one before.
         task.extra_env.clear()
         self._env = environment.node_values(task.node, task.job.region)
-        self._env |= task.environment(contained=task.task.driver == "docker")
+        self._env |= task.environment(contained=task.task.driver != "raw_exec")
         self._paths = {number: task.interpolate(spec.dest_path) for number, spec in self._specs.items()}
         self._sources = {number: task.interpolate(spec.source_path) for number, spec in self._specs.items()}
 

@@ -16,6 +16,7 @@ from client.hooks.secrets_folder import unmount_secrets
 from client.interfaces.host import DamagedDiskError
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Task
+from jobspec.drivers import CONTAINER_DRIVERS, DEFAULT_USER, ISOLATING_DRIVERS
 
 # A task of any user may write in these. Only their unguessable path keeps other users out.
 _OPEN = 0o777
@@ -170,7 +171,8 @@ def _make(path: str, mode: int) -> None:
 
 def _make_task_folder(folder: str, task: Task) -> None:
     # Only its image knows which user a container runs as.
-    known_user = task.driver == "raw_exec"
+    known_user = task.driver not in CONTAINER_DRIVERS
+    user = task.user or (DEFAULT_USER if task.driver in ISOLATING_DRIVERS else "")
     # Programs are looked for in these, so no other user may write there.
     writable = 0o775 if known_user else _OPEN
     # The engine mounts what is inside. The path is no secret: any user can read a container's mounts.
@@ -178,10 +180,10 @@ def _make_task_folder(folder: str, task: Task) -> None:
     _make(f"{folder}/local", writable)
     _make(f"{folder}/tmp", _OPEN_BUT_STICKY)
     _make(f"{folder}/secrets", 0o700 if known_user else _OPEN)
-    if known_user and task.user and os.geteuid() == 0:
+    if known_user and user and os.geteuid() == 0:
         # The start reports an unknown user.
         with contextlib.suppress(SpawnError):
-            account = find_account(task.user)
+            account = find_account(user)
             for path, owner in ((folder, -1), (f"{folder}/local", -1), (f"{folder}/secrets", account.pw_uid)):
                 os.chown(path, owner, account.pw_gid, follow_symlinks=False)
 

@@ -13,6 +13,9 @@ import psutil
 from client.cipher import open_cipher
 from client.drivers.docker.driver import Docker
 from client.drivers.docker.settings import read_settings
+from client.drivers.exec import settings as exec_settings
+from client.drivers.exec.driver import Exec
+from client.drivers.exec.java import Java
 from client.drivers.raw_exec import RawExec
 from client.hooks import TaskFiles
 from client.hooks.secrets_folder import SecretsFolders
@@ -52,7 +55,7 @@ class LocalHost:
         self.addresses = LocalAddresses(self._config)
         self.uplink = Uplink(self._config.max_download_kbps)
         settings = read_settings(self._config.plugins.get("docker", {}), os.environ)
-        docker = self._docker = Docker(
+        docker = Docker(
             self.supervisor,
             self._state_dir.folder,
             self._data_dir / "client/images",
@@ -63,13 +66,17 @@ class LocalHost:
         files = TaskFiles(self._data_dir / "artifacts", self.uplink, self.cipher)
         self.storage = LocalStorage(self._data_dir, files.drop_downloads)
         secrets = SecretsFolders(docker.engine_pid, lambda: self.cipher.postponed())
-        self.drivers: dict[str, Driver] = {"docker": docker}
+        self._examined: list[Docker | Exec] = [docker]
+        for kind in (Exec, Java):
+            allowed = exec_settings.read_settings(self._config, kind.name)
+            self._examined.append(kind(self.supervisor, allowed, str(self._data_dir), _inherited(os.environ)))
+        self.drivers: dict[str, Driver] = {driver.name: driver for driver in self._examined}
         self.hooks: list[TaskHook] = [secrets, files, docker]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 
     async def fingerprint(self) -> Fingerprint:
-        await self._docker.first_look()
+        await asyncio.gather(*(driver.first_look() for driver in self._examined))
         measured = replace(fingerprint.fingerprint(self._data_dir), traits=traits(self._data_dir))
         measured.attributes["moorage.containment"] = "cgroup" if self._cgroup_parent else "subreaper"
         measured.attributes["moorage.limits"] = (

@@ -31,6 +31,15 @@ class Limits(Record, frozen=True):
     memory_bytes: int = 0
 
 
+class Isolation(Record, frozen=True):
+    # The command that makes the task's namespaces, and runs `client.supervisor.isolation.HOLDER` in them.
+    argv: tuple[str, ...]
+    # The folder there that becomes its root.
+    root: str
+    # The numbers of those that it keeps.
+    capabilities: tuple[int, ...] = ()
+
+
 class Launch(Record, frozen=True):
     key: TaskKey
     # Counts the starts of this task, from 1. Asking twice for one number starts one process.
@@ -54,6 +63,7 @@ class Launch(Record, frozen=True):
     # Its IP address, if it has one of its own.
     address: str = ""
     limits: Limits | None = None
+    isolation: Isolation | None = None
 
 
 class Exit(Record, frozen=True):

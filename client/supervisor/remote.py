@@ -41,7 +41,7 @@ class RemoteSupervisor:
     """A `Supervisor`. Every request is safe to repeat, and is repeated until it is answered."""
 
     def __init__(self, folder: Path, cgroup_parent: str) -> None:
-        self._state_dir, self._cgroup_parent = StateDir(str(folder)), cgroup_parent
+        self._state_dir, self.cgroup_parent = StateDir(str(folder)), cgroup_parent
         # By id, in the order of their sending.
         self._unanswered: dict[int, tuple[wire.Request, asyncio.Future[wire.Reply] | None]] = {}
         self._ids = itertools.count(1)
@@ -101,7 +101,13 @@ class RemoteSupervisor:
                 self._successor.kill()
                 self._successor = None
 
+    @property
+    def is_current(self) -> bool:
+        return self._level >= wire.LEVEL
+
     async def start(self, launch: Launch) -> Run:
+        if launch.isolation and not self.is_current:
+            raise TaskError("the task supervisor of the last release cannot isolate", recoverable=True)
         # Before the request, in case the supervisor dies between starting it and saying so.
         self._backup_fence.starting(launch.key, launch.number)
         reply = await self._ask(wire.Start(launch))
@@ -255,7 +261,7 @@ class RemoteSupervisor:
         if self._child:
             self._child.poll()
         briefing = wire.Briefing(self._backup_fence.leases, replaces)
-        self._child = await asyncio.to_thread(launcher.launch, self._state_dir, self._cgroup_parent, briefing)
+        self._child = await asyncio.to_thread(launcher.launch, self._state_dir, self.cgroup_parent, briefing)
         return self._child
 
     async def _end_hangs(self) -> None:

@@ -10,7 +10,7 @@ import termios
 from collections.abc import Sequence
 
 from client.interfaces.supervisor import Launch
-from client.supervisor import linux
+from client.supervisor import isolation, linux
 from client.supervisor.linux import Process
 from client.supervisor.tree import MARK_VARIABLE
 
@@ -26,7 +26,7 @@ class SpawnError(Exception):
 
 def find_program(command: str, folder: str, search_path: str) -> str:
     """Look in the task's `local`, in its folder, and then along the PATH."""
-    for base in (f"{folder}/local", folder):
+    for base in (os.path.join(folder, "local"), folder):
         if os.path.isfile(path := os.path.join(base, command)):
             if not os.access(path, os.X_OK):
                 _make_executable_if_within(path, folder)
@@ -42,7 +42,7 @@ def _make_executable_if_within(path: str, folder: str) -> None:
     """Downloads and templates often come without the bit. By descriptor, since the task may swap the file."""
     fd = os.open(path, os.O_PATH)
     try:
-        if os.readlink(f"/proc/self/fd/{fd}").startswith(os.path.realpath(folder) + "/"):
+        if os.readlink(f"/proc/self/fd/{fd}").startswith(os.path.realpath(folder).rstrip("/") + "/"):
             os.chmod(f"/proc/self/fd/{fd}", os.fstat(fd).st_mode | 0o111)
     finally:
         os.close(fd)
@@ -74,22 +74,31 @@ class Program:
                 "USER": account.pw_name,
                 "LOGNAME": account.pw_name,
             } | self.env
-        self.path = find_program(self.argv[0], launch.folder, self.env.get("PATH", os.defpath))
-        self.folder = os.path.join(launch.folder, launch.work_dir)
+        self.isolation = launch.isolation
+        self._home = "/" if self.isolation else launch.folder
+        self.folder = os.path.join(self._home, launch.work_dir)
+        # An isolated one can be found only from inside.
+        self.path = "" if self.isolation else self.find()
+
+    def find(self) -> str:
+        return find_program(self.argv[0], self._home, self.env.get("PATH", os.defpath))
 
 
 class Child:
     """Forked at once, but its program runs only after `release`. It exits if it is closed before that."""
 
-    def __init__(self, program: Program, stdio: Sequence[int], *, tty: bool = False) -> None:
-        self._program, self._stdio, self._tty = program, stdio, tty
+    def __init__(
+        self, program: Program, stdio: Sequence[int], holder: Process | None = None, *, tty: bool = False
+    ) -> None:
+        self._program, self._stdio, self._holder, self._tty = program, stdio, holder, tty
         gate, self._gate = os.pipe()
         self._complaints, complain = os.pipe()
         # Or a kill signal that came at once would meet the supervisor's handlers.
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
         try:
-            if (pid := os.fork()) == 0:
-                self._live(gate, complain)
+            with isolation.forking_beside(holder) if holder else contextlib.nullcontext():
+                if (pid := os.fork()) == 0:
+                    self._live(gate, complain)
         except OSError:
             self.close()
             raise
@@ -116,7 +125,8 @@ class Child:
 
     def _live(self, gate: int, complain: int) -> None:
         try:
-            self._isolate(keep=(gate, complain))
+            self._detach(keep=(gate, complain))
+            self._settle()
             if word := os.read(gate, 1):
                 if word == _GO_ADOPTING_ORPHANS:
                     linux.adopt_orphans()
@@ -127,7 +137,7 @@ class Child:
         finally:
             os._exit(127)
 
-    def _isolate(self, keep: Sequence[int]) -> None:
+    def _detach(self, keep: Sequence[int]) -> None:
         os.setsid()
         signal.set_wakeup_fd(-1)
         # An ignored signal would stay ignored in the task, its kill signal too.
@@ -144,7 +154,22 @@ class Child:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         with contextlib.suppress(OSError):
             linux.write("/proc/self/oom_score_adj", b"%d" % OOM_SCORE_ADJUSTMENT)
-        os.chdir(self._program.folder)
+
+    def _settle(self) -> None:
+        program = self._program
+        if not program.isolation:
+            os.chdir(program.folder)
+            self._change_user()
+            return
+        if self._holder is None:
+            raise SpawnError("the task has no sandbox")
+        isolation.enter(self._holder, program.isolation.root)
+        program.path = program.find()
+        with isolation.keeping_only(program.isolation.capabilities):
+            self._change_user()
+        os.chdir(program.folder)
+
+    def _change_user(self) -> None:
         if account := self._program.account:
             # Or it could not open /dev/stdout.
             for fd in (1, 2):

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import socket
 import time
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from client.interfaces.supervisor import Launch, Run, TaskKey
-from client.supervisor import cgroups, linux, wire
+from client.supervisor import cgroups, isolation, linux, wire
 from client.supervisor.linux import Process
 from client.supervisor.logs import LogPump, open_pumps
 from client.supervisor.loop import Loop
@@ -50,7 +51,7 @@ class Starter:
         program = await self._disk.run(Program, launch, tree.mark)
         if live.exit:
             raise not_running
-        with contextlib.closing(Child(program, stdio, tty=request.tty)) as child:
+        with contextlib.closing(Child(program, stdio, tree.holder, tty=request.tty)) as child:
             if not cgroups.join(tree.cgroups, child.process.pid):
                 raise SpawnError(f"cannot join the task's cgroup {tree.cgroup}")
             live.guests[child.process] = ended
@@ -72,7 +73,10 @@ class Starter:
         program, pumps, stdio = await self._disk.run(self._prepare, launch, mark)
         tree, live, run = Tree(mark, cgroup=self._runs.cgroup(mark)), None, None
         try:
-            with contextlib.closing(Child(program, stdio)) as child:
+            with contextlib.ExitStack() as cleanup:
+                if launch.isolation:
+                    tree, to_holder = await self._start_holder(launch, tree, cleanup)
+                child = cleanup.enter_context(contextlib.closing(Child(program, stdio, tree.holder)))
                 tree = await self._disk.run(self._confine, launch, replace(tree, leader=child.process))
                 if not linux.is_alive(child.process):
                     # Its complaint, if it left one.
@@ -82,6 +86,8 @@ class Starter:
                 self._runs.watch(live)
                 await self._disk.run(self._state_dir.save, live.entry)
                 if allowed():
+                    if tree.holder:
+                        to_holder.sendall(isolation.READY)
                     self._runs.publish(live)
                     child.release(adopt_orphans=not tree.cgroup)
                     await self._disk.run(child.wait_for_exec)
@@ -96,6 +102,35 @@ class Starter:
         if live and run:
             self._runs.carry_logs(live)
         return run
+
+    async def _start_holder(
+        self, launch: Launch, tree: Tree, cleanup: contextlib.ExitStack
+    ) -> tuple[Tree, socket.socket]:
+        """Of the task's namespaces. Until it is answered on the socket, it ends when that is closed."""
+        assert launch.isolation
+        own = replace(
+            launch, argv=launch.isolation.argv, env={}, folder="/", work_dir="", user="", isolation=None
+        )
+        program = await self._disk.run(Program, own, tree.mark)
+        ours, theirs = map(cleanup.enter_context, socket.socketpair())
+        with theirs:
+            child = Child(program, [theirs.fileno()] * 3)
+        with contextlib.closing(child):
+            tree = await self._disk.run(self._confine, launch, replace(tree, leader=child.process))
+            child.release(adopt_orphans=False)
+            await self._disk.run(child.wait_for_exec)
+        return replace(tree, holder=await self._disk.run(self._await_holder, tree, ours)), ours
+
+    def _await_holder(self, tree: Tree, from_holder: socket.socket) -> Process:
+        said = from_holder.recv(4096)
+        for found in (linux.stat(member.pid) for member in tree.members()):
+            if said == isolation.READY and found and tree.leader and found.parent == tree.leader.pid:
+                return found.process
+        tree.kill_and_wait(timeout_s=1)
+        # An error may come in pieces.
+        with contextlib.suppress(OSError):
+            said += from_holder.recv(4096, socket.MSG_DONTWAIT)
+        raise OSError(f"cannot isolate the task: {said.decode(errors='replace').strip() or 'bwrap died'}")
 
     def _prepare(self, launch: Launch, mark: str) -> tuple[Program, list[LogPump], list[int]]:
         """With the task's standard input, output and error."""
@@ -119,6 +154,8 @@ class Starter:
         assert tree.leader
         leader, pid = tree.leader, tree.leader.pid
         if not (tree.cgroup and cgroups.join([tree.cgroup], pid)):
+            if launch.isolation:
+                raise OSError("cannot isolate the task: it could not join a cgroup")
             return replace(tree, cgroup="")
         if launch.limits is None:
             return tree

@@ -24,6 +24,8 @@ class Tree(Record, frozen=True):
     cgroup: str = ""
     # Those that limit it, beside `cgroup`: version 1 has one for each controller.
     limiting: tuple[str, ...] = ()
+    # The first process in an isolated task's namespaces.
+    holder: Process | None = None
 
     @property
     def cgroups(self) -> tuple[str, ...]:

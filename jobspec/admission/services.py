@@ -7,6 +7,7 @@ from fsm.records.base import SECOND
 from fsm.records.job import Check, Group, Service, Task
 from jobspec.admission.findings import Place
 from jobspec.admission.rules import at_most, between, distinct, lasts, named, one_of
+from jobspec.drivers import CONTAINER_DRIVERS
 from jobspec.errors import quote, suggestion
 
 MAX_PORTS = 1000
@@ -20,7 +21,8 @@ _ON_UPDATE = ("require_healthy", "ignore_warnings", "ignore")
 
 
 def check_networks(group: Group, place: Place) -> None:
-    on_the_host = [task for task in group.tasks if task.driver == "raw_exec"]
+    on_the_host = [task for task in group.tasks if task.driver not in CONTAINER_DRIVERS]
+    driver = on_the_host[0].driver if on_the_host else ""
     for network in group.networks:
         here, ports = place.at("network"), network.reserved_ports + network.dynamic_ports
         if network.mode.startswith("cni/"):
@@ -31,9 +33,9 @@ def check_networks(group: Group, place: Place) -> None:
             # A helper that runs once beside the containers, to prepare a folder say, serves on no port.
             only_help = all(task.lifecycle and not task.lifecycle.sidecar for task in on_the_host)
             say = here.warn if only_help and network.mode == "bridge" else here.refuse
-            say(f"mode {quote(network.mode)} is for containers; raw_exec uses the host's network")
+            say(f"mode {quote(network.mode)} is for containers; {driver} uses the host's network")
         if (network.dns or network.hostname) and on_the_host:
-            here.warn("dns and hostname have no effect on raw_exec tasks")
+            here.warn(f"dns and hostname have no effect on {driver} tasks")
         at_most(here, "ports", ports, MAX_PORTS)
         distinct(here, "port label", (port.label for port in ports))
         distinct(

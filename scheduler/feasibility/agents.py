@@ -2,7 +2,7 @@
 
 from urllib.parse import parse_qs
 
-from fsm.records.job import Artifact, Group
+from fsm.records.job import Artifact, Group, Task
 from fsm.records.levels import LEVEL, too_new
 
 
@@ -10,8 +10,11 @@ def needs_newer_agent(group: Group, level: int) -> bool:
     """An old agent skips a field that it lacks, and fails on a value that it does not know."""
     if level >= LEVEL:
         return False
-    artifacts = (artifact for task in group.tasks for artifact in task.artifacts)
-    return bool(too_new(group, level)) or (level < 2 and any(map(_needs_level_2, artifacts)))
+    return bool(too_new(group, level)) or (level < 2 and any(map(_task_needs_level_2, group.tasks)))
+
+
+def _task_needs_level_2(task: Task) -> bool:
+    return task.driver not in ("raw_exec", "docker") or any(map(_needs_level_2, task.artifacts))
 
 
 def _needs_level_2(artifact: Artifact) -> bool:

@@ -223,7 +223,7 @@ def test_warning(parts, words):
         ({"task": 'template { data = "{{if 1}}"; destination = "x" }'}, "has no end"),
         ({"task": 'artifact { source = "https://a/b"; destination = "a/../../.." }'}, "leaves the"),
         ({"task": 'artifact { source = "git::https://a/b" }'}, "must begin with http"),
-        ({"driver": 'driver = "exec"'}, 'the "exec" driver is not supported'),
+        ({"driver": 'driver = "qemu"'}, 'the "qemu" driver is not supported'),
         ({"driver": 'driver = "raw_exec"'}, "command is required"),
         ({"driver": docker('comand = "a"')}, 'did you mean "command"'),
         ({"driver": docker('isolation = "hyperv"')}, "isolation is not supported"),

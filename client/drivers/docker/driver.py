@@ -57,6 +57,8 @@ _RECHECK_S = 0.02
 class Docker(TaskHook):
     """A `client.host.Driver`, and the hook that copies its tasks' logs."""
 
+    name = "docker"
+
     def __init__(
         self,
         supervisor: Supervisor,

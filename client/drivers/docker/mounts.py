@@ -6,6 +6,7 @@ import stat
 
 from client.drivers.docker.engine import Json
 from client.drivers.docker.settings import Settings
+from client.drivers.volumes import host_mounts
 from client.hooks.sandbox import Sandbox
 from client.interfaces.host import TaskError, TaskHandle
 from jobspec.errors import quote
@@ -79,7 +80,7 @@ class Mounts:
     def _may_be_swapped(self, source: str) -> bool:
         """Between our look and the engine's. No container can write in another's folder, or in the logs."""
         is_shared = source.startswith(f"{posixpath.dirname(self._logs)}/")
-        has_other_containers = sum(task.driver == "docker" for task in self._task.group.tasks) > 1
+        has_other_containers = sum(task.driver != "raw_exec" for task in self._task.group.tasks) > 1
         is_exempt = self._settings.volumes.enabled or f"{source}/".startswith(f"{self._logs}/")
         return is_shared and has_other_containers and not is_exempt
 
@@ -119,16 +120,11 @@ class Mounts:
         }
 
     def _host_volumes(self) -> list[Json]:
-        task, mounts = self._task, []
-        for mount in task.task.volume_mounts:
-            volume = task.group.volumes[mount.volume]
-            if (offered := task.node.host_volumes.get(volume.source)) is None:
-                raise TaskError(f"this node has no host volume {quote(volume.source)}")
-            if mount.propagation_mode == "bidirectional" and not self._settings.allow_privileged:
+        mounts = []
+        for source, target, read_only, propagation in host_mounts(self._task):
+            if propagation == "bidirectional" and not self._settings.allow_privileged:
                 raise TaskError('propagation_mode "bidirectional" needs allow_privileged on this node')
-            target = posixpath.join("/", task.interpolate(mount.destination, contained=True))
-            read_only = offered.read_only or volume.read_only or mount.read_only
-            mounts.append(bind(offered.path, target, read_only, _PROPAGATION[mount.propagation_mode]))
+            mounts.append(bind(source, target, read_only, _PROPAGATION[propagation]))
         return mounts
 
     def _device(self, given: Json) -> Json:
