@@ -7,7 +7,7 @@ from fsm.plan import Plan
 from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Role, Token
 from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
-from fsm.records.cluster import Retention
+from fsm.records.cluster import Retention, SchedulerSettings
 from fsm.records.evaluation import Trigger
 from fsm.records.history import Event
 from fsm.records.job import Job, Submission
@@ -111,6 +111,12 @@ class PutNodePool(Tagged, frozen=True, tag="PutNodePool"):
 @since(2)
 class DeleteNodePool(Tagged, frozen=True, tag="DeleteNodePool"):
     name: str
+
+
+@since(2)
+class ConfigureScheduler(Tagged, frozen=True, tag="ConfigureScheduler"):
+    settings: SchedulerSettings
+    check_index: int | None = None
 
 
 class MarkStable(Tagged, frozen=True, tag="MarkStable"):
@@ -460,6 +466,7 @@ Command = (
     | DeleteNamespace
     | PutNodePool
     | DeleteNodePool
+    | ConfigureScheduler
     | MarkStable
     | EvaluateJob
     | StopAlloc

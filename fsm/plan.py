@@ -48,7 +48,7 @@ class Wake(Record, frozen=True):
     trigger: Trigger
 
 
-@since(2, "handovers", "cancelled_moves")
+@since(2, "handovers", "cancelled_moves", "preemptions")
 class Plan(Record, frozen=True):
     job_id: str
     # The job version (0 for a purged job) and the state index that the plan was made from.
@@ -70,6 +70,8 @@ class Plan(Record, frozen=True):
     handovers: tuple[Handover, ...] = ()
     # Allocation id to the reason why a rebalance leaves it where it is after all.
     cancelled_moves: dict[str, str] = {}
+    # Copies of other jobs, whose room the placements take.
+    preemptions: tuple[Stopping, ...] = ()
 
     @property
     def acts(self) -> bool:

@@ -6,6 +6,7 @@ from fsm import epochs
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import (
     CheckState,
+    ConfigureScheduler,
     EndQuarantine,
     FoundCluster,
     NewGeneration,
@@ -80,3 +81,13 @@ def stage_restore(transaction: Transaction, command: RestorePart) -> None:
     elif command.number != len(chunks) or chunks[0].restore_id != command.restore_id:
         raise RefusedError(Refusal.CONFLICT, "this restore stalled, or another has begun since it did")
     chunks.put(SavedChunk(command.restore_id, command.number, command.chunk, transaction.now_ns))
+
+
+def configure_scheduler(transaction: Transaction, command: ConfigureScheduler) -> None:
+    store = transaction.store
+    if command.check_index not in (None, store.cluster.scheduler.modify_index):
+        raise RefusedError(Refusal.CONFLICT, "the scheduler's settings have changed")
+    settings = replace(command.settings, modify_index=transaction.index)
+    store.clusters.put(replace(store.cluster, scheduler=settings))
+    for job_id in sorted(store.open_evals_by_job):
+        transaction.evaluate(job_id, Trigger.QUEUED_ALLOCS)

@@ -30,6 +30,8 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
     for alloc_id, reason in sorted(plan.cancelled_moves.items()):
         alloc = transaction.change_alloc(store.allocs[alloc_id], move_to="")
         transaction.tell(alloc, "rebalance", f"Stays on {alloc.node_name} after all: {reason}.")
+    for preemption in plan.preemptions:
+        _preempt(transaction, preemption)
     for placement in plan.placements:
         _place(transaction, placement)
     for key in plan.dropped_slots:
@@ -81,6 +83,13 @@ def _check_no_other_copy(store: Store, key: SlotKey, alloc_id: str) -> None:
     for other in store.allocs_by_slot[key].values():
         if other.id != alloc_id and other.wanted and other.reach is not Reach.UNKNOWN:
             raise _stale(f"{key.name} already has a live copy")
+
+
+def _preempt(transaction: Transaction, preemption: Stopping) -> None:
+    if (victim := transaction.store.allocs.get(preemption.alloc_id)) is None or not victim.live:
+        raise _stale("a copy that was to make way has gone")
+    stop_alloc(transaction, victim, preemption.stop)
+    transaction.evaluate(victim.job_id, Trigger.PREEMPTION)
 
 
 def _keep(transaction: Transaction, keeping: Keeping) -> None:

@@ -78,13 +78,15 @@ class StopCause(StrEnum):
     OPERATOR = "operator"
 
 
-@since(2, "holds_slot", optional=True)
+@since(2, "holds_slot", "preempted_by", optional=True)
 class Stop(Record, frozen=True):
     cause: StopCause
     reason: str
     skip_shutdown_delay: bool = False
     # No successor until its end is reported: its node may be cut off already, and never hear of the stop.
     holds_slot: bool = False
+    # The allocation that it made way for.
+    preempted_by: str = ""
 
 
 class AssignedPort(Record, frozen=True):

@@ -28,6 +28,16 @@ class Quarantine(Record, frozen=True):
         return fenced or key.group in self.groups.get(key.job_id, ())
 
 
+@since(2)
+class SchedulerSettings(Record, frozen=True):
+    # The types of job that may preempt.
+    preempting: tuple[str, ...] = ("system",)
+    # Nodes are levelled, and not filled one by one.
+    spreads: bool = False
+    modify_index: int = 1
+
+
+@since(2, "scheduler")
 @since(2, "level", "check_id", "stepped_ns", "stepped_by_ns", "brake_released_ns")
 @since(2, "epoch_base", "lost_epochs", "stopped_jobs", "awaits_revocations")
 class Cluster(Record, frozen=True):
@@ -53,6 +63,8 @@ class Cluster(Record, frozen=True):
     check_id: str = ""
     # When an operator last released the outage brake.
     brake_released_ns: Instant = 0
+    # No plan heeds them before level 2.
+    scheduler: SchedulerSettings = SchedulerSettings()
 
     @property
     def epoch(self) -> int:

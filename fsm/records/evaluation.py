@@ -6,7 +6,7 @@ from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 
 
-@since(2, "PERIODIC_JOB")
+@since(2, "PERIODIC_JOB", "PREEMPTION")
 class Trigger(StrEnum):
     JOB_REGISTER = "job-register"
     JOB_DEREGISTER = "job-deregister"
@@ -21,6 +21,7 @@ class Trigger(StrEnum):
     DEPLOYMENT = "deployment-watcher"
     QUEUED_ALLOCS = "queued-allocs"
     PERIODIC_JOB = "periodic-job"
+    PREEMPTION = "preemption"
     SWEEP = "scheduled"
 
 

@@ -19,6 +19,7 @@ from moorage.cli.flags import confirm, json_flag, yes_flag
 from moorage.cli.monitor import show_warnings
 from moorage.cli.output import fields, heading, print_json, say, size, table, timestamp
 from moorage.commands.brake import brake
+from moorage.commands.scheduler import scheduler
 from rpc.api_client import ApiClient, ApiError
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _peer_address_flag = click.option("-peer-address", metavar="HOST:PORT", help="Or
 _existing_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
 
-@click.group(commands=[brake])
+@click.group(commands=[brake, scheduler])
 def operator() -> None:
     """Repair, back up and restore the servers."""
 

@@ -16,7 +16,7 @@ _FEATURES = {
     r"scaling/": "autoscaling policies",
     r"quota|sentinel|recommendation|operator/(license|utilization)": "the features of Nomad Enterprise",
     r"acl/(auth-method|binding-rule|oidc|login|identity)": "single sign-on",
-    r"operator/(autopilot|scheduler|keyring)": "configuring autopilot, the scheduler or the keyring",
+    r"operator/(autopilot|keyring)": "configuring autopilot or the keyring",
     r"agent/(join|force-leave|keyring)": "gossip: servers join through `server_join`",
     r"agent/(monitor|pprof|host|schedulers)": "inspecting an agent's internals",
     r"deployment/(unblock|allocation-health)": "multi-region deployments or setting health by hand",

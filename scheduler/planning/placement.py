@@ -63,6 +63,7 @@ class Placer:
     def __init__(self, store: Store, state: JobState, neighbours: CopyCounts, rng: random.Random) -> None:
         self._store, self._neighbours, self._rng = store, neighbours, rng
         self._nodes, self._node_ids = state.nodes, state.node_ids
+        self._spreads = store.cluster.scheduler.spreads
         self._cursor = rng.randrange(len(self._node_ids) or 1)
         self._usage: dict[str, Usage] = {}
         self._capacity: dict[str, Room] = {}
@@ -150,6 +151,14 @@ class Placer:
             self.count(instead_of, 1)
         return why
 
+    def fits(self, want: Want, node_id: str) -> bool:
+        self._ask(want).exhausted.pop(node_id, None)
+        return any(self._fitting(self._ask(want), [node_id]))
+
+    def full_nodes(self, want: Want) -> list[str]:
+        """Those that a search has found to lack nothing but room."""
+        return list(self._ask(want).exhausted)
+
     def shortfall(self, want: Want, missing: int, node_ids: Iterable[str] = ()) -> Shortfall:
         """Why nothing was found, among the given nodes or all of them."""
         ask = self._ask(want)
@@ -233,7 +242,7 @@ class Placer:
         usage, capacity, room = self._used(node.id), self._capacity[node.id], ask.room
         fullness = (usage.cpu + room.cpu) / (capacity.cpu or 1)
         fullness += (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)
-        parts = [fullness / 2, *self._wishes(ask, node)]
+        parts = [1 - fullness / 2 if self._spreads else fullness / 2, *self._wishes(ask, node)]
         penalties = [penalty for penalty in (self._crowding(ask, node), -(node.id in failed_on)) if penalty]
         # A small penalty must not raise a low mean.
         return min(sum(parts) / len(parts), sum(parts + penalties) / len(parts + penalties))

@@ -16,6 +16,7 @@ from fsm.store import Store
 from scheduler.feasibility.copy_counts import CopyCounts
 from scheduler.job_state import JobState, gather
 from scheduler.planning.placement import Placer, Spot
+from scheduler.planning.preemption import Preemptor, may_preempt
 from scheduler.planning.sticky import StickyDisk
 from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions, Want
@@ -88,6 +89,7 @@ class Drafts:
         self._only_stops = len(self._stops) > limit
         self._eval_id = _answered_eval_id(store, state.job_id)
         self._neighbours = CopyCounts(state.nodes, [])
+        self._preemptor: Preemptor | None = None
 
     def first(self) -> Steps[Plan]:
         if self._wants:
@@ -144,6 +146,7 @@ class Drafts:
             if alloc.wanted:
                 placer.count(alloc, -1, as_neighbour=False)
         changes: list[Stopping | Placement] = []
+        self._preemptor = Preemptor(self._store, placer)
         unplaced: dict[str, list[Want]] = {}
         cancelled_moves = dict(plan.cancelled_moves)
         full: set[tuple[int, str]] = set()
@@ -166,9 +169,11 @@ class Drafts:
                     self._wants.append(other)
             yield from placer.steps()
         partial = plan.partial or bool(self._wants)
+        stops = [change for change in changes if isinstance(change, Stopping)]
         return replace(
             plan,
-            stops=plan.stops + tuple(change for change in changes if isinstance(change, Stopping)),
+            stops=plan.stops + tuple(each for each in stops if not each.stop.preempted_by),
+            preemptions=tuple(each for each in stops if each.stop.preempted_by),
             placements=tuple(change for change in changes if isinstance(change, Placement)),
             cancelled_moves=cancelled_moves,
             shortfalls={} if partial else (yield from _shortfalls(self._state, placer, unplaced)),
@@ -182,8 +187,9 @@ class Drafts:
         leaving = want.previous if want.displaces else want.moves
         disk = StickyDisk(self._state, want)
         if (prepared := self._decisions.prepared.get(want.key)) is None:
-            spot = disk.find(placer, leaving)
-            return self._succeed(placer, want, self._alloc(want, spot)) if spot else None
+            if spot := disk.find(placer, leaving):
+                return self._succeed(placer, want, self._alloc(want, spot))
+            return None if leaving else self._preempt(placer, want, disk)
         # What it holds is its slot's, whichever copy goes there.
         is_neighbour = not self._state.is_beside_holder(prepared)
         placer.count(prepared, -1, as_neighbour=is_neighbour)
@@ -203,6 +209,31 @@ class Drafts:
             return [dropped, *self._succeed(placer, want, self._alloc(want, spot))]
         placer.count(prepared, 1, as_neighbour=is_neighbour)
         return None
+
+    def _preempt(self, placer: Placer, want: Want, disk: StickyDisk) -> list[Stopping | Placement] | None:
+        """Only to fill an empty slot: an update or a move has a copy that can serve on."""
+        store, job = self._store, want.version.job
+        if not (self._preemptor and may_preempt(store, job) and (eviction := self._preemptor.find(want))):
+            return None
+        for victim in eviction.victims:
+            placer.count(victim, -1, as_neighbour=False)
+        if (spot := disk.find(placer, None, only=eviction.node_id)) is None:
+            for victim in eviction.victims:
+                placer.count(victim, 1, as_neighbour=False)
+            return None
+        self._preemptor.commit(eviction)
+        alloc, names = (
+            self._alloc(want, spot),
+            [f"{v.slot.name} ({words.short(v.id)})" for v in eviction.victims],
+        )
+        want.reason += f", in the room of {words.some(names)}"
+        why = f"it made way for {want.key.name} ({words.short(alloc.id)}), whose priority is {job.priority}"
+        stop = Stop(StopCause.NOT_NEEDED, why, preempted_by=alloc.id)
+        stops = (
+            Stopping(victim.id, replace(stop, holds_slot=not store.group_of(victim).disconnect.replace))
+            for victim in eviction.victims
+        )
+        return [*stops, *self._succeed(placer, want, alloc)]
 
     def _prepare(self, placer: Placer, want: Want) -> list[Stopping | Placement] | None:
         serving = want.previous

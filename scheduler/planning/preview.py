@@ -58,6 +58,8 @@ def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
     warnings += tuple(
         f"{alloc.slot.name} would start without its data: {alloc.disk_loss}" for alloc in losses
     )
+    victims = (store.allocs[each.alloc_id] for each in plan.preemptions if each.alloc_id in store.allocs)
+    warnings += tuple(f"{alloc.slot.name} on {alloc.node_name} would be preempted" for alloc in victims)
     skipped = as_warnings((yield from skipped_nodes(store, state)))
     return Preview(
         current, proposed, (yield from _changes(state, decisions)), plan.shortfalls, warnings, skipped

@@ -12,6 +12,7 @@ from scheduler.feasibility.requirements import ELSEWHERE, Requirements
 from scheduler.job_state import JobState
 from scheduler.planning.placement import Placer
 from scheduler.planning.planner import standing_copies
+from scheduler.planning.preemption import Preemptor, may_preempt
 from scheduler.reconciler.decisions import Decisions, Want
 from scheduler.steps import Steps
 
@@ -36,12 +37,15 @@ def skipped_nodes(store: Store, state: JobState) -> Steps[list[Skipped]]:
     if current is None or current.stopped or not current.job.type.per_node:
         return []
     placer = Placer(store, state, (yield from standing_copies(state, Decisions())), random.Random(0))
+    preemptor = Preemptor(store, placer) if may_preempt(store, current.job) else None
     skipped = []
     for group in current.job.task_groups:
         requirements, by_reason = Requirements(current.job, group), dict[str, list[str]]()
         for node in state.nodes.values() if group.count else ():
             misfit = requirements.misfit(node.info)
-            if reason := _misfit_in_words(misfit) or _obstacle(state, placer, current, group, node):
+            if reason := _misfit_in_words(misfit) or _obstacle(
+                state, placer, preemptor, current, group, node
+            ):
                 by_reason.setdefault(reason, []).append(node.info.name)
             yield
         skipped += [Skipped(group.name, reason, sorted(names)) for reason, names in sorted(by_reason.items())]
@@ -61,7 +65,14 @@ def _misfit_in_words(misfit: str | None) -> str:
     return f"the constraint {misfit} is not met" if misfit else ""
 
 
-def _obstacle(state: JobState, placer: Placer, current: JobVersion, group: Group, node: Node) -> str:
+def _obstacle(
+    state: JobState,
+    placer: Placer,
+    preemptor: Preemptor | None,
+    current: JobVersion,
+    group: Group,
+    node: Node,
+) -> str:
     key = SlotKey(state.job_id, group.name, node_id=node.id)
     slot = state.slots.get(key)
     if slot and slot.run == current.run and state.has_finished(slot, current, group):
@@ -73,4 +84,6 @@ def _obstacle(state: JobState, placer: Placer, current: JobVersion, group: Group
         return "out of reach for now"
     if not node.eligible:
         return "draining" if node.drain else "ineligible"
-    return placer.take_room(Want(key, current, group, "placed", ""), node.info, instead_of=copy)
+    want = Want(key, current, group, "placed", "")
+    why = placer.take_room(want, node.info, instead_of=copy)
+    return "" if why and not copy and preemptor and preemptor.find(want) else why

@@ -1,8 +1,8 @@
 """The availability budget: the one owner of the question "may this copy be stopped now?".
 
 Each of a group's slots that has no working copy spends one share, whatever the cause. Updates, reverts,
-drains, rebalancing and returns all ask here, each with its own `max_parallel`. Only a drain's deadline,
-a fence and an operator's explicit stop do not ask.
+drains, rebalancing, preemption and returns all ask here, each with its own `max_parallel`. Only a drain's
+deadline, a fence and an operator's explicit stop do not ask.
 """
 
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ from dataclasses import dataclass
 
 from fsm import words
 from fsm.records.alloc import Alloc, SlotKey
+from fsm.records.evaluation import EvalStatus, Trigger
+from fsm.records.job import JobType, Migrate
+from fsm.rules import blocks_slot
+from fsm.store import Store
 from scheduler.job_state import JobState
 from scheduler.reconciler.condition import Condition, condition_of, steady_at_ns
 
@@ -121,3 +125,27 @@ class Budget:
         more = f", and {len(shares) - len(named)} more" if len(shares) > len(named) else ""
         spenders = f", and {words.some(named)}{more}" if named else ""
         return f"the availability budget: `{block}` has max_parallel = {max_parallel}{spenders}"
+
+
+def preemptions_allowed(store: Store, alloc: Alloc) -> int:
+    """How many working copies of its group may make way now.
+
+    Like a surge, a preemption waits only for copies on their way up. Were it to wait for those that have no
+    room, a job of low priority could keep out an urgent one for ever.
+    """
+    job = store.versions[alloc.version_index].job
+    copies = [
+        other for other in store.allocs_by_job[alloc.job_id].values() if other.slot.group == alloc.slot.group
+    ]
+    if job.type is not JobType.SERVICE:
+        return len(copies)
+    if any(
+        e.trigger is Trigger.PREEMPTION and e.status is EvalStatus.PENDING
+        for e in store.open_evals_by_job[alloc.job_id].values()
+    ):
+        return 0
+    arriving = sum(
+        other.live and not other.prepare_only and other.observed.health is None for other in copies
+    )
+    leaving = sum(bool(other.stop and other.stop.preempted_by) and blocks_slot(other) for other in copies)
+    return (store.group_of(alloc).migrate or Migrate()).max_parallel - arriving - leaving

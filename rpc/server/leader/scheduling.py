@@ -12,7 +12,7 @@ from fsm.plan import Plan
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal
-from fsm.records.evaluation import EvalStatus, Trigger
+from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
 from fsm.records.node import Node
 from fsm.store import Change, Store
 from rpc.server.leader.runner import Backoff, contained
@@ -296,7 +296,14 @@ def jobs_with_news(store: Store, changes: list[Change]) -> list[str]:
 def _frees_room(change: Change) -> bool:
     old, new = change.old, change.new
     if isinstance(old, Alloc):
-        return old.wanted and not (new and new.wanted and new.reach is old.reach)
+        # A verdict, or the end of a victim, may let another copy of its group make way.
+        judged = new is not None and old.observed.health is None and new.observed.health is not None
+        gave_way = bool(
+            new and new.stop and new.stop.preempted_by and old.possibly_running != new.possibly_running
+        )
+        return judged or gave_way or (old.wanted and not (new and new.wanted and new.reach is old.reach))
+    if isinstance(new, Evaluation):
+        return new.trigger is Trigger.PREEMPTION and new.status is not EvalStatus.PENDING
     if isinstance(new, Node):
         return old is None or (old.takes_work, old.info) != (new.takes_work, new.info)
     return isinstance(old, Node) or (change.table.name == "cluster" and bool(old and old.quarantine))
