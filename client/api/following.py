@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -10,6 +10,8 @@ from client.api import confined
 from rpc.http.errors import ApiError
 
 CHUNK_BYTES = 48 * 1024
+# A reader sees nothing of a piece until all of it has come, which for a full one takes 40 s on a thin link.
+_FIRST_CHUNK_BYTES = 4 * 1024
 _POLL_S = 0.1
 _LOG_FOLDER = "alloc/logs"
 
@@ -30,7 +32,7 @@ Pieces = AsyncGenerator[Piece, None]
 async def read_file(root: Path, path: str, file: BinaryIO, *, follow: bool) -> Pieces:
     """From the file's present position."""
     while True:
-        while data := file.read(CHUNK_BYTES):
+        for data in _chunks(file):
             yield Piece(path, data, file.tell())
         if not follow:
             return
@@ -44,6 +46,13 @@ async def read_file(root: Path, path: str, file: BinaryIO, *, follow: bool) -> P
         else:
             yield Piece(path)
             await asyncio.sleep(_POLL_S)
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    size = _FIRST_CHUNK_BYTES
+    while data := file.read(size):
+        yield data
+        size = min(2 * size, CHUNK_BYTES)
 
 
 def _still_at(root: Path, path: str, opened: os.stat_result) -> bool:
@@ -90,7 +99,7 @@ class Log:
         while True:
             # Looked at before reading: once a later file exists, this one has all that it will ever get.
             finished = not follow or self._exists(number + 1) or not os.fstat(file.fileno()).st_nlink
-            while data := file.read(CHUNK_BYTES):
+            for data in _chunks(file):
                 yield Piece(self._path(number), data, file.tell())
             if finished:
                 return

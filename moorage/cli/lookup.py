@@ -11,6 +11,8 @@ from rpc.api_client import ApiClient, ApiError, segment
 Json = dict[str, Any]
 _MATCHES_SHOWN = 5
 _NODE_DETAIL_S = 2
+# A request to a node may wait behind a round trip's worth of other traffic each way, and lose a packet.
+_NODE_DETAIL_ROUND_TRIPS = 5
 
 
 def find_job(api: ApiClient, prefix: str) -> Json:
@@ -128,10 +130,12 @@ def _only(kind: str, prefix: str, rows: list[Json], describe: Callable[[Json], s
     return rows[0]
 
 
-def get_from_node(api: ApiClient, path: str, **params: object) -> Json | None:
+def get_from_node(api: ApiClient, node: Json, path: str, **params: object) -> Json | None:
     """A detail that only a node knows. A silent node must not hold up the rest of a status."""
+    link = (node.get("Moorage") or {}).get("Link") or {}
+    timeout_s = _NODE_DETAIL_S + _NODE_DETAIL_ROUND_TRIPS * link.get("RoundTrip", 0) / 1e9
     try:
-        detail: Json | None = api.request("GET", path, params=params, timeout_s=_NODE_DETAIL_S).json()
+        detail: Json | None = api.request("GET", path, params=params, timeout_s=timeout_s).json()
     except ApiError as error:
         warn(f"Some details are missing, which only the node knows: {error}")
         return None

@@ -1,6 +1,7 @@
 """The pieces that commands are made of."""
 
 import base64
+from unittest.mock import Mock
 
 import click
 import orjson
@@ -12,6 +13,7 @@ from moorage.cli import output
 from moorage.cli.diff import print_job_diff
 from moorage.cli.exec_session import EscapeWatcher
 from moorage.cli.flags import DURATION_NS, Switch, normalize
+from moorage.cli.lookup import get_from_node
 from moorage.commands.alloc.files import frame_data
 
 
@@ -117,3 +119,10 @@ def test_a_diff_is_laid_out_as_nomad_lays_it_out(capsys):
         '  + Task: "t" (forces create)',
         "",
     ]
+
+
+@pytest.mark.parametrize(("node", "wait_s"), [({}, 2), ({"Moorage": {"Link": {"RoundTrip": 3 * 10**9}}}, 17)])
+def test_the_wait_for_a_nodes_details_follows_its_link(node, wait_s):
+    api = Mock()
+    get_from_node(api, node, "/v1/client/stats")
+    assert api.request.call_args.kwargs["timeout_s"] == wait_s

@@ -22,7 +22,7 @@ from moorage.cli.output import (
 from moorage.cli.render import host_and_port, plural
 from moorage.cli.unconfirmed import additions, is_out_of_reach, last_heard, outlook
 from moorage.commands.alloc.arguments import alloc_argument
-from rpc.api_client import ApiClient, segment
+from rpc.api_client import ApiClient, ApiError, segment
 
 _MIB = 1024 * 1024
 
@@ -52,8 +52,9 @@ def status(api: ApiClient, prefix: str, brief: bool, stats: bool, as_json: bool,
         return
     usage = None
     if alloc["ClientStatus"] == "running":
-        _print_check_table(get_from_node(api, f"/v1/client/allocation/{alloc['ID']}/checks") or {})
-        usage = get_from_node(api, f"/v1/client/allocation/{alloc['ID']}/stats")
+        node, path = _node_of(api, alloc), f"/v1/client/allocation/{alloc['ID']}"
+        _print_check_table(get_from_node(api, node, f"{path}/checks") or {})
+        usage = get_from_node(api, node, f"{path}/stats")
     for name, state in sorted((alloc["TaskStates"] or {}).items()):
         stale = " (when last heard)" if is_out_of_reach(alloc) else ""
         heading(f'Task "{name}"{_lifecycle(alloc, name)} is "{state["State"]}"{stale}')
@@ -107,6 +108,15 @@ def _reach_fields(api: ApiClient, alloc: Json) -> list[tuple[str, object]]:
         heard = last_heard(api, [alloc["NodeID"]])[alloc["NodeID"]]
         pairs += [("Node Last Heard", heard), ("Outlook", outlook(alloc))]
     return pairs
+
+
+def _node_of(api: ApiClient, alloc: Json) -> Json:
+    """Empty for a token that may not read nodes."""
+    try:
+        node: Json = api.get(f"/v1/node/{alloc['NodeID']}")
+    except ApiError:
+        return {}
+    return node
 
 
 def _print_addresses(alloc: Json) -> None:

@@ -110,7 +110,9 @@ def _row(node: Json, running_on: list[str] | None, verbose: bool) -> Json:
 def _show(api: ApiClient, node: Json, own: bool, brief: bool, stats: bool, verbose: bool) -> None:
     allocs = api.get(f"/v1/node/{node['ID']}/allocations")
     in_reach = own or api.saw_local_view or node["Status"] == "ready"
-    host = get_from_node(api, "/v1/client/stats", node_id=node["ID"]) if in_reach and not brief else None
+    host = (
+        get_from_node(api, node, "/v1/client/stats", node_id=node["ID"]) if in_reach and not brief else None
+    )
     fields(_fields(node, host))
     if own or api.saw_local_view:
         _print_link(additions(api.get("/v1/agent/self")), allocs, verbose, not additions(node).get("Link"))

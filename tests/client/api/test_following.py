@@ -67,3 +67,14 @@ def test_a_followed_file_tells_of_its_truncation_and_deletion(tmp_path):
             assert [piece.event async for piece in pieces] == ["file deleted"]
 
     asyncio.run(follow())
+
+
+def test_a_long_log_begins_with_small_pieces_and_loses_nothing(tmp_path, logs):
+    async def read():
+        log = Log(tmp_path, "t", "stdout")
+        return [piece.data async for piece in log.read(0, from_end=False, follow=False)]
+
+    (logs / "t.stdout.0").write_bytes(text := b"a line\n" * 30_000)
+    pieces = asyncio.run(read())
+    assert [len(piece) // 1024 for piece in pieces[:6]] == [4, 8, 16, 32, 48, 48]
+    assert b"".join(pieces) == text
