@@ -340,18 +340,27 @@ PLUGINS: dict[str, dict[str, Key]] = {
             ("denied_host_uids", "denied_host_gids", "denied_envvars"), Refused("this guard is not supported")
         ),
     },
+    "nomad-driver-podman": {
+        "socket_path": TEXT,
+        "allow_privileged": FLAG,
+        "allow_caps": Setting(_texts),
+        "volumes": Section({"enabled": FLAG, "selinuxlabel": Inert()}),
+        "auth": Section({"config": TEXT, "helper": Inert()}),
+        **_inert("client_http_timeout disable_log_collection extra_labels gc logging recover_stopped socket"),
+    },
     "docker": {
         "endpoint": TEXT,
         "allow_privileged": FLAG,
         "allow_caps": Setting(_texts),
         "volumes": Section({"enabled": FLAG, "selinuxlabel": Inert()}),
         "auth": Section({"config": TEXT, "helper": Inert()}),
+        "allow_runtimes": Setting(_texts),
         "pids_limit": COUNT,
         "gc": Section(
             {"image": FLAG, "image_delay": _duration("0s"), **_inert("container dangling_containers")}
         ),
         **_inert("""
-            allow_runtimes container_exists_attempts disable_log_collection extra_labels image_pull_timeout
+            container_exists_attempts disable_log_collection extra_labels image_pull_timeout
             infra_image infra_image_pull_timeout logging nvidia_runtime oom_score_adj pull_activity_timeout
             tls windows_allow_insecure_container_admin
         """),

@@ -4,6 +4,7 @@ Admission leaves a task's config in exactly these types, so a driver need not gu
 dict, a repeatable block is a list of dicts, and `"true"` has become True. Strings may still hold `${...}`.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from jobspec.errors import quote, suggestion
 
 Config = dict[str, Any]
 
-CONTAINER_DRIVERS = ("docker",)
+CONTAINER_DRIVERS = ("docker", "podman")
 # These run a process in a private root, as this user unless the task names another.
 ISOLATING_DRIVERS = ("exec", "java")
 DEFAULT_USER = "nobody"
@@ -84,6 +85,27 @@ def _namespace_mode(value: Any) -> str:
     return str(value)
 
 
+def size_bytes(text: str) -> int:
+    if not (parts := re.fullmatch(r"([0-9]{1,12})([bkmg]?)", text.lower())):
+        raise ValueError('a size such as "64m"')
+    return int(parts[1]) << 10 * "bkmg".index(parts[2] or "b")
+
+
+def _size(value: Any) -> str:
+    size_bytes(str(value))
+    return str(value)
+
+
+def _words(value: Any) -> list[str]:
+    return _texts([value] if isinstance(value, str) else value)
+
+
+def _registry_image(value: Any) -> str:
+    if (image := _text(value)).startswith(("oci-archive:", "docker-archive:")):
+        raise ValueError("in a registry; archives are not supported")
+    return image
+
+
 RAW_EXEC = Keys(
     {"command": _text, "args": _texts, "work_dir": _text},
     required=("command",),
@@ -136,6 +158,8 @@ DOCKER = Keys(
         "hostname": _text,
         "labels": _text_map,
         "init": _flag,
+        "ipc_mode": _text,
+        "runtime": _text,
         "interactive": _flag,
         "tty": _flag,
         "ports": _texts,
@@ -165,8 +189,8 @@ DOCKER = Keys(
     },
     required=("image",),
     unsupported=(
-        *("advertise_ipv6_address", "cgroupns", "cpuset_cpus", "ipc_mode", "ipv4_address", "ipv6_address"),
-        *("isolation", "load", "mac_address", "network_aliases", "pid_mode", "runtime", "security_opt"),
+        *("advertise_ipv6_address", "cgroupns", "cpuset_cpus", "ipv4_address", "ipv6_address"),
+        *("isolation", "load", "mac_address", "network_aliases", "pid_mode", "security_opt"),
         *("storage_opt", "userns_mode", "uts_mode", "volume_driver"),
     ),
     without_effect={
@@ -179,7 +203,38 @@ DOCKER = Keys(
     },
 )
 
-DRIVERS = {"raw_exec": RAW_EXEC, "exec": EXEC, "java": JAVA, "docker": DOCKER}
+_AS_IN_DOCKER = (
+    *("force_pull", "image_pull_timeout", "auth_soft_fail", "command", "args", "hostname", "labels", "init"),
+    *("tty", "ports", "network_mode", "extra_hosts", "volumes", "readonly_rootfs", "privileged", "cap_add"),
+    *("cap_drop", "cpu_hard_limit", "pids_limit", "ulimit", "sysctl", "ipc_mode"),
+)
+PODMAN = Keys(
+    {
+        **{name: DOCKER.keys[name] for name in _AS_IN_DOCKER},
+        "image": _registry_image,
+        "auth": Keys(
+            {"username": _text, "password": _text},
+            without_effect={"tls_verify": "the engine's registries.conf says which registries are insecure"},
+        ),
+        "entrypoint": _words,
+        "working_dir": _text,
+        "tmpfs": _texts,
+        "devices": _texts,
+        "shm_size": _size,
+    },
+    required=("image",),
+    unsupported=(
+        *("apparmor_profile", "init_path", "ipv4_address", "ipv6_address", "security_opt", "selinux_opts"),
+        *("socket", "static_ips", "static_mac", "userns"),
+    ),
+    without_effect={
+        **{name: DOCKER.without_effect[name] for name in ("cpu_cfs_period", "logging", "port_map")},
+        "memory_reservation": "memory is reserved, and memory_max is the limit",
+        **dict.fromkeys(("memory_swap", "memory_swappiness"), "a container has no swap"),
+    },
+)
+
+DRIVERS = {"raw_exec": RAW_EXEC, "exec": EXEC, "java": JAVA, "docker": DOCKER, "podman": PODMAN}
 
 
 def normalize_config(driver: str, config: Config, place: Place) -> Config:
@@ -210,9 +265,7 @@ def _block(given: Config, block: Keys, place: Place) -> Config:
             except ValueError as wanted:
                 place.refuse(f"{name} must be {wanted}")
         elif name in block.without_effect:
-            # Alone, a port_map is all that would have published the task's ports.
-            say = place.refuse if name == "port_map" and not given.get("ports") else place.warn
-            say(f"{name} has no effect: {block.without_effect[name]}")
+            place.warn(f"{name} has no effect: {block.without_effect[name]}")
         elif name in block.unsupported:
             place.refuse(f"{name} is not supported")
         elif name == "dynamic":

@@ -74,7 +74,7 @@ def _identity(node: NodeInfo, alloc: Alloc, job: Job, task: Task) -> dict[str, s
         "NOMAD_NAMESPACE": namespace_of(job.id),
         "NOMAD_DC": node.datacenter,
         "NOMAD_REGION": job.region,
-        "NOMAD_CPU_LIMIT": str(task.resources.cpu),
+        "NOMAD_CPU_LIMIT": str(task.resources.cpu_on(node.core_mhz)),
         "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
     }
     if job.parent_id:

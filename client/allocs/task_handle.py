@@ -16,7 +16,7 @@ from fsm.records.node import NodeInfo
 from jobspec.interpolate import interpolate, interpolate_config
 from rpc.link.protocol import TemplateData, Watch
 
-_DRIVER_KILL_SIGNALS = {"docker": "SIGTERM"}
+_DRIVER_KILL_SIGNALS = {"docker": "SIGTERM", "podman": "SIGTERM"}
 # A download that is silent for this long, or for half of `healthy_deadline`, no longer holds the deadlines.
 _STALL_S = 30.0
 

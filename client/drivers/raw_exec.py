@@ -11,7 +11,8 @@ from fsm.records.node import DriverInfo
 
 def limits_of(task: TaskHandle) -> Limits:
     resources = task.task.resources
-    return Limits(resources.cpu, max(0, resources.memory_max_mb or resources.memory_mb) << 20)
+    memory_mb = max(0, resources.memory_max_mb or resources.memory_mb)
+    return Limits(resources.cpu_on(task.node.core_mhz), memory_mb << 20)
 
 
 class RawExec:

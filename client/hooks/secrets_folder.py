@@ -5,7 +5,7 @@ import ctypes
 import os
 import stat
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from client.hooks.sandbox import Sandbox
@@ -18,10 +18,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class SecretsFolders(TaskHook):
-    """`engine_pid` is that of the Docker engine, or 0. Nothing is mounted while it is `postponed`."""
+    """`engine_pids` gives each driver's engine, or 0. Nothing is mounted while it is `postponed`."""
 
-    def __init__(self, engine_pid: Callable[[], int], postponed: Callable[[], bool]) -> None:
-        self._engine_pid, self._postponed = engine_pid, postponed
+    def __init__(self, engine_pids: Mapping[str, Callable[[], int]], postponed: Callable[[], bool]) -> None:
+        self._engine_pids, self._postponed = engine_pids, postponed
         # Mounts of its own, as under systemd's PrivateTmp, would be hidden from the next agent.
         self._may_mount = os.geteuid() == 0 and _shares_mounts(os.getppid() or os.getpid())
 
@@ -36,7 +36,8 @@ class SecretsFolders(TaskHook):
     def _mount(self, task: TaskHandle) -> None:
         name, size_mb = task.task.name, max(1, task.task.resources.memory_mb)
         path = f"{task.alloc_folder}/{name}/secrets"
-        if os.path.ismount(path) or (task.task.driver == "docker" and not _shares_mounts(self._engine_pid())):
+        engine_pid = self._engine_pids.get(task.task.driver)
+        if os.path.ismount(path) or (engine_pid and not _shares_mounts(engine_pid())):
             return
         with Sandbox(task.alloc_folder, name).folder((name, "secrets"), create=False) as plain:
             old, by_descriptor = os.fstat(plain), f"/proc/self/fd/{plain}"

@@ -12,6 +12,7 @@ import psutil
 
 from client.cipher import open_cipher
 from client.drivers.docker.driver import Docker
+from client.drivers.docker.podman import podman_settings
 from client.drivers.docker.settings import read_settings
 from client.drivers.exec import settings as exec_settings
 from client.drivers.exec.driver import Exec
@@ -62,16 +63,25 @@ class LocalHost:
             settings,
             self.uplink.timeout_s,
         )
+        podman = Docker(
+            self.supervisor,
+            self._state_dir.folder,
+            self._data_dir / "client/podman-images",
+            podman_settings(self._config.plugins),
+            self.uplink.timeout_s,
+            "podman",
+        )
         self.images = docker.pulled if settings.gc.image else None
         files = TaskFiles(self._data_dir / "artifacts", self.uplink, self.cipher)
         self.storage = LocalStorage(self._data_dir, files.drop_downloads)
-        secrets = SecretsFolders(docker.engine_pid, lambda: self.cipher.postponed())
-        self._examined: list[Docker | Exec] = [docker]
+        engine_pids = {driver.name: driver.engine_pid for driver in (docker, podman)}
+        secrets = SecretsFolders(engine_pids, lambda: self.cipher.postponed())
+        self._examined: list[Docker | Exec] = [docker, podman]
         for kind in (Exec, Java):
             allowed = exec_settings.read_settings(self._config, kind.name)
             self._examined.append(kind(self.supervisor, allowed, str(self._data_dir), _inherited(os.environ)))
         self.drivers: dict[str, Driver] = {driver.name: driver for driver in self._examined}
-        self.hooks: list[TaskHook] = [secrets, files, docker]
+        self.hooks: list[TaskHook] = [secrets, files, docker, podman]
         if _raw_exec_is_enabled(self._config):
             self.drivers["raw_exec"] = RawExec(self.supervisor, _inherited(os.environ))
 

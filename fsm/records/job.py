@@ -232,10 +232,16 @@ class Artifact(JobPart, frozen=True):
     chown: bool = False
 
 
+@since(2, "cores")
 class Resources(JobPart, frozen=True):
     cpu: int = 100
     memory_mb: int = 300
     memory_max_mb: int = 0
+    # Instead of `cpu`.
+    cores: int = 0
+
+    def cpu_on(self, core_mhz: int) -> int:
+        return self.cpu + self.cores * core_mhz
 
 
 class LogConfig(JobPart, frozen=True):

@@ -61,6 +61,11 @@ class NodeInfo(Record, frozen=True):
     machine: str = ""
 
     @property
+    def core_mhz(self) -> int:
+        cores = self.attributes.get("cpu.numcores", "")
+        return self.total.cpu // max(1, int(cores) if cores.isdecimal() and len(cores) < 9 else 1)
+
+    @property
     def capacity(self) -> Room:
         total, reserved = self.total, self.reserved
         return Room(

@@ -7,6 +7,7 @@ from fsm.records.job import JobType, Strategy
 from jobspec.admission.findings import Place
 from jobspec.admission.reading import Json
 from jobspec.admission.rules import MAX_NAME_CHARACTERS
+from jobspec.admission.task_ports import lift_ports, ports_of
 from jobspec.drivers import normalize_config
 from jobspec.errors import SpecError, choices, quote, suggestion
 from jobspec.interpolate import interpolate
@@ -77,7 +78,7 @@ def _complete_group(group: Json, job: Json, job_type: JobType, place: Place) -> 
     for task in group.setdefault("Tasks", []):
         _complete_task(task, group, names, place.at("task", task.setdefault("Name", "")))
     for network in group.get("Networks", ()):
-        ports = [{"Label": ""} | port for port in _ports_of([network])]
+        ports = [{"Label": ""} | port for port in ports_of([network])]
         network["ReservedPorts"] = [port for port in ports if "Value" in port]
         network["DynamicPorts"] = [port for port in ports if "Value" not in port]
 
@@ -87,14 +88,8 @@ def _merge_networks(group: Json, place: Place) -> None:
         return
     place.warn("a group has one network: later blocks add their ports to the first, and nothing else")
     first, *later = group["Networks"]
-    first["DynamicPorts"] = first.get("DynamicPorts", []) + _ports_of(later)
+    first["DynamicPorts"] = first.get("DynamicPorts", []) + ports_of(later)
     group["Networks"] = [first]
-
-
-def _ports_of(networks: list[Json]) -> list[Json]:
-    return [
-        port for each in networks for port in each.get("ReservedPorts", []) + each.get("DynamicPorts", [])
-    ]
 
 
 def _complete_disconnect(group: Json, place: Place) -> None:
@@ -159,8 +154,8 @@ def _complete_task(task: Json, group: Json, names: dict[str, str], place: Place)
         task.pop("Lifecycle", None)
     if task.get("LogConfig", {}).get("Enabled") is False:
         task["LogConfig"]["Disabled"] = True
-    if networks := task.get("Resources", {}).get("Networks"):
-        _lift_networks(networks, task, group, place)
+    lift_ports(task, group, place)
+    _complete_cores(task.get("Resources", {}), place.at("resources"))
     task["Config"] = normalize_config(task["Driver"], task.get("Config", {}), place)
     if "KillSignal" in task:
         task["KillSignal"] = task["KillSignal"].upper()
@@ -170,6 +165,14 @@ def _complete_task(task: Json, group: Json, names: dict[str, str], place: Place)
         service["TaskName"] = task["Name"]
         _complete_service(service, names, place)
     _complete_files(task)
+
+
+def _complete_cores(resources: Json, place: Place) -> None:
+    if resources.get("Cores"):
+        if resources.get("CPU"):
+            place.refuse("a task asks for either cpu or cores")
+        resources["CPU"] = 0
+        place.warn("cores reserves that many cores' worth of CPU, but does not pin the task to them")
 
 
 def _complete_files(task: Json) -> None:
@@ -190,35 +193,6 @@ def _complete_files(task: Json) -> None:
     for mount in task.get("VolumeMounts", ()):
         _drop_empty(mount, "PropagationMode")
         mount.setdefault("Volume", "")
-
-
-def _lift_networks(networks: list[Json], task: Json, group: Json, place: Place) -> None:
-    """Ports once belonged to tasks. They become the group's, and a container still publishes its own."""
-    place.warn("a network in resources is deprecated: its ports are taken as the group's")
-    ports = _ports_of(networks)
-    group["Networks"] = group.get("Networks") or [{}]
-    shared = group["Networks"][0]
-    shared["DynamicPorts"] = shared.get("DynamicPorts", []) + ports
-    for network in networks:
-        for key in ("Mode", "Hostname", "DNS"):
-            if key in network and shared.setdefault(key, network[key]) != network[key]:
-                place.refuse(f"the {key.lower()} of the network in resources contradicts the group's")
-    if task["Driver"] == "docker" and ports:
-        _publish(task.setdefault("Config", {}), {port.get("Label", ""): port for port in ports}, place)
-
-
-def _publish(config: Json, ports: dict[str, Json], place: Place) -> None:
-    """Turn Docker's old `port_map` into `to` and `ports`."""
-    port_map = config.pop("port_map", None) or []
-    for mapping in port_map if isinstance(port_map, list) else [port_map]:
-        for label, to in mapping.items() if isinstance(mapping, dict) else [("", None)]:
-            if label in ports and re.fullmatch(r"[0-9]{1,5}", str(to)):
-                ports[label]["To"] = int(str(to))
-            else:
-                place.refuse(
-                    f"port_map gives numbers to the task's own ports, which fails for {quote(label)}"
-                )
-    config.setdefault("ports", list(ports))
 
 
 def _complete_service(service: Json, names: dict[str, str], place: Place) -> None:

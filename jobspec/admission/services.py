@@ -34,6 +34,8 @@ def check_networks(group: Group, place: Place) -> None:
             only_help = all(task.lifecycle and not task.lifecycle.sidecar for task in on_the_host)
             say = here.warn if only_help and network.mode == "bridge" else here.refuse
             say(f"mode {quote(network.mode)} is for containers; {driver} uses the host's network")
+        if network.mode != "host" and {task.driver for task in group.tasks} >= {*CONTAINER_DRIVERS}:
+            here.refuse("docker and podman tasks cannot share a network")
         if (network.dns or network.hostname) and on_the_host:
             here.warn(f"dns and hostname have no effect on {driver} tasks")
         at_most(here, "ports", ports, MAX_PORTS)
@@ -57,7 +59,7 @@ def check_services(group: Group, task: Task | None, place: Place) -> None:
     )
     labels = {port.label: None for port in islice(ports, MAX_PORTS)}
     for label in published:
-        _check_port(label, labels, place.at("docker config"))
+        _check_port(label, labels, place.at(f"{task.driver if task else ''} config"))
     at_most(place, "services", services, MAX_SERVICES)
     distinct(place, "service and port", (f"{each.name}:{each.port_label}" for each in services))
     modes = ("auto", "host", "driver" if task else "alloc")

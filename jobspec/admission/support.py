@@ -36,7 +36,6 @@ REFUSED = {
     ("identity", "Env"): _NO_IDENTITY,
     ("identity", "File"): _NO_IDENTITY,
     ("resources", "Devices"): "devices are not supported",
-    ("resources", "Cores"): "reserving whole cores is not supported; use cpu",
     ("resources", "NUMA"): "NUMA placement is not supported",
     ("template", "ChangeScript"): "change scripts are not supported",
 }

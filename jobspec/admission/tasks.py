@@ -13,6 +13,7 @@ from jobspec.errors import SpecError, quote, suggestion
 from jobspec.interpolate import interpolate
 
 MAX_FILES = 100
+_MAX_CORES = 4096
 
 # Linux's, spelled out so that every server admits the same jobs.
 _SIGNALS = [
@@ -58,7 +59,8 @@ def _check_signal(key: str, name: str, place: Place) -> None:
 
 def _check_room(task: Task, group: Group, place: Place) -> None:
     resources, logs = task.resources, task.log_config
-    between(place.at("resources"), "cpu", resources.cpu, 1)
+    between(place.at("resources"), "cpu", resources.cpu, 0 if resources.cores else 1)
+    between(place.at("resources"), "cores", resources.cores, 0, _MAX_CORES)
     between(place.at("resources"), "memory", resources.memory_mb, 10)
     # 0 is no separate limit, and -1 no limit at all.
     if resources.memory_max_mb not in (0, -1):

@@ -1,14 +1,16 @@
 """Allocations and the states of their tasks."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from fsm import words
 from fsm.records.alloc import Alloc, AssignedPort, Attempt, Reach, StopCause
-from fsm.records.job import Group, JobVersion
+from fsm.records.job import Group, JobVersion, Task
 from fsm.records.observation import Ending, TaskEvent, TaskState
 from rpc.views.common import Json, job_fields, timestamp
 from rpc.views.evaluations import metrics_view
 from rpc.views.jobs import job_view
+from scheduler.feasibility.requirements import room_for
 
 _DESCRIPTIONS = {
     "pending": "No tasks have started",
@@ -96,7 +98,9 @@ def alloc_view(
         "Resources": _resources(room.cpu, room.memory_mb, room.memory_mb, room.disk_mb, networks),
         "SharedResources": _resources(0, 0, 0, room.disk_mb, networks),
         "TaskResources": {
-            task.name: _resources(task.resources.cpu, task.resources.memory_mb, task.resources.memory_max_mb)
+            task.name: _resources(
+                _cpu(task, group, alloc), task.resources.memory_mb, task.resources.memory_max_mb
+            )
             for task in group.tasks
         },
         "Metrics": metrics_view() | scores | {"NodePool": version.job.node_pool},
@@ -110,7 +114,7 @@ def allocated_resources(alloc: Alloc, version: JobVersion) -> Json:
         "Shared": {"DiskMB": alloc.room.disk_mb, "Networks": _networks(alloc, group), "Ports": ports or None},
         "Tasks": {
             task.name: {
-                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
+                "Cpu": {"CpuShares": _cpu(task, group, alloc), "ReservedCores": None},
                 "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": task.resources.memory_max_mb},
                 "Networks": None,
                 "Devices": None,
@@ -237,6 +241,14 @@ def _task_event(event: TaskEvent) -> Json:
         "Signal": event.signal,
         "FailsTask": event.fails_task,
     }
+
+
+def _cpu(task: Task, group: Group, alloc: Alloc) -> int:
+    if not task.resources.cores:
+        return task.resources.cpu
+    # The speed of the node's cores at the placement is the one that gives the allocation's room.
+    core_mhz = bisect_left(range(alloc.room.cpu), alloc.room.cpu, key=lambda mhz: room_for(group, mhz).cpu)
+    return task.resources.cpu_on(core_mhz)
 
 
 def _resources(

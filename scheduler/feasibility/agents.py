@@ -14,7 +14,10 @@ def needs_newer_agent(group: Group, level: int) -> bool:
 
 
 def _task_needs_level_2(task: Task) -> bool:
-    return task.driver not in ("raw_exec", "docker") or any(map(_needs_level_2, task.artifacts))
+    is_new = (
+        task.driver not in ("raw_exec", "docker") or "ipc_mode" in task.config or "runtime" in task.config
+    )
+    return is_new or any(map(_needs_level_2, task.artifacts))
 
 
 def _needs_level_2(artifact: Artifact) -> bool:

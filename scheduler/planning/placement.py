@@ -43,7 +43,8 @@ class _Ask:
     """What one version of one group asks of a node, and what has been learned of the nodes so far."""
 
     def __init__(self, job: Job, group: Group) -> None:
-        self.group, self.room, self.ports = group, room_for(group), ports_of(group)
+        self.group, self._room, self.ports = group, room_for(group), ports_of(group)
+        self._has_cores = any(task.resources.cores for task in group.tasks)
         self.requirements = Requirements(job, group)
         self.distinct = distinct_constraints(job, group)
         self.spreads = job.spreads + group.spreads
@@ -55,6 +56,9 @@ class _Ask:
         self.affinity: dict[str, float] = {}
         self.favourites: list[str] | None = None
         self.exhausted: dict[str, str] = {}
+
+    def room_on(self, node: NodeInfo) -> Room:
+        return room_for(self.group, node.core_mhz) if self._has_cores else self._room
 
 
 class Placer:
@@ -119,7 +123,7 @@ class Placer:
         ]
         best = scores.index(max(scores))
         node = candidates[best]
-        return Spot(node, ask.room, self._assign_ports(ask.ports, node), round(scores[best][1], 6))
+        return Spot(node, ask.room_on(node), self._assign_ports(ask.ports, node), round(scores[best][1], 6))
 
     def find_better(self, alloc: Alloc, want: Want) -> NodeInfo | None:
         """The best of the nodes that the group prefers to this copy's own, packing aside."""
@@ -146,7 +150,7 @@ class Placer:
             why = f"no room ({dimension})"
         if not why:
             ports = self._assign_ports(ask.ports, node)
-            self.count(Alloc("", want.key, node.id, node.name, ask.room, 0, 0, 0, "", ports), 1)
+            self.count(Alloc("", want.key, node.id, node.name, ask.room_on(node), 0, 0, 0, "", ports), 1)
         elif instead_of:
             self.count(instead_of, 1)
         return why
@@ -229,7 +233,7 @@ class Placer:
         usage = self._used(node.id)
         if node.id not in self._capacity:
             self._capacity[node.id] = node.capacity
-        dimension = exhausted_dimension(self._capacity[node.id], usage, ask.room)
+        dimension = exhausted_dimension(self._capacity[node.id], usage, ask.room_on(node))
         if dimension := dimension or (_port_shortage(ask.ports, node, usage) if ask.ports else None):
             ask.exhausted[node.id] = dimension
         return dimension
@@ -239,7 +243,7 @@ class Placer:
 
     def _score(self, ask: _Ask, node: NodeInfo, failed_on: list[str]) -> float:
         """The mean of its parts, each from -1 to 1."""
-        usage, capacity, room = self._used(node.id), self._capacity[node.id], ask.room
+        usage, capacity, room = self._used(node.id), self._capacity[node.id], ask.room_on(node)
         fullness = (usage.cpu + room.cpu) / (capacity.cpu or 1)
         fullness += (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)
         parts = [1 - fullness / 2 if self._spreads else fullness / 2, *self._wishes(ask, node)]

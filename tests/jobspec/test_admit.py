@@ -22,6 +22,14 @@ def docker(config: str = "") -> str:
     return f'driver = "docker"; config {{ image = "a"; {config} }}'
 
 
+def test_port_map_publishes_a_port_of_the_group():
+    group = group_of(group=PORT, driver=docker("port_map { http = 80 }"))
+    assert (group.networks[0].dynamic_ports, group.tasks[0].config["ports"]) == (
+        (Port("http", to=80),),
+        ["http"],
+    )
+
+
 def check(body: str) -> str:
     return f'{PORT}; service {{ port = "http"; check {{ interval = "1s"; timeout = "1s"; {body} }} }}'
 
@@ -211,7 +219,10 @@ def test_warning(parts, words):
         ({"group": check('type = "http"; path = "http://elsewhere/"')}, "no host"),
         ({"group": 'volume "v" { type = "csi"; source = "s" }'}, "CSI"),
         ({"task": 'lifecycle { hook = "prestart"; sidecar = true }'}, "needs a main task"),
-        ({"group": PORT, "driver": docker("port_map { http = 80 }")}, "list the group's ports"),
+        ({"group": PORT, "driver": docker("port_map { htp = 80 }")}, 'fails for "htp"'),
+        ({"task": "resources { cpu = 100; cores = 1 }"}, "either cpu or cores"),
+        ({"driver": 'driver = "java"; config { args = [] }'}, "jar_path or class"),
+        ({"driver": 'driver = "exec"; config { command = "a"; cap_add = ["chwon"] }'}, '"chwon"'),
         ({"group": check('type = "tcp"; task = "gone"')}, 'no task "gone"'),
         ({"task": 'resources { device "gpu" {} }'}, "devices"),
         ({"task": 'kill_signal = "SIGTRM"'}, 'did you mean "SIGTERM"'),

@@ -19,6 +19,7 @@ from client.drivers.docker import health, images, logs, network, spec
 from client.drivers.docker.engine import QUICK_S, SLOW_S, Engine, EngineError, Json
 from client.drivers.docker.exec_session import ContainerExec
 from client.drivers.docker.mounts import bind
+from client.drivers.docker.podman import container_config
 from client.drivers.docker.pulled import PulledImages
 from client.drivers.docker.settings import Settings
 from client.hooks.sandbox import Sandbox
@@ -57,8 +58,6 @@ _RECHECK_S = 0.02
 class Docker(TaskHook):
     """A `client.host.Driver`, and the hook that copies its tasks' logs."""
 
-    name = "docker"
-
     def __init__(
         self,
         supervisor: Supervisor,
@@ -66,8 +65,9 @@ class Docker(TaskHook):
         images_file: Path,
         settings: Settings,
         stretch: images.Stretch,
+        name: str = "docker",
     ) -> None:
-        self._stretch = stretch
+        self.name, self._stretch = name, stretch
         self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
         self._engine = Engine(settings.endpoint.removeprefix("unix://"))
         self.pulled = PulledImages(self._engine, images_file, settings.gc.image_delay_ns / SECOND)
@@ -81,7 +81,7 @@ class Docker(TaskHook):
         """Before the node's first report, lest an agent's restart look like the engine's death."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_LOOK_S):
-                self.info = await health.examine(self._engine, self._settings)
+                self.info = await health.examine(self._engine, self._settings, self.name)
         self._was_healthy = self.info.healthy
 
     def engine_pid(self) -> int:
@@ -95,9 +95,14 @@ class Docker(TaskHook):
 
     async def monitor(self, changed: Callable[[], None]) -> None:
         while True:
-            if (info := await health.examine(self._engine, self._settings)) != self.info:
+            if (info := await health.examine(self._engine, self._settings, self.name)) != self.info:
                 if info.healthy or self._was_healthy:
-                    log.log(logging.INFO if info.healthy else logging.WARNING, "docker: %s", info.description)
+                    log.log(
+                        logging.INFO if info.healthy else logging.WARNING,
+                        "%s: %s",
+                        self.name,
+                        info.description,
+                    )
                 self.info, self._was_healthy = info, self._was_healthy or info.healthy
                 self._examined.notify()
                 changed()
@@ -107,10 +112,10 @@ class Docker(TaskHook):
 
     async def prepare(self, task: TaskHandle) -> None:
         if not await self._examined.until(lambda: self._was_healthy, _RETRY_S):
-            task.emit("Driver", "Waiting for the Docker engine")
+            task.emit("Driver", f"Waiting for the {self.name.title()} engine")
             if not await self._examined.until(lambda: self._was_healthy, _ENGINE_BOOT_S):
                 raise TaskError(self.info.description, recoverable=True)
-        config, is_restart = task.config(contained=True), task.launch().number > 1
+        config, is_restart = container_config(task), task.launch().number > 1
         if not (task.alloc.prepare_only and task.task.templates):
             # What the node does not allow is refused before anything is pulled.
             spec.describe(task, self._settings, "")
@@ -152,7 +157,7 @@ class Docker(TaskHook):
             raise
 
     async def running(self, task: TaskHandle) -> None:
-        if task.task.driver != "docker" or not (container_id := self._container_id(task.launch().key)):
+        if task.task.driver != self.name or not (container_id := self._container_id(task.launch().key)):
             return
         async with asyncio.TaskGroup() as beside:
             if network.is_shared(task):
@@ -185,7 +190,8 @@ class Docker(TaskHook):
         if not self._tickets.any_for(alloc_id):
             return
         for ticket in sorted(self._tickets.of(alloc_id), key=lambda ticket: ticket.key.task == NETWORK):
-            await self._abandon(ticket.key)
+            # Docker and Podman share the tickets, and whichever is asked first releases them all.
+            await self._abandon(ticket.key, Engine(ticket.engine_socket))
         self._tickets.discard_all(alloc_id)
 
     async def exec(self, task: TaskHandle, run: Run, argv: Sequence[str], tty: bool) -> ExecSession:
@@ -271,13 +277,13 @@ class Docker(TaskHook):
     def _container_id(self, key: TaskKey) -> str:
         return next((each.container_id for each in self._tickets.of(key.alloc_id) if each.key == key), "")
 
-    async def _abandon(self, key: TaskKey) -> None:
+    async def _abandon(self, key: TaskKey, engine: Engine | None = None) -> None:
         self._tickets.withdraw_permit(key)
         if container_id := self._container_id(key):
             while not await asyncio.to_thread(containers.kill, container_id):
                 await asyncio.sleep(_RECHECK_S)
         with contextlib.suppress(EngineError):
-            await self._engine.remove(_name(key), 2 * QUICK_S)
+            await (engine or self._engine).remove(_name(key), 2 * QUICK_S)
         self._tickets.discard(key)
 
     async def _remove_ownerless(self) -> None:

@@ -14,13 +14,13 @@ _ASK_EVERY_S = 30.0
 _TIMEOUT_S = 20.0
 
 
-async def examine(engine: Engine, settings: Settings) -> DriverInfo:
+async def examine(engine: Engine, settings: Settings, driver: str = "docker") -> DriverInfo:
     if not settings.endpoint.startswith("unix://"):
         return DriverInfo(False, "The engine must be on this machine: its endpoint must begin with unix://")
     try:
         owner = os.stat(engine.socket_path).st_uid
     except OSError as error:
-        return DriverInfo(False, f"No Docker engine at {engine.socket_path}: {error.strerror}")
+        return DriverInfo(False, f"No {driver.title()} engine at {engine.socket_path}: {error.strerror}")
     if os.geteuid() not in (0, owner):
         return DriverInfo(False, "The agent must run as root, or it could not stop a container by itself")
     try:
@@ -29,11 +29,11 @@ async def examine(engine: Engine, settings: Settings) -> DriverInfo:
         return DriverInfo(False, str(error))
     if not isinstance(version, dict) or "Version" not in version:
         return DriverInfo(False, f"What answers at {engine.socket_path} is not a Docker engine")
-    attributes = {"driver.docker.version": str(version["Version"]), "driver.docker.os_type": "linux"}
+    attributes = {f"driver.{driver}.version": str(version["Version"]), f"driver.{driver}.os_type": "linux"}
     if settings.allow_privileged:
-        attributes["driver.docker.privileged.enabled"] = "true"
+        attributes[f"driver.{driver}.privileged.enabled"] = "true"
     if settings.volumes.enabled:
-        attributes["driver.docker.volumes.enabled"] = "true"
+        attributes[f"driver.{driver}.volumes.enabled"] = "true"
     return DriverInfo(True, "Healthy", attributes)
 
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import re
 import stat
 import struct
 from collections.abc import AsyncIterator, Iterator
@@ -25,6 +26,7 @@ from fsm.records.base import SECOND
 _FORMAT = 1
 # The format, the container, the last message's time, and how many messages of that time are copied.
 _BOOKMARK = struct.Struct(">B64sQI")
+_STAMP = re.compile(rb"(.{19})(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)")
 _BYTES_PER_TURN = 64 * 1024
 # The engine cuts a longer line into several messages, each with a stamp.
 _LONGEST_MESSAGE_BYTES = len("2000-01-01T00:00:00.000000000Z ") + 16 * 1024
@@ -122,14 +124,17 @@ def _stamped(message: bytes) -> tuple[int, bytes]:
     """Its time is 0 if it has none."""
     stamp, _, text = message.partition(b" ")
     try:
-        return _second_ns(stamp[:19]) + int(stamp[20:29]), text
+        # Podman leaves out trailing zeros, and may give its local time.
+        if not (parts := _STAMP.fullmatch(stamp)):
+            return 0, message
+        return _second_ns(parts[1] + parts[3]) + int((parts[2] or b"").ljust(9, b"0")), text
     except ValueError:
         return 0, message
 
 
 @functools.lru_cache(maxsize=16)
 def _second_ns(stamp: bytes) -> int:
-    return int(datetime.fromisoformat(stamp.decode() + "Z").timestamp()) * SECOND
+    return int(datetime.fromisoformat(stamp.decode()).timestamp()) * SECOND
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from jobspec.errors import quote
 
 _OWN = (("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets"))
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
-_HOW_TO_ALLOW = 'this node\'s plugin "docker" block needs volumes { enabled = true }'
+_HOW_TO_ALLOW = "this node's plugin block needs volumes { enabled = true }"
 
 
 def bind(source: str, target: str, read_only: bool = False, propagation: str = "") -> Json:

@@ -30,7 +30,8 @@ def of_task(task: TaskHandle, config: Json) -> Json:
     mode = config.get("network_mode") or "default"
     # The group's holder publishes every port, if there is one.
     has_holder = _of_group(task).mode != "host" and any(
-        other.driver == "docker" and not other.config.get("network_mode") for other in task.group.tasks
+        other.driver == task.task.driver and not other.config.get("network_mode")
+        for other in task.group.tasks
     )
     publishes = mode not in ("host", "none") and not mode.startswith("container:") and not has_holder
     return _settings(task, mode, [by_label[label] for label in labels if publishes], [config])

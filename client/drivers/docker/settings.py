@@ -39,16 +39,17 @@ class Settings(msgspec.Struct, frozen=True):
     allow_caps: tuple[str, ...] = DEFAULT_CAPABILITIES
     volumes: Volumes = Volumes()
     auth: Auth = Auth()
+    allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
     pids_limit: int = 0
     gc: Gc = Gc()
 
 
-def read_settings(given: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
+def read_settings(given: Mapping[str, Any], environ: Mapping[str, str], plugin: str = "docker") -> Settings:
     try:
         settings = msgspec.convert(given, Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise NodeError(f'plugin "docker": {error}') from None
-    _warn_of_unknown(given, settings, "")
+        raise NodeError(f'plugin "{plugin}": {error}') from None
+    _warn_of_unknown(given, settings, f'plugin "{plugin}": ')
     endpoint = settings.endpoint or environ.get("DOCKER_HOST") or DEFAULT_ENDPOINT
     return msgspec.structs.replace(settings, endpoint=endpoint)
 
@@ -56,6 +57,6 @@ def read_settings(given: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
 def _warn_of_unknown(given: Mapping[str, Any], known: msgspec.Struct, prefix: str) -> None:
     for name, value in given.items():
         if name not in known.__struct_encode_fields__:
-            log.warning('plugin "docker": %s%s has no effect in moorage', prefix, name)
+            log.warning("%s%s has no effect in moorage", prefix, name)
         elif isinstance(inner := getattr(known, name, None), msgspec.Struct):
-            _warn_of_unknown(value, inner, f"{name}.")
+            _warn_of_unknown(value, inner, f"{prefix}{name}.")

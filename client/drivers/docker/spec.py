@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from client.drivers.docker import images, network
 from client.drivers.docker.engine import Json
 from client.drivers.docker.mounts import Mounts
+from client.drivers.docker.podman import container_config
 from client.drivers.docker.settings import DEFAULT_CAPABILITIES, Settings
 from client.interfaces.host import TaskError, TaskHandle
 from client.supervisor.spawn import OOM_SCORE_ADJUSTMENT
@@ -20,7 +21,7 @@ _ENGINE_LOG_OVERHEAD = 2
 
 def describe(task: TaskHandle, settings: Settings, network_holder: str) -> Json:
     """Raises TaskError or OSError."""
-    config = task.config(contained=True)
+    config = container_config(task)
     words = [config["command"]] if config.get("command") else []
     spec = {
         "Image": images.full_name(config["image"]),
@@ -41,6 +42,7 @@ def describe(task: TaskHandle, settings: Settings, network_holder: str) -> Json:
         "LogConfig": _engine_logs(task),
         **_limits(task, config, settings),
         **privileges(config, settings),
+        **sandboxing(config, settings),
         **Mounts(task, settings).host_config(config),
     }
     if network_holder:
@@ -63,9 +65,7 @@ def _engine_logs(task: TaskHandle) -> Json:
 
 def privileges(config: Json, settings: Settings) -> Json:
     if config.get("privileged") and not settings.allow_privileged:
-        raise TaskError(
-            'privileged is not allowed: this node\'s plugin "docker" block needs allow_privileged'
-        )
+        raise TaskError("privileged is not allowed: this node's plugin block needs allow_privileged")
     allowed, added = _capabilities(settings.allow_caps), _capabilities(config.get("cap_add", ()))
     dropped = _capabilities(config.get("cap_drop", ()))
     if forbidden := [name for name in added if name not in allowed and "ALL" not in allowed]:
@@ -77,6 +77,15 @@ def privileges(config: Json, settings: Settings) -> Json:
     return {"Privileged": config.get("privileged"), "CapAdd": sorted({*kept, *added}), "CapDrop": ["ALL"]}
 
 
+def sandboxing(config: Json, settings: Settings) -> Json:
+    runtime, ipc_mode = config.get("runtime", ""), config.get("ipc_mode", "")
+    if runtime and runtime not in settings.allow_runtimes:
+        raise TaskError(f"the runtime {quote(runtime)} is not among this node's allow_runtimes")
+    if ipc_mode not in ("", "none", "private", "shareable") and not settings.allow_privileged:
+        raise TaskError(f"ipc_mode {quote(ipc_mode)} needs allow_privileged on this node")
+    return {"Runtime": runtime, "IpcMode": ipc_mode}
+
+
 def _capabilities(names: Iterable[str]) -> list[str]:
     return [name.upper().removeprefix("CAP_") for name in names]
 
@@ -86,19 +95,20 @@ def _limits(task: TaskHandle, config: Json, settings: Settings) -> Json:
     if settings.pids_limit and not 0 < pids <= settings.pids_limit:
         raise TaskError(f"pids_limit is above this node's limit of {settings.pids_limit}")
     most_mb = config.get("memory_hard_limit") or resources.memory_max_mb or resources.memory_mb
+    cpu = resources.cpu_on(task.node.core_mhz)
     limits = {
         "Memory": max(0, most_mb) * _MIB,
         # The same as the memory, so none of it is swap.
         "MemorySwap": max(0, most_mb) * _MIB,
         "MemoryReservation": 0 if most_mb == resources.memory_mb else resources.memory_mb * _MIB,
-        "CpuShares": min(max(resources.cpu, _CPU_SHARES[0]), _CPU_SHARES[-1]),
+        "CpuShares": min(max(cpu, _CPU_SHARES[0]), _CPU_SHARES[-1]),
         "OomScoreAdj": OOM_SCORE_ADJUSTMENT,
         "PidsLimit": pids or None,
         "ShmSize": config.get("shm_size"),
         "Ulimits": [_ulimit(name, text) for name, text in config.get("ulimit", {}).items()],
     }
     if config.get("cpu_hard_limit"):
-        cores = int(task.node.attributes.get("cpu.numcores", 1)) * resources.cpu / max(1, task.node.total.cpu)
+        cores = int(task.node.attributes.get("cpu.numcores", 1)) * cpu / max(1, task.node.total.cpu)
         limits |= {
             "CpuPeriod": _CPU_PERIOD_US,
             "CpuQuota": max(_LEAST_CPU_QUOTA_US, int(cores * _CPU_PERIOD_US)),

@@ -177,3 +177,27 @@ def test_the_driver_says_why_it_cannot_isolate(is_current, why):
     asyncio.run(driver.first_look())
     assert not driver.info.healthy
     assert why in driver.info.description
+
+
+def test_tasks_that_use_one_port_label_each_get_their_own(cluster):
+    body = """
+        resources {
+          network {
+            port "http" {}
+          }
+        }
+        env { URL = ":${NOMAD_PORT_http}" }"""
+    script = "echo $NOMAD_PORT_http $URL ${NOMAD_HOST_PORT_http}"
+    other = f'task "first" {{\n driver = "exec"\n config {{ command = "true" }}\n{body}\n}}'
+    job = shell(cluster, "labels", script, kind="batch", group=other, task=body).wait("complete")
+    ports = {port["Label"]: port["Value"] for port in job.alloc["AllocatedResources"]["Shared"]["Ports"]}
+    assert ports["http"] != ports["t_http"]
+    assert job.output() == "{0} :{0} {0}\n".format(ports["t_http"])
+
+
+def test_cores_reserve_their_worth_of_the_node(cluster):
+    job = shell(cluster, "cores", "echo $NOMAD_CPU_LIMIT", kind="batch", task="resources { cores = 1 }")
+    cpu = cluster.api.get(f"/v1/node/{job.alloc['NodeID']}")["NodeResources"]["Cpu"]
+    core_mhz = cpu["CpuShares"] // cpu["TotalCpuCores"]
+    assert int(job.wait("complete").output()) == job.alloc["Resources"]["CPU"] == core_mhz
+    assert job.alloc["AllocatedResources"]["Tasks"]["t"]["Cpu"]["CpuShares"] == core_mhz

@@ -57,7 +57,7 @@ def test_what_an_earlier_release_left_moves_off_the_disk(tmp_path):
     os.chown(secrets / "key", 1234, 1234)
     task = SimpleNamespace(task=Task("t", "raw_exec"), alloc_folder=str(tmp_path))
     try:
-        asyncio.run(SecretsFolders(lambda: 0, lambda: False).fetch(task))
+        asyncio.run(SecretsFolders({}, lambda: False).fetch(task))
         assert os.path.ismount(secrets) and secrets.stat().st_mode & 0o777 == 0o700
         assert (read(secrets / "key"), (secrets / "key").stat().st_uid) == ("word", 1234)
     finally:
