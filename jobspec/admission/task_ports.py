@@ -67,7 +67,7 @@ def _publish(config: Json, ports: dict[str, Json], place: Place) -> list[str]:
 def _relabel(task: Json, taken: dict[str, Json], place: Place) -> None:
     """A label that the group has already becomes TASK_label. The task still finds it by the old one."""
     labels = {label: f"{task['Name']}_{label}" for label in taken}
-    variables = {}
+    variables: dict[str, str] = {}
     for old, new in labels.items():
         place.warn(f"the group has a port {quote(old)} already, so this task's is listed as {quote(new)}")
         taken[old]["Label"] = new
