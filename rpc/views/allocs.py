@@ -7,10 +7,10 @@ from fsm import words
 from fsm.records.alloc import Alloc, AssignedPort, Attempt, Reach, StopCause
 from fsm.records.job import Group, JobVersion, Task
 from fsm.records.observation import Ending, TaskEvent, TaskState
+from fsm.records.room import room_for
 from rpc.views.common import Json, job_fields, timestamp
 from rpc.views.evaluations import metrics_view
 from rpc.views.jobs import job_view
-from scheduler.feasibility.requirements import room_for
 
 _DESCRIPTIONS = {
     "pending": "No tasks have started",

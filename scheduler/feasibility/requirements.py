@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from fsm.records.job import Group, Job, Port
-from fsm.records.node import NodeInfo, Room
+from fsm.records.node import NodeInfo
 from fsm.records.scopes import DEFAULT, namespace_of
 from scheduler.feasibility import constraints
 from scheduler.feasibility.agents import needs_newer_agent
@@ -66,17 +66,3 @@ def ports_of(group: Group) -> list[Port]:
     """Static ports first, so that no dynamic one takes their number."""
     networks = group.networks
     return [p for n in networks for p in n.reserved_ports] + [p for n in networks for p in n.dynamic_ports]
-
-
-def room_for(group: Group, core_mhz: int = 0) -> Room:
-    """The most that the group's tasks take at any one time."""
-    stages: dict[str, list[tuple[int, int]]] = {"sidecar": [], "prestart": [], "main": [], "poststop": []}
-    for task in group.tasks:
-        hook = task.lifecycle.hook if task.lifecycle else "main"
-        stage = "sidecar" if task.lifecycle and task.lifecycle.sidecar else hook
-        stages.get(stage, stages["main"]).append((task.resources.cpu_on(core_mhz), task.resources.memory_mb))
-    sidecars = stages.pop("sidecar")
-    cpu, memory_mb = (
-        max(sum(need[i] for need in stage + sidecars) for stage in stages.values()) for i in (0, 1)
-    )
-    return Room(cpu, memory_mb, group.ephemeral_disk.size_mb)

@@ -12,11 +12,12 @@ from fsm.records.alloc import Alloc, AssignedPort
 from fsm.records.evaluation import Shortfall
 from fsm.records.job import Group, Job, Port
 from fsm.records.node import NodeInfo, Room
+from fsm.records.room import room_for
 from fsm.rules import exhausted_dimension
 from fsm.store import Store, Usage
 from scheduler.feasibility import constraints
 from scheduler.feasibility.copy_counts import CopyCounts, distinct_constraints
-from scheduler.feasibility.requirements import ELSEWHERE, Requirements, ports_of, room_for
+from scheduler.feasibility.requirements import ELSEWHERE, Requirements, ports_of
 from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Want
 from scheduler.reconciler.preparations import PREPARE_LEVEL
