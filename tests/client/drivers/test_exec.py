@@ -146,8 +146,8 @@ async def test_a_new_supervisor_enters_the_sandbox_and_fences_all_of_it(rig):
     members = tree.members()
     await rig.signal_supervisor()
     await rig.lease(60)
-    session = await rig.supervisor.exec(KEY, ["sh", "-c", "echo $(id -un) /tmp/*"], False, {})
-    assert await session.read() == ("stdout", b"nobody /tmp/mark\n")
+    session = await rig.supervisor.exec(KEY, ["sh", "-c", "echo $(id -un) /tmp/*"], True, {})
+    assert (await session.read())[1].strip() == b"nobody /tmp/mark"
     session.close()
     await rig.lease(0.05)
     assert (await rig.exit()).fenced

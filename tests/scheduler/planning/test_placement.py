@@ -220,3 +220,26 @@ def test_an_old_agent_is_not_given_what_it_cannot_run(source):
     bench.join(node_info("old"))
     bench.settle()
     assert sorted(alloc.job_id for alloc in bench.store.allocs.values()) == ["plain", "web"]
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {"Driver": "exec"},
+        {"Driver": "docker", "Config": {"image": "a", "runtime": "runsc"}},
+        {"Driver": "docker", "Config": {"image": "a", "ipc_mode": "none"}},
+        {"Resources": {"Cores": 1}},
+    ],
+)
+def test_an_old_agent_is_not_given_the_newer_drivers_and_options(task):
+    bench = Bench()
+    bench.join(node_info("old", level=1))
+    bench.run(make_job("web", task=task))
+    assert bench.plan("web").shortfalls["g"].filtered == {"needs a newer agent": 1}
+
+
+def test_cores_take_their_share_of_the_node_that_is_chosen():
+    bench, node = Bench(), node_info("n1", attributes={"cpu.numcores": "4"})
+    bench.join(node)
+    bench.run(make_job("web", {"Count": 3}, task={"Resources": {"Cores": 2, "MemoryMB": 10}}))
+    assert [alloc.room.cpu for alloc in bench.store.allocs.values()] == [node.total.cpu // 2] * 2
