@@ -30,6 +30,9 @@ SAMPLES = {
 def every_key(shape: Shape) -> Iterator[str]:
     for name, key in shape.by_hcl_name.items():
         field = shape.fields[key]
+        # This key is moorage's own.
+        if (shape, name) == (schema.EPHEMERAL_DISK, "on_loss"):
+            continue
         if shape is schema.CNI:
             yield 'args = { a = "b" }'
         elif not field.shape and (shape, name) != (schema.TASK_SCALING, "type"):
