@@ -119,6 +119,13 @@ class ConfigureScheduler(Tagged, frozen=True, tag="ConfigureScheduler"):
     check_index: int | None = None
 
 
+@since(2)
+class SetAllocHealth(Tagged, frozen=True, tag="SetAllocHealth"):
+    deployment_id: str
+    # By allocation id.
+    healthy: dict[str, bool]
+
+
 class MarkStable(Tagged, frozen=True, tag="MarkStable"):
     job_id: str
     version: int
@@ -467,6 +474,7 @@ Command = (
     | PutNodePool
     | DeleteNodePool
     | ConfigureScheduler
+    | SetAllocHealth
     | MarkStable
     | EvaluateJob
     | StopAlloc

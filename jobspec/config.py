@@ -108,6 +108,22 @@ class LimitsConfig:
 
 
 @dataclass(frozen=True)
+class TelemetryConfig:
+    publish_allocation_metrics: bool = False
+    publish_node_metrics: bool = False
+    disable_hostname: bool = False
+    use_node_name: bool = False
+    disable_dispatched_job_summary_metrics: bool = False
+    # Each begins with + or -. The longest that fits a name decides, and else `filter_default`.
+    prefix_filter: tuple[str, ...] = ()
+    filter_default: bool = True
+
+    def publishes(self, name: str) -> bool:
+        rule = max((each for each in self.prefix_filter if name.startswith(each[1:])), key=len, default="")
+        return rule.startswith("+") if rule else self.filter_default
+
+
+@dataclass(frozen=True)
 class AgentConfig:
     name: str
     data_dir: str
@@ -126,5 +142,6 @@ class AgentConfig:
     tls: TlsConfig = field(default_factory=TlsConfig)
     acl: AclConfig = field(default_factory=AclConfig)
     limits: LimitsConfig = field(default_factory=LimitsConfig)
+    telemetry: TelemetryConfig = field(default_factory=TelemetryConfig)
     server: ServerConfig | None = None
     client: ClientConfig | None = None

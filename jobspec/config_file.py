@@ -9,14 +9,24 @@ from typing import Any, TypeVar
 
 from fsm.records.base import MINUTE, SECOND
 from fsm.records.node import HostVolume, Room
-from jobspec.config import AclConfig, AgentConfig, ClientConfig, LimitsConfig, ServerConfig, TlsConfig
+from jobspec.config import (
+    AclConfig,
+    AgentConfig,
+    ClientConfig,
+    LimitsConfig,
+    ServerConfig,
+    TelemetryConfig,
+    TlsConfig,
+)
 from jobspec.config_keys import AGENT, Inert, Key, Plugins, Refused, Section, Setting, flag, split_address
 from jobspec.errors import SpecError, printable, quote, suggestion
 from jobspec.hcl.legacy import Item, Items, parse_legacy
 from jobspec.source import MAX_SOURCE_BYTES, Source
 
 Settings = dict[str, Any]
-_Config = TypeVar("_Config", AgentConfig, ServerConfig, ClientConfig, TlsConfig, AclConfig, LimitsConfig)
+_Config = TypeVar(
+    "_Config", AgentConfig, ServerConfig, ClientConfig, TlsConfig, AclConfig, LimitsConfig, TelemetryConfig
+)
 
 DEFAULT_PORTS = {"http": 4646, "rpc": 4647}
 _MAX_PROBLEMS = 20
@@ -186,6 +196,7 @@ def _agent(settings: Settings, warnings: list[str]) -> AgentConfig:
         log_level=_LOG_LEVELS.get(level, level),
         tls=_build(TlsConfig, settings.get("tls", {})),
         acl=_build(AclConfig, settings.get("acl", {})),
+        telemetry=_build(TelemetryConfig, settings.get("telemetry", {})),
         limits=_build(LimitsConfig, settings.get("limits", {})),
         server=_server(server) if server.get("enabled") else None,
         client=_client(client, settings.get("plugin", {}), warnings) if client.get("enabled") else None,

@@ -217,6 +217,12 @@ def _sha256(value: Any) -> str:
     return digest
 
 
+def _prefix_filter(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(text(rule).startswith(("+", "-")) for rule in value):
+        raise ValueError('a list of prefixes that each begin with + or -, such as ["-nomad.client.allocs"]')
+    return tuple(value)
+
+
 def _inert(names: str, why: str = "") -> dict[str, Key]:
     return dict.fromkeys(names.split(), Inert(why))
 
@@ -389,6 +395,28 @@ LIMITS: dict[str, Key] = {
     **dict.fromkeys(("https_handshake_timeout", "rpc_handshake_timeout"), INTERVAL),
 }
 
+TELEMETRY: dict[str, Key] = {
+    **dict.fromkeys(("publish_allocation_metrics", "publish_node_metrics", "filter_default"), FLAG),
+    **dict.fromkeys(("disable_hostname", "use_node_name", "disable_dispatched_job_summary_metrics"), FLAG),
+    "prefix_filter": Setting(_prefix_filter),
+    "prometheus_metrics": Inert("Prometheus's format is always served", harmless=(True,)),
+    **_inert(
+        "collection_interval in_memory_collection_interval in_memory_retention_period",
+        "metrics are measured when they are asked for",
+    ),
+    **_inert(
+        """statsite_address statsd_address datadog_address datadog_tags circonus_api_token circonus_api_app
+        circonus_api_url circonus_submission_interval circonus_submission_url circonus_check_id
+        circonus_check_force_metric_activation circonus_check_instance_id circonus_check_search_tag
+        circonus_check_tags circonus_check_display_name circonus_broker_id circonus_broker_select_tag""",
+        "metrics are not pushed; scrape /v1/metrics",
+    ),
+    **_inert("""
+        include_alloc_metadata_in_metrics allowed_metadata_keys_in_metrics disable_allocation_hook_metrics
+        disable_quota_utilization_metrics disable_rpc_rate_metrics_labels
+    """),
+}
+
 AGENT: dict[str, Key] = {
     "name": TEXT,
     "region": TEXT,
@@ -410,6 +438,7 @@ AGENT: dict[str, Key] = {
     "tls": Section(TLS),
     "acl": Section(ACL),
     "limits": Section(LIMITS),
+    "telemetry": Section(TELEMETRY),
     "consul": Inert("Consul is not supported; services go in the built-in catalog"),
     "vault": Inert("Vault is not supported"),
     "disable_update_check": Inert("moorage never checks for updates", harmless=(True,)),
@@ -421,6 +450,6 @@ AGENT: dict[str, Key] = {
     ),
     **_inert("""
         audit autopilot enable_debug eventlog http_api_response_headers keyring leave_on_interrupt
-        leave_on_terminate plugin_dir reporting rpc sentinel telemetry ui
+        leave_on_terminate plugin_dir reporting rpc sentinel ui
     """),
 }

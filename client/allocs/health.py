@@ -22,8 +22,22 @@ class HealthJudge:
 
     async def run(self) -> None:
         while True:
-            await self._local.changed.until(self._verdict_is_due)
-            await self._judge(self._local.alloc.deployment_id)
+            await self._local.changed.until(lambda: self._by_hand() or self._verdict_is_due())
+            if verdict := self._by_hand():
+                self._local.observe(health=verdict)
+            else:
+                await self._judge(self._local.alloc.deployment_id)
+
+    def _by_hand(self) -> Health | None:
+        """An operator's verdict on this deployment that is yet to be taken up."""
+        local = self._local
+        verdict = local.alloc.health_by_hand
+        is_news = (
+            verdict
+            and verdict.deployment_id == local.alloc.deployment_id
+            and verdict != local.observed.health
+        )
+        return verdict if is_news else None
 
     def fail_if_a_task_failed(self) -> None:
         """Called as the allocation begins to end."""
@@ -45,6 +59,8 @@ class HealthJudge:
         record = self._local.record
         health = record.observed.health
         if record.ending or record.awaits_servers or not record.admitted:
+            return False
+        if self._policy.health_check == "manual" or self._by_hand():
             return False
         return health is None or health.deployment_id != record.alloc.deployment_id
 

@@ -5,7 +5,7 @@ from functools import partial
 from aiohttp import web
 
 from client.agent import NodeAgent
-from client.api import control, files, local_view, metrics, remote_exec, ui
+from client.api import control, files, local_view, metrics, nomad_metrics, remote_exec, ui
 from client.api.access import Access
 from client.api.call import Call, Routes
 from client.api.upstream import Upstream
@@ -116,7 +116,11 @@ class _Api:
 
     async def _read_metrics(self, call: Call) -> object:
         return send_metrics(
-            call, metrics.collect(self._agent) + (self._server.metrics() if self._server else [])
+            call,
+            metrics.collect(self._agent)
+            + await nomad_metrics.collect(self._agent)
+            + (self._server.metrics() if self._server else []),
+            self._agent.config,
         )
 
     async def _read_for_ui(self, call: Call) -> object:

@@ -13,7 +13,6 @@ from client.api.call import Call, Routes
 from client.interfaces.host import ExecSession
 from rpc.auth.grants import to_exec_in
 from rpc.http.errors import ApiError
-from rpc.http.exchange import MAX_BODY_BYTES
 from rpc.views.common import Json
 
 routes = Routes()
@@ -43,9 +42,7 @@ async def run_command(call: Call) -> object:
     task, argv, tty = call.task_name(), _argv(call.text("command")), call.flag("tty")
     group = call.group
     call.require(to_exec_in(group, task))
-    socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
-    if not socket.can_prepare(call.request).ok:
-        raise ApiError(400, "exec needs a WebSocket")
+    socket = call.websocket()
     with contextlib.closing(await call.agent.exec(call.alloc.id, task, argv, tty)) as session:
         await socket.prepare(call.request)
         async with asyncio.TaskGroup() as tasks:

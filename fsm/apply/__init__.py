@@ -48,6 +48,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.PutNodePool: scopes.put_pool,
     commands.DeleteNodePool: scopes.delete_pool,
     commands.ConfigureScheduler: cluster.configure_scheduler,
+    commands.SetAllocHealth: deployments.set_health,
     commands.MarkStable: jobs.mark_stable,
     commands.EvaluateJob: jobs.evaluate,
     commands.StopAlloc: allocs.stop_by_operator,

@@ -8,11 +8,12 @@ from fsm import words
 from fsm.apply import jobs
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import FailDeployment, PauseDeployment, PromoteDeployment
+from fsm.commands import FailDeployment, PauseDeployment, PromoteDeployment, SetAllocHealth
 from fsm.records.alloc import Alloc, SlotKey, Stop, StopCause
 from fsm.records.cluster import Refusal
 from fsm.records.deployment import Deployment, DeploymentStatus
 from fsm.records.evaluation import Trigger
+from fsm.records.observation import Health
 
 
 def record_progress(transaction: Transaction, deployment: Deployment) -> None:
@@ -32,6 +33,23 @@ def record_progress(transaction: Transaction, deployment: Deployment) -> None:
 def fail(transaction: Transaction, command: FailDeployment) -> None:
     deployment = _active(transaction, command.deployment_id, "fail")
     _fail(transaction, deployment, "Deployment marked as failed")
+    transaction.answer_with_eval(deployment.job_id, Trigger.DEPLOYMENT, deployment_id=deployment.id)
+
+
+def set_health(transaction: Transaction, command: SetAllocHealth) -> None:
+    deployment = _active(transaction, command.deployment_id, "set the health of allocations in a")
+    for alloc_id, healthy in sorted(command.healthy.items()):
+        alloc = transaction.store.allocs.get(alloc_id)
+        if alloc is None or alloc.deployment_id != deployment.id:
+            raise RefusedError(Refusal.INVALID, f"allocation {alloc_id} is not part of the deployment")
+        if transaction.node(alloc.node_id).info.level < 2:
+            raise RefusedError(Refusal.INVALID, f"node {alloc.node_name} needs a newer agent for this")
+        transaction.change_alloc(alloc, health_by_hand=Health(deployment.id, healthy, transaction.now_ns))
+        transaction.tell(alloc, "operator", f"An operator marked it {'healthy' if healthy else 'unhealthy'}.")
+    if all(command.healthy.values()):
+        _save(transaction, deployment)
+    else:
+        _fail(transaction, deployment, "Failed due to unhealthy allocations")
     transaction.answer_with_eval(deployment.job_id, Trigger.DEPLOYMENT, deployment_id=deployment.id)
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 from fsm.records.node import Room
-from fsm.records.observation import Ending, Observation, Phase, ServiceEntry
+from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry
 from fsm.records.scopes import name_of
 
 
@@ -115,7 +115,7 @@ class DiskSource(Record, frozen=True):
 
 @since(2, "disk_sources", "disk_loss", "trial", optional=True)
 @since(2, "runs_lost_version")
-@since(2, "move_to", optional=True)
+@since(2, "move_to", "health_by_hand", optional=True)
 class Alloc(Record, frozen=True):
     id: str
     slot: SlotKey
@@ -173,6 +173,8 @@ class Alloc(Record, frozen=True):
     modify_index: int = 0
     # The last index at which something changed that a plan could depend on.
     revision: int = 0
+    # An operator's verdict, which its node takes for its own.
+    health_by_hand: Health | None = None
 
     @property
     def job_id(self) -> str:

@@ -291,10 +291,13 @@ class Task(JobPart, frozen=True):
     dispatch_payload: DispatchPayload | None = None
 
 
+@since(2, "policy", optional=True)
 class Scaling(JobPart, frozen=True):
     min: int = 0
     max: int = 0
     enabled: bool = True
+    # For an autoscaler to read.
+    policy: dict[str, Any] = {}
 
 
 class Group(JobPart, frozen=True):

@@ -91,10 +91,7 @@ def _check_migrate(migrate: Migrate, place: Place) -> None:
 def _check_update(group: Group, update: Update, job_type: JobType, place: Place) -> None:
     between(place, "max_parallel", update.max_parallel, 0)
     between(place, "canary", update.canary, 0, 100 if job_type.per_node else MAX_COUNT)
-    if update.health_check == "manual":
-        place.refuse('health_check = "manual" is not supported; hold a rollout with a canary, and promote it')
-    else:
-        one_of(place, "health_check", update.health_check, "checks", "task_states")
+    one_of(place, "health_check", update.health_check, "checks", "task_states", "manual")
     lasts(place, "stagger", update.stagger_ns, 1)
     if update.stagger_ns != Update().stagger_ns:
         place.warn("stagger has no effect: min_healthy_time sets the pace of a rollout")

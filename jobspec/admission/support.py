@@ -43,7 +43,6 @@ REFUSED = {
 WITHOUT_EFFECT = {
     ("job", "AllAtOnce"): "each allocation is placed as soon as it fits",
     ("job", "UI"): "descriptions and links are not shown",
-    ("scaling", "Policy"): "there is no autoscaler",
     ("network", "MBits"): "bandwidth is not scheduled",
     ("network", "Device"): "the node chooses it",
     ("network", "CIDR"): "the node chooses it",

@@ -23,7 +23,7 @@ from rpc.http.bodies import PUBLIC_BODY_BYTES, Body, Name
 from rpc.http.errors import UNSUPPORTED, ApiError, denied, found
 from rpc.http.lists import send_page, with_prefix
 from rpc.link.tunnel import tunnelled_from
-from rpc.views.acl import policy_stub, token_stub, token_view
+from rpc.views.acl import policy_stub, policy_view, token_stub, token_view
 
 routes = Routes()
 
@@ -100,7 +100,7 @@ async def read_policy(call: Call) -> object:
     if name not in policies_of(store, own_token(call, store)):
         call.require(capability("management"))
     policy = found(store.policies, name, "ACL policy")
-    return policy_stub(policy) | {"Rules": policy.source}
+    return policy_view(policy)
 
 
 @routes.put("/v1/acl/policy/{name}", needs="management")

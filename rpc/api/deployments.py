@@ -1,6 +1,8 @@
 """Deployments."""
 
-from fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment
+import msgspec
+
+from fsm.commands import Command, FailDeployment, PauseDeployment, PromoteDeployment, SetAllocHealth
 from fsm.records.cluster import Outcome
 from fsm.store import Store
 from rpc.api.allocs import send_allocs
@@ -18,6 +20,12 @@ class PromoteBody(Body, frozen=True):
     deployment_id: str = ""
     all: bool = False
     groups: tuple[Name, ...] = ()
+
+
+class HealthBody(Body, frozen=True):
+    deployment_id: str = ""
+    healthy: tuple[Name, ...] = msgspec.field(default=(), name="HealthyAllocationIDs")
+    unhealthy: tuple[Name, ...] = msgspec.field(default=(), name="UnhealthyAllocationIDs")
 
 
 class PauseBody(Body, frozen=True):
@@ -60,6 +68,15 @@ async def pause(call: Call) -> object:
     body = await call.body(PauseBody, required=True)
     call.check_body_id(body.deployment_id, "deployment")
     return await _change(call, PauseDeployment(call.path["deployment"], body.pause))
+
+
+@routes.put("/v1/deployment/allocation-health/{deployment}", needs="set-alloc-health-deployment")
+async def set_health(call: Call) -> object:
+    body = await call.body(HealthBody)
+    call.check_body_id(body.deployment_id, "deployment")
+    if not (healthy := dict.fromkeys(body.healthy, True) | dict.fromkeys(body.unhealthy, False)):
+        raise ApiError(400, "Name some HealthyAllocationIDs or UnhealthyAllocationIDs")
+    return await _change(call, SetAllocHealth(call.path["deployment"], healthy))
 
 
 @routes.put("/v1/deployment/fail/{deployment}", needs="fail-deployment")

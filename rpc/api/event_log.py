@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fsm.records.alloc import Alloc
 from fsm.records.deployment import Deployment
@@ -13,15 +13,24 @@ from fsm.records.job import JobVersion
 from fsm.records.node import Node
 from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Change, Store
+from rpc.views.acl import policy_view, role_view, token_view
 from rpc.views.allocs import alloc_view
 from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 from rpc.views.evaluations import eval_view
 from rpc.views.jobs import job_view
 from rpc.views.nodes import node_view
+from rpc.views.scopes import pool_view
 from rpc.views.services import service_id, service_view
 
 KEPT_EVENTS = 10_000
+# By table. No token's secret is kept, so none can be in its event.
+_PLAIN_TOPICS: dict[str, tuple[str, Callable[[Store, Any], Json]]] = {
+    "tokens": ("ACLToken", lambda store, token: token_view(store.roles, token)),
+    "policies": ("ACLPolicy", lambda _, policy: policy_view(policy)),
+    "roles": ("ACLRole", lambda _, role: role_view(role)),
+    "node_pools": ("NodePool", lambda _, pool: pool_view(pool)),
+}
 
 
 class Event(NamedTuple):
@@ -32,6 +41,8 @@ class Event(NamedTuple):
     payload: Callable[[], Json]
     # The key of the job that it is about, if any.
     job_id: str = ""
+    # The job is purged, and not only stopped.
+    deleted: bool = False
 
     def view(self, index: int) -> Json:
         return {
@@ -41,7 +52,7 @@ class Event(NamedTuple):
             "Namespace": namespace_of(self.job_id) if self.job_id else "",
             "FilterKeys": self.filter_keys or None,
             "Index": index,
-            "Payload": {self.topic: self.payload()},
+            "Payload": {self.topic: self.payload()} | ({"Deleted": True} if self.deleted else {}),
         }
 
 
@@ -110,6 +121,12 @@ def _events(store: Store, changes: list[Change], restated_jobs: list[str]) -> It
             )
         elif table == "allocs" and new:
             yield from _alloc_events(store, old, new)
+        elif table in _PLAIN_TOPICS and (row := new or old):
+            topic, view = _PLAIN_TOPICS[table]
+            names = (row.name,) if table == "roles" else ()
+            yield Event(
+                topic, topic + ("Upserted" if new else "Deleted"), key, names, partial(view, store, row)
+            )
     for job_id in restated_jobs:
         if ("jobs", job_id) not in net:
             yield _job_event(store, job_id, "EvaluationUpdated")
@@ -132,7 +149,13 @@ def _purge_event(store: Store, changes: list[Change], job_id: str) -> Event:
     deleted = (change.old for change in changes if change.table is store.versions and change.key == last)
     version = store.versions.get(last) or next(filter(None, deleted))
     return Event(
-        "Job", "JobDeregistered", name_of(job_id), (), partial(job_view, version, "dead", store.index), job_id
+        "Job",
+        "JobDeregistered",
+        name_of(job_id),
+        (),
+        partial(job_view, version, "dead", store.index),
+        job_id,
+        deleted=True,
     )
 
 

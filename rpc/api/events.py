@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from functools import partial
+from functools import cache, partial
 
 import orjson
 
 from rpc.api.call import Call, Routes
 from rpc.api.event_log import Event
-from rpc.auth.grants import Grants, Need
+from rpc.auth.grants import Grants, Need, capability
 from rpc.http.errors import ApiError
 from rpc.http.exchange import JSON
 from rpc.http.lists import encoded_slices
@@ -29,7 +29,9 @@ async def stream_events(call: Call) -> object:
     """Starts at `index`, or at the oldest event kept if that is later. A header says which that is."""
     subscription = {_parse_topic(text) for text in call.request.query.getall("topic", ["*"])}
     for topic in sorted({topic for topic, _ in subscription}):
-        call.require(Need("read-job, or for the topic Node read in the node rule", partial(_may_see, topic)))
+        call.require(
+            Need(" or ".join(capability(each).name for each in _needs(topic)), partial(_may_see, topic))
+        )
     asked, store = call.number("index"), await call.read()
     # Once caught up, an index from the future can only mean "from now on".
     start = max(asked if call.flag("stale") else min(asked, store.index + 1), call.events.first_index)
@@ -44,8 +46,16 @@ def _parse_topic(text: str) -> tuple[str, str]:
     return topic, key or "*"
 
 
+def _needs(topic: str) -> tuple[str, ...]:
+    if topic.startswith("ACL"):
+        return ("management",)
+    return {"*": ("read-job", "node:read"), "Node": ("node:read",), "NodePool": ("node:read",)}.get(
+        topic, ("read-job",)
+    )
+
+
 def _may_see(topic: str, grants: Grants, namespace: str) -> bool:
-    needs = {"*": ("read-job", "node:read"), "Node": ("node:read",)}.get(topic, ("read-job",))
+    needs = _needs(topic)
     return any(grants.allow(each, namespace) for each in needs)
 
 
@@ -71,9 +81,11 @@ async def _lines(call: Call, subscription: Subscription, index: int) -> AsyncGen
             yield _FELL_BEHIND.encode() + b"\n"
             return
         index = batch.state_index + 1
-        subjects = {event.job_id for event in batch.events}
-        shown = {key for key in subjects if (call.covers(key) if key else call.grants.allow("node:read"))}
-        if events := [e for e in batch.events if e.job_id in shown and _wanted(subscription, e)]:
+        covers = cache(call.covers)
+        shown = (
+            e for e in batch.events if (covers(e.job_id) if e.job_id else _may_see(e.topic, call.grants, ""))
+        )
+        if events := [event for event in shown if _wanted(subscription, event)]:
             async for piece in _line(batch.state_index, events):
                 yield piece
         await take_turn()

@@ -22,6 +22,13 @@ routes = Routes()
 
 # Nomad's CLI says this with every request. Nobody wrote it, so nobody is warned of its fate.
 _STOCK_MESSAGE = "submitted using the Nomad CLI"
+_UNUSED_FIELDS: Json = {
+    "KnownLeader": False,
+    "LastContact": 0,
+    "NextToken": "",
+    "VolumeEvalID": "",
+    "VolumeEvalIndex": 0,
+}
 
 
 class ScaleTarget(Body, frozen=True):
@@ -130,4 +137,4 @@ async def evaluate(call: Call) -> object:
 
 
 def _reply(outcome: Outcome, *warnings: str) -> Json:
-    return written(outcome, *warnings) | {"JobModifyIndex": outcome.version_index}
+    return written(outcome, *warnings) | {"JobModifyIndex": outcome.version_index} | _UNUSED_FIELDS

@@ -10,6 +10,7 @@ from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.node import NodeStatus
 from fsm.records.observation import Ending
 from fsm.store import Change, Store
+from rpc.api import nomad_metrics
 from rpc.api.call import Call, Routes
 from rpc.http.metrics import Metric, send_metrics
 from rpc.server.server import Server
@@ -36,7 +37,7 @@ _COUNTERS = {
 
 @routes.get("/v1/metrics", needs="agent:read")
 async def read_metrics(call: Call) -> object:
-    return send_metrics(call, collect(call.server))
+    return send_metrics(call, collect(call.server), call.server.config)
 
 
 def collect(server: Server) -> list[Metric]:
@@ -48,6 +49,7 @@ def collect(server: Server) -> list[Metric]:
         *_of_raft(server),
         *_of_state(server.store),
         *_of_links(server),
+        *nomad_metrics.collect(server),
         *(Metric(f"moorage_{name}_total", text, counters[key]) for key, (name, text) in _COUNTERS.items()),
         Metric("moorage_plans_total", "Plans that the scheduler submitted.", plans, "outcome"),
         Metric("moorage_allocation_returns_total", "Unknown allocations heard of again.", winners, "winner"),

@@ -15,7 +15,7 @@ from rpc.auth.grants import Need
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_page, with_prefix
-from rpc.views.common import Json
+from rpc.views.scopes import namespace_view, pool_view
 
 routes = Routes()
 
@@ -67,14 +67,14 @@ async def list_regions(call: Call) -> object:
 async def list_namespaces(call: Call) -> object:
     known = with_prefix(call, namespaces(await call.read(("namespaces", ""))))
     rows = [each for each in known if call.grants.see_namespace(each.name)]
-    return await send_page(call, rows, lambda each: each.name, _namespace_view)
+    return await send_page(call, rows, lambda each: each.name, namespace_view)
 
 
 @routes.get("/v1/namespace/{name}", needs="filtered")
 async def read_namespace(call: Call) -> object:
     name = call.path["name"]
     call.require(Need("a rule for the namespace", lambda grants, _: grants.see_namespace(name)))
-    return _namespace_view(found(namespaces(await call.read(("namespaces", name))), name, "Namespace"))
+    return namespace_view(found(namespaces(await call.read(("namespaces", name))), name, "Namespace"))
 
 
 @routes.put("/v1/namespace", needs="management")
@@ -96,14 +96,14 @@ async def delete_namespace(call: Call) -> object:
 async def list_pools(call: Call) -> object:
     store = await call.read(("pools", ""))
     rows = [pool for pool in with_prefix(call, pools(store)) if call.grants.see_pool(pool.name)]
-    return await send_page(call, rows, lambda pool: pool.name, _pool_view)
+    return await send_page(call, rows, lambda pool: pool.name, pool_view)
 
 
 @routes.get("/v1/node/pool/{name}", needs="filtered")
 async def read_pool(call: Call) -> object:
     name = call.path["name"]
     call.require(Need("read in a node or node_pool rule", lambda grants, _: grants.see_pool(name)))
-    return _pool_view(found(pools(await call.read(("pools", ""))), name, "node pool"))
+    return pool_view(found(pools(await call.read(("pools", ""))), name, "node pool"))
 
 
 @routes.put("/v1/node/pools", needs="filtered")
@@ -128,21 +128,3 @@ def _may_change_pool(call: Call, name: str, action: str) -> None:
     )
     if name in _BUILT_IN_POOLS:
         raise ApiError(400, f"The node pool {quote(name)} is built in, and cannot be changed")
-
-
-def _view(scope: Scope) -> Json:
-    return {
-        "Name": scope.name,
-        "Description": scope.description,
-        "Meta": scope.meta or None,
-        "CreateIndex": scope.create_index,
-        "ModifyIndex": scope.modify_index,
-    }
-
-
-def _namespace_view(scope: Scope) -> Json:
-    return _view(scope) | {"Quota": "", "Capabilities": None, "NodePoolConfiguration": None}
-
-
-def _pool_view(scope: Scope) -> Json:
-    return _view(scope) | {"SchedulerConfiguration": None}

@@ -12,7 +12,6 @@ from fsm.records.scopes import EVERY, key_for
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.nodes import ask_last_contacts
-from rpc.auth.grants import capability
 from rpc.http.errors import ApiError, found
 from rpc.http.turns import take_turn
 from rpc.views.briefs import alloc_brief, node_brief
@@ -71,7 +70,7 @@ async def read_node(call: Call) -> object:
 @routes.get("/v1/ui/job", needs="filtered")
 async def read_job(call: Call) -> object:
     """`search` keeps the slots that have it in their name, or in that of a node or copy of theirs."""
-    _may_read(call, job_id := call.text("id"))
+    call.require_on(job_id := call.text("id"), "read-job")
     scene = await _Scene.of(call)
     store = scene.store
     if (current := store.current(job_id)) is None:
@@ -99,17 +98,12 @@ async def read_job(call: Call) -> object:
 @routes.get("/v1/ui/allocation", needs="filtered")
 async def read_allocation(call: Call) -> object:
     """Its slot, with all the copies that have held it."""
-    _may_read(call, key_for(EVERY, ""))
+    call.require_on(key_for(EVERY, ""), "read-job")
     scene = await _Scene.of(call)
     story = found(scene.store.stories, call.text("id"), "alloc")
-    _may_read(call, story.slot.job_id)
+    call.require_on(story.slot.job_id, "read-job")
     kin = _stories_by_slot(scene.store, story.slot.job_id, "")[_place(story.slot)]
     return scene.copy(story) | {"Now": scene.now_ns, "Slots": [scene.slot(kin)]}
-
-
-def _may_read(call: Call, job_id: str) -> None:
-    call.judge_by(lambda: job_id)
-    call.require(capability("read-job"))
 
 
 class _Scene:

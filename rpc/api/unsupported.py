@@ -13,13 +13,12 @@ _FEATURES = {
     r"volume|plugin": "CSI or dynamic host volumes",
     r"service/[^/]+/.": "deleting a service's entry: entries are derived from allocations",
     r"evaluations/count": "counting or deleting evaluations",
-    r"scaling/": "autoscaling policies",
     r"quota|sentinel|recommendation|operator/(license|utilization)": "the features of Nomad Enterprise",
     r"acl/(auth-method|binding-rule|oidc|login|identity)": "single sign-on",
     r"operator/(autopilot|keyring)": "configuring autopilot or the keyring",
     r"agent/(join|force-leave|keyring)": "gossip: servers join through `server_join`",
     r"agent/(monitor|pprof|host|schedulers)": "inspecting an agent's internals",
-    r"deployment/(unblock|allocation-health)": "multi-region deployments or setting health by hand",
+    r"deployment/unblock": "multi-region deployments",
     r"client/allocation/.+/(pause|snapshot)": "pausing an allocation or copying its disk",
 }
 

@@ -18,6 +18,8 @@ _ALSO_GRANTED_BY = {
     "parse-job": ("submit-job",),
     "read-job-scaling": ("read-job",),
     "read-logs": ("read-fs",),
+    **dict.fromkeys(("list-scaling-policies", "read-scaling-policy"), ("read-job",)),
+    "set-alloc-health-deployment": ("submit-job",),
     "force-periodic-job": ("submit-job", "dispatch-job"),
     "deregister-job": ("submit-job", "purge-job"),
     **dict.fromkeys(

@@ -9,7 +9,7 @@ import orjson
 from aiohttp import StreamReader, web
 
 from fsm.records.scopes import DEFAULT, EVERY, namespace_of
-from rpc.auth.grants import NOTHING, Need
+from rpc.auth.grants import NOTHING, Need, capability
 from rpc.auth.secrets import presented
 from rpc.http.bodies import AnyBody, parse_body
 from rpc.http.errors import UNSUPPORTED, ApiError, denied
@@ -59,6 +59,8 @@ class Exchange:
         self.needs: list[Need] = []
         self.recheck: Callable[[], None] = lambda: None
         self._held_bytes = 0
+        # Set where the WebSocket had to be opened first, for the token in its first message.
+        self.opened: web.WebSocketResponse | None = None
         self._owner: Callable[[], str] | None = None
 
     @property
@@ -69,6 +71,19 @@ class Exchange:
     def judge_by(self, owner: Callable[[], str]) -> None:
         """`owner` gives the key of the job that the request is about."""
         self._owner = owner
+
+    def websocket(self) -> web.WebSocketResponse:
+        """Yet to be prepared, which does no harm to one that is open."""
+        if self.opened is not None:
+            return self.opened
+        socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
+        if not socket.can_prepare(self.request).ok:
+            raise ApiError(400, "This needs a WebSocket, and the handshake is not one's")
+        return socket
+
+    def require_on(self, key: str, needs: str) -> None:
+        self.judge_by(lambda: key)
+        self.require(capability(needs))
 
     def may(self, needs: str, key: str) -> bool:
         return self.grants.allow(needs, namespace_of(key))

@@ -1,6 +1,7 @@
 """What every agent's `/v1/metrics` shares: its two formats, and the measures of the process itself."""
 
 import asyncio
+import socket
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from fsm.release import VERSION
+from jobspec.config import AgentConfig
 from rpc.http.errors import ApiError
 from rpc.http.exchange import Exchange
 from rpc.views.common import Json
@@ -22,6 +24,8 @@ _LAG_PROBE_S = 0.25
 _LAG_WINDOW_S = 60
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
+Series = list[tuple[dict[str, str], float]]
+
 # A process has one event loop, whatever roles it plays.
 _lags_s: deque[float] = deque(maxlen=round(_LAG_WINDOW_S / _LAG_PROBE_S))
 
@@ -32,15 +36,17 @@ class Metric:
 
     name: str
     help: str
-    # One number, or one for each value of `label`.
-    value: float | Mapping[str, float]
+    # One number, one for each value of `label`, or each with its own labels.
+    value: float | Mapping[str, float] | Series
     label: str = ""
 
     @property
     def is_counter(self) -> bool:
         return self.name.endswith("_total")
 
-    def samples(self) -> list[tuple[dict[str, str], float]]:
+    def samples(self) -> Series:
+        if isinstance(self.value, list):
+            return [(labels, float(value)) for labels, value in self.value]
         if isinstance(self.value, Mapping):
             return [({self.label: str(key)}, float(value)) for key, value in self.value.items()]
         return [({}, float(self.value))]
@@ -61,14 +67,28 @@ async def _probe_loop() -> None:
         _lags_s.append(max(0.0, loop.time() - due_s))
 
 
-def send_metrics(call: Exchange, of_roles: list[Metric]) -> web.Response:
-    metrics = [*of_roles, *_of_process()]
+def send_metrics(call: Exchange, of_roles: list[Metric], config: AgentConfig) -> web.Response:
+    metrics = [*_as_configured(of_roles, config), *_of_process()]
     match call.text("format"):
         case "prometheus":
             return web.Response(body=_as_prometheus(metrics), headers={"Content-Type": _PROMETHEUS_TEXT})
         case "" | "json":
             return call.json(_as_json(metrics))
     raise ApiError(400, 'Expect "prometheus" or "json" for `format` query string parameter')
+
+
+def _as_configured(metrics: list[Metric], config: AgentConfig) -> Iterator[Metric]:
+    """The `telemetry` block governs those that have Nomad's names."""
+    telemetry = config.telemetry
+    host = config.name if telemetry.use_node_name else socket.gethostname()
+    for metric in metrics:
+        if not metric.name.startswith("nomad."):
+            yield metric
+        elif telemetry.publishes(metric.name):
+            more = {} if telemetry.disable_hostname else {"host": host}
+            yield Metric(
+                metric.name, metric.help, [(labels | more, value) for labels, value in metric.samples()]
+            )
 
 
 def _of_process() -> list[Metric]:
@@ -93,9 +113,9 @@ def _as_prometheus(metrics: list[Metric]) -> bytes:
         def collect(self) -> Iterator["prometheus_client.Metric"]:
             for metric in metrics:
                 kind = CounterMetricFamily if metric.is_counter else GaugeMetricFamily
-                family = kind(metric.name, metric.help, labels=[metric.label] if metric.label else [])
+                family = kind(name := metric.name.replace(".", "_"), metric.help or metric.name)
                 for labels, value in metric.samples():
-                    family.add_metric(list(labels.values()), value)
+                    family.add_sample(name, labels, value)
                 yield family
 
     registry = CollectorRegistry()

@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 from urllib.parse import quote, unquote
 
-from aiohttp import web
+import msgspec
+from aiohttp import WSCloseCode, web
 from aiohttp.http import HttpProcessingError
 
+from rpc.auth.secrets import presented
 from rpc.http.errors import ApiError
 from rpc.http.exchange import Exchange
 from rpc.http.turns import take_turn
@@ -37,6 +39,8 @@ Capability = Literal[
     "fail-deployment",
     "gc-allocation",
     "scale-job",
+    "list-scaling-policies",
+    "set-alloc-health-deployment",
     "read-job-scaling",
     "read-logs",
     "read-fs",
@@ -59,6 +63,8 @@ RequestHandler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 # Repeats an error's text for WebSocket clients, which are not shown the body of a refusal.
 HANDSHAKE_ERROR_HEADER = "X-Moorage-Error"
 
+_HANDSHAKE_S = 10.0
+_CLOSE_REASON_BYTES = 123
 _PLACEHOLDER = re.compile(r"\{(\w+)(\+?)\}")
 
 
@@ -134,6 +140,8 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
         if not call.request.raw_path.isprintable():
             raise ApiError(400, "The URL holds bytes that are not text")
         await take_turn()
+        if call.request.path.endswith("/exec") and call.flag("ws_handshake"):
+            await _take_token_from_first_message(call)
         result = await handler(call)
         return result if isinstance(result, web.StreamResponse) else call.json(result)
     except ApiError as error:
@@ -146,11 +154,38 @@ async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse
         status, text = 500, "Internal error: the agent's log has the details"
     finally:
         call.hold(0)
+    if call.opened is not None:
+        reason = text.encode()[:_CLOSE_REASON_BYTES].decode(errors="ignore").encode()
+        await call.opened.close(code=WSCloseCode.POLICY_VIOLATION, message=reason)
+        return call.opened
     headers = call.headers | {"X-Content-Type-Options": "nosniff"}
     body = text.encode(errors="replace")
     if "Upgrade" in call.request.headers:
         headers[HANDSHAKE_ERROR_HEADER] = quote(body[:1024])
     return web.Response(status=status, body=body, content_type="text/plain", charset="utf-8", headers=headers)
+
+
+class _Handshake(msgspec.Struct):
+    version: Literal[1]
+    auth_token: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]{0,256}\Z")] = ""
+
+
+async def _take_token_from_first_message(call: Exchange) -> None:
+    """A browser can set no header on a WebSocket. From here on the request is one that had that header."""
+    socket, request = call.websocket(), call.request
+    await socket.prepare(request)
+    call.opened = socket
+    try:
+        token = msgspec.json.decode(
+            await socket.receive_str(timeout=_HANDSHAKE_S), type=_Handshake
+        ).auth_token
+    except (TimeoutError, TypeError, msgspec.DecodeError):
+        raise ApiError(400, 'The first message must be {"version": 1, "auth_token": "..."}') from None
+    headers = request.headers.copy()
+    headers["X-Nomad-Token"] = token or presented(request.headers)
+    call.request = request.clone(
+        headers=headers, rel_url=request.rel_url.without_query_params("ws_handshake")
+    )
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

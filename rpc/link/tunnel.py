@@ -166,9 +166,7 @@ async def _read(reply: aiohttp.ClientResponse, most_bytes: int) -> bytes:
 async def _relay_websocket(
     call: Exchange, session: aiohttp.ClientSession, to_node: bool
 ) -> web.StreamResponse:
-    near = web.WebSocketResponse(compress=False, max_msg_size=MAX_BODY_BYTES)
-    if not near.can_prepare(call.request).ok:
-        raise ApiError(400, "Invalid WebSocket handshake")
+    near = call.websocket()
     try:
         far = await session.ws_connect(
             _url(call), headers=_asked(call, to_node), max_msg_size=MAX_BODY_BYTES, autoclose=False

@@ -4,43 +4,56 @@ from collections.abc import Mapping
 
 from fsm.records.acl import Claims, JoinToken, NodeIdentity, Policy, Role, Token
 from jobspec.durations import format_duration
-from rpc.views.common import Json, timestamp
+from rpc.views.common import Json, timestamp, with_hash
 
 
 def policy_stub(policy: Policy) -> Json:
-    return {
-        "Name": policy.name,
-        "Description": policy.description,
-        "JobACL": None,
-        "CreateIndex": policy.create_index,
-        "ModifyIndex": policy.modify_index,
-    }
+    view = with_hash(
+        {
+            "Rules": policy.source,
+            "Name": policy.name,
+            "Description": policy.description,
+            "JobACL": None,
+            "CreateIndex": policy.create_index,
+            "ModifyIndex": policy.modify_index,
+        }
+    )
+    del view["Rules"]
+    return view
+
+
+def policy_view(policy: Policy) -> Json:
+    return policy_stub(policy) | {"Rules": policy.source, "RulesJSON": None}
 
 
 def role_view(role: Role) -> Json:
-    return {
-        "ID": role.id,
-        "Name": role.name,
-        "Description": role.description,
-        "Policies": [{"Name": name} for name in role.policies],
-        "CreateIndex": role.create_index,
-        "ModifyIndex": role.modify_index,
-    }
+    return with_hash(
+        {
+            "ID": role.id,
+            "Name": role.name,
+            "Description": role.description,
+            "Policies": [{"Name": name} for name in role.policies],
+            "CreateIndex": role.create_index,
+            "ModifyIndex": role.modify_index,
+        }
+    )
 
 
 def token_stub(roles: Mapping[str, Role], token: Token) -> Json:
-    return {
-        "AccessorID": token.accessor_id,
-        "Name": token.name,
-        "Type": "management" if token.management else "client",
-        "Policies": token.policies or None,
-        "Roles": [{"ID": id, "Name": roles[id].name} for id in token.roles if id in roles] or None,
-        "Global": token.is_global,
-        "CreateTime": timestamp(token.create_ns) or "0001-01-01T00:00:00Z",
-        "ExpirationTime": timestamp(token.expires_ns),
-        "CreateIndex": token.create_index,
-        "ModifyIndex": token.modify_index,
-    }
+    return with_hash(
+        {
+            "AccessorID": token.accessor_id,
+            "Name": token.name,
+            "Type": "management" if token.management else "client",
+            "Policies": token.policies or None,
+            "Roles": [{"ID": id, "Name": roles[id].name} for id in token.roles if id in roles] or None,
+            "Global": token.is_global,
+            "CreateTime": timestamp(token.create_ns) or "0001-01-01T00:00:00Z",
+            "ExpirationTime": timestamp(token.expires_ns),
+            "CreateIndex": token.create_index,
+            "ModifyIndex": token.modify_index,
+        }
+    )
 
 
 def token_view(roles: Mapping[str, Role], token: Token, secret: str = "") -> Json:

@@ -94,6 +94,8 @@ def alloc_view(
         "DeploymentID": alloc.deployment_id,
         "PreviousAllocation": alloc.previous_id,
         "AllocModifyIndex": alloc.revision,
+        "NetworkStatus": None,
+        "SigningKeyID": "",
         "AllocatedResources": allocated_resources(alloc, version),
         "Resources": _resources(room.cpu, room.memory_mb, room.memory_mb, room.disk_mb, networks),
         "SharedResources": _resources(0, 0, 0, room.disk_mb, networks),
@@ -240,6 +242,9 @@ def _task_event(event: TaskEvent) -> Json:
         "ExitCode": event.exit_code,
         "Signal": event.signal,
         "FailsTask": event.fails_task,
+        "StartDelay": int(delay) if (delay := details.get("start_delay", "")).isdecimal() else 0,
+        **dict.fromkeys(("DiskLimit", "KillTimeout"), 0),
+        **dict.fromkeys(("GenericSource", "VaultError"), ""),
     }
 
 

@@ -13,6 +13,7 @@ def deployment_view(deployment: Deployment) -> Json:
         "JobSpecModifyIndex": deployment.version_index,
         "JobCreateIndex": deployment.job_create_index,
         "IsMultiregion": False,
+        "EvalPriority": 0,
         "TaskGroups": {name: _rollout(rollout) for name, rollout in deployment.groups.items()},
         "Status": deployment.status,
         "StatusDescription": deployment.description,

@@ -34,6 +34,7 @@ def eval_stub(evaluation: Evaluation) -> Json:
 def eval_view(evaluation: Evaluation) -> Json:
     return eval_stub(evaluation) | {
         "JobModifyIndex": evaluation.version_index,
+        "PlanAnnotations": None,
         "SnapshotIndex": evaluation.modify_index,
         "FailedTGAllocs": shortfalls_view(evaluation.shortfalls),
         "QueuedAllocations": {group: lack.missing for group, lack in evaluation.shortfalls.items()},
@@ -55,6 +56,7 @@ def metrics_view(shortfall: Shortfall = _NO_SHORTFALL) -> Json:
         "DimensionExhausted": shortfall.exhausted or None,
         "CoalescedFailures": shortfall.missing - 1,
         "AllocationTime": 0,
+        "NodePool": "",
         "ClassFiltered": None,
         "ClassExhausted": None,
         "QuotaExhausted": None,

@@ -1,10 +1,11 @@
 """Jobs, their summaries and their sources."""
 
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from fsm.records.alloc import Alloc
-from fsm.records.job import Job, JobVersion, Submission
+from fsm.records.job import Group, Job, JobVersion, Submission
 from fsm.records.scopes import name_of
 from jobspec.admit import to_json
 from rpc.views.common import Json, job_fields
@@ -24,7 +25,11 @@ _NO_UPDATE: Json = {
 
 def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Json:
     """Without a status, this is the job as it stands inside an allocation."""
-    return to_json(version.job) | {
+    fields = to_json(version.job)
+    for group, view in zip(version.job.task_groups, fields["TaskGroups"], strict=True):
+        if group.scaling:
+            view["Scaling"] |= scaling_policy_view(version, group)
+    return fields | {
         "Update": _job_update(version.job),
         "Status": status or ("dead" if version.stopped else "running"),
         "StatusDescription": "",
@@ -35,6 +40,26 @@ def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Js
         "CreateIndex": version.create_index,
         "ModifyIndex": modify_index or version.index,
         "JobModifyIndex": version.index,
+    }
+
+
+def scaling_policy_id(version: JobVersion, group: Group) -> str:
+    """It lasts through the job's versions, until a purge."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, repr((version.job.id, version.create_index, group.name))))
+
+
+def scaling_policy_view(version: JobVersion, group: Group) -> Json:
+    assert group.scaling
+    return {
+        "ID": scaling_policy_id(version, group),
+        "Type": "horizontal",
+        "Target": job_fields(version.job.id, "Job") | {"Group": group.name},
+        "Enabled": group.scaling.enabled,
+        "Min": group.scaling.min,
+        "Max": group.scaling.max,
+        "Policy": group.scaling.policy or None,
+        "CreateIndex": version.create_index,
+        "ModifyIndex": version.index,
     }
 
 

@@ -58,6 +58,9 @@ def node_view(node: Node, last_contact_ns: int = 0) -> Json:
     return view | {
         "HTTPAddr": info.http_address,
         "TLSEnabled": False,
+        **dict.fromkeys(("CgroupParent", "ComputedClass", "IdentitySigningKeyID", "SecretID"), ""),
+        **dict.fromkeys(("LastAllocUpdateIndex", "LastMissedHeartbeatIndex", "NodeMaxAllocs"), 0),
+        "GCVolumesOnNodeGC": False,
         "Attributes": info.attributes,
         "Meta": info.meta,
         "Links": {},
@@ -95,13 +98,17 @@ def node_resources(info: NodeInfo) -> Json:
     cores = info.attributes.get("cpu.numcores", "")
     return {
         "NodeResources": {
-            "Cpu": {"CpuShares": total.cpu, "TotalCpuCores": int(cores) if cores.isdecimal() else 0},
+            "Cpu": {
+                "ReservableCpuCores": None,
+                "CpuShares": total.cpu,
+                "TotalCpuCores": int(cores) if cores.isdecimal() else 0,
+            },
             "Memory": {"MemoryMB": total.memory_mb},
             "Disk": {"DiskMB": total.disk_mb},
             "Networks": [
                 {"Mode": "host", "IP": ip, "CIDR": _cidr(ip)} for ip in info.networks.values() if ip
             ],
-            "Devices": None,
+            **dict.fromkeys(("Devices", "NodeNetworks", "Processors")),
             "MinDynamicPort": info.min_dynamic_port,
             "MaxDynamicPort": info.max_dynamic_port,
         },

@@ -10,6 +10,8 @@ def needs_newer_agent(group: Group, level: int) -> bool:
     """An old agent skips a field that it lacks, and fails on a value that it does not know."""
     if level >= LEVEL:
         return False
+    if level < 2 and group.update and group.update.health_check == "manual":
+        return True
     return bool(too_new(group, level)) or (level < 2 and any(map(_task_needs_level_2, group.tasks)))
 
 

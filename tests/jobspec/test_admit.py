@@ -200,7 +200,7 @@ def test_warning(parts, words):
             "120",
         ),
         ({"job": "update { auto_promote = true }"}, "needs a canary"),
-        ({"job": 'update { health_check = "manual" }'}, '"manual" is not supported'),
+        ({"job": 'update { health_check = "by hand" }'}, "health_check must be"),
         ({"group": "count = 50001"}, "from 0 to 50,000"),
         ({"group": "count = 9; scaling { min = 1; max = 5 }"}, "outside scaling"),
         ({"group": 'disconnect { stop_on_client_after = "999ms" }'}, "at least 1s"),

@@ -78,8 +78,8 @@ def test_a_wildcard_is_bound_but_never_advertised(load):
 
 
 def test_a_key_with_no_effect_is_warned_of_once(load):
-    [warning] = load(SERVER + "telemetry { a = 1 }\ndisable_update_check = true", "telemetry {}")[1]
-    assert warning.endswith("0.hcl:3:1: telemetry has no effect in moorage")
+    [warning] = load(SERVER + "sentinel { a = 1 }\ndisable_update_check = true", "sentinel {}")[1]
+    assert warning.endswith("0.hcl:3:1: sentinel has no effect in moorage")
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,7 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
         alloc.deployment_id,
         alloc.returned_ns,
         alloc.prepare_only,
+        alloc.health_by_hand,
     )
 
 
