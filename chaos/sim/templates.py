@@ -28,8 +28,11 @@ class _Files:
     def read(self, path: str, most_bytes: int) -> bytes:
         return self._get(path)[:most_bytes]
 
-    def last_rendering(self, number: int) -> bytes:
+    def last_rendering(self, number: int | str) -> bytes:
         return self._get(number)
+
+    def keep(self, number: int | str, data: bytes) -> None:
+        self._by_name[number] = data
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         self._by_name[number] = self._by_name[path] = data

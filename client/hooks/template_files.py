@@ -20,8 +20,10 @@ class TemplateFiles(Protocol):
 
     def read(self, path: str, most_bytes: int) -> bytes: ...
 
-    def last_rendering(self, number: int) -> bytes:
+    def last_rendering(self, number: int | str) -> bytes:
         """Kept where the task cannot touch it."""
+
+    def keep(self, number: int | str, data: bytes) -> None: ...
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         """Both the task's file and the kept rendering."""
@@ -40,11 +42,11 @@ class LocalTemplateFiles:
     def read(self, path: str, most_bytes: int) -> bytes:
         return self._sandbox.read(self._sandbox.locate(path), most_bytes)
 
-    def last_rendering(self, number: int) -> bytes:
+    def last_rendering(self, number: int | str) -> bytes:
         stored = self._sandbox.read(self._sandbox.private(f"template-{number}"))
         if self._cipher.finds_in_clear(stored):
             with contextlib.suppress(OSError):
-                self._keep(number, stored)
+                self.keep(number, stored)
         try:
             return self._cipher.decrypt(stored)
         except ValueError as error:
@@ -53,9 +55,9 @@ class LocalTemplateFiles:
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         owner = (-1 if spec.uid is None else max(spec.uid, -1), -1 if spec.gid is None else max(spec.gid, -1))
         self._sandbox.write(self._sandbox.locate(path), [data], int(spec.perms, 8), owner)
-        self._keep(number, data)
+        self.keep(number, data)
 
-    def _keep(self, number: int, data: bytes) -> None:
+    def keep(self, number: int | str, data: bytes) -> None:
         self._sandbox.write(self._sandbox.private(f"template-{number}"), [self._cipher.encrypt(data)], 0o600)
 
     async def in_background(self, work: Callable[[], T]) -> T:

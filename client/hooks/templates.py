@@ -6,18 +6,20 @@ so only a task's very first start can wait for the servers, and it tells a new a
 
 import asyncio
 import contextlib
+import hashlib
 import random
 from collections.abc import Iterator
 from functools import partial
 
 from client.allocs import environment
 from client.errors import NodeError
+from client.hooks.network_interfaces import read_interfaces
 from client.hooks.template_files import TemplateFiles
 from client.interfaces.host import RestartCause, TaskError, TaskHandle
 from fsm.records.base import SECOND
 from fsm.records.job import Template
 from fsm.records.scopes import key_for, name_of, namespace_of
-from fsm.records.variable import readable_paths
+from fsm.records.variable import KEYS_PREFIX, paths_below, readable_paths
 from jobspec import template as engine
 from jobspec.errors import SpecError, quote
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
@@ -38,7 +40,12 @@ class Templates:
         self._specs = dict(enumerate(task.task.templates))
         self._key = partial(key_for, namespace_of(task.job.id))
         self._readable = tuple(map(name_of, readable_paths(task.job.id, task.group.name, task.task.name)))
+        self._key_paths = tuple(
+            map(name_of, paths_below(KEYS_PREFIX, task.job.id, task.group.name, task.task.name))
+        )
         self._last: dict[int, str] = {}
+        # For those that read the clock or draw random values: a digest of all else in the newest rendering.
+        self._steady: dict[int, bytes] = {}
         self._variables: dict[str, None] = {}
         self._services: dict[str, None] = {}
         self._missing: dict[str, None] = {}
@@ -185,12 +192,22 @@ class Templates:
                 for key, instances in data.services.items()
                 if key == self._key(name_of(key))
             },
+            self._key_paths,
+            read_interfaces,
+            listable_paths=[path for path in self._readable if path not in self._key_paths],
         )
 
     def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:
         spec = self._specs[number]
         parsed = engine.parse(self._source(number), spec.left_delim, spec.right_delim, name=spec.dest_path)
-        rendered = engine.render(parsed, sources, error_on_missing_key=spec.err_missing_key, env=spec.envvars)
+        render = partial(engine.render, parsed, error_on_missing_key=spec.err_missing_key, env=spec.envvars)
+        rendered = render(sources)
+        if rendered.is_volatile and rendered.text is not None:
+            # Time alone is no change, or each restart would bring on the next.
+            self._steady[number] = hashlib.sha256(ascii(render(sources.steady()).text).encode()).digest()
+            with contextlib.suppress(OSError):
+                if self._files.last_rendering(f"{number}-steady") == self._steady[number]:
+                    rendered = rendered._replace(text=self._last.get(number, rendered.text))
         for path in rendered.variables:
             if path not in self._readable:
                 raise SpecError(f"the task may not read {quote(path)}, only {', '.join(self._readable)}")
@@ -198,6 +215,7 @@ class Templates:
         self._services.update(dict.fromkeys(rendered.services))
         self._missing.update((f"nomadVar({path})", None) for path in rendered.unknown_variables)
         self._missing.update((f"nomadService({name})", None) for name in rendered.unknown_services)
+        self._missing.update((f"key({name})", None) for name in rendered.missing_keys)
         try:
             (rendered.text or "").encode(errors="strict" if spec.envvars else "surrogateescape")
         except UnicodeError:
@@ -229,6 +247,8 @@ class Templates:
         data, spec = text.encode(errors="surrogateescape"), self._specs[number]
         await self._files.in_background(partial(self._files.write, number, self._paths[number], data, spec))
         self._last[number] = text
+        if steady := self._steady.pop(number, None):
+            await self._files.in_background(partial(self._files.keep, f"{number}-steady", steady))
 
     def _export(self) -> None:
         for number, spec in self._specs.items():

@@ -26,12 +26,21 @@ class DataKey(Record, frozen=True):
     retired: bool = False
 
 
+# Below it are the variables whose items templates read as Consul's keys.
+KEYS_PREFIX = "nomad/kv"
+# What a template watches in place of a service's name, to list all services or all nodes.
+EVERY_SERVICE, EVERY_NODE = "*services", "*nodes"
+
 _CHILD_SUFFIX = re.compile(r"/(periodic|dispatch)-.*")
 
 
 def readable_paths(job_id: str, group: str, task: str) -> tuple[str, ...]:
     """The keys of the variables that a task may read. A launched job has its parent's."""
-    paths, job_name = [key_for(namespace_of(job_id), "nomad/jobs")], _CHILD_SUFFIX.sub("", name_of(job_id))
+    return paths_below("nomad/jobs", job_id, group, task) + paths_below(KEYS_PREFIX, job_id, group, task)
+
+
+def paths_below(prefix: str, job_id: str, group: str, task: str) -> tuple[str, ...]:
+    paths, job_name = [key_for(namespace_of(job_id), prefix)], _CHILD_SUFFIX.sub("", name_of(job_id))
     # What would be the path of the job "web/db" is that of the group "db" of the job "web".
     for name in () if "/" in job_name else (job_name, group, task):
         paths.append(f"{paths[-1]}/{name}")

@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import hmac
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 from urllib.parse import quote_plus
 
 import orjson
@@ -13,35 +15,31 @@ import orjson
 from jobspec import gotext
 from jobspec.errors import quote, suggestion
 from jobspec.patterns import compile_pattern, replace_all
+from jobspec.template import sockaddr, structures
+from jobspec.template.signature import Function
 from jobspec.template.sources import Lookups
-from jobspec.template.values import MAX_TEXT_CHARACTERS, Item, Items, Value, check_size, kind, printf, show
+from jobspec.template.sprig import ALIASES, SPRIG
+from jobspec.template.times import RFC_3339, format_time
+from jobspec.template.values import (
+    MAX_TEXT_CHARACTERS,
+    Item,
+    Items,
+    Value,
+    as_bytes,
+    check_size,
+    kind,
+    printf,
+    show,
+)
 
 _MAX_LOOP = 100_000
-_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
-    "s": ((str, Item), "a string"),
-    "i": ((int,), "a whole number"),
-    "n": ((int, float), "a number"),
-    "l": ((list,), "a list"),
-}
+_HTML = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;", "'": "&#39;", '"': "&#34;"})
 _ELSEWHERE = {
-    "it reads Consul; keep the value in a variable and use nomadVar": (
-        "key keyExists keyOrDefault ls safeLs tree safeTree"
-    ),
-    "it reads Consul; use service or nomadService": "node nodes services datacenters connect caLeaf caRoots",
+    "it reads Consul Connect": "connect caLeaf caRoots",
     "it reads Vault; keep the secret in a variable and use nomadVar": "secret secrets pkiCert",
     "templates read no files and run no programs": "file plugin writeToFile",
 }
 _UNSUPPORTED = {name: why for why, names in _ELSEWHERE.items() for name in names.split()}
-
-
-class Function(NamedTuple):
-    """`takes` has a letter of `_TYPES`, or `?` for any type, for each argument. `*` repeats the last."""
-
-    takes: str
-    run: Callable[..., Value]
-    reads_sources: bool = False
-    # Slow for the size of its arguments, and charged by the character.
-    is_slow: bool = False
 
 
 def check_call(name: str, count: int) -> str:
@@ -54,16 +52,14 @@ def check_call(name: str, count: int) -> str:
     least = len(takes) - 2 * repeats
     if count < least or (count > least and not repeats):
         return f"{name} takes {'at least ' * repeats}{least} argument{'s' * (least != 1)}, not {count}"
+    if (most := FUNCTIONS[name].most) is not None and count > most:
+        return f"{name} takes at most {most} argument{'s' * (most != 1)}, not {count}"
     return ""
 
 
 def call(name: str, arguments: list[Value], lookups: Lookups) -> Value:
     function = FUNCTIONS[name]
-    letters = function.takes.removesuffix("*")
-    for position, argument in enumerate(arguments):
-        wanted = _TYPES.get(letters[min(position, len(letters) - 1)])
-        if wanted and type(argument) not in wanted[0]:
-            raise ValueError(f"argument {position + 1} must be {wanted[1]}, not {kind(argument)}")
+    function.check(arguments)
     result = function.run(lookups, *arguments) if function.reads_sources else function.run(*arguments)
     if type(result) in (int, float) and not abs(result) < (2**63 if type(result) is int else math.inf):
         raise ValueError("the number is out of range")
@@ -86,11 +82,6 @@ def _ordered(compare: Callable[[Any, Any], bool]) -> Function:
     return Function("??", run)
 
 
-def _bytes(text: str) -> bytes:
-    """Go's strings hold any bytes. Those that are not UTF-8 are carried as lone surrogates."""
-    return text.encode(errors="surrogateescape")
-
-
 def _from_base64(text: str, last_letters: bytes) -> str:
     unbroken = text.replace("\r", "").replace("\n", "")
     return base64.b64decode(unbroken, last_letters, validate=True).decode(errors="surrogateescape")
@@ -99,7 +90,7 @@ def _from_base64(text: str, last_letters: bytes) -> str:
 def _length(value: Value) -> int:
     if not isinstance(value, str | list | dict):
         raise ValueError(f"{kind(value)} has no length")
-    return len(_bytes(value) if isinstance(value, str) else value)
+    return len(as_bytes(value) if isinstance(value, str) else value)
 
 
 def _index(value: Value, *keys: Value) -> Value:
@@ -116,6 +107,12 @@ def _index(value: Value, *keys: Value) -> Value:
 def _slice(value: Value, *bounds: int) -> Value:
     if not isinstance(value, str | list) or len(bounds) > 2:
         raise ValueError("it takes a list or a string, a start and an end")
+    if isinstance(value, str):
+        return bytes(_part(as_bytes(value), bounds)).decode(errors="surrogateescape")
+    return _part(value, bounds)
+
+
+def _part(value: Value, bounds: tuple[int, ...]) -> Value:
     start, end = (*bounds, *(0, len(value))[len(bounds) :])
     if not 0 <= start <= end <= len(value):
         raise ValueError(f"{start} to {end} is outside 0 to {len(value)}")
@@ -199,6 +196,27 @@ def _divide(divisor: float, dividend: float) -> float:
     return abs(dividend) // abs(divisor) * (-1 if (dividend < 0) != (divisor < 0) else 1)
 
 
+def _timestamp(lookups: Lookups, layout: str = RFC_3339) -> str:
+    return str(int(lookups.now().timestamp())) if layout == "unix" else format_time(layout, lookups.now())
+
+
+def _found(test: Callable[[list[bool]], bool]) -> Function:
+    def run(wanted: list[Value], collection: Value) -> bool:
+        check_size(len(wanted) * (len(collection) if isinstance(collection, list | str) else 1))
+        return test([_has(collection, each) for each in wanted])
+
+    return Function("l?", run)
+
+
+def _split_to_map(between: str, within: str, text: str) -> dict[str, str]:
+    pairs = (piece.partition(within) for piece in _split(between, text))
+    return {key: value for key, found, value in pairs if found}
+
+
+def _reading(takes: str, run: Callable[..., Value]) -> Function:
+    return Function(takes, run, reads_sources=True, most=1 if takes.endswith("*") else None)
+
+
 FUNCTIONS = {
     "env": Function("s", Lookups.env, reads_sources=True),
     "envOrDefault": Function("ss", Lookups.env_or_default, reads_sources=True),
@@ -207,6 +225,36 @@ FUNCTIONS = {
     "nomadVarExists": Function("s", Lookups.variable_exists, reads_sources=True),
     "nomadService": Function("?s*", Lookups.nomad_service, reads_sources=True),
     "service": Function("ss*", Lookups.service, reads_sources=True),
+    "services": _reading("s*", Lookups.service_names),
+    "nomadVarList": _reading("s*", Lookups.variable_list),
+    "nomadVarListSafe": _reading("s*", partial(Lookups.variable_list, waits=True)),
+    "nomadServices": _reading("", Lookups.service_names),
+    "node": _reading("s*", Lookups.node),
+    "nodes": _reading("s*", Lookups.nodes),
+    "datacenters": _reading("?*", Lookups.datacenters),
+    "key": _reading("s", Lookups.key),
+    "keyExists": _reading("s", lambda lookups, name: lookups.find_key(name) is not None),
+    "keyOrDefault": _reading("ss", lambda lookups, name, default: lookups.find_key(name) or default),
+    "ls": _reading("s", partial(Lookups.keys, is_deep=False)),
+    "tree": _reading("s", partial(Lookups.keys, is_deep=True)),
+    "safeLs": _reading("s", partial(Lookups.keys, is_deep=False, waits=True)),
+    "safeTree": _reading("s", partial(Lookups.keys, is_deep=True, waits=True)),
+    "timestamp": Function("s*", _timestamp, reads_sources=True, is_slow=True, most=1),
+    "sockaddr": Function(
+        "ss*",
+        lambda lookups, *words: sockaddr.evaluate(" ".join(words), lookups.interfaces),
+        reads_sources=True,
+        is_slow=True,
+    ),
+    "scratch.Key": _reading("s", lambda lookups, key: key in lookups.scratch.values),
+    "scratch.Get": _reading("s", lambda lookups, key: lookups.scratch.values.get(key)),
+    "scratch.Set": _reading("s?", lambda lookups, *given: lookups.scratch.set(*given, True)),
+    "scratch.SetX": _reading("s?", lambda lookups, *given: lookups.scratch.set(*given, False)),
+    "scratch.MapSet": _reading("ss?", lambda lookups, *given: lookups.scratch.map_set(*given, True)),
+    "scratch.MapSetX": _reading("ss?", lambda lookups, *given: lookups.scratch.map_set(*given, False)),
+    "scratch.MapValues": _reading("s", lambda lookups, name: lookups.scratch.map_values(name)),
+    # The renderer runs it, since it knows the definitions.
+    "executeTemplate": Function("s?*", lambda *_: "", most=2),
     # The renderer stops evaluating their arguments at the one that decides.
     "and": Function("??*", lambda *values: values[-1]),
     "or": Function("??*", lambda *values: values[-1]),
@@ -253,12 +301,12 @@ FUNCTIONS = {
     "toJSON": Function("?", _to_json),
     "toJSONPretty": Function("?", lambda value: _to_json(value, indented=True)),
     "toUnescapedJSON": Function("?", lambda value: _to_json(value, escapes_html=False)),
-    "base64Encode": Function("s", lambda text: base64.b64encode(_bytes(text)).decode()),
+    "base64Encode": Function("s", lambda text: base64.b64encode(as_bytes(text)).decode()),
     "base64Decode": Function("s", lambda text: _from_base64(text, b"+/")),
-    "base64URLEncode": Function("s", lambda text: base64.urlsafe_b64encode(_bytes(text)).decode()),
+    "base64URLEncode": Function("s", lambda text: base64.urlsafe_b64encode(as_bytes(text)).decode()),
     "base64URLDecode": Function("s", lambda text: _from_base64(text, b"-_")),
-    "sha256Hex": Function("s", lambda text: hashlib.sha256(_bytes(text)).hexdigest()),
-    "md5sum": Function("s", lambda text: hashlib.md5(_bytes(text), usedforsecurity=False).hexdigest()),
+    "sha256Hex": Function("s", lambda text: hashlib.sha256(as_bytes(text)).hexdigest()),
+    "md5sum": Function("s", lambda text: hashlib.md5(as_bytes(text), usedforsecurity=False).hexdigest()),
     "add": Function("nn", operator.add),
     "subtract": Function("nn", lambda amount, number: number - amount),
     "multiply": Function("nn", operator.mul),
@@ -266,6 +314,32 @@ FUNCTIONS = {
     "modulo": Function("ii", lambda divisor, number: number - divisor * _divide(divisor, number)),
     "minimum": Function("nn", min),
     "maximum": Function("nn", max),
-    "sprig_default": Function("??", lambda default, value: value or default),
-    "sprig_quote": Function("?", lambda value: gotext.quoted(show(value))),
+    "containsAll": _found(all),
+    "containsAny": _found(any),
+    "containsNone": _found(lambda found: not any(found)),
+    "containsNotAll": _found(lambda found: not all(found)),
+    "splitToMap": Function("sss", _split_to_map),
+    "byKey": Function("l", structures.by_key),
+    "byMeta": Function("sl", structures.by_meta),
+    "byTag": Function("l", structures.by_tag),
+    "explode": Function("l", structures.explode),
+    "explodeMap": Function("m", structures.explode_map),
+    "mergeMap": Function("mm", partial(structures.merged, overrides=False)),
+    "mergeMapWithOverride": Function("mm", partial(structures.merged, overrides=True)),
+    "parseYAML": Function("s", structures.parse_yaml, is_slow=True),
+    "toYAML": Function("?", structures.to_yaml, is_slow=True),
+    "parseTOML": Function("s", structures.parse_toml, is_slow=True),
+    "toTOML": Function("m", structures.to_toml, is_slow=True),
+    "toUnescapedJSONPretty": Function("?", partial(_to_json, indented=True, escapes_html=False)),
+    "hmacSHA256Hex": Function(
+        "ss", lambda text, key: hmac.new(as_bytes(key), as_bytes(text), "sha256").hexdigest()
+    ),
+    "html": Function("?*", lambda *values: _print(*values).translate(_HTML)),
+    "sprig_regexReplaceAll": Function(
+        "sss",
+        lambda pattern, text, new: replace_all(pattern, str(text), new, MAX_TEXT_CHARACTERS),
+        is_slow=True,
+    ),
+    **{f"sprig_{name}": function for name, function in SPRIG.items()},
 }
+FUNCTIONS |= {f"sprig_{name}": FUNCTIONS[same] for name, same in ALIASES.items()}

@@ -10,6 +10,8 @@ from jobspec.template.functions import check_call
 from jobspec.template.lexer import Token, tokenize
 
 MAX_NESTING = 40
+# Looking for a likely spelling is slow, and hostile text may not ask for it without end.
+_MAX_BAD_CALLS = 100
 
 
 class Term(NamedTuple):
@@ -192,7 +194,11 @@ class _Parser:
             raise self._source.error(terms[0].at, "only a function can take arguments")
         for position, term in enumerate(terms):
             count = 0 if position else len(terms) - 1 + is_piped
-            is_news = term.kind == "word" and term.value not in self._bad_calls and len(self._bad_calls) < 10
+            is_news = (
+                term.kind == "word"
+                and term.value not in self._bad_calls
+                and len(self._bad_calls) < _MAX_BAD_CALLS
+            )
             if is_news and (why := check_call(term.value, count)):
                 self._bad_calls[term.value] = self._source.describe(term.at, why)
         return terms
@@ -213,6 +219,8 @@ class _Parser:
             term = Term(token.at, token.kind, token.value, [])
         while not self._peek().after_space and (field := self._take("field")):
             term.fields.append(field.value[1:])
+        if term.kind == "word" and term.value == "scratch" and term.fields:
+            return Term(term.at, "word", f"scratch.{term.fields[0]}", term.fields[1:])
         return term
 
     def _check_declared(self, variable: Token) -> None:

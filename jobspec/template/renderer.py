@@ -15,7 +15,15 @@ from jobspec.template.values import MAX_TEXT_CHARACTERS, Value, field, kind, sho
 MAX_STEPS = 300_000
 _CHARACTERS_A_STEP = 64
 _MAX_INCLUDE_DEPTH = 16
-_QUOTING = ("toJSON", "toJSONPretty", "toUnescapedJSON", "sprig_quote", "sprig_squote")
+_QUOTING = (
+    "toJSON",
+    "toJSONPretty",
+    "toUnescapedJSON",
+    "sprig_quote",
+    "sprig_squote",
+    "sprig_toJson",
+    "sprig_toRawJson",
+)
 _SYNTAX = re.compile(r"""%q|["'\n]""")
 
 # The template's variables by name. The dot is one of them.
@@ -30,6 +38,9 @@ class Rendered(NamedTuple):
     services: tuple[str, ...]
     unknown_variables: tuple[str, ...]
     unknown_services: tuple[str, ...]
+    missing_keys: tuple[str, ...] = ()
+    # It read the clock or drew a random value, so the next rendering will differ.
+    is_volatile: bool = False
 
 
 def render(
@@ -48,10 +59,12 @@ def render(
     variables = tuple(path for path, is_unknown in lookups.variables.items() if is_unknown)
     services = tuple(name for name, is_unknown in lookups.services.items() if is_unknown)
     # What is unknown reads as empty, which may be all that made the template fail.
-    if failure and not variables and not services:
+    is_waiting = variables or services or lookups.missing_keys
+    if failure and not is_waiting:
         raise failure
-    text = None if variables or services else "".join(renderer.output)
-    return Rendered(text, tuple(lookups.variables), tuple(lookups.services), variables, services)
+    text = None if is_waiting else "".join(renderer.output)
+    read = tuple(lookups.variables), tuple(lookups.services)
+    return Rendered(text, *read, variables, services, tuple(lookups.missing_keys), lookups.is_volatile)
 
 
 def render_data(template: Template, data: Value) -> str:
@@ -82,7 +95,8 @@ class _Renderer:
                 case Jump():
                     return node.keyword
                 case Include():
-                    self._include(node, scope)
+                    dot = self._evaluate(node.argument, scope) if node.argument else None
+                    self._include(node.at, node.name, dot)
                 case Pipeline():
                     value = self._evaluate(node, scope)
                     if not node.targets:
@@ -122,15 +136,21 @@ class _Renderer:
             raise self._error(self._at, f"the output passes the limit of {MAX_TEXT_CHARACTERS:,} characters")
         self.output.append(text)
 
-    def _include(self, node: Include, scope: _Scope) -> None:
-        dot = self._evaluate(node.argument, scope) if node.argument else None
+    def _include(self, at: int, name: str, dot: Value) -> None:
         self._includes += 1
         if self._includes > _MAX_INCLUDE_DEPTH:
-            raise self._error(
-                node.at, f"templates include each other deeper than {_MAX_INCLUDE_DEPTH} levels"
-            )
-        self.run(self._definitions[node.name], ChainMap({".": dot, "$": dot}))
+            raise self._error(at, f"templates include each other deeper than {_MAX_INCLUDE_DEPTH} levels")
+        self.run(self._definitions[name], ChainMap({".": dot, "$": dot}))
         self._includes -= 1
+
+    def _execute(self, at: int, name: str, dot: Value = None) -> str:
+        """`executeTemplate`: what a defined template writes, as a value."""
+        if name not in self._definitions:
+            raise ValueError("no template of that name is defined")
+        outer, self.output, self._line = (self.output, self._line), [], None
+        self._include(at, name, dot)
+        text, (self.output, self._line) = "".join(self.output), outer
+        return text
 
     def _choose(self, node: Control, scope: _Scope) -> str:
         for pipeline, body in node.arms:
@@ -199,6 +219,8 @@ class _Renderer:
             self._spend(20 + sum(len(value) for value in values if isinstance(value, str)) // 2)
         try:
             result = call(term.value, values, self._lookups)
+            if term.value == "executeTemplate":
+                result = self._execute(term.at, *values)
         except (ValueError, ArithmeticError) as error:
             raise self._error(term.at, f"{term.value}: {_without_secrets(error)}") from None
         self._weigh(result)

@@ -2,11 +2,17 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from random import Random, SystemRandom
 from typing import NamedTuple
 
+from fsm.records.variable import EVERY_NODE, EVERY_SERVICE
 from jobspec.errors import quote
-from jobspec.template.values import Items, Struct, Value
+from jobspec.template.sockaddr import Interface
+from jobspec.template.structures import Scratch
+from jobspec.template.values import Items, ListedPath, Struct, Value
 
 _QUERY = re.compile(r"(?:(?P<tag>[\w=:.-]+)\.)?(?P<name>[\w-]+)(?:@(?P<where>[\w.-]+))?(?:\|[a-z, ]+)?")
 
@@ -32,6 +38,17 @@ class Sources(NamedTuple):
     env: Mapping[str, str] = {}
     variables: Mapping[str, Mapping[str, str] | None] = {}
     services: Mapping[str, Sequence[ServiceEntry]] = {}
+    # The variables whose items stand in for Consul's keys. A later one wins.
+    key_paths: Sequence[str] = ()
+    interfaces: Callable[[], Sequence[Interface]] = tuple
+    clock: Callable[[], datetime] = partial(datetime.now, UTC)
+    random: Random = SystemRandom()
+    # The variables that `nomadVarList` looks among.
+    listable_paths: Sequence[str] = ()
+
+    def steady(self) -> "Sources":
+        """With which a template's text changes only if something other than time and chance does."""
+        return self._replace(clock=partial(datetime.fromtimestamp, 0, UTC), random=Random(0))
 
 
 class Lookups:
@@ -42,6 +59,79 @@ class Lookups:
         # Each path or name that was read, and whether the template is still waiting for it.
         self.variables: dict[str, bool] = {}
         self.services: dict[str, bool] = {}
+        self.missing_keys: dict[str, None] = {}
+        self.scratch = Scratch()
+        self.is_volatile = False
+
+    def now(self) -> datetime:
+        self.is_volatile = True
+        return self._sources.clock()
+
+    def random(self) -> Random:
+        self.is_volatile = True
+        return self._sources.random
+
+    @cached_property
+    def interfaces(self) -> Sequence[Interface]:
+        return self._sources.interfaces()
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        keys: dict[str, str] = {}
+        for path in self._sources.key_paths:
+            if self.variable_exists(path):
+                keys.update(self._sources.variables[path] or {})
+        return dict(sorted(keys.items()))
+
+    def find_key(self, name: str) -> str | None:
+        return self._keys.get(_plain_key(name))
+
+    def key(self, name: str) -> str:
+        if (value := self.find_key(name)) is None:
+            self.missing_keys[name] = None
+        return value or ""
+
+    def keys(self, folder: str, *, is_deep: bool, waits: bool = False) -> list[Struct]:
+        prefix = f"{_plain_key(folder).rstrip('/')}/".lstrip("/")
+        pairs = [
+            Struct(Path=path, Key=name, Value=value)
+            for path, value in self._keys.items()
+            if path.startswith(prefix)
+            and (name := path.removeprefix(prefix))
+            and (not name.endswith("/") if is_deep else "/" not in name)
+        ]
+        if waits and not pairs:
+            self.missing_keys[prefix] = None
+        return pairs
+
+    def service_names(self, where: str = "") -> list[Struct]:
+        tags: dict[str, set[str]] = {}
+        for entry in self._listed(EVERY_SERVICE, where):
+            tags.setdefault(entry.name, set()).update(entry.tags)
+        return [Struct(Name=name, Tags=sorted(tags[name])) for name in sorted(tags)]
+
+    def nodes(self, where: str = "") -> list[Struct]:
+        return [
+            Struct(ID=entry.node_id, Node=entry.node_name, Address=entry.address, Datacenter=entry.datacenter)
+            for entry in sorted(self._listed(EVERY_NODE, where), key=lambda entry: entry.node_name)
+        ]
+
+    def node(self, query: str = "") -> Struct | None:
+        """By default the task's own."""
+        name, at, where = query.partition("@")
+        name = name or self.env("node.unique.id")
+        found = (node for node in self.nodes(at + where) if name in (node["ID"], node["Node"]))
+        return next((Struct(Node=node) for node in found), None)
+
+    def datacenters(self, ignores_unreachable: Value = False) -> list[str]:
+        return sorted({node["Datacenter"] for node in self.nodes()})
+
+    def _listed(self, listing: str, where: str) -> list[ServiceEntry]:
+        if where and not re.fullmatch(r"@[\w.-]+", where):
+            raise ValueError(f'{quote(where)} is not a datacenter such as "@dc1"')
+        known = self._sources.services.get(listing)
+        self.services[listing] = known is None
+        return [entry for entry in known or () if where[1:] in ("", entry.datacenter)]
 
     def env(self, name: str) -> str:
         return self._sources.env.get(name, "")
@@ -64,6 +154,14 @@ class Lookups:
         path = _plain_path(path)
         self.variables.setdefault(path, path not in self._sources.variables)
         return self._sources.variables.get(path) is not None
+
+    def variable_list(self, prefix: str = "", *, waits: bool = False) -> list[ListedPath]:
+        prefix = prefix.removesuffix("@default").strip("/")
+        paths = [path for path in self._sources.listable_paths if path.startswith(prefix)]
+        found = [ListedPath(path) for path in paths if self.variable_exists(path)]
+        if waits and not found:
+            self.variables.update(dict.fromkeys(paths, True))
+        return found
 
     def nomad_service(self, first: Value, *others: str) -> list[Struct]:
         """`nomadService "web"`, or `nomadService 2 KEY "web"` for a choice of two that depends on the key."""
@@ -113,6 +211,11 @@ class Lookups:
             if (not match["tag"] or match["tag"] in entry.tags)
             and (not by_datacenter or match["where"] in (None, entry.datacenter))
         ]
+
+
+def _plain_key(name: str) -> str:
+    """There is one store, whichever datacenter is named."""
+    return name.partition("@")[0].lstrip("/")
 
 
 def _plain_path(path: str) -> str:

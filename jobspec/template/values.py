@@ -1,6 +1,7 @@
 """What a template's values are, and how Go would print them. A wrong value raises ValueError."""
 
 import re
+from datetime import datetime
 from typing import Any
 
 from jobspec import gotext
@@ -23,6 +24,10 @@ class Item(str):
     key = ""
 
 
+class ListedPath(str):
+    """A variable in a list. It prints as its path, and also has `.Path`."""
+
+
 class Items(dict[str, Item]):
     """A variable."""
 
@@ -35,6 +40,10 @@ class Items(dict[str, Item]):
 def field(owner: Value, name: str, error_on_missing_key: bool) -> Value:
     if isinstance(owner, Item):
         owner = Struct(Key=owner.key, Value=str(owner))
+    if isinstance(owner, ListedPath):
+        owner = Struct(Path=str(owner))
+    if isinstance(owner, datetime):
+        owner = Struct(Unix=int(owner.timestamp()), Year=owner.year, Day=owner.day, UTC=owner)
     if isinstance(owner, Items) and name in ("Keys", "Values", "Tuples"):
         if name == "Tuples":
             return [Struct(K=key, V=str(item)) for key, item in owner.items()]
@@ -55,10 +64,16 @@ def kind(value: Value) -> str:
         (float, "a fraction"),
         (str, "a string"),
         (list, "a list"),
+        (datetime, "a time"),
     )
     return next((name for python_type, name in kinds if isinstance(value, python_type)), None) or (
         "nil" if value is None else "a map"
     )
+
+
+def as_bytes(text: str) -> bytes:
+    """Go's strings hold any bytes. Those that are not UTF-8 are carried as lone surrogates."""
+    return text.encode(errors="surrogateescape")
 
 
 def check_size(characters: int) -> None:

@@ -1,9 +1,10 @@
 """`moorage var`."""
 
+import base64
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 import orjson
@@ -173,6 +174,51 @@ def purge(api: ApiClient, path: str, check_index: int | None) -> None:
     """
     _checked(api, "DELETE", path, None, check_index)
     say(f'Purged the variable "{path}"')
+
+
+@var.command("import-consul")
+@click.argument("file", type=click.File("rb"))
+@click.option("-job", metavar="JOB[/GROUP[/TASK]]", help="Who may read them. By default every job.")
+@click.option("-prefix", "prefixes", multiple=True, help="Take only the keys that begin with this.")
+@with_api
+def import_consul(api: ApiClient, file: BinaryIO, job: str | None, prefixes: tuple[str, ...]) -> None:
+    """Store the keys of `consul kv export`, for templates to read with key, ls and tree.
+
+    Keys that are there already get the new value, and the others stay.
+
+    \b
+    Example:
+      consul kv export web/ | moorage var import-consul -job=web -
+    """
+    from fsm.records.variable import KEYS_PREFIX
+
+    if job is not None and (job.count("/") > 2 or "" in job.split("/")):
+        raise click.UsageError("-job takes JOB, JOB/GROUP or JOB/GROUP/TASK.")
+    path, keys = f"{KEYS_PREFIX}/{job}" if job else KEYS_PREFIX, _read_export(file.read(), prefixes or ("",))
+    stored = next((row for row in api.get("/v1/vars", prefix=path) if row["Path"] == path), None)
+    before: Json = api.get(_url(path)) if stored else {"Items": {}, "ModifyIndex": 0}
+    try:
+        _checked(api, "PUT", path, {"Items": before["Items"] | keys}, before["ModifyIndex"])
+    except ApiError as error:
+        if "KiB" not in error.message:
+            raise
+        raise click.ClickException(f"{error.message}; give each job its own with -job and -prefix") from None
+    say(f'Wrote {len(keys)} key{"s" * (len(keys) != 1)} to the variable "{path}"')
+
+
+def _read_export(text: bytes, prefixes: tuple[str, ...]) -> dict[str, str]:
+    keys = {}
+    try:
+        for entry in orjson.loads(text):
+            if (key := entry["key"]).startswith(prefixes):
+                keys[key] = base64.b64decode(entry["value"] or "", validate=True).decode()
+    except UnicodeDecodeError:
+        raise click.ClickException(f'the value of "{key}" is not UTF-8 text') from None
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise click.ClickException("this is not the JSON that `consul kv export` prints") from None
+    if not keys:
+        raise click.ClickException("the export has no such keys")
+    return keys
 
 
 def _url(path: str) -> str:

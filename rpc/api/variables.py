@@ -21,7 +21,7 @@ routes = Routes()
 
 MAX_VARIABLE_BYTES = 64 * 1024
 _PATH = re.compile(r"[A-Za-z0-9_~/-]{1,128}")
-_OPEN_BELOW_NOMAD = re.compile(r"nomad/(jobs(/.*)?|job-templates/[^/]+)")
+_OPEN_BELOW_NOMAD = re.compile(r"nomad/((jobs|kv)(/.*)?|job-templates/[^/]+)")
 _CONFLICT = 409
 
 
@@ -93,7 +93,8 @@ def _check(path: str, body: VariableBody) -> None:
         raise ApiError(400, "Invalid path: use 1 to 128 letters, digits and the signs - _ ~ /")
     if path.partition("/")[0] == "nomad" and not _OPEN_BELOW_NOMAD.fullmatch(path):
         raise ApiError(
-            400, 'Invalid path: below "nomad", only nomad/jobs and nomad/job-templates/NAME are open'
+            400,
+            'Invalid path: below "nomad", only jobs, kv and job-templates/NAME are open',
         )
     if not body.items:
         raise ApiError(400, "A variable needs at least one item")

@@ -63,7 +63,7 @@ def test_it_says_what_it_read_and_what_it_waits_for():
     result = rendered(
         '{{ with nomadVar "v" }}{{ nomadVar .next }}{{ end }}{{ service "db" }}{{ service "web" }}'
     )
-    assert result == (None, ("v", "w"), ("db", "web"), ("w",), ("web",))
+    assert result == (None, ("v", "w"), ("db", "web"), ("w",), ("web",), (), False)
 
 
 def test_a_variable_that_does_not_exist_is_waited_for():
@@ -103,7 +103,7 @@ def test_base64_carries_bytes_that_are_not_text():
             'a\n{{ secret "x" }}',
             'template:2:4: the template function "secret" is not supported: it reads Vault',
         ),
-        ('{{ key "a" }}{{ sockaddr "b" }}', "2 problems"),
+        ("".join(f"{{{{ f{n} }}}}" for n in range(30)), "30 problems"),
         ("{{ toUper 1 }}", 'did you mean "toUpper"'),
         ("{{ env }}", "env takes 1 argument, not 0"),
         ("{{ if 1 }}", "has no end"),
@@ -130,6 +130,9 @@ def test_refused_before_it_runs(text, words):
         '{{ $x := "x" }}{{ range 99 }}{{ $x = print $x $x }}{{ end }}',
         "{{ $x := 9 }}{{ range 99 }}{{ $x = multiply $x $x }}{{ end }}",
         '{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}',
+        '{{ define "t" }}{{ executeTemplate "t" }}{{ end }}{{ executeTemplate "t" }}',
+        "{{ sprig_until 999999999 }}",
+        '{{ sprig_repeat 999999999 "x" }}',
     ],
 )
 def test_runaway_templates_are_stopped(text):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
+from fsm.records.node import Node
 from fsm.records.observation import ServiceEntry
 from fsm.records.scopes import key_for, name_of, namespace_of
-from fsm.records.variable import readable_paths
+from fsm.records.variable import EVERY_NODE, EVERY_SERVICE, readable_paths
 from fsm.store import Change, Store
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.server.keyring import Keyring, KeyringError
@@ -82,10 +83,14 @@ class TemplateDataFeed:
         for table, key, old, new in changes:
             if table is self._store.variables:
                 topics[_Topic(True, key)] = None
+            elif table is self._store.nodes:
+                if _listed(old) != _listed(new):
+                    topics.update((t, None) for t in self._by_topic if name_of(t.name) == EVERY_NODE)
             elif table is self._store.allocs:
                 if (before := _offered(old)) != (after := _offered(new)):
                     namespace = namespace_of((new or old).job_id)
                     topics.update((_Topic(False, key_for(namespace, e.name)), None) for e in before + after)
+                    topics[_Topic(False, key_for(namespace, EVERY_SERVICE))] = None
                 if old is None and (watcher := self._by_node.get(new.node_id)):
                     # A new allocation may open a path, or the catalog, that was closed to its node.
                     self._touch(
@@ -164,23 +169,46 @@ class TemplateDataFeed:
 
     def _service(self, name: str) -> _Instances:
         if name not in self._instances:
-            nodes = self._store.nodes
-            self._instances[name] = tuple(
-                ServiceInstance(
-                    alloc.id,
-                    alloc.job_id,
-                    node.id,
-                    node.info.name,
-                    node.info.datacenter,
-                    entry,
-                    alloc.slot.group,
-                )
-                for alloc in self._store.allocs_by_service.sorted(name)
-                if (node := nodes.get(alloc.node_id))
-                for entry in alloc.observed.services
-                if entry.name == name_of(name)
-            )
+            if name_of(name) == EVERY_NODE:
+                found = tuple(filter(None, (_listed(node) for _, node in sorted(self._store.nodes.items()))))
+            elif name_of(name) == EVERY_SERVICE:
+                found = self._service_names(namespace_of(name))
+            else:
+                found = self._instances_of(name)
+            self._instances[name] = found
         return self._instances[name]
+
+    def _service_names(self, namespace: str) -> _Instances:
+        """Only names, tags and datacenters, so that a copy which moves is no news."""
+        kinds = {
+            (instance.entry.name, instance.entry.tags, instance.datacenter)
+            for name in self._store.allocs_by_service
+            if namespace_of(name) == namespace
+            for instance in self._instances_of(name)
+        }
+        return tuple(
+            ServiceInstance("", "", "", "", datacenter, ServiceEntry(name, tags=tags))
+            for name, tags, datacenter in sorted(kinds)
+        )
+
+    def _instances_of(self, name: str) -> _Instances:
+        return tuple(
+            ServiceInstance(
+                alloc.id, alloc.job_id, node.id, node.info.name, node.info.datacenter, entry, alloc.slot.group
+            )
+            for alloc in self._store.allocs_by_service.sorted(name)
+            if (node := self._store.nodes.get(alloc.node_id))
+            for entry in alloc.observed.services
+            if entry.name == name_of(name)
+        )
+
+
+def _listed(node: Node | None) -> ServiceInstance | None:
+    """Whatever its status, so that a link which comes and goes restarts no task."""
+    if node is None:
+        return None
+    entry = ServiceEntry("", node.info.networks.get("default", ""))
+    return ServiceInstance("", "", node.id, node.info.name, node.info.datacenter, entry)
 
 
 def _offered(alloc: Alloc | None) -> tuple[ServiceEntry, ...]:

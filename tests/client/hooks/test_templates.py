@@ -1,5 +1,6 @@
 """Templates and health checks, on real servers and nodes."""
 
+import base64
 import sys
 
 import orjson
@@ -9,6 +10,7 @@ from chaos.live.cluster import LiveCluster
 from chaos.live.waiting import until
 from client.cipher import open_cipher
 from client.state import files
+from moorage.main import run
 from tests.support.workloads import Job, put_variable, read
 
 IDLE = "trap 'echo hup' HUP; echo started $WORD; while true; do sleep 0.05; done"
@@ -57,6 +59,24 @@ def test_a_first_start_waits_for_its_variable_and_a_change_restarts_it(cluster):
     assert facts.stat().st_mode & 0o077 == (job.folder / "t/private").stat().st_mode & 0o077 == 0
     assert "secret" not in job.stop().events
     until("the node to forget it", lambda: b"next-secret" not in kept_variables(facts))
+
+
+def test_consuls_keys_and_catalog_and_a_clock_that_restarts_nothing(cluster, tmp_path):
+    def import_keys(word, *flags):
+        export = [{"key": "app/word", "flags": 0, "value": base64.b64encode(word).decode()}]
+        (file := tmp_path / "kv.json").write_bytes(orjson.dumps(export))
+        assert run(["var", "import-consul", f"-address={cluster.servers[0].url}", *flags, str(file)]) == 0
+
+    data = 'WORD={{ key "app/word" }}-{{ len nodes }}{{ range services }}{{ .Name }}{{ end }}\n'
+    data += 'ID={{ sprig_uuidv4 }}{{ timestamp }}{{ sockaddr "GetPrivateIP" }}'
+    import_keys(b"another's", "-job=another")
+    job = shell(cluster, "kv", template(data, more="env = true"))
+    job.wait_event("Missing: key(app/word)")
+    import_keys(b"shared")
+    wait_output(job, f"started shared-{len(cluster.nodes)}")
+    import_keys(b"own", "-job=kv")
+    wait_output(job, f"started shared-{len(cluster.nodes)}", f"started own-{len(cluster.nodes)}")
+    job.stop()
 
 
 def test_each_change_mode(cluster):

@@ -75,7 +75,7 @@ def test_a_variable_is_printed_as_hcl_that_reads_back_or_through_a_template(clus
     [
         ("a.b", {"Items": {"k": "v"}}, 400, "Invalid path"),
         ("x" * 129, {"Items": {"k": "v"}}, 400, "Invalid path"),
-        ("nomad/other", {"Items": {"k": "v"}}, 400, "only nomad/jobs"),
+        ("nomad/other", {"Items": {"k": "v"}}, 400, "only jobs, kv"),
         ("a", {"Items": {}}, 400, "at least one item"),
         ("a", {"Items": {"k": 1}}, 400, "Invalid request body"),
         ("a", {"Items": {"k": "v" * 65536}}, 400, "64 KiB"),
