@@ -13,6 +13,7 @@ from client.interfaces.host import TaskHandle, TaskHook
 
 if TYPE_CHECKING:
     from client.hooks.downloads import Downloads
+    from client.hooks.git import Clones
     from client.hooks.templates import Templates
 
 
@@ -34,7 +35,7 @@ class TaskFiles(TaskHook):
         if task.task.artifacts:
             from client.hooks.artifacts import place_artifacts
 
-            await place_artifacts(task, self._downloads)
+            await place_artifacts(task, self._downloads, self._clones)
 
     async def prestart(self, task: TaskHandle) -> None:
         if (wanted := task.task.dispatch_payload) and task.job.payload:
@@ -56,6 +57,12 @@ class TaskFiles(TaskHook):
         from client.hooks.downloads import Downloads
 
         return Downloads(self._cache_folder, self._uplink)
+
+    @cached_property
+    def _clones(self) -> "Clones":
+        from client.hooks.git import Clones
+
+        return Clones(self._cache_folder.with_name("clones"))
 
     def _templates(self, task: TaskHandle) -> "Templates":
         from client.hooks.template_files import LocalTemplateFiles

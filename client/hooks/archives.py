@@ -74,17 +74,29 @@ class Unpacker:
 
     def into_folder(self, source: IO[bytes], kind: str, folder: Names, only: str = "") -> None:
         """`only` names the one folder of the archive whose contents are wanted, and may be a glob."""
-        patterns, chosen = _split(only), None
         with _damage_named(kind):
-            for member in _members(source, kind):
-                names = _split(member.name)
-                top, rest = names[: len(patterns)], names[len(patterns) :]
-                if not rest or not (top == patterns or all(map(fnmatchcase, top, patterns))):
-                    continue
-                if chosen not in (None, top):
-                    raise ArchiveError(f"the archive has more than one folder {quote(only)}")
-                chosen = top
-                self._place(member, self._sandbox.check((*folder, *rest)))
+            self._place_all(_members(source, kind), folder, only)
+
+    def copy_folder(self, tree: Path, folder: Names, only: str) -> None:
+        self._place_all(_not_too_many(_tree_members(tree)), folder, only)
+
+    def copy_file(self, tree: Path, name: str, target: Names) -> None:
+        for member in _tree_members(tree):
+            if member.open and _split(member.name) == _split(name):
+                return self._write(member, target, sync=True)
+        raise ArchiveError(f"it has no file {quote(name)}")
+
+    def _place_all(self, members: Iterator[_Member], folder: Names, only: str) -> None:
+        patterns, chosen = _split(only), None
+        for member in members:
+            names = _split(member.name)
+            top, rest = names[: len(patterns)], names[len(patterns) :]
+            if not rest or not (top == patterns or all(map(fnmatchcase, top, patterns))):
+                continue
+            if chosen not in (None, top):
+                raise ArchiveError(f"the archive has more than one folder {quote(only)}")
+            chosen = top
+            self._place(member, self._sandbox.check((*folder, *rest)))
         if patterns and not chosen:
             raise ArchiveError(f"the archive has no folder {quote(only)}")
         # Once, since a flush for each of thousands of files takes minutes on a slow card.
@@ -173,6 +185,18 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
             yield _Member(info.name, info.mode, link=info.linkname)
         else:
             raise ArchiveError(f"{quote(info.name)} in the archive is a device or a pipe")
+
+
+def _tree_members(tree: Path) -> Iterator[_Member]:
+    """Links are given as links, and never entered."""
+    for parent, folders, files in os.walk(tree):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            name, mode = str(path.relative_to(tree)), path.lstat().st_mode
+            if stat.S_ISREG(mode):
+                with path.open("rb") as file:
+                    yield _Member(name, mode, partial(lambda opened: opened, file))
+            else:
+                yield _Member(name, mode, link=os.readlink(path) if stat.S_ISLNK(mode) else "")
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:

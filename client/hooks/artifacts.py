@@ -15,12 +15,14 @@ from client.hooks import archives
 from client.hooks.archives import ArchiveError, Unpacker
 from client.hooks.checksums import find_checksum
 from client.hooks.downloads import SPARE_DISK_BYTES, Downloads
+from client.hooks.git import Clones
 from client.hooks.http_get import DownloadError, Request, url_as_written
 from client.hooks.sandbox import KEEP_OWNER, Names, Owner, Sandbox
 from client.interfaces.host import TaskError, TaskHandle
 from client.supervisor.spawn import SpawnError, find_account
 from fsm.records.job import Artifact
 from jobspec.errors import printable
+from jobspec.git_source import is_git, read_git_source
 
 _CHECKSUM = re.compile(r"(md5|sha1|sha256|sha512):[0-9a-fA-F]+|file:(?i:https?)://.+")
 _MAX_CHECKSUM_FILE_BYTES = 16 << 20
@@ -39,7 +41,7 @@ class _Source(NamedTuple):
     folder_within: str
 
 
-async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
+async def place_artifacts(task: TaskHandle, downloads: Downloads, clones: Clones) -> None:
     sandbox, announced = Sandbox(task.alloc_folder, task.task.name), False
     say = partial(task.emit, "Task Setup")
     for number, artifact in enumerate(task.task.artifacts):
@@ -50,14 +52,17 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads) -> None:
             announced = True
         name = f"number {number + 1}"
         try:
-            try:
-                source = _read_source(task, artifact)
-            except ValueError:
-                raise ArchiveError(_NOT_A_URL) from None
-            name = f"{source.request.url.name} from {source.request.url.host}"
-            request = await _with_listed_checksum(source.request, downloads, say)
-            with await downloads.open(request, say, partial(task.downloaded, str(number))) as file:
-                await _unpack(task, sandbox, artifact, source, file)
+            if is_git(task.interpolate(artifact.getter_source)):
+                await _place_clone(task, sandbox, artifact, clones)
+            else:
+                try:
+                    source = _read_source(task, artifact)
+                except ValueError:
+                    raise ArchiveError(_NOT_A_URL) from None
+                name = f"{source.request.url.name} from {source.request.url.host}"
+                request = await _with_listed_checksum(source.request, downloads, say)
+                with await downloads.open(request, say, partial(task.downloaded, str(number))) as file:
+                    await _unpack(task, sandbox, artifact, source, file)
             await asyncio.to_thread(sandbox.write, note, (), 0o600)
         except (DownloadError, ArchiveError, SpawnError, OSError) as error:
             recoverable = isinstance(error, DownloadError) or getattr(error, "errno", None) is not None
@@ -133,11 +138,9 @@ async def _with_listed_checksum(
 async def _unpack(
     task: TaskHandle, sandbox: Sandbox, artifact: Artifact, source: _Source, file: BinaryIO
 ) -> None:
-    room_bytes = shutil.disk_usage(task.alloc_folder).free - SPARE_DISK_BYTES
-    unpacker = Unpacker(sandbox, _owner(task) if artifact.chown else KEEP_OWNER, room_bytes)
     target, kind = sandbox.locate(task.interpolate(artifact.relative_dest)), source.archive_kind
 
-    def work() -> None:
+    def work(unpacker: Unpacker) -> None:
         if artifact.getter_mode == "file":
             unpacker.as_file(file, kind, target)
         elif archives.holds_many(kind):
@@ -149,8 +152,35 @@ async def _unpack(
         else:
             unpacker.as_file(file, kind, sandbox.check((*target, source.file_name)))
 
+    await _in_background(task, sandbox, artifact, work)
+
+
+async def _place_clone(task: TaskHandle, sandbox: Sandbox, artifact: Artifact, clones: Clones) -> None:
+    options = {name: task.interpolate(value) for name, value in artifact.getter_options.items()}
+    headers = {name: task.interpolate(value) for name, value in artifact.getter_headers.items()}
+    target, is_file = sandbox.locate(task.interpolate(artifact.relative_dest)), artifact.getter_mode == "file"
     try:
-        await asyncio.to_thread(work)
+        source = read_git_source(task.interpolate(artifact.getter_source), options, is_file=is_file)
+    except ValueError as error:
+        raise ArchiveError(str(error)) from None
+    async with clones.open(source, headers, insecure=artifact.getter_insecure) as tree:
+
+        def work(unpacker: Unpacker) -> None:
+            if is_file:
+                unpacker.copy_file(tree, source.within, target)
+            else:
+                unpacker.copy_folder(tree, target, source.within)
+
+        await _in_background(task, sandbox, artifact, work)
+
+
+async def _in_background(
+    task: TaskHandle, sandbox: Sandbox, artifact: Artifact, work: Callable[[Unpacker], None]
+) -> None:
+    room_bytes = shutil.disk_usage(task.alloc_folder).free - SPARE_DISK_BYTES
+    unpacker = Unpacker(sandbox, _owner(task) if artifact.chown else KEEP_OWNER, room_bytes)
+    try:
+        await asyncio.to_thread(work, unpacker)
     finally:
         unpacker.cancelled.set()
 

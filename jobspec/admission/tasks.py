@@ -10,6 +10,7 @@ from jobspec.admission.policies import check_restart
 from jobspec.admission.rules import at_most, between, distinct, lasts, named, one_of
 from jobspec.admission.services import check_services
 from jobspec.errors import SpecError, quote, suggestion
+from jobspec.git_source import GIT_OPTIONS, is_git, read_git_source
 from jobspec.interpolate import interpolate
 
 MAX_FILES = 100
@@ -142,16 +143,33 @@ def _check_template_text(template: Template, place: Place) -> None:
         place.spend(len(template.embedded_tmpl) // 4)
 
 
+def _check_git_source(artifact: Artifact, place: Place) -> None:
+    """The node checks what has a reference in it, once that is filled in."""
+    source = "git@host:path/file" if "${" in artifact.getter_source else artifact.getter_source
+    options = {name: "" if "${" in value else value for name, value in artifact.getter_options.items()}
+    try:
+        read_git_source(source, options, is_file=artifact.getter_mode == "file")
+    except ValueError as error:
+        place.refuse(str(error))
+
+
 def _check_artifact(artifact: Artifact, task: Task, place: Place) -> None:
     source = artifact.getter_source
-    if not source.lower().startswith(("http://", "https://", "${")):
-        # Not the source itself: it may hold a password.
-        place.refuse("the source must begin with http:// or https://; git, hg, s3 and gcs are not supported")
     one_of(place, "mode", artifact.getter_mode, "any", "file", "dir")
     _check_path("destination", artifact.relative_dest, task, place)
+    if is_git(source):
+        _check_git_source(artifact, place)
+        return
+    if not source.lower().startswith(("http://", "https://", "${")):
+        # Not the source itself: it may hold a password.
+        place.refuse(
+            "the source must begin with http://, https:// or git::; hg, s3 and gcs are not supported"
+        )
     for option in artifact.getter_options:
-        if option in ("sshkey", "ref", "depth") or option.startswith("aws_"):
-            place.refuse(f"the option {quote(option)} is for git or s3, which are not supported")
+        if option.startswith("aws_"):
+            place.refuse(f"the option {quote(option)} is for s3, which is not supported")
+        if option in GIT_OPTIONS and not source.startswith("${"):
+            place.refuse(f"the option {quote(option)} needs a source that begins with git::")
     checksum = artifact.getter_options.get("checksum", "").strip()
     algorithm, _, digits = checksum.partition(":")
     if "checksum" in artifact.getter_options and "${" not in checksum:

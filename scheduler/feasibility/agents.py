@@ -57,7 +57,9 @@ def _needs_level_2(artifact: Artifact) -> bool:
     options = {name: values[0] for name, values in parse_qs(query).items()} | artifact.getter_options
     path, _, subfolder = address.partition("://")[2].partition("//")
     return (
-        options.get("checksum", "").startswith("file:")
+        not address.lower().startswith(("http://", "https://", "${"))
+        or any(name in artifact.getter_options for name in ("ref", "depth", "sshkey"))
+        or options.get("checksum", "").startswith("file:")
         or options.get("archive", path).endswith("zst")
         or any(wildcard in subfolder for wildcard in "*[")
     )
