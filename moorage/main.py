@@ -1,6 +1,7 @@
 """The `moorage` command. It imports only the command that is run, so that reads answer quickly."""
 
 import importlib
+import keyword
 import os
 import signal
 import sys
@@ -23,6 +24,7 @@ COMMANDS = (
     "dev",
     "eval",
     "events",
+    "import",
     "init",
     "job",
     "namespace",
@@ -50,7 +52,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"moorage.commands.{cmd_name}"), cmd_name)
+        name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = getattr(importlib.import_module(f"moorage.commands.{name}"), name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
