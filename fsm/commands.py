@@ -25,12 +25,15 @@ class Tagged(Record, frozen=True, tag_field="type"):
 # What operators ask for.
 
 
+@since(2, "stopped")
 class RegisterJob(Tagged, frozen=True, tag="RegisterJob"):
     job: Job
     submission: Submission | None = None
     # `-check-index`: the version index that must be current, 0 for no such job.
     check_index: int | None = None
     preserve_counts: bool = False
+    # A job that is new is stored without being run.
+    stopped: bool = False
 
 
 @since(2, "hurry", optional=True)

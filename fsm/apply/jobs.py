@@ -59,15 +59,19 @@ def register(transaction: Transaction, command: RegisterJob) -> None:
     job = job_to_register(current, command)
     if current and (problem := kind_change(current.job, job)):
         raise RefusedError(Refusal.INVALID, problem)
-    submit(transaction, job, command.submission)
+    submit(transaction, job, command.submission, stopped=command.stopped and current is None)
     _retry_failed_system_allocs(transaction, job)
     transaction.answer_with_eval(job.id, Trigger.JOB_REGISTER)
 
 
-def submit(transaction: Transaction, job: Job, submission: Submission | None) -> None:
+def submit(
+    transaction: Transaction, job: Job, submission: Submission | None, *, stopped: bool = False
+) -> None:
     require_namespace(transaction, job.id)
     current = transaction.store.current(job.id)
     version = version_after(current, job, transaction.index, transaction.now_ns, submission)
+    if stopped:
+        version = replace(version, stopped=True)
     transaction.version_index = version.index
     if version is not current:
         _warn_of_launch_settings(transaction, job)

@@ -44,7 +44,7 @@ def import_(api: ApiClient, source: str, from_token: str, dry_run: bool, stopped
       moorage import -from=https://nomad.example.com:4646 -dry-run
     """
     files = Tls(
-        *(tls[f"from_{name}"] for name in ("ca_cert", "client_cert", "client_key", "tls_server_name"))
+        tls["from_ca_cert"], tls["from_client_cert"], tls["from_client_key"], tls["from_tls_server_name"]
     )
     nomad = ApiClient(source, token=from_token.strip(), tls=files)
     if nomad.address == api.address:
@@ -153,7 +153,8 @@ class _Importer:
         if verdict["Error"]:
             raise _RefusedError(*verdict["ValidationErrors"] or [verdict["Error"]])
         notes = [verdict["Warnings"]]
-        if why := "" if job["Stop"] else "-stopped was given" if self._stops_all else _why_not_twice(job):
+        why = "-stopped was given" if self._stops_all else _why_not_twice(job)
+        if why and not job["Stop"]:
             job["Stop"] = True
             notes.append(f"It arrives stopped, since {why}; `moorage job start` starts it.")
         body = {"Job": job, "EnforceIndex": True, "JobModifyIndex": 0}

@@ -116,7 +116,8 @@ async def read_registration(call: Call, body: JobBody) -> tuple[RegisterJob, lis
     elif given and given.source:
         submission = Submission(given.source, given.format, given.variables, given.variable_flags)
     check_index = body.job_modify_index if body.enforce_index else None
-    return RegisterJob(job, submission, check_index, body.preserve_counts), warnings
+    stopped = check_index == 0 and (body.job or {}).get("Stop") is True
+    return RegisterJob(job, submission, check_index, body.preserve_counts, stopped), warnings
 
 
 async def off_the_loop(work: Callable[[], Result]) -> Result:
