@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from client.allocs.local_alloc import LocalAlloc
+from client.interfaces.machine import LOOPBACK, rank
 from fsm.records.job import Group
 
-# While a network has no address, a task can still serve its own machine.
-LOOPBACK = "127.0.0.1"
 _ADDRESS_ATTRIBUTE = "attr.unique.network.ip-address"
 
 
@@ -26,7 +25,10 @@ class AddressFollower:
         local = self._local
         while self._used:
             self._follow()
-            await local.changed.until_changed(lambda: (local.node.info.networks, self._is_running))
+            await local.changed.until_changed(self._inputs)
+
+    def _inputs(self) -> object:
+        return self._local.node.info.networks, self._is_running, self._keeps_its_own
 
     def _follow(self) -> None:
         """Running tasks keep an address that has only gone, as it may come back. Batch work keeps any."""
@@ -34,8 +36,11 @@ class AddressFollower:
         offered, given = local.node.info.networks, self._given()
         if self._is_running and local.record.version.job.type.finishes:
             return
-        kept = given if self._is_running else {}
-        wanted = {name: offered.get(name) or kept.get(name, LOOPBACK) for name in self._used}
+        kept = given if self._keeps_its_own else {}
+        wanted = {
+            name: max(offered.get(name) or LOOPBACK, kept.get(name, LOOPBACK), key=rank)
+            for name in self._used
+        }
         if moved := [wanted[name] for name in given if wanted.get(name, given[name]) != given[name]]:
             self._restart(f"The node's address has changed to {moved[0]}")
         local.durable.change(networks=wanted)
@@ -48,3 +53,11 @@ class AddressFollower:
     @property
     def _is_running(self) -> bool:
         return any(task.alive for task in self._local.view.tasks.values())
+
+    @property
+    def _keeps_its_own(self) -> bool:
+        """Not while a container has yet to publish a port, which fails on an address that has gone."""
+        local = self._local
+        is_bridged = any(network.mode != "host" for network in local.group.networks)
+        waiting = (task for task in local.view.working if not (task.alive or task.dead))
+        return self._is_running and (is_bridged or not any(task.task.config.get("ports") for task in waiting))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from client.allocs import lifecycle
-from client.allocs.addresses import LOOPBACK
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.roles import Role
 from client.allocs.task_handle import LocalTask
 from client.interfaces.host import CheckResult
+from client.interfaces.machine import LOOPBACK
 from fsm.records.base import SECOND
 from fsm.records.job import Check, Service, Update
 from fsm.records.observation import ServiceEntry

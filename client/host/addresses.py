@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import psutil
 
-from client.interfaces.machine import Addresses
+from client.interfaces.machine import Addresses, rank
 from client.supervisor import linux
 from jobspec.config import ClientConfig
 
@@ -15,6 +15,7 @@ from jobspec.config import ClientConfig
 Interfaces = dict[str, list[str]]
 
 _LOOK_EVERY_S = 2.0
+_IFA_F_TEMPORARY = 0x01
 # These lead only to the machine's own containers and guests.
 _INTERNAL_PREFIXES = ("lo", "docker", "br-", "veth", "virbr", "cni", "podman", "flannel", "lxcbr", "lxdbr")
 
@@ -37,10 +38,12 @@ def choose(config: ClientConfig, interfaces: Interfaces, routed: str, usual: str
     if config.network_interface:
         chosen, fallback = config.network_interface, ""
     else:
-        others = sorted(name for name in interfaces if not name.startswith(_INTERNAL_PREFIXES))
+        # A pulled cable is no reason to move to a VPN or to another LAN.
+        candidates = () if usual in interfaces else interfaces
+        others = sorted(name for name in candidates if not name.startswith(_INTERNAL_PREFIXES))
         chosen = next((name for name in (usual, routed, *others) if interfaces.get(name)), "")
         fallback = "127.0.0.1"
-    networks = {"default": next(iter(interfaces.get(chosen, ())), fallback)}
+    networks = {"default": max(interfaces.get(chosen, ()), key=rank, default=fallback)}
     for name, settings in config.host_networks.items():
         if address := _match(interfaces, settings.get("interface", ""), settings.get("cidr", "")):
             networks[name] = address
@@ -56,16 +59,22 @@ def _match(interfaces: Interfaces, interface: str, cidr: str) -> str:
 
 
 def _interfaces() -> Interfaces:
-    """Without link-local IPv6 addresses, which an interface has before DHCP has answered."""
+    """Without IPv6 addresses that are link-local, and so there before DHCP has answered, or change daily."""
+    temporary = temporary_addresses(linux.read("/proc/net/if_inet6").decode())
     return {
         name: [
             address.address
             for family in (socket.AF_INET, socket.AF_INET6)
             for address in addresses
-            if address.family == family and "%" not in address.address
+            if address.family == family and "%" not in address.address and address.address not in temporary
         ]
         for name, addresses in psutil.net_if_addrs().items()
     }
+
+
+def temporary_addresses(if_inet6: str) -> set[str]:
+    rows = map(str.split, if_inet6.splitlines())
+    return {str(ipaddress.IPv6Address(int(row[0], 16))) for row in rows if int(row[4], 16) & _IFA_F_TEMPORARY}
 
 
 def _default_route_interface() -> str:

@@ -5,6 +5,16 @@ from typing import NamedTuple, Protocol
 
 from fsm.records.base import Record
 
+# While a network has no address, a task can still serve its own machine.
+LOOPBACK = "127.0.0.1"
+
+
+def rank(address: str) -> int:
+    """A lower rank is what is left of a machine's addresses while its DHCP server or its cable is away."""
+    if address in ("", LOOPBACK):
+        return 0
+    return 1 if address.startswith("169.254.") else 2 if ":" in address else 3
+
 
 class Addresses(NamedTuple):
     # Host network name to IP address. "default" is always there, and blank while it has no address.

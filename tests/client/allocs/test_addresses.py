@@ -38,11 +38,12 @@ async def test_tasks_with_ports_and_the_catalog_follow_and_the_port_stays_taken(
     assert not fleet.store.allocs_by_job["rival"]
 
 
+@pytest.mark.parametrize("left", ["", "127.0.0.1", "169.254.3.4", "2001:db8::7"])
 @on_fleet(nodes=1)
-async def test_an_address_that_goes_and_comes_back_costs_nothing(fleet):
+async def test_an_address_that_goes_and_comes_back_costs_nothing(fleet, left):
     await fleet.run("till", LISTED)
     addresses, pids = fleet.sim.agents["n1"].host.addresses, fleet.pids()
-    for address in ("", node_address(0)):
+    for address in (left, node_address(0)):
         addresses.set(address)
         await asyncio.sleep(30)
     assert (fleet.pids(), catalog(fleet)) == (pids, [node_address(0)])
