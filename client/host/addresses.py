@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import psutil
 
-from client.interfaces.machine import Addresses, rank
+from client.interfaces.machine import Addresses, is_self_assigned
 from client.supervisor import linux
 from jobspec.config import ClientConfig
 
@@ -43,7 +43,7 @@ def choose(config: ClientConfig, interfaces: Interfaces, routed: str, usual: str
         others = sorted(name for name in candidates if not name.startswith(_INTERNAL_PREFIXES))
         chosen = next((name for name in (usual, routed, *others) if interfaces.get(name)), "")
         fallback = "127.0.0.1"
-    networks = {"default": max(interfaces.get(chosen, ()), key=rank, default=fallback)}
+    networks = {"default": min(interfaces.get(chosen, ()), key=is_self_assigned, default=fallback)}
     for name, settings in config.host_networks.items():
         if address := _match(interfaces, settings.get("interface", ""), settings.get("cidr", "")):
             networks[name] = address

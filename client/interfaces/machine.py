@@ -9,11 +9,15 @@ from fsm.records.base import Record
 LOOPBACK = "127.0.0.1"
 
 
+def is_self_assigned(address: str) -> bool:
+    return address.startswith("169.254.")
+
+
 def rank(address: str) -> int:
     """A lower rank is what is left of a machine's addresses while its DHCP server or its cable is away."""
     if address in ("", LOOPBACK):
         return 0
-    return 1 if address.startswith("169.254.") else 2 if ":" in address else 3
+    return 1 if is_self_assigned(address) else 2 if ":" in address else 3
 
 
 class Addresses(NamedTuple):
