@@ -44,6 +44,7 @@ class _Stop:
             later.version > earlier.version + 1
             or timeline.asked("stop purge", born_t, sight.t, job=alloc.job)
             or timeline.servers_asked_to_stop(alloc, sight.t)
+            or alloc.preempted_by
             or timeline.restored(0, sight.t)
             or self._drain_may_be_overdue()
             # A system job leaves a node that is drained, or that it no longer suits.

@@ -99,7 +99,9 @@ def refused_writes_leave_no_trace(timeline: Timeline) -> Iterator[Violation]:
     for sight in timeline.sights:
         for version in sight.changed.versions.values():
             for release in sorted({group.release for group in version.groups.values()} - {""}):
-                if not timeline.asked("register", 0, sight.t, job=version.job, release=release):
+                if not timeline.asked(
+                    "register", 0, sight.t, job=version.parent or version.job, release=release
+                ):
                     text = f"release {release} of {version.job} is on record, although it was refused"
                     yield Violation("R1", sight.t, text)
 

@@ -32,6 +32,8 @@ TRANSITIONS = (
     "copy moved start-first",
     "prepared copy started",
     "scale-down kept a higher index",
+    "copy preempted",
+    "period launched",
 )
 
 
@@ -96,6 +98,7 @@ def _of_allocation(sight: Sight, before: AllocRow | None, alloc: AllocRow) -> li
             o.live and (o.job, o.group) == (alloc.job, alloc.group) and o.number > alloc.number
             for o in view.allocs.values()
         ),
+        "copy preempted": bool(alloc.preempted_by and not before.preempted_by),
         "task fenced": alloc.ending == "fenced" != before.ending,
     }
     return [name for name, happened in facts.items() if happened]
@@ -106,6 +109,7 @@ def _of_the_rest(sight: Sight) -> list[str]:
         "placement blocked" for evaluation in sight.changed.evals.values() if evaluation.status == "blocked"
     ]
     names += ["disk pressure reported" for node in sight.changed.nodes.values() if node.disk_pressure]
+    names += ["period launched" for v in sight.changed.versions.values() if v.parent and not v.version]
     for id_, deployment in sight.changed.deployments.items():
         before = sight.before.deployments.get(id_)
         if deployment.status == "failed":

@@ -14,7 +14,7 @@ def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:
         if view is None or view.index != sight.view.index or timeline.restored(0, t):
             continue
         for job in view.jobs:
-            if (current := view.current(job)) and not current.stopped:
+            if (current := view.current(job)) and current.asks_for_copies:
                 for group in current.groups:
                     yield from GroupAtRest(timeline, view, current, group, t).vacancies()
 

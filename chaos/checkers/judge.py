@@ -16,7 +16,9 @@ from chaos.checkers import (
     groups,
     lifecycles,
     outages,
+    periods,
     placements,
+    preemptions,
     rest,
     restores,
     statuses,
@@ -45,6 +47,8 @@ INVARIANTS = {
     "I15": "A sticky disk's data reaches its slot's next copy, or the loss is recorded",
     "Disk": "A node with a full disk says so, gets no new work, and recovers unaided",
     "I16": "Services follow their node's address",
+    "I17": "Each period of a periodic job launches exactly once",
+    "I18": "A copy is preempted only for a job 10 priorities above it, and never away from its data",
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
 }
@@ -73,6 +77,9 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     placements.finished_slots_stay_finished,
     placements.nodes_are_not_overfilled,
     placements.placements_respect_policy,
+    periods.periods_launch_once,
+    periods.no_period_is_missed,
+    preemptions.preemptions_are_justified,
     stops.unwanted_processes_stop,
     stops.stopped_tasks_stay_stopped,
     stops.replaced_allocations_are_closed,
@@ -155,7 +162,7 @@ def _doubts(timeline: Timeline) -> list[str]:
         if (operation.request.verb, operation.answer.result) == ("register", Result.REFUSED)
     )
     ran = {
-        row.job
+        life.first_version.parent or row.job
         for life in timeline.lives.values()
         for _, row in life.rows
         if row.status in ("running", "complete") and row.id in timeline.processes_of

@@ -81,7 +81,7 @@ def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
         if not (is_wanted or process.start.alloc in view.unclaimed):
             yield Violation("I4", t, f"{process} runs, although it is not wanted", (process.start.node,))
     for job in view.jobs:
-        if (current := view.current(job)) and not current.stopped:
+        if (current := view.current(job)) and current.asks_for_copies:
             for group in current.groups:
                 yield from GroupAtRest(timeline, view, current, group, t).unrest()
     for evaluation in view.evals.values():

@@ -185,6 +185,8 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         or node is None
         # A move is called off if its cause ends, or its job changes.
         or alloc.surge
+        # I18 judges these.
+        or bool(alloc.preempted_by)
         or (alloc.cause == "migrated" and timeline.asked("rebalance", since_t, sight.t, job=alloc.job))
         or timeline.asked("drain local-drain node-purge", since_t, sight.t, node=alloc.node)
         or any(

@@ -3,6 +3,7 @@
 Each `from_api` takes the JSON of the route that its class names.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Self
@@ -16,6 +17,7 @@ RELEASE = "CHAOS_RELEASE"
 # Set in a task that restarts whenever the list of its own service changes.
 DOWNLOAD_S, MISSING = "CHAOS_DOWNLOAD_S", "CHAOS_MISSING"
 READS_PEERS = "CHAOS_READS_PEERS"
+DEFAULT_PRIORITY = 50
 TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services", "prepared")
 
 
@@ -68,6 +70,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     # And its artifact.
     download_s: float = 0.0
     sticky: bool = False
+    disk_migrates: bool = False
     disk_waits: bool = False
 
     @classmethod
@@ -112,6 +115,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             migrate_parallel=(group.get("Migrate") or {}).get("MaxParallel") or 0,
             run_s=float(env.get("CHAOS_RUN_S", 0)),
             sticky=bool(disk.get("Sticky") or disk.get("Migrate")),
+            disk_migrates=bool(disk.get("Migrate")),
             disk_waits=disk.get("OnLoss") == "wait",
             download_s=float(env.get(DOWNLOAD_S, 0)),
         )
@@ -133,6 +137,13 @@ def _restart_wait_s(policy: Json) -> float:
     return _seconds(policy, "Delay") + (_seconds(policy, "Interval") if policy.get("Mode") == "delay" else 0)
 
 
+def _every_s(periodic: Json) -> int:
+    """0 unless it is the workload's own kind of schedule, whose periods the checkers can count."""
+    match = re.fullmatch(r"\*/(\d+)( \*){6}", ",".join(periodic.get("Specs") or ()))
+    is_plain = periodic.get("Enabled") and not periodic.get("ProhibitOverlap")
+    return int(match[1]) if match and is_plain and 60 % int(match[1]) == 0 else 0
+
+
 class VersionRow(Row, frozen=True):
     """`/v1/job/ID`, or the `Job` in an allocation."""
 
@@ -144,9 +155,18 @@ class VersionRow(Row, frozen=True):
     index: int
     groups: dict[str, GroupSpec]
     stopped: bool = False
+    priority: int = DEFAULT_PRIORITY
+    # A periodic or parameterized job has no copies of its own.
+    launches_children: bool = False
+    every_s: int = 0
+    # In cluster time, and only with `every_s`.
+    submit_s: float = 0.0
+    # The job that launched it.
+    parent: str = ""
 
     @classmethod
     def from_api(cls, job: Json) -> Self:
+        every_s = _every_s(job.get("Periodic") or {})
         return cls(
             id=_version_id(job),
             job=job["ID"],
@@ -156,7 +176,16 @@ class VersionRow(Row, frozen=True):
             index=job["JobModifyIndex"],
             groups={group["Name"]: GroupSpec.from_api(job, group) for group in job["TaskGroups"]},
             stopped=job["Stop"],
+            priority=job["Priority"],
+            launches_children=bool(job.get("Periodic") or job.get("ParameterizedJob")),
+            every_s=every_s,
+            submit_s=_seconds(job, "SubmitTime") if every_s else 0.0,
+            parent=job.get("ParentID") or "",
         )
+
+    @property
+    def asks_for_copies(self) -> bool:
+        return not (self.stopped or self.launches_children)
 
     @property
     def per_node(self) -> bool:
@@ -192,6 +221,7 @@ class AllocRow(Row, frozen=True):
     node: str
     # The id of its job version.
     version: str
+    # "run" or "stop". The API's "evict" is a stop with `preempted_by`.
     desired: str
     status: str
     create_index: int
@@ -203,6 +233,7 @@ class AllocRow(Row, frozen=True):
     canary: bool = False
     healthy: bool | None = None
     score: float = 0.0
+    preempted_by: str = ""
     # These are moorage's additions to Nomad's fields.
     ending: str = ""
     lease_expired: bool = False
@@ -222,7 +253,7 @@ class AllocRow(Row, frozen=True):
             group=alloc["TaskGroup"],
             node=alloc["NodeName"],
             version=_version_id(alloc["Job"]),
-            desired=alloc["DesiredStatus"],
+            desired="run" if alloc["DesiredStatus"] == "run" else "stop",
             status=alloc["ClientStatus"],
             create_index=alloc["CreateIndex"],
             modify_index=alloc["ModifyIndex"],
@@ -233,6 +264,7 @@ class AllocRow(Row, frozen=True):
             canary=bool(rollout.get("Canary")),
             healthy=rollout.get("Healthy"),
             score=round(alloc["Metrics"]["ScoreMetaData"][0]["NormScore"], 6),
+            preempted_by=alloc.get("PreemptedByAllocation") or "",
             ending=str(alloc["Moorage"]["Ending"]),
             lease_expired=alloc["Moorage"]["LeaseExpired"],
             # A 0.1.0 server, in a run that upgrades it, has neither.

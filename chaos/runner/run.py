@@ -37,6 +37,7 @@ class _Run:
             watcher = tasks.create_task(self._operator.watch())
             if await self._until(self._all_ready, _START_BOUND_S * self._setup.raft_multiplier):
                 await self._disturb()
+                await self._end_schedules()
                 await self._settle()
                 await self._clear()
             else:
@@ -68,6 +69,15 @@ class _Run:
             nemesis.heal()
             self._cluster.calm()
         self._reach(Stage.HEALED)
+
+    async def _end_schedules(self) -> None:
+        """A periodic job never comes to rest. It is stopped once it has had time to catch up."""
+        timeline = self._timeline
+        if any(v.launches_children for sight in timeline.sights for v in sight.changed.versions.values()):
+            await asyncio.sleep(timeline.trouble.recovery_s + timeline.prompt_s)
+            for job in sorted(timeline.view.jobs):
+                if (current := timeline.view.current(job)) and current.launches_children:
+                    await self._insist(Request("stop", job=job))
 
     async def _settle(self) -> None:
         """With no nudge: from here until every job is stopped, the operator only reads."""

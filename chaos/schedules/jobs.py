@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta, Struct
 
 from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
-from chaos.history.view import DOWNLOAD_S, MISSING, READS_PEERS, RELEASE, Json
+from chaos.history.view import DEFAULT_PRIORITY, DOWNLOAD_S, MISSING, READS_PEERS, RELEASE, Json
 
 
 class Conduct(Struct, frozen=True):
@@ -35,6 +35,9 @@ class Shape(Struct, frozen=True):
     type: Literal["service", "batch", "system", "sysbatch"] = "service"
     count: Count = 1
     groups: Annotated[int, Meta(ge=1, le=9)] = 1
+    priority: Annotated[int, Meta(ge=1, le=100)] = DEFAULT_PRIORITY
+    # Makes batch work periodic. It should divide a minute; 0 is not periodic.
+    every_s: Annotated[float, Meta(ge=0, le=30, multiple_of=1)] = 0.0
 
     lost_after_s: Seconds = 0.0
     replace: bool = True
@@ -93,7 +96,10 @@ _HELPER_RUN_S = 0.5
 
 def job_json(name: str, shape: Shape, release: str, command: Sequence[str]) -> Json:
     groups = [_group(name, number, shape, release, command) for number in range(shape.groups)]
-    return {"ID": name, "Name": name, "Type": shape.type, "Datacenters": ["*"], "TaskGroups": groups}
+    job: dict[str, Any] = {"ID": name, "Name": name, "Type": shape.type, "Priority": shape.priority}
+    if shape.every_s:
+        job["Periodic"] = {"Specs": [f"*/{shape.every_s:g} * * * * * *"]}
+    return job | {"Datacenters": ["*"], "TaskGroups": groups}
 
 
 def with_release(job: Json, release: str) -> Json:

@@ -21,10 +21,12 @@ from fsm.records.alloc import Alloc, Reach
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Ending
 from fsm.store import Store
+from rpc.server.leader import periodic
 from rpc.server.nodes import after_restore
 from rpc.server.server import Server
 from scheduler import gc
 from scheduler.nodes.liveness import HeartbeatPolicy
+from scheduler.planning import preemption
 from scheduler.planning.planner import JobPlanner
 from scheduler.reconciler import group, reconnect, refill, reschedule, slots
 from scheduler.reconciler.budget import Budget
@@ -517,3 +519,63 @@ def a_task_keeps_an_address_that_has_gone(monkeypatch):
     @wrap(monkeypatch, AddressFollower, "__init__")
     def _(original, follower, local, restart):
         original(follower, local, lambda reason: None)
+
+
+@mutant(
+    "I17",
+    """
+    cluster servers=1 nodes=1
+    0s  run tick type=batch every=5s run=1s
+    6s  kill s1 for=12s
+    20s heal
+    """,
+)
+def periods_that_pass_with_no_leader_are_dropped(monkeypatch):
+    @wrap(monkeypatch, periodic, "next_period")
+    def _(original, schedule, launched_ns, now_ns):
+        return original(schedule, max(launched_ns, now_ns - 10**9), now_ns)
+
+
+@mutant(
+    "I17",
+    """
+    cluster servers=1 nodes=1
+    0s  run tick type=batch every=10s run=1s
+    15s gc
+    16s kill s1 for=1s
+    20s heal
+    """,
+)
+def a_new_leader_launches_the_last_period_again(monkeypatch):
+    @wrap(monkeypatch, periodic.PeriodicLauncher, "__init__")
+    def _(original, launcher, log, term):
+        for head in list(log.store.jobs.values()):
+            if head.launched_ns:
+                log.store.jobs.put(replace(head, launched_ns=head.launched_ns - 1))
+        original(launcher, log, term)
+
+
+@mutant(
+    "I18",
+    """
+    cluster servers=1 nodes=1
+    0s  run web cpu=800
+    4s  run urgent type=system cpu=800 priority=59
+    8s  heal
+    """,
+)
+def any_higher_priority_preempts(monkeypatch):
+    monkeypatch.setattr(preemption, "PRIORITY_GAP", 1)
+
+
+@mutant(
+    "I18",
+    """
+    cluster servers=1 nodes=1
+    0s  run web cpu=800 disk=sticky
+    4s  run urgent type=system cpu=800 priority=90
+    8s  heal
+    """,
+)
+def a_sticky_copy_is_preempted(monkeypatch):
+    monkeypatch.setattr(preemption.Preemptor, "_may_go", lambda self, alloc, want, ceiling: alloc.live)

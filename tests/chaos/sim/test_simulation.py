@@ -25,6 +25,8 @@ POINTS = {
     "leader-trouble": "leader changed",
     "node-policy": "task fenced",
     "original-returns": "original won",
+    "periodic": "period launched",
+    "preemption": "copy preempted",
     "reboot-offline": "task restarted offline after a power cut",
     "short-lease": "leader changed",
     "update-after-return": "original won",
