@@ -33,13 +33,15 @@ def _use(store: Store, token: JoinToken, name: str) -> Claims:
     if claims.name not in ("", name):
         raise RefusedError(Refusal.INVALID, f'the join token is only for a node named "{claims.name}"')
     _check_name_is_free(store, name)
-    if token.max_uses:
-        if token.uses >= token.max_uses:
-            raise RefusedError(
-                Refusal.INVALID, f"the join token is used up: it was for {token.max_uses} node(s)"
-            )
-        store.join_tokens.put(replace(token, uses=token.uses + 1))
+    if token.max_uses and token.uses >= token.max_uses:
+        raise RefusedError(Refusal.INVALID, f"the join token is used up: it was for {token.max_uses} node(s)")
+    _count_use(store, token.accessor_id)
     return replace(claims, name=name)
+
+
+def _count_use(store: Store, accessor_id: str) -> None:
+    if (token := store.join_tokens.get(accessor_id)) and token.max_uses:
+        store.join_tokens.put(replace(token, uses=token.uses + 1))
 
 
 def _check_name_is_free(store: Store, name: str) -> None:
@@ -60,6 +62,7 @@ def merge(transaction: Transaction, command: commands.MergeIdentities) -> None:
     store = transaction.store
     for identity in command.identities:
         if identity.node_id not in store.identities:
+            _count_use(store, identity.join_token)
             store.identities.put(replace(identity, revoked_ns=0))
         if identity.revoked_ns:
             revoke(transaction, commands.RevokeNode(identity.node_id))
@@ -75,10 +78,19 @@ def _identity(store: Store, node_id: str) -> NodeIdentity:
 
 def keep_identities(restored: Store, replaced: Store) -> None:
     """A restore must neither lock out a node that has joined since, nor let in one revoked since."""
+    is_same_cluster = restored.cluster.id == replaced.cluster.id
     for node_id in sorted(replaced.identities):
-        identity = replaced.identities[node_id]
-        if identity.revoked_ns or node_id not in restored.identities:
+        identity, earlier = replaced.identities[node_id], restored.identities.get(node_id)
+        if identity.claims and not (is_same_cluster or identity.revoked_ns):
+            # Fresh servers honour their first join token anew, also from the disk of a revoked node.
+            # A node that belongs here is in the snapshot, or has the cluster's signed word.
+            continue
+        if earlier is None:
+            _count_use(restored, identity.join_token)
+        if identity.revoked_ns or earlier is None:
             restored.identities.put(identity)
+        elif identity.claims:
+            restored.identities.put(replace(earlier, name=identity.name, claims=identity.claims))
         if identity.revoked_ns:
             restored.join_tokens.delete(identity.join_token)
 

@@ -197,6 +197,8 @@ class Sessions:
             )
         elif peer.identity not in ("", hello.info.id) or self._is_revoked(hello.info.id):
             refused = Refused("this node's identity has been revoked, or is another's")
+        elif peer.identity and peer.identity not in self._log.store.identities:
+            refused = Refused("a restore has undone this node's join", transient=True)
         elif problem := validation.problem_with(hello.info, hello.allocs, hello.local_drain):
             refused = Refused(problem)
         elif is_clone(self._log.store, hello.info):
