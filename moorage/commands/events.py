@@ -50,5 +50,7 @@ def events(
             for e in found["Events"]
         ]
         table(("Time", "Kind", "Node", "Job", "Who", "What"), rows)
+    if not found["Recording"]:
+        warn("The history starts once every server is upgraded: `moorage server members` names the others")
     if found["Omitted"]:
         warn(f"{found['Omitted']} earlier events are left out: raise -limit, or narrow the question")

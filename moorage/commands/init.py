@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 import orjson
+from click.core import ParameterSource
 
-from moorage.cli.output import say, table
+from moorage.cli.output import say, table, warn
 
 _RPC_PORT, _HTTP_PORT = 4647, 4646
 # Host and RPC port, by the name of the server's folder.
@@ -125,6 +126,7 @@ def init(
     write_once(out / "admin.env", "".join(lines))
     if known:
         _describe_renewal(out, known, servers, founding.has_new_ca, new_ca or drop_old_ca)
+        _warn_of_what_is_left(known, servers, new_ca or drop_old_ca)
         if new_ca:
             say("\nOnce every server has them, run this again with -drop-old-ca.")
     else:
@@ -177,6 +179,22 @@ def _describe_renewal(
     table(("File", "Use"), rows, indent="  ")
     if has_new_ca:
         say("\nWithout -new-ca, no agent knows this CA. First append ca.pem to every agent's own.")
+
+
+def _warn_of_what_is_left(known: list[str], servers: _Servers, rotates: bool) -> None:
+    source = click.get_current_context().get_parameter_source
+    flags = [
+        f"-{name}" for name in ("nodes", "pool", "datacenter") if source(name) is ParameterSource.COMMANDLINE
+    ]
+    if flags:
+        warn(
+            f"{', '.join(flags)} changed nothing: `moorage acl join-token create` makes a token for more nodes"
+        )
+    if rotates and (others := [name for name in known if name not in servers]):
+        warn(
+            f"Not named, and so left as it was: {', '.join(others)}. "
+            "A server with a certificate from the old CA is shut out once that is dropped"
+        )
 
 
 def _describe(out: Path, servers: _Servers) -> None:

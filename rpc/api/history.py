@@ -57,6 +57,7 @@ async def read_history(call: Call) -> object:
     return {
         "Events": [_view(event, names) for event in found[-limit:]],
         "Omitted": max(len(found) - limit, 0),
+        "Recording": store.cluster.level > 1,
     }
 
 

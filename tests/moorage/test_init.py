@@ -168,3 +168,10 @@ def test_the_folders_run_as_they_are(tmp_path):
         with pytest.raises(ApiError) as refused:
             api(**trusting).get("/v1/nodes")
         assert refused.value.status == 0
+
+
+def test_a_second_run_says_what_it_leaves_as_it_was(tmp_path, capsys):
+    init(tmp_path, "10.0.0.1", "10.0.0.2")
+    init(tmp_path, "-new-ca", "-nodes=500", "10.0.0.1")
+    warnings = capsys.readouterr().err
+    assert "-nodes changed nothing" in warnings and "left as it was: server-10.0.0.2" in warnings
