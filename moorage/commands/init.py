@@ -187,9 +187,7 @@ def _warn_of_what_is_left(known: list[str], servers: _Servers, rotates: bool) ->
         f"-{name}" for name in ("nodes", "pool", "datacenter") if source(name) is ParameterSource.COMMANDLINE
     ]
     if flags:
-        warn(
-            f"{', '.join(flags)} changed nothing: `moorage acl join-token create` makes a token for more nodes"
-        )
+        warn(f"{', '.join(flags)} changed nothing: `moorage acl join-token create` makes further tokens")
     if rotates and (others := [name for name in known if name not in servers]):
         warn(
             f"Not named, and so left as it was: {', '.join(others)}. "

@@ -57,6 +57,19 @@ def test_each_has_its_own_variables_and_services(cluster, allocs):
         assert {row["Namespace"] for row in cluster.api.get(f"/v1/{path}", namespace="*")} == set(NAMES)
 
 
+def test_a_restore_s_preview_covers_every_namespace_and_join_tokens(cluster, allocs, tmp_path):
+    def preview():
+        return cluster.cli("operator", "snapshot", "restore", "-dry-run", tmp_path / "s").stdout
+
+    cluster.cli("operator", "snapshot", "save", tmp_path / "s")
+    assert "It changes no job" in preview()
+    cluster.cli("var", "put", "-namespace=live", "later", "a=b")
+    cluster.api.put("/v1/acl/join-token")
+    shown = " ".join(preview().split())
+    cluster.api.delete("/v1/var/later", namespace="live")
+    assert "Variables Removed = live later" in shown and "Join Tokens Removed" in shown
+
+
 @pytest.mark.parametrize("port", ["server1", "node1"])
 def test_a_token_reaches_only_its_own_namespace_however_it_asks(cluster, allocs, port):
     api = holder_of(cluster, RULES, cluster[port])
