@@ -53,7 +53,7 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads, clones: Clones
         name = f"number {number + 1}"
         try:
             if is_git(task.interpolate(artifact.getter_source)):
-                await _place_clone(task, sandbox, artifact, clones)
+                await _place_clone(task, sandbox, artifact, clones, str(number))
             else:
                 try:
                     source = _read_source(task, artifact)
@@ -155,7 +155,9 @@ async def _unpack(
     await _in_background(task, sandbox, artifact, work)
 
 
-async def _place_clone(task: TaskHandle, sandbox: Sandbox, artifact: Artifact, clones: Clones) -> None:
+async def _place_clone(
+    task: TaskHandle, sandbox: Sandbox, artifact: Artifact, clones: Clones, name: str
+) -> None:
     options = {name: task.interpolate(value) for name, value in artifact.getter_options.items()}
     headers = {name: task.interpolate(value) for name, value in artifact.getter_headers.items()}
     target, is_file = sandbox.locate(task.interpolate(artifact.relative_dest)), artifact.getter_mode == "file"
@@ -163,7 +165,12 @@ async def _place_clone(task: TaskHandle, sandbox: Sandbox, artifact: Artifact, c
         source = read_git_source(task.interpolate(artifact.getter_source), options, is_file=is_file)
     except ValueError as error:
         raise ArchiveError(str(error)) from None
-    async with clones.open(source, headers, insecure=artifact.getter_insecure) as tree:
+
+    def grew(size_bytes: int) -> None:
+        # Its whole size is not known, and a clone that advances must not miss a deadline.
+        task.downloaded(name, size_bytes, 0)
+
+    async with clones.open(source, headers, grew, insecure=artifact.getter_insecure) as tree:
 
         def work(unpacker: Unpacker) -> None:
             if is_file:

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
 from client.hooks.archives import ArchiveError
@@ -35,7 +35,7 @@ class Clones:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, source: GitSource, headers: Mapping[str, str], *, insecure: bool
+        self, source: GitSource, headers: Mapping[str, str], grew: Callable[[int], None], *, insecure: bool
     ) -> AsyncIterator[Path]:
         """The checked-out tree, with its submodules. Raises DownloadError, ArchiveError or OSError."""
         if not shutil.which("git"):
@@ -47,7 +47,7 @@ class Clones:
             url = _LOGIN.sub("", source.url, 1) if source.url.startswith("http") else source.url
             environment = _environment(source, url, headers, insecure, scratch)
             for arguments in _commands(source, url):
-                await _run(arguments, environment, scratch)
+                await _run(arguments, environment, scratch, grew)
             yield scratch / "tree"
         finally:
             await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
@@ -90,7 +90,9 @@ def _environment(
     }
 
 
-async def _run(arguments: list[str], environment: dict[str, str], scratch: Path) -> None:
+async def _run(
+    arguments: list[str], environment: dict[str, str], scratch: Path, grew: Callable[[int], None]
+) -> None:
     with tempfile.TemporaryFile(dir=scratch) as output:
         process = await asyncio.create_subprocess_exec(
             *("git", *arguments),
@@ -102,7 +104,7 @@ async def _run(arguments: list[str], environment: dict[str, str], scratch: Path)
             start_new_session=True,
         )
         try:
-            await _wait_while_it_grows(process, scratch)
+            await _wait_while_it_grows(process, scratch, grew)
         finally:
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
@@ -114,7 +116,9 @@ async def _run(arguments: list[str], environment: dict[str, str], scratch: Path)
             raise DownloadError(f"git: {said[:400]}", transient=bool(_LINK_TROUBLE.search(said)))
 
 
-async def _wait_while_it_grows(process: asyncio.subprocess.Process, scratch: Path) -> None:
+async def _wait_while_it_grows(
+    process: asyncio.subprocess.Process, scratch: Path, grew: Callable[[int], None]
+) -> None:
     size_bytes, idle_s = 0, 0.0
     while idle_s < _STALLED_S:
         with contextlib.suppress(TimeoutError):
@@ -123,6 +127,8 @@ async def _wait_while_it_grows(process: asyncio.subprocess.Process, scratch: Pat
         if shutil.disk_usage(scratch).free < SPARE_DISK_BYTES:
             raise ArchiveError("it does not fit on the node's disk")
         before, size_bytes = size_bytes, await asyncio.to_thread(_size_bytes, scratch)
+        if size_bytes > before:
+            grew(size_bytes)
         idle_s = idle_s + _LOOK_EVERY_S if size_bytes == before else 0
     raise DownloadError(f"git made no progress for {_STALLED_S:.0f} s", transient=True)
 

@@ -207,14 +207,17 @@ def import_consul(api: ApiClient, file: BinaryIO, job: str | None, prefixes: tup
 
 
 def _read_export(text: bytes, prefixes: tuple[str, ...]) -> dict[str, str]:
+    from jobspec.errors import SpecError
+    from jobspec.source import Source
+
     keys = {}
     try:
-        for entry in orjson.loads(text):
+        for entry in orjson.loads(Source.decode("the export", text).text):
             if (key := entry["key"]).startswith(prefixes):
                 keys[key] = base64.b64decode(entry["value"] or "", validate=True).decode()
     except UnicodeDecodeError:
         raise click.ClickException(f'the value of "{key}" is not UTF-8 text') from None
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except (SpecError, ValueError, TypeError, KeyError, AttributeError):
         raise click.ClickException("this is not the JSON that `consul kv export` prints") from None
     if not keys:
         raise click.ClickException("the export has no such keys")

@@ -51,7 +51,9 @@ def place(tmp_path):
         (local := tmp_path / "a/t/local").mkdir(parents=True)
         spec = Task("t", "raw_exec", artifacts=(Artifact(source, **fields),))
         assert needs_newer_agent(Group("g", (spec,)), 1)
-        task = SimpleNamespace(task=spec, alloc_folder=str(tmp_path / "a"), interpolate=str, emit=print)
+        task = SimpleNamespace(
+            task=spec, alloc_folder=str(tmp_path / "a"), interpolate=str, emit=print, downloaded=print
+        )
         asyncio.run(TaskFiles(tmp_path / "cache", Uplink()).fetch(task))
         assert not list((tmp_path / "clones").iterdir())
         return local

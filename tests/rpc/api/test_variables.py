@@ -79,7 +79,7 @@ def test_a_variable_is_printed_as_hcl_that_reads_back_or_through_a_template(clus
         ("a", {"Items": {}}, 400, "at least one item"),
         ("a", {"Items": {"k": 1}}, 400, "Invalid request body"),
         ("a", {"Items": {"k": "v" * 65536}}, 400, "64 KiB"),
-        ("a", {"Items": {"k": "v"}, "Namespace": "prod"}, 400, "only the namespace"),
+        ("a", {"Items": {"k": "v"}, "Namespace": "prod"}, 400, "does not exist"),
         ("a", {"Items": {"k": "v"}, "Lock": {"TTL": "10s"}}, 501, "locks"),
     ],
     ids=range(8),
