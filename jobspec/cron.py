@@ -33,14 +33,14 @@ class Cron:
         if not 5 <= len(fields) <= 7:
             raise ValueError("it needs 5 fields, or 6 with a year, or 7 with seconds first")
         self._years = _years(fields.pop() if len(fields) > 5 else "*")
-        # Only a five-field expression has its fixed times kept through a change of the clocks.
-        if len(fields) == 6 and fields[0] in ("0", "00"):
-            del fields[0]
+        # The library keeps fixed times through a change of the clocks only where it is given no seconds.
+        seconds = fields.pop(0) if len(fields) > 5 else "0"
         # A step restricts a day. Left as `*/n`, it would make the two day fields both have to match.
         fields[-3], fields[-1] = fields[-3].replace("*/", "1-31/"), fields[-1].replace("*/", "0-6/")
         self._expression, self._zone = _LONG_NAME.sub(r"\1", " ".join(fields)), ZoneInfo(zone)
         try:
-            CronSim(self._expression, datetime.now(self._zone))
+            CronSim(self._expression, now := datetime.now(self._zone))
+            self._seconds = sorted(map(int, CronSim(f"{seconds} * * * * *", now).seconds))
         except CronSimError as error:
             raise ValueError(str(error).lower()) from None
 
@@ -55,8 +55,9 @@ class Cron:
 
     def _from(self, time_ns: int) -> Iterator[datetime]:
         seconds = time_ns // SECOND
+        minutes = CronSim(self._expression, datetime.fromtimestamp(seconds - seconds % 60 - 1, self._zone))
+        moments = (minute.replace(second=second) for minute in minutes for second in self._seconds)
         # In a repeated hour, the library offers that hour's first pass again.
-        moments = CronSim(self._expression, datetime.fromtimestamp(seconds, self._zone))
         return (moment for moment in moments if moment.timestamp() > seconds)
 
 

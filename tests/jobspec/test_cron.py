@@ -39,6 +39,20 @@ def test_a_fixed_time_runs_once_on_the_days_that_the_clocks_change(expression):
     assert launches(expression, "2030-10-27T01:10Z", 1, "Europe/Berlin") == ["30-10-28 01:30:00"]
 
 
+def test_so_does_a_fixed_time_with_seconds():
+    spring, autumn = (
+        launches("15 30 2 * * * *", f"2030-{day}T12:00Z", 2, "Europe/Berlin") for day in ("03-30", "10-26")
+    )
+    assert spring == ["30-03-31 01:00:15", "30-04-01 00:30:15"]
+    assert autumn == ["30-10-27 00:30:15", "30-10-28 01:30:15"]
+
+
+@pytest.mark.parametrize("day", ["30-03-31", "30-10-27"])
+def test_seconds_go_on_evenly_as_the_clocks_change(day):
+    found = launches("*/30 * * * * * *", f"20{day}T00:59Z", 4, "Europe/Berlin")
+    assert found == [f"{day} {time}" for time in ("00:59:30", "01:00:00", "01:00:30", "01:01:00")]
+
+
 def test_a_frequent_job_runs_on_through_the_repeated_hour():
     found = launches("*/30 * * * *", "2030-10-27T00:00Z", 3, "Europe/Berlin")
     assert found == ["30-10-27 00:30:00", "30-10-27 01:00:00", "30-10-27 01:30:00"]
