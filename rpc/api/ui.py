@@ -10,6 +10,7 @@ from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeStatus
 from fsm.records.scopes import EVERY, key_for
 from fsm.store import Store
+from jobspec.cron import next_launch
 from rpc.api.call import Call, Routes
 from rpc.api.nodes import ask_last_contacts
 from rpc.http.errors import ApiError, found
@@ -27,6 +28,7 @@ MAX_CUT_OFF_NODES = 6
 MAX_CUT_OFF_ALLOCS = 10
 MAX_ALLOCS_OF_NODE = 200
 MAX_SLOTS = 30
+MAX_LAUNCHES = 20
 MAX_COPIES_OF_SLOT = 8
 _JOBS_PER_TURN = 200
 # A ready node shows as late once its heartbeat is overdue by this much.
@@ -92,6 +94,7 @@ async def read_job(call: Call) -> object:
         ],
         "Slots": [scene.slot(slots[key]) for key in shown],
         "SlotCount": len(slots),
+        "Launches": _launches(store, current, scene.now_ns) if current.job.launches_children else None,
     }
 
 
@@ -233,6 +236,16 @@ def _job(store: Store, current: JobVersion) -> Json:
         "Status": "stopped" if current.stopped else store.job_status(job.id),
         "Counts": dict(sum(store.summary(job.id).values(), Counter[str]())),
         "Deployment": deployment and deployment_view(deployment),
+    }
+
+
+def _launches(store: Store, parent: JobVersion, now_ns: int) -> Json:
+    children = store.children(parent.job.id)
+    latest = map(store.current, reversed(children[-MAX_LAUNCHES:]))
+    return {
+        "Next": next_launch(parent.schedule, now_ns) if parent.schedule else None,
+        "Latest": [_job(store, child) for child in latest if child],
+        "Count": len(children),
     }
 
 

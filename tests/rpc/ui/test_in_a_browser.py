@@ -220,5 +220,21 @@ def test_every_action_asks_first_and_then_acts(page, cluster):
     expect(page.locator(".title .badge")).to_have_text("ready")
 
 
+def test_a_periodic_job_in_a_namespace_shows_its_launches(page, cluster):
+    cluster.api.put("/v1/namespace/trial", {})
+    periodic = 'namespace = "trial"\ntype = "batch"\nperiodic {\n crons = ["@yearly"]\n}'
+    cluster.run_job(source("backup", job=periodic, group="", script="echo saved"))
+    cluster.api.put("/v1/job/backup/periodic/force", namespace="trial")
+    page.goto(cluster.servers[0].url)
+    use_token(page, cluster.founding.token)
+    page.goto(f"{cluster.servers[0].url}/ui/#/job/trial%20backup")
+    expect(card(page, "Launched jobs")).to_contain_text("Next in")
+    card(page, "Launched jobs").get_by_role("link").click()
+    page.locator("a.lane").click()
+    expect(card(page, "Logs")).to_contain_text("saved")
+    page.get_by_role("link", name="trial backup/periodic-").click()
+    expect(card(page, "Timeline")).to_be_visible()
+
+
 def healthy_canary(deployment):
     return deployment["JobVersion"] == 1 and deployment["TaskGroups"]["g"]["HealthyAllocs"]

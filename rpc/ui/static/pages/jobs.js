@@ -61,15 +61,26 @@ export function job({ id, options }) {
       !stopped && stopJob(shown),
     ]),
     shown.Deployment && shown.Deployment.Status !== "successful" && deployment(shown.Deployment),
-    card(
+    shown.Launches ? launches(shown.Launches, now) : card(
       "Timeline",
       h("div.actions", searchBox("Slot or node"), rangeSwitcher()),
       timeline(shown.Slots, now),
       shown.SlotCount > shown.Slots.length && h("footer", muted(part)),
     ),
     card("Groups", null, table(groups, shown.Groups)),
-    explanation(url`/v1/job/${id}`, now),
+    !shown.Launches && explanation(url`/v1/job/${id}`, now),
   ];
+}
+
+/** A periodic or parameterized job has no allocations of its own. */
+function launches({ Next, Latest, Count }, now) {
+  const { Job, State, Allocations } = JOB_COLUMNS;
+  return card(
+    "Launched jobs",
+    Next && muted(`Next in ${duration(Next - now)}`),
+    Latest.length ? table({ Job, State, Allocations }, Latest) : empty("None yet."),
+    Count > Latest.length && h("footer", muted(`The latest ${Latest.length} of ${number(Count)}.`)),
+  );
 }
 
 /** A service's past allocations are history, while those of batch work are its progress. */
