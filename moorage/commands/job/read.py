@@ -44,7 +44,7 @@ def status(
         jobs = api.get("/v1/jobs") if prefix is None else [find_job(api, prefix)]
         print_json([_state_of(api, job, all_allocs) for job in jobs])
     elif prefix is None:
-        list_jobs(api.get("/v1/jobs"))
+        list_jobs(api.get("/v1/jobs"), with_namespace=api.namespace == "*")
     else:
         job = find_job(api, prefix)
         _print_fields(job)
@@ -54,11 +54,11 @@ def status(
             _print_state(api, job, _state_of(api, job, all_allocs), evals, verbose)
 
 
-def list_jobs(jobs: list[Json]) -> None:
+def list_jobs(jobs: list[Json], with_namespace: bool = False) -> None:
     if not jobs:
         say("No running jobs")
         return
-    shown = ["Namespace"] if len({job["Namespace"] for job in jobs}) > 1 else []
+    shown = ["Namespace"] if with_namespace else []
     table(
         ("ID", *shown, "Type", "Priority", "Status", "Submit Date"),
         [

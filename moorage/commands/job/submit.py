@@ -1,5 +1,6 @@
 """The job commands that take a job file."""
 
+import contextlib
 import shlex
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from moorage.cli.flags import Switch, detach_flag, verbose_flag
 from moorage.cli.job_file import job_file_flags, read_job_file, variable_words
 from moorage.cli.lookup import Json, job_path
 from moorage.cli.monitor import follow
-from moorage.cli.output import print_json, say, warn
+from moorage.cli.output import print_json, say, timestamp, warn
 from moorage.cli.render import placement_failures
-from moorage.cli.unconfirmed import warn_of_unreachable
-from rpc.api_client import ApiClient, UnreachableError
+from moorage.cli.unconfirmed import additions, warn_of_unreachable
+from rpc.api_client import ApiClient, ApiError, UnreachableError
 
 _EXAMPLE = "example.nomad.hcl"
 
@@ -63,6 +64,11 @@ def run(
     _show_warnings(reply.pop("Warnings", ""))
     if detach or not reply.get("EvalID"):
         say("Job registration successful")
+    if job.get("Periodic"):
+        # A token that may submit a job need not be one that may read it.
+        with contextlib.suppress(ApiError):
+            if next_ns := additions(api.get(job_path(job))).get("NextLaunch"):
+                say(f"Approximate next launch time: {timestamp(next_ns)}")
     exit_code = follow(api, reply, detach, verbose)
     warn_of_unreachable(api, job["ID"], reply, detach, verbose)
     return exit_code
@@ -98,6 +104,8 @@ def plan(api: ApiClient, diff: bool, verbose: bool, **file: Any) -> int:
         say("- WARNING: Some nodes are skipped, as listed below.", color="yellow")
     else:
         say("- All tasks successfully allocated.", color="green")
+    if next_launch := reply.get("NextPeriodicLaunch"):
+        say(f"- If submitted now, the next periodic launch would be at {next_launch}.", color="green")
     say()
     _show_warnings(reply.get("Warnings"))
     say(f"Job Modify Index: {reply['JobModifyIndex']}", bold=True)

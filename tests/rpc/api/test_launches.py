@@ -50,9 +50,11 @@ def test_a_dispatch_runs_once_with_its_payload_its_meta_and_its_parents_variable
         assert problem in refusal(cluster.api, "PUT", "/v1/job/label/dispatch", body)[1]
 
 
-def test_a_periodic_job_is_forced_outlasts_collection_and_keeps_its_kind(small_cluster):
+def test_a_periodic_job_is_forced_outlasts_collection_and_keeps_its_kind(small_cluster, tmp_path):
     cluster = small_cluster
-    cluster.run_job(source("yearly", job=PERIODIC, group="", script="true"))
+    (file := tmp_path / "yearly.hcl").write_text(source("yearly", job=PERIODIC, group="", script="true"))
+    assert "next periodic launch would be at" in cluster.cli("job", "plan", str(file)).stdout
+    assert "next launch time" in cluster.cli("job", "run", str(file)).stdout
     assert "Next Launch" in cluster.cli("job", "status", "yearly").stdout
     cluster.cli("job", "periodic", "force", "yearly")
     until("the child to end", lambda: cluster.api.get("/v1/job/yearly/summary")["Children"]["Dead"])
