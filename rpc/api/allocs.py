@@ -70,7 +70,9 @@ async def list_allocs(call: Call) -> object:
 async def read_alloc(call: Call) -> object:
     store = await call.read(("allocs", call.path["alloc"]))
     alloc = found(store.allocs, call.path["alloc"], "alloc")
-    return _Viewer(call, store, [alloc]).whole(alloc)
+    neighbours = store.allocs_by_node.sorted(alloc.node_id)
+    victims = [other.id for other in neighbours if other.stop and other.stop.preempted_by == alloc.id]
+    return _Viewer(call, store, [alloc]).whole(alloc) | {"PreemptedAllocations": victims or None}
 
 
 @routes.put("/v1/allocation/{alloc}/stop", needs="alloc-lifecycle")

@@ -18,7 +18,7 @@ _MAX_NAMED_MATCHES = 5
 async def explain_allocation(call: Call) -> object:
     """Takes a prefix, because a collected allocation is in no list that could resolve one."""
     store = await call.read(("stories", ""))
-    alloc_id = _resolve(store, call.path["alloc"])
+    alloc_id = _resolve(call, store, call.path["alloc"])
     job_id = found(store.stories, alloc_id, "alloc").slot.job_id
     call.judge_by(lambda: job_id)
     call.require()
@@ -34,10 +34,11 @@ async def explain_whole_job(call: Call) -> object:
     return job_fields(job_id) | _view(explanation, "job")
 
 
-def _resolve(store: Store, prefix: str) -> str:
+def _resolve(call: Call, store: Store, prefix: str) -> str:
     if prefix in store.stories:
         return prefix
-    matches = sorted(alloc_id for alloc_id in store.stories if alloc_id.startswith(prefix))
+    stories = (story for story in store.stories.values() if story.alloc_id.startswith(prefix))
+    matches = sorted(story.alloc_id for story in stories if call.may("read-job", story.slot.job_id))
     if len(matches) > 1:
         some = ", ".join(words.short(alloc_id) for alloc_id in matches[:_MAX_NAMED_MATCHES])
         raise ApiError(400, f'{len(matches)} allocations have the prefix "{prefix}", among them {some}')

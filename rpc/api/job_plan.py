@@ -1,5 +1,6 @@
 """What registering a job would do."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
@@ -12,6 +13,7 @@ from rpc.api.call import Call, Routes
 from rpc.api.job_input import JobBody, off_the_loop, read_registration
 from rpc.http.errors import ApiError
 from rpc.server.turns import in_turns
+from rpc.views.allocs import alloc_stub
 from rpc.views.common import Json, timestamp
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
@@ -30,9 +32,7 @@ _CHANGES = (
     ("canary", "Canary", "canary"),
     ("ignore", "Ignore", "ignore"),
 )
-_NEVER_PLANNED = dict.fromkeys(
-    ("Preemptions", "Disconnect", "Reconnect", "RescheduleNow", "RescheduleLater"), 0
-)
+_NEVER_PLANNED = dict.fromkeys(("Disconnect", "Reconnect", "RescheduleNow", "RescheduleLater"), 0)
 
 
 @routes.put("/v1/job/{job+}/plan", needs="plan-job")
@@ -44,9 +44,16 @@ async def plan(call: Call) -> object:
         raise ApiError(400, problem)
     planned = await in_turns(preview(store, command, call.server.now_ns()))
     index, schedule = planned.current.index if planned.current else 0, planned.proposed.schedule
-    updates = {group: _updates(counts) for group, counts in planned.changes.items()}
+    preemptions = Counter(group for _, group in planned.preempted)
+    updates = {group: _updates(counts, preemptions[group]) for group, counts in planned.changes.items()}
+    # The right to plan in one namespace is no right to learn what runs in the others.
+    victims = [alloc for alloc, _ in planned.preempted if call.may("read-job", alloc.job_id)]
+    warnings += [f"{alloc.slot.name} on {alloc.node_name} would be preempted" for alloc in victims]
+    if hidden := len(planned.preempted) - len(victims):
+        warnings.append(f"{hidden} of the copies that your token may not see would be preempted")
+    stubs = [alloc_stub(alloc, store.versions[alloc.version_index], task_states=False) for alloc in victims]
     return {
-        "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": None},
+        "Annotations": {"DesiredTGUpdates": updates, "PreemptedAllocs": stubs or None},
         "Diff": await off_the_loop(partial(_diff, planned)) if body.diff else None,
         "FailedTGAllocs": shortfalls_view(planned.shortfalls),
         "CreatedEvals": None,
@@ -60,8 +67,9 @@ async def plan(call: Call) -> object:
     }
 
 
-def _updates(counts: Mapping[str, int]) -> Json:
-    return {name: counts.get(change, 0) for change, name, _ in _CHANGES} | _NEVER_PLANNED
+def _updates(counts: Mapping[str, int], preemptions: int) -> Json:
+    planned = {name: counts.get(change, 0) for change, name, _ in _CHANGES}
+    return planned | {"Preemptions": preemptions} | _NEVER_PLANNED
 
 
 def _diff(planned: Preview) -> Json:

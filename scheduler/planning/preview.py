@@ -11,7 +11,7 @@ from fsm import words
 from fsm.apply.jobs import job_to_register, version_after
 from fsm.commands import RegisterJob
 from fsm.plan import Plan
-from fsm.records.alloc import StopCause
+from fsm.records.alloc import Alloc, StopCause
 from fsm.records.evaluation import Shortfall
 from fsm.records.job import Job, JobVersion
 from fsm.store import Store
@@ -40,6 +40,8 @@ class Preview:
     warnings: tuple[str, ...]
     # More warnings, each about nodes that a system job skips.
     skipped_nodes: tuple[str, ...]
+    # The copies of other jobs that would make way, each with the group that it makes way for.
+    preempted: tuple[tuple[Alloc, str], ...]
 
 
 def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
@@ -58,12 +60,15 @@ def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
     warnings += tuple(
         f"{alloc.slot.name} would start without its data: {alloc.disk_loss}" for alloc in losses
     )
-    victims = (store.allocs[each.alloc_id] for each in plan.preemptions if each.alloc_id in store.allocs)
-    warnings += tuple(f"{alloc.slot.name} on {alloc.node_name} would be preempted" for alloc in victims)
     skipped = as_warnings((yield from skipped_nodes(store, state)))
-    return Preview(
-        current, proposed, (yield from _changes(state, decisions)), plan.shortfalls, warnings, skipped
+    changes = yield from _changes(state, decisions)
+    groups = {placement.alloc.id: placement.alloc.slot.group for placement in plan.placements}
+    preempted = tuple(
+        (store.allocs[each.alloc_id], groups[each.stop.preempted_by])
+        for each in plan.preemptions
+        if each.alloc_id in store.allocs
     )
+    return Preview(current, proposed, changes, plan.shortfalls, warnings, skipped, preempted)
 
 
 def _policy_warnings(state: JobState, job: Job) -> Steps[tuple[str, ...]]:

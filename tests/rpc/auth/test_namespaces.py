@@ -80,7 +80,6 @@ def test_a_token_reaches_only_its_own_namespace_however_it_asks(cluster, allocs,
         alloc = allocs[name]
         by_id = (
             *(f"/v1/allocation/{alloc['ID']}{tail}" for tail in ("", "/services", "/explain")),
-            f"/v1/allocation/{alloc['ID'][:8]}/explain",
             f"/v1/client/fs/ls/{alloc['ID']}",
             f"/v1/evaluation/{alloc['EvalID']}",
             f"/v1/deployment/allocations/{deployments[name]}",
@@ -88,6 +87,9 @@ def test_a_token_reaches_only_its_own_namespace_however_it_asks(cluster, allocs,
         assert {path: status(api, "GET", path, namespace="trial") for path in by_id} == dict.fromkeys(
             by_id, expected
         )
+        # A prefix is matched only among those that it may see.
+        by_prefix = status(api, "GET", f"/v1/allocation/{alloc['ID'][:8]}/explain", namespace="trial")
+        assert by_prefix == (200 if name == "trial" else 404)
         by_name = (
             "/v1/job/web",
             "/v1/service/web",
@@ -132,3 +134,24 @@ def test_a_namespace_must_exist_and_goes_only_when_it_is_empty(cluster, allocs):
         in cluster.cli("alloc", "status", allocs["live"]["ID"][:8]).stdout
         + cluster.cli("job", "status", "-namespace=*").stdout
     )
+
+
+def test_a_plan_names_only_the_victims_that_the_token_may_see(cluster):
+    cluster.api.put("/v1/namespace/other", {})
+    cluster.api.put("/v1/namespace/trial", {})
+    port = 'network {\n port "p" {\n static = 19\n }\n}'
+    cluster.run_job(source("secret", job='namespace = "other"\npriority = 10', group=port))
+    (victim,) = until("a copy", lambda: cluster.api.get("/v1/job/secret/allocations", namespace="other"))
+    urgent = {"Job": job_json("urgent", job='namespace = "trial"\ntype = "system"', group=port)}
+    planned = cluster.api.put("/v1/job/urgent/plan", urgent)["Annotations"]
+    assert [alloc["ID"] for alloc in planned["PreemptedAllocs"]] == [victim["ID"]]
+    assert planned["DesiredTGUpdates"]["g"]["Preemptions"] == 1
+
+    api = holder_of(cluster, RULES)
+    planned = api.put("/v1/job/urgent/plan", urgent)
+    assert "would be preempted" in planned["Warnings"]
+    assert b"secret" not in orjson.dumps(planned)
+
+    api.put("/v1/jobs", urgent)
+    (winner,) = until("a copy", lambda: api.get("/v1/job/urgent/allocations", namespace="trial"))
+    assert api.get(f"/v1/allocation/{winner['ID']}")["PreemptedAllocations"] == [victim["ID"]]
