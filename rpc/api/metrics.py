@@ -9,6 +9,7 @@ from fsm.records.deployment import DeploymentStatus
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.node import NodeStatus
 from fsm.records.observation import Ending
+from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Change, Store
 from rpc.api import nomad_metrics
 from rpc.api.call import Call, Routes
@@ -132,6 +133,7 @@ def _of_state(store: Store) -> list[Metric]:
     evals = _count(EvalStatus, (evaluation.status for evaluation in store.evals.values()))
     deployments = _count(DeploymentStatus, (each.status for each in store.deployments.values()))
     failing = Counter(alloc.job_id for alloc in store.allocs.values() if alloc.failing_services)
+    submitted = (key for key, head in store.jobs.items() if not store.versions[head.current].job.parent_id)
     queued = sum(group["queued"] for job in store.open_evals_by_job for group in store.summary(job).values())
     return [
         Metric("moorage_nodes", "Nodes by status.", nodes, "status"),
@@ -146,8 +148,7 @@ def _of_state(store: Store) -> list[Metric]:
         Metric(
             "moorage_allocations_failing_checks",
             "Running allocations with a failing check, by job.",
-            failing,
-            "job",
+            [({"job_id": name_of(key), "namespace": namespace_of(key)}, failing[key]) for key in submitted],
         ),
         Metric("moorage_allocations_queued", "Allocations for which no node has room.", queued),
         Metric("moorage_evaluations", "Evaluations by status.", evals, "status"),

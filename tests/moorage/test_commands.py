@@ -276,7 +276,7 @@ def test_a_job_restarts_a_batch_at_a_time_and_its_stop_can_be_hurried(cluster, m
 def test_nodes_and_servers(cluster, moorage, command):
     node = cluster.nodes[0]
     assert re.search(r"server1\S* +127.0.0.1 +\d+ +alive +true", moorage("server", "members"))
-    assert re.search(r"node1 +<none> +false +eligible +ready", moorage("node", "status", "-allocs"))
+    assert re.search(r"node1 +<none> +[\d.]+ +false +eligible +ready", moorage("node", "status", "-allocs"))
     assert "kernel.name" in moorage("node", "status", "-verbose", "-stats", "node1")
     assert "connected to" in moorage("node", "status", "-self", "-address", node.url)
     assert "is not a node" in command("node", "status", "-self").err

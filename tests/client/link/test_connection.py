@@ -229,6 +229,8 @@ async def test_an_end_is_reported_until_the_servers_retire_it(bench):
     # As after a restore from a snapshot.
     del bench.leader.observed[alloc]
     bench.leader.recording = True
+    # For the update that told of the agent's restart.
+    bench.leader.send(Recorded())
     bench.leader.publish()
     assert await bench.leader.ended(alloc) == ("complete", "exited")
     assert len(bench.lives(alloc)) == 1

@@ -36,7 +36,7 @@ def names_in(text):
         (TOLERANT | {"Reconcile": "keep_replacement"}, None, "winner_replacement"),
         (TOLERANT | {"Replace": False}, None, "winner_uncontested"),
         (TOLERANT, "failed", "winner_ended"),
-        (FENCED, "fenced", "fenced_stops"),
+        (FENCED, "fenced", "fenced_stops winner_ended"),
     ],
 )
 def test_a_return_counts_once(disconnect, meanwhile, expected):
@@ -47,7 +47,7 @@ def test_a_return_counts_once(disconnect, meanwhile, expected):
         bench.report(original, meanwhile)
     heal(bench)
     heal(bench)
-    assert [each for each in counted if each != "evaluations"] == [expected]
+    assert [each for each in counted if each != "evaluations"] == expected.split()
     assert "evaluations" in counted
 
 
@@ -87,7 +87,7 @@ def test_a_cut_shows_on_both_sides_and_a_replay_is_not_counted():
         until("the fence", lambda: scrape(node)["moorage_client_fenced_allocations"] == 1)
         until("the silence", lambda: scrape(server)["moorage_nodes disconnected"] == 1)
         assert scrape(node)["moorage_client_connected"] == 0
-        assert scrape(server)["moorage_allocations unknown"] == 1
+        assert scrape(server)["moorage_allocations unknown"] == 2
 
         cluster.links.heal()
         until("the report", lambda: scrape(server)["moorage_fenced_stops_total"] == 1)

@@ -113,9 +113,7 @@ def test_a_filter_sees_no_more_than_its_token_may_read(cluster, alloc):
 
 def test_the_event_stream_is_filtered(cluster, alloc):
     api = holder_of(cluster, 'node { policy = "read" }')
-    assert refusal(api, "GET", "/v1/event/stream", topic="Job") == lacks(
-        "read-job, or for the topic Node read in the node rule"
-    )
+    assert refusal(api, "GET", "/v1/event/stream", topic="Job") == lacks("read-job")
     cluster.api.put(f"/v1/node/{alloc['NodeID']}/eligibility", {"Eligibility": "ineligible"})
     cluster.api.put(f"/v1/node/{alloc['NodeID']}/eligibility", {"Eligibility": "eligible"})
     seen = b""

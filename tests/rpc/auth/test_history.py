@@ -64,8 +64,11 @@ def test_a_failing_check_shows_and_leaves_a_trace(cluster, tmp_path):
     found = until("the failure", lambda: history(cluster.api, job="till", kind="check"))
     assert 'check "answers" of till fails' in found[0]["Text"]
     until("job status", lambda: "Failing Checks" in cluster.cli("job", "status", "till").stdout)
-    gauges = {each["Name"]: each["Value"] for each in cluster.api.get("/v1/metrics")["Gauges"]}
-    assert gauges["moorage_allocations_failing_checks"] == 1
+    gauges = cluster.api.get("/v1/metrics")["Gauges"]
+    failing = [
+        each for each in gauges if each["Name"] == "moorage_allocations_failing_checks" and each["Value"]
+    ]
+    assert [(each["Labels"]["job_id"], each["Value"]) for each in failing] == [("till", 1)]
     assert "failing" in cluster.cli("service", "info", "till").stdout
 
 

@@ -114,7 +114,7 @@ async def test_a_node_put_back_from_an_old_backup_is_told_so_and_loses_its_work(
         await asyncio.sleep(1)
     assert store.nodes["n1"].status == "down"
     assert [alloc.lease_expired for alloc in store.allocs.values()] == [True]
-    assert "remove client/node" in node.got(Refused)[0].reason
+    assert "empty it to join as a new node" in node.got(Refused)[0].reason
 
 
 @simulated

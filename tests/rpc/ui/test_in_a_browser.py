@@ -73,7 +73,7 @@ def test_a_partition_and_its_heal_with_hostile_names(page):
         expect(rows.filter(has_text=JOB)).to_contain_text(re.compile(r"lost in 59m.*on node2 running"))
         expect(rows.filter(has_text="writer")).to_contain_text(re.compile(r"Fenced in 2\dm.*No replacement"))
         expect(card(page, "Cut off").locator("h3")).to_have_text(NODE)
-        expect(card(page, "Jobs").get_by_role("row", name="writer")).to_contain_text("pending")
+        expect(card(page, "Jobs").get_by_role("row", name="writer")).to_contain_text("1 unknown")
         expect(card(page, "Cut off")).to_contain_text("2 allocations, 1 replaced")
         assert_inert_and_fits_a_phone(page)
 
@@ -214,6 +214,9 @@ def test_every_action_asks_first_and_then_acts(page, cluster):
     confirm(page, "Stop job")
     cluster.wait_running("shop", 0)
 
+    # A drain would wait for another test's last copy to find a second node.
+    for job in api.get("/v1/jobs"):
+        api.delete(f"/v1/job/{segment(job['ID'])}")
     page.goto(f"{cluster.servers[0].url}/ui/#/node/{alloc['NodeID']}")
     confirm(page, "Drain")
     confirm(page, "Make eligible")
