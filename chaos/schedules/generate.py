@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from chaos.history.setup import Setup
 from chaos.history.view import Json
 from chaos.schedules.adapt import with_room_for
+from chaos.schedules.extra_jobs import periodic_job, urgent_job
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
@@ -40,6 +41,7 @@ _SEQUELS = {
 }  # fmt: skip
 _STATIC_PORTS = (18610, 18620)
 _DOWNLOADS_SHARE, _STICKY_SHARE = 0.3, 0.3
+_PERIODIC_SHARE, _URGENT_SHARE = 0.1, 0.15
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
@@ -80,6 +82,10 @@ class _Draw:
             self._steps += slow_downloads(self._rollouts, self._duration_s)
         if self._simulated and not (own_job or self._long) and self._rollouts.random() < _STICKY_SHARE:
             self._steps += sticky_disks(self._rollouts, self._setup, self._duration_s)
+        if self._simulated and not (own_job or self._long) and self._rollouts.random() < _PERIODIC_SHARE:
+            self._steps += periodic_job(self._rollouts, self._duration_s)
+        if self._simulated and not (own_job or self._long) and self._rollouts.random() < _URGENT_SHARE:
+            self._steps += urgent_job(self._rollouts, self._setup, self._duration_s)
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup
