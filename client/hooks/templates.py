@@ -195,6 +195,7 @@ class Templates:
             self._key_paths,
             read_interfaces,
             listable_paths=[path for path in self._readable if path not in self._key_paths],
+            namespace=namespace_of(self._task.job.id),
         )
 
     def _render(self, number: int, sources: engine.Sources) -> engine.Rendered:

@@ -45,6 +45,7 @@ class Sources(NamedTuple):
     random: Random = SystemRandom()
     # The variables that `nomadVarList` looks among.
     listable_paths: Sequence[str] = ()
+    namespace: str = "default"
 
     def steady(self) -> "Sources":
         """With which a template's text changes only if something other than time and chance does."""
@@ -145,23 +146,29 @@ class Lookups:
         return self.env(name)
 
     def variable(self, path: str) -> Items | None:
-        path = _plain_path(path)
+        path = _plain_path(self._without_namespace(path))
         items = self._sources.variables.get(path)
         self.variables[path] = items is None
         return None if items is None else Items(dict(items))
 
     def variable_exists(self, path: str) -> bool:
-        path = _plain_path(path)
+        path = _plain_path(self._without_namespace(path))
         self.variables.setdefault(path, path not in self._sources.variables)
         return self._sources.variables.get(path) is not None
 
     def variable_list(self, prefix: str = "", *, waits: bool = False) -> list[ListedPath]:
-        prefix = prefix.removesuffix("@default").strip("/")
+        prefix = self._without_namespace(prefix).strip("/")
         paths = [path for path in self._sources.listable_paths if path.startswith(prefix)]
         found = [ListedPath(path) for path in paths if self.variable_exists(path)]
         if waits and not found:
             self.variables.update(dict.fromkeys(paths, True))
         return found
+
+    def _without_namespace(self, query: str) -> str:
+        path, at, namespace = query.partition("@")
+        if at and namespace != (own := self._sources.namespace):
+            raise ValueError(f"a template reads only its own namespace, {quote(own)}, not {quote(namespace)}")
+        return path
 
     def nomad_service(self, first: Value, *others: str) -> list[Struct]:
         """`nomadService "web"`, or `nomadService 2 KEY "web"` for a choice of two that depends on the key."""
@@ -219,7 +226,7 @@ def _plain_key(name: str) -> str:
 
 
 def _plain_path(path: str) -> str:
-    plain = path.removesuffix("@default").strip("/")
+    plain = path.strip("/")
     if not re.fullmatch(r"[A-Za-z0-9_~/-]{1,128}", plain):
         raise ValueError(f"{quote(path)} is not the path of a variable")
     return plain

@@ -177,3 +177,10 @@ def test_an_env_template_may_insert_whole_lines():
     sources = Sources(variables={"v": {"all": 'A="1" # one\nB=2'}})
     output = render(parse('{{ (nomadVar "v").all }}'), sources, env=True).text
     assert parse_env(output) == {"A": "1", "B": "2"}
+
+
+def test_a_variable_may_name_its_own_namespace_and_no_other():
+    sources = Sources(variables={"v": {"k": "x"}}, namespace="trial")
+    assert render(parse('{{ (nomadVar "v@trial").k }}'), sources).text == "x"
+    with pytest.raises(SpecError, match="only its own namespace"):
+        render(parse('{{ (nomadVar "v@default").k }}'), sources)
