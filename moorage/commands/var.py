@@ -156,7 +156,9 @@ def list_variables(api: ApiClient, prefix: str, out: str, template: str, **page:
         for row in rows:
             say(row["Path"])
     elif rows:
-        table(("Path", "Last Updated"), [(row["Path"], timestamp(row["ModifyTime"])) for row in rows])
+        keys = ("Namespace", "Path") if api.namespace == "*" else ("Path",)
+        cells = [(*(row[key] for key in keys), timestamp(row["ModifyTime"])) for row in rows]
+        table((*keys, "Last Updated"), cells)
     else:
         say("No variables found")
 

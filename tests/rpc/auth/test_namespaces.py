@@ -12,7 +12,7 @@ READS = """template {
   destination = "local/env"
   env = true
   change_mode = "noop"
-  data = "WORD={{ with nomadVar \\"nomad/jobs/web\\" }}{{ .word }}{{ end }}"
+  data = "WORD={{ (env \\"NOMAD_NAMESPACE\\" | print \\"nomad/jobs/web@\\" | nomadVar).word }}"
 }
 template {
   destination = "local/peers"
@@ -52,6 +52,7 @@ def test_each_has_its_own_variables_and_services(cluster, allocs):
         ]
         peers = cluster.nodes[0].data_dir / "alloc" / alloc["ID"] / "t/local/peers"
         until("its peers", lambda peers=peers, alloc=alloc: peers.read_text() == f"{alloc['ID']} web;")
+    assert "trial" in cluster.cli("var", "list", "-namespace=*", "-out=table").stdout
     for path in ("jobs", "allocations", "evaluations", "deployments", "services", "vars"):
         assert cluster.api.get(f"/v1/{path}") == []
         assert {row["Namespace"] for row in cluster.api.get(f"/v1/{path}", namespace="*")} == set(NAMES)
