@@ -39,7 +39,13 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
     # Where a cut left two copies, either may have been kept.
     after = earlier[ids.index(opened.found[-1]) + 1 :] if opened.found else earlier
     rival = bool(opened.found) and _was_away(earlier[ids.index(opened.found[-1])])
-    missed = [other for other in after if not (rival or other.first.create_index > life.first.create_index)]
+    # One that the found data's copy replaced may start late, for a moment. Its loss was judged at that copy.
+    oldest = earlier[ids.index(opened.found[-1])].first.create_index if opened.found else 0
+    missed = [
+        other
+        for other in after
+        if not rival and oldest <= other.first.create_index <= life.first.create_index
+    ]
     if missed and life.specs[0].disk_waits:
         return f"started without the data of {missed[-1].first}, although it was to wait for it"
     if missed and not recorded:

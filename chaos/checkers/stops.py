@@ -8,7 +8,7 @@ from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import End
-from chaos.history.view import AllocRow, VersionRow
+from chaos.history.view import AllocRow, VersionRow, View
 
 _SHORTEST_FENCE_S = 1.0
 
@@ -182,6 +182,7 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
     return (
         (alloc.canary and current.id != alloc.version)
         or (alloc.canary and not ((rollout := view.deployment_of(current)) and rollout.active))
+        or _trial_is_over(view, current, alloc)
         or node is None
         # A move is called off if its cause ends, or its job changes.
         or alloc.surge
@@ -197,6 +198,13 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         or timeline.servers_asked_to_stop(alloc, sight.t)
         or timeline.restored(since_t, sight.t)
     )
+
+
+def _trial_is_over(view: View, current: VersionRow, alloc: AllocRow) -> bool:
+    """A sticky group's canary has no slot's data, and so is stopped at its promotion."""
+    rollout = view.deployment_of(current)
+    group = rollout.groups.get(alloc.group) if rollout else None
+    return alloc.canary and view.spec(alloc).sticky and group is not None and group.promoted
 
 
 def _is_surplus(sight: Sight, alloc: AllocRow, version: VersionRow) -> bool:

@@ -124,6 +124,13 @@ SCENARIOS = {
         15s drain n1
         40s heal
     """,
+    "a sticky group's canary is stopped at promotion, also while its slot is being drained": """
+        cluster servers=1 nodes=2
+        0s    run web fence=20s canary=1 auto_promote=true disk=migrate linger=1.5s
+        10s   update web
+        10.3s drain holder:web deadline=30s
+        40s   heal
+    """,
     "a revert to a stopped version leaves the job stopped": """
         cluster servers=1 nodes=1
         0s  run web
