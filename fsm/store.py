@@ -13,6 +13,7 @@ from fsm.records.history import Event
 from fsm.records.job import Group, JobHead, JobType, JobVersion
 from fsm.records.node import Node
 from fsm.records.scopes import DEFAULT, Scope, key_for, namespace_of
+from fsm.records.site import Site
 from fsm.records.variable import DataKey, Variable
 
 Key = TypeVar("Key", bound=Hashable)
@@ -169,11 +170,13 @@ class Store:
         self.requests = self._table("requests", Event, lambda event: event.number)
         self.node_events = self._table("node_events", Event, lambda event: event.number)
         self.digests = self._table("digests", StateDigest, lambda digest: digest.server_id)
+        self.sites = self._table("sites", Site, lambda site: site.name)
 
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
         self._versions_by_parent = Index(
             self.versions, lambda v: (v.job.parent_id,) if v.job.parent_id else ()
         )
+        self.nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.info.site else ())
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
         self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
         self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
@@ -216,6 +219,9 @@ class Store:
 
     def has_namespace(self, name: str) -> bool:
         return name == DEFAULT or name in self.namespaces
+
+    def site(self, name: str) -> Site:
+        return self.sites.get(name) or Site(name)
 
     def current(self, job_id: str) -> JobVersion | None:
         head = self.jobs.get(job_id)

@@ -51,6 +51,7 @@ class ClientConfig:
     join_token: str = field(default="", repr=False)
     node_class: str = ""
     node_pool: str = "default"
+    site: str = ""
     meta: dict[str, str] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)
     network_interface: str = ""

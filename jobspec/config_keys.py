@@ -6,6 +6,7 @@ A new setting is one `Setting` below and a field in `jobspec.config`.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fsm.records.site import NAME_RULE, is_site_name
 from jobspec.durations import parse_duration
 from jobspec.errors import choices
 from jobspec.hcl.legacy import Items, to_plain
@@ -54,6 +55,12 @@ def text(value: Any) -> str:
     if not isinstance(value, str | int | float) or "\0" in str(value):
         raise ValueError("a string")
     return str(value)
+
+
+def _site_name(value: Any) -> str:
+    if (name := text(value)) and not is_site_name(name):
+        raise ValueError(NAME_RULE)
+    return name
 
 
 def flag(value: Any) -> bool:
@@ -288,6 +295,7 @@ CLIENT: dict[str, Key] = {
     "join_token": TEXT,
     "node_class": TEXT,
     "node_pool": TEXT,
+    "site": Setting(_site_name),
     "meta": TEXT_MAP,
     "options": TEXT_MAP,
     "network_interface": TEXT,

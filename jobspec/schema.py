@@ -217,7 +217,7 @@ GROUP = Shape(
     EphemeralDisk=block(EPHEMERAL_DISK), Update=block(UPDATE), Migrate=block(MIGRATE),
     Networks=blocks(NETWORK), Meta=TEXT_MAP, Services=blocks(SERVICE), ShutdownDelay=MAYBE_DURATION,
     StopAfterClientDisconnect=MAYBE_DURATION, MaxClientDisconnect=MAYBE_DURATION, Scaling=block(SCALING),
-    Consul=block(CONSUL), PreventRescheduleOnLost=MAYBE_FLAG,
+    Consul=block(CONSUL), PreventRescheduleOnLost=MAYBE_FLAG, CountPer=TEXT,
 )
 
 REGION = Shape(

@@ -24,6 +24,7 @@ def node_values(node: NodeInfo, region: str) -> dict[str, str]:
         "node.region": region,
         "node.class": node.node_class,
         "node.pool": node.pool,
+        "node.site": node.site,
         **{f"attr.{name}": value for name, value in node.attributes.items()},
         **{f"meta.{name}": value for name, value in node.meta.items()},
     }
@@ -77,6 +78,8 @@ def _identity(node: NodeInfo, alloc: Alloc, job: Job, task: Task) -> dict[str, s
         "NOMAD_CPU_LIMIT": str(task.resources.cpu_on(node.core_mhz)),
         "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
     }
+    if node.site:
+        variables["MOORAGE_SITE"] = node.site
     if job.parent_id:
         variables["NOMAD_JOB_PARENT_ID"] = name_of(job.parent_id)
     if task.resources.memory_max_mb:

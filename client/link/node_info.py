@@ -41,6 +41,7 @@ def describe_node(
         datacenter=config.datacenter,
         node_class=client.node_class,
         pool=client.node_pool,
+        site=client.site,
         http_address=config.http_advertise,
         networks=networks,
         reserved_ports=client.reserved_ports,

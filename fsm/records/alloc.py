@@ -12,7 +12,7 @@ from fsm.records.scopes import name_of
 
 
 @since(2, "surge", optional=True)
-@since(2, "prepared")
+@since(2, "prepared", "site")
 class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
     job_id: str
     group: str
@@ -24,6 +24,8 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
     surge: bool = False
     # From 1: beside that slot too, for a copy that gets ready and starts nothing until it is placed there.
     prepared: int = 0
+    # Set where the group is counted per site. The slot is never filled elsewhere.
+    site: str = ""
 
     @property
     def is_extra(self) -> bool:

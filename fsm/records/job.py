@@ -300,6 +300,7 @@ class Scaling(JobPart, frozen=True):
     policy: dict[str, Any] = {}
 
 
+@since(2, "count_per")
 class Group(JobPart, frozen=True):
     NEEDS_RESTART: ClassVar = ("networks", "volumes")
 
@@ -321,6 +322,12 @@ class Group(JobPart, frozen=True):
     services: tuple[Service, ...] = ()
     volumes: dict[str, Volume] = {}
     shutdown_delay_ns: int = 0
+    # "site", or "" where `count` is for the whole cluster.
+    count_per: str = ""
+
+    @property
+    def per_site(self) -> bool:
+        return self.count_per == "site"
 
     @property
     def port_networks(self) -> dict[str, str]:

@@ -24,7 +24,7 @@ class HostVolume(Record, frozen=True):
 
 
 @since(2, "level", "heartbeat_ns", "round_trip_ns", "disk_pressure", optional=True)
-@since(2, "clock_offset_ns", "machine", optional=True)
+@since(2, "clock_offset_ns", "machine", "site", optional=True)
 class NodeInfo(Record, frozen=True):
     """Written by the node alone."""
 
@@ -59,6 +59,7 @@ class NodeInfo(Record, frozen=True):
     clock_offset_ns: int = 0
     # Changes when the data folder finds itself on another machine.
     machine: str = ""
+    site: str = ""
 
     @property
     def core_mhz(self) -> int:

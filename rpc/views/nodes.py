@@ -15,6 +15,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
         "Address": split_address(info.http_address)[0],
         "Datacenter": info.datacenter,
         "NodeClass": info.node_class,
+        "Site": info.site,
         "NodePool": info.pool,
         "Version": info.attributes.get("moorage.version") or info.attributes.get("nomad.version", ""),
         "Drain": node.drain is not None,

@@ -35,6 +35,8 @@ def resolve(target: str, node: NodeInfo) -> str | None:
         return node.attributes.get(name.removeprefix("attr."))
     if name.startswith("meta."):
         return node.meta.get(name.removeprefix("meta."))
+    if name == "node.site":
+        return node.site or None
     return getattr(node, _NODE_FIELDS[name]) if name in _NODE_FIELDS else None
 
 

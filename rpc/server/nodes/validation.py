@@ -16,6 +16,7 @@ from fsm.records.history import Event
 from fsm.records.job import Group
 from fsm.records.node import LocalDrain, NodeInfo
 from fsm.records.observation import Download, Observation, ServiceEntry, TaskEvent, TaskState
+from fsm.records.site import NAME_RULE, is_site_name
 from fsm.store import Store
 from rpc.auth.grants import matches
 from rpc.link.protocol import MAX_EVENTS_PER_UPDATE, encode
@@ -59,6 +60,8 @@ def _problem_with_info(info: NodeInfo) -> str:
         return "its id is not an id"
     if any(len(name) > MAX_NAME_CHARACTERS for name in (*names, *info.networks.values())):
         return f"its name, datacenter, class, pool or an address is over {MAX_NAME_CHARACTERS} characters"
+    if info.site and not is_site_name(info.site):
+        return f"its site must be {NAME_RULE}"
     if not all(0 <= amount <= _MAX_AMOUNT for amount in astuple(info.total) + astuple(info.reserved)):
         return "its CPU, memory or disk is out of range"
     if not all(0 < port <= _MAX_PORT for port in ports) or info.min_dynamic_port > info.max_dynamic_port:
