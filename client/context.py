@@ -10,6 +10,7 @@ from client.state.records import NodeRecord
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
 from fsm.records.node import NodeInfo
+from fsm.records.site import Site
 from fsm.world import Channel, World
 
 
@@ -26,6 +27,11 @@ class NodeContext:
     open_disk_stream: Callable[[], Channel]
     # Set to have a heartbeat sent at once.
     beat_now: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def site(self) -> Site:
+        kept = self.record.now.site
+        return kept if kept and kept.name == self.info.site else Site(self.info.site)
 
     def now_ns(self) -> int:
         return self.world.clock.wall_ns()

@@ -107,6 +107,14 @@ class DeleteNamespace(Tagged, frozen=True, tag="DeleteNamespace"):
 
 
 @since(2)
+class ChangeSite(Tagged, frozen=True, tag="ChangeSite"):
+    name: str
+    # None removes a key.
+    meta: dict[str, str | None] = {}
+    time_zone: str = ""
+
+
+@since(2)
 class PutNodePool(Tagged, frozen=True, tag="PutNodePool"):
     pool: Scope
 
@@ -475,6 +483,7 @@ Command = (
     | PutNamespace
     | DeleteNamespace
     | PutNodePool
+    | ChangeSite
     | DeleteNodePool
     | ConfigureScheduler
     | SetAllocHealth

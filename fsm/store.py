@@ -192,6 +192,8 @@ class Store:
         self.identities_by_name = Index(self.identities, lambda it: (None if it.revoked_ns else it.name,))
         self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
         self.unclaimed_by_node = Index(self.unclaimed, lambda copy: (copy.node_id,))
+        # By namespace.
+        self.job_policies = Index(self.policies, lambda it: (it.job.namespace,) if it.job else ())
         self.roles_by_name = Index(self.roles, lambda role: (role.name,))
         self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
         self.join_tokens_by_hash = Index(self.join_tokens, lambda token: (token.secret_hash,))

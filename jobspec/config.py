@@ -39,6 +39,8 @@ class ServerConfig:
     # What that join token fixes, and how many nodes it is for. Blank and 0 leave these open.
     initial_join_token_pool: str = ""
     initial_join_token_datacenter: str = ""
+    # Blank allows no site, and "*" any.
+    initial_join_token_site: str = ""
     initial_join_token_uses: int = 0
     # The first wraps the variables' data keys, and any unwraps them.
     variables_key: tuple[bytes, ...] = field(default=(), repr=False)

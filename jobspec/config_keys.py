@@ -273,6 +273,7 @@ SERVER: dict[str, Key] = {
     "initial_token_sha256": Setting(_sha256),
     "initial_join_token_sha256": Setting(_sha256),
     "initial_join_token_pool": TEXT,
+    "initial_join_token_site": Setting(lambda value: value if value == "*" else _site_name(value)),
     "initial_join_token_datacenter": TEXT,
     "initial_join_token_uses": COUNT,
     "encrypt": _NO_GOSSIP,

@@ -7,6 +7,7 @@ from fsm.records.alloc import Alloc
 from fsm.records.job import Group, Job, Task
 from fsm.records.node import NodeInfo
 from fsm.records.scopes import name_of, namespace_of
+from fsm.records.site import Site
 from jobspec.interpolate import interpolate
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
@@ -16,7 +17,7 @@ def host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def node_values(node: NodeInfo, region: str) -> dict[str, str]:
+def node_values(node: NodeInfo, site: Site, region: str) -> dict[str, str]:
     return {
         "node.unique.id": node.id,
         "node.unique.name": node.name,
@@ -27,11 +28,14 @@ def node_values(node: NodeInfo, region: str) -> dict[str, str]:
         "node.site": node.site,
         **{f"attr.{name}": value for name, value in node.attributes.items()},
         **{f"meta.{name}": value for name, value in node.meta.items()},
+        **({"site.time_zone": site.time_zone} if node.site else {}),
+        **{f"site.meta.{name}": value for name, value in site.meta.items()},
     }
 
 
 def task_variables(
     node: NodeInfo,
+    site: Site,
     alloc: Alloc,
     job: Job,
     group: Group,
@@ -45,7 +49,7 @@ def task_variables(
     ours["NOMAD_ALLOC_DIR"] = f"{folder or ''}/alloc"
     ours["NOMAD_TASK_DIR"] = f"{task_folder}/local"
     ours["NOMAD_SECRETS_DIR"] = f"{task_folder}/secrets"
-    known = node_values(node, job.region) | ours
+    known = node_values(node, site, job.region) | ours
     variables = {}
     for name, text in (job.meta | group.meta | task.meta).items():
         value = interpolate(text, known)

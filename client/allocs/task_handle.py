@@ -9,10 +9,12 @@ from client.allocs.local_alloc import LocalAlloc
 from client.errors import NodeError, NotRunningError
 from client.interfaces.host import Driver, RestartCause, TaskError
 from client.interfaces.supervisor import Launch, Logs, TaskKey
+from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.job import Group, Job, Task
 from fsm.records.node import NodeInfo
+from fsm.records.site import Site
 from jobspec.interpolate import interpolate, interpolate_config
 from rpc.link.protocol import TemplateData, Watch
 
@@ -61,6 +63,14 @@ class LocalTask:
     @property
     def node(self) -> NodeInfo:
         return self._local.node.info
+
+    @property
+    def site(self) -> Site:
+        return self._local.node.site
+
+    @property
+    def variable_access(self) -> VariableAccess:
+        return self._local.node.record.now.access
 
     @property
     def alloc_folder(self) -> str:
@@ -148,13 +158,13 @@ class LocalTask:
     def _variables(self, contained: bool) -> dict[str, str]:
         folder = None if contained else self.alloc_folder
         return environment.task_variables(
-            self.node, self.alloc, self.job, self.group, self.task, folder, self.extra_env
+            self.node, self.site, self.alloc, self.job, self.group, self.task, folder, self.extra_env
         )
 
     def _values(self, contained: bool) -> dict[str, str]:
         variables = self._variables(contained)
         return (
-            environment.node_values(self.node, self.job.region)
+            environment.node_values(self.node, self.site, self.job.region)
             | variables
             | environment.shell_safe(variables)
         )

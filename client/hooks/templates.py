@@ -19,9 +19,10 @@ from client.interfaces.host import RestartCause, TaskError, TaskHandle
 from fsm.records.base import SECOND
 from fsm.records.job import Template
 from fsm.records.scopes import key_for, name_of, namespace_of
-from fsm.records.variable import KEYS_PREFIX, paths_below, readable_paths
+from fsm.records.variable import KEYS_PREFIX, paths_below, site_of
 from jobspec import template as engine
 from jobspec.errors import SpecError, quote
+from rpc.auth.workloads import Reader
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.views.services import service_id_of
 
@@ -39,7 +40,8 @@ class Templates:
         self._task, self._files = task, files
         self._specs = dict(enumerate(task.task.templates))
         self._key = partial(key_for, namespace_of(task.job.id))
-        self._readable = tuple(map(name_of, readable_paths(task.job.id, task.group.name, task.task.name)))
+        self._reader = Reader(task.job.id, task.group.name, task.task.name, task.node.site)
+        self._own_paths = tuple(map(name_of, self._reader.own_paths()))
         self._key_paths = tuple(
             map(name_of, paths_below(KEYS_PREFIX, task.job.id, task.group.name, task.task.name))
         )
@@ -55,7 +57,7 @@ class Templates:
         self._rendered_from = task.template_data
         # Templates never see what templates set, or each rendering could differ from the one before.
         task.extra_env.clear()
-        self._env = environment.node_values(task.node, task.job.region)
+        self._env = environment.node_values(task.node, task.site, task.job.region)
         self._env |= task.environment(contained=task.task.driver != "raw_exec")
         self._paths = {number: task.interpolate(spec.dest_path) for number, spec in self._specs.items()}
         self._sources = {number: task.interpolate(spec.source_path) for number, spec in self._specs.items()}
@@ -182,11 +184,7 @@ class Templates:
         data = self._rendered_from = self._task.template_data
         return engine.Sources(
             self._env,
-            {
-                path: data.variables[key]
-                for path in self._readable
-                if (key := self._key(path)) in data.variables
-            },
+            {name_of(key): items for key, items in data.variables.items() if self._may_read(key)},
             {
                 name_of(key): list(map(_entry, instances))
                 for key, instances in data.services.items()
@@ -194,7 +192,7 @@ class Templates:
             },
             self._key_paths,
             read_interfaces,
-            listable_paths=[path for path in self._readable if path not in self._key_paths],
+            listable_paths=[path for path in self._own_paths if path not in self._key_paths],
             namespace=namespace_of(self._task.job.id),
         )
 
@@ -210,8 +208,8 @@ class Templates:
                 if self._files.last_rendering(f"{number}-steady") == self._steady[number]:
                     rendered = rendered._replace(text=self._last.get(number, rendered.text))
         for path in rendered.variables:
-            if path not in self._readable:
-                raise SpecError(f"the task may not read {quote(path)}, only {', '.join(self._readable)}")
+            if not self._may_read(self._key(path)):
+                raise SpecError(f"the task may not read {quote(path)}, {self._why_not(path)}")
         self._variables.update(dict.fromkeys(rendered.variables))
         self._services.update(dict.fromkeys(rendered.services))
         self._missing.update((f"nomadVar({path})", None) for path in rendered.unknown_variables)
@@ -229,6 +227,14 @@ class Templates:
                 bad.restarts = spec.change_mode == "restart"
                 raise bad from None
         return rendered
+
+    def _may_read(self, key: str) -> bool:
+        return self._reader.may_read(key, self._task.variable_access)
+
+    def _why_not(self, path: str) -> str:
+        if site_of(path) not in (None, self._reader.site or None):
+            return "which is not of this node's site"
+        return f"only {', '.join(self._own_paths)}, and what a policy grants its job"
 
     def _source(self, number: int) -> str:
         if not (path := self._sources[number]):

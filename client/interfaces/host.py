@@ -12,9 +12,11 @@ from client.cipher import Cipher
 from client.interfaces.database import Database
 from client.interfaces.machine import AddressSource, Traits
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
+from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc
 from fsm.records.job import Check, Group, Job, Task
 from fsm.records.node import DriverInfo, NodeInfo, Room
+from fsm.records.site import Site
 from rpc.link.protocol import TemplateData, Watch
 
 
@@ -208,6 +210,12 @@ class TaskHandle(Protocol):
 
     @property
     def node(self) -> NodeInfo: ...
+
+    @property
+    def site(self) -> Site: ...
+
+    @property
+    def variable_access(self) -> VariableAccess: ...
 
     @property
     def alloc_folder(self) -> str: ...

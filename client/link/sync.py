@@ -182,6 +182,9 @@ class Sync:
             strays = tuple(local.id for local in self._allocs.locals() if local.id not in listed)
             desired = replace(desired, strays=strays)
         adopted = [a.id for a in desired.allocs if not desired.whole and a.id not in self._allocs.listed]
+        if desired.node:
+            # First, since new tasks read these.
+            self._node.record.change(site=desired.site, access=desired.access)
         self._allocs.apply(desired)
         for alloc_id in adopted:
             # While they had no record of it, the servers kept nothing of its reports.

@@ -2,12 +2,14 @@
 
 from client.interfaces.host import RestartCause
 from client.interfaces.machine import Traits
+from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND, Record
 from fsm.records.history import Event
 from fsm.records.job import JobVersion
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
+from fsm.records.site import Site
 from rpc.link.protocol import Endorsement
 
 
@@ -40,6 +42,9 @@ class NodeRecord(Record, frozen=True):
     # What the servers' history does not have yet, and the number of the last.
     events: tuple[Event, ...] = ()
     last_event: int = 0
+    # None until an operator has said something of it.
+    site: Site | None = None
+    access: VariableAccess = VariableAccess()
 
 
 class TaskProgress(Record, frozen=True):

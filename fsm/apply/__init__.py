@@ -22,6 +22,7 @@ from fsm.apply import (
     plans,
     reports,
     scopes,
+    sites,
     unclaimed,
     variables,
 )
@@ -47,6 +48,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.DeleteNamespace: scopes.delete_namespace,
     commands.PutNodePool: scopes.put_pool,
     commands.DeleteNodePool: scopes.delete_pool,
+    commands.ChangeSite: sites.change,
     commands.ConfigureScheduler: cluster.configure_scheduler,
     commands.SetAllocHealth: deployments.set_health,
     commands.MarkStable: jobs.mark_stable,

@@ -2,11 +2,34 @@
 
 from fsm.records.base import Instant, Record
 from fsm.records.levels import since
+from fsm.records.scopes import namespace_of
+from fsm.records.variable import declared_name
+
+ANY_SITE = "*"
 
 # By kind of rule ("namespace", "node"...), then by label ("" where the kind has none): the capabilities.
 Rules = dict[str, dict[str, tuple[str, ...]]]
 
 
+@since(2)
+class Workload(Record, frozen=True):
+    """Some tasks of a namespace. A blank stands for all."""
+
+    namespace: str
+    job: str = ""
+    group: str = ""
+    task: str = ""
+
+    def covers(self, job_id: str, group: str, task: str) -> bool:
+        return (
+            self.namespace == namespace_of(job_id)
+            and self.job in ("", declared_name(job_id))
+            and self.group in ("", group)
+            and self.task in ("", task)
+        )
+
+
+@since(2, "job")
 class Policy(Record, frozen=True):
     name: str
     source: str
@@ -14,6 +37,17 @@ class Policy(Record, frozen=True):
     description: str = ""
     create_index: int = 0
     modify_index: int = 0
+    # The tasks whose templates may read the variables that it grants.
+    job: Workload | None = None
+
+
+@since(2)
+class VariableAccess(Record, frozen=True):
+    """What the tasks of one node may read beyond their own paths."""
+
+    policies: tuple[Policy, ...] = ()
+    # With ACLs off there are no policies, and a site is the only boundary.
+    whole_site: bool = False
 
 
 @since(2)
@@ -51,6 +85,8 @@ class Claims(Record, frozen=True):
     pool: str = ""
     datacenter: str = ""
     meta: dict[str, str] = {}
+    # A site brings secrets with it, so a blank means none. Only `ANY_SITE` is open.
+    site: str = ""
 
 
 @since(2, "claims", "max_uses", "uses")

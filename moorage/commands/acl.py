@@ -53,17 +53,29 @@ def policy() -> None:
 @click.argument("name")
 @click.argument("file", type=click.File("rb"))
 @click.option("-description", default="", help="What it is for.")
+@click.option("-job", help="Let this job's templates read the variables that the policy grants.")
+@click.option("-group", help="Only this group of the job.")
+@click.option("-task", help="Only this task of the group.")
 @with_api
-def apply_policy(api: ApiClient, name: str, file: IO[bytes], description: str) -> None:
+def apply_policy(
+    api: ApiClient,
+    name: str,
+    file: IO[bytes],
+    description: str,
+    job: str | None,
+    group: str | None,
+    task: str | None,
+) -> None:
     """Create or replace a policy. The one named anonymous applies to requests with no token.
 
     \b
     Example:
       echo 'namespace "default" { policy = "read" }' | moorage acl policy apply readers -
     """
-    api.put(
-        f"/v1/acl/policy/{segment(name)}", {"Name": name, "Description": description, "Rules": _text(file)}
-    )
+    body: Json = {"Name": name, "Description": description, "Rules": _text(file)}
+    if job or group or task:
+        body["JobACL"] = {"Namespace": api.namespace or "default", "JobID": job, "Group": group, "Task": task}
+    api.put(f"/v1/acl/policy/{segment(name)}", body)
     say(f'Successfully wrote "{name}" ACL policy!')
 
 
@@ -94,6 +106,9 @@ def policy_info(api: ApiClient, name: str) -> None:
     """
     found = api.get(f"/v1/acl/policy/{segment(name)}")
     fields((key, found[key]) for key in ("Name", "Description", "CreateIndex", "ModifyIndex"))
+    if workload := found.get("JobACL"):
+        heading("Associated Workload")
+        fields((key, workload[key] or "<all>") for key in ("Namespace", "JobID", "Group", "Task"))
     heading("Rules")
     say(found["Rules"].rstrip())
 
@@ -260,6 +275,7 @@ def join_token() -> None:
 @click.option(
     "-datacenter", help='Their datacenter, by default the server\'s. "*" lets each node choose, once.'
 )
+@click.option("-site", help='Their site, by default none. "*" lets each node choose, once.')
 @click.option("-meta", multiple=True, metavar="KEY=VALUE", help="Meta that they get, and cannot change.")
 @json_flag
 @with_api
@@ -270,6 +286,7 @@ def create_join_token(
     uses: int | None,
     pool: str | None,
     datacenter: str | None,
+    site: str | None,
     meta: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -287,6 +304,7 @@ def create_join_token(
         "MaxUses": uses,
         "NodePool": pool,
         "Datacenter": datacenter,
+        "Site": site,
     }
     _show_token(
         api.put("/v1/acl/join-token", body | {"Meta": dict(pair.split("=", 1) for pair in meta)}), as_json
@@ -304,7 +322,7 @@ def list_join_tokens(api: ApiClient, as_json: bool) -> None:
       moorage acl join-token list
     """
     columns = {"Name": "Name", "Accessor ID": "AccessorID", "Expires": "ExpirationTime"}
-    columns |= {"Pool": "NodePool", "DC": "Datacenter", "Used": "Uses", "Of": "MaxUses"}
+    columns |= {"Pool": "NodePool", "DC": "Datacenter", "Site": "Site", "Used": "Uses", "Of": "MaxUses"}
     _show_list(api.get("/v1/acl/join-tokens"), columns, "join tokens", as_json)
 
 
@@ -337,7 +355,10 @@ def nodes(api: ApiClient, as_json: bool) -> None:
     columns = {"ID": "ID", "Name": "Name", "Join Token": "JoinToken", "Joined": "CreateTime"}
     shown = rows if as_json else [row | {key: short(row[key]) for key in ("ID", "JoinToken")} for row in rows]
     _show_list(
-        shown, columns | {"Pool": "NodePool", "DC": "Datacenter", "Revoked": "RevokeTime"}, "nodes", as_json
+        shown,
+        columns | {"Pool": "NodePool", "DC": "Datacenter", "Site": "Site", "Revoked": "RevokeTime"},
+        "nodes",
+        as_json,
     )
 
 

@@ -127,15 +127,13 @@ class _Importer:
         from rpc.auth.policy import parse_rules
 
         policy = self._nomad.get(path := f"/v1/acl/policy/{segment(row['Name'])}")
-        if any((policy.get("JobACL") or {}).values()):
-            raise _RefusedError("moorage does not support policies for workloads")
         try:
             parse_rules(policy["Rules"])
         except SpecError as error:
             raise _RefusedError(*error.problems) from None
         # This fails where ACLs are off, so a dry run learns of that too.
         self._api.get("/v1/acl/policies", prefix=row["Name"])
-        self._write(path, _only(policy, "Name", "Description", "Rules"))
+        self._write(path, _only(policy, "Name", "Description", "Rules", "JobACL"))
         return []
 
     def _copy_variable(self, row: Json) -> list[str]:

@@ -3,13 +3,14 @@
 import contextlib
 import re
 from functools import partial
+from itertools import pairwise
 from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
 
 from fsm.commands import BootstrapAcl, CreateToken, DeletePolicy, DeleteToken, PutPolicy, UpdateToken
-from fsm.records.acl import Policy, Token
+from fsm.records.acl import Policy, Token, Workload
 from fsm.store import Store
 from jobspec.errors import SpecError, quote
 from rpc.api.access import find_token, grants_of, policies_of
@@ -20,7 +21,7 @@ from rpc.auth.grants import capability
 from rpc.auth.policy import MAX_POLICY_CHARACTERS, parse_rules
 from rpc.auth.secrets import hashed, is_uuid, new_secret, presented
 from rpc.http.bodies import PUBLIC_BODY_BYTES, Body, Name
-from rpc.http.errors import UNSUPPORTED, ApiError, denied, found
+from rpc.http.errors import ApiError, denied, found
 from rpc.http.lists import send_page, with_prefix
 from rpc.link.tunnel import tunnelled_from
 from rpc.views.acl import policy_stub, policy_view, token_stub, token_view
@@ -40,11 +41,24 @@ class BootstrapBody(Body, frozen=True):
     bootstrap_secret: Name = ""
 
 
+class WorkloadBody(Body, frozen=True):
+    namespace: Name = ""
+    job_id: Name = ""
+    group: Name = ""
+    task: Name = ""
+
+    def workload(self) -> Workload | None:
+        names = (self.namespace, self.job_id, self.group, self.task)
+        if any(inner and not outer for outer, inner in pairwise(names)):
+            raise ApiError(400, "A policy's task needs a group, its group a job, and its job a namespace")
+        return Workload(*names) if self.namespace else None
+
+
 class PolicyBody(Body, frozen=True):
     name: Name = ""
     description: Label = ""
     rules: Annotated[str, msgspec.Meta(max_length=MAX_POLICY_CHARACTERS)] = ""
-    job_acl: dict[str, object] = {}
+    job_acl: WorkloadBody = WorkloadBody()
 
 
 class RoleLink(Body, frozen=True):
@@ -113,13 +127,12 @@ async def write_policy(call: Call) -> object:
         raise ApiError(
             400, f'invalid name {quote(body.name)}: use letters, digits and dashes, but not "self"'
         )
-    if any(body.job_acl.values()):
-        raise ApiError(UNSUPPORTED, "moorage does not support policies for workloads")
+    workload = body.job_acl.workload()
     try:
         rules = await off_the_loop(partial(parse_rules, body.rules))
     except SpecError as error:
         raise ApiError(400, f"failed to parse rules: {error}") from None
-    await call.submit(PutPolicy(Policy(body.name, body.rules, rules, body.description)))
+    await call.submit(PutPolicy(Policy(body.name, body.rules, rules, body.description, job=workload)))
     return call.empty()
 
 

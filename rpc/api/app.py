@@ -32,6 +32,7 @@ from rpc.api import (
     scopes,
     search,
     services,
+    sites,
     ui,
     variables,
 )
@@ -76,6 +77,7 @@ _MODULES = (
     scopes,
     search,
     services,
+    sites,
     ui,
     variables,
 )

@@ -27,6 +27,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
 from fsm.records.history import Event
@@ -34,6 +35,7 @@ from fsm.records.job import JobVersion
 from fsm.records.levels import since
 from fsm.records.node import LocalDrain, Node, NodeInfo
 from fsm.records.observation import Observation, ServiceEntry
+from fsm.records.site import Site
 
 NODE_ROUTE = "node"
 LINK_VERSION = 1
@@ -180,7 +182,7 @@ class Recorded(Frame, frozen=True, tag="Recorded"):
     pass
 
 
-@since(2, "strays", "digest", optional=True)
+@since(2, "strays", "digest", "site", "access", optional=True)
 @since(2, "job_digests")
 class Desired(Frame, frozen=True, tag="Desired"):
     """What the node should have. Each allocation that the servers know on the node is in one of two lists.
@@ -208,6 +210,9 @@ class Desired(Frame, frozen=True, tag="Desired"):
     job_digests: dict[int, bytes] = {}
     # Of the whole set. Where the `Hello` named the same, a session begins with no differences from it.
     digest: bytes = b""
+    # These two come with `node`.
+    site: Site | None = None
+    access: VariableAccess = VariableAccess()
 
 
 @since(2)

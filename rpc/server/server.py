@@ -82,7 +82,7 @@ class Server:
         self.counters, self.now_ns = self._log.counters, self._log.now_ns
         self._timeout_s = REPLY_TIMEOUT_S * max(1.0, settings.raft_multiplier)
         self._leadership = Leadership(
-            self._log, settings, self.keys, lambda *opened: self.serve_node_stream(*opened), self._stir
+            self._log, config, self.keys, lambda *opened: self.serve_node_stream(*opened), self._stir
         )
         self._forwarding = Forwarding(world.network)
         self._relayed: dict[Channel, None] = {}

@@ -8,12 +8,14 @@ from rpc.views.common import Json, timestamp, with_hash
 
 
 def policy_stub(policy: Policy) -> Json:
+    job = policy.job
     view = with_hash(
         {
             "Rules": policy.source,
             "Name": policy.name,
             "Description": policy.description,
-            "JobACL": None,
+            "JobACL": job
+            and {"Namespace": job.namespace, "JobID": job.job, "Group": job.group, "Task": job.task},
             "CreateIndex": policy.create_index,
             "ModifyIndex": policy.modify_index,
         }
@@ -74,7 +76,12 @@ def join_token_view(token: JoinToken) -> Json:
 
 
 def _claims_view(claims: Claims) -> Json:
-    return {"NodePool": claims.pool or "*", "Datacenter": claims.datacenter or "*", "Meta": claims.meta}
+    return {
+        "NodePool": claims.pool or "*",
+        "Datacenter": claims.datacenter or "*",
+        "Site": claims.site,
+        "Meta": claims.meta,
+    }
 
 
 def identity_view(identity: NodeIdentity) -> Json:

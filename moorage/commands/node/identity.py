@@ -42,18 +42,24 @@ def revoke(api: ApiClient, prefix: str, yes: bool) -> None:
 @click.option("-name", help="Its new name.")
 @click.option("-pool", help="Its new node pool.")
 @click.option("-datacenter", help="Its new datacenter.")
+@click.option("-site", help="Its new site. -site= takes it out of its site.")
 @with_api
-def allow(api: ApiClient, prefix: str, name: str | None, pool: str | None, datacenter: str | None) -> None:
-    """Let a node that has joined take another name, pool or datacenter. Then change its config to match.
+def allow(
+    api: ApiClient, prefix: str, name: str | None, pool: str | None, datacenter: str | None, site: str | None
+) -> None:
+    """Let a node take another name, pool, datacenter or site. Then change its config to match.
 
     \b
     Example:
       moorage node allow -pool=tills kiosk-17
     """
-    if not (name or pool or datacenter):
-        raise click.UsageError("Give -name, -pool or -datacenter.")
+    if not (name or pool or datacenter) and site is None:
+        raise click.UsageError("Give -name, -pool, -datacenter or -site.")
     node = _find_identity(api, prefix)
-    api.put(f"/v1/node/{node['ID']}/claims", {"Name": name, "NodePool": pool, "Datacenter": datacenter})
+    api.put(
+        f"/v1/node/{node['ID']}/claims",
+        {"Name": name, "NodePool": pool, "Datacenter": datacenter, "Site": site},
+    )
     say(f'Node "{node["ID"]}" must use the new values from its next connection')
 
 

@@ -1,7 +1,7 @@
 """All that only the leader does. It is built anew from the state for each term, and after a restore."""
 
 from fsm.records.base import SECOND
-from jobspec.config import ServerConfig
+from jobspec.config import AgentConfig
 from rpc.server import state_checks
 from rpc.server.keystore import KeyStore
 from rpc.server.leader import gc, key_rotation
@@ -19,7 +19,9 @@ from scheduler.nodes.liveness import HeartbeatPolicy
 
 
 class Leader:
-    def __init__(self, log: Log, config: ServerConfig, keys: KeyStore, serve_stream: StreamServer) -> None:
+    def __init__(self, log: Log, agent: AgentConfig, keys: KeyStore, serve_stream: StreamServer) -> None:
+        config = agent.server
+        assert config
         self._log, self._store = log, log.store
         self.term = term = log.raft.term
         self._generation = log.store.cluster.generation
@@ -31,7 +33,7 @@ class Leader:
         )
         silence = SilencePolicy(log, term, config)
         self.heartbeats = heartbeats = HeartbeatMonitor(log, term, policy, silence)
-        template_data = TemplateDataFeed(log.store, keys.keyring)
+        template_data = TemplateDataFeed(log.store, keys.keyring, acls=agent.acl.enabled)
         self.sessions = sessions = Sessions(
             log, term, heartbeats, template_data, Identities(log, term, keys), serve_stream
         )

@@ -12,7 +12,7 @@ from fsm.raft.api import MembershipError, NotLeaderError, OutcomeUnknownError
 from fsm.records.acl import Claims
 from fsm.records.cluster import Outcome
 from fsm.store import Change
-from jobspec.config import ServerConfig
+from jobspec.config import AgentConfig
 from rpc.link import peers
 from rpc.link.peers import Answer
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN
@@ -32,13 +32,14 @@ class Leadership:
     def __init__(
         self,
         log: Log,
-        config: ServerConfig,
+        agent: AgentConfig,
         keys: KeyStore,
         serve_stream: StreamServer,
         taken: Callable[[], None],
     ) -> None:
-        self._keys = keys
-        self._log, self._config, self._serve_stream, self._taken = log, config, serve_stream, taken
+        assert agent.server
+        self._keys, self._agent = keys, agent
+        self._log, self._config, self._serve_stream, self._taken = log, agent.server, serve_stream, taken
         self.leader: Leader | None = None
         self._duties: asyncio.Task[None] | None = None
         self._alarm = Alarm()
@@ -124,13 +125,17 @@ class Leadership:
         if all(not each or each in seeded for each in hashes):
             return None
         config = self._config
-        claims = Claims(pool=config.initial_join_token_pool, datacenter=config.initial_join_token_datacenter)
+        claims = Claims(
+            pool=config.initial_join_token_pool,
+            datacenter=config.initial_join_token_datacenter,
+            site=config.initial_join_token_site,
+        )
         return SeedSecrets(*hashes, claims, config.initial_join_token_uses)
 
     async def _serve_term(self) -> None:
         if self._log.store.cluster.level > 1:
             self._log.clock.hold()
-        leader = self.leader = Leader(self._log, self._config, self._keys, self._serve_stream)
+        leader = self.leader = Leader(self._log, self._agent, self._keys, self._serve_stream)
         _log.info("leading the cluster, in term %d", leader.term)
         self._taken()
         try:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc, Reach
 from fsm.records.job import Job, JobVersion
 from fsm.records.node import Node
@@ -45,7 +46,7 @@ class DesiredFeed:
         self._fetches -= Counter([index])
         return may_fetch and self.lists_version(index)
 
-    def next_frame(self, store: Store) -> Desired | None:
+    def next_frame(self, store: Store, access: VariableAccess) -> Desired | None:
         whole, allocs = self.revision is None, store.allocs_by_node[self._node_id]
         touched, self._touched = sorted(allocs if whole else self._touched), {}
         listed, retired, removed = [], [], []
@@ -61,14 +62,16 @@ class DesiredFeed:
             else:
                 listed.append(replace(alloc, observed=_NOT_OBSERVED))
         node = store.nodes[self._node_id]
-        node_changed = _gist_of_node(node) != self._told_of_node
+        site = store.sites.get(node.info.site)
+        of_node = (*_gist_of_node(node), site, access)
+        node_changed = of_node != self._told_of_node
         if not (whole or listed or retired or removed or node_changed):
             return None
 
         indexes = sorted({alloc.version_index for alloc in listed} - self._listed_versions.keys())
         for alloc_id in (*(alloc.id for alloc in listed), *retired, *removed):
             self._remember(alloc_id, _gist(allocs.get(alloc_id)))
-        self._told_of_node = _gist_of_node(node)
+        self._told_of_node = of_node
         self.revision = Revision(store.cluster.generation, store.index)
         digest = digest_of((self._digest.to_bytes(16), self._told_of_node, store.cluster.generation))[:12]
         if whole and self._jobs and digest == self._held_digest:
@@ -93,6 +96,8 @@ class DesiredFeed:
             tuple(id for id in node.strays if id not in allocs) if node_changed else (),
             job_digests,
             digest,
+            site if node_changed else None,
+            access if node_changed else VariableAccess(),
         )
 
     def _versions(

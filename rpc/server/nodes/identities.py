@@ -6,7 +6,7 @@ import math
 from msgspec.structs import replace
 
 from fsm.commands import FixClaims, MergeIdentities
-from fsm.records.acl import Claims, NodeIdentity
+from fsm.records.acl import ANY_SITE, Claims, NodeIdentity
 from fsm.records.node import NodeInfo
 from rpc.link.protocol import Endorsement, Hello, Refused
 from rpc.server import endorsements
@@ -45,8 +45,15 @@ class Identities:
 
     def false_claim(self, info: NodeInfo) -> str:
         identity = self._log.store.identities.get(info.id)
-        if identity is None or (fixed := identity.claims) is None:
+        if identity is None:
             return ""
+        fixed = identity.claims or Claims()
+        if fixed.site not in (ANY_SITE, info.site):
+            joined, said = (f'the site "{site}"' if site else "no site" for site in (fixed.site, info.site))
+            return (
+                f"this node joined with {joined}, and its config names {said}. Change the config, "
+                f"or have an operator run `moorage node allow -site={info.site} {info.id[:8]}`"
+            )
         for field in ("name", "pool", "datacenter"):
             if getattr(fixed, field) not in ("", said := getattr(info, field)):
                 return (
@@ -113,6 +120,7 @@ class Identities:
             fixed.pool or first.pool,
             fixed.datacenter or first.datacenter,
             fixed.meta,
+            first.site if fixed.site == ANY_SITE else fixed.site,
         )
         if claims != fixed:
             await self._log.write(FixClaims(info.id, claims), self._term)

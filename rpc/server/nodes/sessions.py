@@ -43,6 +43,7 @@ from rpc.server.nodes.jobs import JobSource
 from rpc.server.nodes.keepalives import Keepalives
 from rpc.server.nodes.session import Session
 from rpc.server.nodes.template_data import TemplateDataFeed
+from rpc.server.nodes.variable_access import concerned_nodes
 
 # Gets each stream that a node opens, and the node's id.
 StreamServer = Callable[[Channel, str], Awaitable[None]]
@@ -109,11 +110,16 @@ class Sessions:
 
     def changed(self, changes: list[Change]) -> None:
         store = self._log.store
-        for table, key, old, new in changes:
+        for change in changes:
+            table, key, old, new = change
             if table is store.identities and new and new.revoked_ns:
                 self._identities.revocations_changed()
                 self._behind.update(dict.fromkeys(self._by_node.values()))
                 self._feed_alarm.ring()
+            for node_id in concerned_nodes(store, change):
+                if session := self._by_node.get(node_id):
+                    self._behind[session] = None
+                    self._feed_alarm.ring()
             if table is store.nodes and new is None:
                 self._ended_stats.pop(key, None)
             if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
@@ -372,7 +378,7 @@ class Sessions:
         self._behind.pop(session, None)
         if self._by_node.get(session.node_id) is not session:
             return
-        if frame := session.desired.next_frame(self._log.store):
+        if frame := session.desired.next_frame(self._log.store, self._template_data.access(session.node_id)):
             session.send(frame)
         session.authorities = self._identities.authorities
         signed = self._identities.endorsement(session.node_id) if session.level > 1 else None

@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fsm.alarm import Alarm
+from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc
 from fsm.records.node import Node
 from fsm.records.observation import ServiceEntry
 from fsm.records.scopes import key_for, name_of, namespace_of
-from fsm.records.variable import EVERY_NODE, EVERY_SERVICE, readable_paths
+from fsm.records.variable import EVERY_NODE, EVERY_SERVICE
 from fsm.store import Change, Store
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.server.keyring import Keyring, KeyringError
+from rpc.server.nodes.variable_access import access_of, concerned_nodes, readers_on
 
 MAX_WATCHED = 4096
 _TOPICS_PER_FRAME = 32
@@ -43,13 +45,16 @@ class _Watcher:
 class TemplateDataFeed:
     """It lasts for one leader's term, and so for one `store`."""
 
-    def __init__(self, store: Store, keyring: Keyring) -> None:
-        self._store, self._keyring = store, keyring
+    def __init__(self, store: Store, keyring: Keyring, *, acls: bool) -> None:
+        self._store, self._keyring, self._acls = store, keyring, acls
         self._by_node: dict[str, _Watcher] = {}
         self._by_topic: dict[_Topic, dict[_Watcher, None]] = {}
         self._instances: dict[str, _Instances] = {}
         self._behind: dict[_Watcher, None] = {}
         self._alarm = Alarm()
+
+    def access(self, node_id: str) -> VariableAccess:
+        return access_of(self._store, node_id, acls=self._acls)
 
     def watch(self, node_id: str, watch: Watch, send: Callable[[TemplateData], None]) -> None:
         before = self._by_node.get(node_id)
@@ -80,7 +85,10 @@ class TemplateDataFeed:
         if not self._by_node:
             return
         topics: dict[_Topic, None] = {}
-        for table, key, old, new in changes:
+        for change in changes:
+            table, key, old, new = change
+            for each in filter(None, map(self._by_node.get, concerned_nodes(self._store, change))):
+                self._touch([each], [topic for topic in each.told if topic.is_variable])
             if table is self._store.variables:
                 topics[_Topic(True, key)] = None
             elif table is self._store.nodes:
@@ -125,7 +133,9 @@ class TemplateDataFeed:
             self._alarm.ring()
         else:
             del self._behind[watcher]
-        readable = self._readable(watcher.node_id) if watcher.watch.variables else set()
+        readable = self._readable(
+            watcher.node_id, [each.name for each in stale[:_TOPICS_PER_FRAME] if each.is_variable]
+        )
         catalogs = self._catalogs(watcher.node_id) if watcher.watch.services else set()
         for topic in stale[:_TOPICS_PER_FRAME]:
             if not topic.is_variable:
@@ -149,14 +159,11 @@ class TemplateDataFeed:
         else:
             watcher.told[topic] = index
 
-    def _readable(self, node_id: str) -> set[str]:
-        return {
-            path
-            for alloc in self._store.allocs_by_node[node_id].values()
-            if alloc.possibly_running
-            for task in self._store.group_of(alloc).tasks
-            for path in readable_paths(alloc.job_id, alloc.slot.group, task.name)
-        }
+    def _readable(self, node_id: str, keys: list[str]) -> list[str]:
+        if not keys or node_id not in self._store.nodes:
+            return []
+        readers, access = readers_on(self._store, node_id), self.access(node_id)
+        return [key for key in keys if any(reader.may_read(key, access) for reader in readers)]
 
     def _catalogs(self, node_id: str) -> set[str]:
         """A template may work out a service's name as it runs, so it sees its whole namespace."""

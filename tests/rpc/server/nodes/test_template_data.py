@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from fsm.records.acl import Policy, Workload
 from fsm.records.alloc import Alloc, Reach, SlotKey
 from fsm.records.job import Group, Job, JobVersion, Task, Template
 from fsm.records.node import Node, NodeInfo, Room
@@ -19,9 +20,9 @@ KEYRING = Keyring([b"k" * 32])
 
 
 class Stage:
-    def __init__(self):
+    def __init__(self, acls=True):
         self.store, self.sent = Store(), []
-        self.feed = TemplateDataFeed(self.store, KEYRING)
+        self.feed = TemplateDataFeed(self.store, KEYRING, acls=acls)
         self.store.data_keys.put(KEYRING.sealing_key(self.store))
         for name in ("n1", "n2"):
             self.store.nodes.put(Node(NodeInfo(name, name, Room()), 0))
@@ -132,3 +133,16 @@ def test_sealed_items_open_only_under_their_own_path(stage):
             KEYRING.open(stage.store, forged)
     with pytest.raises(KeyringError, match="newer release"):
         KEYRING.open(stage.store, replace(variable, sealed=b"\x02" + variable.sealed[1:]))
+
+
+def test_a_sites_variables_reach_its_own_nodes_alone_whatever_a_policy_says(stage):
+    stage.store.nodes.put(Node(NodeInfo("n1", "n1", Room(), site="a"), 0))
+    paths = ("sites/a/web", "sites/a/alarm", "sites/b/web")
+    for path in paths:
+        stage.put(path, "w")
+    stage.place("web", "n1")
+    stage.watch(Watch(paths))
+    assert stage.told() == [TemplateData({"sites/a/web": {"word": "w"}})]
+    rules = {"variables": {"default\n*": ("read",)}}
+    stage.store.policies.put(Policy("all", "", rules, job=Workload("default", "web")))
+    assert stage.told() == [TemplateData({"sites/a/alarm": {"word": "w"}})]
