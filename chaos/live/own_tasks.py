@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 import psutil
 
 from chaos.history.events import Asked, End, History, ProcessStarted
+from chaos.history.view import RELEASE
 from chaos.live.member import Member
 from client.interfaces.supervisor import Exit, TaskKey
 from client.supervisor.state_dir import Entry, StateDir
@@ -16,7 +17,19 @@ from client.supervisor.state_dir import Entry, StateDir
 # A folder changed this lately may change again without its time showing it.
 _FRESH_S = 0.1
 _EXIT_RECORD_S = 0.2
+_SUPERVISOR = "client.supervisor"
 _KILL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+
+
+def environ_once_started(pid: int) -> dict[str, str] | None:
+    """None while the process is still the supervisor's fork, or is in the middle of `exec`."""
+    try:
+        process = psutil.Process(pid)
+        command = process.cmdline()
+        # No task's is empty, but the kernel shows the arguments a moment before it.
+        return (process.environ() or None) if command and _SUPERVISOR not in command else None
+    except psutil.Error:
+        return {}
 
 
 class OwnTasks:
@@ -58,15 +71,17 @@ class OwnTasks:
                     yield from ((node, entry) for entry in state_dir.entries().values() if entry)
 
     def _environ(self, entry: Entry) -> dict[str, str]:
-        """A container's is not on record, since its engine started it."""
-        if "NOMAD_JOB_ID" in entry.launch.env:
-            return entry.launch.env
-        key, environ = entry.run.key, {}
-        with contextlib.suppress(psutil.Error):
-            environ = psutil.Process(entry.run.pid).environ()
-        if row := self._history.view.allocs.get(key.alloc_id):
+        """Empty for one that must be looked at again. A run is on record before its program runs."""
+        key, view = entry.run.key, self._history.view
+        environ = environ_once_started(entry.run.pid)
+        if environ and environ.get("NOMAD_ALLOC_ID") == key.alloc_id:
+            return environ
+        if environ is not None and (row := view.allocs.get(key.alloc_id)):
+            # It has gone, or has written over its environment.
             names = {"JOB_ID": row.job, "ALLOC_ID": row.id, "ALLOC_NAME": row.name, "TASK_NAME": key.task}
-            return environ | {f"NOMAD_{name}": value for name, value in names.items()}
+            return {f"NOMAD_{name}": value for name, value in names.items()} | {
+                RELEASE: view.spec(row).release
+            }
         self._read_at_s = dict.fromkeys(self._state_dirs, 0.0)
         return {}
 

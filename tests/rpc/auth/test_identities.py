@@ -42,6 +42,24 @@ def test_what_a_token_leaves_open_is_fixed_by_the_first_report(cluster):
     assert 'pool "a"' in first_word(cluster, server, node, hello(node.node_id, 2, pool="b")).reason
 
 
+def test_a_node_is_in_the_site_that_its_join_token_names_and_no_other(cluster):
+    server = cluster.servers[0]
+
+    def says(node, session, site):
+        return first_word(cluster, server, node, hello(node.node_id, session, site=site))
+
+    named, siteless, any_site = (new_pass(token(cluster, *f)) for f in (["-site=a"], [], ["-site=*"]))
+    assert 'joined with the site "a"' in says(named, 1, "b").reason
+    assert "names no site" in says(named, 1, "").reason
+    assert isinstance(says(named, 1, "a"), Welcome)
+    assert "joined with no site" in says(siteless, 1, "a").reason
+    assert isinstance(says(any_site, 1, "b"), Welcome)
+    assert 'joined with the site "b"' in says(any_site, 2, "a").reason
+    assert cluster.cli("node", "allow", "-site=a", any_site.node_id).returncode == 0
+    assert isinstance(says(any_site, 2, "a"), Welcome)
+    assert "cannot name a site" in cluster.cli("acl", "join-token", "create", "-site=a/b").stderr
+
+
 def test_a_restore_onto_a_fresh_server_loses_neither_a_join_nor_a_revocation(tmp_path):
     with LiveCluster(servers=1, nodes=2, secure=True) as cluster:
         server, (honest, stolen) = cluster.servers[0], cluster.nodes
