@@ -31,6 +31,7 @@ from rpc.link.protocol import (
     Hello,
     Refused,
     Revision,
+    Roster,
     TemplateData,
     Update,
     Welcome,
@@ -105,6 +106,9 @@ class LightNode:
         pass
 
     def endorsed(self, endorsement: Endorsement) -> None:
+        pass
+
+    def roster(self, roster: Roster) -> None:
         pass
 
     def template_data(self, data: TemplateData) -> None:

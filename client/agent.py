@@ -21,10 +21,12 @@ from client.allocs.services import CheckStatus
 from client.context import NodeContext
 from client.errors import NodeError, NotRunningError
 from client.interfaces.host import ExecSession, Fingerprint, Host, TaskError, Usage
+from client.interfaces.lan import Lan
 from client.link.connection import Link, LinkStatus
 from client.link.leases import Leases
 from client.link.node_info import describe_node
 from client.link.sync import Sync
+from client.site.mesh import Mesh
 from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
@@ -46,7 +48,8 @@ _CATCH_UP_S = 1.0
 class NodeAgent:
     """Its methods may be called once `ready` is set. They raise NodeError."""
 
-    def __init__(self, config: AgentConfig, world: World, host: Host) -> None:
+    def __init__(self, config: AgentConfig, world: World, host: Host, lan: Lan | None = None) -> None:
+        """`lan` is for a node with a site."""
         assert config.client, "a node needs a client block"
         self.config, self.world, self.host, self._settings = config, world, host, config.client
         self.ready = asyncio.Event()
@@ -67,6 +70,7 @@ class NodeAgent:
             self._open_disk_stream,
         )
         self._tasks = asyncio.TaskGroup()
+        self._lan, self.mesh = lan, Mesh(node, lan) if lan else None
         self._allocs: Allocs = Allocs(node, self._store, self._tasks, lambda local: self._sync.saved(local))
         self._leases = Leases(node, self._allocs.locals)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
@@ -79,6 +83,8 @@ class NodeAgent:
         """Until cancelled, which leaves the tasks running."""
         self._measured = await self.host.fingerprint()
         machine.recognise(self._node, self._measured.traits)
+        if self.mesh:
+            await self.mesh.prepare()
         self._addresses.look()
         try:
             await self._begin_incarnation()
@@ -253,6 +259,8 @@ class NodeAgent:
 
     def _start_parts(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._leases.run())
+        if self.mesh:
+            tasks.create_task(self.mesh.run())
         tasks.create_task(self.host.addresses.watch(self._addresses.look))
         tasks.create_task(self._node.template_data.known.keep_saved())
         tasks.create_task(self._encrypt_old_files())
@@ -299,6 +307,9 @@ class NodeAgent:
     def _describe(self) -> None:
         record, networks = self._node.record.now, self._addresses.networks
         info = describe_node(self.config, record, self._measured, networks, self.host.drivers)
+        if self._lan and self.mesh:
+            address = self._lan.address(networks.get("default", ""))
+            info = replace(info, sibling_certificate=self.mesh.certificate, sibling_address=address)
         self._node.info = replace(info, disk_pressure=self._pressure.reason)
         self._node.changed.notify()
 

@@ -137,7 +137,9 @@ class AgentConfig:
     rpc_bind: str = "127.0.0.1:4647"
     http_advertise: str = "127.0.0.1:4646"
     rpc_advertise: str = "127.0.0.1:4647"
-    # A server's advertised address to the address that this agent dials in its place: a tunnel or a proxy.
+    # False where it is only the machine's address at the agent's start.
+    rpc_advertise_is_fixed: bool = True
+    # An agent's advertised address to the address that this agent dials in its place: a tunnel or a proxy.
     dial_via: dict[str, str] = field(default_factory=dict)
     log_level: str = "INFO"
     log_json: bool = False
@@ -148,3 +150,7 @@ class AgentConfig:
     telemetry: TelemetryConfig = field(default_factory=TelemetryConfig)
     server: ServerConfig | None = None
     client: ClientConfig | None = None
+
+    @property
+    def site(self) -> str:
+        return self.client.site if self.client else ""

@@ -32,6 +32,7 @@ DEFAULT_PORTS = {"http": 4646, "rpc": 4647}
 _MAX_PROBLEMS = 20
 _NO_SUCH_DRIVER = Inert("the drivers are raw_exec and docker")
 _OPTIONS = ("driver.raw_exec.enable",)
+_EVERY_ADDRESS = ("0.0.0.0", "::")
 _LOG_LEVELS = {"TRACE": "DEBUG", "WARN": "WARNING"}
 
 
@@ -179,6 +180,14 @@ def _agent(settings: Settings, warnings: list[str]) -> AgentConfig:
     if "data_dir" not in settings:
         raise SpecError("the config needs a data_dir, the folder where the agent keeps its state")
     level = settings.get("log_level", "INFO")
+    if (
+        client.get("enabled")
+        and client.get("site")
+        and not server.get("enabled")
+        and "bind_addr" not in settings
+    ):
+        # Siblings must reach this port, and it admits nobody else.
+        settings = settings | {"addresses": {"rpc": "0.0.0.0"} | settings.get("addresses", {})}
     addresses = {}
     for service in DEFAULT_PORTS:
         addresses[f"{service}_bind"], addresses[f"{service}_advertise"] = _listener(settings, service)
@@ -193,6 +202,7 @@ def _agent(settings: Settings, warnings: list[str]) -> AgentConfig:
         name=settings.get("name") or socket.gethostname(),
         data_dir=os.path.abspath(settings["data_dir"]),
         dial_via={_join(*source): _join(*target) for source, target in settings.get("dial_via", {}).items()},
+        rpc_advertise_is_fixed=_advertised(settings, "rpc")[0] not in _EVERY_ADDRESS,
         log_level=_LOG_LEVELS.get(level, level),
         tls=_build(TlsConfig, settings.get("tls", {})),
         acl=_build(AclConfig, settings.get("acl", {})),
@@ -260,12 +270,21 @@ def _join(host: str, port: int | None) -> str:
 
 def _listener(settings: Settings, service: str) -> tuple[str, str]:
     """Where a service listens, and where others are told to find it."""
-    host = settings.get("addresses", {}).get(service) or settings.get("bind_addr", "127.0.0.1")
-    port = settings.get("ports", {}).get(service, DEFAULT_PORTS[service])
-    public_host, public_port = settings.get("advertise", {}).get(service, (host, port))
-    if public_host in ("0.0.0.0", "::"):
+    host, port = _bound(settings, service)
+    public_host, public_port = _advertised(settings, service)
+    if public_host in _EVERY_ADDRESS:
         public_host = _own_address()
     return _join(host, port), _join(public_host, public_port or port)
+
+
+def _bound(settings: Settings, service: str) -> tuple[str, int]:
+    host = settings.get("addresses", {}).get(service) or settings.get("bind_addr", "127.0.0.1")
+    return host, settings.get("ports", {}).get(service, DEFAULT_PORTS[service])
+
+
+def _advertised(settings: Settings, service: str) -> tuple[str, int | None]:
+    host, port = settings.get("advertise", {}).get(service, _bound(settings, service))
+    return host, port
 
 
 def _own_address() -> str:

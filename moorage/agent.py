@@ -134,7 +134,7 @@ class _Agent:
             server_disk = self._open_folder("server") if config.server else None
             node_disk = self._open_folder("client") if config.client else None
             http_port = self._listen("HTTP", config.http_bind)
-            rpc_port = self._listen("RPC", config.rpc_bind) if config.server else None
+            rpc_port = self._listen("RPC", config.rpc_bind) if config.server or config.site else None
             network = self._network = WebSocketNetwork(
                 rpc_port, config.dial_via, self._link_tls, config.limits
             )
@@ -204,9 +204,11 @@ class _Agent:
     async def _start_node(self, world: World, server_app: web.Application | None) -> web.Application:
         from client.agent import NodeAgent
         from client.api.app import build_app
+        from client.host.lan import LocalLan
         from client.host.local import LocalHost
 
-        node = NodeAgent(self._config, world, host := LocalHost(self._config))
+        lan = LocalLan(self._config, self._network) if self._config.site else None
+        node = NodeAgent(self._config, world, host := LocalHost(self._config), lan)
         host.uplink.round_trip_s = lambda: node.link_status().stats.round_trip_ms / 1000
         if self._config.client and (proxy := self._config.client.link_proxy):
             self._network.node_connector = HttpProxy(proxy, self._network.node_connector)

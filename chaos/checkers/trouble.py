@@ -21,6 +21,8 @@ _USUAL_GRACE_S = 10.0
 _QUEUES_S = 3.0
 _HARMLESS = ("kill-task", "step-clock")
 _ELECTION_S = 8.0
+# How long a node may stay with a sibling's link after its own has come back.
+_STAYS_RELAYED_S = 65.0
 
 Span = tuple[float, float]
 
@@ -55,6 +57,9 @@ class Trouble:
         self.of_servers = _merged(
             (fault.began.t, fault.end_t + self.recovery_s) for fault in faults if self._strikes_servers(fault)
         )
+        self._link_faults = {
+            node: self.own_faults(node) + self._relay_faults(node) for node in setup.node_names
+        }
         self._spans = {node: _merged(self.of_servers + self._own_spans(node)) for node in setup.node_names}
         self._cuts: dict[tuple[str, bool], list[Span]] = {}
 
@@ -65,15 +70,35 @@ class Trouble:
         return began.kind not in _HARMLESS and any(host in servers for host in began.hosts)
 
     def own_faults(self, node: str) -> list[Fault]:
+        """Of the node itself, and of its links to the servers."""
         return [
             fault
             for fault in self._faults
             if fault.began.kind not in _HARMLESS
-            and (node in fault.began.hosts or any(node in link for link in fault.began.links))
+            and (self._uplinks_struck(fault, node) if fault.began.links else node in fault.began.hosts)
+        ]
+
+    def _uplinks_struck(self, fault: Fault, node: str) -> int:
+        servers = self._setup.server_names
+        return sum(node in link and any(end in servers for end in link) for link in fault.began.links)
+
+    def _relay_faults(self, node: str) -> list[Fault]:
+        """Those of its site's other nodes and LAN, at times when a sibling may have carried its link."""
+        if not (siblings := set(self._setup.siblings_of(node))):
+            return []
+        own, after_s = self.own_faults(node), self.reconnect_s + _STAYS_RELAYED_S
+        spans = [*self.of_servers, *((f.began.t, f.end_t) for f in own)]
+        return [
+            fault
+            for fault in self._faults
+            if fault.began.kind not in _HARMLESS
+            and fault not in own
+            and not siblings.isdisjoint(itertools.chain(fault.began.hosts, *fault.began.links))
+            and any(start <= fault.end_t and fault.began.t <= end + after_s for start, end in spans)
         ]
 
     def _own_spans(self, node: str) -> list[Span]:
-        return [(fault.began.t, fault.end_t + self.reconnect_s) for fault in self.own_faults(node)]
+        return [(fault.began.t, fault.end_t + self.reconnect_s) for fault in self._link_faults[node]]
 
     def within(self, node: str, start_t: float, end_t: float) -> float:
         """For how many of these seconds the node may have been out of touch."""
@@ -84,19 +109,21 @@ class Trouble:
         if any(start <= end_t and start_t <= end for start, end in self.of_servers):
             return True
         faults = [
-            f for f in self.own_faults(node) if f.began.t <= end_t and start_t <= f.end_t + self.reconnect_s
+            f for f in self._link_faults[node] if f.began.t <= end_t and start_t <= f.end_t + self.reconnect_s
         ]
+        if any(fault not in self.own_faults(node) for fault in faults):
+            return True
         if len(faults) == 1 and faults[0].began.kind in PROFILES:
             return grace_s < _USUAL_GRACE_S
         if len(faults) != 1 or faults[0].began.kind not in _CUTS:
             return bool(faults)
-        unreachable = sum(node in link for link in faults[0].began.links)
+        unreachable = self._uplinks_struck(faults[0], node)
         lasted_s = min(faults[0].end_t, end_t) - faults[0].began.t
         return lasted_s >= grace_s * SLOWEST_RATE and 2 * unreachable > self._setup.servers
 
     def round_trip_s(self, node: str, t: float) -> float:
         """The longest that the node and the servers may still take its link to have, or 0."""
-        own, memory_s = self.own_faults(node), 4 * self._setup.heartbeat_s
+        own, memory_s = self._link_faults[node], 4 * self._setup.heartbeat_s
         delays_s = [
             fault.began.amount_s
             for fault in self._faults
@@ -126,7 +153,7 @@ class Trouble:
 
         Its kernel sends them when the link heals, after backing off for up to as long as that was cut.
         """
-        faults = self.own_faults(node)
+        faults = self._link_faults[node]
         halts = [fault for fault in faults if fault.began.kind in ("freeze", "kill")]
         resends = sorted(
             (cut.end_t, 2 * cut.end_t - cut.began.t)
@@ -145,7 +172,7 @@ class Trouble:
         """Whether certainly nothing that the node sent in this time reached a server in it."""
         one_way = any(
             fault.began.kind in ("mute", "deafen") and fault.began.t <= end_t and start_t <= fault.end_t
-            for fault in self.own_faults(node)
+            for fault in self._link_faults[node]
         )
         return not one_way and any(start <= start_t and end_t < end for start, end in self.cuts(node))
 
@@ -154,7 +181,10 @@ class Trouble:
         halted = {host for fault in active if fault.kind in _HALTS for host in fault.hosts}
         cut = {frozenset(link) for fault in active if fault.kind in _CUTS for link in fault.links}
         up = [server for server in self._setup.server_names if server not in halted]
-        if node in halted or all(frozenset((node, server)) in cut for server in up):
+        relays = [
+            n for n in self._setup.siblings_of(node) if n not in halted and frozenset((node, n)) not in cut
+        ]
+        if node in halted or all(frozenset((n, server)) in cut for n in (node, *relays) for server in up):
             return True
         reach = max(sum(frozenset((server, other)) not in cut for other in up) for server in up)
         return or_no_quorum and 2 * reach <= self._setup.servers

@@ -1,8 +1,9 @@
 """The cluster that a run is made on. Servers are named s1, s2... and nodes n1, n2..."""
 
+import itertools
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 Seconds = Annotated[float, Meta(ge=0)]
 PositiveSeconds = Annotated[float, Meta(gt=0)]
@@ -30,6 +31,8 @@ class Setup(Struct, frozen=True):
     drift: Annotated[float, Meta(ge=0, le=0.024)] = 0.0
     latency_s: Seconds = 0.001
     disk_latency_s: Seconds = 0.002
+    # The nodes are dealt out in order among this many sites, named site1, site2...
+    sites: Annotated[int, Meta(ge=0, le=100)] | UnsetType = UNSET
 
     @property
     def server_names(self) -> list[str]:
@@ -40,10 +43,27 @@ class Setup(Struct, frozen=True):
         return [f"n{number + 1}" for number in range(self.nodes)]
 
     @property
+    def site_names(self) -> list[str]:
+        return [f"site{number + 1}" for number in range(min(self.sites or 0, self.nodes))]
+
+    def site_of(self, node: str) -> str:
+        """Blank for none. Five nodes in two sites are n1 to n3, and n4 and n5."""
+        sites, nodes = self.site_names, self.node_names
+        return sites[nodes.index(node) * len(sites) // len(nodes)] if sites and node in nodes else ""
+
+    def nodes_of(self, site: str) -> list[str]:
+        return [node for node in self.node_names if site and self.site_of(node) == site]
+
+    def siblings_of(self, node: str) -> list[str]:
+        return [other for other in self.nodes_of(self.site_of(node)) if other != node]
+
+    @property
     def links(self) -> list[tuple[str, str]]:
         """Each pair of hosts that talk, once, in sorted order."""
         hosts = self.node_names + self.server_names
-        return [(host, server) for server in self.server_names for host in hosts if host < server]
+        lans = (itertools.combinations(sorted(self.nodes_of(site)), 2) for site in self.site_names)
+        uplinks = [(host, server) for server in self.server_names for host in hosts if host < server]
+        return [*uplinks, *itertools.chain.from_iterable(lans)]
 
     def node_policy_s(self, node: str) -> float:
         return self.policy_s if node in self.node_names[: self.policy_nodes] else 0.0

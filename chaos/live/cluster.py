@@ -129,8 +129,11 @@ class LiveCluster:
     def close(self) -> None:
         self._cleanup.close()
 
-    def add_node(self, client_config: str = "", *, config: str = "", wait: bool = True) -> Member:
+    def add_node(
+        self, client_config: str = "", *, site: str = "", config: str = "", wait: bool = True
+    ) -> Member:
         node = self._new_member(f"{self._node_prefix}{len(self.nodes) + 1}")
+        node.site = site
         self.nodes.append(node)
         if self.founding:
             self.founding.equip_node(node.config_dir)
@@ -140,6 +143,7 @@ class LiveCluster:
             client {{
               enabled = true
               servers = {_hcl([server.rpc_address for server in self.servers])}
+              {f"site = {_hcl(site)}" if site else ""}
               network_interface = "lo"
               cpu_total_compute = 4000
               memory_total_mb = 4096
@@ -283,23 +287,28 @@ class LiveCluster:
               http = {member.http_address.rpartition(":")[2]}
               rpc = {member.rpc_address.rpartition(":")[2]}
             }}
-            {f"dial_via = {_hcl(self._add_proxies(member))}" if self._links else ""}
+            {self._through_proxies(member) if self._links else ""}
             {role}"""
         for number, text in enumerate([base.replace("\n" + " " * 12, "\n"), self._config, *extras]):
             if text.strip():
                 (member.config_dir / f"{number}.hcl").write_text(text.strip() + "\n")
         member.start()
 
-    def _add_proxies(self, dialer: Member) -> dict[str, str]:
+    def _through_proxies(self, dialer: Member) -> str:
+        """Of two siblings the later one dials, since the earlier one's config cannot know of it."""
         dial_via = {}
-        for server in self.servers:
-            if server is not dialer:
-                dial_via[server.rpc_address] = f"{HOST}:{self._ports.reserve()}"
-                link = Link(dialer.name, server.name)
-                self.links.add(link, dial_via[server.rpc_address], server.rpc_address)
+        siblings = [node for node in self.nodes if dialer.site and node.site == dialer.site]
+        for other in self.servers + siblings:
+            if other is not dialer:
+                proxy = dial_via[other.advertised_address] = f"{HOST}:{self._ports.reserve()}"
+                self.links.add(link := Link(dialer.name, other.name), proxy, other.rpc_address)
                 if self._resets:
                     self.links.close_with_resets(link)
-        return dial_via
+        if not dialer.site:
+            return f"dial_via = {_hcl(dial_via)}"
+        # Nothing listens there, so no dial gets round the proxies.
+        dialer.advertised_address = f"{HOST}:{self._ports.reserve()}"
+        return f'dial_via = {_hcl(dial_via)}\nadvertise {{ rpc = "{dialer.advertised_address}" }}'
 
     def _until_started(self, machine: LiveHost, what: str, probe: Any) -> None:
         def started() -> object:

@@ -1,4 +1,4 @@
-"""The links of a live cluster: one Toxiproxy proxy for each agent and each server that it dials."""
+"""The links of a live cluster: one Toxiproxy proxy for each agent and each other that it dials."""
 
 import contextlib
 import os

@@ -38,6 +38,7 @@ class Member(LiveHost):
         self.name, self.folder = folder.name, folder
         self.config_dir, self.data_dir = folder / "config", folder / "data"
         self.http_address, self.rpc_address = http_address, rpc_address
+        self.advertised_address, self.site = rpc_address, ""
         self.url = f"http://{http_address}"
         self.api = ApiClient(self.url)
         self.config_dir.mkdir(parents=True, exist_ok=True)

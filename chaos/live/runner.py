@@ -58,7 +58,8 @@ def run_live(
         try:
             cluster.launch()
             for node in schedule.setup.node_names:
-                cluster.add_node(_node_config(schedule.setup, node), wait=False)
+                site = schedule.setup.site_of(node)
+                cluster.add_node(_node_config(schedule.setup, node), site=site, wait=False)
             cluster.wait_ready()
             for job in schedule.own_jobs.values():
                 _check_placeable(cluster.api, job)

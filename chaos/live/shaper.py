@@ -26,7 +26,7 @@ def toxics_for(flow: Flow) -> Toxics:
 def put_nodes_on(links: Links, nodes: list[str], profile: str) -> None:
     shaper, flow = Shaper(links), Flow().through(PROFILES[profile])
     for link in links.all():
-        if link.dialer in nodes:
+        if link.dialer in nodes and link.server not in nodes:
             shaper.set(link.dialer, link.server, flow, flow)
 
 

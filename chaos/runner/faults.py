@@ -11,6 +11,7 @@ from chaos.schedules.options import with_options
 from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import (
     FAULTS,
+    SITE_FAULTS,
     Flap,
     Lasting,
     Latency,
@@ -36,6 +37,7 @@ def resolve_hosts(words: str, cluster: Cluster, setup: Setup) -> tuple[str, ...]
         "all": setup.server_names + setup.node_names,
         "servers": setup.server_names,
         "nodes": setup.node_names,
+        **{site: setup.nodes_of(site) for site in setup.site_names},
         "leader": [leader],
         "follower": [server for server in setup.server_names if server != leader][:1],
     }
@@ -68,9 +70,15 @@ class Nemesis:
             await self._kill_task(step.target, settings.pick)
             return
         hosts = resolve_hosts(step.target, self._cluster, self._setup)
+        if step.verb in SITE_FAULTS and isinstance(settings, Lasting):
+            await self._part(step.verb, hosts, settings)
+            return
         if step.verb == "full-disk":
             hosts = tuple(host for host in hosts if host in self._setup.node_names)
         links = self._links(hosts, settings.from_) if isinstance(settings, OnLinks | Reset) else ()
+        if step.verb in PROFILES:
+            # These are kinds of uplink.
+            links = tuple(link for link in links if not set(link) <= set(self._setup.node_names))
         if not hosts or (isinstance(settings, OnLinks | Reset) and not links):
             return
         if isinstance(settings, Flap):
@@ -108,7 +116,8 @@ class Nemesis:
 
     def _links(self, hosts: tuple[str, ...], from_: str) -> Links:
         pairs = itertools.product(hosts, resolve_hosts(from_, self._cluster, self._setup))
-        return tuple(pair for pair in pairs if (min(pair), max(pair)) in self._setup.links)
+        known = set(self._setup.links)
+        return tuple(pair for pair in pairs if (min(pair), max(pair)) in known)
 
     def _record(
         self, kind: str, hosts: tuple[str, ...], links: Links = (), amount_s: float = 0.0, pid: int = 0
@@ -122,6 +131,20 @@ class Nemesis:
             victim = victims[pick % len(victims)]
             self._record("kill-task", (victim.node,), pid=victim.pid)
             await self._cluster.kill_task(victim.pid)
+
+    async def _part(self, verb: str, hosts: tuple[str, ...], settings: Lasting) -> None:
+        """`dark` takes these nodes' whole sites from the servers. `split` takes them from their siblings."""
+        setup = self._setup
+        sites = dict.fromkeys(map(setup.site_of, hosts))
+        whole = tuple(node for site in sites for node in setup.nodes_of(site))
+        if verb == "dark":
+            hosts, links = whole, self._links(whole, "servers")
+        else:
+            # A site that is named whole falls apart altogether.
+            others = [node for node in whole if node not in hosts] or whole
+            links = self._links(hosts, ",".join(others))
+        if links:
+            await self._hold("blackhole", hosts, links, settings)
 
     async def _flap(self, hosts: tuple[str, ...], links: Links, flap: Flap) -> None:
         end = self._history.now() + (flap.for_s or float("inf"))

@@ -100,8 +100,11 @@ NODE_OPERATIONS: dict[str, Struct] = {
     **dict.fromkeys(("undrain", "ineligible", "node-purge"), Nothing()),
 }
 CLUSTER_OPERATIONS: dict[str, Struct] = dict.fromkeys(("gc", "save", "restore"), Nothing())
+# Each is a `blackhole`: from the servers, and from all other nodes.
+SITE_FAULTS = ("dark", "split")
 HOST_FAULTS: dict[str, Struct] = {
     **dict.fromkeys(("blackhole", "refuse", "mute", "deafen", "slice", *PROFILES), OnLinks()),
+    **dict.fromkeys(SITE_FAULTS, Lasting()),
     "latency": Latency(),
     "throttle": Throttle(),
     "flap": Flap(),
@@ -225,13 +228,21 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
     jobs = [other.target for other in (*earlier, step) if other.verb == "run"]
     if verb in HOST_FAULTS or verb in NODE_OPERATIONS:
         _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
+        if verb in SITE_FAULTS and not setup.sites:
+            raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
     elif aimed and step.target not in jobs:
         raise ScenarioError(f"no earlier step runs a job named {step.target!r}")
     return step
 
 
 def _check_hosts(hosts: str, setup: Setup, jobs: list[str]) -> None:
-    known = [*setup.server_names, *setup.node_names, *_ROLES, *(f"holder:{job}" for job in jobs)]
+    known = [
+        *setup.server_names,
+        *setup.node_names,
+        *setup.site_names,
+        *_ROLES,
+        *(f"holder:{job}" for job in jobs),
+    ]
     for host in hosts.split(","):
         if host not in known:
             raise ScenarioError(f"unknown host {host!r}; there are: {', '.join(known)}")

@@ -13,6 +13,7 @@ from chaos.history.view import Json, View
 from chaos.runner.cluster import Flow, Power
 from chaos.schedules.schedule import Schedule
 from chaos.sim.host import SimHost
+from chaos.sim.lan import SimLan
 from chaos.sim.loop import ProcessDiedError, SimLoop
 from chaos.sim.network import Queue, SimNetwork
 from chaos.sim.reader import Reader
@@ -63,6 +64,7 @@ class SimCluster:
         # The latest agent of each host, alive or not.
         self.servers: dict[str, Server] = {}
         self.agents: dict[str, NodeAgent] = {}
+        self._subnets: dict[str, dict[str, SimLan]] = {site: {} for site in setup.site_names}
         self._policies_s = {name: setup.node_policy_s(name) for name in setup.node_names}
         self._readers: dict[str, Reader] = {}
         self._leading: dict[str, int] = {}
@@ -87,7 +89,8 @@ class SimCluster:
         addresses = tuple(self.hosts[server].address for server in setup.server_names)
         config = AgentConfig(name, f"/{name}", rpc_bind=address, rpc_advertise=address)
         if name in self._machines:
-            return replace(config, client=ClientConfig(addresses, fence_ns=to_ns(self._policies_s[name])))
+            client = ClientConfig(addresses, site=setup.site_of(name), fence_ns=to_ns(self._policies_s[name]))
+            return replace(config, client=client)
         server = ServerConfig(
             setup.servers,
             addresses,
@@ -110,7 +113,11 @@ class SimCluster:
         return replace(config, server=server)
 
     async def _run_node(self, name: str, world: World) -> None:
-        self.agents[name] = NodeAgent(self._config(name), world, self._machines[name])
+        machine, site = self._machines[name], self._setup.site_of(name)
+        lan = (
+            SimLan(self.hosts[name], world.network, machine.addresses, self._subnets[site]) if site else None
+        )
+        self.agents[name] = NodeAgent(self._config(name), world, machine, lan)
         await self.agents[name].run()
 
     async def _run_server(self, name: str, world: World) -> None:
@@ -224,8 +231,8 @@ class SimCluster:
 
     async def readdress(self, node: str) -> None:
         self._machines[node].addresses.renew()
-        for server in self._setup.server_names:
-            await self.reset_link(node, server)
+        for other in self._setup.server_names + self._setup.siblings_of(node):
+            await self.reset_link(node, other)
 
     def step_clock(self, host: str, seconds: float) -> None:
         self.hosts[host].clock.step(seconds)

@@ -185,7 +185,7 @@ class SimNetwork:
         self.channels: dict[SimChannel, None] = {}
         self.stalled: dict[SimChannel, None] = {}
         self.unpowered: set[str] = set()
-        # Hosts whose paths all go through one link: its queues outward and inward.
+        # Hosts whose paths to the servers all go through one link: its queues outward and inward.
         self.uplinks: dict[str, tuple[Queue, Queue]] = {}
         self._paths: dict[tuple[str, str], Path] = {}
         self._listeners: dict[str, tuple[Process, Acceptor, asyncio.TaskGroup]] = {}
@@ -193,7 +193,7 @@ class SimNetwork:
     def path(self, source: str, target: str) -> Path:
         if (source, target) not in self._paths:
             path = self._paths[source, target] = Path(self.latency_s, self.jitter_s)
-            if source in self.uplinks or target in self.uplinks:
+            if (source in self.uplinks) != (target in self.uplinks):
                 path.queue = self.uplinks[source][0] if source in self.uplinks else self.uplinks[target][1]
         return self._paths[source, target]
 

@@ -28,6 +28,7 @@ from rpc.link.protocol import (
     Recorded,
     Refused,
     Revision,
+    Roster,
     SendFullReport,
     StreamFrame,
     TemplateData,
@@ -92,6 +93,8 @@ class Listener(Protocol):
     def recorded(self) -> None: ...
 
     def endorsed(self, endorsement: Endorsement) -> None: ...
+
+    def roster(self, roster: Roster) -> None: ...
 
     def template_data(self, data: TemplateData) -> None: ...
 
@@ -254,6 +257,8 @@ class Session:
                 self._node.recorded()
             case Endorsement():
                 self._node.endorsed(frame)
+            case Roster():
+                self._node.roster(frame)
             case TemplateData():
                 self._node.template_data(frame)
             case StreamFrame():

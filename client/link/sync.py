@@ -32,6 +32,7 @@ from rpc.link.protocol import (
     Hello,
     Refused,
     Revision,
+    Roster,
     TemplateData,
     Update,
     Watch,
@@ -116,6 +117,7 @@ class Sync:
             highest_epoch=max((local.alloc.epoch for local in self._allocs.locals()), default=0),
             described=self._described() if self._must_describe else None,
             generation=self.revision.generation,
+            roster_digest=roster.digest if (roster := node.record.now.roster) else b"",
         )
         if kept := node.record.now.endorsement:
             revocations = kept.revocations if self._must_describe else b""
@@ -216,6 +218,9 @@ class Sync:
 
     def endorsed(self, endorsement: Endorsement) -> None:
         self._node.record.change(endorsement=endorsement)
+
+    def roster(self, roster: Roster) -> None:
+        self._node.record.change(roster=roster)
 
     def template_data(self, data: TemplateData) -> None:
         self._node.template_data.take(data)

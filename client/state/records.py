@@ -10,7 +10,7 @@ from fsm.records.job import JobVersion
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
 from fsm.records.site import Site
-from rpc.link.protocol import Endorsement
+from rpc.link.protocol import Endorsement, Roster
 
 
 class NodeRecord(Record, frozen=True):
@@ -42,6 +42,9 @@ class NodeRecord(Record, frozen=True):
     # What the servers' history does not have yet, and the number of the last.
     events: tuple[Event, ...] = ()
     last_event: int = 0
+    roster: Roster | None = None
+    # By node id, where each sibling last said that it listens. In the dark that is newer than the roster.
+    sibling_addresses: dict[str, str] = {}
     # None until an operator has said something of it.
     site: Site | None = None
     access: VariableAccess = VariableAccess()

@@ -25,6 +25,7 @@ class HostVolume(Record, frozen=True):
 
 @since(2, "level", "heartbeat_ns", "round_trip_ns", "disk_pressure", optional=True)
 @since(2, "clock_offset_ns", "machine", "site", optional=True)
+@since(2, "sibling_certificate", "sibling_address", "relayed_by", optional=True)
 class NodeInfo(Record, frozen=True):
     """Written by the node alone."""
 
@@ -60,6 +61,11 @@ class NodeInfo(Record, frozen=True):
     # Changes when the data folder finds itself on another machine.
     machine: str = ""
     site: str = ""
+    # How the other nodes of its site know it, and where they find it.
+    sibling_certificate: bytes = b""
+    sibling_address: str = ""
+    # The id of the sibling that carries its link, or "" for a direct one.
+    relayed_by: str = ""
 
     @property
     def core_mhz(self) -> int:

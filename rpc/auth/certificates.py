@@ -63,6 +63,13 @@ def issue(authority: KeyPair, name: str, hosts: Iterable[str] = (), life: timede
     return _pair(builder.sign(signer, hashes.SHA256()), key)
 
 
+def self_signed() -> KeyPair:
+    """For a peer that is given this very certificate, and goes by no date."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = _name(f"{x509.random_serial_number() % 16**16:016x}")
+    return _pair(_builder(name, name, key, CA_LIFE).sign(key, hashes.SHA256()), key)
+
+
 def first_expiry(pem: bytes) -> datetime:
     """Raises ValueError."""
     return min(certificate.not_valid_after_utc for certificate in x509.load_pem_x509_certificates(pem))

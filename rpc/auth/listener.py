@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from rpc.auth.tls import explain
 
+# What a sibling sends before its handshake. Neither TLS nor HTTP begins so.
+SIBLING_MARK = b"\x00"
 _ACCEPTS_PER_TURN = 16
 # A step of a TLS handshake takes milliseconds, and hundreds may be ready at once.
 HANDSHAKE_STEPS_PER_TURN = 2
@@ -31,6 +33,11 @@ class Quota(NamedTuple):
     per_client: int
     total: int
     handshake_s: float
+
+
+class SiblingService(NamedTuple):
+    tls: Callable[[], ssl.SSLContext]
+    protocol: Callable[[], asyncio.Protocol]
 
 
 class _Connection(socket.socket):
@@ -56,13 +63,14 @@ class Listener:
 
     def __init__(self, port: socket.socket, tls: ssl.SSLContext | None, quota: Quota) -> None:
         self._port, self.tls, self._quota = port, tls, quota
+        self.siblings: SiblingService | None = None
         self._counted: dict[int, _Connection] = {}
         self._by_client: dict[str, dict[int, None]] = {}
         self._complain_at_s = 0.0
         self._steps_this_turn = 0
 
-    async def serve(self, protocol: Callable[[], asyncio.Protocol]) -> None:
-        """Until cancelled."""
+    async def serve(self, protocol: Callable[[], asyncio.Protocol] | None) -> None:
+        """Until cancelled. With no `protocol`, the port is for siblings alone."""
         loop = asyncio.get_running_loop()
         self._port.setblocking(False)
         async with asyncio.TaskGroup() as handshakes:
@@ -82,7 +90,7 @@ class Listener:
 
     def _accept(
         self,
-        protocol: Callable[[], asyncio.Protocol],
+        protocol: Callable[[], asyncio.Protocol] | None,
         tasks: asyncio.TaskGroup,
         trouble: asyncio.Future[OSError],
     ) -> None:
@@ -134,14 +142,20 @@ class Listener:
         if not self._by_client[connection.client]:
             del self._by_client[connection.client]
 
-    async def _open(self, connection: _Connection, protocol: Callable[[], asyncio.Protocol]) -> None:
-        timeout_s = self._quota.handshake_s if self.tls else None
-        connection.may_read = self._take_step if self.tls else None
+    async def _open(self, connection: _Connection, protocol: Callable[[], asyncio.Protocol] | None) -> None:
+        tls = self.tls
+        if (siblings := self.siblings) and await self._is_sibling(connection):
+            tls, protocol = siblings.tls(), siblings.protocol if self.siblings else None
+        if protocol is None or connection.fileno() < 0:
+            connection.close()
+            return
+        timeout_s = self._quota.handshake_s if tls else None
+        connection.may_read = self._take_step if tls else None
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
                 protocol,
                 connection,
-                ssl=self.tls,
+                ssl=tls,
                 ssl_handshake_timeout=timeout_s,
                 ssl_shutdown_timeout=timeout_s and min(timeout_s, _TLS_SHUTDOWN_S),
             )
@@ -149,6 +163,23 @@ class Listener:
             if isinstance(error, ssl.SSLError):
                 self._complain(f"the TLS handshake with {connection.client} failed: {explain(error)}")
         connection.may_read = None
+
+    async def _is_sibling(self, connection: _Connection) -> bool:
+        """Takes the mark, and leaves anything else unread. Closes a connection that says nothing."""
+        loop, readable, number = asyncio.get_running_loop(), asyncio.Event(), connection.fileno()
+        loop.add_reader(number, readable.set)
+        first = b""
+        try:
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(self._quota.handshake_s):
+                    await readable.wait()
+                first = connection.recv(1, socket.MSG_PEEK)
+                return first == SIBLING_MARK and bool(connection.recv(1))
+        finally:
+            loop.remove_reader(number)
+            if not first:
+                connection.close()
+        return False
 
     def _take_step(self) -> bool:
         if self._steps_this_turn == 0:

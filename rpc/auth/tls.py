@@ -11,7 +11,7 @@ from rpc.auth.trust import Learned, certificates_in, trusted
 
 _VERSIONS = {"tls12": ssl.TLSVersion.TLSv1_2, "tls13": ssl.TLSVersion.TLSv1_3}
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which Python does not name.
-_IGNORE_DATES = 0x200000
+IGNORE_DATES = 0x200000
 
 
 class TlsError(Exception):
@@ -58,7 +58,7 @@ class LinkTls:
             base = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             base.load_verify_locations(cadata=trusted(self.authorities, learned.authorities))
             base.hostname_checks_common_name, base.minimum_version = False, ssl.TLSVersion.TLSv1_3
-            base.verify_flags |= _IGNORE_DATES
+            base.verify_flags |= IGNORE_DATES
             self._as_node[key] = ResumingContext(ssl.PROTOCOL_TLS_CLIENT)
             self._as_node[key]._base = base
         return self._as_node[key]

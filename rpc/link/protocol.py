@@ -9,7 +9,7 @@ One connection is one session:
                              <---   Ack
     Update (one at a time)   --->   commits it
                              <---   Recorded
-                             <---   Desired (differences), TemplateData
+                             <---   Desired (differences), TemplateData, Roster
     FetchJob                 --->
                              <---   JobPiece, ...
                              <---   Busy, while a Welcome or an Ack is long in coming
@@ -77,7 +77,7 @@ class LinkStats(Record, frozen=True, array_like=True):
 
 @since(2, "highest_epoch", "described", "generation", "desired_digest", "link", optional=True)
 @since(2, "omitted", "info_omitted")
-@since(2, "endorsement_digest", "revocations", optional=True)
+@since(2, "endorsement_digest", "revocations", "roster_digest", optional=True)
 class Hello(Frame, frozen=True, tag="Hello"):
     version: int
     # "" until the node has first been welcomed.
@@ -103,6 +103,7 @@ class Hello(Frame, frozen=True, tag="Hello"):
     # Of the `Endorsement` that it keeps, and that one's revocations once a `Refused` has asked.
     endorsement_digest: bytes = b""
     revocations: bytes = b""
+    roster_digest: bytes = b""
 
 
 @since(2)
@@ -147,6 +148,27 @@ class Endorsement(Frame, frozen=True, tag="Endorsement"):
     def digest(self) -> bytes:
         whole = self.identity + self.revocations + self.authorities.encode()
         return hashlib.blake2b(whole, digest_size=8).digest()
+
+
+@since(2)
+class Sibling(Record, frozen=True):
+    id: str
+    name: str
+    certificate: bytes
+    address: str
+
+
+@since(2)
+class Roster(Frame, frozen=True, tag="Roster"):
+    """The nodes of the receiver's site, itself included, by id. Revoked ones are left out."""
+
+    site: str
+    siblings: tuple[Sibling, ...] = ()
+    generation: int = 0
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.blake2b(encode(self), digest_size=8).digest()
 
 
 class Busy(Frame, frozen=True, tag="Busy"):
@@ -294,6 +316,7 @@ FromServer = (
     | JobPiece
     | TemplateData
     | Endorsement
+    | Roster
     | StreamFrame
 )
 

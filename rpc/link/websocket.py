@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote, unquote
@@ -26,6 +26,8 @@ from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.http.routes import HANDSHAKE_ERROR_HEADER, PROTOCOL_OPTIONS
 from rpc.link.connectors import Connector, Direct, session_on
 from rpc.link.protocol import MAX_FRAME_BYTES, MAX_NODE_FRAME_BYTES, NODE_ROUTE
+from rpc.link.sockets import ByteChannel, streams_on
+from rpc.link.streams import splice
 
 # A node's dials overlap, and a cut leaves old connections open. Past this, its oldest is closed.
 MAX_LINKS_PER_NODE = 8
@@ -139,13 +141,13 @@ class WebSocketNetwork:
         self._dial_via, self._tls = dial_via, tls
         self._handshake_s = limits.rpc_handshake_timeout_ns / SECOND
         quota = Quota(limits.rpc_max_conns_per_client, MAX_STRANGERS, self._handshake_s)
-        self._listener = Listener(port, tls.listening if tls else None, quota) if port else None
+        self.listener = Listener(port, tls.listening if tls else None, quota) if port else None
         # Set by the wiring: what this agent's node shows and has heard, and how its server knows a node.
         self.node_pass: Callable[[], NodePass | None] = lambda: None
         self.learned: Callable[[], Learned] = Learned
         self.check_node: NodeCheck | None = None
         self._direct = Direct()
-        # How the node's link reaches a server. The wiring may put a proxy or a relay in its place.
+        # How the node's link reaches a server. The wiring may put a proxy in its place.
         self.node_connector: Connector = self._direct
         self._pumps: set[asyncio.Task[None]] = set()
         self._node_links: dict[str, list[Channel]] = {}
@@ -153,8 +155,8 @@ class WebSocketNetwork:
     def replace_tls(self, tls: LinkTls) -> None:
         """For the links that open from now on."""
         self._tls = tls
-        if self._listener:
-            self._listener.tls = tls.listening
+        if self.listener:
+            self.listener.tls = tls.listening
 
     async def close(self) -> None:
         for pump in list(self._pumps):
@@ -162,8 +164,36 @@ class WebSocketNetwork:
         await asyncio.gather(*self._pumps, return_exceptions=True)
 
     async def dial(self, address: str, route: str, connected: Connected | None = None) -> Channel:
+        reach = self.node_connector if route == NODE_ROUTE else self._direct
+        return await self._dial(address, route, connected, reach)
+
+    async def connect_to_server(self, address: str) -> Channel:
+        """Bare bytes, by the way that this node's own link takes."""
+        transport = await self.node_connector(self._dial_via.get(address, address))
+        return ByteChannel(*streams_on(transport), Peer(address))
+
+    async def dial_through(self, carrier: Channel, address: str) -> Channel:
+        """The node's link, with its TLS, over a channel of bare bytes that ends at a server."""
+        unused = [carrier]
+
+        async def reach(_: str) -> asyncio.Transport:
+            if not unused:
+                raise ConnectionError("a node can join only by a link of its own")
+            near, far = socket.socketpair()
+            reader, writer = await asyncio.open_connection(sock=far)
+            self._keep(splice(ByteChannel(reader, writer, carrier.peer), unused.pop()))
+            return (await asyncio.get_running_loop().create_connection(asyncio.Protocol, sock=near))[0]
+
+        return await self._dial(address, NODE_ROUTE, None, reach)
+
+    def _keep(self, work: Coroutine[None, None, None]) -> None:
+        self._pumps.add(pump := asyncio.create_task(work))
+        pump.add_done_callback(self._pumps.discard)
+
+    async def _dial(self, address: str, route: str, connected: Connected | None, reach: Connector) -> Channel:
         try:
-            session, websocket = await self._introduce(self._dial_via.get(address, address), route, connected)
+            connect = partial(self._open, self._dial_via.get(address, address), route, connected, reach)
+            session, websocket = await self._introduce(route, connect)
         except TurnedAwayError:
             raise
         except (aiohttp.ClientError, OSError, ValueError) as error:
@@ -184,13 +214,11 @@ class WebSocketNetwork:
                         async with asyncio.timeout(_LINGER_S):
                             await websocket.close()
 
-        pump = asyncio.create_task(carry())
-        self._pumps.add(pump)
-        pump.add_done_callback(self._pumps.discard)
+        self._keep(carry())
         return channel
 
     async def serve(self, accept: Acceptor) -> None:
-        if self._listener is None:
+        if self.listener is None:
             raise ValueError("this agent has no RPC port")
         # The keep-alive timer also ends a connection whose first request does not come.
         server = web.Server(
@@ -202,12 +230,13 @@ class WebSocketNetwork:
         runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await runner.setup()
         try:
-            await self._listener.serve(server)
+            await self.listener.serve(server)
         finally:
             await runner.cleanup()
 
-    async def _introduce(self, address: str, route: str, connected: Connected | None) -> _Opened:
-        connect = partial(self._open, address, route, connected)
+    async def _introduce(
+        self, route: str, connect: Callable[[dict[str, str]], Awaitable[_Opened]]
+    ) -> _Opened:
         if not (self._tls and (node := self.node_pass()) and route == NODE_ROUTE):
             return await connect({})
         try:
@@ -218,10 +247,10 @@ class WebSocketNetwork:
         return await connect(node.headers(joining=True))
 
     async def _open(
-        self, address: str, route: str, connected: Connected | None, headers: dict[str, str]
+        self, address: str, route: str, connected: Connected | None, reach: Connector, headers: dict[str, str]
     ) -> _Opened:
         loop, is_node = asyncio.get_running_loop(), route == NODE_ROUTE
-        transport = await (self.node_connector if is_node else self._direct)(address)
+        transport = await reach(address)
         async with contextlib.AsyncExitStack() as undo:
             undo.callback(transport.abort)
             if connected:
@@ -296,8 +325,8 @@ class WebSocketNetwork:
             refusal = web.Response(status=error.status, text=f"{error}\n", headers=headers)
             refusal.force_close()
             return refusal
-        if self._listener:
-            self._listener.exempt(request.transport)
+        if self.listener:
+            self.listener.exempt(request.transport)
         await websocket.prepare(request)
         channel = WebSocketChannel(websocket, Peer(request.remote or "", identity))
         async with asyncio.TaskGroup() as tasks:

@@ -8,6 +8,7 @@ Write the file of a level that is not yet released. Never change one that is.
 import msgspec
 from msgspec import inspect
 
+from client.site import frames
 from fsm import commands, snapshot
 from fsm.raft import messages
 from fsm.records.levels import LEVEL, addition
@@ -28,6 +29,7 @@ def roots():
         "relay": peers.Relay,
         "reach": peers.Reach,
         "raft": messages.Message,
+        "sibling": frames.AnyFrame,
     }
 
 
@@ -35,8 +37,8 @@ def describe(level):
     schema = _Schema(level)
     for name, root in roots().items():
         info = inspect.type_info(root)
-        if schema.has(info):
-            schema.lines.append(f"{name}: {schema.spell(info, name)}")
+        if schema.has(info) and (spelling := schema.spell(info, name)):
+            schema.lines.append(f"{name}: {spelling}")
     return sorted(schema.lines)
 
 

@@ -24,6 +24,7 @@ class Session:
         self.unacked = 0
         self.updating = False
         self.endorsement_digest, self.authorities = hello.endorsement_digest, ""
+        self.site, self.roster_digest = hello.info.site, hello.roster_digest
         # All before this session.
         self.earlier = hello.link or LinkStats()
         self.round_trip_ms = self.earlier.round_trip_ms

@@ -41,6 +41,7 @@ from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.identities import Identities
 from rpc.server.nodes.jobs import JobSource
 from rpc.server.nodes.keepalives import Keepalives
+from rpc.server.nodes.rosters import Rosters
 from rpc.server.nodes.session import Session
 from rpc.server.nodes.template_data import TemplateDataFeed
 from rpc.server.nodes.variable_access import concerned_nodes
@@ -80,7 +81,7 @@ class Sessions:
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
         self._ended_stats: dict[str, LinkStats] = {}
-        self._jobs = JobSource(log.store)
+        self._jobs, self._rosters = JobSource(log.store), Rosters(log.store)
         self._channels: dict[Channel, None] = {}
         self._behind: dict[Session, None] = {}
         self._unacked: list[tuple[Session, int]] = []
@@ -116,7 +117,7 @@ class Sessions:
                 self._identities.revocations_changed()
                 self._behind.update(dict.fromkeys(self._by_node.values()))
                 self._feed_alarm.ring()
-            for node_id in concerned_nodes(store, change):
+            for node_id in (*concerned_nodes(store, change), *self._rosters.changed(change)):
                 if session := self._by_node.get(node_id):
                     self._behind[session] = None
                     self._feed_alarm.ring()
@@ -378,6 +379,12 @@ class Sessions:
         self._behind.pop(session, None)
         if self._by_node.get(session.node_id) is not session:
             return
+        if session.site and session.level > 1:
+            # First, so that no work comes before the siblings that it may need.
+            roster, digest = self._rosters.of(session.site)
+            if digest != session.roster_digest:
+                session.roster_digest = digest
+                session.send(roster)
         if frame := session.desired.next_frame(self._log.store, self._template_data.access(session.node_id)):
             session.send(frame)
         session.authorities = self._identities.authorities

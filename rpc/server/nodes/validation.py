@@ -28,6 +28,7 @@ MAX_TEXT_CHARACTERS = 4096
 MAX_TASK_EVENTS = 16
 _MAX_EVENT_CHARACTERS = 256
 _MAX_ITEMS = 256
+_MAX_CERTIFICATE_BYTES = 2048
 _MAX_ID_CHARACTERS = 64
 _MAX_AMOUNT = 2**40
 _MAX_PORT = 65535
@@ -53,15 +54,18 @@ def problem_with(info: NodeInfo | None, allocs: Mapping[str, Observation], drain
 
 def _problem_with_info(info: NodeInfo) -> str:
     names = (info.name, info.datacenter, info.node_class, info.pool, info.http_address, info.machine)
+    addresses = (*info.networks.values(), info.sibling_address, info.relayed_by)
     ports = (info.min_dynamic_port, info.max_dynamic_port, *info.reserved_ports)
     if len(encode(info)) > MAX_INFO_BYTES:
         return f"its attributes, meta and other settings come to more than {MAX_INFO_BYTES // 1024} KiB"
     if not (0 < len(info.id) <= _MAX_ID_CHARACTERS and info.id.replace("-", "").isalnum()):
         return "its id is not an id"
-    if any(len(name) > MAX_NAME_CHARACTERS for name in (*names, *info.networks.values())):
+    if any(len(name) > MAX_NAME_CHARACTERS for name in (*names, *addresses)):
         return f"its name, datacenter, class, pool or an address is over {MAX_NAME_CHARACTERS} characters"
     if info.site and not is_site_name(info.site):
         return f"its site must be {NAME_RULE}"
+    if len(info.sibling_certificate) > _MAX_CERTIFICATE_BYTES:
+        return f"its certificate for its siblings is over {_MAX_CERTIFICATE_BYTES} bytes"
     if not all(0 <= amount <= _MAX_AMOUNT for amount in astuple(info.total) + astuple(info.reserved)):
         return "its CPU, memory or disk is out of range"
     if not all(0 < port <= _MAX_PORT for port in ports) or info.min_dynamic_port > info.max_dynamic_port:

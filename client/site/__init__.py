@@ -1,0 +1,1 @@
+"""What the nodes of one site do together, with or without servers."""
