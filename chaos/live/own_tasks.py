@@ -26,8 +26,7 @@ def environ_once_started(pid: int) -> dict[str, str] | None:
     try:
         process = psutil.Process(pid)
         command = process.cmdline()
-        # No task's is empty, but the kernel shows the arguments a moment before it.
-        return (process.environ() or None) if command and _SUPERVISOR not in command else None
+        return process.environ() if command and _SUPERVISOR not in command else None
     except psutil.Error:
         return {}
 
