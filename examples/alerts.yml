@@ -25,6 +25,13 @@ groups:
         annotations:
           summary: "{{ $value }} nodes are cut off. `moorage node status` names them."
 
+      - alert: MoorageSiteNeedsAPerson
+        expr: (moorage_site_problems and on (instance) moorage_raft_leader == 1) > 0
+        for: 15m
+        labels: { severity: warn }
+        annotations:
+          summary: "Something is wrong in {{ $labels.site }}. `moorage site status` says what."
+
       - alert: MoorageWorkUnplaced
         expr: (moorage_allocations_queued and on (instance) moorage_raft_leader == 1) > 0
         for: 10m

@@ -32,6 +32,7 @@ COMMANDS = (
     "operator",
     "server",
     "service",
+    "site",
     "system",
     "var",
     "version",

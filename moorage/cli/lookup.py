@@ -55,12 +55,22 @@ def find_node(api: ApiClient, prefix: str | None, own: bool = False) -> Json:
     if prefix is None:
         node_id = own_node_id(api)
     else:
-        rows = [row for row in api.get("/v1/nodes") if prefix]
+        rows = _nodes_like(api, prefix)
         named = [row for row in rows if row["Name"] == prefix]
         matches = named or [row for row in rows if row["ID"].startswith(prefix.lower())]
         node_id = _only("node", prefix, matches, lambda row: f"{row['ID'][:8]} ({row['Name']})")["ID"]
     node: Json = api.get(f"/v1/node/{node_id}")
     return node
+
+
+def _nodes_like(api: ApiClient, prefix: str) -> list[Json]:
+    """The servers narrow the list. An older one, or a cut-off node, may not."""
+    try:
+        return list(api.get("/v1/nodes", node=prefix)) if prefix else []
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return []
 
 
 def find_join_token(api: ApiClient, prefix: str) -> Json:
@@ -75,23 +85,28 @@ def own_node_id(api: ApiClient) -> str:
     return node_id
 
 
-def find_alloc_of_job(api: ApiClient, prefix: str, group: str | None) -> Json:
+def find_alloc_of_job(
+    api: ApiClient, prefix: str, group: str | None, site: str | None, node: str | None
+) -> Json:
     """The newest of a job's allocations, preferring those that run."""
     job = find_job(api, prefix)
-    rows = [row for row in api.get(job_path(job, "/allocations")) if group in (None, row["TaskGroup"])]
-    if not rows:
-        raise click.ClickException(
-            f'job "{job["ID"]}" has no allocations' + (f' in "{group}"' if group else "")
+    listed = api.get(job_path(job, "/allocations"), site=site, node=node)
+    if not (rows := [row for row in listed if group in (None, row["TaskGroup"])]):
+        where = "".join(
+            f' {word} "{name}"' for word, name in (("of", group), ("in", site), ("on", node)) if name
         )
+        raise click.ClickException(f'job "{job["ID"]}" has no allocations{where}')
     best = max(rows, key=lambda row: (row["ClientStatus"] == "running", row["CreateIndex"]))
     alloc: Json = api.get(f"/v1/allocation/{best['ID']}")
     return alloc
 
 
-def find_alloc_or_job(api: ApiClient, prefix: str, by_job: bool, group: str | None) -> Json:
-    if group and not by_job:
-        raise click.UsageError("-group needs -job.")
-    return find_alloc_of_job(api, prefix, group) if by_job else find_alloc(api, prefix)
+def find_alloc_or_job(
+    api: ApiClient, prefix: str, by_job: bool, group: str | None, site: str | None, node: str | None
+) -> Json:
+    if (group or site or node) and not by_job:
+        raise click.UsageError("-group, -site and -node need -job.")
+    return find_alloc_of_job(api, prefix, group, site, node) if by_job else find_alloc(api, prefix)
 
 
 def group_of(alloc: Json) -> Json:

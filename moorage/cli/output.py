@@ -15,7 +15,9 @@ TEMPLATE_KEY = "moorage.template"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUS_COLORS = {
     **dict.fromkeys(("running", "ready", "alive", "successful", "success", "healthy"), "green"),
-    **dict.fromkeys(("unknown", "disconnected", "pending", "blocked", "paused"), "yellow"),
+    **dict.fromkeys(
+        ("unknown", "disconnected", "pending", "blocked", "paused", "degraded", "dark"), "yellow"
+    ),
     **dict.fromkeys(("failed", "failure", "lost", "down", "unhealthy"), "red"),
 }
 _AGE_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))

@@ -19,13 +19,14 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
     if not allocs:
         say("No allocations placed")
         return
-    on_their_way = any(map(_progress, allocs))
+    on_their_way, in_sites = any(map(_progress, allocs)), any(map(site_of, allocs))
     rows = [
         {
             "ID": short(alloc["ID"], verbose),
             **({"Eval ID": alloc["EvalID"]} if verbose else {}),
-            "Node ID": short(alloc["NodeID"], verbose),
-            **({"Node Name": alloc["NodeName"]} if verbose else {}),
+            **({"Site": site_of(alloc)} if in_sites else {}),
+            **({"Node ID": alloc["NodeID"]} if verbose else {}),
+            "Node": alloc["NodeName"],
             "Task Group": alloc["TaskGroup"],
             "Version": alloc["JobVersion"] if "JobVersion" in alloc else alloc["Job"]["Version"],
             "Desired": alloc["DesiredStatus"],
@@ -37,6 +38,10 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
         for alloc in sorted(allocs, key=lambda alloc: (-alloc["CreateIndex"], alloc["ID"]))
     ]
     table_of(rows)
+
+
+def site_of(row: Json) -> str:
+    return str((row.get("Moorage") or {}).get("Site", ""))
 
 
 def _progress(alloc: Json) -> str:

@@ -10,6 +10,7 @@ from moorage.cli.lookup import Json, find_evaluation
 from moorage.cli.monitor import follow_evaluation
 from moorage.cli.output import Status, ago, fields, heading, print_json, say, short, timestamp, to_ns
 from moorage.cli.paging import get_page, paging_flags
+from moorage.cli.places import place_flags
 from moorage.cli.render import alloc_table, placement_failures, table_of
 from rpc.api_client import ApiClient
 
@@ -22,6 +23,7 @@ def eval() -> None:
 @eval.command("list")
 @click.option("-job", metavar="ID", help="Only those of this job.")
 @click.option("-status", metavar="STATUS", help="Only those with this status.")
+@place_flags
 @paging_flags
 @json_flag
 @verbose_flag

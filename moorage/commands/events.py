@@ -5,6 +5,7 @@ import click
 from moorage.cli.connection import with_api
 from moorage.cli.flags import DURATION_NS, json_flag
 from moorage.cli.output import print_json, say, table, timestamp, warn
+from moorage.cli.places import site_flag
 from rpc.api_client import ApiClient
 
 _KINDS = (
@@ -16,6 +17,7 @@ _KINDS = (
 @click.command()
 @click.option("-since", "since_ns", type=DURATION_NS, default="24h", help="How far back. By default 24h.")
 @click.option("-node", metavar="NODE", help="Only this node's, by its name or the start of its id.")
+@site_flag
 @click.option("-job", metavar="JOB", help="Only this job's, and those of the nodes that it ran on.")
 @click.option("-kind", type=click.Choice(_KINDS), help="Only this kind.")
 @click.option(
@@ -27,6 +29,7 @@ def events(
     api: ApiClient,
     since_ns: int,
     node: str | None,
+    site: str | None,
     job: str | None,
     kind: str | None,
     limit: int,
@@ -39,7 +42,7 @@ def events(
       moorage events -since 12h -node kiosk-17
       moorage events -job web -kind write
     """
-    found = api.get("/v1/history", since=since_ns, node=node, job=job, kind=kind, limit=limit)
+    found = api.get("/v1/history", since=since_ns, node=node, site=site, job=job, kind=kind, limit=limit)
     if as_json:
         print_json(found["Events"])
     elif not found["Events"]:

@@ -9,6 +9,7 @@ from moorage.cli.flags import json_flag, verbose_flag
 from moorage.cli.lookup import Json
 from moorage.cli.output import print_json, say, short, table
 from moorage.cli.paging import get_page, paging_flags
+from moorage.cli.places import place_flags
 from moorage.cli.render import host_and_port
 from rpc.api_client import ApiClient, segment
 
@@ -21,16 +22,17 @@ def service() -> None:
 
 
 @service.command("list")
+@place_flags
 @json_flag
 @with_api
-def list_services(api: ApiClient, as_json: bool) -> None:
+def list_services(api: ApiClient, as_json: bool, **place: str | None) -> None:
     """List the services.
 
     \b
     Example:
       moorage service list
     """
-    namespaces = api.get("/v1/services")
+    namespaces = api.get("/v1/services", **place)
     shown = ["Namespace"] if len(namespaces) > 1 else []
     rows = [
         (entry["ServiceName"], *(space[key] for key in shown), _tags(entry))
@@ -45,6 +47,7 @@ def list_services(api: ApiClient, as_json: bool) -> None:
 
 @service.command()
 @click.argument("name")
+@place_flags
 @paging_flags
 @json_flag
 @verbose_flag
@@ -63,13 +66,13 @@ def info(api: ApiClient, name: str, as_json: bool, verbose: bool, **page: Any) -
         say(_NONE_FOUND)
     else:
         table(
-            ("Job ID", "Address", "Tags", "Node ID", "Alloc ID", "Checks"),
+            ("Job ID", "Address", "Tags", "Node", "Alloc ID", "Checks"),
             [
                 (
                     entry["JobID"],
                     host_and_port(entry["Address"], entry["Port"]),
                     _tags(entry),
-                    short(entry["NodeID"], verbose),
+                    entry["Moorage"].get("NodeName") or short(entry["NodeID"], verbose),
                     short(entry["AllocID"], verbose),
                     "passing" if entry["Moorage"]["Passing"] else "failing",
                 )

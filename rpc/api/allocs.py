@@ -9,6 +9,7 @@ from fsm.records.alloc import Alloc, Attempt
 from fsm.records.job import JobVersion
 from fsm.store import Store
 from rpc.api.call import Call, Routes, written
+from rpc.api.places import in_place, site_of
 from rpc.http.errors import found
 from rpc.http.lists import by_creation, owned, send_page
 from rpc.views.allocs import alloc_stub, alloc_view, allocated_resources
@@ -23,7 +24,7 @@ class _Viewer:
 
     def __init__(self, call: Call, store: Store, allocs: Iterable[Alloc]) -> None:
         self._versions = {alloc.version_index: store.versions[alloc.version_index] for alloc in allocs}
-        self._slots, self._nodes = store.slots, store.nodes
+        self._store, self._slots, self._nodes = store, store.slots, store.nodes
         self._jobs: dict[int, Json] = {}
         self._task_states, self._resources = call.flag("task_states", True), call.flag("resources")
 
@@ -32,15 +33,20 @@ class _Viewer:
         stub = alloc_stub(alloc, version, self._attempts(alloc), task_states=self._task_states)
         if self._resources:
             stub["AllocatedResources"] = allocated_resources(self._readdressed(alloc, version), version)
-        return stub
+        return self._with_site(alloc, stub)
 
     def whole(self, alloc: Alloc) -> Json:
         version = self._versions[alloc.version_index]
         if version.index not in self._jobs:
             self._jobs[version.index] = job_view(version)
-        return alloc_view(
+        view = alloc_view(
             self._readdressed(alloc, version), version, self._attempts(alloc), self._jobs[version.index]
         )
+        return self._with_site(alloc, view)
+
+    def _with_site(self, alloc: Alloc, view: Json) -> Json:
+        view["Moorage"]["Site"] = site_of(self._store, alloc)
+        return view
 
     def _readdressed(self, alloc: Alloc, version: JobVersion) -> Alloc:
         node = self._nodes.get(alloc.node_id)
@@ -56,6 +62,7 @@ class _Viewer:
 async def send_allocs(
     call: Call, store: Store, allocs: list[Alloc], *, whole: bool = False
 ) -> web.StreamResponse:
+    allocs = in_place(call, store, allocs)
     viewer = _Viewer(call, store, allocs)
     return await send_page(call, allocs, by_creation, viewer.whole if whole else viewer.stub, viewer.whole)
 

@@ -85,6 +85,8 @@ def _topics(change: Change) -> list[Topic]:
     if table in _UNREAD_TABLES:
         return []
     topics = [(table, ""), (table, change.key)]
+    if table in ("allocs", "nodes", "sites"):
+        topics.append(("fleet", ""))
     if table == "allocs":
         topics += _alloc_topics(change.old, change.new, row)
     elif table == "stories":

@@ -5,6 +5,7 @@ from fsm.records.scopes import name_of
 from fsm.store import Store
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes
+from rpc.api.places import jobs_asked
 from rpc.http.errors import found
 from rpc.http.lists import by_creation, owned, send_page
 from rpc.views.evaluations import eval_stub, eval_view
@@ -16,7 +17,8 @@ _MAX_RELATED = 100
 
 def _listed(call: Call, store: Store) -> list[Evaluation]:
     job_id, status = call.text("job"), call.text("status")
-    rows = owned(call, store.evals)
+    asked = jobs_asked(call, store)
+    rows = [row for row in owned(call, store.evals) if asked is None or row.job_id in asked]
     return [row for row in rows if status in ("", row.status) and job_id in ("", name_of(row.job_id))]
 
 

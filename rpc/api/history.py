@@ -6,6 +6,7 @@ from functools import cache
 from fsm.records.history import Event
 from fsm.records.scopes import DEFAULT, EVERY, key_for
 from rpc.api.call import Call, Routes
+from rpc.api.places import nodes_of_site
 from rpc.http.errors import ApiError
 from rpc.views.common import Json, job_fields
 
@@ -36,6 +37,9 @@ async def read_history(call: Call) -> object:
     )
     names = {each.id: each.info.name for each in store.nodes.values()}
 
+    # Not `nodes_asked`: the history also has nodes that are gone.
+    site = set(nodes_of_site(store, call.text("site"))) if call.text("site") else None
+
     def is_wanted(event: Event) -> bool:
         of_job = not job_id or event.job_id == job_id or (not event.job_id and event.node_id in hosts)
         of_node = (
@@ -45,6 +49,7 @@ async def read_history(call: Call) -> object:
             event.time_ns >= after_ns
             and of_job
             and of_node
+            and (site is None or event.node_id in site)
             and kind in ("", event.kind)
             and may(_need(event), event.job_id)
         )

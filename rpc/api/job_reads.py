@@ -8,6 +8,7 @@ from fsm.store import Store
 from jobspec.cron import next_launch
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes
+from rpc.api.places import jobs_asked
 from rpc.api.scopes import ALL_POOLS, pools
 from rpc.api.unsupported import lacking
 from rpc.http.errors import ApiError, found
@@ -28,7 +29,8 @@ def current_version(call: Call, store: Store) -> JobVersion:
 @routes.get("/v1/jobs", needs="list-jobs")
 async def list_jobs(call: Call) -> object:
     store = await call.read(("jobs", ""))
-    return await _send_jobs(call, store, named(call, store.jobs, "list-jobs"))
+    asked, heads = jobs_asked(call, store), named(call, store.jobs, "list-jobs")
+    return await _send_jobs(call, store, [head for head in heads if asked is None or head.id in asked])
 
 
 @routes.get("/v1/node/pool/{pool}/jobs", needs="list-jobs")

@@ -15,6 +15,7 @@ from rpc.api import nomad_metrics
 from rpc.api.call import Call, Routes
 from rpc.http.metrics import Metric, send_metrics
 from rpc.server.server import Server
+from scheduler.health import SiteStatus, site_names, site_problems, site_reach
 
 routes = Routes()
 
@@ -49,6 +50,7 @@ def collect(server: Server) -> list[Metric]:
     return [
         *_of_raft(server),
         *_of_state(server.store),
+        *_of_sites(server.store),
         *_of_links(server),
         *nomad_metrics.collect(server),
         *(Metric(f"moorage_{name}_total", text, counters[key]) for key, (name, text) in _COUNTERS.items()),
@@ -153,6 +155,27 @@ def _of_state(store: Store) -> list[Metric]:
         Metric("moorage_allocations_queued", "Allocations for which no node has room.", queued),
         Metric("moorage_evaluations", "Evaluations by status.", evals, "status"),
         Metric("moorage_deployments", "Deployments by status.", deployments, "status"),
+    ]
+
+
+def _of_sites(store: Store) -> list[Metric]:
+    reach = {name: site_reach(store, name) for name in site_names(store)}
+    dark_since_s = {name: each.dark_since_ns / SECOND for name, each in reach.items()}
+    problems = {name: sum(1 for _ in site_problems(store, name)) for name in reach}
+    return [
+        Metric(
+            "moorage_sites",
+            "Sites by status.",
+            _count(SiteStatus, (each.status for each in reach.values())),
+            "status",
+        ),
+        Metric(
+            "moorage_site_dark_since_seconds",
+            "When a site was last heard, if it is dark; else 0.",
+            dark_since_s,
+            "site",
+        ),
+        Metric("moorage_site_problems", "What needs a person, in each site.", problems, "site"),
     ]
 
 

@@ -11,6 +11,7 @@ from fsm.records.evaluation import Trigger
 from fsm.records.node import Node
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes, written
+from rpc.api.places import nodes_asked
 from rpc.api.scopes import ALL_POOLS, pools
 from rpc.http.bodies import Body, DrainBody
 from rpc.http.errors import ApiError, found
@@ -33,7 +34,9 @@ class EligibilityBody(Body, frozen=True):
 @routes.get("/v1/nodes", needs="node:read")
 async def list_nodes(call: Call) -> object:
     store = await call.read(("nodes", ""))
-    return await _send_nodes(call, with_prefix(call, store.nodes))
+    asked = nodes_asked(call, store)
+    nodes = store.nodes if asked is None else {id: store.nodes[id] for id in asked}
+    return await _send_nodes(call, with_prefix(call, nodes))
 
 
 @routes.get("/v1/node/pool/{pool}/nodes", needs="node:read")
@@ -113,7 +116,7 @@ def _reply(outcome: Outcome) -> Json:
 
 async def _send_nodes(call: Call, nodes: list[Node]) -> object:
     with_resources, with_os = call.flag("resources"), call.flag("os")
-    contacts = await _last_contacts(call)
+    contacts = await last_contacts(call)
 
     def stub(node: Node) -> Json:
         view = _with_unclaimed(call, node_stub(node, contacts.get(node.id, 0)))
@@ -136,7 +139,7 @@ def _with_unclaimed(call: Call, view: Json) -> Json:
     return view
 
 
-async def _last_contacts(call: Call) -> Mapping[str, int]:
+async def last_contacts(call: Call) -> Mapping[str, int]:
     """Only the leader knows them. Without it, the rows' own older times will do."""
     return await ask_last_contacts(call) if call.server.raft.leading or not call.flag("stale") else {}
 

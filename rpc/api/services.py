@@ -10,6 +10,7 @@ from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Store
 from rpc.api.call import Call, Routes
 from rpc.api.job_reads import current_version
+from rpc.api.places import in_place, nodes_asked, site_of
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_page
 from rpc.views.common import Json
@@ -24,9 +25,10 @@ Instance = tuple[Alloc, ServiceEntry]
 async def list_services(call: Call) -> object:
     store, prefix = await call.read(("services", "")), call.text("prefix")
     by_namespace: dict[str, list[Json]] = {}
+    nodes = nodes_asked(call, store)
     for key in sorted(store.allocs_by_service):
-        if name_of(key).startswith(prefix) and call.covers(key):
-            tags = sorted({tag for _, entry in _named(store, key) for tag in entry.tags})
+        if name_of(key).startswith(prefix) and call.covers(key) and (instances := _named(store, key, nodes)):
+            tags = sorted({tag for _, entry in instances for tag in entry.tags})
             by_namespace.setdefault(namespace_of(key), []).append({"ServiceName": name_of(key), "Tags": tags})
     return [{"Namespace": name, "Services": services} for name, services in sorted(by_namespace.items())]
 
@@ -34,7 +36,7 @@ async def list_services(call: Call) -> object:
 @routes.get("/v1/service/{service}", needs="read-job")
 async def read_service(call: Call) -> object:
     store = await call.read(("services", call.path["service"]))
-    instances = _named(store, call.path["service"])
+    instances = _named(store, call.path["service"], nodes_asked(call, store))
     return await _send(
         call, store, _choose(instances, call.text("choose")) if call.text("choose") else instances
     )
@@ -43,9 +45,8 @@ async def read_service(call: Call) -> object:
 @routes.get("/v1/job/{job+}/services", needs="read-job")
 async def list_job_services(call: Call) -> object:
     store = await call.read(("job-services", call.path["job"]))
-    return await _send(
-        call, store, _offered(store.allocs_by_job[current_version(call, store).job.id].values())
-    )
+    allocs = store.allocs_by_job[current_version(call, store).job.id].values()
+    return await _send(call, store, _offered(in_place(call, store, allocs)))
 
 
 @routes.get("/v1/allocation/{alloc}/services", needs="read-job")
@@ -58,11 +59,11 @@ def _offered(allocs: Iterable[Alloc]) -> list[Instance]:
     return [(alloc, entry) for alloc in allocs for entry in alloc.listed_services]
 
 
-def _named(store: Store, key: str) -> list[Instance]:
+def _named(store: Store, key: str, nodes: frozenset[str] | None) -> list[Instance]:
     return [
         (alloc, entry)
         for alloc, entry in _offered(store.allocs_by_service[key].values())
-        if entry.name == name_of(key)
+        if entry.name == name_of(key) and (nodes is None or alloc.node_id in nodes)
     ]
 
 
@@ -80,6 +81,8 @@ def _choose(instances: list[Instance], choice: str) -> list[Instance]:
 async def _send(call: Call, store: Store, instances: list[Instance]) -> object:
     def view(instance: Instance) -> Json:
         node = store.nodes.get(instance[0].node_id)
-        return service_view(*instance, node.info.datacenter if node else "")
+        view = service_view(*instance, node.info.datacenter if node else "")
+        view["Moorage"] |= {"NodeName": instance[0].node_name, "Site": site_of(store, instance[0])}
+        return view
 
     return await send_page(call, instances, lambda instance: service_id(*instance), view)

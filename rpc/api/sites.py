@@ -1,16 +1,28 @@
 """Sites."""
 
+from collections import defaultdict
+from functools import partial
 from typing import Annotated
 
 import msgspec
 
 from fsm.commands import ChangeSite
+from fsm.records.alloc import Alloc
 from fsm.records.site import NAME_RULE, is_site_name
+from fsm.store import Store
 from jobspec.cron import time_zones
 from jobspec.errors import quote
 from rpc.api.call import Call, Routes, written
+from rpc.api.job_reads import current_version
+from rpc.api.nodes import last_contacts
+from rpc.api.places import nodes_of_site, site_of
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import ApiError
+from rpc.http.lists import send_page
+from rpc.views.common import Json, job_fields
+from rpc.views.nodes import node_stub
+from rpc.views.sites import copies_view, problem_view, site_stub
+from scheduler.health import alloc_problems, site_names, site_problems, site_reach
 
 routes = Routes()
 
@@ -27,6 +39,46 @@ def check_site_name(name: str) -> str:
     return name
 
 
+@routes.get("/v1/sites", needs="node:read")
+async def list_sites(call: Call) -> object:
+    store, prefix = await call.read(("fleet", "")), call.text("prefix")
+    names = [name for name in site_names(store) if name.startswith(prefix)]
+    return await send_page(call, names, str, partial(_stub, call, store))
+
+
+@routes.get("/v1/site/{site}", needs="node:read")
+async def read_site(call: Call) -> object:
+    name, contacts = call.path["site"], await last_contacts(call)
+    store = await call.read(("fleet", ""))
+    nodes = sorted(nodes_of_site(store, name).values(), key=lambda node: node.info.name)
+    by_job: dict[str, list[Alloc]] = {}
+    for alloc in (alloc for node in nodes for alloc in store.allocs_by_node[node.id].values()):
+        by_job.setdefault(alloc.job_id, []).append(alloc)
+    return _stub(call, store, name) | {
+        "Nodes": [node_stub(node, contacts.get(node.id, 0)) for node in nodes],
+        "Jobs": [
+            job_fields(job_id) | {"LatestVersion": current.version} | copies_view(allocs)
+            for job_id, allocs in sorted(by_job.items())
+            if call.may("read-job", job_id) and (current := store.current(job_id)) and not current.stopped
+        ],
+    }
+
+
+@routes.get("/v1/job/{job+}/sites", needs="read-job")
+async def list_job_sites(call: Call) -> object:
+    store = await call.read(("job-allocs", job_id := call.path["job"]))
+    run, by_site = current_version(call, store).run, defaultdict[str, list[Alloc]](list)
+    for alloc in store.allocs_by_job[job_id].values():
+        if alloc.run == run and (site := site_of(store, alloc)):
+            by_site[site].append(alloc)
+
+    def view(site: str) -> Json:
+        problems = [problem_view(*each) for each in alloc_problems(store, by_site[site])]
+        return {"Name": site, **_reach(store, site), **copies_view(by_site[site]), "Problems": problems}
+
+    return await send_page(call, list(by_site), str, view)
+
+
 @routes.put("/v1/site/{site}", needs="node:write")
 async def change_site(call: Call) -> object:
     name, body = check_site_name(call.path["site"]), await call.body(SiteBody, required=True)
@@ -35,5 +87,20 @@ async def change_site(call: Call) -> object:
     if "" in body.meta:
         raise ApiError(400, "A meta key cannot be empty")
     outcome = await call.submit(ChangeSite(name, body.meta, body.time_zone))
-    is_empty = name not in call.server.store.nodes_by_site
-    return written(outcome, *[f"No node is in the site {quote(name)} yet"] * is_empty)
+    store = await call.read()
+    nodes = store.nodes_by_site[name].values()
+    warnings = () if nodes else (f"No node is in the site {quote(name)} yet",)
+    return site_stub(store.site(name), nodes) | written(outcome, *warnings)
+
+
+def _stub(call: Call, store: Store, name: str) -> Json:
+    problems = (
+        each for each in site_problems(store, name) if not each.job_id or call.may("read-job", each.job_id)
+    )
+    view = site_stub(store.site(name), store.nodes_by_site[name].values())
+    return view | _reach(store, name) | {"Problems": [problem_view(*each) for each in problems]}
+
+
+def _reach(store: Store, name: str) -> Json:
+    status, since_ns = site_reach(store, name)
+    return {"Status": status, "DarkSince": since_ns}

@@ -81,7 +81,7 @@ def test_a_job_from_plan_to_purge(cluster, moorage, command, job_file):
 
     assert re.search(r"life +service +50 +running", moorage("job", "status"))
     assert re.search(
-        rf"{alloc['ID'][:8]} +{alloc['NodeID'][:8]} +g +0 +run +running", moorage("job", "status", "lif")
+        rf"{alloc['ID'][:8]} +{alloc['NodeName']} +g +0 +run +running", moorage("job", "status", "lif")
     )
     assert "job-register" in moorage("job", "status", "-evals", "-verbose", "life")
     assert len(command("job", "status", "-json", "life").json()[0]["Allocations"]) == 2

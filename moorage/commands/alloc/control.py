@@ -9,6 +9,7 @@ from moorage.cli.flags import Switch, detach_flag, verbose_flag
 from moorage.cli.lookup import find_alloc, find_alloc_or_job, pick_task
 from moorage.cli.monitor import follow
 from moorage.cli.output import say, short
+from moorage.cli.places import place_flags
 from moorage.cli.unconfirmed import await_stops
 from moorage.commands.alloc.arguments import (
     alloc_argument,
@@ -27,6 +28,7 @@ from rpc.api_client import ApiClient
 @task_flag
 @job_flag
 @group_flag
+@place_flags
 @click.option("-i", "with_input", cls=Switch, default=True, help="Pass standard input on. On by default.")
 @click.option("-t", "tty", cls=Switch, default=None, help="Give it a terminal. On by default at a terminal.")
 @click.option(
@@ -40,6 +42,8 @@ def execute(
     task: str | None,
     by_job: bool,
     group: str | None,
+    site: str | None,
+    node: str | None,
     with_input: bool,
     tty: bool | None,
     escape: str,
@@ -63,7 +67,7 @@ def execute(
         raise click.ClickException("-t needs -i, and a terminal as standard input")
     if not (argv := command[command[0] == "--" :]):
         raise click.ClickException("no command is given")
-    alloc = find_alloc_or_job(api, prefix, by_job, group)
+    alloc = find_alloc_or_job(api, prefix, by_job, group, site, node)
     escape_byte = b"" if escape == "none" else escape.encode()
     return run_session(api, alloc["ID"], pick_task(alloc, task), argv, with_input, tty, escape_byte)
 

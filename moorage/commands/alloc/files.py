@@ -12,6 +12,7 @@ import orjson
 from moorage.cli.connection import with_api
 from moorage.cli.lookup import Json, find_alloc_or_job, pick_task
 from moorage.cli.output import size, table, timestamp, write_raw
+from moorage.cli.places import place_flags
 from moorage.commands.alloc.arguments import (
     alloc_argument,
     group_flag,
@@ -81,6 +82,7 @@ def frame_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
 @task_flag
 @job_flag
 @group_flag
+@place_flags
 @click.option("-stdout", is_flag=True, help="Standard output, which is the default without -f.")
 @click.option("-stderr", is_flag=True, help="Standard error. With -f the default is both.")
 @_extent_flags
@@ -92,6 +94,8 @@ def logs(
     task: str | None,
     by_job: bool,
     group: str | None,
+    site: str | None,
+    node: str | None,
     stdout: bool,
     stderr: bool,
     **flags: Any,
@@ -103,8 +107,9 @@ def logs(
       moorage alloc logs 4a1c
       moorage alloc logs -stderr -tail -n 50 4a1c proxy
       moorage alloc logs -f -job web
+      moorage alloc logs -job -site shop-17 till
     """
-    alloc, extent = find_alloc_or_job(api, prefix, by_job, group), _Extent(**flags)
+    alloc, extent = find_alloc_or_job(api, prefix, by_job, group, site, node), _Extent(**flags)
     name = pick_task(alloc, named_task(task, task_argument))
 
     def copy(kind: str, err: bool = False) -> None:
@@ -146,6 +151,7 @@ def _at_once(*jobs: Callable[[], None]) -> None:
 @click.argument("path", default="/")
 @job_flag
 @group_flag
+@place_flags
 @click.option("-stat", is_flag=True, help="Describe the file instead of printing it.")
 @click.option("-H", "exact", is_flag=True, help="Give sizes in bytes.")
 @_extent_flags
@@ -156,6 +162,8 @@ def fs(
     path: str,
     by_job: bool,
     group: str | None,
+    site: str | None,
+    node: str | None,
     stat: bool,
     exact: bool,
     **flags: Any,
@@ -167,7 +175,7 @@ def fs(
       moorage alloc fs 4a1c alloc/logs
       moorage alloc fs -tail -f 4a1c server/local/access.log
     """
-    alloc_id, extent = find_alloc_or_job(api, prefix, by_job, group)["ID"], _Extent(**flags)
+    alloc_id, extent = find_alloc_or_job(api, prefix, by_job, group, site, node)["ID"], _Extent(**flags)
     entry = api.get(f"/v1/client/fs/stat/{alloc_id}", path=path)
     if stat or entry["IsDir"]:
         _list([entry] if stat else api.get(f"/v1/client/fs/ls/{alloc_id}", path=path), exact)

@@ -8,12 +8,16 @@ from moorage.cli.explanation import print_explanation
 from moorage.cli.flags import json_flag, verbose_flag
 from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.output import Status, fields, heading, print_json, say, short, table, timestamp
+from moorage.cli.places import place_flags
 from moorage.cli.render import alloc_table, deployment_details, deployment_table, placement_failures
+from moorage.cli.sites import print_job_sites, sites_of
 from moorage.cli.unconfirmed import additions, print_unreachable
 from moorage.commands.job.arguments import job_argument
 from rpc.api_client import ApiClient, ApiError
 
 _SUMMARY_COLUMNS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
+# The allocations of more sites than this do not fit a screen.
+_SITES_LISTED = 5
 
 
 @click.command()
@@ -21,6 +25,7 @@ _SUMMARY_COLUMNS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost
 @click.option("-short", "brief", is_flag=True, help="Show only the job's own fields.")
 @click.option("-evals", is_flag=True, help="Show its evaluations too.")
 @click.option("-all-allocs", is_flag=True, help="Include those of an earlier job with this id.")
+@place_flags
 @json_flag
 @verbose_flag
 @with_api
@@ -32,8 +37,11 @@ def status(
     all_allocs: bool,
     as_json: bool,
     verbose: bool,
+    **place: str | None,
 ) -> None:
     """List the jobs, or show one with its allocations.
+
+    A job in many sites is summed up by site. -site shows the allocations of one, and -verbose all.
 
     \b
     Examples:
@@ -41,17 +49,24 @@ def status(
       moorage job status -evals web
     """
     if as_json:
-        jobs = api.get("/v1/jobs") if prefix is None else [find_job(api, prefix)]
-        print_json([_state_of(api, job, all_allocs) for job in jobs])
+        jobs = api.get("/v1/jobs", **place) if prefix is None else [find_job(api, prefix)]
+        print_json([_state_of(api, job, all_allocs, place) for job in jobs])
     elif prefix is None:
-        list_jobs(api.get("/v1/jobs"), with_namespace=api.namespace == "*")
+        list_jobs(api.get("/v1/jobs", **place), with_namespace=api.namespace == "*")
     else:
         job = find_job(api, prefix)
         _print_fields(job)
         if not brief and (job.get("Periodic") or job.get("ParameterizedJob")):
             _print_children(api, job)
         elif not brief:
-            _print_state(api, job, _state_of(api, job, all_allocs), evals, verbose)
+            sites = [] if any(place.values()) else sites_of(api, job)
+            by_site = len(sites) > _SITES_LISTED and not verbose
+            state = _state_of(api, job, all_allocs, None if by_site else place)
+            _print_state(state, evals, verbose)
+            if sites:
+                print_job_sites(sites)
+            if not by_site:
+                _print_allocs(api, state["Allocations"], verbose)
 
 
 def list_jobs(jobs: list[Json], with_namespace: bool = False) -> None:
@@ -79,11 +94,12 @@ def _status(job: Json) -> Status:
     return Status(job["Status"] + (" (stopped)" if job.get("Stop") else ""))
 
 
-def _state_of(api: ApiClient, job: Json, all_allocs: bool) -> Json:
+def _state_of(api: ApiClient, job: Json, all_allocs: bool, place: dict[str, str | None] | None) -> Json:
+    """With no `place`, the allocations are left out."""
     api.enter(job["Namespace"])
     return {
         "Summary": api.get(job_path(job, "/summary")),
-        "Allocations": api.get(job_path(job, "/allocations"), all=all_allocs),
+        "Allocations": place and api.get(job_path(job, "/allocations"), all=all_allocs, **place),
         "LatestDeployment": api.get(job_path(job, "/deployment")),
         "Evaluations": api.get(job_path(job, "/evaluations")),
     }
@@ -117,7 +133,7 @@ def _print_children(api: ApiClient, job: Json) -> None:
         say("None yet")
 
 
-def _print_state(api: ApiClient, job: Json, state: Json, evals: bool, verbose: bool) -> None:
+def _print_state(state: Json, evals: bool, verbose: bool) -> None:
     heading("Summary")
     groups = sorted(state["Summary"]["Summary"].items())
     table(
@@ -135,16 +151,19 @@ def _print_state(api: ApiClient, job: Json, state: Json, evals: bool, verbose: b
     if state["LatestDeployment"]:
         heading("Latest Deployment")
         deployment_details(state["LatestDeployment"], verbose, with_job=False)
+
+
+def _print_allocs(api: ApiClient, allocs: list[Json], verbose: bool) -> None:
     heading("Allocations")
-    alloc_table(state["Allocations"], verbose)
-    if failing := [alloc for alloc in state["Allocations"] if additions(alloc).get("FailingServices")]:
+    alloc_table(allocs, verbose)
+    if failing := [alloc for alloc in allocs if additions(alloc).get("FailingServices")]:
         heading("Failing Checks")
         rows = [
             (short(a["ID"], verbose), a["NodeName"], ",".join(additions(a)["FailingServices"]))
             for a in failing
         ]
         table(("ID", "Node", "Services"), rows)
-    print_unreachable(api, state["Allocations"], verbose)
+    print_unreachable(api, allocs, verbose)
 
 
 def _evaluation_table(evaluations: list[Json], verbose: bool) -> None:
@@ -200,17 +219,20 @@ def _position_of(version: int, versions: list[Json]) -> int:
 @click.command()
 @job_argument
 @click.option("-all", "everything", is_flag=True, help="Include those of an earlier job with this id.")
+@place_flags
 @json_flag
 @verbose_flag
 @with_api
-def allocs(api: ApiClient, prefix: str, everything: bool, as_json: bool, verbose: bool) -> None:
+def allocs(
+    api: ApiClient, prefix: str, everything: bool, as_json: bool, verbose: bool, **place: str | None
+) -> None:
     """List a job's allocations.
 
     \b
     Example:
       moorage job allocs web
     """
-    rows = api.get(job_path(find_job(api, prefix), "/allocations"), all=everything)
+    rows = api.get(job_path(find_job(api, prefix), "/allocations"), all=everything, **place)
     print_json(rows) if as_json else alloc_table(rows, verbose)
 
 

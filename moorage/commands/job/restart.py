@@ -12,6 +12,7 @@ from moorage.cli.flags import DURATION_NS, confirm, verbose_flag, yes_flag
 from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.monitor import progress, watch
 from moorage.cli.output import duration, say, short, warn
+from moorage.cli.places import place_flags
 from moorage.cli.render import placement_failures, plural
 from moorage.commands.job.arguments import job_argument
 from rpc.api_client import ApiClient, ApiError
@@ -38,10 +39,19 @@ class _Choices(NamedTuple):
 @click.option("-reschedule", is_flag=True, help="Replace the allocations instead of restarting in place.")
 @click.option("-no-shutdown-delay", is_flag=True, help="With -reschedule, skip every shutdown_delay.")
 @click.option("-on-error", type=click.Choice(["ask", "fail"]), default="ask", help="After a failed batch.")
+@place_flags
 @yes_flag
 @verbose_flag
 @with_api
-def restart(api: ApiClient, prefix: str, batch_size: str, batch_wait: str, **flags: Any) -> None:
+def restart(
+    api: ApiClient,
+    prefix: str,
+    batch_size: str,
+    batch_wait: str,
+    site: str | None,
+    node: str | None,
+    **flags: Any,
+) -> None:
     """Restart a job's allocations, a batch at a time.
 
     A batch is over once its tasks run again.
@@ -50,6 +60,7 @@ def restart(api: ApiClient, prefix: str, batch_size: str, batch_wait: str, **fla
     \b
     Examples:
       moorage job restart web
+      moorage job restart -site shop-17 till
       moorage job restart -batch-size 25% -batch-wait 30s -task proxy web
     """
     choices = _Choices(**flags)
@@ -60,7 +71,8 @@ def restart(api: ApiClient, prefix: str, batch_size: str, batch_wait: str, **fla
     _check(job, choices)
     if job["ID"] != prefix and not choices.yes:
         confirm(f'Are you sure you want to restart job "{job["ID"]}"?')
-    allocs = [alloc for alloc in api.get(job_path(job, "/allocations")) if _is_chosen(alloc, choices)]
+    listed = api.get(job_path(job, "/allocations"), site=site, node=node)
+    allocs = [alloc for alloc in listed if _is_chosen(alloc, choices)]
     size, failed = _batch_size(batch_size, len(allocs)), 0
     if not allocs:
         say("No allocations to restart")
@@ -122,7 +134,8 @@ def _restart_batch(api: ApiClient, allocs: list[Json], choices: _Choices) -> int
         try:
             _replace(api, alloc, choices) if choices.reschedule else _restart_in_place(api, alloc, choices)
         except (ApiError, click.ClickException) as error:
-            warn(f'Allocation "{short(alloc["ID"], choices.verbose)}" did not restart: {error}')
+            which = f'"{short(alloc["ID"], choices.verbose)}" on {alloc["NodeName"]}'
+            warn(f"Allocation {which} did not restart: {error}")
             return False
         return True
 
@@ -134,6 +147,7 @@ def _restart_batch(api: ApiClient, allocs: list[Json], choices: _Choices) -> int
 
 def _restart_in_place(api: ApiClient, alloc: Json, choices: _Choices) -> None:
     where = f'in allocation "{short(alloc["ID"], choices.verbose)}" for group "{alloc["TaskGroup"]}"'
+    where += f" on {alloc['NodeName']}"
     path, named = (
         f"/v1/allocation/{alloc['ID']}",
         [task for task in choices.tasks if task in alloc["TaskStates"]],

@@ -1,5 +1,6 @@
 """`moorage node status`."""
 
+from collections import Counter
 from typing import Any
 
 import click
@@ -22,6 +23,7 @@ from moorage.cli.output import (
     to_ns,
 )
 from moorage.cli.paging import get_page, paging_flags
+from moorage.cli.places import site_flag
 from moorage.cli.render import alloc_table, table_of
 from moorage.cli.unconfirmed import additions, print_unreachable, warn_of_brake
 from moorage.commands.node.arguments import node_argument, self_flag
@@ -41,6 +43,7 @@ _ANY_FENCE_NS = 6 * 10**9
 @click.option("-stats", is_flag=True, help="Show the use of each CPU and disk.")
 @click.option("-allocs", "count_allocs", is_flag=True, help="In the list, count running allocations.")
 @click.option("-quiet", is_flag=True, help="List only the ids.")
+@site_flag
 @paging_flags
 @json_flag
 @verbose_flag
@@ -55,6 +58,7 @@ def status(
     quiet: bool,
     as_json: bool,
     verbose: bool,
+    site: str | None,
     **page: Any,
 ) -> None:
     """List the nodes, or show one with its allocations.
@@ -68,10 +72,12 @@ def status(
       moorage node status -self
     """
     if prefix is not None or own:
+        if site:
+            raise click.UsageError("-site narrows the list, so it does not go with a node.")
         node = find_node(api, prefix, own)
         print_json(node) if as_json else _show(api, node, own, brief, stats, verbose)
         return
-    nodes = get_page(api, "/v1/nodes", **page)
+    nodes = get_page(api, "/v1/nodes", site=site, **page)
     if as_json:
         print_json(nodes)
     elif quiet:
@@ -80,8 +86,11 @@ def status(
     elif not nodes:
         say("No nodes registered")
     else:
-        running = [a["NodeID"] for a in api.get("/v1/allocations") if _runs(a)] if count_allocs else None
-        table_of([_row(node, running, verbose) for node in sorted(nodes, key=lambda node: node["Name"])])
+        allocs = api.get("/v1/allocations", site=site, task_states=False) if count_allocs else None
+        running = None if allocs is None else Counter(a["NodeID"] for a in allocs if _runs(a))
+        nodes.sort(key=lambda node: (node.get("Site", ""), node["Name"]))
+        in_sites = any(node.get("Site") for node in nodes)
+        table_of([_row(node, running, in_sites, verbose) for node in nodes])
         if any(additions(node).get("BrakedUntil") for node in nodes):
             warn_of_brake(api)
 
@@ -90,11 +99,12 @@ def _runs(alloc: Json) -> bool:
     return bool(alloc["ClientStatus"] == "running")
 
 
-def _row(node: Json, running_on: list[str] | None, verbose: bool) -> Json:
+def _row(node: Json, running_on: Counter[str] | None, in_sites: bool, verbose: bool) -> Json:
     return {
         "ID": short(node["ID"], verbose),
         "Node Pool": node["NodePool"],
         "DC": node["Datacenter"],
+        **({"Site": node["Site"]} if in_sites else {}),
         "Name": node["Name"],
         "Class": node["NodeClass"],
         **({"Address": node["Address"]} if verbose else {}),
@@ -103,7 +113,7 @@ def _row(node: Json, running_on: list[str] | None, verbose: bool) -> Json:
         "Eligibility": node["SchedulingEligibility"],
         "Status": Status(node["Status"]),
         **({"Last Heard": ago(additions(node).get("LastContact"))} if verbose else {}),
-        **({} if running_on is None else {"Running Allocs": running_on.count(node["ID"])}),
+        **({} if running_on is None else {"Running Allocs": running_on[node["ID"]]}),
     }
 
 
@@ -138,6 +148,7 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
     return [
         ("ID", node["ID"]),
         ("Name", node["Name"]),
+        *([("Site", node["Site"])] if node.get("Site") else []),
         ("Node Pool", node["NodePool"]),
         ("Class", node["NodeClass"]),
         ("DC", node["Datacenter"]),

@@ -74,7 +74,7 @@ def test_a_blocked_loop_shows_as_lag():
 
 def test_a_cut_shows_on_both_sides_and_a_replay_is_not_counted():
     require_toxiproxy()
-    with LiveCluster(servers=1, nodes=1, proxied=True) as cluster:
+    with LiveCluster(servers=1, nodes=1, proxied=True, client_config='site = "a"') as cluster:
         server, node = cluster.members
         jobs.deploy(cluster, "web", group=jobs.QUICK + jobs.TOLERANT)
         jobs.deploy(cluster, "writer", group=jobs.QUICK + 'disconnect {\n stop_on_client_after = "10s"\n}')

@@ -1,0 +1,92 @@
+"""What needs a person, worked out once for the API, the CLI, the web UI and the metrics."""
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from fsm.records.alloc import Alloc
+from fsm.records.node import Node, NodeStatus
+from fsm.records.observation import Ending, Phase
+from fsm.store import Store
+
+
+class Problem(NamedTuple):
+    text: str
+    node_id: str = ""
+    job_id: str = ""
+
+
+class SiteStatus(StrEnum):
+    READY = "ready"
+    # Some of its nodes are silent, and some are not.
+    DEGRADED = "degraded"
+    DARK = "dark"
+    # An operator has described it, and no node has named it.
+    EMPTY = "empty"
+
+
+class SiteReach(NamedTuple):
+    status: SiteStatus
+    # When its last node was last heard.
+    dark_since_ns: int = 0
+
+
+def site_names(store: Store) -> list[str]:
+    return sorted({*store.nodes_by_site, *store.sites})
+
+
+def site_reach(store: Store, site: str) -> SiteReach:
+    nodes = store.nodes_by_site[site].values()
+    ready = sum(node.status is NodeStatus.READY for node in nodes)
+    if not nodes:
+        return SiteReach(SiteStatus.EMPTY)
+    if not ready:
+        return SiteReach(SiteStatus.DARK, max(node.last_heard_ns for node in nodes))
+    return SiteReach(SiteStatus.READY if ready == len(nodes) else SiteStatus.DEGRADED)
+
+
+def site_problems(store: Store, site: str) -> Iterator[Problem]:
+    """Being dark is none: that is routine, and mends itself."""
+    nodes, is_dark = store.nodes_by_site.sorted(site), site_reach(store, site).status is SiteStatus.DARK
+    for node in nodes:
+        if node.status is not NodeStatus.READY and not is_dark:
+            yield Problem(f"{node.info.name} is silent, although its site is in reach", node.id)
+        yield from node_problems(node)
+    for node in nodes:
+        yield from alloc_problems(store, store.allocs_by_node[node.id].values())
+
+
+def node_problems(node: Node) -> Iterator[Problem]:
+    if node.info.disk_pressure:
+        yield Problem(f"{node.info.name} takes no new work: {node.info.disk_pressure}", node.id)
+
+
+def alloc_problems(store: Store, allocs: Iterable[Alloc]) -> list[Problem]:
+    return sorted(
+        Problem(f"{alloc.slot.name} on {alloc.node_name} {wrong}", alloc.node_id, alloc.job_id)
+        for alloc in allocs
+        if (wrong := _what_is_wrong(alloc)) and _still_matters(store, alloc)
+    )
+
+
+def _what_is_wrong(alloc: Alloc) -> str:
+    seen = alloc.observed
+    if seen.phase is Phase.FAILED:
+        return "has failed"
+    if seen.ending is Ending.STOPPED_LOCALLY:
+        return "was stopped on its node"
+    if not alloc.wanted:
+        return ""
+    if seen.download and seen.download.problem and not seen.download.advancing:
+        return f"cannot download what it needs: {seen.download.problem}"
+    if seen.services and (failing := alloc.failing_services):
+        return f"fails the checks of {', '.join(failing)}"
+    is_restarting = seen.phase is Phase.PENDING and any(task.restarts for task in seen.tasks.values())
+    return "has crashed, and waits to restart" if is_restarting else ""
+
+
+def _still_matters(store: Store, alloc: Alloc) -> bool:
+    """Nothing has taken its place, and its job still asks for it."""
+    slot, current = store.slots.get(alloc.slot), store.current(alloc.job_id)
+    asked = current is not None and not current.stopped and alloc.run == current.run
+    return asked and slot is not None and slot.holder == alloc.id
