@@ -32,6 +32,7 @@ class LiveCluster:
     `config` is added to every agent's config, `server_config` to the `server` blocks and `client_config`
     to the `client` blocks; all override what is set here. With `proxied`, every link goes through a
     proxy of its own, which `links` drives. With `resets` too, its connections end with TCP resets.
+    With `sites`, there are that many `nodes` in each.
     Without a `folder`, a temporary one is made and removed.
     Nodes use a Docker engine that DOCKER_HOST names, and the machine's usual one only with `host_docker`.
     With `secure`, the agents have what `moorage init` writes, and `api` and `cli` use the management token.
@@ -45,6 +46,7 @@ class LiveCluster:
         proxied: bool = False,
         resets: bool = False,
         secure: bool = False,
+        sites: Sequence[str] = (),
         host_docker: bool = False,
         config: str = "",
         server_config: str = "",
@@ -55,7 +57,7 @@ class LiveCluster:
         name_prefixes: tuple[str, str] = ("server", "node"),
         program_for: Callable[[Path], Sequence[str]] = lambda folder: MOORAGE,
     ) -> None:
-        self._program_for = program_for
+        self._program_for, self._sites = program_for, sites
         self._server_prefix, self._node_prefix = name_prefixes
         self._sizes, self._proxied, self._environ = (servers, nodes), proxied, environ
         self._config, self._server_config, self._client_config = config, server_config, client_config
@@ -114,8 +116,9 @@ class LiveCluster:
             )
         for server in self.servers:
             self._start_server(server)
-        for _ in range(node_count):
-            self.add_node(wait=False)
+        for site in self._sites or [""]:
+            for _ in range(node_count):
+                self.add_node(site=site, wait=False)
 
     def wait_ready(self) -> None:
         self.leader()

@@ -22,7 +22,7 @@ from moorage.cli.link_flag import link_flag
 from moorage.cli.lookup import Json
 from moorage.cli.monitor import follow_evaluation
 from moorage.cli.output import heading, say, table, warn
-from moorage.cli.render import host_and_port, plural
+from moorage.cli.render import host_and_port, plural, site_of
 from rpc.api_client import DEFAULT_ADDRESS, ApiClient, setting
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from chaos.live.links import Links
 
 _NOMAD_HTTP_PORT = 4646
+_MOST_NODES = 30
 # In the cluster's folder, which `cut` and `heal` find by asking an agent for its data folder.
 _TOXIPROXY_PORT_FILE = "toxiproxy/port"
 
@@ -37,7 +38,12 @@ _TOXIPROXY_PORT_FILE = "toxiproxy/port"
 @click.group(invoke_without_command=True)
 @click.option("-job", "job_path", type=click.Path(), help="Run this job file and print its addresses.")
 @click.option("-servers", type=click.IntRange(1, 7), default=3, metavar="N", help="Default: 3.")
-@click.option("-nodes", type=click.IntRange(0, 30), default=3, metavar="N", help="Default: 3.")
+@click.option(
+    "-nodes", type=click.IntRange(0, _MOST_NODES), metavar="N", help="Default: 3, or 2 in each site."
+)
+@click.option(
+    "-sites", type=click.IntRange(0, _MOST_NODES), default=0, metavar="N", help="Named shop-1, shop-2..."
+)
 @click.option(
     "-toxiproxy",
     cls=Switch,
@@ -50,7 +56,8 @@ def dev(
     ctx: click.Context,
     job_path: str | None,
     servers: int,
-    nodes: int,
+    nodes: int | None,
+    sites: int,
     toxiproxy: bool | None,
     link: str | None,
 ) -> None:
@@ -63,6 +70,7 @@ def dev(
       moorage dev -job examples/web.nomad.hcl
       moorage dev cut node1       # in another terminal
       moorage dev heal
+      moorage dev -sites 3 -job examples/shops/till.nomad.hcl
     """
     if ctx.invoked_subcommand:
         if any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in ctx.params):
@@ -70,15 +78,20 @@ def dev(
         return
     if link and toxiproxy is False:
         raise click.UsageError("-link needs Toxiproxy.", ctx)
+    nodes = (2 if sites else 3) if nodes is None else nodes
+    if sites and not 0 < sites * nodes <= _MOST_NODES:
+        raise click.UsageError(f"-sites times -nodes must be from 1 to {_MOST_NODES}.", ctx)
     from chaos.live.cluster import LiveCluster
     from chaos.live.shaper import put_nodes_on
 
     job_file = read_job_file(job_path) if job_path else None
     with _live_errors(), _until_interrupted():
         proxied = toxiproxy is not False and _get_toxiproxy(required=bool(toxiproxy or link))
-        say(f"Starting {plural(servers, 'server')} and {plural(nodes, 'node')}...")
+        in_sites = f"{plural(sites, 'site')} of " if sites else ""
+        say(f"Starting {plural(servers, 'server')} and {in_sites}{plural(nodes, 'node')}...")
+        names = [f"shop-{number}" for number in range(1, sites + 1)]
         with LiveCluster(
-            servers, nodes, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
+            servers, nodes, sites=names, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
         ) as cluster:
             if proxied:
                 (cluster.folder / _TOXIPROXY_PORT_FILE).write_text(str(cluster.links.port))
@@ -124,9 +137,10 @@ def _get_toxiproxy(required: bool) -> bool:
 
 def _describe(cluster: LiveCluster) -> None:
     say()
+    in_sites = any(node.site for node in cluster.nodes)
     table(
-        ("Agent", "Address", "Log"),
-        [(member.name, member.url, member.log_path) for member in cluster.members],
+        ("Agent", *["Site"] * in_sites, "Address", "Log"),
+        [(each.name, *[each.site] * in_sites, each.url, each.log_path) for each in cluster.members],
     )
 
 
@@ -139,14 +153,14 @@ def _run_job(cluster: LiveCluster, job_file: JobFile) -> list[Json]:
     follow_evaluation(api, reply["EvalID"], verbose=False)
     allocs = [api.get(f"/v1/allocation/{row['ID']}") for row in cluster.allocs(job_file.job["ID"])]
     say()
-    for alloc in sorted(allocs, key=lambda alloc: alloc["Name"]):
+    for alloc in sorted(allocs, key=lambda alloc: (site_of(alloc), alloc["Name"])):
         ports = alloc["AllocatedResources"]["Shared"]["Ports"] or []
         addresses = [
             ("http://" if port["Label"] == "http" else f"{port['Label']} ")
             + host_and_port(port["HostIP"], port["Value"])
             for port in ports
         ]
-        where = f": {', '.join(addresses)}" if addresses else ""
+        where = f" in {site_of(alloc)}" * bool(site_of(alloc)) + f": {', '.join(addresses)}" * bool(addresses)
         say(
             f"{alloc['Name']} is {alloc['ClientStatus']} on {alloc['NodeName']}{where}",
             color="green",
@@ -182,9 +196,11 @@ def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
             ("moorage job run example.nomad.hcl", "run it"),
         ]
     steps.append((f"moorage job status {job}", "see where it runs"))
+    if site := cluster.nodes[-1].site if cluster.nodes else "":
+        steps.append(("moorage site list", "see the sites"))
     if proxied:
         steps += [
-            (f"moorage dev cut {node}", "cut a node off, and look again"),
+            (f"moorage dev cut {site or node}", f"cut a {'site' if site else 'node'} off, and look again"),
             ("moorage dev heal", "bring it back"),
             (f"moorage job explain {job}", "read what was decided, and why"),
         ]
@@ -209,16 +225,20 @@ def _watch_over(cluster: LiveCluster) -> None:
 @click.argument("name")
 @with_api
 def cut(api: ApiClient, name: str) -> None:
-    """Silently cut a node or a server off from all the others.
+    """Silently cut a node, a server or a site off from all the others.
 
-    Its own HTTP port still answers you.
+    Their own HTTP ports still answer you, and the nodes of a site still reach each other.
 
     \b
-    Example:
+    Examples:
       moorage dev cut node1
+      moorage dev cut shop-2
     """
     with _live_errors():
-        _links(api, name).cut(name)
+        links = _links(api)
+        inside = _agents_named(api, links, name)
+        for agent in inside:
+            links.cut(agent, peers=_agents(links) - inside)
     say(f"{name} is cut off. The others notice within a few seconds.")
 
 
@@ -233,21 +253,34 @@ def heal(api: ApiClient, name: str | None) -> None:
       moorage dev heal node1
     """
     with _live_errors():
-        _links(api, name).heal(name)
+        links = _links(api)
+        for agent in _agents_named(api, links, name) if name else [None]:
+            links.heal(agent)
     say(f"{name} is back." if name else "Every link is back.")
 
 
-def _links(api: ApiClient, name: str | None) -> Links:
+def _links(api: ApiClient) -> Links:
     from chaos.live.links import Links
 
     data_dir = Path(api.get("/v1/agent/self")["config"]["DataDir"])
     try:
-        links = Links(int((data_dir.parent.parent / _TOXIPROXY_PORT_FILE).read_text()))
+        return Links(int((data_dir.parent.parent / _TOXIPROXY_PORT_FILE).read_text()))
     except (OSError, ValueError):
         raise click.ClickException(
             f"{api.address} is not part of a `moorage dev` cluster that has Toxiproxy"
         ) from None
-    names = sorted({end for link in links.all() for end in link})
-    if name is not None and name not in names:
-        raise click.ClickException(f'no agent is named "{name}"; there are {", ".join(names)}')
-    return links
+
+
+def _agents(links: Links) -> set[str]:
+    return {end for link in links.all() for end in link}
+
+
+def _agents_named(api: ApiClient, links: Links, name: str) -> set[str]:
+    if name in _agents(links):
+        return {name}
+    # Stale, so that it also works while the servers have no leader.
+    nodes = [node for node in api.get("/v1/nodes", stale=True) if node["Site"]]
+    if in_site := {node["Name"] for node in nodes if node["Site"] == name}:
+        return in_site
+    names = [*sorted(_agents(links)), *sorted({node["Site"] for node in nodes})]
+    raise click.ClickException(f'no agent or site is named "{name}"; there are {", ".join(names)}')
