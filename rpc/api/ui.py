@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Mapping
 
+from fsm.lease.messages import lease_wait_ns
 from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.base import SECOND
 from fsm.records.job import JobVersion
@@ -19,7 +20,7 @@ from rpc.views.briefs import alloc_brief, node_brief
 from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 from rpc.views.timeline import bar
-from scheduler.nodes.liveness import HeartbeatPolicy, lease_wait_ns
+from scheduler.nodes.liveness import HeartbeatPolicy
 
 routes = Routes()
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fsm.lease.messages import lease_wait_ns
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
 from fsm.records.node import Node, NodeStatus
@@ -11,11 +12,6 @@ from scheduler.nodes.deadlines import Deadlines
 # After a cut a node needs a moment to dial again, which must not come out of the grace period.
 _MAX_REDIAL_S = 3.0
 FAILOVER_BEATS = 3
-
-
-def lease_wait_ns(lease_ns: int) -> int:
-    """The lease with its margin: 5% for clocks that run at different rates, and a second for the kill."""
-    return lease_ns + lease_ns // 20 + SECOND
 
 
 def lease_end_ns(alloc: Alloc, node: Node | None) -> int:

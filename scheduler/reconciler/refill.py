@@ -1,12 +1,13 @@
 """Whether, when and at which job version a vacant slot gets a new allocation."""
 
 from fsm import words
+from fsm.lease.messages import lease_wait_ns
 from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, ReschedulePolicy
 from fsm.records.observation import Ending
 from scheduler.job_state import JobState
-from scheduler.nodes.liveness import lease_end_ns, lease_wait_ns
+from scheduler.nodes.liveness import lease_end_ns
 from scheduler.reconciler import reschedule
 from scheduler.reconciler.decisions import Decisions, Wait, Want
 from scheduler.reconciler.rollout import Rollout

@@ -11,6 +11,7 @@ from chaos.raft.commands import raft_kill, raft_sim, raft_snapshot
 from moorage.cli.flags import DURATION_NS
 from moorage.cli.link_flag import link_flag
 from moorage.cli.output import say, table
+from moorage.commands.chaos.lease import lease
 from moorage.commands.chaos.own_job import own_job_flags, read_own_job
 
 
@@ -38,7 +39,7 @@ def _seeds(first: int | None, runs: int) -> range:
     return range(first, first + runs)
 
 
-@click.group(commands=[raft_kill, raft_sim, raft_snapshot])
+@click.group(commands=[lease, raft_kill, raft_sim, raft_snapshot])
 def chaos() -> None:
     """Break a cluster on purpose, and check that it keeps its promises."""
 

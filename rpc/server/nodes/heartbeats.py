@@ -7,6 +7,7 @@ import math
 from fsm import words
 from fsm.alarm import Alarm
 from fsm.commands import EndQuarantine, ExpireLeases
+from fsm.lease.messages import lease_wait_ns
 from fsm.quarantine import awaited_nodes
 from fsm.records.base import SECOND
 from fsm.records.node import Node, NodeStatus
@@ -15,7 +16,7 @@ from rpc.link.protocol import RECONNECT_ROUND_TRIPS
 from rpc.server.log import Log
 from rpc.server.nodes.silence import SilencePolicy
 from scheduler.nodes.brake import Contact
-from scheduler.nodes.liveness import FAILOVER_BEATS, HeartbeatPolicy, Liveness, lease_wait_ns
+from scheduler.nodes.liveness import FAILOVER_BEATS, HeartbeatPolicy, Liveness
 
 _TICK_S = 0.5
 # Waking this late means that this process stood still, and the silence was its own.

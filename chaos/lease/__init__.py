@@ -1,0 +1,1 @@
+"""An exhaustive explorer for the majority lease of `fsm.lease`."""
