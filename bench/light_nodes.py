@@ -59,7 +59,7 @@ class LightNode:
         self._sessions = itertools.count(1)
         self._observed: dict[str, Observation] = {}
         self._news: dict[str, Observation] = {}
-        self._updating = False
+        self._updating, self.relayed_by = False, ""
         self._alarm = Alarm()
 
     def hello(self) -> Hello:

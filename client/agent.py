@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -26,7 +26,9 @@ from client.link.connection import Link, LinkStatus
 from client.link.leases import Leases
 from client.link.node_info import describe_node
 from client.link.sync import Sync
+from client.site.catalog import SiteCatalog
 from client.site.mesh import Mesh
+from client.site.relay import SiblingRelays
 from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
@@ -74,7 +76,13 @@ class NodeAgent:
         self._allocs: Allocs = Allocs(node, self._store, self._tasks, lambda local: self._sync.saved(local))
         self._leases = Leases(node, self._allocs.locals)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
-        self._link = Link(world.network, world.clock, world.random, self._sync, self._settings.servers)
+        self._relays: SiblingRelays | None = None
+        self._site_parts: list[Callable[[], Coroutine[None, None, None]]] = []
+        if lan and (mesh := self.mesh):
+            self._relays = SiblingRelays(node, mesh, lan, lambda: self._link.direct_server())
+            self._site_parts = [mesh.run, self._relays.run, SiteCatalog(node, mesh, self._allocs.locals).run]
+        servers = self._settings.servers
+        self._link: Link = Link(world.network, world.clock, world.random, self._sync, servers, self._relays)
         self._addresses = machine.AddressWatch(node, self._settings.network_interface, self._readdress)
         self._collector = Collector(node, self._allocs, self._settings)
         self._pressure = DiskPressure(node, self._store, self._collector)
@@ -259,8 +267,8 @@ class NodeAgent:
 
     def _start_parts(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._leases.run())
-        if self.mesh:
-            tasks.create_task(self.mesh.run())
+        for part in self._site_parts:
+            tasks.create_task(part())
         tasks.create_task(self.host.addresses.watch(self._addresses.look))
         tasks.create_task(self._node.template_data.known.keep_saved())
         tasks.create_task(self._encrypt_old_files())

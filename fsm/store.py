@@ -130,9 +130,11 @@ class Usage:
 _UNUSED = Usage()
 
 
-def _service_keys(alloc: Alloc) -> tuple[str, ...]:
-    services = alloc.listed_services
-    return tuple(key_for(namespace_of(alloc.job_id), entry.name) for entry in services) if services else ()
+def _service_keys(alloc: Alloc, *, shared: bool = False) -> tuple[str, ...]:
+    if not (services := alloc.listed_services):
+        return ()
+    namespace = namespace_of(alloc.job_id)
+    return tuple(key_for(namespace, entry.name) for entry in services if not (shared and entry.per_site))
 
 
 class Store:
@@ -181,6 +183,8 @@ class Store:
         self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
         self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
         self.allocs_by_service = Index(self.allocs, _service_keys)
+        # Without per-site instances, of which a large fleet has thousands.
+        self.allocs_by_shared_service = Index(self.allocs, lambda alloc: _service_keys(alloc, shared=True))
         self.slots_by_job = Index(self.slots, lambda slot: (slot.key.job_id,))
         self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))
         self.open_evals_by_job = Index(

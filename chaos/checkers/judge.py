@@ -21,6 +21,8 @@ from chaos.checkers import (
     preemptions,
     rest,
     restores,
+    returns,
+    siblings,
     statuses,
     stops,
 )
@@ -49,6 +51,8 @@ INVARIANTS = {
     "I16": "Services follow their node's address",
     "I17": "Each period of a periodic job launches exactly once",
     "I18": "A copy is preempted only for a job 10 priorities above it, and never away from its data",
+    "S4": "After a site's return the servers show exactly what runs",
+    "Catalog": "A per-site template lists its own site's copies in reach, lit or dark",
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
 }
@@ -101,6 +105,9 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     statuses.follow_ups_do_not_pile_up,
     statuses.summaries_add_up,
     statuses.services_follow_allocations,
+    returns.returns_show_what_runs,
+    siblings.templates_list_their_own_site,
+    siblings.one_uplink_is_enough,
     disks.sticky_disks_follow_their_slots,
     full_disks.pressure_is_reported,
     full_disks.full_disks_get_no_work,

@@ -189,6 +189,36 @@ class Trouble:
         reach = max(sum(frozenset((server, other)) not in cut for other in up) for server in up)
         return or_no_quorum and 2 * reach <= self._setup.servers
 
+    def disturbed(self, nodes: list[str], start_t: float, end_t: float, *, lan: bool = True) -> bool:
+        """Whether one of these nodes had a fault in this time, or with `lan`, a link between two of them."""
+        return any(
+            fault.began.kind not in _HARMLESS
+            and fault.began.t <= end_t
+            and start_t <= fault.end_t
+            and (
+                any(lan and set(link) <= set(nodes) for link in fault.began.links)
+                if fault.began.links
+                else any(host in nodes for host in fault.began.hosts)
+            )
+            for fault in self._faults
+        )
+
+    def parted(self, node: str, sibling: str, start_t: float, end_t: float) -> bool:
+        """Whether one fault kept the node from its sibling for all this time."""
+        return any(
+            (began.kind in _HALTS and sibling in began.hosts)
+            or (began.kind in _CUTS and {node, sibling} in map(set, began.links))
+            for began in (f.began for f in self._faults if f.began.t <= start_t and end_t <= f.end_t)
+        )
+
+    def sure_relay(self, node: str, t: float) -> str:
+        """A sibling with no trouble until then, if the node's only trouble was one cut of its uplink."""
+        own = [fault.began for fault in self.own_faults(node) if fault.began.t <= t]
+        if len(own) != 1 or own[0].kind not in _CUTS or any(start <= t for start, _ in self.of_servers):
+            return ""
+        calm = (other for other in self._setup.siblings_of(node) if not self.disturbed([node, other], 0, t))
+        return next((n for n in calm if all(fault.began.t > t for fault in self.own_faults(n))), "")
+
     def struck(self, node: str, kind: str, start_t: float, end_t: float) -> bool:
         return any(
             fault.began.kind == kind

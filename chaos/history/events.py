@@ -156,6 +156,15 @@ class Downloaded(_Event, frozen=True, tag="Downloaded"):
     release: str
 
 
+class Listed(_Event, frozen=True, tag="Listed"):
+    """A simulated allocation's template has rendered these as the copies of its own service."""
+
+    alloc: str
+    found: tuple[str, ...]
+    # It should list its own site's alone.
+    per_site: bool
+
+
 class DiskOpened(_Event, frozen=True, tag="DiskOpened"):
     """A simulated allocation starts on a sticky disk, to which these allocations have written in turn."""
 
@@ -232,6 +241,7 @@ Event = (
     | ProcessStarted
     | DiskOpened
     | Downloaded
+    | Listed
     | ProcessSignalled
     | ProcessEnded
     | Read

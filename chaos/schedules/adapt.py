@@ -10,7 +10,7 @@ from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds
 from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step
 
-_CUTS = ("blackhole", "refuse", "mute", "deafen")
+_CUTS = ("blackhole", "refuse", "mute", "deafen", "dark")
 # Eight, of a round trip that jitter has lengthened and the node has rounded up.
 _MOST_ROUND_TRIPS = 30
 

@@ -17,6 +17,7 @@ from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
 from chaos.schedules.rollouts import slow_downloads, sticky_disks, troubled_rollouts
 from chaos.schedules.schedule import SIMULATED_ONLY, Schedule, Step
+from chaos.schedules.sites import catalog_reader, in_sites, site_faults
 
 T = TypeVar("T")
 
@@ -42,6 +43,7 @@ _SEQUELS = {
 _STATIC_PORTS = (18610, 18620)
 _DOWNLOADS_SHARE, _STICKY_SHARE = 0.3, 0.3
 _PERIODIC_SHARE, _URGENT_SHARE = 0.1, 0.15
+_SITES_SHARE = 0.3
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
@@ -56,6 +58,7 @@ class _Draw:
         # For choices between variants of a step, which so leave the rest of a seed's schedule as it is.
         self._variants = random.Random(f"variants {seed}")
         self._rollouts = random.Random(f"rollouts {seed}")
+        self._sites = random.Random(f"sites {seed}")
         self._long = simulated and not duration_s and self._chance.random() < _LONG_SHARE
         self._setup = self._draw_setup()
         # How long it takes to notice a silent node: the scale of all other times.
@@ -86,6 +89,10 @@ class _Draw:
             self._steps += periodic_job(self._rollouts, self._duration_s)
         if self._simulated and not (own_job or self._long) and self._rollouts.random() < _URGENT_SHARE:
             self._steps += urgent_job(self._rollouts, self._setup, self._duration_s)
+        if not self._long and self._sites.random() < _SITES_SHARE:
+            self._setup = in_sites(self._sites, self._setup)
+            self._steps += site_faults(self._sites, self._setup, self._duration_s)
+            self._steps += catalog_reader(self._sites) if self._simulated and not own_job else []
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup

@@ -228,7 +228,7 @@ class SimNodeHost:
         self.addresses = SimAddresses()
         self.hooks: Sequence[TaskHook] = [
             SimDownloads(host, tasks.history, lambda: tasks.calm),
-            SimTemplates(),
+            SimTemplates(tasks.history),
         ]
         self.drivers: dict[str, Driver] = {
             name: SimDriver(self.supervisor, self.folders, tasks.history) for name in driver_names

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from chaos.history.events import History, Listed
 from chaos.history.view import READS_PEERS
 from client.hooks.templates import Templates
 from client.interfaces.host import TaskHandle, TaskHook
@@ -19,7 +20,8 @@ _WORK_S = 0.002
 class _Files:
     """A `TemplateFiles`."""
 
-    def __init__(self) -> None:
+    def __init__(self, written: Callable[[bytes], None]) -> None:
+        self._written = written
         self._by_name: dict[str | int, bytes] = {}
 
     def exists(self, path: str) -> bool:
@@ -36,6 +38,7 @@ class _Files:
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         self._by_name[number] = self._by_name[path] = data
+        self._written(data)
 
     async def in_background(self, work: Callable[[], T]) -> T:
         await asyncio.sleep(_WORK_S)
@@ -50,7 +53,8 @@ class _Files:
 class SimTemplates(TaskHook):
     """For the workload's own templates. Those of a user's job may read what the simulator does not have."""
 
-    def __init__(self) -> None:
+    def __init__(self, history: History) -> None:
+        self._history = history
         self._files: dict[tuple[str, str], _Files] = {}
 
     async def prestart(self, task: TaskHandle) -> None:
@@ -62,4 +66,10 @@ class SimTemplates(TaskHook):
             await self._templates(task).follow()
 
     def _templates(self, task: TaskHandle) -> Templates:
-        return Templates(task, self._files.setdefault((task.alloc.id, task.task.name), _Files()))
+        history, alloc_id = self._history, task.alloc.id
+        per_site = bool(task.node.site and (task.group.per_site or task.job.type == "system"))
+
+        def written(data: bytes) -> None:
+            history.add(Listed(history.now(), alloc_id, tuple(data.decode().split()), per_site))
+
+        return Templates(task, self._files.setdefault((alloc_id, task.task.name), _Files(written)))

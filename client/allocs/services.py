@@ -182,6 +182,7 @@ class ServiceMonitor:
             task=owner,
             tags=tuple(map(task.interpolate, tags)),
             meta={name: task.interpolate(value) for name, value in service.meta.items()},
+            per_site=task.is_per_site,
         )
 
     def _status(self, check: Check, entry: ServiceEntry, task: LocalTask) -> CheckStatus:

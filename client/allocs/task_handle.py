@@ -128,6 +128,12 @@ class LocalTask:
         patience_s = max(next_within_s, min(_STALL_S, deadline_s / 2 or _STALL_S))
         self._local.downloads.advance(self.name, name, done_bytes, total_bytes, patience_s)
 
+    @property
+    def is_per_site(self) -> bool:
+        # Only servers that know of sites give a roster.
+        in_site = bool(self.node.site and self._local.node.record.now.roster)
+        return in_site and bool(self.group.per_site or self.alloc.slot.node_id)
+
     def watch(self, watch: Watch) -> None:
         self._local.node.template_data.watch(self.key, watch)
         self._local.node.changed.notify()

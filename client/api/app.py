@@ -95,6 +95,7 @@ class _Api:
             "Link": {
                 "Connected": link.connected,
                 "Server": link.server,
+                "RelayedBy": link.relay if link.connected else "",
                 "LastContact": link.last_contact_ns,
                 "Problem": link.error,
                 **link_view(link.stats),

@@ -23,6 +23,7 @@ from fsm.records.variable import KEYS_PREFIX, paths_below, site_of
 from jobspec import template as engine
 from jobspec.errors import SpecError, quote
 from rpc.auth.workloads import Reader
+from rpc.link import catalog
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.views.services import service_id_of
 
@@ -54,7 +55,7 @@ class Templates:
         # Those that have read a service.
         self._reading_services: set[int] = set()
         self._complaint = ""
-        self._rendered_from = task.template_data
+        self._rendered_from, self._reads_site = task.template_data, task.is_per_site
         # Templates never see what templates set, or each rendering could differ from the one before.
         task.extra_env.clear()
         self._env = environment.node_values(task.node, task.site, task.job.region)
@@ -118,7 +119,8 @@ class Templates:
 
         def read(data: TemplateData) -> object:
             variables = [data.variables.get(self._key(path), "unknown") for path in self._variables]
-            return variables, [data.services.get(self._key(name)) for name in self._services]
+            services = catalog.as_seen(data.services, per_site=self._reads_site)
+            return variables, [services.get(self._key(name)) for name in self._services]
 
         while read(self._task.template_data) == read(self._rendered_from):
             await self._task.template_data_changed()
@@ -178,7 +180,10 @@ class Templates:
         return texts
 
     def _watch(self) -> None:
-        self._task.watch(Watch(tuple(map(self._key, self._variables)), tuple(map(self._key, self._services))))
+        services = tuple(map(self._key, self._services))
+        if self._reads_site:
+            services = tuple(map(catalog.shared_key, services))
+        self._task.watch(Watch(tuple(map(self._key, self._variables)), services))
 
     def _take_sources(self) -> engine.Sources:
         data = self._rendered_from = self._task.template_data
@@ -187,7 +192,7 @@ class Templates:
             {name_of(key): items for key, items in data.variables.items() if self._may_read(key)},
             {
                 name_of(key): list(map(_entry, instances))
-                for key, instances in data.services.items()
+                for key, instances in catalog.as_seen(data.services, per_site=self._reads_site).items()
                 if key == self._key(name_of(key))
             },
             self._key_paths,

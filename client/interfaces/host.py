@@ -256,6 +256,10 @@ class TaskHandle(Protocol):
     def fail(self, reason: str) -> None:
         """Stop it for good, as failed."""
 
+    @property
+    def is_per_site(self) -> bool:
+        """It offers its services to its own site, and looks there first for those of others."""
+
     def watch(self, watch: Watch) -> None:
         """Replace the list of what this task reads from the servers."""
 

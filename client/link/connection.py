@@ -1,9 +1,11 @@
 """The node's one link to the servers: dial, hold a session, and dial again.
 
 A session that falls silent is kept while the node dials. If it was only stalled or slow, it goes on.
+A session that a sibling carries is kept while the node looks for a way of its own.
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 import random
@@ -16,13 +18,14 @@ from client.link import dialer
 from client.link.dialer import Dialed, Dialer
 from client.link.jobs import JobFetcher
 from client.link.reports import ReportMemory
+from client.link.routes import Relays, Routes
 from client.link.session import Continuity, Listener, Session, SessionEndedError
-from client.link.timeouts import ReplyTimeout
+from client.link.timeouts import ROUND_TRIPS_A_DIAL, ReplyTimeout
 from client.wakeup import Wakeup
 from fsm.records.base import SECOND
 from fsm.world import Channel, ChannelClosedError, Clock, Network, TurnedAwayError
 from jobspec.config import ServerConfig
-from rpc.link.protocol import Hello, LinkStats
+from rpc.link.protocol import RECONNECT_ROUND_TRIPS, Hello, LinkStats
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ _FIRST_RETRY_S = 0.05
 _REFUSED_RETRY_S = 5.0
 _COMPLAIN_EVERY_S = 300.0
 _USUAL_HEARTBEAT_S = ServerConfig().min_heartbeat_ttl_ns / SECOND
+_STREAMS_POLL_S = 1.0
 _SILENT = "the server stopped answering"
 
 
@@ -45,6 +49,8 @@ class LinkStatus:
     # Why it is not connected.
     error: str
     stats: LinkStats
+    # The name of the sibling that carries it, or last did.
+    relay: str = ""
 
 
 class Linked(Listener, Protocol):
@@ -52,6 +58,7 @@ class Linked(Listener, Protocol):
 
     connected: bool
     last_contact_ns: int
+    relayed_by: str
 
     @property
     def heartbeat_ns(self) -> int: ...
@@ -74,10 +81,17 @@ class Linked(Listener, Protocol):
 
 class Link:
     def __init__(
-        self, network: Network, clock: Clock, rng: random.Random, sync: Linked, configured: tuple[str, ...]
+        self,
+        network: Network,
+        clock: Clock,
+        rng: random.Random,
+        sync: Linked,
+        configured: tuple[str, ...],
+        relays: Relays | None = None,
     ) -> None:
         self._clock, self._rng, self._sync, self._configured = clock, rng, sync, configured
         self._dialer = Dialer(network, clock, rng, self)
+        self._routes = Routes(self._dialer, relays, self, clock)
         self._kept = Continuity(ReplyTimeout(), ReportMemory(), JobFetcher(sync.held))
         self._changed = Wakeup()
         self._session: Session | None = None
@@ -100,7 +114,12 @@ class Link:
             self.servers(),
             "" if sync.connected else self._error,
             self._stats(),
+            sync.relayed_by,
         )
+
+    def direct_server(self) -> str:
+        """Blank unless it is connected by its own way."""
+        return self._server if self._sync.connected and not self._sync.relayed_by else ""
 
     def open_stream(self, *, for_disk: bool = False) -> Channel:
         if self._session is None or not self._sync.connected:
@@ -112,11 +131,15 @@ class Link:
             self._note("no server is configured: set `servers` in the `client` block")
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await self._changed.until(self._needs_a_server)
+                await self._changed.until(lambda: self._needs_a_server() or self._sync.relayed_by)
+                if self._session and not self._needs_a_server():
+                    async with self._changed.unless(self._needs_a_server):
+                        self._begin(await self._own_way(self._session), tasks)
+                    continue
                 async with self._changed.unless(lambda: not self._needs_a_server()):
                     pause_s, self._pause_s = self._pause_s, 0.0
                     await asyncio.sleep(pause_s)
-                    self._begin(await self._dialer.dial(), tasks)
+                    self._begin(await self._routes.dial(), tasks)
 
     @property
     def round_trip_s(self) -> float:
@@ -133,15 +156,39 @@ class Link:
         return tuple(dict.fromkeys((*self._configured, *self._sync.servers)))
 
     def dial_failed(self, error: OSError) -> None:
-        self._note(str(error), error.why if isinstance(error, TurnedAwayError) else "")
+        if self._needs_a_server():
+            self._note(str(error), error.why if isinstance(error, TurnedAwayError) else "")
 
     def _needs_a_server(self) -> bool:
         return self._session is None or self._session.silent
 
+    async def _own_way(self, session: Session) -> Dialed:
+        """Returns when this session, which a sibling carries, can be replaced at no cost."""
+        while True:
+            while session.streams.in_use:
+                await asyncio.sleep(_STREAMS_POLL_S)
+            dialed = await self._routes.dial_own()
+            with contextlib.ExitStack() as undo:
+                undo.callback(dialed.channel.close)
+                if self._is_quick_enough(dialed):
+                    await session.renew()
+                    if not session.streams.in_use:
+                        undo.pop_all()
+                        return dialed
+
+    def _is_quick_enough(self, dialed: Dialed) -> bool:
+        """No slower than the sibling's way, or quick enough to reconnect within a lease."""
+        round_trip_s = dialed.took_s / ROUND_TRIPS_A_DIAL
+        return round_trip_s <= max(
+            2 * self.round_trip_s, 2 * self._sync.beat_every_s() / RECONNECT_ROUND_TRIPS
+        )
+
     def _begin(self, dialed: Dialed, tasks: asyncio.TaskGroup) -> None:
         if self._session and self._running:
             self._running.cancel()
-            self._ended(self._session, SessionEndedError(_SILENT))
+            self._ended(self._session, SessionEndedError(_SILENT) if self._session.silent else None)
+        self._routes.began(dialed)
+        self._sync.relayed_by = dialed.relay
         self._kept.timeout.dialed(dialed.took_s)
         self._server, self._pause_s = dialed.address, 0.0
         stats = replace(self._stats(), reconnects=self._welcomes)
@@ -170,12 +217,17 @@ class Link:
             self._worked_s, self._complained_s = self._clock.monotonic(), -math.inf
             self._refusals.clear()
 
-    def _ended(self, session: Session, ending: SessionEndedError) -> None:
+    def _ended(self, session: Session, ending: SessionEndedError | None) -> None:
+        """With no `ending`, it gives way to a better one."""
         session.close()
-        self._session, self._speak_plainly = None, ending.lasting
+        self._session, self._speak_plainly = None, bool(ending and ending.lasting)
         self._sent_bytes += session.framer.sent_bytes
         self._received_bytes += session.framer.received_bytes
         self._welcomes += session.welcomed
+        self._routes.ended(acknowledged=session.acknowledged)
+        if ending is None:
+            self._lost(session)
+            return
         if not session.silent:
             self._dialer.move_on_from(self._server)
             self._lost(session)

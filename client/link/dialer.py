@@ -45,6 +45,8 @@ class Dialed:
     address: str
     channel: Channel
     took_s: float
+    # The name of the sibling that carries it, if one does.
+    relay: str = ""
 
 
 class Caller(Protocol):

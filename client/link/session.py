@@ -119,6 +119,7 @@ class Session:
         self.welcomed = self.acknowledged = self._synced = False
         # An answer is overdue. Any message at all ends that.
         self.silent = False
+        self._answered = asyncio.Event()
         self._level = 1
         self._hello: Hello
         self._hello_bytes = self._beats = self._told_round_trip_ms = 0
@@ -153,6 +154,12 @@ class Session:
             return ending
         finally:
             self.close()
+
+    async def renew(self) -> None:
+        """Returns once a heartbeat has been answered, when the leases have the longest to run."""
+        self._answered.clear()
+        self._node.beat_now.set()
+        await self._answered.wait()
 
     def close(self) -> None:
         for task in self._helpers:
@@ -295,6 +302,7 @@ class Session:
         sent_s, limit_s = self._unanswered[ack.number]
         self._unanswered = {number: beat for number, beat in self._unanswered.items() if number > ack.number}
         self.acknowledged = True
+        self._answered.set()
         # Heartbeats that were on their way together may all have waited out one stall.
         if sent_s >= self._sampled_s:
             self._sampled_s = self._clock.monotonic()

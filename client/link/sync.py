@@ -59,7 +59,7 @@ class Sync:
         self.beat_now = node.beat_now
         self.revision = Revision()
         self.last_contact_ns = node.record.now.last_contact_ns
-        self.connected = False
+        self.connected, self.relayed_by = False, ""
         # Two machines with copies of one data folder would otherwise keep overtaking each other.
         self._connections = zlib.crc32(node.host.boot_id.encode()) >> 1
         # What the servers have been sent on this connection, and the part of it that is not yet recorded.
@@ -87,7 +87,12 @@ class Sync:
     @property
     def _info(self) -> NodeInfo:
         offset_ns = self._clock_offset.reported_ns
-        return replace(self._node.info, round_trip_ns=self._round_trip_ns, clock_offset_ns=offset_ns)
+        return replace(
+            self._node.info,
+            round_trip_ns=self._round_trip_ns,
+            clock_offset_ns=offset_ns,
+            relayed_by=self.relayed_by,
+        )
 
     @property
     def is_clone(self) -> bool:
@@ -157,7 +162,7 @@ class Sync:
         if relaxed:
             for local in self._allocs.locals():
                 local.refence()
-        log.info("connected to the servers")
+        log.info("connected to the servers%s", self.relayed_by and f" through {self.relayed_by}")
         self.connected = True
         self._heard()
         self.recorded()

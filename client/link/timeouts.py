@@ -8,7 +8,7 @@ _LEAST_S = 0.5
 _LONGEST_S = 120.0
 _ROUND_TRIPS = 4
 # TCP, TLS and the WebSocket's upgrade.
-_ROUND_TRIPS_A_DIAL = 3
+ROUND_TRIPS_A_DIAL = 3
 # How much of the slowest recent round trip is remembered at each new one.
 _MEMORY = 0.8
 _CRAWL_MEMORY = 0.99
@@ -42,7 +42,7 @@ class ReplyTimeout:
 
     def dialed(self, took_s: float) -> None:
         """A dial tells of the path as it is now."""
-        self._slowest_s = self._measure(took_s / _ROUND_TRIPS_A_DIAL)
+        self._slowest_s = self._measure(took_s / ROUND_TRIPS_A_DIAL)
 
     def answered(self, round_trip_s: float) -> None:
         self._slowest_s = max(self._measure(round_trip_s), self._slowest_s * _MEMORY)

@@ -4,7 +4,7 @@ import msgspec
 
 from fsm.records.base import Record
 from fsm.records.levels import since
-from rpc.link.protocol import MalformedFrameError, StreamFrame
+from rpc.link.protocol import MalformedFrameError, ServiceInstance, StreamFrame
 
 
 @since(2)
@@ -32,9 +32,25 @@ class StreamPiece(SiblingFrame, frozen=True, tag="StreamPiece"):
     frame: StreamFrame
 
 
+class Uplink(SiblingFrame, frozen=True, tag="Uplink"):
+    # The one to which the sender has a direct link, or "".
+    server: str = ""
+
+
+class RelayRequest(SiblingFrame, frozen=True, tag="RelayRequest"):
+    """Opens a stream to that server. The relay sends one empty piece, and then the server's bytes."""
+
+
+class Instances(SiblingFrame, frozen=True, tag="Instances"):
+    """All of the sender's that are per-site."""
+
+    instances: tuple[ServiceInstance, ...] = ()
+
+
 # fmt: off
 AnyFrame = (
     Greeting | Ping | StreamPiece
+    | Uplink | RelayRequest | Instances
 )
 # fmt: on
 

@@ -270,7 +270,8 @@ class Mesh:
             connection.send(frame)
         self._remember_address(node_id, theirs.address)
         peer.heard_s = self._clock.monotonic()
-        self._set_reach(peer, heard=True, hears=peer.hears)
+        # Its first ping follows what it has published, so one that comes into reach has told all.
+        self._set_reach(peer, heard=True, hears=peer.in_reach)
         connection.send(Ping())
         return connection
 

@@ -11,7 +11,8 @@ from client.interfaces.supervisor import TaskKey
 from client.state.files import DamagedFileError, DurableFile, load, needs_encrypting
 from client.wakeup import Wakeup
 from fsm.world import Disk
-from rpc.link.protocol import TemplateData, Watch
+from rpc.link.catalog import SHARED, SITE, Instances, site_part
+from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class TemplateDataCache:
         self._disk, self._cipher, self.changed = disk, cipher, Wakeup()
         self.known = DurableFile(disk, _FILE, data, data, self.changed, cipher)
         self.watched = _united(data.watches)
+        # None until this agent has heard from its siblings. What it remembers stands till then.
+        self._of_site: list[ServiceInstance] | None = None
 
     def encrypt(self) -> None:
         """What an earlier release left in clear."""
@@ -48,6 +51,11 @@ class TemplateDataCache:
         known = self.known.now
         self._keep_watched(known.variables | data.variables, known.services | data.services)
 
+    def take_site(self, instances: list[ServiceInstance]) -> None:
+        """All the per-site instances of the node's site."""
+        self._of_site = instances
+        self.take(TemplateData())
+
     def release(self, alloc_id: str) -> None:
         """Forget what only this allocation read, so that its secrets do not outlast it."""
         self._keep({id_: tasks for id_, tasks in self.known.now.watches.items() if id_ != alloc_id})
@@ -60,10 +68,18 @@ class TemplateDataCache:
         self.known.change(watches=watches)
         self._keep_watched(known.variables, known.services)
 
-    def _keep_watched(self, variables: Mapping[str, object], services: Mapping[str, object]) -> None:
+    def _keep_watched(self, variables: Mapping[str, object], services: Mapping[str, Instances]) -> None:
+        kept = {name: services[name] for name in self.watched.services if name in services}
+        for key in (name.removesuffix(SHARED) for name in self.watched.services if name.endswith(SHARED)):
+            own = services.get(key + SITE) if self._of_site is None else site_part(key, self._of_site)
+            if own is not None:
+                kept[key + SITE] = own
+            if own and own[0].alloc_id:
+                # So it is a per-site service, and its readers need no word from the servers.
+                kept.setdefault(key + SHARED, ())
         self.known.change(
             variables={path: variables[path] for path in self.watched.variables if path in variables},
-            services={name: services[name] for name in self.watched.services if name in services},
+            services=kept,
         )
 
 

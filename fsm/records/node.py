@@ -64,7 +64,7 @@ class NodeInfo(Record, frozen=True):
     # How the other nodes of its site know it, and where they find it.
     sibling_certificate: bytes = b""
     sibling_address: str = ""
-    # The id of the sibling that carries its link, or "" for a direct one.
+    # The name of the sibling that carries its link, or "" for a direct one.
     relayed_by: str = ""
 
     @property

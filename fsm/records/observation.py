@@ -52,6 +52,7 @@ class Health(Record, frozen=True):
     time_ns: int = 0
 
 
+@since(2, "per_site", optional=True)
 class ServiceEntry(Record, frozen=True):
     name: str
     address: str = ""
@@ -62,6 +63,8 @@ class ServiceEntry(Record, frozen=True):
     # False while one of its checks does not pass.
     passing: bool = True
     meta: dict[str, str] = {}
+    # Other sites' per-site tasks do not see it.
+    per_site: bool = False
 
 
 @since(2)

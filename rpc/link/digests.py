@@ -12,6 +12,7 @@ from fsm.records.alloc import Alloc
 from fsm.records.canonical import canonical
 from fsm.records.node import Node, NodeInfo, Room
 from fsm.records.observation import Observation
+from rpc.link.catalog import SITE
 from rpc.link.protocol import Hello, TemplateData
 
 _NOT_OBSERVED = Observation()
@@ -66,6 +67,7 @@ def value_digests(data: TemplateData) -> dict[str, bytes]:
         f"{kind}{name}": digest_of(value)[:8]
         for kind, values in (("v", data.variables), ("s", data.services))
         for name, value in values.items()
+        if kind == "v" or not name.endswith(SITE)
     }
 
 

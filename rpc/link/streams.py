@@ -109,6 +109,10 @@ class Streams:
         self._open: dict[int, Stream] = {}
         self._closed = False
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._open)
+
     def open(self, *, for_disk: bool = False) -> Channel:
         if self._closed:
             raise ChannelClosedError("the link is closed")

@@ -2,7 +2,7 @@
 
 from fsm.records.alloc import Unclaimed
 from fsm.records.base import MILLISECOND, SECOND
-from fsm.records.node import Drain, LastDrain, Node, NodeEvent, NodeInfo
+from fsm.records.node import Drain, LastDrain, Node, NodeEvent, NodeInfo, NodeStatus
 from rpc.link.protocol import LinkStats, shortest_safe_fence_s
 from rpc.views.common import Json, job_fields, split_address, timestamp
 
@@ -46,6 +46,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
             "BrakedUntil": node.braked_until_ns,
             "DiskPressure": info.disk_pressure,
             "FormatLevel": info.level,
+            "RelayedBy": info.relayed_by if node.status is NodeStatus.READY else "",
             "Strays": node.strays,
         },
     }

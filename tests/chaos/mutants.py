@@ -12,8 +12,11 @@ from client.allocs import alloc_runner, lifecycle
 from client.allocs.addresses import AddressFollower
 from client.allocs.disk_pressure import DiskPressure
 from client.allocs.roles import is_sidecar
+from client.allocs.task_handle import LocalTask
 from client.link.leases import Leases
 from client.link.sync import Sync
+from client.site import catalog
+from client.site.relay import SiblingRelays
 from fsm import rules
 from fsm.apply import liveness, reports
 from fsm.apply.transaction import Transaction
@@ -579,3 +582,68 @@ def any_higher_priority_preempts(monkeypatch):
 )
 def a_sticky_copy_is_preempted(monkeypatch):
     monkeypatch.setattr(preemption.Preemptor, "_may_go", lambda self, alloc, want, ceiling: alloc.live)
+
+
+READERS_IN_THE_DARK = """
+    cluster servers=1 nodes=3 sites=2
+    0s  run web type=system service=true peers=true kill_timeout=500ms
+    16s dark site1 for=30s
+    30s power-cut n2 for=14s
+    47s heal
+"""
+
+
+@mutant("Catalog", READERS_IN_THE_DARK)
+def per_site_readers_get_the_whole_fleets_catalog(monkeypatch):
+    monkeypatch.setattr(LocalTask, "is_per_site", False)
+
+
+@mutant("Catalog", READERS_IN_THE_DARK)
+def a_dead_siblings_instances_stay_listed(monkeypatch):
+    monkeypatch.setattr(catalog, "GRACE_S", 3600.0)
+
+
+@mutant("Catalog", READERS_IN_THE_DARK)
+def a_dark_node_forgets_its_siblings_instances(monkeypatch):
+    @wrap(monkeypatch, Sync, "disconnected")
+    def _(original, sync):
+        original(sync)
+        sync._node.template_data.take_site([])
+
+
+@mutant(
+    "I9",
+    """
+    cluster servers=1 nodes=2 sites=1 grace=3s
+    0s  run web
+    6s  blackhole n1 from=servers for=10s
+    17s heal
+    """,
+)
+def no_sibling_carries_a_link(monkeypatch):
+    monkeypatch.setattr(SiblingRelays, "_offers", lambda relays: {})
+
+
+@mutant(
+    "S4",
+    """
+    cluster servers=1 nodes=2 sites=1
+    0s  run web lost_after=1h replace=false attempts=0
+    4s  dark site1 for=10s
+    10s kill-task web
+    25s evaluate web
+    26s heal
+    """,
+)
+def a_return_reports_what_ran_before_the_cut(monkeypatch):
+    told = {}
+
+    @wrap(monkeypatch, Sync, "disconnected")
+    def _(original, sync):
+        original(sync)
+        told[sync] = dict(sync._told)
+
+    @wrap(monkeypatch, Sync, "hello")
+    def _(original, sync):
+        hello = original(sync)
+        return replace(hello, allocs=hello.allocs | told.get(sync, {}))

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from fsm.alarm import Alarm
@@ -12,7 +12,8 @@ from fsm.records.node import Node
 from fsm.records.observation import ServiceEntry
 from fsm.records.scopes import key_for, name_of, namespace_of
 from fsm.records.variable import EVERY_NODE, EVERY_SERVICE
-from fsm.store import Change, Store
+from fsm.store import Change, Index, Store
+from rpc.link.catalog import SHARED, kinds_of
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.server.keyring import Keyring, KeyringError
 from rpc.server.nodes.variable_access import access_of, concerned_nodes, readers_on
@@ -96,9 +97,8 @@ class TemplateDataFeed:
                     topics.update((t, None) for t in self._by_topic if name_of(t.name) == EVERY_NODE)
             elif table is self._store.allocs:
                 if (before := _offered(old)) != (after := _offered(new)):
-                    namespace = namespace_of((new or old).job_id)
-                    topics.update((_Topic(False, key_for(namespace, e.name)), None) for e in before + after)
-                    topics[_Topic(False, key_for(namespace, EVERY_SERVICE))] = None
+                    for key in self._keys_listing(namespace_of((new or old).job_id), before + after):
+                        topics[_Topic(False, key)] = None
                 if old is None and (watcher := self._by_node.get(new.node_id)):
                     # A new allocation may open a path, or the catalog, that was closed to its node.
                     self._touch(
@@ -109,6 +109,16 @@ class TemplateDataFeed:
             if not topic.is_variable:
                 self._instances.pop(topic.name, None)
             self._touch(self._by_topic.get(topic, ()), [topic])
+
+    def _keys_listing(self, namespace: str, entries: tuple[ServiceEntry, ...]) -> Iterator[str]:
+        """What one site's instances do must cost nothing for each other site."""
+        for entry in entries:
+            key, every = key_for(namespace, entry.name), key_for(namespace, EVERY_SERVICE)
+            yield from (key, every)
+            if not entry.per_site:
+                yield from (key + SHARED, every + SHARED)
+            elif (told := self._instances.get(key + SHARED)) is not None and told != self._shared(key):
+                yield key + SHARED
 
     async def run(self) -> None:
         while True:
@@ -178,32 +188,30 @@ class TemplateDataFeed:
         if name not in self._instances:
             if name_of(name) == EVERY_NODE:
                 found = tuple(filter(None, (_listed(node) for _, node in sorted(self._store.nodes.items()))))
-            elif name_of(name) == EVERY_SERVICE:
-                found = self._service_names(namespace_of(name))
+            elif name_of(name) in (EVERY_SERVICE, EVERY_SERVICE + SHARED):
+                store, namespace = self._store, namespace_of(name)
+                index = store.allocs_by_shared_service if name.endswith(SHARED) else store.allocs_by_service
+                keys = (key for key in index if namespace_of(key) == namespace)
+                found = kinds_of(instance for key in keys for instance in self._instances_of(key, index))
+            elif name.endswith(SHARED):
+                found = self._shared(name.removesuffix(SHARED))
             else:
-                found = self._instances_of(name)
+                found = self._instances_of(name, self._store.allocs_by_service)
             self._instances[name] = found
         return self._instances[name]
 
-    def _service_names(self, namespace: str) -> _Instances:
-        """Only names, tags and datacenters, so that a copy which moves is no news."""
-        kinds = {
-            (instance.entry.name, instance.entry.tags, instance.datacenter)
-            for name in self._store.allocs_by_service
-            if namespace_of(name) == namespace
-            for instance in self._instances_of(name)
-        }
-        return tuple(
-            ServiceInstance("", "", "", "", datacenter, ServiceEntry(name, tags=tags))
-            for name, tags, datacenter in sorted(kinds)
-        )
+    def _shared(self, key: str) -> _Instances:
+        """None of a per-site service: its readers get their own site's instances alone."""
+        shared = self._store.allocs_by_shared_service
+        is_per_site = len(self._store.allocs_by_service[key]) > len(shared[key])
+        return () if is_per_site else self._instances_of(key, shared)
 
-    def _instances_of(self, name: str) -> _Instances:
+    def _instances_of(self, name: str, index: Index[str, str, Alloc]) -> _Instances:
         return tuple(
             ServiceInstance(
                 alloc.id, alloc.job_id, node.id, node.info.name, node.info.datacenter, entry, alloc.slot.group
             )
-            for alloc in self._store.allocs_by_service.sorted(name)
+            for alloc in index.sorted(name)
             if (node := self._store.nodes.get(alloc.node_id))
             for entry in alloc.observed.services
             if entry.name == name_of(name)

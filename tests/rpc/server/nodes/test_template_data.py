@@ -146,3 +146,13 @@ def test_a_sites_variables_reach_its_own_nodes_alone_whatever_a_policy_says(stag
     rules = {"variables": {"default\n*": ("read",)}}
     stage.store.policies.put(Policy("all", "", rules, job=Workload("default", "web")))
     assert stage.told() == [TemplateData({"sites/a/alarm": {"word": "w"}})]
+
+
+def test_one_sites_instances_are_no_news_to_the_readers_of_another():
+    stage, till = Stage(), Observation(Phase.RUNNING, services=(ServiceEntry("till", per_site=True),))
+    stage.place("reader", "n1")
+    stage.watch(Watch(services=("till@shared", "*services@shared")))
+    stage.told()
+    stage.place("till", "n2", observed=till)
+    stage.feed.changed(stage.store.changes)
+    assert not stage.feed._behind
