@@ -24,7 +24,9 @@ class SiteRig:
 
     async def start(self):
         self.cluster.start()
-        await until(lambda: self.meshed() and all(agent.connected for agent in self.agents.values()), 120)
+        await until(
+            lambda: self.meshed() and sum(a.connected for a in self.agents.values()) == self.setup.nodes, 120
+        )
 
     def reach(self, node):
         """The names of the siblings that it has in reach."""
