@@ -29,6 +29,7 @@ from client.link.sync import Sync
 from client.site.catalog import SiteCatalog
 from client.site.mesh import Mesh
 from client.site.relay import SiblingRelays
+from client.site.sharing import SiteSharing
 from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
@@ -80,6 +81,7 @@ class NodeAgent:
         self._site_parts: list[Callable[[], Coroutine[None, None, None]]] = []
         if lan and (mesh := self.mesh):
             self._relays = SiblingRelays(node, mesh, lan, lambda: self._link.direct_server())
+            node.sharing = SiteSharing(node, mesh, host.caches)
             self._site_parts = [mesh.run, self._relays.run, SiteCatalog(node, mesh, self._allocs.locals).run]
         servers = self._settings.servers
         self._link: Link = Link(world.network, world.clock, world.random, self._sync, servers, self._relays)

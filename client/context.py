@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from client.interfaces.host import Host
+from client.interfaces.sharing import Sharing
 from client.state.durable import Durable
 from client.state.records import NodeRecord
 from client.state.template_data import TemplateDataCache
@@ -27,6 +28,7 @@ class NodeContext:
     open_disk_stream: Callable[[], Channel]
     # Set to have a heartbeat sent at once.
     beat_now: asyncio.Event = field(default_factory=asyncio.Event)
+    sharing: Sharing | None = None
 
     @property
     def site(self) -> Site:

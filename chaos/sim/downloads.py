@@ -1,12 +1,14 @@
 """The workload's artifacts, which take their time, break off, or are not there."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from functools import partial
 
 from chaos.history.events import Downloaded, History
 from chaos.history.view import DOWNLOAD_S, MISSING, RELEASE
 from chaos.sim.host import SimHost
 from client.interfaces.host import TaskError, TaskHandle, TaskHook
+from client.interfaces.sharing import ARTIFACTS, Copy, Progress
 
 _STEP_S = 0.5
 _STEP_BYTES = 4096
@@ -14,24 +16,66 @@ _BREAKS_PER_STEP = 0.02
 
 
 class SimDownloads(TaskHook):
+    """It is also the node's `Cache`, in which an artifact's content is its key."""
+
     def __init__(self, host: SimHost, history: History, is_calm: Callable[[], bool]) -> None:
         self._host, self._history, self._is_calm = host, history, is_calm
-        # The node's cache: by job and release, the steps that have come.
-        self._steps: dict[tuple[str, str], int] = {}
+        # By key: the steps that have come from the source, and those that are whole.
+        self.steps: dict[str, int] = {}
+        self.whole: dict[str, bytes] = {}
 
     async def fetch(self, task: TaskHandle) -> None:
         env = task.task.env
         if DOWNLOAD_S not in env:
             return
-        key, steps = (task.job.id, env[RELEASE]), round(float(env[DOWNLOAD_S]) / _STEP_S)
+        key, steps = f"{task.job.id} {env[RELEASE]}", round(float(env[DOWNLOAD_S]) / _STEP_S)
         if MISSING in env and not self._is_calm():
             raise TaskError("the server answered with status 404", recoverable=True)
-        while (done := self._steps.get(key, 0)) < steps:
-            await asyncio.sleep(_STEP_S)
-            if not self._is_calm() and self._host.chance.random() < _BREAKS_PER_STEP:
-                raise TaskError("the connection broke", recoverable=True, transient=True)
-            self._steps[key] = max(self._steps.get(key, 0), done + 1)
-            task.downloaded("artifact", self._steps[key] * _STEP_BYTES, steps * _STEP_BYTES)
+        if key not in self.whole:
+            wanted = _Artifact(self, key, steps, partial(task.downloaded, "artifact"))
+            await (task.sharing.obtain(wanted) if task.sharing else wanted.fetch(wanted.advanced))
         self._history.add(
             Downloaded(self._history.now(), self._host.name, task.alloc.slot.name, env[RELEASE])
         )
+
+    async def download(self, key: str, steps: int, advanced: Progress) -> None:
+        while (done := self.steps.get(key, 0)) < steps and key not in self.whole:
+            await asyncio.sleep(_STEP_S)
+            if not self._is_calm() and self._host.chance.random() < _BREAKS_PER_STEP:
+                raise TaskError("the connection broke", recoverable=True, transient=True)
+            self.steps[key] = max(self.steps.get(key, 0), done + 1)
+            advanced(self.steps[key] * _STEP_BYTES, steps * _STEP_BYTES, 0.0)
+        self.whole[key] = key.encode()
+
+    def keys(self) -> list[str]:
+        return list(self.whole)
+
+    async def describe(self, key: str) -> Copy | None:
+        return Copy(key) if key in self.whole else None
+
+    async def read(self, key: str) -> AsyncGenerator[bytes, None]:
+        yield self.whole[key]
+
+
+class _Artifact:
+    """A `Wanted`."""
+
+    kind, patience_s = ARTIFACTS, 20.0
+
+    def __init__(self, downloads: SimDownloads, key: str, steps: int, advanced: Progress) -> None:
+        self._downloads, self.key, self._steps, self._advanced = downloads, key, steps, advanced
+
+    def advanced(self, done_bytes: int, total_bytes: int, next_within_s: float) -> None:
+        self._advanced(done_bytes, total_bytes, next_within_s)
+
+    async def take(self, copy: Copy, pieces: AsyncIterator[bytes]) -> None:
+        if (content := b"".join([piece async for piece in pieces])) != self.key.encode():
+            raise ValueError("its checksum is wrong")
+        self._downloads.whole[self.key] = content
+
+    def is_settled(self, *, fresh: bool) -> bool:
+        return True
+
+    async def fetch(self, advanced: Progress) -> bool:
+        await self._downloads.download(self.key, self._steps, advanced)
+        return True

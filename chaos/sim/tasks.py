@@ -33,6 +33,7 @@ from client.interfaces.host import (
     TaskHook,
     Usage,
 )
+from client.interfaces.sharing import ARTIFACTS, Cache
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
 from client.supervisor.deadlines import Deadlines, Kill
 from fsm.records.job import Check
@@ -226,8 +227,10 @@ class SimNodeHost:
         self.cipher = Cipher()
         self.database, self.storage, self.images = SimDatabase(host.disk), SimStorage(host.disk), None
         self.addresses = SimAddresses()
+        self.downloads = SimDownloads(host, tasks.history, lambda: tasks.calm)
+        self.caches: dict[str, Cache] = {ARTIFACTS: self.downloads}
         self.hooks: Sequence[TaskHook] = [
-            SimDownloads(host, tasks.history, lambda: tasks.calm),
+            self.downloads,
             SimTemplates(tasks.history),
         ]
         self.drivers: dict[str, Driver] = {

@@ -8,6 +8,7 @@ from client.allocs.lifecycle import TaskView
 from client.allocs.local_alloc import LocalAlloc
 from client.errors import NodeError, NotRunningError
 from client.interfaces.host import Driver, RestartCause, TaskError
+from client.interfaces.sharing import Sharing
 from client.interfaces.supervisor import Launch, Logs, TaskKey
 from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc
@@ -127,6 +128,10 @@ class LocalTask:
         deadline_s = self.group.update.healthy_deadline_ns / SECOND if self.group.update else 0.0
         patience_s = max(next_within_s, min(_STALL_S, deadline_s / 2 or _STALL_S))
         self._local.downloads.advance(self.name, name, done_bytes, total_bytes, patience_s)
+
+    @property
+    def sharing(self) -> Sharing | None:
+        return self._local.node.sharing
 
     @property
     def is_per_site(self) -> bool:

@@ -61,7 +61,8 @@ async def place_artifacts(task: TaskHandle, downloads: Downloads, clones: Clones
                     raise ArchiveError(_NOT_A_URL) from None
                 name = f"{source.request.url.name} from {source.request.url.host}"
                 request = await _with_listed_checksum(source.request, downloads, say)
-                with await downloads.open(request, say, partial(task.downloaded, str(number))) as file:
+                advanced = partial(task.downloaded, str(number))
+                with await downloads.open(request, say, advanced, task.sharing) as file:
                     await _unpack(task, sandbox, artifact, source, file)
             await asyncio.to_thread(sandbox.write, note, (), 0o600)
         except (DownloadError, ArchiveError, SpawnError, OSError) as error:

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import BinaryIO
 from weakref import WeakValueDictionary
@@ -15,35 +15,38 @@ import aiohttp
 import orjson
 
 from client.hooks import archives
+from client.hooks.artifact_cache import DIGEST, WHOLE, ArtifactCache
 from client.hooks.http_get import DownloadError, Request, get
 from client.hooks.uplink import Uplink, Window
+from client.interfaces.sharing import ARTIFACTS, Copy, Progress, Sharing
 
 MAX_CACHE_BYTES = 2 << 30
 # A download or an archive may not take the last of the disk, which the agent's own records need.
 SPARE_DISK_BYTES = 64 << 20
-_FORMAT = 1
 _FRUITLESS_TRIES = 3
 _RETRY_S = 1.0
 _TIMEOUT_S = 60.0
 _TIMEOUT_WITH_A_COPY_S = 5.0
+_SIBLING_TIMEOUT_S = 20.0
 # To kinds of archive. Any other label is taken for noise, such as the "UTF-8" that object stores repeat.
 _ENCODINGS = {"gzip": "gz", "x-gzip": "gz", "zstd": "zst"}
 _UNREADABLE_ENCODINGS = ("br", "compress", "deflate")
 _NO_ROOM = "it does not fit on the node's disk"
 
-# Takes the bytes that have come, and how many there are (0 if that is not known).
-Advanced = Callable[[int, int], None]
-
 
 class Downloads:
     def __init__(self, folder: Path, uplink: Uplink) -> None:
-        self._folder, self._uplink = folder / f"v{_FORMAT}", uplink
+        self._folder, self._uplink = ArtifactCache(folder).folder, uplink
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # One that waits for another task's download of the same file advances with it.
-        self._watchers: dict[str, list[Advanced]] = {}
+        self._watchers: dict[str, list[Progress]] = {}
 
     async def open(
-        self, request: Request, say: Callable[[str], None], advanced: Advanced = lambda *_: None
+        self,
+        request: Request,
+        say: Callable[[str], None],
+        advanced: Progress = lambda *_: None,
+        sharing: Sharing | None = None,
     ) -> BinaryIO:
         """Raises DownloadError or OSError."""
         # All of the request is in the key, so a job gets from the cache only what it could have fetched.
@@ -53,19 +56,21 @@ class Downloads:
         watchers = self._watchers.setdefault(key, [])
         watchers.append(advanced)
         try:
-            return await self._open(key, request, say)
+            return await self._open(key, request, say, sharing)
         finally:
             watchers.remove(advanced)
             if not watchers:
                 del self._watchers[key]
 
-    async def _open(self, key: str, request: Request, say: Callable[[str], None]) -> BinaryIO:
+    async def _open(
+        self, key: str, request: Request, say: Callable[[str], None], sharing: Sharing | None
+    ) -> BinaryIO:
         async with self._locks.setdefault(key, asyncio.Lock()):
             self._folder.parent.mkdir(mode=0o700, exist_ok=True)
             (self._folder / key).mkdir(parents=True, exist_ok=True)
-            download = _Download(self._folder / key, request, self._uplink, self._watchers[key])
+            download = _Download(self._folder / key, request, self._uplink, self._watchers[key], say)
             try:
-                await download.refresh(say)
+                await download.refresh(sharing)
                 return download.whole.open("rb")
             finally:
                 os.utime(self._folder / key)
@@ -90,25 +95,96 @@ class Downloads:
 
 
 class _Download:
-    """Beside each file is its tag: the ETag or the date by which the server tells if it has changed."""
+    """Beside each file is its tag: the ETag or the date by which the server tells if it has changed.
 
-    def __init__(self, folder: Path, request: Request, uplink: Uplink, watchers: list[Advanced]) -> None:
+    It is a `Wanted`.
+    """
+
+    kind = ARTIFACTS
+
+    def __init__(
+        self,
+        folder: Path,
+        request: Request,
+        uplink: Uplink,
+        watchers: list[Progress],
+        say: Callable[[str], None],
+    ) -> None:
         self._request, self._uplink, self._watchers = request, uplink, watchers
-        self.whole, self._part = folder / "whole", folder / "part"
+        self.key, self._say, self._is_shared = folder.name, say, False
+        self._report: Progress = self.advanced
+        self.whole, self._part, self._digest = folder / WHOLE, folder / "part", folder / DIGEST
         # Holds the Content-Encoding of the part.
         self._encoding = folder / "part.encoding"
 
-    async def refresh(self, say: Callable[[str], None]) -> None:
+    async def refresh(self, sharing: Sharing | None) -> None:
+        # With no checksum a sibling has to be believed. That would weaken HTTPS, but not plain HTTP.
+        sharing = sharing if self._request.checksum or self._request.url.scheme == "http" else None
+        self._is_shared = sharing is not None
         if self._request.checksum and self.whole.exists():
             if not await self._mismatch(self.whole):
+                await self._offer()
                 return
+            self._digest.unlink(missing_ok=True)
             self.whole.unlink()
+        if sharing:
+            await sharing.obtain(self)
+        else:
+            await self.fetch(self.advanced)
+
+    @property
+    def patience_s(self) -> float:
+        return self._uplink.timeout_s(_TIMEOUT_WITH_A_COPY_S if self.whole.exists() else _SIBLING_TIMEOUT_S)
+
+    def advanced(self, done_bytes: int, total_bytes: int, next_within_s: float) -> None:
+        for watcher in self._watchers:
+            watcher(done_bytes, total_bytes, next_within_s)
+
+    def is_settled(self, *, fresh: bool) -> bool:
+        return fresh or bool(self._request.checksum)
+
+    async def fetch(self, advanced: Progress) -> bool:
+        self._report = advanced
         try:
             await self._fetch_while_there_is_progress()
         except DownloadError as error:
             if not (error.transient and self.whole.exists()):
                 raise
-            say(f"Using the node's copy of an artifact, since the download failed: {error}")
+            self._say(f"Using the node's copy of an artifact, since the download failed: {error}")
+            return False
+        await self._offer()
+        return True
+
+    async def take(self, copy: Copy, pieces: AsyncIterator[bytes]) -> None:
+        taken, room_bytes = self.whole.with_name("taken"), min(self._room_bytes(), copy.size_bytes)
+        try:
+            with taken.open("wb") as file:
+                async for piece in pieces:
+                    if file.tell() + len(piece) > room_bytes:
+                        raise ValueError("it is larger than the sibling said, or than the disk has room for")
+                    file.write(piece)
+                file.flush()
+                await asyncio.to_thread(os.fdatasync, file.fileno())
+            if problem := await self._mismatch(taken):
+                raise ValueError(problem)
+            if (digest := await self._digest_of(taken)) != copy.digest:
+                raise ValueError("it is not what the sibling had downloaded")
+            _tag(taken).write_text(copy.tag if copy.tag.isascii() and copy.tag.isprintable() else "")
+            self._keep(taken)
+        finally:
+            taken.unlink(missing_ok=True)
+        self._digest.write_text(digest)
+        self._part.unlink(missing_ok=True)
+        self._say("Copied an artifact from a sibling")
+
+    async def _offer(self) -> None:
+        if self._is_shared and not _read(self._digest):
+            # A full disk may cost the siblings their copy, and must not cost this node its own.
+            with contextlib.suppress(OSError):
+                self._digest.write_text(await self._digest_of(self.whole))
+
+    async def _digest_of(self, checked: Path) -> str:
+        return self._request.checksum or f"sha256:{await _hash(checked, 'sha256')}"
 
     async def _fetch_while_there_is_progress(self) -> None:
         fruitless, most_bytes = 0, _size(self._part)
@@ -133,9 +209,13 @@ class _Download:
             self._part.unlink()
             # The two pieces may be of different files.
             raise DownloadError(problem, transient=resumed)
+        self._keep(self._part)
+
+    def _keep(self, file: Path) -> None:
+        self._digest.unlink(missing_ok=True)
         _tag(self.whole).unlink(missing_ok=True)
-        self._part.replace(self.whole)
-        _tag(self._part).replace(_tag(self.whole))
+        file.replace(self.whole)
+        _tag(file).replace(_tag(self.whole))
 
     def _conditions(self) -> dict[str, str]:
         tag = _read(_tag(self._part))
@@ -184,8 +264,7 @@ class _Download:
                 raise DownloadError(_NO_ROOM, transient=False)
             file.write(chunk)
             window.took(len(chunk))
-            for advanced in self._watchers:
-                advanced(file.tell(), total_bytes)
+            self._report(file.tell(), total_bytes, 0.0)
             await self._uplink.ration(len(chunk))
         file.flush()
         await asyncio.to_thread(os.fdatasync, file.fileno())
@@ -217,13 +296,16 @@ class _Download:
         if not self._request.checksum:
             return ""
         algorithm, _, wanted = self._request.checksum.partition(":")
-
-        def digest() -> str:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, algorithm).hexdigest()
-
-        found = await asyncio.to_thread(digest)
+        found = await _hash(path, algorithm)
         return "" if found == wanted.lower() else f"its {algorithm} checksum is {found}, not {wanted}"
+
+
+async def _hash(path: Path, algorithm: str) -> str:
+    def digest() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, algorithm).hexdigest()
+
+    return await asyncio.to_thread(digest)
 
 
 def _tag(path: Path) -> Path:

@@ -19,6 +19,7 @@ from client.drivers.exec.driver import Exec
 from client.drivers.exec.java import Java
 from client.drivers.raw_exec import RawExec
 from client.hooks import TaskFiles
+from client.hooks.artifact_cache import ArtifactCache
 from client.hooks.secrets_folder import SecretsFolders
 from client.hooks.uplink import Uplink
 from client.host import checks, fingerprint
@@ -28,6 +29,7 @@ from client.host.folders import LocalFolders
 from client.host.storage import LocalStorage
 from client.host.traits import traits
 from client.interfaces.host import CheckResult, Driver, Fingerprint, TaskHook, Usage
+from client.interfaces.sharing import ARTIFACTS, IMAGES, Cache
 from client.interfaces.supervisor import Run
 from client.supervisor import cgroups, linux
 from client.supervisor.remote import RemoteSupervisor
@@ -73,6 +75,10 @@ class LocalHost:
         )
         self.images = docker.pulled if settings.gc.image else None
         files = TaskFiles(self._data_dir / "artifacts", self.uplink, self.cipher)
+        self.caches: dict[str, Cache] = {
+            ARTIFACTS: ArtifactCache(self._data_dir / "artifacts"),
+            IMAGES: docker.shared,
+        }
         self.storage = LocalStorage(self._data_dir, files.drop_downloads)
         engine_pids = {driver.name: driver.engine_pid for driver in (docker, podman)}
         secrets = SecretsFolders(engine_pids, lambda: self.cipher.postponed())

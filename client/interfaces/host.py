@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from client.cipher import Cipher
 from client.interfaces.database import Database
 from client.interfaces.machine import AddressSource, Traits
+from client.interfaces.sharing import Cache, Sharing
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
 from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc
@@ -242,6 +243,10 @@ class TaskHandle(Protocol):
     def emit(self, event_type: str, message: str) -> None: ...
 
     @property
+    def sharing(self) -> Sharing | None:
+        """None on a node with no site."""
+
+    @property
     def was_prepared(self) -> bool:
         """What it needs was fetched ahead of its start."""
 
@@ -349,6 +354,10 @@ class Host(Protocol):
     @property
     def images(self) -> Images | None:
         """None where they are not to be collected."""
+
+    @property
+    def caches(self) -> Mapping[str, Cache]:
+        """By kind, the downloads that siblings may copy."""
 
     @property
     def drivers(self) -> Mapping[str, Driver]: ...

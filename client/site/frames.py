@@ -1,10 +1,16 @@
 """What siblings say to each other. A new frame is a class here, and its name in `AnyFrame`."""
 
+from typing import Annotated
+
 import msgspec
 
+from client.interfaces.sharing import Copy
 from fsm.records.base import Record
 from fsm.records.levels import since
 from rpc.link.protocol import MalformedFrameError, ServiceInstance, StreamFrame
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Seconds = Annotated[float, msgspec.Meta(ge=0)]
 
 
 @since(2)
@@ -47,10 +53,44 @@ class Instances(SiblingFrame, frozen=True, tag="Instances"):
     instances: tuple[ServiceInstance, ...] = ()
 
 
+class DownloadQuery(SiblingFrame, frozen=True, tag="DownloadQuery"):
+    """Opens a stream, which carries one `DownloadStatus`."""
+
+    kind: str
+    topic: bytes
+
+
+@since(2)
+class Fetching(Record, frozen=True):
+    steps: _Count = 0
+    done_bytes: _Count = 0
+    total_bytes: _Count = 0
+    next_within_s: _Seconds = 0.0
+
+
+class DownloadStatus(SiblingFrame, frozen=True, tag="DownloadStatus"):
+    copy: Copy | None
+    # Since the source last vouched for the copy. Infinite if that is not known.
+    age_s: _Seconds
+    # Set while the sender wants it too, and whether it has gone to the source for it.
+    progress: Fetching | None = None
+    is_fetching: bool = False
+
+
+class CopyRequest(SiblingFrame, frozen=True, tag="CopyRequest"):
+    """Opens a stream, which carries the copy and then an empty piece."""
+
+    kind: str
+    topic: bytes
+    # That the sender knows the key behind the topic.
+    proof: bytes
+
+
 # fmt: off
 AnyFrame = (
     Greeting | Ping | StreamPiece
     | Uplink | RelayRequest | Instances
+    | DownloadQuery | DownloadStatus | CopyRequest
 )
 # fmt: on
 

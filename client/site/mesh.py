@@ -68,7 +68,7 @@ class Mesh:
         self._peers: dict[str, _Peer] = {}
         self._by_fingerprint: dict[str, _Peer] = {}
         self._handlers: dict[type, Callable[[str, Any], None]] = {}
-        self._servers: dict[type, Callable[[str, Any, Channel], Awaitable[None]]] = {}
+        self._servers: dict[type, Callable[[str, Any, Stream], Awaitable[None]]] = {}
         self._published: dict[type, SiblingFrame] = {}
         self._listed: Roster | None = None
         self._key: DurableFile[SiblingKey] | None = None
@@ -136,7 +136,7 @@ class Mesh:
         stream.send(data)
         return stream
 
-    def serve(self, kind: type[_Frame], server: Callable[[str, _Frame, Channel], Awaitable[None]]) -> None:
+    def serve(self, kind: type[_Frame], server: Callable[[str, _Frame, Stream], Awaitable[None]]) -> None:
         """The stream is closed when `server` returns."""
         self._servers[kind] = server
 
@@ -291,7 +291,11 @@ class Mesh:
         self._tasks.create_task(self._serve_stream(node_id, stream))
 
     async def _serve_stream(self, node_id: str, stream: Stream) -> None:
-        with contextlib.closing(stream), contextlib.suppress(ChannelClosedError, MalformedFrameError):
+        try:
             request = frames.decode(await stream.receive())
             if server := self._servers.get(type(request)):
                 await server(node_id, request, stream)
+        except (OSError, MalformedFrameError) as error:
+            log.debug("a request from the sibling %s failed: %s", node_id[:8], error)
+        finally:
+            stream.close()

@@ -10,6 +10,7 @@ import signal
 import socket
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -22,6 +23,7 @@ from client.drivers.docker.mounts import bind
 from client.drivers.docker.podman import container_config
 from client.drivers.docker.pulled import PulledImages
 from client.drivers.docker.settings import Settings
+from client.drivers.docker.sharing import SharedImages
 from client.hooks.sandbox import Sandbox
 from client.interfaces.host import (
     ExecSession,
@@ -71,6 +73,7 @@ class Docker(TaskHook):
         self._supervisor, self._settings, self._tickets = supervisor, settings, Tickets(supervisor_folder)
         self._engine = Engine(settings.endpoint.removeprefix("unix://"))
         self.pulled = PulledImages(self._engine, images_file, settings.gc.image_delay_ns / SECOND)
+        self.shared = SharedImages(self._engine, self.pulled, images_file.parent)
         # Several nodes may share an engine, and none may touch another's containers.
         self._node_mark = hashlib.sha256(os.fsencode(supervisor_folder)).hexdigest()[:16]
         self._holder_locks: dict[str, asyncio.Lock] = {}
@@ -124,6 +127,7 @@ class Docker(TaskHook):
             return
         with _as_task_error():
             name = images.full_name(config["image"])
+            sharing = task.sharing if self.name == "docker" else None
             id_before = await self.pulled.id_of(name)
             await images.provide(
                 self._engine,
@@ -134,6 +138,7 @@ class Docker(TaskHook):
                 self._stretch,
                 lambda *progress: task.downloaded("image", *progress),
                 was_pulled=task.was_prepared and not is_restart,
+                share=partial(self.shared.pull, sharing) if sharing else None,
             )
             await self.pulled.provided(name, id_before, ImageUse(task.job.id, task.task.config["image"]))
 

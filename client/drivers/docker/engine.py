@@ -70,8 +70,9 @@ class Engine:
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """`timeout_s` is the longest silence to put up with."""
-        data = body if body is None or isinstance(body, bytes) else _encode(body)
-        kind = "application/x-tar" if isinstance(body, bytes) else "application/json"
+        is_archive = isinstance(body, bytes | AsyncIterator)
+        data = body if body is None or is_archive else _encode(body)
+        kind = "application/x-tar" if is_archive else "application/json"
         timeout = aiohttp.ClientTimeout(sock_connect=QUICK_S, sock_read=timeout_s)
         try:
             async with (

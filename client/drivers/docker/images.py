@@ -3,7 +3,8 @@
 import asyncio
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -40,6 +41,8 @@ _SLOWEST_BYTES_PER_S = 800
 Stretch = Callable[[float], float]
 # Takes the bytes that have come, how many there are, and how long the engine may now say nothing.
 Advanced = Callable[[int, int, float], None]
+# Takes an image's name, its login and its pull, which it runs once the node has what its siblings can give.
+Share = Callable[[str, Json, Callable[[Advanced], Awaitable[None]], Advanced], Awaitable[None]]
 
 
 def full_name(image: str) -> str:
@@ -66,6 +69,7 @@ async def provide(
     advanced: Advanced = lambda *_: None,
     *,
     was_pulled: bool = False,
+    share: Share | None = None,
 ) -> None:
     """Raises TaskError or EngineError."""
     image, forced = full_name(config["image"]), config.get("force_pull", False)
@@ -76,8 +80,9 @@ async def provide(
     limit_s = parse_duration(config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT)) / SECOND
     first_limit_s = min(limit_s, _TIMEOUT_WITH_A_COPY_S) if is_here else limit_s
     say(f"Downloading image {image}")
+    pull = partial(_pull, engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)))
     try:
-        await _pull(engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)), advanced)
+        await (share(image, login, pull, advanced) if share else pull(advanced))
         return
     except EngineError as error:
         why, refused = str(error), _is_refusal(error)

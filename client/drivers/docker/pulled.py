@@ -20,6 +20,8 @@ class _Image(Record, frozen=True):
     # The names that the node's tasks know it by, which still lead to it.
     names: tuple[str, ...] = ()
     uses: tuple[ImageUse, ...] = ()
+    # Those by which siblings may ask for it.
+    keys: tuple[str, ...] = ()
 
 
 class PulledImages:
@@ -30,6 +32,8 @@ class PulledImages:
         self._saving = asyncio.Lock()
         # By id.
         self._images: dict[str, _Image] = {}
+        # By key, the ids of those that are pulled and not yet `provided`.
+        self._fresh: dict[str, str] = {}
         with contextlib.suppress(OSError, ValueError):
             self._images = msgspec.msgpack.decode(path.read_bytes(), type=dict[str, _Image])
 
@@ -53,6 +57,15 @@ class PulledImages:
             images[image_id] = image if use in image.uses else replace(image, uses=(*image.uses, use))
         await self._keep(images)
 
+    async def share(self, key: str, image_id: str) -> None:
+        """The key leads to this image now, and to no other."""
+        self._fresh[key] = image_id
+        await self._keep(self._images)
+
+    def shared(self) -> dict[str, str]:
+        """By key, an image's id."""
+        return {key: id_ for id_, image in self._images.items() for key in image.keys} | self._fresh
+
     def pulled(self) -> dict[str, tuple[ImageUse, ...]]:
         return {image_id: image.uses for image_id, image in self._images.items()}
 
@@ -70,6 +83,15 @@ class PulledImages:
         await self._keep({other: image for other, image in self._images.items() if other != image_id})
 
     async def _keep(self, images: dict[str, _Image]) -> None:
+        for key, image_id in list(self._fresh.items()):
+            if image_id in images:
+                del self._fresh[key]
+                images = {
+                    id_: replace(
+                        image, keys=(*(k for k in image.keys if k != key), *[key] * (id_ == image_id))
+                    )
+                    for id_, image in images.items()
+                }
         if images != self._images:
             self._images = images
             async with self._saving:

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import io
 import os
 import signal
 import tarfile
+from functools import partial
 
 import orjson
 import psutil
@@ -15,6 +17,9 @@ from chaos.live.waiting import until
 from client.drivers.docker import images
 from client.drivers.docker.engine import Engine
 from client.drivers.docker.exec_session import ContainerExec
+from client.drivers.docker.pulled import PulledImages
+from client.drivers.docker.sharing import SharedImages, parts_of
+from client.interfaces.sharing import Copy
 from client.interfaces.supervisor import TaskKey
 from client.supervisor import containers
 from client.supervisor.containers import Tickets
@@ -212,6 +217,35 @@ def test_a_bridged_group_shares_one_network(cluster, engine):
     assert engine.containers(job.stop().id) == {}
 
 
+def a_siblings_image_spares_the_layers(engine, name, logins, folder):
+    api = Engine(f"{engine.folder}/docker.sock")
+    shared = SharedImages(api, PulledImages(api, folder / "images", 0), folder)
+    image_id = engine.docker("inspect", "-f", "{{.Id}}", name)
+    # It also claims the name of another image.
+    busybox_id = engine.docker("inspect", "-f", "{{.Id}}", IMAGE)
+    engine.docker("tag", name, "claimed:1")
+    engine.docker("save", "-o", folder / "saved", "claimed:1")
+    engine.docker("rmi", name, "claimed:1")
+    engine.docker("tag", IMAGE, "claimed:1")
+
+    async def pieces():
+        yield (folder / "saved").read_bytes()
+
+    class OneSibling:
+        async def obtain(self, wanted):
+            with pytest.raises(ValueError, match="another image"):
+                await wanted.take(Copy(f"sha256:{'0' * 64}"), pieces())
+            await wanted.take(Copy(image_id), pieces())
+            await wanted.fetch(lambda *news: from_registry.append(news[0]))
+            self.offered = b"".join([piece async for piece in shared.read(wanted.key)])
+
+    from_registry, share = [], partial(shared.pull, sibling := OneSibling())
+    asyncio.run(images.provide(api, {"image": name}, logins, False, print, share=share))
+    assert from_registry and not any(from_registry)
+    assert engine.docker("inspect", "-f", "{{.Id}}", name, "claimed:1").split() == [image_id, busybox_id]
+    assert len(parts_of(io.BytesIO(sibling.offered), image_id)) == 2
+
+
 def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, tmp_path, monkeypatch):
     registry, image = engine.start_registry("bosun", "s3cret"), f"{REGISTRY}/private"
     engine.docker("tag", IMAGE, image)
@@ -244,6 +278,7 @@ def test_a_pull_needs_the_password_and_the_copy_serves_offline(cluster, engine, 
         )
     )
     assert any(total >> 20 == 1 for _, total, _ in said)
+    a_siblings_image_spares_the_layers(engine, noise, logins, tmp_path)
 
     registry.pause()
     hung = shell(cluster, "hung", "true", 'image_pull_timeout = "200ms"', f"{REGISTRY}/other", kind="batch")

@@ -1,6 +1,7 @@
 """Artifacts, from a real HTTP server that can break."""
 
 import asyncio
+import contextlib
 import gzip
 import hashlib
 import io
@@ -14,8 +15,10 @@ from types import SimpleNamespace
 import pytest
 
 from chaos.live.cluster import LiveCluster
+from chaos.live.waiting import until
 from client.hooks import TaskFiles, archives, artifacts, downloads
 from client.hooks.archives import zstd
+from client.hooks.artifact_cache import ArtifactCache
 from client.hooks.uplink import Uplink
 from client.interfaces.host import TaskError
 from fsm.records.job import Artifact, Task
@@ -72,16 +75,17 @@ def site(monkeypatch):
 def place(site, tmp_path):
     """Places one artifact, as a new agent would, and gives the task's `local`."""
 
-    def place(path, alloc="a1", **fields):
+    def place(path, alloc="a1", node="cache", sharing=None, **fields):
         (local := tmp_path / alloc / "t/local").mkdir(parents=True, exist_ok=True)
         task = SimpleNamespace(
             task=Task("t", "raw_exec", artifacts=(Artifact(site.url + path, **fields),)),
             alloc_folder=str(tmp_path / alloc),
             interpolate=str,
+            sharing=sharing,
             emit=lambda *_: None,
             downloaded=lambda *_: None,
         )
-        asyncio.run(TaskFiles(tmp_path / "cache", Uplink()).fetch(task))
+        asyncio.run(TaskFiles(tmp_path / node, Uplink()).fetch(task))
         return local
 
     return place
@@ -329,3 +333,45 @@ def test_a_task_runs_its_artifact_and_renders_a_template_from_it(site):
     with LiveCluster() as cluster:
         job = Job(cluster, "fetched", "raw_exec", 'command = "local/run"', task=files, kind="batch")
         assert job.wait("complete").output() == "fetched"
+
+
+class OneSibling:
+    def __init__(self, folder):
+        self._cache = ArtifactCache(folder)
+
+    async def obtain(self, wanted):
+        if copy := await self._cache.describe(wanted.key):
+            with contextlib.suppress(ValueError):
+                await wanted.take(copy, self._cache.read(wanted.key))
+                if wanted.is_settled(fresh=False):
+                    return
+        await wanted.fetch(wanted.advanced)
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+@pytest.mark.parametrize("is_spoilt", [True, False])
+def test_a_siblings_copy_is_checked(site, place, tmp_path, has_checksum, is_spoilt):
+    site.files["/big"] = BIG
+    fields = {"getter_options": checksum(BIG)} if has_checksum else {}
+    place("/big", sharing=(sibling := OneSibling(tmp_path / "cache")), **fields)
+    if is_spoilt:
+        next(tmp_path.glob("cache/*/*/whole")).write_bytes(BIG[::-1])
+    assert (place("/big", "a2", "other", sibling, **fields) / "big").read_bytes() == BIG
+    asked = ["If-None-Match" in headers for _, headers in site.requests[1:]]
+    assert asked == ([False] if is_spoilt else [] if has_checksum else [True])
+
+
+def test_a_node_with_no_uplink_gets_its_work_and_its_artifact_from_a_sibling(site):
+    site.files["/big"] = BIG
+    any_site = 'initial_join_token_site = "*"'
+    with LiveCluster(nodes=0, proxied=True, secure=True, server_config=any_site) as cluster:
+        cut, relay = (cluster.add_node(site="shop", wait=False) for _ in range(2))
+        cluster.wait_ready()
+        until("the siblings to meet", lambda: "is in reach" in cut.log())
+        cluster.links.cut(cut.name, ["server1"])
+        until("the relay", lambda: cluster.node_row(cut)["Moorage"]["RelayedBy"] == relay.name)
+        artifact = f'artifact {{\n source = "{site.url}/big"\n}}'
+        config = 'command = "/bin/sleep"\n args = ["600"]'
+        Job(cluster, "everywhere", "raw_exec", config, task=artifact, kind="system", policy="")
+        cluster.wait_running("everywhere", 2)
+        assert len(site.requests) == 1
