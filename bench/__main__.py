@@ -5,13 +5,23 @@ from functools import partial
 
 import click
 
-from bench import lab, scale, side_by_side
+from bench import api_load, lab, scale, side_by_side
 from bench.link_bytes import link_bytes
 from chaos.live.waiting import LiveError
 from rpc.api_client import ApiError
 
-_COMPARED = {measure.__name__: measure for measure in side_by_side.MEASURES}
-_NAMES = (*_COMPARED, "fleet_100", "fleet_1000", "busy", "idle", "link_bytes", "churn")
+_COMPARED = {measure.__name__: measure for measure in (*side_by_side.MEASURES, api_load.write_rate)}
+_NAMES = (
+    *_COMPARED,
+    "long_polls",
+    "stalled_readers",
+    "fleet_100",
+    "fleet_1000",
+    "busy",
+    "idle",
+    "link_bytes",
+    "churn",
+)
 
 
 @click.command()
@@ -27,6 +37,8 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_min
     """Run the named benchmarks, or all of them, in a network of their own."""
     lab.seal()
     alone: dict[str, Callable[[], scale.Figures]] = {
+        "long_polls": api_load.long_polls,
+        "stalled_readers": api_load.stalled_readers,
         "fleet_100": partial(scale.fleet, 100),
         "fleet_1000": partial(scale.fleet, 1000),
         "busy": scale.busy,

@@ -242,17 +242,7 @@ class Lab:
         task: dict[str, Any] | None = None,
         **group: Any,
     ) -> None:
-        task = {
-            "Name": "t",
-            "Driver": "raw_exec",
-            "Config": {"command": "/bin/sleep", "args": ["86400"]},
-            "Resources": {"CPU": 20, "MemoryMB": 16},
-            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
-            **(task or {}),
-        }
-        group |= {"Name": "g", "Count": count, "Tasks": [task], "EphemeralDisk": {"SizeMB": 10}}
-        job = {"ID": name, "Name": name, "TaskGroups": [{"Update": {"MaxParallel": 0}, **group}]}
-        (at.api if at else self.api).put("/v1/jobs", {"Job": job})
+        (at.api if at else self.api).put("/v1/jobs", {"Job": job_of(name, count, task, **group)})
 
     def slot_counts(self) -> Counter[str]:
         """All jobs' allocations by status, at one instant."""
@@ -288,6 +278,19 @@ class Lab:
         }
         own = f"{role} {{\n{joining[role]}\n}}" if self._program == MOORAGE else ""
         return f"tls {{\nrpc = true\nverify_server_hostname = true\n{files}\n}}\n{own}"
+
+
+def job_of(name: str, count: int = 1, task: dict[str, Any] | None = None, **group: Any) -> dict[str, Any]:
+    task = {
+        "Name": "t",
+        "Driver": "raw_exec",
+        "Config": {"command": "/bin/sleep", "args": ["86400"]},
+        "Resources": {"CPU": 20, "MemoryMB": 16},
+        "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+        **(task or {}),
+    }
+    group |= {"Name": "g", "Count": count, "Tasks": [task], "EphemeralDisk": {"SizeMB": 10}}
+    return {"ID": name, "Name": name, "TaskGroups": [{"Update": {"MaxParallel": 0}, **group}]}
 
 
 def tasks_of(job: str) -> list[int]:

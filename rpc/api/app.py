@@ -136,7 +136,7 @@ async def _run(access: Access, route: Route[Call] | None, call: Call) -> object:
     call.check_scope(call.server.config.region)
     enter_namespace(call, route)
     try:
-        return await access.run(call, route.needs, route.handler)
+        return await access.run(call, route.needs, partial(Call.answer, handler=route.handler))
     except UnavailableError as error:
         raise ApiError(NOTHING_DONE, str(error)) from None
     except UncertainError as error:

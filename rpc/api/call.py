@@ -1,7 +1,7 @@
 """A request to a server: how its handler reads the state and changes it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
@@ -14,10 +14,11 @@ from fsm.store import Store
 from rpc.api import audit
 from rpc.api.changes import Topic
 from rpc.api.observer import Observer
+from rpc.api.shared_reads import AnsweredError, Reply, SharedRead
+from rpc.auth.secrets import presented
 from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.http.exchange import FIRST_LOCAL_INDEX, Exchange
 from rpc.http.routes import RouteTable
-from rpc.http.turns import take_turn
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.views.common import Json
 
@@ -38,6 +39,7 @@ class Call(Exchange):
         self.server, self.changes, self.events = observer.server, observer.changes, observer.events
         self._observer = observer
         self.is_recorded = False
+        self._shared: SharedRead | None = None
 
     async def read(self, topic: Topic | None = None) -> Store:
         """The state, as fresh as the request asks, and once `topic` has changed if it gives an `index`.
@@ -49,14 +51,60 @@ class Call(Exchange):
             await self.server.catch_up()
         if topic and 0 < index < FIRST_LOCAL_INDEX:
             await self.changes.wait(topic, index, wait_s)
-        # One entry may wake any number of readers.
-        await take_turn()
+            self.in_background = True
+            await self._share_or_take_turn()
+        else:
+            await self.take_turn()
         self.recheck()
         store = self.server.store
         self.headers["X-Nomad-Index"] = str(self.changes.index(topic) if topic else store.index)
         self.headers["X-Nomad-KnownLeader"] = "true" if self.server.raft.leader else "false"
         self.headers["X-Nomad-LastContact"] = str(round(self._observer.leaderless_s() * 1000))
         return store
+
+    async def _share_or_take_turn(self) -> None:
+        """Raises AnsweredError."""
+        query = tuple(pair for pair in self.request.query.items() if pair[0] not in ("index", "wait"))
+        question = (self.request.path, query, presented(self.request.headers))
+        if other := self._observer.open_reads.get(question):
+            reply = await other.join()
+            await self.take_turn()
+            self.recheck()
+            if reply:
+                raise AnsweredError(reply)
+            return
+        self.stop_sharing()
+        self._shared = self._observer.open_reads[question] = SharedRead()
+        try:
+            await self.take_turn()
+        finally:
+            del self._observer.open_reads[question]
+
+    @property
+    def is_shared(self) -> bool:
+        return self._shared is not None and self._shared.has_joiners
+
+    def stop_sharing(self, reply: Reply | None = None) -> None:
+        if self._shared:
+            self._shared.finish(reply)
+            self._shared = None
+
+    async def answer(self, handler: Callable[["Call"], Awaitable[object]]) -> object:
+        try:
+            result = await handler(self)
+            if self.is_shared:
+                result = result if isinstance(result, web.StreamResponse) else self.json(result)
+                if (
+                    isinstance(result, web.Response)
+                    and result.status == 200
+                    and isinstance(result.body, bytes)
+                ):
+                    self.stop_sharing(Reply(result.body, dict(result.headers)))
+            return result
+        except AnsweredError as answered:
+            return web.Response(body=answered.reply.body, headers=answered.reply.headers)
+        finally:
+            self.stop_sharing()
 
     def read_meta(self) -> Json:
         """What `read` put in the headers, for the replies that repeat it in their body."""

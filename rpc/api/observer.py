@@ -3,6 +3,7 @@
 from fsm.store import Change
 from rpc.api.changes import ChangeIndex
 from rpc.api.event_log import EventLog
+from rpc.api.shared_reads import OpenReads
 from rpc.server.server import Server
 
 
@@ -10,6 +11,7 @@ class Observer:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.changes, self.events = ChangeIndex(server.store), EventLog(server.store)
+        self.open_reads: OpenReads = {}
         self._leaderless_since: float | None = server.world.clock.monotonic()
         server.watch(self._state_changed)
         server.raft.watch(self._leader_changed)

@@ -13,7 +13,8 @@ from rpc.auth.grants import NOTHING, Need, capability
 from rpc.auth.secrets import presented
 from rpc.http.bodies import AnyBody, parse_body
 from rpc.http.errors import UNSUPPORTED, ApiError, denied
-from rpc.http.turns import take_turn
+from rpc.http.reply_memory import FREE_BYTES, ReplyMemory
+from rpc.http.turns import take_background_turn, take_turn
 
 JSON = "application/json"
 MAX_BODY_BYTES = 8 * 1024 * 1024
@@ -47,6 +48,7 @@ _NOT_RECORDED = ("region", "namespace", "X-Nomad-Token", "token")
 
 class Exchange:
     _all_held_bytes = 0
+    _replies = ReplyMemory()
 
     def __init__(self, request: web.BaseRequest, path: Mapping[str, str]) -> None:
         self.request = request
@@ -62,6 +64,19 @@ class Exchange:
         # Set where the WebSocket had to be opened first, for the token in its first message.
         self.opened: web.WebSocketResponse | None = None
         self._owner: Callable[[], str] | None = None
+        # Set for a blocking query, once it has been woken.
+        self.in_background = False
+
+    async def take_turn(self) -> None:
+        await (take_background_turn() if self.in_background else take_turn())
+
+    @property
+    def is_shared(self) -> bool:
+        """Other requests wait for this one's reply, which must then be made whole and not streamed."""
+        return False
+
+    def stop_sharing(self) -> None:
+        pass
 
     @property
     def namespace(self) -> str:
@@ -199,6 +214,7 @@ class Exchange:
         status: int = 200,
     ) -> web.StreamResponse:
         """Reply at the reader's pace. If `chunks` fails the connection breaks: a part is not the whole."""
+        self.stop_sharing()
         response = web.StreamResponse(status=status, headers={**self.headers, **(headers or {})})
         response.headers.update({"Content-Type": content_type, "X-Content-Type-Options": "nosniff"})
         whole = False
@@ -207,15 +223,39 @@ class Exchange:
                 async with contextlib.aclosing(chunks):
                     await response.prepare(self.request)
                     async for chunk in chunks:
-                        async with asyncio.timeout(_STALLED_READER_S):
-                            await response.write(chunk)
+                        await self._write(response, chunk)
                         # `write` returns without a pause while the reader keeps up.
-                        await take_turn()
+                        await self.take_turn()
                 whole = True
         finally:
             if not whole and (transport := self.request.transport):
                 transport.abort()
         return response
+
+    def admit_reply(self, body: bytes) -> None:
+        """Only a read may be turned away, since a 429 says that nothing was done."""
+        if self.request.method == "GET":
+            self._replies.admit(body)
+
+    async def paced(self, response: web.StreamResponse) -> web.StreamResponse:
+        """Sends a large body here, where it is counted, and a reader who takes none of it is dropped."""
+        body = response.body if isinstance(response, web.Response) else None
+        if not isinstance(body, bytes) or len(body) <= FREE_BYTES:
+            return response
+        self.admit_reply(body)
+
+        async def whole() -> AsyncGenerator[bytes, None]:
+            yield body
+
+        headers = {**response.headers, "Content-Length": str(len(body))}
+        return await self.stream(headers["Content-Type"], whole(), headers, response.status)
+
+    async def _write(self, response: web.StreamResponse, chunk: bytes) -> None:
+        """In slices, or the transport would keep a copy of all that the reader has yet to take."""
+        with self._replies.holding(chunk):
+            for start in range(0, len(chunk), FREE_BYTES):
+                async with asyncio.timeout(_STALLED_READER_S):
+                    await response.write(chunk[start : start + FREE_BYTES])
 
     async def _read_body(self, most_bytes: int) -> bytes:
         too_large = _too_large(most_bytes)

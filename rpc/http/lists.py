@@ -17,6 +17,7 @@ from rpc.views.common import Json
 ROWS_PER_TURN = 100
 _BYTES_PER_TURN = 256 * 1024
 _FILTERED_ROWS_PER_TURN = 10
+_MOST_SHARED_BYTES = 4 * 1024 * 1024
 
 Row = TypeVar("Row")
 View = Callable[[Row], Json]
@@ -89,8 +90,13 @@ async def send_page(
 async def send_list(call: Exchange, rows: Sequence[Row], view: View[Row]) -> web.StreamResponse:
     slices = encoded_slices(rows, lambda row: call.encode(view(row)))
     first, more = next(slices, (b"", False))
+    while more and call.is_shared and len(first) < _MOST_SHARED_BYTES:
+        await call.take_turn()
+        encoded, more = next(slices)
+        first += b"," + encoded
     if not more:
         return web.Response(body=b"[%b]" % first, content_type=JSON, headers=call.headers)
+    call.admit_reply(first)
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         yield b"[" + first

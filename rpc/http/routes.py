@@ -1,5 +1,6 @@
 """The table of routes, and how a handler's result becomes a reply."""
 
+import contextlib
 import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -14,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from rpc.auth.secrets import presented
 from rpc.http.errors import ApiError
 from rpc.http.exchange import Exchange
-from rpc.http.turns import take_turn
+from rpc.http.turns import take_turn, writing
 from rpc.ui.files import mount_ui
 
 log = logging.getLogger(__name__)
@@ -135,15 +136,20 @@ def _pattern(path: str) -> re.Pattern[str]:
     return re.compile(_PLACEHOLDER.sub(group, path.replace(".", r"\.")))
 
 
+async def _respond(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse:
+    await take_turn()
+    if call.request.path.endswith("/exec") and call.flag("ws_handshake"):
+        await _take_token_from_first_message(call)
+    result = await handler(call)
+    return result if isinstance(result, web.StreamResponse) else call.json(result)
+
+
 async def answer(call: AnyCall, handler: Handler[AnyCall]) -> web.StreamResponse:
     try:
         if not call.request.raw_path.isprintable():
             raise ApiError(400, "The URL holds bytes that are not text")
-        await take_turn()
-        if call.request.path.endswith("/exec") and call.flag("ws_handshake"):
-            await _take_token_from_first_message(call)
-        result = await handler(call)
-        return result if isinstance(result, web.StreamResponse) else call.json(result)
+        with contextlib.nullcontext() if call.request.method == "GET" else writing():
+            return await call.paced(await _respond(call, handler))
     except ApiError as error:
         status, text = error.status, str(error)
     except Exception as error:

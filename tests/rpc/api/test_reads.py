@@ -1,5 +1,7 @@
 """Lists, pages, filters, blocking queries and events, against a real server."""
 
+import contextlib
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import orjson
@@ -136,3 +138,41 @@ def test_a_scaling_message_is_not_dropped_in_silence(api):
     path, request = f"/v1/job/{MANY[0]}/scale", {"Count": 0, "Target": {"Group": "g"}}
     assert "no scaling events" in api.put(path, request | {"Message": "night"})["Warnings"]
     assert api.put(path, request | {"Message": "submitted using the Nomad CLI"})["Warnings"] == ""
+
+
+def test_a_crowd_of_blocking_queries_each_get_the_whole_answer_to_their_own_question(api):
+    index = api.request("GET", "/v1/jobs").headers["X-Nomad-Index"]
+    prefixes = ["many/", "many/00", "many/12"] * 6
+
+    def poll(prefix):
+        reply = api.request("GET", "/v1/jobs", params={"index": index, "prefix": prefix})
+        return int(reply.headers["X-Nomad-Index"]) > int(index), [row["ID"] for row in reply.json()]
+
+    with ThreadPoolExecutor(len(prefixes)) as pool:
+        answers = pool.map(poll, prefixes)
+        api.put("/v1/jobs", {"Job": api.get("/v1/job/many%2F000") | {"ID": "herd", "Name": "herd"}})
+        assert list(answers) == [(True, MANY), (True, MANY[:10]), (True, MANY[120:])] * 6
+    api.delete("/v1/job/herd", purge=True)
+
+
+def test_readers_who_take_nothing_are_bounded_and_a_small_reply_still_gets_through(small_cluster):
+    api, job = small_cluster.api, job_json(count=0, group="update { max_parallel = 0 }")
+    job["TaskGroups"][0]["Tasks"][0]["Templates"] = [
+        {"DestPath": f"local/{number}", "EmbeddedTmpl": "x" * 500_000} for number in range(7)
+    ]
+    # Two versions, so that the reply is more than any kernel buffers.
+    for release in "12":
+        api.put("/v1/jobs", {"Job": job | {"ID": "large", "Name": "large", "Meta": {"release": release}}})
+    with contextlib.ExitStack() as stalled:
+
+        def ask_and_stall():
+            reader = stalled.enter_context(socket.socket())
+            reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            reader.connect(("127.0.0.1", int(api.address.rpartition(":")[2])))
+            reader.sendall(b"GET /v1/job/large/versions HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            return reader.recv(12, socket.MSG_PEEK | socket.MSG_WAITALL)[-3:]
+
+        assert b"429" in (ask_and_stall() for _ in range(200))
+        assert api.get("/v1/job/large/summary")["JobID"] == "large"
+    assert until("room again", lambda: api.get("/v1/job/large"))["ID"] == "large"
+    api.delete("/v1/job/large", purge=True)
