@@ -248,7 +248,9 @@ class Exchange:
             yield body
 
         headers = {**response.headers, "Content-Length": str(len(body))}
-        return await self.stream(headers["Content-Type"], whole(), headers, response.status)
+        return await self.stream(
+            headers.get("Content-Type", response.content_type), whole(), headers, response.status
+        )
 
     async def _write(self, response: web.StreamResponse, chunk: bytes) -> None:
         """In slices, or the transport would keep a copy of all that the reader has yet to take."""
