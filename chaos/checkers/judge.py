@@ -25,6 +25,7 @@ from chaos.checkers import (
     siblings,
     statuses,
     stops,
+    variables,
 )
 from chaos.checkers.timeline import Timeline, Violation
 from chaos.history.events import Crashed, End, Event, Led, Result, Stage
@@ -52,6 +53,7 @@ INVARIANTS = {
     "I17": "Each period of a periodic job launches exactly once",
     "I18": "A copy is preempted only for a job 10 priorities above it, and never away from its data",
     "S4": "After a site's return the servers show exactly what runs",
+    "S5": "No node holds another site's variables",
     "Catalog": "A per-site template lists its own site's copies in reach, lit or dark",
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
@@ -106,6 +108,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     statuses.summaries_add_up,
     statuses.services_follow_allocations,
     returns.returns_show_what_runs,
+    variables.variables_stay_in_their_site,
     siblings.templates_list_their_own_site,
     siblings.one_uplink_is_enough,
     disks.sticky_disks_follow_their_slots,

@@ -165,6 +165,13 @@ class Listed(_Event, frozen=True, tag="Listed"):
     per_site: bool
 
 
+class VariableSent(_Event, frozen=True, tag="VariableSent"):
+    """The servers have answered a simulated node that asked for a site's variable."""
+
+    node: str
+    path: str
+
+
 class DiskOpened(_Event, frozen=True, tag="DiskOpened"):
     """A simulated allocation starts on a sticky disk, to which these allocations have written in turn."""
 
@@ -242,6 +249,7 @@ Event = (
     | DiskOpened
     | Downloaded
     | Listed
+    | VariableSent
     | ProcessSignalled
     | ProcessEnded
     | Read

@@ -20,6 +20,7 @@ from chaos.sim.folders import SimFolders
 from chaos.sim.host import SimHost
 from chaos.sim.loop import Process
 from chaos.sim.templates import SimTemplates
+from chaos.sim.variables import GreedyWatch
 from client.cipher import Cipher
 from client.drivers.raw_exec import RawExec
 from client.interfaces.host import (
@@ -232,6 +233,7 @@ class SimNodeHost:
         self.hooks: Sequence[TaskHook] = [
             self.downloads,
             SimTemplates(tasks.history),
+            GreedyWatch(tasks.history, host.name),
         ]
         self.drivers: dict[str, Driver] = {
             name: SimDriver(self.supervisor, self.folders, tasks.history) for name in driver_names

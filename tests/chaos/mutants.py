@@ -24,6 +24,7 @@ from fsm.records.alloc import Alloc, Reach
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Ending
 from fsm.store import Store
+from rpc.auth.workloads import Reader
 from rpc.server.leader import periodic
 from rpc.server.nodes import after_restore
 from rpc.server.server import Server
@@ -647,3 +648,15 @@ def a_return_reports_what_ran_before_the_cut(monkeypatch):
     def _(original, sync):
         hello = original(sync)
         return replace(hello, allocs=hello.allocs | told.get(sync, {}))
+
+
+@mutant(
+    "S5",
+    """
+    cluster servers=1 nodes=2 sites=2
+    0s run web type=system
+    4s heal
+    """,
+)
+def any_site_is_as_good_as_the_nodes_own(monkeypatch):
+    monkeypatch.setattr(Reader, "may_read", lambda reader, key, access: access.whole_site)
