@@ -157,10 +157,13 @@ class StopAlloc(Tagged, frozen=True, tag="StopAlloc"):
     hurry: bool = False
 
 
+@since(2, "wave")
 class PromoteDeployment(Tagged, frozen=True, tag="PromoteDeployment"):
     deployment_id: str
     # Empty means all.
     groups: tuple[str, ...] = ()
+    # Naming the wave also passes one that is held for lack of evidence.
+    wave: str = ""
 
 
 class FailDeployment(Tagged, frozen=True, tag="FailDeployment"):
@@ -427,7 +430,7 @@ class CommitPlan(Tagged, frozen=True, tag="CommitPlan"):
     plan: Plan
 
 
-@since(2, "default_window_ns", "braked_until_ns", optional=True)
+@since(2, "default_window_ns", "braked_until_ns", "with_site", optional=True)
 class NodeSilent(Tagged, frozen=True, tag="NodeSilent"):
     node_id: str
     session: int
@@ -437,6 +440,16 @@ class NodeSilent(Tagged, frozen=True, tag="NodeSilent"):
     # leases expire. 0 gives up on both kinds at once.
     default_window_ns: int = 0
     braked_until_ns: int = 0
+    # No sibling has been heard since, so its whole site may be dark.
+    with_site: bool = False
+
+
+@since(2)
+class EndDarkHold(Tagged, frozen=True, tag="EndDarkHold"):
+    """These nodes are still silent while a sibling is in reach, so they are judged as any node is."""
+
+    node_ids: tuple[str, ...]
+    default_window_ns: int
 
 
 @since(2)
@@ -532,6 +545,7 @@ Command = (
     | CommitPlan
     | NodeSilent
     | ReleaseBrake
+    | EndDarkHold
     | GiveUp
     | CloseWindows
     | ExpireLeases

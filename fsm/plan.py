@@ -23,9 +23,12 @@ class Stopping(Record, frozen=True):
     stop: Stop
 
 
+@since(2, "version_index")
 class InPlaceUpdate(Record, frozen=True):
     alloc_id: str
     deployment_id: str = ""
+    # Set where its site is due for an earlier version than the job's current one.
+    version_index: int = 0
 
 
 class Keeping(Record, frozen=True):

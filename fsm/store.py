@@ -11,7 +11,7 @@ from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
 from fsm.records.history import Event
 from fsm.records.job import Group, JobHead, JobType, JobVersion
-from fsm.records.node import Node
+from fsm.records.node import Node, NodeStatus
 from fsm.records.scopes import DEFAULT, Scope, key_for, namespace_of
 from fsm.records.site import Site
 from fsm.records.variable import DataKey, Variable
@@ -186,6 +186,10 @@ class Store:
         # Without per-site instances, of which a large fleet has thousands.
         self.allocs_by_shared_service = Index(self.allocs, lambda alloc: _service_keys(alloc, shared=True))
         self.slots_by_job = Index(self.slots, lambda slot: (slot.key.job_id,))
+        # By job and site. The slots of a group that is not per site have the site "".
+        self.allocs_by_job_site = Index(self.allocs, lambda alloc: ((alloc.slot.job_id, alloc.slot.site),))
+        self.slots_by_job_site = Index(self.slots, lambda slot: ((slot.key.job_id, slot.key.site),))
+        self.dark_nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.went_dark else ())
         self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))
         self.open_evals_by_job = Index(
             self.evals, lambda e: () if e.status is EvalStatus.COMPLETE else (e.job_id,)
@@ -202,6 +206,7 @@ class Store:
         self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
         self.join_tokens_by_hash = Index(self.join_tokens, lambda token: (token.secret_hash,))
         self._versions_by_per_node = Index(self.versions, lambda version: (version.job.type.per_node,))
+        self._versions_by_per_site = Index(self.versions, lambda version: (version.job.per_site,))
 
         self._usage: dict[str, Usage] = {}
         self._statuses: dict[str, Counter[tuple[int, str, str]]] = {}
@@ -255,7 +260,17 @@ class Store:
 
     def per_node_jobs(self) -> list[str]:
         """The system and sysbatch jobs that are not stopped."""
-        versions = self._versions_by_per_node.sorted(True)
+        return self._running_jobs(self._versions_by_per_node.sorted(True))
+
+    def per_site_jobs(self) -> list[str]:
+        """Those with a per-site group that are not stopped."""
+        return self._running_jobs(self._versions_by_per_site.sorted(True))
+
+    def site_is_dark(self, name: str) -> bool:
+        nodes = self.nodes_by_site[name].values()
+        return bool(nodes) and all(node.status is not NodeStatus.READY for node in nodes)
+
+    def _running_jobs(self, versions: list[JobVersion]) -> list[str]:
         return [
             v.job.id
             for v in versions

@@ -43,6 +43,8 @@ def to_json(job: Job) -> dict[str, Any]:
     for group, encoded in zip(job.task_groups, fields["TaskGroups"], strict=True):
         if group.disconnect == Disconnect():
             encoded["Disconnect"] = None
+        for wave in (encoded["Update"] or {}).get("Waves") or ():
+            wave["Percent"] = wave["Percent"] or None
         if not group.ephemeral_disk.waits:
             del encoded["EphemeralDisk"]["OnLoss"]
         # To leave the block out would ask for the default, which is a deployment.

@@ -38,9 +38,11 @@ MIGRATE = Shape(
     "migrate", MaxParallel=MAYBE_INTEGER, HealthCheck=MAYBE_TEXT, MinHealthyTime=MAYBE_DURATION,
     HealthyDeadline=MAYBE_DURATION,
 )
+WAVE = Shape("wave", "Name", Name=TEXT, Sites=TEXTS, Percent=MAYBE_INTEGER, Bake=DURATION, Promote=TEXT)
+WINDOW = Shape("window", Cron=TEXT, Duration=DURATION)
 UPDATE = Shape(
     "update", Stagger=MAYBE_DURATION, **MIGRATE.fields, ProgressDeadline=MAYBE_DURATION, Canary=MAYBE_INTEGER,
-    AutoRevert=MAYBE_FLAG, AutoPromote=MAYBE_FLAG,
+    AutoRevert=MAYBE_FLAG, AutoPromote=MAYBE_FLAG, Waves=blocks(WAVE), Windows=blocks(WINDOW),
 )
 DISCONNECT = Shape(
     "disconnect", LostAfter=MAYBE_DURATION, StopOnClientAfter=MAYBE_DURATION, Replace=MAYBE_FLAG,

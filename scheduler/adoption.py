@@ -9,6 +9,7 @@ from fsm.records.node import NodeInfo, NodeStatus
 from fsm.records.observation import Health, Observation, Phase
 from fsm.store import Store
 from scheduler.feasibility.requirements import Requirements
+from scheduler.job_state import seen_in_site
 from scheduler.work import work_label
 
 _ALLOCS_PER_ENTRY = 250
@@ -46,7 +47,10 @@ def _as_alloc(store: Store, current: JobVersion, copy: Unclaimed, now_ns: int) -
     if any(_is_unconfirmed(store, rival) for rival in store.allocs_by_slot[key].values()):
         return None
     has_slot = key.index < group.count and key.node_id == (node.id if job.type.per_node else "")
-    if not has_slot or group.fence_ns(node.info.fence_ns) or Requirements(job, group).misfit(node.info):
+    in_its_site = key.site == node.info.site != "" if group.per_site else not key.site
+    if not (has_slot and in_its_site):
+        return None
+    if group.fence_ns(node.info.fence_ns) or Requirements(job, group).misfit(seen_in_site(store, node).info):
         return None
     return Alloc(
         copy.id,

@@ -1,7 +1,8 @@
 """The story of an allocation or a job: what was decided, and what is being waited for."""
 
 import heapq
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, field
 
 from fsm import words
 from fsm.quarantine import awaited_nodes
@@ -9,12 +10,13 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.evaluation import Shortfall
 from fsm.records.node import NodeStatus
 from fsm.store import Store
-from scheduler.job_state import JobState, gather
+from scheduler.job_state import JobState, gather, gather_site, involves_sites, sites_of
 from scheduler.nodes.liveness import lease_end_ns
 from scheduler.planning.skipped_nodes import skipped_nodes
-from scheduler.reconciler.decisions import Wait
-from scheduler.reconciler.reconcile import reconcile
+from scheduler.reconciler.decisions import Decisions, Wait
 from scheduler.reconciler.refill import AFTER_RESTORE
+from scheduler.sites.explain import summarize_fleet, summarize_site
+from scheduler.sites.planner import SitePlanner, reconcile_wide
 from scheduler.steps import Steps
 
 # A job's story is its latest lines.
@@ -36,6 +38,8 @@ class Explanation:
     # Oldest first. An allocation's include those of the copies just before and after it.
     lines: list[Line]
     waits: list[Wait]
+    # For a per-site job: where its rollout or one site stands, in whole sentences.
+    summary: list[str] = field(default_factory=list)
 
 
 def explain_alloc(store: Store, alloc_id: str, now_ns: int) -> Steps[Explanation | None]:
@@ -47,22 +51,54 @@ def explain_alloc(store: Store, alloc_id: str, now_ns: int) -> Steps[Explanation
     kin = [
         other
         for other in store.stories_by_job[key.job_id].values()
-        if other.slot.index == key.index and other.slot.group == key.group
+        if (other.slot.group, other.slot.index, other.slot.site) == (key.group, key.index, key.site)
         if other is story or any(name in decision.text for decision in other.decisions)
     ]
-    waits = yield from _waits(store, key.job_id, now_ns)
+    waits, _ = yield from _survey(store, key.job_id, now_ns, key.site)
     return Explanation(
         _lines(kin), [wait for wait in waits if alloc and wait.key in (alloc.slot, alloc.slot.main)]
     )
 
 
-def explain_job(store: Store, job_id: str, now_ns: int) -> Steps[Explanation | None]:
+def explain_job(store: Store, job_id: str, now_ns: int, site: str | None = None) -> Steps[Explanation | None]:
     if job_id not in store.jobs and job_id not in store.stories_by_job:
         return None
-    stories = store.stories_by_job[job_id].values()
+    stories = [
+        story for story in store.stories_by_job[job_id].values() if site in (None, _site_of(store, story))
+    ]
     lines = _lines(heapq.nlargest(MAX_LINES, stories, key=lambda s: (s.decisions[-1].time_ns, s.alloc_id)))
-    waits = yield from _waits(store, job_id, now_ns)
-    return Explanation(lines, heapq.nsmallest(MAX_LINES, waits, key=lambda wait: wait.key))
+    waits, summary = yield from _survey(store, job_id, now_ns, site)
+    return Explanation(lines, heapq.nsmallest(MAX_LINES, waits, key=lambda wait: wait.key), summary)
+
+
+def _site_of(store: Store, story: Story) -> str:
+    return story.slot.site or (node.info.site if (node := store.nodes.get(story.node_id)) else "")
+
+
+def _survey(store: Store, job_id: str, now_ns: int, site: str | None) -> Steps[tuple[list[Wait], list[str]]]:
+    """The waits and the summary. The site "" is the slots that belong to none, and None is all slots."""
+    wide = yield from gather(store, job_id, now_ns)
+    decisions = yield from reconcile_wide(store, wide, "")
+    shortfalls = {
+        g: lack for e in store.open_evals_by_job[job_id].values() for g, lack in e.shortfalls.items()
+    }
+    waits = yield from _waits(store, wide, decisions, shortfalls)
+    if site:
+        nodes = store.nodes_by_site[site]
+        here = {alloc.slot for alloc in wide.allocs.values() if alloc.node_id in nodes}
+        waits = [wait for wait in waits if wait.key in here or wait.key.node_id in nodes]
+    if site == "" or not involves_sites(store, job_id):
+        return waits, []
+    planner = SitePlanner(store, wide, decisions.deployment, random.Random(0))
+    for name in [site] if site else sites_of(store, job_id):
+        planned = yield from planner.plan(gather_site(store, wide, name))
+        # Over the whole fleet, the summary speaks for those that only wait for their wave, window or turn.
+        hold = planned.target.reason if planned.target and not site else ""
+        of_site = yield from _waits(store, planned.state, planned.decisions, planned.plan.shortfalls)
+        waits += [wait for wait in of_site if wait.reason != hold]
+        if site:
+            return waits, summarize_site(planned, planner)
+    return waits, summarize_fleet(wide.deployment)
 
 
 def _lines(stories: list[Story]) -> list[Line]:
@@ -74,16 +110,14 @@ def _lines(stories: list[Story]) -> list[Line]:
     return sorted(lines, key=lambda line: line.time_ns)[-MAX_LINES:]
 
 
-def _waits(store: Store, job_id: str, now_ns: int) -> Steps[list[Wait]]:
-    state = yield from gather(store, job_id, now_ns)
-    decisions = yield from reconcile(state, new_deployment_id="")
-    after_restore = f"{AFTER_RESTORE} (waiting for {words.some(awaited_nodes(store))})"
-    waits = [
-        Wait(wait.key, after_restore, wait.until_ns) if wait.reason == AFTER_RESTORE else wait
-        for wait in decisions.waits
-    ]
-    evaluations = store.open_evals_by_job[job_id].values()
-    no_room = {group: _why_no_room(lack) for e in evaluations for group, lack in e.shortfalls.items()}
+def _waits(
+    store: Store, state: JobState, decisions: Decisions, shortfalls: dict[str, Shortfall]
+) -> Steps[list[Wait]]:
+    job_id, waits = state.job_id, list(decisions.waits)
+    if any(wait.reason == AFTER_RESTORE for wait in waits):
+        in_full = f"{AFTER_RESTORE} (waiting for {words.some(awaited_nodes(store))})"
+        waits = [Wait(w.key, in_full, w.until_ns) if w.reason == AFTER_RESTORE else w for w in waits]
+    no_room = {group: _why_no_room(lack) for group, lack in shortfalls.items()}
     for want in decisions.wants:
         # The nodes that a system job does not fit are named below.
         if want.group.name in no_room and not want.key.node_id:

@@ -55,7 +55,10 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
         return is_batch or not any(keeps_a_disk(store, a) for a in store.allocs_by_job[job_id].values())
 
     def node_may_go(node_id: str) -> bool:
-        allocs = store.allocs_by_node[node_id].values()
+        allocs, node = store.allocs_by_node[node_id].values(), store.nodes.get(node_id)
+        # A dark site's machines may all be at work. Only a purge says that they are gone.
+        if node and (node.went_dark or store.site_is_dark(node.info.site)):
+            return False
         return rules.node_is_collectable(store, node_id) and not any(keeps_a_disk(store, a) for a in allocs)
 
     # Jobs and nodes go first: a job pins the holders of its slots, and a node its lost allocations.

@@ -9,6 +9,7 @@ from fsm.store import Store
 from scheduler.job_state import JobState, gather
 from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
 from scheduler.reconciler.history import History, differ_only_in_counts
+from scheduler.sites.wording import site_warnings
 from scheduler.steps import Steps
 
 
@@ -35,10 +36,11 @@ def warnings_after_change(store: Store, job_id: str, now_ns: int) -> Steps[tuple
     """Where the job, as it has just been submitted or scaled, will not do all that it seems to say."""
     current, deployment = store.current(job_id), store.latest_deployment(job_id)
     has_failed = deployment is not None and deployment.status is DeploymentStatus.FAILED
+    of_sites = site_warnings(store, current.job, now_ns) if current and not current.stopped else ()
     if current is None or not (current.job.type.per_node or has_failed):
-        return ()
+        return of_sites
     state = yield from gather(store, job_id, now_ns)
-    return failure_warnings(state) + as_warnings((yield from skipped_nodes(store, state)))
+    return of_sites + failure_warnings(state) + as_warnings((yield from skipped_nodes(store, state)))
 
 
 def failure_warnings(state: JobState) -> tuple[str, ...]:

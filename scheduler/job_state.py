@@ -1,19 +1,29 @@
-"""All that the reconciler may know about one job."""
+"""All that the reconciler may know about one job: in one site, or in the cluster at large."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
 
 from fsm import rules
 from fsm.records.alloc import Alloc, Slot, SlotKey
 from fsm.records.cluster import Quarantine
 from fsm.records.deployment import Deployment
-from fsm.records.job import Group, Job, JobVersion
-from fsm.records.node import Node
+from fsm.records.job import Group, Job, JobVersion, Task
+from fsm.records.node import Node, NodeInfo, NodeStatus
+from fsm.records.site import Site
 from fsm.store import Store
-from scheduler.steps import Steps
+from scheduler.steps import Steps, finish
 from scheduler.work import work_label, work_of
 
 _Digest = Callable[[Job, Group], str]
+_NO_SITE = Site("")
+
+
+class NodeInSite(NodeInfo, frozen=True):
+    """A node as constraints see it. It is never stored."""
+
+    site_record: Site = _NO_SITE
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,18 @@ class JobState:
     now_ns: int
     # The cluster's format level. A plan holds nothing newer.
     level: int
+    # The site that its slots belong to, and that `node_ids` are in. "" has the groups that are not per site.
+    site: Site = _NO_SITE
     _digests: dict[tuple[_Digest, int, str], str] = field(default_factory=dict)
     _groups: dict[int, dict[str, Group]] = field(default_factory=dict)
+
+    @property
+    def is_dark(self) -> bool:
+        nodes = (self.nodes[node_id] for node_id in self.node_ids)
+        return bool(self.site.name) and all(node.status is not NodeStatus.READY for node in nodes)
+
+    def holds_group(self, group: Group) -> bool:
+        return group.per_site == bool(self.site.name)
 
     def keys_of(self, group_name: str) -> Sequence[SlotKey]:
         return self.keys.get(group_name, ())
@@ -100,33 +120,95 @@ class JobState:
         return self._digests[key]
 
 
-def gather(store: Store, job_id: str, now_ns: int) -> Steps[JobState]:
+def gather(store: Store, job_id: str, now_ns: int, proposed: JobVersion | None = None) -> Steps[JobState]:
+    """Without the slots that belong to sites. With `proposed`, as if that version had been registered."""
     copies: dict[SlotKey, dict[str, Alloc]] = {}
     keys: dict[str, list[SlotKey]] = {}
+    current, versions = proposed or store.current(job_id), dict(store.versions_by_job[job_id])
+    if proposed:
+        versions[proposed.index] = proposed
+    allocs = dict(store.allocs_by_job_site[job_id, ""])
+    only_sites = current and not allocs and all(group.per_site for group in current.job.task_groups)
+    nodes = {} if only_sites else dict(store.nodes)
     state = JobState(
         store.index,
         job_id,
-        store.current(job_id),
-        dict(store.versions_by_job[job_id]),
-        dict(store.slots_by_job[job_id]),
-        dict(store.allocs_by_job[job_id]),
+        current,
+        versions,
+        dict(store.slots_by_job_site[job_id, ""]),
+        allocs,
         copies,
         keys,
-        dict(store.nodes),
-        store.node_ids(),
+        nodes,
+        store.node_ids() if nodes else [],
         store.latest_deployment(job_id),
         store.cluster.quarantine,
         now_ns,
         store.cluster.level,
     )
-    for alloc in state.allocs.values():
+    if nodes and store.sites and current and reads_sites(current.job):
+        nodes.update({id: seen_in_site(store, node) for id, node in nodes.items()})
+    yield from _index(allocs, copies, keys)
+    return state
+
+
+def gather_site(store: Store, wide: JobState, site: str) -> JobState:
+    """`wide` is what `gather` gave. This costs only as much as the site is large."""
+    copies: dict[SlotKey, dict[str, Alloc]] = {}
+    keys: dict[str, list[SlotKey]] = {}
+    allocs, members = dict(store.allocs_by_job_site[wide.job_id, site]), store.nodes_by_site[site]
+    finish(_index(allocs, copies, keys))
+    # A node that has moved to another site may still have a copy.
+    node_ids = {*members, *(alloc.node_id for alloc in allocs.values() if alloc.node_id in store.nodes)}
+    return replace(
+        wide,
+        versions={**store.versions_by_job[wide.job_id], **wide.versions},
+        slots=dict(store.slots_by_job_site[wide.job_id, site]),
+        allocs=allocs,
+        copies=copies,
+        keys=keys,
+        nodes={id: seen_in_site(store, store.nodes[id]) for id in sorted(node_ids)},
+        node_ids=sorted(members),
+        site=store.site(site),
+    )
+
+
+def sites_of(store: Store, job_id: str) -> list[str]:
+    """Every site that has a node, or a copy of the job."""
+    with_copies = (alloc.slot.site for alloc in store.allocs_by_job[job_id].values())
+    return sorted({*store.nodes_by_site, *with_copies} - {""})
+
+
+def involves_sites(store: Store, job_id: str) -> bool:
+    """A version is kept for as long as a copy of it is."""
+    return any(version.job.per_site for version in store.versions_by_job[job_id].values())
+
+
+def reads_sites(job: Job) -> bool:
+    blocks: list[Job | Group] = [job, *job.task_groups]
+    parts: list[Job | Group | Task] = [*blocks, *(task for group in job.task_groups for task in group.tasks)]
+    rules = (rule for part in parts for rule in (*part.constraints, *part.affinities))
+    targets = [rule.l_target + rule.r_target for rule in rules]
+    targets += [spread.attribute for block in blocks for spread in block.spreads]
+    return any("${site." in target for target in targets)
+
+
+def seen_in_site(store: Store, node: Node) -> Node:
+    if (site := store.sites.get(node.info.site)) is None:
+        return node
+    return structs.replace(node, info=NodeInSite(**structs.asdict(node.info), site_record=site))
+
+
+def _index(
+    allocs: Mapping[str, Alloc], copies: dict[SlotKey, dict[str, Alloc]], keys: dict[str, list[SlotKey]]
+) -> Steps[None]:
+    for alloc in allocs.values():
         copies.setdefault(alloc.slot, {})[alloc.id] = alloc
         yield
     # A slot's holder is never collected, so every stored slot has a copy.
     for key in copies:
         keys.setdefault(key.group, []).append(key)
         yield
-    return state
 
 
 def age(alloc: Alloc) -> tuple[int, str]:

@@ -23,7 +23,8 @@ from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Observation, Phase, TaskEvent, TaskState
 from fsm.store import Store
 from jobspec.admit import admit
-from scheduler.planning.planner import new_id, plan_job
+from scheduler.planners import plan_job
+from scheduler.planning.planner import new_id
 
 _ALLOCS_PER_JOB = 500
 _ALLOCS_PER_NODE = 500

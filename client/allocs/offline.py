@@ -18,7 +18,8 @@ def returns_offline(job_type: JobType, group: Group, last_contact_ns: int, now_n
     """Whether an unfenced allocation starts again with no server in reach. None if it waits for them."""
     if job_type.finishes:
         return None
-    if job_type is JobType.SYSTEM:
+    # The servers hold a dark site's slots with no time limit.
+    if job_type is JobType.SYSTEM or group.per_site:
         return True
     if not (window_ns := group.disconnect.lost_after_ns):
         # With `replace = false` alone the servers hold its slot with no time limit.

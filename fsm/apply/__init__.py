@@ -62,6 +62,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.AdvanceDrain: nodes.advance_drain,
     commands.PurgeNode: liveness.purge_node,
     commands.NodeSilent: liveness.node_silent,
+    commands.EndDarkHold: liveness.end_dark_hold,
     commands.ReleaseBrake: liveness.release_brake,
     commands.GiveUp: liveness.give_up_unknown,
     commands.CloseWindows: liveness.close_windows,

@@ -11,7 +11,7 @@ from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import FailDeployment, PauseDeployment, PromoteDeployment, SetAllocHealth
 from fsm.records.alloc import Alloc, SlotKey, Stop, StopCause
 from fsm.records.cluster import Refusal
-from fsm.records.deployment import Deployment, DeploymentStatus
+from fsm.records.deployment import Deployment, DeploymentStatus, WaveStatus
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Health
 
@@ -63,6 +63,33 @@ def pause(transaction: Transaction, command: PauseDeployment) -> None:
 
 
 def promote(transaction: Transaction, command: PromoteDeployment) -> None:
+    deployment = _active(transaction, command.deployment_id, "promote")
+    has_canaries = any(rollout.awaits_promotion for rollout in deployment.groups.values())
+    if command.wave or (deployment.current_wave and not has_canaries):
+        _promote_wave(transaction, deployment, command)
+    else:
+        promote_canaries(transaction, command)
+
+
+def _promote_wave(transaction: Transaction, deployment: Deployment, command: PromoteDeployment) -> None:
+    if (wave := deployment.current_wave) is None:
+        raise RefusedError(Refusal.INVALID, "the deployment has no wave to promote")
+    if command.groups:
+        raise RefusedError(Refusal.INVALID, "a wave is promoted for all groups at once: name no group")
+    if command.wave not in ("", wave.name):
+        raise RefusedError(Refusal.INVALID, f'the deployment is at wave "{wave.name}", not "{command.wave}"')
+    if wave.status is WaveStatus.HELD and not command.wave:
+        raise RefusedError(
+            Refusal.INVALID, f'wave "{wave.name}" has not proved the version: name the wave to pass it anyway'
+        )
+    if wave.status not in (WaveStatus.HELD, WaveStatus.AWAITS_PROMOTION):
+        raise RefusedError(Refusal.INVALID, f'wave "{wave.name}" is still {wave.status}')
+    deployment = deployment.with_wave_passed(transaction.now_ns)
+    _save(transaction, deployment, description=deployment.progress_description)
+    transaction.answer_with_eval(deployment.job_id, Trigger.DEPLOYMENT, deployment_id=deployment.id)
+
+
+def promote_canaries(transaction: Transaction, command: PromoteDeployment) -> None:
     deployment = _active(transaction, command.deployment_id, "promote")
     if unknown := sorted(set(command.groups) - set(deployment.groups)):
         raise RefusedError(Refusal.INVALID, f'the deployment has no task group "{unknown[0]}"')

@@ -21,8 +21,8 @@ def collect(transaction: Transaction, command: Collect) -> None:
     for node_id in command.nodes:
         if rules.node_is_collectable(store, node_id):
             unclaimed.forget_node(transaction, node_id)
-            store.nodes.delete(node_id)
             evaluate_per_node_jobs(transaction, node_id)
+            store.nodes.delete(node_id)
     for deployment_id in command.deployments:
         if rules.deployment_is_collectable(store, deployment_id):
             store.deployments.delete(deployment_id)

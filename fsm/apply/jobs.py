@@ -213,6 +213,7 @@ def prune_versions(transaction: Transaction, job_id: str) -> None:
     kept.update([version.index for version in history if version.stable][:1])
     if deployment := store.latest_deployment(job_id):
         kept.update(rollout.promoted_index for rollout in deployment.groups.values())
+        kept.update(release.version_index for release in deployment.earlier)
     for version in store.versions_by_job.sorted(job_id):
         if version.index not in kept and not store.allocs_use(version.index):
             store.versions.delete(version.index)

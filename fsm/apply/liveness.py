@@ -6,7 +6,7 @@ from fsm import words
 from fsm.apply import history, unclaimed
 from fsm.apply.allocs import give_up, settle_silent_node, warn_of_two_copies, warn_of_unreachable
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import CloseWindows, ExpireLeases, GiveUp, NodeSilent, PurgeNode, ReleaseBrake
+from fsm.commands import CloseWindows, EndDarkHold, ExpireLeases, GiveUp, NodeSilent, PurgeNode, ReleaseBrake
 from fsm.records.alloc import Alloc, Reach, StopCause
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
@@ -24,9 +24,11 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
     waited_for = False
     for alloc in store.allocs_by_node.sorted(node.id):
         if not alloc.terminal:
-            waited_for |= (
-                _cut_off(transaction, alloc, silence, command.default_window_ns).reach is Reach.UNKNOWN
-            )
+            if command.with_site and _stays_with_its_site(alloc):
+                alloc = _hold_in_the_dark(transaction, alloc, f"{silence}, and so did its site")
+            else:
+                alloc = _cut_off(transaction, alloc, silence, command.default_window_ns)
+            waited_for |= alloc.reach is Reach.UNKNOWN
             transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
     transaction.change_node(
         node,
@@ -35,8 +37,51 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
         status_ns=transaction.now_ns,
         last_heard_ns=last_heard_ns,
         braked_until_ns=command.braked_until_ns,
+        went_dark=command.with_site,
     )
+    if command.with_site and store.site_is_dark(node.info.site):
+        _hold_siblings(transaction, node.info.site)
     evaluate_per_node_jobs(transaction, node.id)
+
+
+def _stays_with_its_site(alloc: Alloc) -> bool:
+    """A fenced copy ends with its lease, whatever has become of its site."""
+    return bool(alloc.slot.site) and alloc.wanted and not alloc.lease_ns
+
+
+def _hold_in_the_dark(transaction: Transaction, alloc: Alloc, why: str) -> Alloc:
+    hold = "It is held with no time limit while the site is dark."
+    transaction.tell(alloc, "site-dark", f"{words.MARKED_UNKNOWN}: {why}. {hold}")
+    return transaction.change_alloc(
+        alloc,
+        reach=Reach.UNKNOWN,
+        unknown_since_ns=alloc.unknown_since_ns or transaction.now_ns,
+        lost_at_ns=0,
+        held=not (transaction.store.group_of(alloc).disconnect.replace or alloc.prepare_only),
+    )
+
+
+def _hold_siblings(transaction: Transaction, site: str) -> None:
+    """Those that fell silent earlier, on their own, are now as unknown as the rest of the site."""
+    store = transaction.store
+    for node in store.nodes_by_site.sorted(site):
+        if node.status is NodeStatus.DISCONNECTED and not node.went_dark:
+            transaction.change_node(node, went_dark=True)
+            for alloc in filter(_stays_with_its_site, store.allocs_by_node.sorted(node.id)):
+                _hold_in_the_dark(transaction, alloc, "the rest of its site went silent too")
+
+
+def end_dark_hold(transaction: Transaction, command: EndDarkHold) -> None:
+    store = transaction.store
+    for node in filter(None, map(store.nodes.get, command.node_ids)):
+        if not node.went_dark:
+            continue
+        transaction.change_node(node, went_dark=False)
+        silence = f"node {node.info.name} is silent, although its site is in reach"
+        for alloc in filter(_stays_with_its_site, store.allocs_by_node.sorted(node.id)):
+            _cut_off(transaction, alloc, silence, command.default_window_ns)
+        settle_silent_node(transaction, node.id)
+        evaluate_per_node_jobs(transaction, node.id)
 
 
 def _cut_off(transaction: Transaction, alloc: Alloc, silence: str, default_window_ns: int) -> Alloc:
@@ -130,10 +175,18 @@ def purge_node(transaction: Transaction, command: PurgeNode) -> None:
     for job_id in sorted({alloc.job_id for alloc in allocs}):
         transaction.answer_with_eval(job_id, Trigger.NODE_UPDATE, node_id=node.id)
     unclaimed.forget_node(transaction, node.id)
-    store.nodes.delete(node.id)
     evaluate_per_node_jobs(transaction, node.id)
+    store.nodes.delete(node.id)
 
 
 def evaluate_per_node_jobs(transaction: Transaction, node_id: str) -> None:
+    """Those whose slots come and go with nodes: system jobs and, for a node in a site, per-site jobs."""
     for job_id in transaction.store.per_node_jobs():
+        transaction.evaluate(job_id, Trigger.NODE_UPDATE, node_id)
+    if transaction.store.nodes[node_id].info.site:
+        evaluate_per_site_jobs(transaction, node_id)
+
+
+def evaluate_per_site_jobs(transaction: Transaction, node_id: str) -> None:
+    for job_id in transaction.store.per_site_jobs():
         transaction.evaluate(job_id, Trigger.NODE_UPDATE, node_id)

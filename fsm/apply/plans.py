@@ -47,7 +47,7 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
         # The next move may begin.
         transaction.evaluate(plan.job_id, Trigger.DEPLOYMENT)
     if plan.promote and (deployment := store.latest_deployment(plan.job_id)):
-        deployments.promote(transaction, PromoteDeployment(deployment.id))
+        deployments.promote_canaries(transaction, PromoteDeployment(deployment.id))
 
 
 def _stale(message: str) -> RefusedError:
@@ -105,6 +105,9 @@ def _keep(transaction: Transaction, keeping: Keeping) -> None:
 def _update_in_place(transaction: Transaction, update: InPlaceUpdate) -> None:
     alloc = transaction.store.allocs[update.alloc_id]
     current, node = transaction.job(alloc.job_id), transaction.node(alloc.node_id)
+    if update.version_index and update.version_index not in transaction.store.versions:
+        raise _stale("the update's job version is gone")
+    current = transaction.store.versions.get(update.version_index, current)
     alloc = replace(alloc, version_index=current.index, job_version=current.version)
     # Until the node confirms the new version it may hold either lease.
     lease_ns = longest_lease(alloc.lease_ns, transaction.store.group_of(alloc).lease_ns(node.info.fence_ns))

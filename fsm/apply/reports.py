@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from fsm import epochs, words
 from fsm.apply import history, unclaimed
 from fsm.apply.allocs import stop_alloc
-from fsm.apply.liveness import evaluate_per_node_jobs
+from fsm.apply.liveness import evaluate_per_node_jobs, evaluate_per_site_jobs
 from fsm.apply.nodes import take_local_drain
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import NodeReport, NodeUpdate
@@ -57,6 +57,8 @@ def report(transaction: Transaction, command: NodeReport) -> None:
 
     if before is None or was_silent or before.info != node.info:
         evaluate_per_node_jobs(transaction, node.id)
+    if before and before.info.site and not node.info.site:
+        evaluate_per_site_jobs(transaction, node.id)
     take_local_drain(transaction, node.id, command.local_drain)
 
 
@@ -108,6 +110,7 @@ def _mark_ready(transaction: Transaction, before: Node | None, command: NodeRepo
         status_ns=now_ns if returned else node.status_ns,
         last_heard_ns=now_ns,
         braked_until_ns=0,
+        went_dark=False,
         strays=tuple(sorted(id for id, seen in command.allocs.items() if _strays(store, node.id, id, seen))),
     )
 

@@ -2,10 +2,13 @@
 
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 
 WAITS_FOR_NODES = "Deployment is running but waits for unreachable or ineligible nodes"
+_NEEDS_PROMOTION = "Deployment is running but requires manual promotion"
 MISSED_DEADLINE = "Failed due to progress deadline"
 
 
@@ -41,6 +44,59 @@ class GroupRollout(Record, frozen=True):
         return self.desired_canaries > 0 and not self.promoted
 
 
+@since(2)
+class SiteState(StrEnum):
+    """Where one site stands in a deployment."""
+
+    HEALTHY = "healthy"
+    UPDATING = "updating"
+    UNHEALTHY = "unhealthy"
+    # It took the version, and has not been heard since before it had baked.
+    SILENT = "silent"
+    # It has no room for the version, or no node that can run it.
+    BLOCKED = "blocked"
+    AWAITS_WINDOW = "awaits-window"
+    AWAITS_TURN = "awaits-turn"
+    AWAITS_WAVE = "awaits-wave"
+    # These two hold no wave back.
+    DARK = "dark"
+    INELIGIBLE = "ineligible"
+
+
+@since(2)
+class WaveStatus(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    BAKING = "baking"
+    AWAITS_PROMOTION = "awaits-promotion"
+    # Waiting will bring no evidence for it. It takes a site's return, or a person.
+    HELD = "held"
+    PASSED = "passed"
+
+
+@since(2)
+class WaveProgress(Record, frozen=True):
+    name: str
+    status: WaveStatus = WaveStatus.QUEUED
+    # A wave by `percent` has the sites whose names hash below this, so a new site moves no other.
+    cutoff: int = 0
+    opened_ns: Instant = 0
+    baked_at_ns: Instant = 0
+    # By `SiteState`: how many of its sites are in it, and the first few of their names.
+    counts: dict[str, int] = {}
+    named: dict[str, tuple[str, ...]] = {}
+
+
+@since(2)
+class PartialRelease(Record, frozen=True):
+    """An earlier version that had passed some of its waves when a newer one took its place."""
+
+    version_index: int
+    cutoffs: tuple[int, ...]
+    waves_passed: int
+
+
+@since(2, "waves", "staged", "earlier")
 class Deployment(Record, frozen=True):
     id: str
     job_id: str
@@ -54,6 +110,27 @@ class Deployment(Record, frozen=True):
     modify_ns: Instant = 0
     create_index: int = 0
     modify_index: int = 0
+    # For a job with per-site groups: at least one.
+    waves: tuple[WaveProgress, ...] = ()
+    # Whether it goes by the job's waves. A first version, a revert and a new count reach every site at once.
+    staged: bool = False
+    # Newest first: what a site takes while its wave has yet to begin.
+    earlier: tuple[PartialRelease, ...] = ()
+
+    @property
+    def waves_passed(self) -> int:
+        return sum(wave.status is WaveStatus.PASSED for wave in self.waves)
+
+    @property
+    def current_wave(self) -> WaveProgress | None:
+        return next((wave for wave in self.waves if wave.status is not WaveStatus.PASSED), None)
+
+    def with_wave_passed(self, now_ns: int) -> "Deployment":
+        waves, number = list(self.waves), self.waves_passed
+        waves[number] = replace(waves[number], status=WaveStatus.PASSED)
+        if number + 1 < len(waves):
+            waves[number + 1] = replace(waves[number + 1], status=WaveStatus.RUNNING, opened_ns=now_ns)
+        return replace(self, waves=tuple(waves))
 
     @property
     def active(self) -> bool:
@@ -65,8 +142,10 @@ class Deployment(Record, frozen=True):
         waiting = [rollout for rollout in self.groups.values() if rollout.awaits_promotion]
         if self.status is DeploymentStatus.PAUSED:
             return "Deployment is paused"
+        if (wave := self.current_wave) and wave.status is WaveStatus.AWAITS_PROMOTION:
+            return _NEEDS_PROMOTION
         if not waiting:
             return "Deployment is running"
         if all(rollout.auto_promote for rollout in waiting):
             return "Deployment is running pending automatic promotion"
-        return "Deployment is running but requires manual promotion"
+        return _NEEDS_PROMOTION

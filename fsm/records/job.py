@@ -105,6 +105,31 @@ class Migrate(JobPart, frozen=True):
     healthy_deadline_ns: int = 5 * MINUTE
 
 
+@since(2)
+class Wave(JobPart, frozen=True):
+    """With neither `sites` nor `percent`, it has the sites that no other wave takes."""
+
+    name: str
+    # Names, with wildcards.
+    sites: tuple[str, ...] = ()
+    percent: int = 0
+    bake_ns: int = 0
+    promote: str = "auto"
+
+    @property
+    def takes_the_rest(self) -> bool:
+        return not (self.sites or self.percent)
+
+
+@since(2)
+class Window(JobPart, frozen=True):
+    """When a site's running copies may be replaced, in its own time zone."""
+
+    cron: str = ""
+    duration_ns: int = 0
+
+
+@since(2, "waves", "windows")
 class Update(Migrate, frozen=True):
     """`max_parallel = 0` means no deployment. In a system job, `canary` is a percentage of the nodes."""
 
@@ -113,6 +138,8 @@ class Update(Migrate, frozen=True):
     canary: int = 0
     auto_revert: bool = False
     auto_promote: bool = False
+    waves: tuple[Wave, ...] = ()
+    windows: tuple[Window, ...] = ()
 
 
 @since(2, "on_loss")
@@ -406,6 +433,20 @@ class Job(JobPart, frozen=True):
     def launches_children(self) -> bool:
         """Then it has no allocations of its own."""
         return bool(self.periodic or self.parameterized_job)
+
+    @property
+    def per_site(self) -> bool:
+        """Whether any of its groups is."""
+        return any(group.per_site for group in self.task_groups)
+
+    @property
+    def waves(self) -> tuple[Wave, ...]:
+        """A site takes a version whole, so the groups that have waves or windows all have the same."""
+        return next((g.update.waves for g in self.task_groups if g.update and g.update.waves), ())
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return next((g.update.windows for g in self.task_groups if g.update and g.update.windows), ())
 
     def group(self, name: str) -> Group | None:
         return next((group for group in self.task_groups if group.name == name), None)

@@ -124,7 +124,7 @@ class NodeEvent(Record, frozen=True):
     message: str
 
 
-@since(2, "braked_until_ns", "last_event")
+@since(2, "braked_until_ns", "last_event", "went_dark")
 class Node(Record, frozen=True):
     info: NodeInfo
     # The number of the last full report, and the cluster generation that it was made in.
@@ -136,6 +136,8 @@ class Node(Record, frozen=True):
     last_heard_ns: Instant = 0
     # Set while the outage brake holds back the replacement of its work. After this time it waits its turn.
     braked_until_ns: Instant = 0
+    # It fell silent with its whole site. Its per-site copies are held until it, or a sibling, is back.
+    went_dark: bool = False
     eligible: bool = True
     drain: Drain | None = None
     last_drain: LastDrain | None = None

@@ -128,14 +128,29 @@ def _complete_policies(group: Json, job: Json, job_type: JobType, place: Place) 
     inherited = job.get("Update", {})
     if inherited.get("HealthCheck") == "":
         inherited = {key: inherited[key] for key in ("Stagger", "MaxParallel") if key in inherited}
+    if not group.get("CountPer") and any(each.get("CountPer") for each in job["TaskGroups"]):
+        inherited = {key: value for key, value in inherited.items() if key not in ("Waves", "Windows")}
     update = inherited | group.pop("Update", {})
+    _complete_waves(update, place.at("update"))
     if update.get("MaxParallel") == 0:
+        if update.get("Waves") or update.get("Windows"):
+            place.refuse("with max_parallel = 0 there is no deployment, and so no wave or window")
         if update.get("Canary"):
             place.warn("with max_parallel = 0 there is no deployment, and so no canary")
     elif not job_type.finishes:
         group["Update"] = update
     elif update:
         place.refuse(f"a {job_type} job cannot have an update block")
+
+
+def _complete_waves(update: Json, place: Place) -> None:
+    """What is written but empty must not turn a small wave into the one that takes the rest."""
+    for wave in update.get("Waves", ()):
+        here = place.at("wave", wave.setdefault("Name", ""))
+        if wave.get("Percent") == 0:
+            here.refuse("percent must be from 1 to 100, not 0")
+        if wave.get("Sites") == []:
+            here.refuse("sites is empty; leave it out for a wave of all the other sites")
 
 
 def _complete_placement(block: Json) -> None:

@@ -9,6 +9,7 @@ from jobspec.admission.placement import check_placement
 from jobspec.admission.policies import MAX_COUNT, check_policies
 from jobspec.admission.rules import at_most, between, distinct, lasts, named, one_of
 from jobspec.admission.services import check_networks, check_services
+from jobspec.admission.sites import check_sites
 from jobspec.admission.tasks import check_task
 
 
@@ -32,6 +33,7 @@ def check_job(job: Job, place: Place) -> None:
         place.refuse(f"the groups' counts add up to more than the limit of {MAX_COUNT:,}")
     check_placement(job, job.type, place)
     check_launches(job, place)
+    check_sites(job, place)
     for group in job.task_groups:
         _check_group(group, job.type, place.at("group", group.name))
 

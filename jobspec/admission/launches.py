@@ -1,9 +1,9 @@
 """Checks of the blocks that make a job launch others: `periodic` and `parameterized`."""
 
+from fsm.cron import Cron, time_zones
 from fsm.records.job import Job, Parameterized, Periodic
 from jobspec.admission.findings import Place
 from jobspec.admission.rules import at_most, one_of
-from jobspec.cron import Cron, time_zones
 from jobspec.errors import quote, suggestion
 
 _MAX_CRONS = 32
@@ -30,12 +30,17 @@ def _check_periodic(periodic: Periodic, place: Place) -> None:
     if (zone := periodic.time_zone) not in time_zones():
         place.refuse(f"the time_zone {quote(zone)} is unknown{suggestion(zone, time_zones())}")
     for expression in periodic.expressions[:_MAX_CRONS]:
-        try:
-            if len(expression) > _MAX_CRON_CHARACTERS:
-                raise ValueError(f"it is longer than {_MAX_CRON_CHARACTERS} characters")
-            Cron(expression)
-        except ValueError as error:
-            place.refuse(f"{quote(expression)} is not a cron expression: {error}")
+        checked_cron(expression, place)
+
+
+def checked_cron(expression: str, place: Place) -> Cron | None:
+    try:
+        if len(expression) > _MAX_CRON_CHARACTERS:
+            raise ValueError(f"it is longer than {_MAX_CRON_CHARACTERS} characters")
+        return Cron(expression)
+    except ValueError as error:
+        place.refuse(f"{quote(expression)} is not a cron expression: {error}")
+        return None
 
 
 def _check_parameterized(parameterized: Parameterized, place: Place) -> None:

@@ -8,6 +8,8 @@ def print_explanation(explanation: Json) -> None:
     decisions, waits = explanation["Decisions"], explanation["Waits"]
     if explanation.get("Collected"):
         say(f"Allocation {short(explanation['AllocID'])} has been collected, but its story is kept.\n")
+    if summary := explanation.get("Summary"):
+        say("\n".join(summary) + "\n")
     if decisions:
         table(
             ("Time", "Allocation", "Name", "Node", "What Happened"),
@@ -28,7 +30,8 @@ def print_explanation(explanation: Json) -> None:
 
 
 def _slot(line: Json) -> str:
-    return f"{line['Name']}{' (canary)' if line['Canary'] else ''}"
+    where = f" in {line['Site']}" if line.get("Site") else ""
+    return f"{line['Name']}{where}{' (canary)' if line['Canary'] else ''}"
 
 
 def _until(ns: int) -> str:

@@ -8,7 +8,15 @@ import click
 
 from moorage.cli.lookup import Json
 from moorage.cli.output import say, short, timestamp, to_ns, warn
-from moorage.cli.render import deployment_details, is_downloading, placement_failures, progress_lines
+from moorage.cli.render import (
+    MOST_LISTED,
+    deployment_details,
+    is_downloading,
+    placement_failures,
+    progress_lines,
+    site_of,
+)
+from moorage.cli.waves import wave_news, waves_of
 from rpc.api_client import ApiClient, ApiError, NoReplyError, UnreachableError, segment
 
 EXIT_UNPLACED = 2
@@ -66,10 +74,14 @@ def follow_evaluation(api: ApiClient, eval_id: str, verbose: bool) -> int:
     progress(f'Monitoring evaluation "{name}"', major=True)
     evaluation = _await_evaluation(api, eval_id)
     progress(f'Evaluation triggered by job "{evaluation["JobID"]}"')
-    for alloc in api.get(f"/v1/evaluation/{eval_id}/allocations"):
+    allocs = api.get(f"/v1/evaluation/{eval_id}/allocations")
+    if is_fleet := len(sites := set(map(site_of, allocs))) > MOST_LISTED and not verbose:
+        progress(f"{len(allocs)} allocations created or modified in {len(sites - {''})} sites")
+    for alloc in allocs:
         verb = "created" if alloc["CreateIndex"] > evaluation["CreateIndex"] else "modified"
         where = f'node "{short(alloc["NodeID"], verbose)}", group "{alloc["TaskGroup"]}"'
-        progress(f'Allocation "{short(alloc["ID"], verbose)}" {verb}: {where}')
+        if not is_fleet:
+            progress(f'Allocation "{short(alloc["ID"], verbose)}" {verb}: {where}')
         if loss := (alloc.get("Moorage") or {}).get("DiskLoss"):
             warn(f"Warning: {alloc['Name']} starts without its data: {loss}")
     ending = f'Evaluation "{name}" finished with status "{evaluation["Status"]}"'
@@ -109,19 +121,13 @@ def _deployment_of(api: ApiClient, evaluation: Json) -> str:
 
 def follow_deployment(api: ApiClient, deployment_id: str, verbose: bool) -> int:
     progress(f'Monitoring deployment "{short(deployment_id, verbose)}"', major=True)
-    shown: dict[str | None, str] = {}
+    shown: dict[object, object] = {}
     for deployment in watch(api, f"/v1/deployment/{deployment_id}"):
-        groups = deployment["TaskGroups"] or {}
-        lines: dict[str | None, str] = {name: _group_progress(name, groups[name]) for name in sorted(groups)}
-        lines[None] = deployment["StatusDescription"]
-        if is_downloading(deployment):
-            lines.update(
-                progress_lines(api.get(f"/v1/deployment/allocations/{deployment_id}"), verbose).items()
-            )
-        for key, line in lines.items():
-            if shown.get(key) != line:
+        news = _news(api, deployment, verbose)
+        for subject, (mark, line) in news.items():
+            if shown.get(subject) != mark:
                 progress(line)
-        shown = lines
+        shown = {subject: mark for subject, (mark, _) in news.items()}
         if deployment["Status"] in _ENDED_DEPLOYMENT:
             break
     say()
@@ -129,6 +135,25 @@ def follow_deployment(api: ApiClient, deployment_id: str, verbose: bool) -> int:
     if "rolling back to job version" in deployment["StatusDescription"]:
         _follow_rollback(api, deployment, verbose)
     return 0 if deployment["Status"] == "successful" else 1
+
+
+def _news(api: ApiClient, deployment: Json, verbose: bool) -> dict[object, tuple[object, str]]:
+    """For each subject a line, and a mark that changes when the line is worth showing again."""
+    groups, waves = deployment["TaskGroups"] or {}, waves_of(deployment)
+    # A fleet's counts change with every site, so it is followed by its waves.
+    is_fleet = sum(wave["Sites"] for wave in waves) > MOST_LISTED and not verbose
+    lines: dict[str | None, str] = (
+        {} if is_fleet else {n: _group_progress(n, groups[n]) for n in sorted(groups)}
+    )
+    lines[None] = deployment["StatusDescription"]
+    if is_downloading(deployment) and not is_fleet:
+        allocs = api.get(f"/v1/deployment/allocations/{deployment['ID']}")
+        lines.update(progress_lines(allocs, verbose).items())
+    news: dict[object, tuple[object, str]] = {
+        ("wave", wave["Name"]): wave_news(wave) for wave in waves if wave["Status"] != "queued"
+    }
+    news.update((subject, (line, line)) for subject, line in lines.items())
+    return news
 
 
 def _follow_rollback(api: ApiClient, failed: Json, verbose: bool) -> None:

@@ -2,7 +2,10 @@
 
 from moorage.cli.lookup import Json
 from moorage.cli.output import Status, ago, fields, heading, say, short, table, timestamp, to_ns
+from moorage.cli.waves import print_waves, waves_of
 
+# Of a fleet's allocations, this many get a line of their own without -verbose.
+MOST_LISTED = 5
 _FAILURE_COUNTS = (
     ("ClassFiltered", 'Class "{}": {} nodes excluded by filter'),
     ("ConstraintFiltered", 'Constraint "{}": {} nodes excluded by filter'),
@@ -98,6 +101,8 @@ def deployment_details(deployment: Json, verbose: bool, with_job: bool = True) -
     if groups := deployment["TaskGroups"]:
         heading("Deployed")
         _deployed_groups(groups)
+    if waves := waves_of(deployment):
+        print_waves(waves)
 
 
 def _deployed_groups(groups: dict[str, Json]) -> None:

@@ -6,6 +6,7 @@ import time
 from moorage.cli.lookup import Json, job_path
 from moorage.cli.monitor import progress, watch
 from moorage.cli.output import ago, heading, short, table, warn
+from moorage.cli.render import MOST_LISTED, site_of
 from rpc.api_client import ApiClient, ApiError
 
 # Twice the default kill_timeout.
@@ -65,12 +66,15 @@ def warn_of_brake(api: ApiClient) -> None:
 
 def warn_pending(api: ApiClient, allocs: list[Json], verbose: bool) -> None:
     heard = last_heard(api, [alloc["NodeID"] for alloc in allocs])
-    for alloc in allocs:
+    shown = allocs[: MOST_LISTED if any(map(site_of, allocs)) and not verbose else None]
+    for alloc in shown:
         name, node = short(alloc["ID"], verbose), alloc["NodeName"]
         warn(
             f"Warning: pending on node {node}, last heard {heard[alloc['NodeID']]}: "
             f'allocation "{name}" may still be running as it was'
         )
+    if len(allocs) > len(shown):
+        warn(f"Warning: pending for {len(allocs) - len(shown)} more allocations: `moorage site list -dark`")
 
 
 def warn_of_unreachable(api: ApiClient, job_id: str, reply: Json, detach: bool, verbose: bool) -> None:
@@ -97,10 +101,12 @@ def await_stops(api: ApiClient, job_id: str, reply: Json, verbose: bool, only: s
         told = [a for a in allocs if a["DesiredStatus"] != "run" and only in ("", a["ID"])]
         stopping = [alloc["ID"] for alloc in told if alloc["ClientStatus"] in ("pending", "running")]
         awaited |= dict.fromkeys(stopping)
+        is_fleet = len(set(map(site_of, told))) > MOST_LISTED and not verbose
         for alloc in told:
             if alloc["ID"] in awaited and alloc["ClientStatus"] in ("complete", "failed"):
                 del awaited[alloc["ID"]]
-                progress(f'Allocation "{short(alloc["ID"], verbose)}" stopped')
+                if not is_fleet:
+                    progress(f'Allocation "{short(alloc["ID"], verbose)}" stopped')
         if not stopping or time.monotonic() > deadline_s:
             break
     # The reply has already warned of the nodes that were known to be silent.

@@ -10,7 +10,7 @@ from moorage.cli.lookup import Json, find_deployment
 from moorage.cli.monitor import follow, follow_deployment
 from moorage.cli.output import heading, print_json, say
 from moorage.cli.paging import get_page, paging_flags
-from moorage.cli.render import deployment_details, deployment_table, progress_lines
+from moorage.cli.render import MOST_LISTED, deployment_details, deployment_table, progress_lines
 from rpc.api_client import ApiClient
 
 _deployment_argument = click.argument("prefix", metavar="DEPLOYMENT", shell_complete=complete("deployments"))
@@ -67,24 +67,30 @@ def status(api: ApiClient, prefix: str | None, monitor: bool, as_json: bool, ver
         allocs = api.get(f"/v1/deployment/allocations/{found['ID']}") if found["Status"] == "running" else []
         if lines := progress_lines(allocs, verbose):
             heading("Progress")
-            say("\n".join(lines.values()))
+            shown = list(lines.values())[: None if verbose else MOST_LISTED]
+            say("\n".join(shown + [f"and {len(lines) - len(shown)} more"] * (len(lines) > len(shown))))
     return 0
 
 
 @deployment.command()
 @_deployment_argument
 @click.option("-group", "groups", multiple=True, metavar="NAME", help="Only this group. Repeatable.")
+@click.option("-wave", metavar="NAME", help="Only this wave, and even if it is held for lack of evidence.")
 @detach_flag
 @verbose_flag
 @with_api
-def promote(api: ApiClient, prefix: str, groups: tuple[str, ...], detach: bool, verbose: bool) -> int:
-    """Promote healthy canaries, so that the rollout goes on.
+def promote(
+    api: ApiClient, prefix: str, groups: tuple[str, ...], wave: str | None, detach: bool, verbose: bool
+) -> int:
+    """Promote healthy canaries or a wave, so that the rollout goes on.
 
     \b
-    Example:
+    Examples:
       moorage deployment promote 96cc
+      moorage deployment promote -wave pilot 96cc
     """
-    reply = _steer(api, prefix, "promote", "promoted", All=not groups, Groups=groups or None)
+    named = {"Wave": wave} if wave else {}
+    reply = _steer(api, prefix, "promote", "promoted", All=not groups, Groups=groups or None, **named)
     return follow(api, reply, detach, verbose)
 
 

@@ -20,6 +20,7 @@ class PromoteBody(Body, frozen=True):
     deployment_id: str = ""
     all: bool = False
     groups: tuple[Name, ...] = ()
+    wave: Name = ""
 
 
 class HealthBody(Body, frozen=True):
@@ -58,9 +59,10 @@ async def list_deployment_allocs(call: Call) -> object:
 async def promote(call: Call) -> object:
     body = await call.body(PromoteBody)
     call.check_body_id(body.deployment_id, "deployment")
-    if not (body.all or body.groups):
+    if not (body.all or body.groups or body.wave):
         raise ApiError(400, "Name the Groups to promote, or set All")
-    return await _change(call, PromoteDeployment(call.path["deployment"], () if body.all else body.groups))
+    groups = () if body.all else body.groups
+    return await _change(call, PromoteDeployment(call.path["deployment"], groups, body.wave))
 
 
 @routes.put("/v1/deployment/pause/{deployment}", needs="pause-deployment")

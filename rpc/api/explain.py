@@ -4,6 +4,7 @@ from fsm import words
 from fsm.records.alloc import SlotKey
 from fsm.store import Store
 from rpc.api.call import Call, Routes
+from rpc.api.places import nodes_of_site
 from rpc.http.errors import ApiError, found
 from rpc.server.turns import in_turns
 from rpc.views.common import Json, job_fields
@@ -30,7 +31,9 @@ async def explain_allocation(call: Call) -> object:
 async def explain_whole_job(call: Call) -> object:
     job_id = call.path["job"]
     store = await call.read(("job-stories", job_id))
-    explanation = await in_turns(explain_job(store, job_id, call.server.now_ns()))
+    if site := call.text("site"):
+        nodes_of_site(store, site)
+    explanation = await in_turns(explain_job(store, job_id, call.server.now_ns(), site or None))
     return job_fields(job_id) | _view(explanation, "job")
 
 
@@ -49,6 +52,7 @@ def _view(explanation: Explanation | None, noun: str) -> Json:
     if explanation is None:
         raise ApiError(404, f"{noun} not found")
     return {
+        "Summary": explanation.summary,
         "Decisions": [
             _slot(line.slot)
             | {
@@ -67,4 +71,4 @@ def _view(explanation: Explanation | None, noun: str) -> Json:
 
 
 def _slot(key: SlotKey) -> Json:
-    return {"Name": key.name, "TaskGroup": key.group, "Canary": key.canary}
+    return {"Name": key.name, "TaskGroup": key.group, "Canary": key.canary, "Site": key.site}

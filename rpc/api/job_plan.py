@@ -7,8 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from fsm.apply.jobs import kind_change
+from fsm.cron import next_launch
 from fsm.records.job import Job
-from jobspec.cron import next_launch
 from rpc.api.call import Call, Routes
 from rpc.api.job_input import JobBody, off_the_loop, read_registration
 from rpc.http.errors import ApiError
@@ -17,7 +17,7 @@ from rpc.views.allocs import alloc_stub
 from rpc.views.common import Json, timestamp
 from rpc.views.diff import annotate, diffable, job_diff
 from rpc.views.evaluations import shortfalls_view
-from scheduler.planning.preview import Preview, preview
+from scheduler.preview import Preview, preview
 from scheduler.work import work_of
 
 routes = Routes()
@@ -64,7 +64,23 @@ async def plan(call: Call) -> object:
         "Index": index,
         "Warnings": "\n".join((*warnings, *planned.warnings, *planned.skipped_nodes)),
         "SkipsNodes": bool(planned.skipped_nodes),
-    }
+    } | _sites(planned)
+
+
+def _sites(planned: Preview) -> Json:
+    waves = [
+        {
+            "Name": each.wave.name,
+            "Sites": each.sites,
+            "DarkSites": each.dark,
+            "Bake": each.wave.bake_ns,
+            "Promote": each.wave.promote,
+        }
+        for each in planned.waves
+    ]
+    replaces = any(counts["destructive"] for counts in planned.changes.values())
+    windows = [{"Cron": w.cron, "Duration": w.duration_ns} for w in planned.proposed.job.windows if replaces]
+    return {"Waves": waves, "Windows": windows} if waves else {}
 
 
 def _updates(counts: Mapping[str, int], preemptions: int) -> Json:

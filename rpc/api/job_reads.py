@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter
 
+from fsm.cron import next_launch
 from fsm.records.job import JobHead, JobVersion
 from fsm.store import Store
-from jobspec.cron import next_launch
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes
 from rpc.api.places import jobs_asked

@@ -7,10 +7,10 @@ from typing import Annotated
 import msgspec
 
 from fsm.commands import ChangeSite
+from fsm.cron import time_zones
 from fsm.records.alloc import Alloc
 from fsm.records.site import NAME_RULE, is_site_name
 from fsm.store import Store
-from jobspec.cron import time_zones
 from jobspec.errors import quote
 from rpc.api.call import Call, Routes, written
 from rpc.api.job_reads import current_version

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Mapping
 
+from fsm.cron import next_launch
 from fsm.lease.messages import lease_wait_ns
 from fsm.records.alloc import Alloc, Reach, SlotKey, Story
 from fsm.records.base import SECOND
@@ -11,7 +12,6 @@ from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeStatus
 from fsm.records.scopes import EVERY, key_for
 from fsm.store import Store
-from jobspec.cron import next_launch
 from rpc.api.call import Call, Routes
 from rpc.api.nodes import ask_last_contacts
 from rpc.http.errors import ApiError, found

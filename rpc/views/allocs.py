@@ -147,6 +147,7 @@ def _additions(alloc: Alloc) -> Json:
         "RunsLostVersion": alloc.runs_lost_version,
         "Ending": alloc.observed.ending or "",
         "StopCause": alloc.stop.cause if alloc.stop else "",
+        "SlotSite": alloc.slot.site,
         "Surge": alloc.slot.surge,
         "MovingTo": alloc.move_to,
         "PrepareOnly": alloc.prepare_only,

@@ -1,7 +1,8 @@
 """Deployments."""
 
-from fsm.records.deployment import Deployment, GroupRollout
+from fsm.records.deployment import Deployment, GroupRollout, WaveProgress
 from rpc.views.common import Json, job_fields, timestamp
+from scheduler.sites.wording import what_holds
 
 
 def deployment_view(deployment: Deployment) -> Json:
@@ -21,6 +22,25 @@ def deployment_view(deployment: Deployment) -> Json:
         "ModifyIndex": deployment.modify_index,
         "CreateTime": deployment.create_ns,
         "ModifyTime": deployment.modify_ns,
+    } | (
+        {"Moorage": {"Waves": [_wave(deployment, wave) for wave in deployment.waves]}}
+        if deployment.waves
+        else {}
+    )
+
+
+def _wave(deployment: Deployment, wave: WaveProgress) -> Json:
+    # The record keeps the status in which the deployment's end found it.
+    cut_short = wave is deployment.current_wave and not deployment.active
+    return {
+        "Name": wave.name,
+        "Status": deployment.status if cut_short else wave.status,
+        "Holds": what_holds(deployment, wave),
+        "Sites": sum(wave.counts.values()),
+        "Counts": wave.counts,
+        "Named": wave.named,
+        "OpenedAt": wave.opened_ns,
+        "BakedAt": wave.baked_at_ns,
     }
 
 

@@ -43,6 +43,7 @@ def node_stub(node: Node, last_contact_ns: int = 0) -> Json:
             "LastContact": last_contact_ns or node.last_heard_ns,
             "FenceTimeout": info.fence_ns,
             "ClockOffset": info.clock_offset_ns,
+            "WentDark": node.went_dark,
             "BrakedUntil": node.braked_until_ns,
             "DiskPressure": info.disk_pressure,
             "FormatLevel": info.level,

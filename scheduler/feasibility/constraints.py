@@ -9,7 +9,9 @@ import re2
 
 from fsm.records.job import Constraint
 from fsm.records.node import NodeInfo
+from fsm.records.site import Site
 from scheduler.feasibility import semver
+from scheduler.job_state import NodeInSite
 
 _NODE_FIELDS = {
     "node.unique.id": "id",
@@ -35,6 +37,11 @@ def resolve(target: str, node: NodeInfo) -> str | None:
         return node.attributes.get(name.removeprefix("attr."))
     if name.startswith("meta."):
         return node.meta.get(name.removeprefix("meta."))
+    if name.startswith("site.") and node.site:
+        site = node.site_record if isinstance(node, NodeInSite) else Site(node.site)
+        if name.startswith("site.meta."):
+            return site.meta.get(name.removeprefix("site.meta."))
+        return site.time_zone if name == "site.time_zone" else None
     if name == "node.site":
         return node.site or None
     return getattr(node, _NODE_FIELDS[name]) if name in _NODE_FIELDS else None

@@ -1,13 +1,13 @@
 """What a group needs of a node, apart from room."""
 
 from fnmatch import fnmatchcase
-from functools import cache
 
 from fsm.records.job import Group, Job, Port
 from fsm.records.node import NodeInfo
 from fsm.records.scopes import DEFAULT, namespace_of
 from scheduler.feasibility import constraints
 from scheduler.feasibility.agents import needs_newer_agent
+from scheduler.job_state import JobState
 
 DISTINCT = ("distinct_hosts", "distinct_property")
 # Not a reason that operators are shown: such nodes were never candidates.
@@ -22,9 +22,13 @@ class Requirements:
             job.constraints + group.constraints + tuple(c for task in group.tasks for c in task.constraints)
         )
         self._constraints = [constraint for constraint in listed if constraint.operand not in DISTINCT]
-        self._too_new_for = cache(
-            lambda level: needs_newer_agent(group, level) or (level < 2 and namespace_of(job.id) != DEFAULT)
-        )
+        self._too_new: dict[int, bool] = {}
+
+    def _too_new_for(self, level: int) -> bool:
+        if level not in self._too_new:
+            has_namespace = level < 2 and namespace_of(self._job.id) != DEFAULT
+            self._too_new[level] = has_namespace or needs_newer_agent(self._group, level)
+        return self._too_new[level]
 
     def misfit(self, node: NodeInfo) -> str | None:
         """Why the group does not belong on the node."""
@@ -66,3 +70,9 @@ def ports_of(group: Group) -> list[Port]:
     """Static ports first, so that no dynamic one takes their number."""
     networks = group.networks
     return [p for n in networks for p in n.reserved_ports] + [p for n in networks for p in n.dynamic_ports]
+
+
+def suits_site(state: JobState, job: Job, group: Group) -> bool:
+    """Whether the group belongs on any of the site's nodes, be that in reach or not."""
+    requirements = Requirements(job, group)
+    return any(requirements.misfit(state.nodes[node_id].info) is None for node_id in state.node_ids)

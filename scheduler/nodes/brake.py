@@ -34,11 +34,18 @@ class Contact(NamedTuple):
     interval_s: float
     # The silence after which it is judged.
     allowance_s: float
+    # For how long, up to its last heartbeat, it had missed none.
+    steady_s: float = 0.0
 
     @property
     def overdue_s(self) -> float:
         """How long ago it missed a heartbeat, with some slack for its link. Negative if it has not."""
-        return self.unheard_s - 1.1 * self.interval_s - _SLACK_S
+        return self.unheard_s - longest_gap_s(self.interval_s)
+
+
+def longest_gap_s(interval_s: float) -> float:
+    """Between two heartbeats, with none missed."""
+    return 1.1 * interval_s + _SLACK_S
 
 
 class NodeCounts(NamedTuple):
@@ -123,5 +130,7 @@ def _until_ns(store: Store) -> int:
 
 
 def _has_replaceable_work(store: Store, node_id: str) -> bool:
-    allocs = store.allocs_by_node[node_id].values()
+    allocs = list(store.allocs_by_node[node_id].values())
+    if store.nodes[node_id].went_dark:
+        allocs = [alloc for alloc in allocs if not alloc.slot.site]
     return any(alloc.wanted and not (alloc.slot.node_id or alloc.lease_ns or alloc.held) for alloc in allocs)

@@ -67,7 +67,7 @@ class Placer:
 
     def __init__(self, store: Store, state: JobState, neighbours: CopyCounts, rng: random.Random) -> None:
         self._store, self._neighbours, self._rng = store, neighbours, rng
-        self._nodes, self._node_ids = state.nodes, state.node_ids
+        self._nodes, self._node_ids, self._site = state.nodes, state.node_ids, state.site.name
         self._spreads = store.cluster.scheduler.spreads
         self._cursor = rng.randrange(len(self._node_ids) or 1)
         self._usage: dict[str, Usage] = {}
@@ -224,6 +224,8 @@ class Placer:
     def _unsuitable(self, ask: _Ask, node: NodeInfo) -> str:
         if (reason := ask.unsuitable.get(node.id)) is None:
             reason = ask.requirements.misfit(node) or ask.requirements.lack(node) or ""
+            if self._site and node.site != self._site:
+                reason = ELSEWHERE
             # Fencing is also a node's to impose, and after a restore fenced placements wait.
             if not reason and node.fence_ns and self._store.cluster.quarantine:
                 reason = "a fencing policy, during the wait after a restore"

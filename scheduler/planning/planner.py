@@ -2,7 +2,7 @@
 
 import random
 import uuid
-from collections import deque
+from collections import Counter, deque
 from typing import TypeVar
 
 from msgspec.structs import astuple, replace
@@ -10,19 +10,20 @@ from msgspec.structs import astuple, replace
 from fsm import words
 from fsm.plan import Placement, Plan, Stopping
 from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
+from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Shortfall, Trigger
 from fsm.records.node import Room
 from fsm.store import Store
 from scheduler.feasibility.copy_counts import CopyCounts
 from scheduler.job_state import JobState, gather
 from scheduler.planning.placement import Placer, Spot
-from scheduler.planning.preemption import Preemptor, may_preempt
+from scheduler.planning.preemption import GroupKey, Preemptor, may_preempt
 from scheduler.planning.sticky import StickyDisk
 from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions, Want
 from scheduler.reconciler.preparations import PREPARE_LEVEL
 from scheduler.reconciler.reconcile import reconcile
-from scheduler.steps import Steps, finish
+from scheduler.steps import Steps
 
 # What does not fit in one plan waits for the next, which keeps log entries and turns of the loop small.
 MAX_CHANGES = 250
@@ -60,10 +61,6 @@ class JobPlanner:
         return (yield from self._drafts.sequel())
 
 
-def plan_job(store: Store, job_id: str, now_ns: int, rng: random.Random) -> Plan:
-    return finish(JobPlanner(store, job_id, now_ns, rng).first())
-
-
 def new_id(rng: random.Random) -> str:
     return str(uuid.UUID(int=rng.getrandbits(128)))
 
@@ -72,8 +69,15 @@ class Drafts:
     """Cuts one set of decisions into plans."""
 
     def __init__(
-        self, store: Store, state: JobState, decisions: Decisions, rng: random.Random, limit: int
+        self,
+        store: Store,
+        state: JobState,
+        decisions: Decisions,
+        rng: random.Random,
+        limit: int,
+        preempted: Counter[GroupKey] | None = None,
     ) -> None:
+        self._preempted = preempted
         self._store = store
         self._state = state
         self._decisions = decisions
@@ -91,11 +95,14 @@ class Drafts:
         self._neighbours = CopyCounts(state.nodes, [])
         self._preemptor: Preemptor | None = None
 
-    def first(self) -> Steps[Plan]:
+    def unjudged(self) -> Steps[Plan]:
+        """The first plan, with no word on the deployment."""
         if self._wants:
             self._neighbours = yield from standing_copies(self._state, self._decisions)
-        plan = replace((yield from self._draft()), wake=self._decisions.wake)
-        deployment = self._decisions.deployment
+        return replace((yield from self._draft()), wake=self._decisions.wake)
+
+    def first(self) -> Steps[Plan]:
+        plan, deployment = (yield from self.unjudged()), self._decisions.deployment
         if deployment is None or not deployments.is_followed(self._state, deployment):
             return plan
         progress = yield from deployments.judge(self._state, self._decisions, plan, deployment)
@@ -108,11 +115,8 @@ class Drafts:
 
     def sequel(self) -> Steps[Plan | None]:
         """None when nothing is left, or when the job has moved on from what was decided."""
-        store, job_id, then = self._store, self._state.job_id, self._decisions.deployment
-        now, index = store.latest_deployment(job_id) if then else None, store.index
-        if store.current(job_id) != self._state.current:
-            return None
-        if then and not (now and (now.status, now.description) == (then.status, then.description)):
+        index = self._store.index
+        if has_moved_on(self._store, self._state, self._decisions.deployment):
             return None
         plan = yield from self._draft()
         return replace(plan, partial=True, shortfalls={}, sequel_index=index) if plan.acts else None
@@ -146,7 +150,7 @@ class Drafts:
             if alloc.wanted:
                 placer.count(alloc, -1, as_neighbour=False)
         changes: list[Stopping | Placement] = []
-        self._preemptor = Preemptor(self._store, placer)
+        self._preemptor = Preemptor(self._store, placer, self._preempted)
         unplaced: dict[str, list[Want]] = {}
         cancelled_moves = dict(plan.cancelled_moves)
         full: set[tuple[int, str]] = set()
@@ -294,6 +298,14 @@ class Drafts:
             previous_id=want.previous.id if want.previous else "",
         )
         return alloc if want.key.prepared else StickyDisk(self._state, want).attach(alloc, spot.node)
+
+
+def has_moved_on(store: Store, state: JobState, then: Deployment | None) -> bool:
+    """Whether the job or its deployment has changed in a way that outdates what was decided."""
+    now = store.latest_deployment(state.job_id)
+    if store.current(state.job_id) != state.current:
+        return True
+    return bool(then and not (now and (now.status, now.description) == (then.status, then.description)))
 
 
 def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:

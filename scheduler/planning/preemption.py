@@ -15,6 +15,9 @@ from scheduler.reconciler.decisions import Want
 PRIORITY_GAP = 10
 _NODES_COMPARED = 32
 
+# A job, a group and a site: what has one availability budget.
+GroupKey = tuple[str, str, str]
+
 
 class Eviction(NamedTuple):
     node_id: str
@@ -28,11 +31,12 @@ def may_preempt(store: Store, job: Job) -> bool:
 class Preemptor:
     """For one plan. It leaves the placer's counts as it found them."""
 
-    def __init__(self, store: Store, placer: Placer) -> None:
+    def __init__(self, store: Store, placer: Placer, spent: Counter[GroupKey] | None = None) -> None:
+        """Those whose evictions go into the same plan share `spent`."""
         self._store, self._placer = store, placer
         self._taken: set[str] = set()
-        self._spent: Counter[tuple[str, str]] = Counter()
-        self._allowed: dict[tuple[str, str], int] = {}
+        self._spent = Counter[GroupKey]() if spent is None else spent
+        self._allowed: dict[GroupKey, int] = {}
 
     def find(self, want: Want) -> Eviction | None:
         """On the node where it costs the least: the lowest priorities, and then the fewest copies."""
@@ -95,8 +99,8 @@ class Preemptor:
         return (self._store.current(alloc.job_id) or self._store.versions[alloc.version_index]).job.priority
 
 
-def _group(alloc: Alloc) -> tuple[str, str]:
-    return alloc.job_id, alloc.slot.group
+def _group(alloc: Alloc) -> GroupKey:
+    return alloc.job_id, alloc.slot.group, alloc.slot.site
 
 
 def _is_serving(alloc: Alloc) -> bool:

@@ -12,7 +12,7 @@ from fsm.commands import MoveAllocs
 from fsm.records.alloc import Alloc
 from fsm.records.job import Group, JobVersion
 from fsm.store import Store
-from scheduler.job_state import JobState, gather
+from scheduler.job_state import JobState, gather, gather_site, sites_of
 from scheduler.planning.placement import Placer
 from scheduler.planning.planner import standing_copies
 from scheduler.reconciler.condition import Condition, condition_of
@@ -46,11 +46,19 @@ def plan_rebalance(
     store: Store, current: JobVersion, named: Collection[str], now_ns: int
 ) -> Steps[Rebalance]:
     """With no groups named, of all those that can start a copy before they stop one."""
-    state = yield from gather(store, current.job.id, now_ns)
+    wide, rebalance = (yield from gather(store, current.job.id, now_ns)), Rebalance()
+    yield from _rebalance(store, wide, current, named, rebalance)
+    for site in sites_of(store, current.job.id) if current.job.per_site else ():
+        yield from _rebalance(store, gather_site(store, wide, site), current, named, rebalance)
+    return rebalance
+
+
+def _rebalance(
+    store: Store, state: JobState, current: JobVersion, named: Collection[str], rebalance: Rebalance
+) -> Steps[None]:
     neighbours = yield from standing_copies(state, Decisions())
-    placer, rebalance = Placer(store, state, neighbours, random.Random(state.index)), Rebalance()
-    deployment = state.deployment
-    for group in current.job.task_groups:
+    placer, deployment = Placer(store, state, neighbours, random.Random(state.index)), state.deployment
+    for group in filter(state.holds_group, current.job.task_groups):
         if named and group.name not in named:
             continue
         copies = [
@@ -66,7 +74,6 @@ def plan_rebalance(
             for alloc in copies:
                 _consider(state, placer, rebalance, alloc, by_name=bool(named))
                 yield from placer.steps()
-    return rebalance
 
 
 def _consider(state: JobState, placer: Placer, rebalance: Rebalance, alloc: Alloc, *, by_name: bool) -> None:

@@ -134,9 +134,8 @@ def preemptions_allowed(store: Store, alloc: Alloc) -> int:
     room, a job of low priority could keep out an urgent one for ever.
     """
     job = store.versions[alloc.version_index].job
-    copies = [
-        other for other in store.allocs_by_job[alloc.job_id].values() if other.slot.group == alloc.slot.group
-    ]
+    kin = store.allocs_by_job_site[alloc.job_id, alloc.slot.site].values()
+    copies = [other for other in kin if other.slot.group == alloc.slot.group]
     if job.type is not JobType.SERVICE:
         return len(copies)
     if any(

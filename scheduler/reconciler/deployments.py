@@ -21,7 +21,8 @@ from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Decisions, SlotCounts
 from scheduler.steps import Steps
 
-_SUCCESS = "Deployment completed successfully"
+NOT_PREPARED = "Failed because the new version could not be prepared"
+SUCCESS = "Deployment completed successfully"
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,15 @@ class _Tally:
 
 
 def is_followed(state: JobState, deployment: Deployment) -> bool:
-    """A system job's deployment is kept true after its success, until it has reached every node."""
+    """A system or per-site job's deployment is kept true after its success, until it has reached all."""
     if deployment.status is not DeploymentStatus.SUCCESSFUL:
         return deployment.active
     # Recording it marks the version stable, which must not overrule an operator.
-    is_system = state.current is not None and state.current.job.type.per_node and state.current.stable
-    return is_system and deployment.description != _SUCCESS
+    current = state.current
+    has_late_nodes = (
+        current is not None and current.stable and bool(current.job.type.per_node or deployment.waves)
+    )
+    return has_late_nodes and deployment.description != SUCCESS
 
 
 def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deployment) -> Steps[Progress]:
@@ -104,7 +108,12 @@ def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deploym
         if paused or quarantined or unproven <= excused or not rollout.progress_deadline_ns:
             groups[name] = replace(rollout, require_progress_by_ns=0, progress_left_ns=0)
         else:
-            groups[name] = _timed(rollout, tally, rollout.healthy > before.healthy, state.now_ns)
+            groups[name] = timed(
+                rollout,
+                state.now_ns,
+                progressed=rollout.healthy > before.healthy,
+                downloading=tally.downloading,
+            )
         yield
 
     deployment = replace(deployment, groups=groups)
@@ -121,13 +130,13 @@ def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deploym
     return Progress(replace(deployment, description=description), promote, wake)
 
 
-def _timed(rollout: GroupRollout, tally: _Tally, progressed: bool, now_ns: int) -> GroupRollout:
+def timed(rollout: GroupRollout, now_ns: int, *, progressed: bool, downloading: bool) -> GroupRollout:
     """A download only pauses the clock. Were it reset, copies that download and crash would never fail."""
     due_ns = rollout.require_progress_by_ns
     if progressed or not due_ns:
         left_ns = 0 if progressed else rollout.progress_left_ns
         due_ns = now_ns + (left_ns or rollout.progress_deadline_ns)
-    if tally.downloading and due_ns > now_ns:
+    if downloading and due_ns > now_ns:
         return replace(rollout, require_progress_by_ns=0, progress_left_ns=due_ns - now_ns)
     return replace(rollout, require_progress_by_ns=due_ns, progress_left_ns=0)
 
@@ -140,7 +149,7 @@ def _tally(
         counts, shortfall = decisions.slot_counts[name], plan.shortfalls.get(name)
         tallies[name] = _Tally(counts, min(shortfall.missing, counts.slots) if per_node and shortfall else 0)
     for alloc in _after(state, plan):
-        if alloc.deployment_id == deployment.id:
+        if alloc.deployment_id == deployment.id and alloc.slot.group in tallies:
             tallies[alloc.slot.group].add(alloc)
         yield
     return tallies
@@ -204,13 +213,18 @@ def _ending(
     if done and (any(g.healthy for g in groups) or not could_run):
         return DeploymentStatus.SUCCESSFUL, _success(tallies)
     if failure := max((tally.failure for tally in tallies), default=""):
-        return DeploymentStatus.FAILED, f"Failed because the new version could not be prepared: {failure}"
+        return DeploymentStatus.FAILED, f"{NOT_PREPARED}: {failure}"
+    why = lack_of_progress(groups, max((tally.problem for tally in tallies), default=""), now_ns)
+    return (DeploymentStatus.FAILED, why) if why else None
+
+
+def lack_of_progress(groups: list[GroupRollout], problem: str, now_ns: int) -> str:
+    """The description of a deployment that has run out of time, or else ""."""
     if any(rollout.unhealthy and not rollout.progress_deadline_ns for rollout in groups):
-        return DeploymentStatus.FAILED, "Failed due to unhealthy allocations"
+        return "Failed due to unhealthy allocations"
     if any(0 < rollout.require_progress_by_ns <= now_ns for rollout in groups):
-        problem = max(tally.problem for tally in tallies)
-        return DeploymentStatus.FAILED, MISSED_DEADLINE + (f": {problem}" if problem else "")
-    return None
+        return MISSED_DEADLINE + (f": {problem}" if problem else "")
+    return ""
 
 
 def _success(tallies: list[_Tally]) -> str:
@@ -228,7 +242,7 @@ def _success(tallies: list[_Tally]) -> str:
     kinds = ("unreachable", "ineligible", "full", "late")
     pending = " and ".join(_nodes(most[kind], f"{kind} ") for kind in kinds if most[kind])
     skipped = f"; it skips {_nodes(most['skipped'])}, which `job explain` names" if most["skipped"] else ""
-    return _SUCCESS + (f" where reachable; pending on {pending}" if pending else "") + skipped
+    return SUCCESS + (f" where reachable; pending on {pending}" if pending else "") + skipped
 
 
 def _nodes(count: int, kind: str = "") -> str:

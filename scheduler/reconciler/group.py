@@ -105,6 +105,8 @@ class GroupReconciler:
                 continue
             if copy.run != rollout.current.run:
                 why = "its job was stopped, and has been run again"
+            elif key.site and copy.node_id not in state.node_ids:
+                why = f"node {copy.node_name} has left site {key.site}"
             elif finished:
                 why = "another copy finished the same work"
             elif key.canary and copy.deployment_id != rollout.deployment_id:

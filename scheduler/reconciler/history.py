@@ -34,6 +34,12 @@ class History:
         stable = self.last_stable
         return stable is not None and differ_only_in_counts(stable.job, self._current.job)
 
+    @functools.cached_property
+    def was_stable_once(self) -> bool:
+        """The job is back at some stable version, which need not be the last."""
+        earlier = (v for v in self._newest_first if v.stable and v.index < self._current.index)
+        return any(differ_only_in_counts(version.job, self._current.job) for version in earlier)
+
     def brought_new_work(self, version: JobVersion, group_name: str) -> bool:
         """Whether the version changed what the group runs, as against being its first or only scaling it."""
         state, baseline = self._state, self._baseline(version)

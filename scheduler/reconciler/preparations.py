@@ -104,7 +104,7 @@ class Preparations:
             return alloc.observed.phase is Phase.FAILED and alloc.version_index == version.index
         if alloc.reach is Reach.UNKNOWN:
             # Cut off together with the copy that it is to succeed, it goes on as that one does.
-            return state.is_beside_holder(alloc)
+            return node.went_dark or state.is_beside_holder(alloc)
         needs = rollout.requirements if version is rollout.current else Requirements(version.job, group)
         return alloc.live and node.takes_work and needs.misfit(node.info) is None
 

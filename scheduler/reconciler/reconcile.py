@@ -1,10 +1,12 @@
 """The reconciler: one pure function from a job's facts to decisions, for every type of job.
 
-Each group is reconciled by itself. Then every slot that no group asked for is emptied.
+Each group is reconciled by itself. Then every slot that no group asked for is emptied. Per-site groups go
+through the same steps, one site at a time: see `scheduler.sites`.
 """
 
 from fsm.records.alloc import Reach, SlotKey, StopCause
 from scheduler.feasibility.copy_counts import JobCopies
+from scheduler.feasibility.requirements import suits_site
 from scheduler.job_state import JobState
 from scheduler.reconciler.decisions import Decisions
 from scheduler.reconciler.group import GroupReconciler
@@ -19,15 +21,15 @@ def reconcile(state: JobState, new_deployment_id: str) -> Steps[Decisions]:
     if current and not (current.stopped or current.job.launches_children):
         history, job_copies = History(state, current), JobCopies(state, current)
         decisions.deployment = yield from deployment_for(state, current, history, new_deployment_id)
-        for group in current.job.task_groups:
+        for group in filter(state.holds_group, current.job.task_groups):
             rollout = Rollout(state, current, group, history, decisions.deployment)
             asked.update((yield from GroupReconciler(state, decisions, rollout, job_copies).run()))
             yield
-    yield from _empty_surplus_slots(state, decisions, asked)
+    yield from empty_surplus_slots(state, decisions, asked)
     return decisions
 
 
-def _empty_surplus_slots(state: JobState, decisions: Decisions, asked: set[SlotKey]) -> Steps[None]:
+def empty_surplus_slots(state: JobState, decisions: Decisions, asked: set[SlotKey]) -> Steps[None]:
     current = state.current
     run = current.run if current and not current.stopped else None
     # A collected job has left only ended copies, which are collected next.
@@ -50,6 +52,15 @@ def _why_surplus(state: JobState, key: SlotKey) -> str:
         return f"its job was {'stopped' if state.current else 'purged'}"
     if (group := state.group_in(state.current, key.group)) is None:
         return "its group was taken out of the job"
+    if not state.holds_group(group):
+        return f"its group is {'now' if group.per_site else 'no longer'} counted per site"
+    if (
+        key.site
+        and not key.is_extra
+        and key.index < group.count
+        and not suits_site(state, state.current.job, group)
+    ):
+        return "its site has no node left that suits the job"
     if key.canary and any(alloc.trial for alloc in state.copies[key].values()):
         return "its trial is over, and each slot keeps its own sticky disk"
     if key.canary:

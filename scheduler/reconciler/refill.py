@@ -36,7 +36,7 @@ def refill(
         want.deployment_id = rollout.deployment_id
         want.canary = rollout.takes_canary(key, holder)
 
-    wait = wait_by_slot_rule(state, key)
+    wait = _wait_for_site(state, rollout, key, holder) or wait_by_slot_rule(state, key)
     if wait is None and holder is not None:
         wait = _wait_for_brake(state, holder)
     if wait is None and holder is None and rollout.paused and not key.surge:
@@ -80,6 +80,19 @@ def wait_by_slot_rule(state: JobState, key: SlotKey, apart_from: str = "") -> Wa
         return Wait(key, f"`replace = false` holds the slot for {copy}, until {release}", blocker.lost_at_ns)
     reason = f"{copy} is fenced and may still run: the slot waits for word of its end, or its lease to expire"
     return Wait(key, reason, lease_end_ns(blocker, state.nodes.get(blocker.node_id)))
+
+
+def _wait_for_site(state: JobState, rollout: Rollout, key: SlotKey, holder: Alloc | None) -> Wait | None:
+    """A per-site slot is never filled elsewhere, so a site that takes no work is no shortage of room."""
+    if not key.site:
+        return None
+    if state.is_dark:
+        return Wait(key, f"site {key.site} is dark, and keeps its slots until it returns")
+    if holder and holder.wanted and not holder.lease_ns and state.nodes[holder.node_id].went_dark:
+        return Wait(key, f"{holder.node_name} went silent with its site, and is given time to return with it")
+    if not rollout.site_takes_work:
+        return Wait(key, f"no node of site {key.site} that suits it is ready and eligible")
+    return None
 
 
 def _wait_for_brake(state: JobState, holder: Alloc) -> Wait | None:

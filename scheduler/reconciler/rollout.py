@@ -84,7 +84,10 @@ class Rollout:
         group: Group,
         history: History,
         deployment: Deployment | None,
+        hold: str = "",
     ) -> None:
+        # Why no running copy is replaced for now, in a site that waits for its wave, window or turn.
+        self.hold = hold
         self._state, self.current, self.group, self._history = state, current, group, history
         self.work, self.requirements = state.work(current, group), Requirements(current.job, group)
         self._progress = deployment.groups.get(group.name) if deployment else None
@@ -92,8 +95,9 @@ class Rollout:
         self.paused, self.failed = status is DeploymentStatus.PAUSED, status is DeploymentStatus.FAILED
         self.active = self.paused or status is DeploymentStatus.RUNNING
         self.halted = self.paused or self.failed
-        # A system job's late nodes join its deployment after its end, and so are judged as the others were.
-        open_to_late_nodes = status is DeploymentStatus.SUCCESSFUL and current.job.type.per_node
+        # Late nodes and sites join the deployment after its end, and so are judged as the others were.
+        has_late_nodes = current.job.type.per_node or group.per_site
+        open_to_late_nodes = status is DeploymentStatus.SUCCESSFUL and has_late_nodes
         self.deployment_id = deployment.id if deployment and (self.active or open_to_late_nodes) else ""
         self.awaits_promotion = self._progress is not None and self._progress.awaits_promotion
         self.canaries = self._progress.desired_canaries if self._progress and self._canaries_wanted else 0
@@ -115,6 +119,11 @@ class Rollout:
         node = self._state.nodes[key.node_id]
         return node.takes_work and self.requirements.lack(node.info) is None
 
+    @property
+    def site_takes_work(self) -> bool:
+        nodes = (self._state.nodes[node_id] for node_id in self._state.node_ids)
+        return any(node.takes_work and self.requirements.misfit(node.info) is None for node in nodes)
+
     def version_for(self, key: SlotKey, holder: Alloc | None) -> tuple[JobVersion, Group]:
         """An accident never advances a rollout that an operator or a failure has stopped."""
         if key.surge:
@@ -127,8 +136,10 @@ class Rollout:
             index = self._safe_version_index if self.failed else self.current.index
         elif (self.active or self.failed) and self.fell_silent(holder):
             index = self._safe_version_index
+        elif self.halted or (self.hold and holder.observed.was_received):
+            index = holder.version_index
         else:
-            index = holder.version_index if self.halted else self.current.index
+            index = self.current.index
         version = self._state.versions.get(index, self.current)
         group = self._state.group_in(version, key.group)
         return (version, group) if group else (self.current, self.group)

@@ -29,7 +29,7 @@ def asked_slots(state: JobState, rollout: Rollout, budget: Budget) -> Steps[list
     # A batch copy's index says which part of the work is its own.
     indexes = range(group.count) if job.type.finishes else (yield from _indexes(state, rollout, budget))
     for index in indexes:
-        keys.append(SlotKey(job.id, group.name, index))
+        keys.append(SlotKey(job.id, group.name, index, site=state.site.name))
         yield
     return keys
 

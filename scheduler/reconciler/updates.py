@@ -70,6 +70,8 @@ class Updates:
                 self._decisions.waits.append(Wait(alloc.slot, f"it is not updated: the deployment {halt}"))
         elif self._update_in_place(alloc) or is_moving:
             self._preparations.drop(alloc.slot)
+        elif rollout.hold:
+            self._decisions.waits.append(Wait(alloc.slot, rollout.hold))
         elif silent := next(filter(rollout.may_have_silenced, state.copies[alloc.slot].values()), None):
             reason = f"its update waits for {silent.node_name}, which fell silent on taking that update"
             self._decisions.waits.append(Wait(alloc.slot, reason))

@@ -29,7 +29,8 @@ from scheduler.adoption import adoptions
 from scheduler.gc import Thresholds, garbage
 from scheduler.nodes import review
 from scheduler.nodes.liveness import Liveness
-from scheduler.planning.planner import JobPlanner, plan_job
+from scheduler.planners import plan_job, planner_for
+from scheduler.sites.cache import SiteCache
 from scheduler.steps import finish
 
 START_NS = 1_800_000_000 * SECOND
@@ -91,6 +92,7 @@ class Bench:
         self.machine.watch(self._track_leases)
         # As on a leader: the jobs whose plans rest on how their copies work, and those of them with news.
         self._watched, self._woken = set(), set()
+        self._sites = SiteCache(self.store)
         self.machine.watch(self._wake_watched_jobs)
         if level > 1:
             self.must(commands.RaiseLevel(level))
@@ -129,11 +131,10 @@ class Bench:
             commands.NodeReport(info, self._sessions, self.observed.setdefault(info.id, {}), **fields)
         )
 
-    def silence(self, node_id):
+    def silence(self, node_id, with_site=False):
         self.cut.add(node_id)
-        self.must(
-            commands.NodeSilent(node_id, self.store.nodes[node_id].session, self.now_ns, DEFAULT_WINDOW_NS)
-        )
+        session = self.store.nodes[node_id].session
+        self.must(commands.NodeSilent(node_id, session, self.now_ns, DEFAULT_WINDOW_NS, with_site=with_site))
 
     def report(self, alloc, what):
         """Reaches the servers at once, or with the node's return."""
@@ -188,7 +189,7 @@ class Bench:
         return plan_job(self.store, job_id, self.now_ns, self.rng)
 
     def plan_as_leader(self, job_id):
-        planner = JobPlanner(self.store, job_id, self.now_ns, self.rng)
+        planner = planner_for(self.store, job_id, self.now_ns, self.rng, self._sites)
         plan = finish(planner.first())
         (self._watched.add if planner.watches_copies else self._watched.discard)(job_id)
         return planner, plan
@@ -232,6 +233,9 @@ class Bench:
                 self._liveness.track_lease(change.key, change.new, self.now_ns / SECOND)
 
     def _wake_watched_jobs(self, changes):
+        if changes is None:
+            self._sites = SiteCache(self.store)
+        self._sites.changed(changes or [])
         self._woken |= self._watched.intersection(jobs_with_news(self.store, changes or []))
 
     def _step_nodes(self):
@@ -261,6 +265,7 @@ class Bench:
                 waits = (blocked[0].shortfalls if blocked else {}, timer_ns)
                 if due or plan.acts or waits != (plan.shortfalls, plan.wake.at_ns if plan.wake else 0):
                     self.must(commands.CommitPlan(plan))
+                    self._woken.update([job_id] if plan.partial else [])
                     while (sequel := finish(planner.sequel())) and not self.apply(
                         commands.CommitPlan(sequel)
                     ).refusal:

@@ -8,7 +8,7 @@ from moorage.cli.explanation import print_explanation
 from moorage.cli.flags import json_flag, verbose_flag
 from moorage.cli.lookup import Json, find_job, job_path
 from moorage.cli.output import Status, fields, heading, print_json, say, short, table, timestamp
-from moorage.cli.places import place_flags
+from moorage.cli.places import place_flags, site_flag
 from moorage.cli.render import alloc_table, deployment_details, deployment_table, placement_failures
 from moorage.cli.sites import print_job_sites, sites_of
 from moorage.cli.unconfirmed import additions, print_unreachable
@@ -302,22 +302,24 @@ def history(api: ApiClient, prefix: str, diffs: bool, full: bool, version: int |
 
 @click.command()
 @job_argument
+@site_flag
 @json_flag
 @with_api
-def explain(api: ApiClient, prefix: str, as_json: bool) -> None:
+def explain(api: ApiClient, prefix: str, site: str | None, as_json: bool) -> None:
     """Tell what happened to a job, why, and what it waits for.
 
     \b
-    Example:
+    Examples:
       moorage job explain web
+      moorage job explain -site shop-17 till
     """
     try:
         # A purged job's story outlives it, under its exact id.
-        explanation = api.get(job_path({"ID": prefix}, "/explain"))
+        explanation = api.get(job_path({"ID": prefix}, "/explain"), site=site)
     except ApiError as error:
         if error.status != 404:
             raise
-        explanation = api.get(job_path(find_job(api, prefix), "/explain"))
+        explanation = api.get(job_path(find_job(api, prefix), "/explain"), site=site)
     print_json(explanation) if as_json else print_explanation(explanation)
 
 

@@ -16,6 +16,7 @@ from moorage.cli.monitor import follow
 from moorage.cli.output import print_json, say, timestamp, warn
 from moorage.cli.render import placement_failures
 from moorage.cli.unconfirmed import additions, warn_of_unreachable
+from moorage.cli.waves import print_planned_waves
 from rpc.api_client import ApiClient, ApiError, UnreachableError
 
 _EXAMPLE = "example.nomad.hcl"
@@ -107,6 +108,8 @@ def plan(api: ApiClient, diff: bool, verbose: bool, **file: Any) -> int:
     if next_launch := reply.get("NextPeriodicLaunch"):
         say(f"- If submitted now, the next periodic launch would be at {next_launch}.", color="green")
     say()
+    if reply.get("Waves"):
+        print_planned_waves(reply["Waves"], reply["Windows"], verbose)
     _show_warnings(reply.get("Warnings"))
     say(f"Job Modify Index: {reply['JobModifyIndex']}", bold=True)
     say("To submit the job only if nobody has changed it since:\n")

@@ -44,6 +44,7 @@ class Leader:
             [
                 Duty("heartbeats", heartbeats.run, heartbeats.changed),
                 Duty("outage brake", lambda: silence.release_brake(heartbeats.contact)),
+                Duty("dark sites", lambda: silence.end_dark_holds(heartbeats.contact)),
                 Duty("desired sets", sessions.feed, sessions.changed),
                 Duty("heartbeat acks", sessions.acknowledge),
                 Duty("keepalives", sessions.keepalives.run),

@@ -4,10 +4,10 @@ import logging
 
 from fsm import words
 from fsm.commands import Command, LaunchPeriodic
+from fsm.cron import next_launch
 from fsm.records.base import HOUR
 from fsm.records.job import Periodic
 from fsm.store import Change
-from jobspec.cron import next_launch
 from rpc.server.leader.work_queue import WorkQueue
 from rpc.server.log import Log
 

@@ -20,7 +20,8 @@ from rpc.server.log import Log
 from rpc.server.turns import in_turns
 from scheduler.adoption import adoptions
 from scheduler.nodes.deadlines import Deadlines
-from scheduler.planning.planner import JobPlanner
+from scheduler.planners import Planner, planner_for
+from scheduler.sites.cache import SiteCache
 
 SWEEP_INTERVAL_S = 60.0
 # Room appears in bursts, and each retry of the blocked jobs scans the nodes.
@@ -65,11 +66,13 @@ class Scheduling:
         self._room_appeared = True
         self._next_retry_s = self._next_sweep_s = 0.0
         self._sweeps = 0
+        self._sites = SiteCache(log.store)
         for job_id in sorted(log.store.open_evals_by_job):
             self._notice(job_id)
 
     def changed(self, changes: list[Change]) -> None:
         store = self._log.store
+        self._sites.changed(changes)
         for job_id in dict.fromkeys((c.new or c.old).job_id for c in changes if c.table is store.evals):
             self._notice(job_id)
         for job_id in jobs_with_news(store, changes) if self._watched else ():
@@ -199,7 +202,7 @@ class Scheduling:
         while adopted := adoptions(self._log.store, job_id, self._log.now_ns()):
             if (await self._log.write(AdoptAllocs(adopted), self._term)).refusal:
                 break
-        planner, unfinished = self._planner(job_id), False
+        planner, unfinished = self._planner(job_id, self._sites), False
         # Until the planner says otherwise, so that no news is missed while it works.
         self._watched.add(job_id)
         plan: Plan | None = await in_turns(planner.first())
@@ -235,7 +238,8 @@ class Scheduling:
         """A net under the evaluations. Whatever it finds is a wake-up that was missed, and so a bug."""
         if self._is_due(job_id):
             return True
-        planner, store = self._planner(job_id), self._log.store
+        # It looks at every site afresh, so that it is a net under the cache too.
+        planner, store = self._planner(job_id, None), self._log.store
         plan = await in_turns(planner.first())
         if planner.watches_copies and job_id not in self._watched:
             self._enqueue(job_id)
@@ -244,6 +248,7 @@ class Scheduling:
             if self._sweeps > 1:
                 _log.warning("only the sweep found work for job %r: %r", job_id, plan)
                 self._log.counters["sweep_found"] += 1
+            self._sites.forget(job_id)
             if job_id in store.jobs:
                 await self._log.write(EvaluateJob(job_id, trigger=Trigger.SWEEP), self._term)
             self._enqueue(job_id)
@@ -257,8 +262,8 @@ class Scheduling:
         waits = job_id in self._queued or job_id in self._put_off or job_id in self._giving_way
         return waits or (timer_ns is not None and timer_ns <= self._log.now_ns())
 
-    def _planner(self, job_id: str) -> JobPlanner:
-        return JobPlanner(self._log.store, job_id, self._log.now_ns(), self._log.world.random)
+    def _planner(self, job_id: str, cache: SiteCache | None) -> Planner:
+        return planner_for(self._log.store, job_id, self._log.now_ns(), self._log.world.random, cache)
 
     def _is_news(self, plan: Plan) -> bool:
         evaluations = self._log.store.open_evals_by_job[plan.job_id].values()
@@ -306,4 +311,8 @@ def _frees_room(change: Change) -> bool:
         return new.trigger is Trigger.PREEMPTION and new.status is not EvalStatus.PENDING
     if isinstance(new, Node):
         return old is None or (old.takes_work, old.info) != (new.takes_work, new.info)
-    return isinstance(old, Node) or (change.table.name == "cluster" and bool(old and old.quarantine))
+    return (
+        isinstance(old, Node)
+        or change.table.name == "sites"
+        or (change.table.name == "cluster" and bool(old and old.quarantine))
+    )

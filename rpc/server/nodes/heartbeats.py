@@ -15,7 +15,7 @@ from fsm.store import Change
 from rpc.link.protocol import RECONNECT_ROUND_TRIPS
 from rpc.server.log import Log
 from rpc.server.nodes.silence import SilencePolicy
-from scheduler.nodes.brake import Contact
+from scheduler.nodes.brake import Contact, longest_gap_s
 from scheduler.nodes.liveness import FAILOVER_BEATS, HeartbeatPolicy, Liveness
 
 _TICK_S = 0.5
@@ -38,6 +38,7 @@ class HeartbeatMonitor:
         self._clock = log.world.clock
         self._started_s = self._clock.monotonic()
         self._liveness = Liveness(self._started_s)
+        self._steady_since_s: dict[str, float] = {}
         # Heartbeats stay out of the log. Of a ready node that this leader never hears, all that is known
         # is that the last leader had not yet found it silent.
         self._inherited_ns = max(log.store.now_ns, log.last_led_ns)
@@ -58,8 +59,10 @@ class HeartbeatMonitor:
 
     def heard(self, node_id: str, interval_s: float = 0.0) -> float:
         """Returns the interval that the node is now held to."""
-        interval_s = interval_s or self.interval_s(node_id)
-        self._liveness.heard(node_id, self._clock.monotonic(), self._allowance_s(node_id, interval_s))
+        interval_s, now_s = interval_s or self.interval_s(node_id), self._clock.monotonic()
+        if now_s - self._liveness.heard_s.get(node_id, -math.inf) > longest_gap_s(interval_s):
+            self._steady_since_s[node_id] = now_s
+        self._liveness.heard(node_id, now_s, self._allowance_s(node_id, interval_s))
         return interval_s
 
     def allow_for(self, node_id: str, interval_s: float) -> None:
@@ -77,6 +80,7 @@ class HeartbeatMonitor:
             self._clock.monotonic() - self._liveness.heard_s.get(node.id, self._started_s),
             interval_s + node.info.round_trip_ns / SECOND,
             self._allowance_s(node.id, interval_s),
+            self._liveness.heard_s.get(node.id, 0) - self._steady_since_s.get(node.id, 0),
         )
 
     def last_contacts(self) -> dict[str, int]:

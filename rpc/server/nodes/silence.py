@@ -1,17 +1,19 @@
-"""What the leader says of a silent node: how long its copies are waited for, and whether it is braked."""
+"""What the leader says of a silent node: how long its copies are waited for, and whether they are held."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 
 from fsm import words
-from fsm.commands import NodeSilent
+from fsm.commands import EndDarkHold, NodeSilent
 from fsm.records.base import SECOND
 from fsm.records.node import Node
 from jobspec.config import ServerConfig
 from rpc.server.log import Log
 from scheduler.nodes.brake import BrakePolicy, Contact, OutageBrake
+from scheduler.nodes.dark_sites import is_silent_alone
 
+_NODES_PER_ENTRY = 50
 _REVIEW_EVERY_S = 0.5
 _SILENCES_PER_HOLD = 10
 
@@ -35,7 +37,29 @@ class SilencePolicy:
                     "most nodes are silent: no unfenced work is replaced until %s", words.moment(until_ns)
                 )
         window_ns = self._config.default_lost_after_ns
-        return [NodeSilent(n.id, n.session, contact(n).heard_ns, window_ns, until_ns) for n in silent]
+        return [
+            NodeSilent(
+                node.id,
+                node.session,
+                contact(node).heard_ns,
+                window_ns,
+                until_ns,
+                with_site=bool(node.info.site) and not is_silent_alone(store, node, contact),
+            )
+            for node in silent
+        ]
+
+    async def end_dark_holds(self, contact: Callable[[Node], Contact]) -> None:
+        """A duty of the leader."""
+        log, store = self._log, self._log.store
+        while True:
+            await asyncio.sleep(_REVIEW_EVERY_S)
+            held = store.dark_nodes_by_site
+            lit = [site for site in held if len(held[site]) < len(store.nodes_by_site[site])]
+            nodes = (node for site in lit for node in held[site].values())
+            if alone := sorted(node.id for node in nodes if is_silent_alone(store, node, contact)):
+                node_ids = tuple(alone[:_NODES_PER_ENTRY])
+                await log.write(EndDarkHold(node_ids, self._config.default_lost_after_ns), self._term)
 
     async def release_brake(self, contact: Callable[[Node], Contact]) -> None:
         """A duty of the leader."""

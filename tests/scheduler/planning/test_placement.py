@@ -8,7 +8,7 @@ from fsm.records.job import Constraint, ReschedulePolicy
 from fsm.records.node import DriverInfo
 from scheduler.feasibility import constraints
 from scheduler.planning.planner import MAX_CHANGES
-from scheduler.planning.preview import preview
+from scheduler.preview import preview
 from scheduler.reconciler import reschedule
 from scheduler.steps import finish
 from tests.support.workbench import Bench, make_job, node_info

@@ -11,7 +11,8 @@ from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from rpc.server.leader.scheduling import Scheduling
 from rpc.server.turns import STEPS_PER_TURN
-from scheduler.planning.planner import JobPlanner, plan_job
+from scheduler.planners import plan_job
+from scheduler.planning.planner import JobPlanner
 from scheduler.reconciler import group
 from tests.rpc.server.harness import simulated, until
 from tests.support.workbench import SLOT, Bench, make_job, node_info

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from fsm.records.base import SECOND
-from fsm.records.job import Periodic
+from fsm.records.job import Periodic, Window
 
 _NAMED = {
     "@yearly": "0 0 1 1 *",
@@ -59,6 +59,11 @@ class Cron:
         moments = (minute.replace(second=second) for minute in minutes for second in self._seconds)
         # In a repeated hour, the library offers that hour's first pass again.
         return (moment for moment in moments if moment.timestamp() > seconds)
+
+
+def next_opening(window: Window, zone: str, now_ns: int) -> int | None:
+    """When the window that is open now opened, or else when the next one will."""
+    return _cron(window.cron, zone).after(now_ns - window.duration_ns)
 
 
 def next_launch(periodic: Periodic, after_ns: int) -> int | None:

@@ -1,6 +1,5 @@
 """`job plan`: what registering a job would do, with nothing written."""
 
-import dataclasses
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -17,11 +16,14 @@ from fsm.records.job import Job, JobVersion
 from fsm.store import Store
 from scheduler.feasibility.requirements import Requirements
 from scheduler.job_changes import failure_warnings
-from scheduler.job_state import JobState, gather
+from scheduler.job_state import JobState, gather, involves_sites
 from scheduler.planning.planner import Drafts, new_id
 from scheduler.planning.skipped_nodes import as_warnings, skipped_nodes
 from scheduler.reconciler.decisions import Decisions
-from scheduler.reconciler.reconcile import reconcile
+from scheduler.sites.planner import SitePlan, reconcile_wide
+from scheduler.sites.preview import WavePreview, preview_sites
+from scheduler.sites.tally import FleetTally
+from scheduler.sites.wording import site_warnings
 from scheduler.steps import Steps
 
 # So that a preview is quick, room is tried for this many allocations at most.
@@ -42,38 +44,57 @@ class Preview:
     skipped_nodes: tuple[str, ...]
     # The copies of other jobs that would make way, each with the group that it makes way for.
     preempted: tuple[tuple[Alloc, str], ...]
+    # For a job with per-site groups.
+    waves: list[WavePreview]
 
 
 def preview(store: Store, command: RegisterJob, now_ns: int) -> Steps[Preview]:
-    state = yield from gather(store, command.job.id, now_ns)
-    current = state.current
-    proposed = version_after(current, job_to_register(current, command), state.index + 1, now_ns)
+    current = store.current(command.job.id)
+    proposed = version_after(current, job_to_register(current, command), store.index + 1, now_ns)
     # For a job that launches others, the preview is of one launch.
     as_run = replace(proposed, job=replace(proposed.job, periodic=None, parameterized_job=None))
-    state = dataclasses.replace(state, current=as_run, versions={**state.versions, proposed.index: as_run})
+    state = yield from gather(store, command.job.id, now_ns, as_run)
     rng = random.Random(store.index)
-    decisions = yield from reconcile(state, new_id(rng))
-    plan = yield from Drafts(store, state, decisions, rng, _MAX_TRIED).first()
-    warnings = (yield from _policy_warnings(state, proposed.job)) + _other_warnings(plan, decisions)
-    warnings += failure_warnings(state)
+    decisions = yield from reconcile_wide(store, state, new_id(rng))
+    plan = yield from Drafts(store, state, decisions, rng, _MAX_TRIED).unjudged()
+    warnings = (yield from _policy_warnings(store, proposed.job)) + _other_warnings(plan, decisions)
+    warnings += failure_warnings(state) + site_warnings(store, proposed.job, now_ns)
+    changes, waves = (yield from _changes(state, decisions)), list[WavePreview]()
+    if proposed.job.per_site or involves_sites(store, state.job_id):
+        site_plans, waves = yield from preview_sites(store, state, decisions.deployment)
+        plan = yield from _with_sites(plan, changes, site_plans)
     losses = (placement.alloc for placement in plan.placements if placement.alloc.disk_loss)
     warnings += tuple(
         f"{alloc.slot.name} would start without its data: {alloc.disk_loss}" for alloc in losses
     )
     skipped = as_warnings((yield from skipped_nodes(store, state)))
-    changes = yield from _changes(state, decisions)
     groups = {placement.alloc.id: placement.alloc.slot.group for placement in plan.placements}
     preempted = tuple(
         (store.allocs[each.alloc_id], groups[each.stop.preempted_by])
         for each in plan.preemptions
         if each.alloc_id in store.allocs
     )
-    return Preview(current, proposed, changes, plan.shortfalls, warnings, skipped, preempted)
+    return Preview(current, proposed, changes, plan.shortfalls, warnings, skipped, preempted, waves)
 
 
-def _policy_warnings(state: JobState, job: Job) -> Steps[tuple[str, ...]]:
+def _with_sites(plan: Plan, changes: dict[str, Counter[str]], site_plans: list[SitePlan]) -> Steps[Plan]:
+    """Adds their changes to `changes`, and to the plan what a preview reads of it."""
+    tally = FleetTally()
+    for site in site_plans:
+        tally.put(site.state.site.name, site.summary)
+        for group, counts in (yield from _changes(site.state, site.decisions)).items():
+            changes.setdefault(group, Counter()).update(counts)
+    return replace(
+        plan,
+        shortfalls=plan.shortfalls | tally.shortfalls(),
+        placements=plan.placements + tuple(each for site in site_plans for each in site.plan.placements),
+        preemptions=plan.preemptions + tuple(each for site in site_plans for each in site.plan.preemptions),
+    )
+
+
+def _policy_warnings(store: Store, job: Job) -> Steps[tuple[str, ...]]:
     """Where a node's fencing policy overrides what the job says."""
-    fenced = [node.info for node in state.nodes.values() if node.info.fence_ns]
+    fenced = [node.info for node in store.nodes.values() if node.info.fence_ns]
     warnings = []
     for group in job.task_groups:
         requirements, own_ns = Requirements(job, group), group.disconnect.stop_on_client_after_ns

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fsm.cron import Cron
 from fsm.records.base import SECOND
-from jobspec.cron import Cron
 
 
 def launches(expression, start, count, zone="UTC"):

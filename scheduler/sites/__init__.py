@@ -1,0 +1,1 @@
+"""Per-site groups: each site is reconciled by itself, and one deployment takes a version through them all."""
