@@ -6,6 +6,7 @@ certainly worked, and every other counts as working if it may have.
 
 from collections.abc import Iterator
 
+from chaos.checkers.groups import may_lag
 from chaos.checkers.timeline import Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import Downloaded
@@ -32,7 +33,14 @@ class _Stop:
         self._versions: list[VersionRow] = [version for version in currents if version]
         self._specs = [v.groups[alloc.group] for v in self._versions if alloc.group in v.groups]
         rows = (sight.before.allocs | sight.view.allocs).values()
-        self._others = [a for a in rows if (a.job, a.group) == (alloc.job, alloc.group) and a.id != alloc.id]
+        own = (alloc.job, alloc.group, alloc.site)
+        self._others = [a for a in rows if (a.job, a.group, a.site) == own and a.id != alloc.id]
+        if (
+            alloc.site
+            and len(self._specs) == 2
+            and any(may_lag(s, v) for s, v in zip((sight.before, sight.view), self._versions, strict=True))
+        ):
+            self._specs = timeline.specs_seen(alloc.job, alloc.group, sight.t) + self._specs
 
     def is_by_choice(self) -> bool:
         timeline, sight, alloc = self._timeline, self._sight, self._alloc

@@ -15,8 +15,20 @@ def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:
             continue
         for job in view.jobs:
             if (current := view.current(job)) and current.asks_for_copies:
-                for group in current.groups:
-                    yield from GroupAtRest(timeline, view, current, group, t).vacancies()
+                for group in groups_at_rest(timeline, view, current, t):
+                    yield from group.vacancies()
+
+
+def groups_at_rest(timeline: Timeline, view: View, current: VersionRow, t: float) -> Iterator["GroupAtRest"]:
+    for name, spec in current.groups.items():
+        for site in timeline.setup.site_names if spec.per_site else [""]:
+            yield GroupAtRest(timeline, view, current, name, t, site)
+
+
+def may_lag(view: View, current: VersionRow) -> bool:
+    """Whether a site may still go by an earlier version, with that one's groups and counts."""
+    deployment = view.deployment_of(current) or _standing_failure(view, current)
+    return deployment is not None and deployment.status != "successful"
 
 
 def _standing_failure(view: View, current: VersionRow) -> DeploymentRow | None:
@@ -31,19 +43,25 @@ def _standing_failure(view: View, current: VersionRow) -> DeploymentRow | None:
 
 
 class GroupAtRest:
-    """One group of a running job, in a view that the scheduler has had time to act on."""
+    """A running job's group, or its part in one site, once the scheduler has had time to act."""
 
-    def __init__(self, timeline: Timeline, view: View, current: VersionRow, name: str, t: float) -> None:
+    def __init__(
+        self, timeline: Timeline, view: View, current: VersionRow, name: str, t: float, site: str
+    ) -> None:
         self._timeline, self._view, self._current, self._name, self._t = timeline, view, current, name, t
-        self._spec = current.groups[name]
-        self._allocs = [a for a in view.allocs.values() if (a.job, a.group) == (current.job, name)]
-        self._prepared = [a for a in view.prepared.values() if (a.job, a.group) == (current.job, name)]
+        self._spec, self._site, own = current.groups[name], site, (current.job, name, site)
+        self._allocs = [a for a in view.allocs.values() if (a.job, a.group, a.site) == own]
+        self._prepared = [a for a in view.prepared.values() if (a.job, a.group, a.site) == own]
+        self._nodes = [n for n in view.nodes.values() if site in ("", timeline.setup.site_of(n.id))]
         self._deployment = deployment = view.deployment_of(current) or _standing_failure(view, current)
         self._rollout = deployment.groups.get(name) if deployment else None
         self._status = deployment.status if deployment and self._rollout else ""
         self._held_back = self._status in ("paused", "failed") or bool(
             self._rollout and self._rollout.awaits_promotion
         )
+        self._lags = bool(site) and may_lag(view, current)
+        # Outside its window a site stays as it is, and the deployment may have ended without it.
+        self._may_be_behind = self._lags or bool(self._spec.window_s)
         self._queued = "Queued" in view.jobs[current.job].summary.get(name, {})
         # A successor that failed is tried again by the group's reschedule policy.
         self._surging = any(a.surge and (a.desired, a.status) == ("run", "failed") for a in self._allocs)
@@ -51,7 +69,11 @@ class GroupAtRest:
     def _empty_slots(self) -> tuple[list[tuple[str, str]], int]:
         """Those that it may be asking for, and how many of them it is."""
         prefix, view, per_node = f"{self._current.job}.{self._name}", self._view, self._current.per_node
-        slots = [(f"{prefix}[{number}]", "") for number in range(self._spec.count)]
+        count = self._spec.count
+        if self._may_be_behind:
+            versions = (v for v in self._versions_seen() if not v.stopped)
+            count = min(v.groups[self._name].count if self._name in v.groups else 0 for v in versions)
+        slots = [(f"{prefix}[{number}]", self._site) for number in range(count)]
         if per_node:
             slots = [(name, node.id) for name, _ in slots for node in view.nodes.values() if node.takes_work]
         asked = len(slots)
@@ -65,6 +87,8 @@ class GroupAtRest:
         return empty, asked - (len(slots) - len(empty))
 
     def vacancies(self) -> Iterator[Violation]:
+        if self._site and not any(node.takes_work for node in self._nodes):
+            return
         empty, missing = self._empty_slots()
         fillable = [slot for slot in empty if not (self._waits_for_a_node(slot) or self._may_be_empty(slot))]
         for slot in fillable[: max(0, missing - (len(empty) - len(fillable)))]:
@@ -103,24 +127,31 @@ class GroupAtRest:
                 return True
             node = self._view.nodes.get(alloc.node)
             no_attempts = any(spec.lost_after_s and not spec.attempts for spec in specs)
-            if alloc.status == "unknown" and (no_attempts or (node and node.braked)):
+            if alloc.status == "unknown" and (
+                no_attempts or (node and (node.braked or (self._site and node.went_dark)))
+            ):
                 return True
         return False
 
     def _misfit(self, alloc: AllocRow, down: int) -> str | None:
         node, current = self._view.nodes.get(alloc.node), self._current
+        # A site's last working copy waits for a node of its own site.
+        nowhere = bool(self._site) and not any(each.takes_work for each in self._nodes)
         if (
             node
             and node.draining
             and current.type == "service"
-            and not (down or self._queued or self._surging)
+            and not (down or self._queued or self._surging or nowhere)
         ):
             return "has not left its draining node"
         if alloc.canary and not (self._deployment and self._deployment.active) and not current.per_node:
             return "is a canary of a deployment that is over"
         stuck = self._held_back or self._queued or (current.per_node and not (node and node.takes_work))
-        stuck = stuck or any(
-            (a.desired, a.status, a.node) == ("run", "failed", alloc.node) for a in self._prepared
+        stuck = (
+            stuck
+            or self._lags
+            or nowhere
+            or any((a.desired, a.status, a.node) == ("run", "failed", alloc.node) for a in self._prepared)
         )
         spent = 0 < self._spec.max_parallel <= down
         if (alloc.version != current.id or alloc.lost_version) and not (stuck or spent or alloc.surge):
@@ -131,7 +162,7 @@ class GroupAtRest:
         deployment, rollout, where = self._deployment, self._rollout, f"{self._current.job}.{self._name}"
         if not (deployment and rollout and deployment.active):
             return
-        members = [alloc for alloc in self._allocs + self._prepared if alloc.deployment == deployment.id]
+        members = [a for a in self._view.all_allocs if (a.deployment, a.group) == (deployment.id, self._name)]
         counted = (len(members), sum(alloc.live and bool(alloc.healthy) for alloc in members))
         if (rollout.placed, rollout.healthy) != counted:
             said = (rollout.placed, rollout.healthy)
@@ -142,7 +173,14 @@ class GroupAtRest:
             return
         # A system job's deployment waits for as long as no node may take its version.
         nowhere = self._current.per_node and not any(node.takes_work for node in self._view.nodes.values())
-        if not (nowhere or any(group.awaits_promotion for group in deployment.groups.values())):
+        # With every site in reach, only one that cannot run the version holds a wave for a person.
+        is_held = deployment.wave == "held" and {"silent", "dark"}.isdisjoint(deployment.site_states)
+        if not (
+            nowhere
+            or is_held
+            or deployment.wave == "awaits-promotion"
+            or any(group.awaits_promotion for group in deployment.groups.values())
+        ):
             yield Violation("I3", self._t, f"the deployment of {where} neither ends nor waits for promotion")
         lacking = rollout.awaits_promotion and sum(a.live and a.canary for a in members) < rollout.canaries
         if lacking and not self._canary_waits_for_a_node():
@@ -176,7 +214,7 @@ class GroupAtRest:
             )
             if delayed or self._current.per_node or any(0 <= spec.attempts < failures for spec in specs):
                 return True
-        nodes = [node for node in self._view.nodes.values() if node.takes_work and slot[1] in ("", node.id)]
+        nodes = [node for node in self._nodes if node.takes_work and slot[1] in (self._site, node.id)]
         if self._spec.choosy:
             return self._queued or self._current.per_node
         return self._queued and any(not any(self._fits(spec, node) for node in nodes) for spec in specs)
@@ -200,12 +238,13 @@ class GroupAtRest:
 
     def _specs_for_a_refill(self) -> list[GroupSpec]:
         """While a rollout is held back, an earlier version fills the slots."""
-        if not self._held_back:
+        if not (self._held_back or self._may_be_behind):
             return [self._spec]
+        return [v.groups[self._name] for v in self._versions_seen() if self._name in v.groups]
+
+    def _versions_seen(self) -> list[VersionRow]:
         versions = (version for sight in self._timeline.sights for version in sight.changed.versions.values())
-        return [
-            v.groups[self._name] for v in versions if v.job == self._current.job and self._name in v.groups
-        ]
+        return [version for version in versions if version.job == self._current.job]
 
     def _fits(self, spec: GroupSpec, node: NodeRow, in_place_of: AllocRow | None = None) -> bool:
         wanted = (alloc for alloc in self._view.all_allocs if alloc.wanted and alloc is not in_place_of)

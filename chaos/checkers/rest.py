@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chaos.checkers.groups import GroupAtRest
+from chaos.checkers.groups import groups_at_rest, may_lag
 from chaos.checkers.timeline import Timeline, Violation
 from chaos.history.events import Stage
 from chaos.history.view import AllocRow, GroupSpec, View
@@ -29,7 +29,9 @@ def rest_bound_s(timeline: Timeline) -> float:
     def course_s(spec: GroupSpec) -> float:
         step_s = spec.min_healthy_s + spec.restart_delay_s + spec.download_s + longest_stop_s(timeline)
         delay_s: float = min(spec.max_delay_s, spec.delay_s * 2 ** min(failures, 20))
-        return max(spec.count, timeline.setup.nodes) * step_s + spec.progress_deadline_s + delay_s
+        steps = spec.count * len(timeline.setup.site_names) if spec.per_site else spec.count
+        waits_s = steps * spec.window_every_s + sum(wave.bake_s for wave in spec.waves)
+        return max(steps, timeline.setup.nodes) * step_s + spec.progress_deadline_s + delay_s + waits_s
 
     trouble = timeline.trouble
     longest_s = max(map(course_s, _specs(timeline)), default=0.0)
@@ -82,8 +84,8 @@ def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
             yield Violation("I4", t, f"{process} runs, although it is not wanted", (process.start.node,))
     for job in view.jobs:
         if (current := view.current(job)) and current.asks_for_copies:
-            for group in current.groups:
-                yield from GroupAtRest(timeline, view, current, group, t).unrest()
+            for group in groups_at_rest(timeline, view, current, t):
+                yield from group.unrest()
     for evaluation in view.evals.values():
         current = view.current(evaluation.job)
         if evaluation.status == "pending" or (
@@ -107,7 +109,8 @@ def _unrest_of_allocation(
         return "I5", "is still unknown, although its node is back"
     if alloc.desired == "stop":
         return "I4", f"was told to stop, but is still {alloc.status}"
-    if current is None or asked is None or _is_surplus(view, alloc, asked.count):
+    lags = alloc.site and current and not current.stopped and may_lag(view, current)
+    if current is None or not (lags or (asked and not _is_surplus(view, alloc, asked.count))):
         return "I4", "is wanted, although its job does not ask for it"
     if alloc.status == "pending" or spec.run_s:
         return "I3", f"is still {alloc.status}"
@@ -127,7 +130,7 @@ def _is_surplus(view: View, alloc: AllocRow, count: int) -> bool:
     kept = {
         a.number
         for a in view.allocs.values()
-        if (a.job, a.group) == (alloc.job, alloc.group) and a.live and not a.canary
+        if (a.job, a.group, a.site) == (alloc.job, alloc.group, alloc.site) and a.live and not a.canary
     }
     return view.versions[alloc.version].type != "service" or len(kept) > count
 

@@ -161,8 +161,9 @@ def _not_unknown_late(timeline: Timeline, life: Life, opened: Sight, alloc: Allo
     spec, trouble = opened.view.spec(alloc), timeline.trouble
     if not spec.lost_after_s:
         return
-    # A lease and the outage brake both keep a window open.
-    if timeline.may_be_fenced(life) or any(node.braked for node in _rows_of(timeline, alloc.node, opened.t)):
+    # A lease, the outage brake and a dark site all keep a window open.
+    nodes = _rows_of(timeline, alloc.node, opened.t)
+    if timeline.may_be_fenced(life) or any(node.braked or (alloc.site and node.went_dark) for node in nodes):
         return
     closes_t = opened.t + spec.lost_after_s + trouble.clock_error_s(spec.lost_after_s)
     due_t = trouble.servers_done_by(closes_t, timeline.prompt_s)

@@ -102,7 +102,7 @@ class Life:
 
 def slot_of(view: View, alloc: AllocRow) -> tuple[str, str]:
     """Canaries aside, copies with the same answer stand in for each other."""
-    return alloc.name, alloc.node if view.versions[alloc.version].per_node else ""
+    return alloc.name, alloc.node if view.versions[alloc.version].per_node else alloc.site
 
 
 class Timeline:
@@ -220,6 +220,12 @@ class Timeline:
             and not self.trouble.unheard(alloc.node, operation.asked_t - self.slack_s, end_t)
             for operation in self.operations.values()
         )
+
+    def specs_seen(self, job: str, group: str, end_t: float) -> list[GroupSpec]:
+        """Of every version until then, oldest first. A site may be due for any of them."""
+        sights = (sight for sight in self.sights if sight.t <= end_t)
+        versions = {v.index: v for sight in sights for v in sight.changed.versions.values() if v.job == job}
+        return [v.groups[group] for _, v in sorted(versions.items()) if group in v.groups]
 
     def restored(self, start_t: float, end_t: float) -> bool:
         """A restore makes the servers forget, which excuses much."""

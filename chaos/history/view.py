@@ -34,6 +34,19 @@ def _version_id(job: Json) -> str:
     return f"{job['ID']}@{job['JobModifyIndex']}"
 
 
+class WaveSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    sites: tuple[str, ...] = ()
+    bake_s: float = 0.0
+    manual: bool = False
+
+    @classmethod
+    def from_api(cls, wave: Json) -> Self:
+        return cls(
+            wave["Name"], tuple(wave["Sites"] or ()), _seconds(wave, "Bake"), wave["Promote"] == "manual"
+        )
+
+
 class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     count: int
     release: str = ""
@@ -72,6 +85,11 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     sticky: bool = False
     disk_migrates: bool = False
     disk_waits: bool = False
+    per_site: bool = False
+    waves: tuple[WaveSpec, ...] = ()
+    # How long its update window is, and how often it opens if it is the workload's own kind.
+    window_s: float = 0.0
+    window_every_s: int = 0
 
     @classmethod
     def from_api(cls, job: Json, group: Json) -> Self:
@@ -79,7 +97,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         away, again, update = (group.get(key) or {} for key in ("Disconnect", "ReschedulePolicy", "Update"))
         rules = [rule["Operand"] for part in (job, group, *tasks) for rule in part.get("Constraints") or ()]
         ports = [port for network in group.get("Networks") or () for port in network["ReservedPorts"] or ()]
-        disk = group.get("EphemeralDisk") or {}
+        disk, window = group.get("EphemeralDisk") or {}, (update.get("Windows") or [{}])[0]
         delay_s, steady = _seconds(again, "Delay"), again.get("DelayFunction") == "constant"
         return cls(
             count=group["Count"],
@@ -118,6 +136,10 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             disk_migrates=bool(disk.get("Migrate")),
             disk_waits=disk.get("OnLoss") == "wait",
             download_s=float(env.get(DOWNLOAD_S, 0)),
+            per_site=group.get("CountPer") == "site",
+            waves=tuple(map(WaveSpec.from_api, update.get("Waves") or ())),
+            window_s=_seconds(window, "Duration"),
+            window_every_s=_period_s(window.get("Cron", "")),
         )
 
 
@@ -139,9 +161,13 @@ def _restart_wait_s(policy: Json) -> float:
 
 def _every_s(periodic: Json) -> int:
     """0 unless it is the workload's own kind of schedule, whose periods the checkers can count."""
-    match = re.fullmatch(r"\*/(\d+)( \*){6}", ",".join(periodic.get("Specs") or ()))
     is_plain = periodic.get("Enabled") and not periodic.get("ProhibitOverlap")
-    return int(match[1]) if match and is_plain and 60 % int(match[1]) == 0 else 0
+    return _period_s(",".join(periodic.get("Specs") or ())) if is_plain else 0
+
+
+def _period_s(cron: str) -> int:
+    match = re.fullmatch(r"\*/(\d+)( \*){6}", cron)
+    return int(match[1]) if match and 60 % int(match[1]) == 0 else 0
 
 
 class VersionRow(Row, frozen=True):
@@ -242,10 +268,15 @@ class AllocRow(Row, frozen=True):
     lost_version: bool = False
     prepare_only: bool = False
     disk_loss: str = ""
+    # That of its slot, in a per-site group.
+    site: str = ""
+    # For such a copy that an update has stopped: its last change, in cluster time.
+    stopped_s: float = 0.0
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
-        rollout = alloc.get("DeploymentStatus") or {}
+        rollout, site = alloc.get("DeploymentStatus") or {}, alloc["Moorage"].get("SlotSite", "")
+        is_updated = site and alloc["Moorage"]["StopCause"] == "updated"
         return cls(
             id=alloc["ID"],
             name=alloc["Name"],
@@ -273,6 +304,8 @@ class AllocRow(Row, frozen=True):
             surge=alloc["Moorage"].get("Surge", False),
             prepare_only=alloc["Moorage"].get("PrepareOnly", False),
             disk_loss=alloc["Moorage"].get("DiskLoss", ""),
+            site=site,
+            stopped_s=_seconds(alloc, "ModifyTime") if is_updated else 0.0,
         )
 
     @property
@@ -313,6 +346,7 @@ class NodeRow(Row, frozen=True):
     level: int = 1
     braked: bool = False
     disk_pressure: bool = False
+    went_dark: bool = False
     # The id and the job of each copy that runs on since a restore, in no job.
     unclaimed: dict[str, str] = {}
 
@@ -329,6 +363,7 @@ class NodeRow(Row, frozen=True):
             draining=bool(node["Drain"]),
             level=node["Moorage"].get("FormatLevel", 1),
             disk_pressure=bool(node["Moorage"].get("DiskPressure")),
+            went_dark=node["Moorage"].get("WentDark", False),
             braked=bool(node["Moorage"].get("BrakedUntil")),
             unclaimed={copy["ID"]: copy["JobID"] for copy in node["Moorage"].get("Unclaimed", ())},
         )
@@ -374,6 +409,9 @@ class DeploymentRow(Row, frozen=True):
     job_create_index: int
     status: str
     groups: dict[str, Rollout]
+    # The status of the wave that it is at, and the states that the sites of that wave are in.
+    wave: str = ""
+    site_states: tuple[str, ...] = ()
 
     @classmethod
     def from_api(cls, deployment: Json) -> Self:
@@ -381,7 +419,11 @@ class DeploymentRow(Row, frozen=True):
         groups = {
             name: Rollout(*(state[key] for key in keys)) for name, state in deployment["TaskGroups"].items()
         }
+        waves = (deployment.get("Moorage") or {}).get("Waves") or ()
+        wave: Json = next((each for each in waves if each["Status"] != "passed"), {})
         return cls(
+            wave=str(wave.get("Status", "")),
+            site_states=tuple(sorted(wave.get("Counts", ()))),
             id=deployment["ID"],
             job=deployment["JobID"],
             version=deployment["JobVersion"],

@@ -57,6 +57,14 @@ class Shape(Struct, frozen=True):
     min_healthy_s: Seconds = 1.0
     progress_deadline_s: PositiveSeconds = 30.0
 
+    per_site: bool = False
+    # With `per_site`: a first wave of site1, and how it passes.
+    pilot: bool = False
+    bake_s: Seconds = 0.0
+    manual: bool = False
+    # How long an update window stays open, twice a minute. 0 is no window.
+    window_s: Seconds = 0.0
+
     disk: Literal["plain", "sticky", "migrate"] = "plain"
     waits_for_disk: bool = False
 
@@ -128,6 +136,8 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
     for key, seconds in (("LostAfter", shape.lost_after_s), ("StopOnClientAfter", shape.fence_s)):
         if seconds:
             group["Disconnect"][key] = to_ns(seconds)
+    if shape.per_site:
+        group["CountPer"] = "site"
     if shape.disk != "plain":
         group["EphemeralDisk"] |= {"Sticky": True, "Migrate": shape.disk == "migrate"}
         group["EphemeralDisk"] |= {"OnLoss": "wait"} if shape.waits_for_disk else {}
@@ -170,7 +180,12 @@ def _health(shape: Shape) -> Json:
 
 
 def _update(shape: Shape) -> Json:
+    pilot = {"Name": "pilot", "Sites": ["site1"], "Bake": to_ns(shape.bake_s)}
+    waves = {"Waves": [pilot | {"Promote": "manual" if shape.manual else "auto"}]}
+    windows = {"Windows": [{"Cron": "*/30 * * * * * *", "Duration": to_ns(shape.window_s)}]}
     return {
+        **(waves if shape.pilot else {}),
+        **(windows if shape.window_s else {}),
         "MaxParallel": shape.max_parallel,
         "HealthCheck": "task_states",
         "ProgressDeadline": to_ns(shape.progress_deadline_s),

@@ -1,0 +1,67 @@
+"""Per-site jobs for a random schedule whose nodes are in sites."""
+
+import random
+from dataclasses import replace
+
+from chaos.schedules.jobs import Shape
+from chaos.schedules.options import format_seconds, to_options, with_options
+from chaos.schedules.schedule import Step
+
+JOB = "till"
+_MOVES = {
+    "good": 6,
+    "bad": 3,
+    "promote": 4,
+    "revert": 1,
+    "scale": 1,
+    "fail": 1,
+    "kill-task": 2,
+    "pause-rollout": 1,
+}
+
+
+def counted_per_site(chance: random.Random, steps: list[Step], spared: str) -> list[Step]:
+    """Half of the service and batch jobs, with all that the schedule does to them, less their canaries."""
+    runs = (step for step in steps if step.verb == "run" and step.target != spared)
+    shapes = {step.target: with_options(Shape(), step.options) for step in runs}
+    chosen = {name for name, shape in shapes.items() if not shape.per_node and chance.random() < 0.5}
+
+    def changed(step: Step) -> Step:
+        if step.verb not in ("run", "update") or step.target not in chosen:
+            return step
+        options = {name: value for name, value in step.options.items() if name != "canary"}
+        return replace(step, options=options | ({"per_site": "true"} if step.verb == "run" else {}))
+
+    return list(map(changed, steps))
+
+
+def staged_rollouts(chance: random.Random, duration_s: float, *, simulated: bool) -> list[Step]:
+    """Good and bad versions in a row, through a pilot wave and perhaps a window."""
+    shape = Shape(
+        per_site=True,
+        count=chance.choice((1, 1, 2)),
+        lost_after_s=chance.choice((0.0, 0.0, 8.0)),
+        pilot=chance.random() < 0.8,
+        bake_s=chance.choice((0.0, 6.0)),
+        manual=chance.random() < 0.3,
+        window_s=chance.choice((0.0, 0.0, 8.0)),
+        auto_revert=chance.random() < 0.5,
+        progress_deadline_s=15.0,
+        cpu=20,
+        download_s=chance.choice((0.0, 1.0)) if simulated else 0.0,
+    )
+    steps, at_s = [Step(0.15, "run", JOB, to_options(shape, Shape()))], 6.0
+    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 4), 2)) < duration_s:
+        move = chance.choices(list(_MOVES), list(_MOVES.values()))[0]
+        if move in ("bad", "good"):
+            # Some bad versions fail only while they bake.
+            fail_s = chance.choice((0.2, 4.0)) if move == "bad" else 0.0
+            steps.append(Step(at_s, "update", JOB, {"fail": format_seconds(fail_s)}))
+        elif move == "scale":
+            steps.append(Step(at_s, move, JOB, {"count": str(chance.randint(1, 2))}))
+        elif move == "pause-rollout":
+            steps += [Step(at_s, move, JOB), Step(round(at_s + 5, 2), "resume-rollout", JOB)]
+        else:
+            options = {"pick": str(chance.randrange(4))} if move in ("revert", "kill-task") else {}
+            steps.append(Step(at_s, move, JOB, options))
+    return steps
