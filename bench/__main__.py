@@ -7,6 +7,7 @@ import click
 
 from bench import api_load, lab, scale, side_by_side
 from bench.link_bytes import link_bytes
+from bench.sites import sites
 from chaos.live.waiting import LiveError
 from rpc.api_client import ApiError
 
@@ -17,6 +18,8 @@ _NAMES = (
     "stalled_readers",
     "fleet_100",
     "fleet_1000",
+    "sites_100",
+    "sites_1000",
     "busy",
     "idle",
     "link_bytes",
@@ -41,6 +44,8 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_min
         "stalled_readers": api_load.stalled_readers,
         "fleet_100": partial(scale.fleet, 100),
         "fleet_1000": partial(scale.fleet, 1000),
+        "sites_100": partial(sites, 100),
+        "sites_1000": partial(sites, 1000),
         "busy": scale.busy,
         "idle": scale.idle,
         "link_bytes": partial(_link_bytes, nomad, link_minutes),

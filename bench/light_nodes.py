@@ -1,7 +1,8 @@
 """Many nodes in one process, which report allocations as running without running any.
 
 They dial, beat and time out with an agent's own code.
-Usage: python -m bench.light_nodes PREFIX COUNT SERVER...
+Usage: python -m bench.light_nodes [--sites] PREFIX COUNT SERVER...
+With --sites, each is in the site of its number.
 """
 
 import asyncio
@@ -42,7 +43,7 @@ from rpc.link.websocket import WebSocketNetwork
 class LightNode:
     """A `client.link.Linked`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, site: str = "") -> None:
         self._info = NodeInfo(
             str(uuid.uuid4()),
             name,
@@ -50,6 +51,7 @@ class LightNode:
             networks={"default": "127.0.0.1"},
             attributes={f"light.attribute{number}": "some value" for number in range(25)},
             level=LEVEL,
+            site=site,
             drivers={"raw_exec": DriverInfo(True)},
         )
         self.revision, self.beat_now = Revision(), asyncio.Event()
@@ -137,12 +139,13 @@ def _observation(alloc: Alloc) -> Observation:
     )
 
 
-async def main(prefix: str, count: int, servers: tuple[str, ...]) -> None:
+async def main(prefix: str, count: int, servers: tuple[str, ...], *, in_sites: bool) -> None:
     network, clock, rng = WebSocketNetwork(None, {}), SystemClock(), random.Random()
-    nodes = [LightNode(f"{prefix}{number}") for number in range(count)]
+    nodes = [LightNode(f"{prefix}{number}", f"site{number}" * in_sites) for number in range(count)]
     await asyncio.gather(*(Link(network, clock, rng, node, servers).run() for node in nodes))
 
 
 if __name__ == "__main__":
     gc.set_threshold(20_000)
-    asyncio.run(main(sys.argv[1], int(sys.argv[2]), tuple(sys.argv[3:])))
+    prefix, count, *servers = (word for word in sys.argv[1:] if word != "--sites")
+    asyncio.run(main(prefix, int(count), tuple(servers), in_sites="--sites" in sys.argv))

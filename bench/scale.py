@@ -32,7 +32,7 @@ def fleet(nodes: int) -> Figures:
     allocs = nodes * _ALLOCS_PER_NODE
     with Lab(MOORAGE, servers=3, nodes=0) as lab:
         leader = lab.leader()
-        resting_s = _cpu_s_over(leader.process, 10) / 10
+        resting_s = cpu_s_over(leader.process, 10) / 10
         elections = _logged(lab, _ELECTED)
         far = _add_light_nodes(lab, nodes)[0]
 
@@ -54,7 +54,7 @@ def fleet(nodes: int) -> Figures:
         )
         yield "MiB, the leader's memory", leader.process.memory_info().rss / MIB
         beats = _QUIET_S * _heartbeats_per_s(nodes)
-        busy_s = _cpu_s_over(leader.process, _QUIET_S) - resting_s * _QUIET_S
+        busy_s = cpu_s_over(leader.process, _QUIET_S) - resting_s * _QUIET_S
         yield "ms of the leader's CPU for a heartbeat", 1000 * busy_s / beats
         yield "ms from submitting one allocation until it is reported running", _one_change_ms(lab)
         yield "false disconnects", (disconnects := _logged(lab, _DISCONNECTED))
@@ -117,10 +117,10 @@ def idle() -> Figures:
         processes = {
             role: [p for p in host.processes() if p.name() != "sleep"] for role, host in hosts.items()
         }
-        before_s = {role: sum(map(_cpu_s, own)) for role, own in processes.items()}
+        before_s = {role: sum(map(cpu_s, own)) for role, own in processes.items()}
         time.sleep(120)
         for role, own in processes.items():
-            yield f"% of a core, idle {role}", (sum(map(_cpu_s, own)) - before_s[role]) / 120 * 100
+            yield f"% of a core, idle {role}", (sum(map(cpu_s, own)) - before_s[role]) / 120 * 100
             yield f"MiB (PSS), idle {role}", sum(process.memory_full_info().pss for process in own) / MIB
 
 
@@ -161,16 +161,16 @@ def _peak_bytes(process: psutil.Process) -> int:
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
-def _cpu_s(process: psutil.Process) -> float:
+def cpu_s(process: psutil.Process) -> float:
     """Of all its threads and to the nanosecond, where psutil gives hundredths of a second."""
     # What clock_getcpuclockid(3) returns, which Python does not offer.
     return time.clock_gettime(~process.pid << 3 | 2)
 
 
-def _cpu_s_over(process: psutil.Process, seconds: float) -> float:
-    before_s = _cpu_s(process)
+def cpu_s_over(process: psutil.Process, seconds: float) -> float:
+    before_s = cpu_s(process)
     time.sleep(seconds)
-    return _cpu_s(process) - before_s
+    return cpu_s(process) - before_s
 
 
 def _bytes_on_disk(server: Host) -> int:
