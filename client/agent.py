@@ -158,7 +158,7 @@ class NodeAgent:
         status = NodeStatus.READY if self.connected else NodeStatus.DISCONNECTED
         node = replace(
             record.row or Node(self.info, 0),
-            info=self.info,
+            info=replace(self.info, relayed_by=self._sync.relayed_by),
             status=status,
             last_heard_ns=self._sync.last_contact_ns,
         )

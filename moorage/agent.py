@@ -28,7 +28,7 @@ from jobspec.config import AgentConfig
 from jobspec.errors import SpecError
 from moorage import logs
 from rpc.auth import admin_socket, middleware
-from rpc.auth.exposure import unguarded
+from rpc.auth.exposure import is_loopback, unguarded
 from rpc.auth.joining import NodePass
 from rpc.auth.listener import Listener, Quota
 from rpc.auth.tls import TlsError, http_tls, link_tls
@@ -83,6 +83,11 @@ def refuse_exposure(config: AgentConfig) -> None:
         )
     if gap:
         _log.warning("INSECURE: %s. Whoever is on that network can run code on the nodes", gap)
+    servers = [config.dial_via.get(each, each) for each in (config.client.servers if config.client else ())]
+    if config.site and is_loopback(config.rpc_bind) and not all(map(is_loopback, servers)):
+        _log.warning(
+            'siblings cannot dial this node on %s: set addresses { rpc = "0.0.0.0" }', config.rpc_bind
+        )
     if config.client and config.client.join_token and not config.tls.rpc:
         _log.warning("join_token has no effect without tls.rpc")
 

@@ -225,7 +225,14 @@ class Sync:
         self._node.record.change(endorsement=endorsement)
 
     def roster(self, roster: Roster) -> None:
-        self._node.record.change(roster=roster)
+        record, listed = self._node.record.now, {each.id for each in roster.siblings}
+        forgotten = record.forgotten_siblings
+        if (old := record.roster) and old.site != roster.site:
+            forgotten = ()
+        elif old and old.generation != roster.generation:
+            forgotten += old.siblings
+        forgotten = tuple(each for each in forgotten if each.id not in listed)
+        self._node.record.change(roster=roster, forgotten_siblings=forgotten)
 
     def template_data(self, data: TemplateData) -> None:
         self._node.template_data.take(data)

@@ -23,7 +23,7 @@ from client.state.files import DurableFile
 from client.wakeup import Wakeup
 from fsm.records.levels import LEVEL
 from fsm.world import Channel, ChannelClosedError
-from rpc.link.protocol import MalformedFrameError, Roster, Sibling
+from rpc.link.protocol import MalformedFrameError, Sibling
 from rpc.link.streams import Stream
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ _GIVE_UP_S = 30.0
 _DIAL_EVERY_S = 1.0
 _HANDSHAKE_S = 5.0
 _ANNOUNCE_EVERY_S = 3.0
+_REMEMBER_S = 600.0
 
 _Frame = TypeVar("_Frame", bound=SiblingFrame)
 
@@ -70,7 +71,7 @@ class Mesh:
         self._handlers: dict[type, Callable[[str, Any], None]] = {}
         self._servers: dict[type, Callable[[str, Any, Stream], Awaitable[None]]] = {}
         self._published: dict[type, SiblingFrame] = {}
-        self._listed: Roster | None = None
+        self._listed: object = None
         self._key: DurableFile[SiblingKey] | None = None
         self._tasks = asyncio.TaskGroup()
 
@@ -89,6 +90,7 @@ class Mesh:
                 tasks.create_task(self._lan.listen(self._take_announcement))
                 tasks.create_task(self._keep_pinging())
                 tasks.create_task(self._keep_dialing())
+                tasks.create_task(self._drop_forgotten())
         finally:
             for peer in self._peers.values():
                 self._hang_up(peer)
@@ -141,12 +143,15 @@ class Mesh:
         self._servers[kind] = server
 
     def _follow_roster(self) -> None:
-        node, listed = self._node, self._node.record.now.roster
-        if listed is self._listed or self._key is None:
+        info, record = self._node.info, self._node.record.now
+        roster, forgotten = record.roster, record.forgotten_siblings
+        if (roster, forgotten) == self._listed or self._key is None:
             return
-        self._listed, before = listed, self._peers
-        siblings = listed.siblings if listed and listed.site == node.info.site else ()
-        self.roster = {each.id: each for each in siblings if each.id != node.info.id}
+        self._listed, before = (roster, forgotten), self._peers
+        siblings = roster.siblings + forgotten if roster and roster.site == info.site else ()
+        self.roster = {
+            each.id: each for each in sorted(siblings, key=lambda each: each.id) if each.id != info.id
+        }
         self._peers = {}
         for node_id, sibling in self.roster.items():
             known = node_id in before and before[node_id].listed.certificate == sibling.certificate
@@ -157,6 +162,14 @@ class Mesh:
         self._by_fingerprint = {fingerprint(peer.listed.certificate): peer for peer in self._peers.values()}
         self._lan.trust(self._key.now, [each.certificate for each in self.roster.values()])
         self.changed.notify()
+
+    async def _drop_forgotten(self) -> None:
+        """After a restore, once they have had their time to report. They may also have been purged."""
+        record = self._node.record
+        while True:
+            await self._node.changed.until(lambda: record.now.forgotten_siblings)
+            await asyncio.sleep(_REMEMBER_S)
+            record.change(forgotten_siblings=())
 
     def _hang_up(self, peer: _Peer) -> None:
         if peer.connection:

@@ -10,7 +10,7 @@ from fsm.records.job import JobVersion
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
 from fsm.records.site import Site
-from rpc.link.protocol import Endorsement, Roster
+from rpc.link.protocol import Endorsement, Roster, Sibling
 
 
 class NodeRecord(Record, frozen=True):
@@ -43,6 +43,8 @@ class NodeRecord(Record, frozen=True):
     events: tuple[Event, ...] = ()
     last_event: int = 0
     roster: Roster | None = None
+    # Those that a restore took out of the roster. One may have no way to report again but through this node.
+    forgotten_siblings: tuple[Sibling, ...] = ()
     # By node id, where each sibling last said that it listens. In the dark that is newer than the roster.
     sibling_addresses: dict[str, str] = {}
     # None until an operator has said something of it.

@@ -158,6 +158,7 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Status", Status(node["Status"])),
         *([("Disk Pressure", facts["DiskPressure"])] if facts.get("DiskPressure") else []),
         ("Last Heard", ago(facts.get("LastContact"))),
+        *([("Connected Through", facts["RelayedBy"])] if facts.get("RelayedBy") else []),
         *_link_fields(facts.get("Link")),
         *_clock_fields(facts.get("ClockOffset", 0)),
         ("Orphaned Tasks", f"shut down after {duration(fence_ns)}" if fence_ns else "left to their jobs"),

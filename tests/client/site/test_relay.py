@@ -2,9 +2,10 @@ import asyncio
 
 import pytest
 
+from chaos.history.events import Request
 from chaos.runner.cluster import Power
 from client.site.frames import RelayRequest
-from fsm.commands import RegisterJob
+from fsm.commands import PurgeNode, RegisterJob
 from fsm.records.base import SECOND
 from fsm.world import ChannelClosedError
 from tests.support.sites import in_sites
@@ -79,3 +80,20 @@ async def test_a_node_with_no_link_of_its_own_carries_nothing(rig):
     await until(lambda: relay_of(rig, "n1"), 10)
     with pytest.raises(ChannelClosedError):
         await rig.agents["n2"].mesh.open(rig.agents["n1"].node_id, RelayRequest()).receive()
+
+
+@in_sites(nodes=2)
+async def test_a_node_that_a_restore_forgot_reports_again_through_its_sibling(rig):
+    await rig.power(Power.KILLED, "n1")
+    await rig.submit(PurgeNode(rig.agents["n1"].node_id))
+    await rig.cluster.request("s1", Request("save"), None)
+    await rig.power(Power.UP, "n1")
+    await asyncio.sleep(3)
+    rig.cut_uplink("n1")
+    await until(lambda: relay_of(rig, "n1"), 10)
+    await rig.power(Power.PAUSED, "n1")
+    await rig.cluster.request("s1", Request("restore"), None)
+    await asyncio.sleep(10)
+    assert len(rig.leader.store.nodes) == 1
+    await rig.power(Power.UP, "n1")
+    await until(lambda: len(rig.leader.store.nodes) == 2, 20)
