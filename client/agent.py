@@ -80,8 +80,8 @@ class NodeAgent:
         self._relays: SiblingRelays | None = None
         self._site_parts: list[Callable[[], Coroutine[None, None, None]]] = []
         if lan and (mesh := self.mesh):
-            self._relays = SiblingRelays(node, mesh, lan, lambda: self._link.direct_server())
-            node.sharing = SiteSharing(node, mesh, host.caches)
+            self._relays = SiblingRelays(node, mesh, lan, self._direct_server)
+            node.sharing = SiteSharing(node, mesh, host.caches, self._direct_server)
             self._site_parts = [mesh.run, self._relays.run, SiteCatalog(node, mesh, self._allocs.locals).run]
         servers = self._settings.servers
         self._link: Link = Link(world.network, world.clock, world.random, self._sync, servers, self._relays)
@@ -322,6 +322,9 @@ class NodeAgent:
             info = replace(info, sibling_certificate=self.mesh.certificate, sibling_address=address)
         self._node.info = replace(info, disk_pressure=self._pressure.reason)
         self._node.changed.notify()
+
+    def _direct_server(self) -> str:
+        return self._link.direct_server()
 
     def _open_disk_stream(self) -> Channel:
         return self._link.open_stream(for_disk=True)

@@ -65,9 +65,9 @@ class SimLan:
     async def connect_to_server(self, address: str) -> Channel:
         return await self._network.dial(address, NODE_ROUTE)
 
-    async def dial_through(self, carrier: Channel, address: str) -> Channel:
-        """Only whole frames are simulated, so the carrier is the link."""
-        return carrier
+    async def dial_through(self, connect: Callable[[], Awaitable[Channel]], address: str) -> Channel:
+        """Only whole frames are simulated, so the bare connection is the link."""
+        return await connect()
 
     @property
     def _ip(self) -> str:

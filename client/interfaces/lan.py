@@ -45,5 +45,5 @@ class Lan(Protocol):
     async def connect_to_server(self, address: str) -> Channel:
         """A bare connection, for a sibling to run its own link over. Raises OSError, or hangs."""
 
-    async def dial_through(self, carrier: Channel, address: str) -> Channel:
-        """The node's link, over a sibling's `connect_to_server`. Raises OSError, or hangs."""
+    async def dial_through(self, connect: Callable[[], Awaitable[Channel]], address: str) -> Channel:
+        """The node's link, over what a sibling's `connect_to_server` gives. Raises OSError, or hangs."""

@@ -58,6 +58,8 @@ class DownloadQuery(SiblingFrame, frozen=True, tag="DownloadQuery"):
 
     kind: str
     topic: bytes
+    # The sender has no link of its own to the servers, so it may not reach the source either.
+    cut_off: bool = False
 
 
 @since(2)
@@ -75,6 +77,7 @@ class DownloadStatus(SiblingFrame, frozen=True, tag="DownloadStatus"):
     # Set while the sender wants it too, and whether it has gone to the source for it.
     progress: Fetching | None = None
     is_fetching: bool = False
+    cut_off: bool = False
 
 
 class CopyRequest(SiblingFrame, frozen=True, tag="CopyRequest"):

@@ -77,17 +77,22 @@ class SiblingRelays:
             began_s = clock.monotonic()
             try:
                 with contextlib.ExitStack() as undo:
-                    undo.callback((carrier := self._mesh.open(sibling_id, RelayRequest())).close)
                     async with asyncio.timeout(_HANDSHAKE_S):
-                        # The relay says when it has connected.
-                        await carrier.receive()
-                        channel = await self._lan.dial_through(carrier, server)
+                        channel = await self._lan.dial_through(
+                            partial(self._connect, sibling_id, undo), server
+                        )
                     undo.pop_all()
                 return Dialed(server, channel, clock.monotonic() - began_s, name or sibling_id)
             except OSError as error:
                 log.debug("cannot reach %s through the sibling %s: %s", server, name, error)
             await asyncio.sleep(retry_s)
             retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+
+    async def _connect(self, sibling_id: str, undo: contextlib.ExitStack) -> Channel:
+        carrier = undo.enter_context(contextlib.closing(self._mesh.open(sibling_id, RelayRequest())))
+        # The relay says when it has connected.
+        await carrier.receive()
+        return carrier
 
     async def _carry(self, sibling_id: str, request: RelayRequest, stream: Channel) -> None:
         if not (server := self._own_server()):

@@ -1,8 +1,8 @@
 """Downloading once for the whole site.
 
 A node asks each sibling in reach what it knows of a download. It takes a copy if one has it, and waits if
-one is fetching it. Of those that ask at the same moment, the lowest id fetches. Whatever goes wrong with a
-sibling, the node passes it over, and in the end goes to the source itself.
+one is fetching it. Of those that ask at the same moment, the lowest id among those with an uplink fetches.
+Whatever goes wrong with a sibling, the node passes it over, and in the end goes to the source itself.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import hashlib
 import hmac
 import logging
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 
 from client.context import NodeContext
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _ANSWER_S = 3.0
 _POLL_S = 0.25
+_STALLED_S = 3.0
 _PIECE_BYTES = 32 * 1024
 # The longest that a sibling is believed when it says that its next news will be slow.
 _LONGEST_SILENCE_S = 2000.0
@@ -36,9 +37,10 @@ _LONGEST_SILENCE_S = 2000.0
 class _Attempt:
     wanted: Wanted
     began_s: float
+    cut_off: bool
     progress: Fetching = field(default_factory=Fetching)
     is_fetching: bool = False
-    # A sibling with a lower id has asked since this node last did.
+    # A sibling that goes before this node has asked since this node last did.
     outranked: bool = False
     # The siblings' copies that it has tried.
     tried: set[tuple[str, str]] = field(default_factory=set)
@@ -53,7 +55,10 @@ class _Attempt:
 class SiteSharing:
     """A `Sharing`."""
 
-    def __init__(self, node: NodeContext, mesh: Mesh, caches: Mapping[str, Cache]) -> None:
+    def __init__(
+        self, node: NodeContext, mesh: Mesh, caches: Mapping[str, Cache], has_uplink: Callable[[], object]
+    ) -> None:
+        self._has_uplink = has_uplink
         self._node, self._mesh, self._caches, self._clock = node, mesh, caches, node.world.clock
         # Both by topic. The second says when the source last vouched for this node's copy.
         self._attempts: dict[bytes, _Attempt] = {}
@@ -65,22 +70,47 @@ class SiteSharing:
     async def obtain(self, wanted: Wanted) -> None:
         topic = _topic(wanted.key)
         await self._wait_for_own(topic, wanted)
-        attempt = self._attempts[topic] = _Attempt(wanted, self._clock.monotonic())
+        attempt = self._attempts[topic] = _Attempt(wanted, self._clock.monotonic(), not self._has_uplink())
         try:
             while True:
-                attempt.outranked = False
-                statuses = await self._ask_all(DownloadQuery(wanted.kind, topic))
+                attempt.outranked = attempt.is_fetching = False
+                statuses = await self._ask_all(attempt)
                 if await self._take_best(attempt, statuses):
                     return
-                if not (self._must_wait(attempt, statuses) or attempt.outranked):
-                    break
-                await asyncio.sleep(_POLL_S)
-            attempt.is_fetching = True
-            if await wanted.fetch(attempt.advanced):
-                self._confirmed_s[topic] = self._clock.monotonic()
+                if self._must_wait(attempt, statuses) or attempt.outranked:
+                    await asyncio.sleep(_POLL_S)
+                elif await self._fetch(attempt):
+                    return
         finally:
             del self._attempts[topic]
             self._ended.notify()
+
+    async def _fetch(self, attempt: _Attempt) -> bool:
+        """False if it has stalled, and a sibling has got a copy meanwhile."""
+        attempt.is_fetching, wanted = True, attempt.wanted
+        fetching = asyncio.create_task(wanted.fetch(attempt.advanced))
+        try:
+            while not fetching.done():
+                before = attempt.progress
+                await asyncio.wait([fetching], timeout=_STALLED_S)
+                is_stalled = not fetching.done() and attempt.progress == before
+                if is_stalled and await self._is_on_offer(attempt) and not fetching.done():
+                    return False
+        finally:
+            if not fetching.done():
+                fetching.cancel()
+                await asyncio.wait([fetching])
+        if fetching.result():
+            self._confirmed_s[_topic(wanted.key)] = self._clock.monotonic()
+        return True
+
+    async def _is_on_offer(self, attempt: _Attempt) -> bool:
+        if await self._caches[attempt.wanted.kind].describe(attempt.wanted.key):
+            return False
+        statuses = (await self._ask_all(attempt)).items()
+        return any(
+            each.copy and (node_id, each.copy.digest) not in attempt.tried for node_id, each in statuses
+        )
 
     async def _wait_for_own(self, topic: bytes, wanted: Wanted) -> None:
         """Another task of this node wants the same."""
@@ -90,7 +120,8 @@ class SiteSharing:
             if (now := other.progress) != before:
                 wanted.advanced(now.done_bytes, now.total_bytes, now.next_within_s)
 
-    async def _ask_all(self, query: DownloadQuery) -> dict[str, DownloadStatus]:
+    async def _ask_all(self, attempt: _Attempt) -> dict[str, DownloadStatus]:
+        query = DownloadQuery(attempt.wanted.kind, _topic(attempt.wanted.key), attempt.cut_off)
         statuses: dict[str, DownloadStatus] = {}
 
         async def ask(node_id: str) -> None:
@@ -137,7 +168,9 @@ class SiteSharing:
         now_s, must_wait = self._clock.monotonic(), False
         for node_id, status in statuses.items():
             progress = status.progress
-            if progress is None or not (status.is_fetching or node_id < self._node.info.id):
+            if progress is None or not (
+                status.is_fetching or self._goes_first(node_id, status.cut_off, attempt)
+            ):
                 continue
             if node_id not in attempt.waits or attempt.waits[node_id][0] != progress:
                 silence_s = min(progress.next_within_s, _LONGEST_SILENCE_S)
@@ -147,15 +180,22 @@ class SiteSharing:
             must_wait |= now_s < attempt.waits[node_id][1]
         return must_wait
 
+    def _goes_first(self, node_id: str, cut_off: bool, attempt: _Attempt) -> bool:
+        return (cut_off, node_id) < (attempt.cut_off, self._node.info.id)
+
     async def _answer(self, node_id: str, query: DownloadQuery, stream: Channel) -> None:
-        if (attempt := self._attempts.get(query.topic)) and node_id < self._node.info.id:
+        if (attempt := self._attempts.get(query.topic)) and self._goes_first(node_id, query.cut_off, attempt):
             attempt.outranked |= node_id not in attempt.waits
         # Read first: a fetch that ends meanwhile has left a copy.
         progress, is_fetching = (attempt.progress, attempt.is_fetching) if attempt else (None, False)
         key = self._key_of(query.kind, query.topic)
         copy = await self._caches[query.kind].describe(key) if key else None
         age_s = self._clock.monotonic() - self._confirmed_s.get(query.topic, -math.inf)
-        stream.send(frames.encode(DownloadStatus(copy, age_s, progress, is_fetching)))
+        stream.send(
+            frames.encode(
+                DownloadStatus(copy, age_s, progress, is_fetching, bool(attempt and attempt.cut_off))
+            )
+        )
 
     async def _send_copy(self, node_id: str, request: CopyRequest, stream: Stream) -> None:
         key = self._key_of(request.kind, request.topic)

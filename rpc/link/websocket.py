@@ -172,16 +172,14 @@ class WebSocketNetwork:
         transport = await self.node_connector(self._dial_via.get(address, address))
         return ByteChannel(*streams_on(transport), Peer(address))
 
-    async def dial_through(self, carrier: Channel, address: str) -> Channel:
+    async def dial_through(self, connect: Callable[[], Awaitable[Channel]], address: str) -> Channel:
         """The node's link, with its TLS, over a channel of bare bytes that ends at a server."""
-        unused = [carrier]
 
         async def reach(_: str) -> asyncio.Transport:
-            if not unused:
-                raise ConnectionError("a node can join only by a link of its own")
+            carrier = await connect()
             near, far = socket.socketpair()
             reader, writer = await asyncio.open_connection(sock=far)
-            self._keep(splice(ByteChannel(reader, writer, carrier.peer), unused.pop()))
+            self._keep(splice(ByteChannel(reader, writer, carrier.peer), carrier))
             return (await asyncio.get_running_loop().create_connection(asyncio.Protocol, sock=near))[0]
 
         return await self._dial(address, NODE_ROUTE, None, reach)

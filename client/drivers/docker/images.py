@@ -4,7 +4,6 @@ import asyncio
 import base64
 import re
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -80,7 +79,10 @@ async def provide(
     limit_s = parse_duration(config.get("image_pull_timeout", _DEFAULT_PULL_TIMEOUT)) / SECOND
     first_limit_s = min(limit_s, _TIMEOUT_WITH_A_COPY_S) if is_here else limit_s
     say(f"Downloading image {image}")
-    pull = partial(_pull, engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)))
+
+    async def pull(advanced: Advanced) -> None:
+        await _pull(engine, image, login, _Progress(stretch(first_limit_s), stretch(limit_s)), advanced)
+
     try:
         await (share(image, login, pull, advanced) if share else pull(advanced))
         return

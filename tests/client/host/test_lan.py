@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
+from functools import partial
 
 import pytest
 
@@ -72,7 +73,7 @@ def test_siblings_know_each_other_and_nobody_else(server):
             with contextlib.nullcontext() if server else pytest.raises(OSError):
                 assert await ask(network.dial(address, NODE_ROUTE)) == ("", b"?")
             if server:
-                carrier = await outsider.connect_to_server(address)
+                carrier = partial(outsider.connect_to_server, address)
                 assert await ask(sibling.dial_through(carrier, address)) == ("", b"?")
 
     asyncio.run(asyncio.wait_for(main(), 60))

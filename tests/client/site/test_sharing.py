@@ -61,3 +61,24 @@ async def test_a_copy_goes_only_to_who_knows_its_key(rig):
     request = CopyRequest(ARTIFACTS, hashlib.sha256(KEY.encode()).digest(), b"a guess")
     with pytest.raises(ChannelClosedError):
         await rig.agents["n2"].mesh.open(rig.agents["n1"].node_id, request).receive()
+
+
+@in_sites(nodes=2)
+async def test_a_node_whose_download_hangs_takes_a_siblings_copy(rig):
+    downloads(rig, "n1").download = lambda *_: asyncio.Event().wait()
+    await rig.power(Power.KILLED, "n2")
+    await register(rig)
+    await asyncio.sleep(5)
+    await rig.power(Power.UP, "n2")
+    await until(lambda: len(rig.running("web")) == 2, 35)
+
+
+@pytest.mark.parametrize("node", ["n1", "n2"])
+@in_sites(nodes=2)
+async def test_a_node_with_no_uplink_leaves_the_download_to_its_sibling(rig, node):
+    rig.cut_uplink(node)
+    await until(lambda: rig.agents[node].link_status().relay and rig.agents[node].connected, 10)
+    await asyncio.sleep(1)
+    await register(rig)
+    await until(lambda: len(rig.running("web")) == 2, 6)
+    assert from_the_source(rig)[node] == 0
