@@ -59,6 +59,9 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
         # A dark site's machines may all be at work. Only a purge says that they are gone.
         if node and (node.went_dark or store.site_is_dark(node.info.site)):
             return False
+        # Its siblings would forget it, and it may have no other way to the servers.
+        if node and node.info.relayed_by:
+            return False
         return rules.node_is_collectable(store, node_id) and not any(keeps_a_disk(store, a) for a in allocs)
 
     # Jobs and nodes go first: a job pins the holders of its slots, and a node its lost allocations.

@@ -6,8 +6,10 @@ import inspect
 import itertools
 import random
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from chaos.history.events import ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.history.setup import Setup
 from chaos.schedules.jobs import Conduct
 from chaos.sim.host import SimHost
 from chaos.sim.loop import SimLoop
@@ -50,6 +52,8 @@ class Life:
 
 class _Lives:
     """Takes the place of a chaos history."""
+
+    began = SimpleNamespace(setup=Setup())
 
     def __init__(self, loop: SimLoop) -> None:
         self._loop = loop

@@ -100,7 +100,7 @@ def test_a_run_that_tests_nothing_is_inconclusive(text, doubt):
 
 
 def test_an_exception_that_an_agent_only_logs_fails_the_run(monkeypatch):
-    monkeypatch.setattr(scheduling, "JobPlanner", lambda *_: 1 / 0)
+    monkeypatch.setattr(scheduling, "planner_for", lambda *_, **__: 1 / 0)
     trial = Experiment(built_in()["fence"]).run(0)
     assert trial.verdict.broken == ["Up"]
     assert "ZeroDivisionError" in trial.trace

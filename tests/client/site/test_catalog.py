@@ -35,6 +35,9 @@ def renderings(rig, node=None, job="reader"):
 @in_sites(nodes=3, sites=2)
 async def test_a_reader_sees_its_own_site_and_is_sent_no_other(rig):
     await offer(rig, "till", 3)
+    await offer(rig, "door", 2, kind="service", CountPer="site")
+    await read(rig, 'nomadService "door"', name="doors")
+    assert renderings(rig, job="doors") == [("door",)] * 3
     await read(rig)
     await read(rig, name="central", kind="service")
     assert [renderings(rig, node) for node in ("n1", "n3")] == [[("till",) * 2], [("till",)]]

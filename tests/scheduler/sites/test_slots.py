@@ -142,3 +142,13 @@ def test_a_large_fleet_is_placed_in_bounded_plans_and_then_only_a_changed_site_i
     shops.silence("s7.1")
     shops.settle()
     assert (read, nodes(shops, "s7")) == ({"s7"}, ["s7.1", "s7.2"])
+
+
+def test_a_node_that_needs_a_sibling_for_its_link_is_not_collected():
+    shops = Shops("a", nodes=2)
+    shops.join(node_info("a.3", site="a", relayed_by="a.1"))
+    for node_id in ("a.2", "a.3"):
+        shops.silence(node_id)
+    shops.pass_time("48h")
+    shops.collect()
+    assert sorted(shops.store.nodes) == ["a.1", "a.3"]
