@@ -42,7 +42,7 @@ class SiteCatalog:
 
     def _own(self) -> list[tuple[LocalAlloc, ServiceEntry]]:
         wanted = (local for local in self._allocs() if local.observed.services and local.alloc.stop is None)
-        return [(local, entry) for local in wanted for entry in local.observed.services if entry.per_site]
+        return [(local, entry) for local in wanted for entry in local.observed.services]
 
     async def _keep_telling(self) -> None:
         while True:

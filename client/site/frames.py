@@ -48,7 +48,7 @@ class RelayRequest(SiblingFrame, frozen=True, tag="RelayRequest"):
 
 
 class Instances(SiblingFrame, frozen=True, tag="Instances"):
-    """All of the sender's that are per-site."""
+    """All of the sender's."""
 
     instances: tuple[ServiceInstance, ...] = ()
 

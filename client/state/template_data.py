@@ -52,7 +52,7 @@ class TemplateDataCache:
         self._keep_watched(known.variables | data.variables, known.services | data.services)
 
     def take_site(self, instances: list[ServiceInstance]) -> None:
-        """All the per-site instances of the node's site."""
+        """All the instances that run in the node's site."""
         self._of_site = instances
         self.take(TemplateData())
 
@@ -74,7 +74,7 @@ class TemplateDataCache:
             own = services.get(key + SITE) if self._of_site is None else site_part(key, self._of_site)
             if own is not None:
                 kept[key + SITE] = own
-            if own and own[0].alloc_id:
+            if any(each.entry.per_site for each in own or ()):
                 # So it is a per-site service, and its readers need no word from the servers.
                 kept.setdefault(key + SHARED, ())
         self.known.change(

@@ -1,6 +1,7 @@
 """The two parts of the catalog that a per-site task reads, and the keys under which its node keeps them.
 
-The *shared* part comes from the servers, and has no per-site instance. The *site* part comes from siblings.
+The *shared* part comes from the servers, and has no per-site instance. The *site* part comes from siblings,
+and has all that runs on them.
 """
 
 from collections.abc import Iterable, Mapping
@@ -45,5 +46,14 @@ def as_seen(services: Mapping[str, Instances], *, per_site: bool) -> dict[str, I
     for key in (each.removesuffix(SITE) for each in services if each.endswith(SITE)):
         own, shared = services[key + SITE], services.get(key + SHARED)
         if shared is not None:
-            seen[key] = own + shared if name_of(key) == EVERY_SERVICE else own or shared
+            seen[key] = own + shared if name_of(key) == EVERY_SERVICE else _merged(own, shared)
     return seen
+
+
+def _merged(own: Instances, shared: Instances) -> Instances:
+    """Siblings know best what they run. After a cut the servers hear of them one at a time."""
+    if per_site := tuple(each for each in own if each.entry.per_site):
+        return per_site
+    known = {each.alloc_id for each in own}
+    others = (each for each in shared if each.alloc_id not in known)
+    return tuple(sorted((*own, *others), key=lambda each: each.alloc_id))

@@ -74,3 +74,15 @@ async def test_only_a_death_changes_the_list(rig):
     rig.cut_uplink()
     await rig.power(Power.OFF, "n2")
     await until(lambda: renderings(rig, "n1") == [("till",) * 2, ("till",)], 5.5)
+
+
+@in_sites(nodes=2)
+async def test_an_ordinary_service_stays_listed_while_its_site_returns_node_by_node(rig):
+    await offer(rig, "db", 2, kind="service", Count=2, Constraints=[{"Operand": "distinct_hosts"}])
+    await read(rig, 'nomadService "db"')
+    rig.cut_uplink()
+    await asyncio.sleep(10)
+    rig.network.heal("n1", "s1")
+    await until(lambda: all(agent.connected for agent in rig.agents.values()), 10)
+    await asyncio.sleep(3)
+    assert renderings(rig) == [("db", "db")] * 2
