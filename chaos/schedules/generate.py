@@ -17,6 +17,7 @@ from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
 from chaos.schedules.rollouts import slow_downloads, sticky_disks, troubled_rollouts
 from chaos.schedules.schedule import SIMULATED_ONLY, Schedule, Step
+from chaos.schedules.site_jobs import counted_per_site, staged_rollouts
 from chaos.schedules.sites import catalog_reader, in_sites, site_faults
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ _SEQUELS = {
 _STATIC_PORTS = (18610, 18620)
 _DOWNLOADS_SHARE, _STICKY_SHARE = 0.3, 0.3
 _PERIODIC_SHARE, _URGENT_SHARE = 0.1, 0.15
-_SITES_SHARE = 0.3
+_SITES_SHARE, _STAGED_SHARE = 0.3, 0.6
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
@@ -93,6 +94,9 @@ class _Draw:
             self._setup = in_sites(self._sites, self._setup)
             self._steps += site_faults(self._sites, self._setup, self._duration_s)
             self._steps += catalog_reader(self._sites) if self._simulated and not own_job else []
+            self._steps = counted_per_site(self._sites, self._steps, spared=self._own)
+            if not own_job and self._sites.random() < _STAGED_SHARE:
+                self._steps += staged_rollouts(self._sites, self._duration_s, simulated=self._simulated)
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup

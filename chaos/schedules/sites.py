@@ -13,7 +13,7 @@ _READER_SHARE = 0.5
 
 
 def in_sites(chance: random.Random, setup: Setup) -> Setup:
-    return replace(setup, sites=chance.choice((1, 1, 2)))
+    return replace(setup, sites=chance.choice((1, 2, 2, 3)))
 
 
 def site_faults(chance: random.Random, setup: Setup, duration_s: float) -> list[Step]:

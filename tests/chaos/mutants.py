@@ -26,7 +26,7 @@ from fsm.records.observation import Ending
 from fsm.store import Store
 from rpc.auth.workloads import Reader
 from rpc.server.leader import periodic
-from rpc.server.nodes import after_restore
+from rpc.server.nodes import after_restore, silence
 from rpc.server.server import Server
 from scheduler import gc
 from scheduler.nodes.liveness import HeartbeatPolicy
@@ -36,6 +36,8 @@ from scheduler.reconciler import group, reconnect, refill, reschedule, slots
 from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.rollout import Rollout
 from scheduler.reconciler.updates import Updates
+from scheduler.sites import progress
+from scheduler.sites.targets import Targets
 
 
 @dataclass(frozen=True)
@@ -660,3 +662,45 @@ def a_return_reports_what_ran_before_the_cut(monkeypatch):
 )
 def any_site_is_as_good_as_the_nodes_own(monkeypatch):
     monkeypatch.setattr(Reader, "may_read", lambda reader, key, access: access.whole_site)
+
+
+@mutant(
+    "S1",
+    """
+    cluster servers=1 nodes=2 sites=1
+    0s  run till per_site=true lost_after=3s
+    4s  dark site1 for=12s
+    18s heal
+    """,
+)
+def a_dark_sites_nodes_are_judged_one_by_one(monkeypatch):
+    monkeypatch.setattr(silence, "is_silent_alone", lambda store, node, contact: True)
+
+
+@mutant(
+    "S6",
+    """
+    cluster servers=1 nodes=2 sites=2
+    0s  run till per_site=true pilot=true bake=5s
+    4s  update till
+    8s  heal
+    """,
+)
+def waves_do_not_bake(monkeypatch):
+    @wrap(monkeypatch, progress, "_baked")
+    def _(original, wave, spec, started_ns, now_ns):
+        return original(wave, replace(spec, bake_ns=0), started_ns, now_ns)
+
+
+@mutant(
+    "S6",
+    """
+    cluster servers=1 nodes=1 sites=1
+    0s  run till per_site=true window=3s
+    4s  update till
+    14s update till
+    16s heal
+    """,
+)
+def windows_are_always_open(monkeypatch):
+    monkeypatch.setattr(Targets, "_window", lambda self, version, zone: (True, 0))
