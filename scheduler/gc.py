@@ -11,6 +11,7 @@ from fsm.records.base import HOUR, MINUTE
 from fsm.records.evaluation import EvalStatus
 from fsm.store import Store
 from scheduler.disks import keeps_a_disk
+from scheduler.sites.batch import awaits_a_site
 
 # How long, and how many, stories are kept once their allocations are collected.
 STORY_LIFE_NS = 72 * HOUR
@@ -50,6 +51,8 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
 
     def job_may_go(job_id: str) -> bool:
         if not (rules.job_is_collectable(store, job_id) and job_is_old(job_id)):
+            return False
+        if awaits_a_site(store, store.versions[store.jobs[job_id].current]):
             return False
         is_batch = store.versions[store.jobs[job_id].current].job.type.finishes
         return is_batch or not any(keeps_a_disk(store, a) for a in store.allocs_by_job[job_id].values())

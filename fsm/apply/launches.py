@@ -20,7 +20,9 @@ def launch(transaction: Transaction, command: LaunchPeriodic) -> None:
         if command.period_ns <= head.launched_ns:
             raise RefusedError(Refusal.STALE, "that period has been launched")
         store.jobs.put(replace(head, launched_ns=command.period_ns))
-        if periodic.prohibit_overlap and any(store.job_status(c) != "dead" for c in store.children(head.id)):
+        # Each site minds its own overlaps, or one that is dark would cost all the others their runs.
+        as_a_whole = periodic.prohibit_overlap and not all(group.per_site for group in parent.job.task_groups)
+        if as_a_whole and any(store.job_status(c) != "dead" for c in store.children(head.id)):
             return
     child_id = f"{head.id}/periodic-{(command.period_ns or transaction.now_ns) // SECOND}"
     if child_id not in store.jobs:

@@ -32,7 +32,7 @@ def summarize_site(planned: SitePlan, planner: SitePlanner) -> list[str]:
     runs = f"has job version {' and '.join(map(str, versions))}" if versions else "has no copy of the job"
     lines = [f"Site {state.site.name} {runs}."]
     if not (target and planner.targets):
-        return [*lines, "The job is stopped."]
+        return [*lines, "It leaves this launch out." if planner.targets else "The job is stopped."]
     current, deployment = planner.targets.current, planner.targets.deployment
     if versions == [current.version]:
         lines.append("That is the current one.")

@@ -23,6 +23,7 @@ from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions
 from scheduler.reconciler.deployments import Progress
 from scheduler.reconciler.reconcile import empty_surplus_slots, reconcile
+from scheduler.sites.batch import Period
 from scheduler.sites.cache import JobCache, SiteCache
 from scheduler.sites.progress import judge_sites, next_in_turn
 from scheduler.sites.reconcile import reconcile_site
@@ -38,7 +39,7 @@ _CHANGES = ("stops", "keeps", "updates", "placements", "dropped_slots", "handove
 @dataclass(frozen=True)
 class SitePlan:
     state: JobState
-    # None once the job is stopped.
+    # None once the job is stopped, and in a site that leaves a periodic launch out.
     target: Target | None
     decisions: Decisions
     plan: Plan
@@ -55,10 +56,12 @@ class SitePlanner:
         current = wide.current
         runs = current and not (current.stopped or current.job.launches_children)
         self.targets = Targets(wide, current, deployment) if current and runs else None
+        self._period = Period(store, current, wide.now_ns) if current and current.job.parent_id else None
         self._preempted: Counter[GroupKey] = Counter()
 
     def plan(self, state: JobState, *, has_turn: bool = False) -> Steps[SitePlan]:
-        target = self.targets.of(state) if self.targets else None
+        is_left_out = self._period is not None and self._period.skips(state)
+        target = self.targets.of(state) if self.targets and not is_left_out else None
         planned = yield from self.plan_toward(state, target)
         # Only a site that could begin asks for a turn, so one with no room keeps no other waiting.
         if target and target.without_a_turn and not has_turn and _begins(planned):

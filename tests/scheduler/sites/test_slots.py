@@ -152,3 +152,30 @@ def test_a_node_that_needs_a_sibling_for_its_link_is_not_collected():
     shops.pass_time("48h")
     shops.collect()
     assert sorted(shops.store.nodes) == ["a.1", "a.3"]
+
+
+def test_batch_work_is_not_collected_before_a_dark_site_has_had_it():
+    shops = Shops("a b")
+    shops.go_dark("b")
+    shops.run(till(Type="batch"))
+    shops.report(shops.copies("a")[0], "finished")
+    shops.collect()
+    shops.come_back("b")
+    shops.report(shops.copies("b")[0], "finished")
+    shops.settle()
+    shops.collect()
+    assert not shops.store.jobs
+
+
+def test_a_dark_site_costs_no_other_its_periods_and_makes_up_only_the_last():
+    shops = Shops("a busy dark")
+    shops.run(till(Type="batch", Periodic={"Specs": ["@hourly"], "ProhibitOverlap": True}))
+    shops.go_dark("dark")
+    for _ in range(3):
+        shops.now_ns += HOUR
+        shops.must(commands.LaunchPeriodic("till", shops.store.current("till").index, shops.now_ns))
+        shops.settle()
+        (run,) = (alloc for alloc in shops.store.allocs_by_node["a.1"].values() if alloc.wanted)
+        shops.report(run, "finished")
+    shops.come_back("dark")
+    assert sorted(alloc.slot.site for alloc in shops.store.allocs.values()) == ["a", "a", "a", "busy", "dark"]
