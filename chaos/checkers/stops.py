@@ -183,6 +183,7 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         (alloc.canary and current.id != alloc.version)
         or (alloc.canary and not ((rollout := view.deployment_of(current)) and rollout.active))
         or _trial_is_over(view, current, alloc)
+        or _is_withdrawn(life, view, alloc)
         or node is None
         # A move is called off if its cause ends, or its job changes.
         or alloc.surge
@@ -198,6 +199,13 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         or timeline.servers_asked_to_stop(alloc, sight.t)
         or timeline.restored(since_t, sight.t)
     )
+
+
+def _is_withdrawn(life: Life, view: View, alloc: AllocRow) -> bool:
+    """A failed version is taken back from a dark site that was never heard to have it."""
+    deployment = view.deployments.get(alloc.deployment)
+    has_failed = deployment is not None and deployment.status == "failed"
+    return bool(alloc.site) and has_failed and all(row.status != "running" for _, row in life.rows)
 
 
 def _trial_is_over(view: View, current: VersionRow, alloc: AllocRow) -> bool:
