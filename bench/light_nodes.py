@@ -24,6 +24,7 @@ from fsm.records.levels import LEVEL
 from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Ending, Health, Observation, Phase, TaskEvent, TaskState
 from fsm.world import Channel, SystemClock
+from rpc.link.failover import AnyBody
 from rpc.link.protocol import (
     LINK_VERSION,
     Desired,
@@ -108,6 +109,12 @@ class LightNode:
         pass
 
     def endorsed(self, endorsement: Endorsement) -> None:
+        pass
+
+    def linked(self, send: Callable[[Frame], None]) -> None:
+        pass
+
+    def failover(self, body: AnyBody) -> None:
         pass
 
     def roster(self, roster: Roster) -> None:

@@ -27,13 +27,15 @@ from client.link.leases import Leases
 from client.link.node_info import describe_node
 from client.link.sync import Sync
 from client.site.catalog import SiteCatalog
+from client.site.failover.service import Failover
 from client.site.mesh import Mesh
 from client.site.relay import SiblingRelays
 from client.site.sharing import SiteSharing
 from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
 from client.wakeup import Wakeup
-from fsm.records.alloc import Alloc, Stop, StopCause
+from fsm.lease.protection import SlotStatus
+from fsm.records.alloc import Alloc, SlotKey, Stop, StopCause
 from fsm.records.job import JobVersion
 from fsm.records.node import Drain, DrainSpec, LocalDrain, Node, NodeInfo, NodeStatus, Room
 from fsm.records.observation import Ending
@@ -78,11 +80,15 @@ class NodeAgent:
         self._leases = Leases(node, self._allocs.locals)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
         self._relays: SiblingRelays | None = None
+        self._failover: Failover | None = None
         self._site_parts: list[Callable[[], Coroutine[None, None, None]]] = []
         if lan and (mesh := self.mesh):
             self._relays = SiblingRelays(node, mesh, lan, self._direct_server)
             node.sharing = SiteSharing(node, mesh, host.caches, self._direct_server)
             self._site_parts = [mesh.run, self._relays.run, SiteCatalog(node, mesh, self._allocs.locals).run]
+            self._failover = Failover(node, mesh, self._allocs.locals, lambda: not self._store.failure)
+            self._sync.failover_listener = self._failover
+            self._site_parts.append(self._failover.run)
         servers = self._settings.servers
         self._link: Link = Link(world.network, world.clock, world.random, self._sync, servers, self._relays)
         self._addresses = machine.AddressWatch(node, self._settings.network_interface, self._readdress)
@@ -147,6 +153,20 @@ class NodeAgent:
 
     def leases_left_s(self) -> dict[str, float]:
         return {local.id: local.lease_left_s for local in self._allocs.locals() if local.lease}
+
+    def failover_statuses(self) -> list[SlotStatus]:
+        """Of the slots with failover that this node has a part in."""
+        return self._failover.statuses(connected=self.connected) if self._failover else []
+
+    def voter_name(self, voter: str) -> str:
+        """Of this node, a sibling, or the servers."""
+        return self._failover.name_of(voter) if self._failover else voter
+
+    async def take_over(self, job_id: str, group: str) -> list[SlotKey]:
+        """For a person who vouches that the missing machines are off. An empty job or group means any."""
+        if self._failover is None:
+            raise NodeError("this node has no site")
+        return await self._failover.take_over(job_id, group, connected=self.connected)
 
     def open_stream(self) -> Channel:
         """To the servers. Raises ChannelClosedError."""

@@ -1,6 +1,7 @@
 """What all parts of a node agent share."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -29,6 +30,8 @@ class NodeContext:
     # Set to have a heartbeat sent at once.
     beat_now: asyncio.Event = field(default_factory=asyncio.Event)
     sharing: Sharing | None = None
+    # When the latest heartbeat was sent that the servers have acknowledged.
+    acknowledged_s: float = -math.inf
 
     @property
     def site(self) -> Site:

@@ -9,6 +9,7 @@ from fsm.records.alloc import Alloc, Unclaimed
 from fsm.records.base import Record
 from fsm.records.cluster import Retention, SchedulerSettings
 from fsm.records.evaluation import Trigger
+from fsm.records.failover import ServerSeat, SiteRecovery
 from fsm.records.history import Event
 from fsm.records.job import Job, Submission
 from fsm.records.levels import since
@@ -248,6 +249,15 @@ class StopUnclaimed(Tagged, frozen=True, tag="StopUnclaimed"):
     alloc_id: str
 
 
+@since(2)
+class ReleaseSlots(Tagged, frozen=True, tag="ReleaseSlots"):
+    """A person vouches that the site's missing machines run nothing with fenced failover."""
+
+    site: str
+    # Empty means every job.
+    job_id: str = ""
+
+
 # Who may do what.
 
 
@@ -422,6 +432,15 @@ class NewGeneration(Tagged, frozen=True, tag="NewGeneration"):
     epoch_floor: int = 0
 
 
+@since(2)
+class PutSeats(Tagged, frozen=True, tag="PutSeats"):
+    """Each row has the modify index that must be current, 0 for none."""
+
+    seats: tuple[ServerSeat, ...] = ()
+    given_up: tuple[ServerSeat, ...] = ()
+    recoveries: tuple[SiteRecovery, ...] = ()
+
+
 class EndQuarantine(Tagged, frozen=True, tag="EndQuarantine"):
     generation: int
 
@@ -541,6 +560,8 @@ Command = (
     | ReportDigest
     | AdoptAllocs
     | NewGeneration
+    | PutSeats
+    | ReleaseSlots
     | EndQuarantine
     | CommitPlan
     | NodeSilent

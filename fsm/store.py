@@ -9,6 +9,7 @@ from fsm.records.alloc import Alloc, Slot, SlotKey, Story, Unclaimed
 from fsm.records.cluster import Cluster, Receipt, SavedChunk, StateDigest
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import EvalStatus, Evaluation
+from fsm.records.failover import ServerSeat, SiteRecovery
 from fsm.records.history import Event
 from fsm.records.job import Group, JobHead, JobType, JobVersion
 from fsm.records.node import Node, NodeStatus
@@ -173,12 +174,15 @@ class Store:
         self.node_events = self._table("node_events", Event, lambda event: event.number)
         self.digests = self._table("digests", StateDigest, lambda digest: digest.server_id)
         self.sites = self._table("sites", Site, lambda site: site.name)
+        self.seats: Table[SlotKey, ServerSeat] = self._table("seats", ServerSeat, lambda row: row.slot)
+        self.recoveries = self._table("recoveries", SiteRecovery, lambda recovery: recovery.site)
 
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
         self._versions_by_parent = Index(
             self.versions, lambda v: (v.job.parent_id,) if v.job.parent_id else ()
         )
         self.nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.info.site else ())
+        self.seats_by_site = Index(self.seats, lambda row: (row.slot.site,))
         self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
         self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
         self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
@@ -332,7 +336,8 @@ class Store:
             statuses = self._statuses.get(alloc.slot.job_id)
             if statuses is None:
                 statuses = self._statuses[alloc.slot.job_id] = Counter()
-            _count(statuses, (alloc.run, alloc.slot.group, alloc.client_status), sign)
+            if not alloc.slot.standby:
+                _count(statuses, (alloc.run, alloc.slot.group, alloc.client_status), sign)
             if not statuses:
                 del self._statuses[alloc.slot.job_id]
             _count(self._version_users, alloc.version_index, sign)

@@ -4,7 +4,7 @@ import itertools
 from datetime import UTC, datetime
 
 from fsm.records.base import HOUR, MINUTE, SECOND
-from fsm.records.observation import Download, Ending, Observation, Phase
+from fsm.records.observation import Download, Ending, Observation, Phase, Tenure
 
 # Openings that other code recognises. Stories store the first four, so those may never change.
 MARKED_UNKNOWN = "Marked unknown"
@@ -49,6 +49,11 @@ def ending(observed: Observation) -> str:
     """Completes a sentence about an allocation that has ended."""
     own = "failed" if observed.phase is Phase.FAILED else "finished"
     return _ENDINGS.get(observed.ending or Ending.EXITED, own)
+
+
+def grounds(tenure: Tenure) -> str:
+    """Completes "it took the slot, since"."""
+    return tenure.reason + (f", on the votes of {some(list(tenure.voters))}" if tenure.voters else "")
 
 
 def failure(observed: Observation) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from fsm import failover
 from fsm.records.alloc import Alloc
 from fsm.records.node import Node, NodeStatus
 from fsm.records.observation import Ending, Phase
@@ -54,6 +55,13 @@ def site_problems(store: Store, site: str) -> Iterator[Problem]:
         yield from node_problems(node)
     for node in nodes:
         yield from alloc_problems(store, store.allocs_by_node[node.id].values())
+    yield from failover_problems(store, site)
+
+
+def failover_problems(store: Store, site: str) -> Iterator[Problem]:
+    for key in () if store.site_is_dark(site) else failover.slots_of_site(store, site):
+        if why := failover.status_of(store, key).unprotected:
+            yield Problem(f"{key.name} is unprotected: {why}", job_id=key.job_id)
 
 
 def node_problems(node: Node) -> Iterator[Problem]:
@@ -82,7 +90,7 @@ def _what_is_wrong(alloc: Alloc) -> str:
     if seen.services and (failing := alloc.failing_services):
         return f"fails the checks of {', '.join(failing)}"
     is_restarting = seen.phase is Phase.PENDING and any(task.restarts for task in seen.tasks.values())
-    return "has crashed, and waits to restart" if is_restarting else ""
+    return "has crashed, and waits to restart" if is_restarting and not alloc.is_standby else ""
 
 
 def _still_matters(store: Store, alloc: Alloc) -> bool:

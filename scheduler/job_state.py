@@ -53,6 +53,8 @@ class JobState:
     level: int
     # The site that its slots belong to, and that `node_ids` are in. "" has the groups that are not per site.
     site: Site = _NO_SITE
+    # The site's slots, of any job, that have a voter set.
+    with_voters: frozenset[SlotKey] = frozenset()
     _digests: dict[tuple[_Digest, int, str], str] = field(default_factory=dict)
     _groups: dict[int, dict[str, Group]] = field(default_factory=dict)
 
@@ -170,6 +172,7 @@ def gather_site(store: Store, wide: JobState, site: str) -> JobState:
         nodes={id: seen_in_site(store, store.nodes[id]) for id in sorted(node_ids)},
         node_ids=sorted(members),
         site=store.site(site),
+        with_voters=frozenset(store.seats_by_site[site]),
     )
 
 

@@ -100,7 +100,7 @@ def _policy_warnings(store: Store, job: Job) -> Steps[tuple[str, ...]]:
         requirements, own_ns = Requirements(job, group), group.disconnect.stop_on_client_after_ns
         overriding = []
         for node in fenced:
-            if group.fence_ns(node.fence_ns) != own_ns and not requirements.misfit(node):
+            if (not own_ns or node.fence_ns < own_ns or group.fails_over) and not requirements.misfit(node):
                 overriding.append(node)
             yield
         if overriding:
@@ -137,7 +137,7 @@ def _changes(state: JobState, decisions: Decisions) -> Steps[dict[str, Counter[s
         yield
     for want in decisions.wants:
         yield
-        if want.version.job.type.per_node and not want.key.node_id:
+        if want.key.standby or (want.version.job.type.per_node and not want.key.node_id):
             continue
         if want.moves:
             changes[want.group.name]["migrate"] += 1

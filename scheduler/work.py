@@ -14,7 +14,7 @@ def work_of(job: Job, group: Group) -> str:
         task.name: (_needing_restart(task), job.meta | group.meta | task.meta, task.log_config.disabled)
         for task in group.tasks
     }
-    shared = (_needing_restart(group), group.ephemeral_disk.size_mb)
+    shared = (_needing_restart(group), group.ephemeral_disk.size_mb, group.disconnect.failover_kind)
     return hashlib.blake2b(canonical((tasks, shared)), digest_size=16).hexdigest()
 
 

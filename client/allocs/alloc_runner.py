@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
 
-from client.allocs import lifecycle, recovery
+from client.allocs import lifecycle, recovery, tenures
 from client.allocs.addresses import AddressFollower
 from client.allocs.admission import obstacle
 from client.allocs.disks import DiskTaker, Lookup
@@ -58,13 +58,17 @@ class AllocRunner:
             return
         rebooted = local.record.boot_id != node.host.boot_id
         cuts = [runner.restore(runs.get(name), rebooted=rebooted) for name, runner in self._runners.items()]
-        cut = (rebooted or any(cuts)) and not local.alloc.prepare_only
+        cut = (rebooted or any(cuts)) and not local.stands_by
         local.lease = lease
         local.durable.change(boot_id=node.host.boot_id)
         if cut and not self.alive:
             local.observe(services=())
             for name in self.tasks:
                 local.advance(name, starts_over=True, restart=None)
+        if local.group.fails_over:
+            if cut:
+                local.step_down("its machine restarted", Ending.VANISHED)
+            return
         now_s = node.world.clock.monotonic()
         match recovery.recover(local.record, lease, now_s, fenced=bool(local.fence_ns), cut=cut):
             case Recovery.VANISH:
@@ -101,23 +105,19 @@ class AllocRunner:
                     self._runners[name].revive()
 
     async def run(self) -> None:
-        """Returns once its end is on disk."""
+        """Returns once its end is on disk, or once it is a standby again. A new runner then takes over."""
         local, host = self.local, self.local.node.host
         if not local.observed.dead:
-            async with asyncio.TaskGroup() as group:
-                # First, so that no task starts on an address of the past.
-                parts = [self._addresses.run]
-                parts += [runner.run for runner in self._runners.values()]
-                parts += [self.services.run, self._health.run, self._time_group_delay, self._report_downloads]
-                running = [group.create_task(part()) for part in parts]
-                await self._admit()
-                await local.changed.until(lambda: local.record.ending or lifecycle.cause_of_end(local.view))
-                self._end_of_own_accord()
-                await local.changed.until(lambda: lifecycle.has_ended(local.view))
-                for part in running:
-                    part.cancel()
+            await self._run_tasks()
             for driver in host.drivers.values():
                 await driver.release(local.id)
+            if local.record.steps_down:
+                # A lease that has run out is final until then. No task starts again once the disk says so.
+                await local.durable.flush()
+                await host.supervisor.forget(local.id)
+            if local.record.steps_down:
+                tenures.stand_by(local)
+                return
             for hook in host.hooks:
                 await hook.ended(host.folders.path(local.id))
             self._record_end()
@@ -125,6 +125,21 @@ class AllocRunner:
         # Only now, because until then its exit codes may be needed again.
         await host.supervisor.forget(local.id)
         local.node.template_data.release(local.id)
+
+    async def _run_tasks(self) -> None:
+        local = self.local
+        async with asyncio.TaskGroup() as group:
+            # First, so that no task starts on an address of the past.
+            parts = [self._addresses.run]
+            parts += [runner.run for runner in self._runners.values()]
+            parts += [self.services.run, self._health.run, self._time_group_delay, self._report_downloads]
+            running = [group.create_task(part()) for part in parts]
+            await self._admit()
+            await local.changed.until(lambda: local.record.ending or lifecycle.cause_of_end(local.view))
+            self._end_of_own_accord()
+            await local.changed.until(lambda: lifecycle.has_ended(local.view))
+            for part in running:
+                part.cancel()
 
     def _restart_unhealthy(self, task_name: str, reason: str) -> None:
         self._restart(task_name, reason, RestartCause.FAILURE)
@@ -152,7 +167,7 @@ class AllocRunner:
 
     async def _await_turn(self) -> None:
         local = self.local
-        await local.changed.until(lambda: not local.alloc.prepare_only)
+        await local.changed.until(lambda: not local.stands_by)
         if other := self._obstacle():
             local.emit_to_living("Waiting", f"Waiting for allocation {other.id[:8]} to stop")
             await local.node.changed.until(lambda: not self._obstacle())

@@ -96,6 +96,12 @@ class AllocView:
     def steps(self) -> dict[str, Step]:
         return {name: next_step(self, task) for name, task in self.tasks.items()}
 
+    @property
+    def stands_by(self) -> bool:
+        """It gets ready, and starts nothing. With failover the site says so, and not the servers."""
+        record = self.record
+        return not record.observed.held_epoch if self.group.fails_over else record.alloc.prepare_only
+
     def having(self, *roles: Role) -> list[TaskView]:
         return [task for task in self.tasks.values() if task.role in roles]
 
@@ -115,7 +121,7 @@ def next_step(alloc: AllocView, task: TaskView) -> Step:
         return Step.REVIVE if _must_run_again(alloc, task) else Step.REST
     if is_cancelled(alloc, task):
         return Step.CANCEL
-    if alloc.record.alloc.prepare_only:
+    if alloc.stands_by:
         return Step.WAIT if task.progress.prepared or alloc.saved is None else Step.PREPARE
     return Step.START if _may_start(alloc, task) else Step.WAIT
 

@@ -14,6 +14,7 @@ from client.interfaces.supervisor import Lease, Run
 from client.state.durable import Durable
 from client.state.records import AllocRecord, TaskProgress
 from fsm.records.alloc import Alloc, SlotKey
+from fsm.records.base import SECOND
 from fsm.records.job import Group, Job, JobVersion, Task
 from fsm.records.node import Room
 from fsm.records.observation import Ending, Observation, Phase, TaskEvent, TaskState
@@ -83,8 +84,15 @@ class LocalAlloc:
 
     @property
     def as_given(self) -> Alloc:
-        """With its ports at the addresses that its tasks get."""
-        return self.group.readdressed(self.alloc, self.record.networks)
+        """With its ports at the addresses that its tasks get, and the slot and token from its site."""
+        alloc = self.group.readdressed(self.alloc, self.record.networks)
+        if epoch := self.observed.held_epoch:
+            return replace(alloc, slot=alloc.slot.main, epoch=epoch)
+        return alloc
+
+    @property
+    def stands_by(self) -> bool:
+        return self.view.stands_by
 
     @property
     def observed(self) -> Observation:
@@ -112,6 +120,12 @@ class LocalAlloc:
     @property
     def fence_ns(self) -> int:
         return 0 if self.alloc.prepare_only else self.group.fence_ns(self.node.record.now.fence_ns)
+
+    @property
+    def needs_lease(self) -> bool:
+        if self.group.fails_over:
+            return self.group.disconnect.is_site_fenced or self.node.record.now.fence_ns > 0
+        return self.fence_ns > 0
 
     @property
     def lease_left_s(self) -> float:
@@ -167,7 +181,7 @@ class LocalAlloc:
         if alloc.returned_ns > self.alloc.returned_ns:
             self.emit_to_living("Reconnected", "Client reconnected")
             self.downloads.forgive()
-        if alloc.prepare_only and not self.alloc.prepare_only:
+        if alloc.slot.prepared and not self.alloc.prepare_only:
             # A restore has undone its start. The servers no longer know of its lease, if it has one.
             alloc = replace(alloc, slot=self.alloc.slot, epoch=self.alloc.epoch, room=self.alloc.room)
             if self.fence_ns:
@@ -208,13 +222,29 @@ class LocalAlloc:
         record = self.record
         if not record.observed.dead:
             self.durable.change(
-                ending=record.ending or ending,
+                ending=ending if record.steps_down else record.ending or ending,
+                steps_down="",
                 skip_delays=record.skip_delays or skip_delays or abrupt,
                 abrupt=record.abrupt or abrupt,
             )
 
+    def step_down(self, why: str, ending: Ending) -> None:
+        """With failover: stop the tasks, and be a standby again. Only `Ending.STOPPED` is orderly."""
+        record, abrupt = self.record, ending is not Ending.STOPPED
+        if not record.observed.held_epoch or record.abrupt:
+            return
+        if record.ending is None:
+            log.warning("%s (%s) steps down: %s", self.id[:8], self.alloc.slot.name, why)
+            self.emit_to_living("Stepping Down", f"It gives up its slot: {why}")
+            self.note("fence" if ending is Ending.FENCED else "takeover", f"stepped down: {why}")
+            self.durable.change(ending=ending, steps_down=why)
+        self.durable.change(abrupt=abrupt, skip_delays=record.skip_delays or abrupt)
+
     def expire(self) -> None:
         if self.observed.dead or self.record.abrupt:
+            return
+        if self.group.fails_over:
+            self.step_down(self._why_the_lease_ran_out(), Ending.FENCED)
             return
         silence = format_duration(self.lease_fence_ns or self.fence_ns)
         log.warning("fencing %s (%s): no lease renewal for %s", self.id[:8], self.alloc.slot.name, silence)
@@ -223,3 +253,12 @@ class LocalAlloc:
         self.emit_to_living("Lease Expired", f"The servers did not renew the lease for {silence} ({setting})")
         self.note("fence", f"stopped, since its lease was not renewed for {silence}")
         self.end(Ending.FENCED, abrupt=True)
+
+    def _why_the_lease_ran_out(self) -> str:
+        policy_ns, node = self.node.record.now.fence_ns, self.node
+        if policy_ns and node.world.clock.monotonic() >= node.acknowledged_s + policy_ns / SECOND:
+            silence = f"no contact with the servers for {format_duration(policy_ns)}"
+            return f"its node had {silence} (shutdown_orphaned_tasks_timeout)"
+        return (
+            f"no majority renewed its lease for {format_duration(self.group.disconnect.failover_window_ns)}"
+        )

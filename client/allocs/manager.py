@@ -161,6 +161,14 @@ class Allocs:
 
     def _add(self, local: LocalAlloc) -> AllocRunner:
         runner = self.runners[local.id] = AllocRunner(local, self.locals, self.disk_owner)
-        self._lives[local.id] = life = self._tasks.create_task(runner.run())
+        self._lives[local.id] = life = self._tasks.create_task(self._live(runner))
         life.add_done_callback(lambda _: self._node.changed.notify())
         return runner
+
+    async def _live(self, runner: AllocRunner) -> None:
+        local = runner.local
+        await runner.run()
+        while not local.observed.dead:
+            await local.durable.flush()
+            runner = self.runners[local.id] = AllocRunner(local, self.locals, self.disk_owner)
+            await runner.run()

@@ -79,7 +79,7 @@ class LocalTask:
 
     @property
     def may_run(self) -> bool:
-        return not self._local.fence_ns or self._local.lease_left_s > 0
+        return not self._local.needs_lease or self._local.lease_left_s > 0
 
     @property
     def template_data(self) -> TemplateData:
@@ -111,7 +111,7 @@ class LocalTask:
             self.key,
             self._local.progress(self.name).settled + 1,
             kill_signal,
-            fenced=bool(self._local.fence_ns),
+            fenced=self._local.needs_lease,
             folder=f"{self.alloc_folder}/{self.name}",
             user=task.user,
             logs=None if settings.disabled else logs,

@@ -200,9 +200,9 @@ class TaskRunner:
         else:
             self._handle.emit("Task Setup", "Building Task Directory")
         await self._prepare(to_start=True)
-        if local.fence_ns and not local.lease_left_s:
+        if local.needs_lease and not local.lease_left_s:
             local.node.beat_now.set()
-            await local.changed.until(lambda: local.lease_left_s or not local.fence_ns)
+            await local.changed.until(lambda: local.lease_left_s or not local.needs_lease)
 
     def _failed_to_start(self, error: TaskError) -> None:
         self._handle.emit(error.event, str(error))

@@ -4,13 +4,17 @@ import asyncio
 import hashlib
 import re
 
+import msgspec
+
 from client.api.call import Call, Routes
 from client.host.fingerprint import host_stats
 from client.interfaces.host import Usage
 from fsm.records.base import SECOND
+from fsm.records.scopes import key_for
 from rpc.http.bodies import Body, Name, NodeMetaBody
 from rpc.http.errors import ApiError
 from rpc.views.common import Json
+from rpc.views.failover import slot_view
 
 routes = Routes()
 
@@ -25,6 +29,11 @@ class RestartBody(Body, frozen=True):
 class SignalBody(Body, frozen=True):
     task: Name = ""
     signal: Name = ""
+
+
+class TakeoverBody(Body, frozen=True):
+    job_id: Name = msgspec.field(default="", name="JobID")
+    task_group: Name = ""
 
 
 @routes.put("/v1/client/allocation/{alloc}/restart", needs="alloc-lifecycle")
@@ -115,6 +124,20 @@ async def set_metadata(call: Call) -> object:
         raise ApiError(400, f"{invalid[0]!r} is invalid; metadata keys must be valid dotted hcl identifiers")
     await asyncio.shield(call.agent.set_meta(meta))
     return await read_metadata(call)
+
+
+@routes.get("/v1/client/site/failover", needs="node:read")
+async def list_failover_slots(call: Call) -> object:
+    statuses = (each for each in call.agent.failover_statuses() if call.may("read-job", each.slot.job_id))
+    return [slot_view(status, call.agent.voter_name) for status in statuses]
+
+
+@routes.put("/v1/client/site/takeover", needs="node:write")
+async def take_over(call: Call) -> object:
+    body = await call.body(TakeoverBody)
+    job_id = body.job_id and key_for(call.namespace, body.job_id)
+    keys = await asyncio.shield(call.agent.take_over(job_id, body.task_group))
+    return {"Slots": [key.name for key in keys]}
 
 
 def _usage_view(usages: list[Usage], core_mhz: float) -> Json:

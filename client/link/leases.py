@@ -13,6 +13,11 @@ def _lease(local: LocalAlloc, since_s: float) -> Lease:
     return Lease(since_s + local.fence_ns / SECOND, timeouts_s)
 
 
+def _is_the_sites(local: LocalAlloc) -> bool:
+    """Its leases are set by `client.site.failover.fences`."""
+    return local.group.fails_over and not local.observed.dead
+
+
 class Leases:
     def __init__(self, node: NodeContext, allocs: Callable[[], Iterable[LocalAlloc]]) -> None:
         self._node, self._allocs = node, allocs
@@ -26,6 +31,8 @@ class Leases:
             for fence_ns in (local.fence_ns, local.lease_fence_ns if local.lease else 0)
             if fence_ns
         ]
+        if (policy_ns := self._node.record.now.fence_ns) and any(map(_is_the_sites, self._allocs())):
+            fences_ns.append(policy_ns)
         return min(fences_ns) / SECOND if fences_ns else None
 
     def renew(self, alloc_ids: Iterable[str], sent_s: float) -> None:
@@ -37,6 +44,7 @@ class Leases:
         """Before the servers hear of the node's policy, hold to it whatever runs or might restart."""
         now_s = self._node.world.clock.monotonic()
         leases = {}
+        running = (local for local in running if not local.group.fails_over)
         for local in dict.fromkeys([*running, *(local for local in self._living() if local.lease)]):
             lease = _lease(local, now_s)
             if held := local.lease:
@@ -65,7 +73,8 @@ class Leases:
 
     def _living(self) -> list[LocalAlloc]:
         """Those whose lease can still change. One that must go at once keeps the deadline that it has."""
-        return [local for local in self._allocs() if not local.observed.dead and not local.record.abrupt]
+        living = (local for local in self._allocs() if not local.observed.dead and not local.record.abrupt)
+        return [local for local in living if not local.group.fails_over]
 
     def _to_lift(self) -> list[LocalAlloc]:
         # Only once the disk agrees, or a new agent would take the missing lease for a power cut.

@@ -14,12 +14,14 @@ from client.link.timeouts import ReplyTimeout
 from fsm.records.levels import downgrade
 from fsm.world import Channel, ChannelClosedError, Clock
 from rpc.link import protocol
+from rpc.link.failover import AnyBody
 from rpc.link.framing import Framer, lane_of
 from rpc.link.protocol import (
     Ack,
     Busy,
     Desired,
     Endorsement,
+    FailoverFrame,
     Frame,
     Heartbeat,
     Hello,
@@ -83,6 +85,11 @@ class Listener(Protocol):
     def refused(self, refused: Refused) -> None: ...
 
     def welcomed(self, welcome: Welcome) -> None: ...
+
+    def linked(self, send: Callable[[Frame], None]) -> None:
+        """Just after `welcomed`, before any other frame is taken."""
+
+    def failover(self, body: AnyBody) -> None: ...
 
     def desired(self, desired: Desired) -> None: ...
 
@@ -244,6 +251,7 @@ class Session:
         self.framer.chunking |= welcome.level >= 2
         self._kept.reports.recorded()
         self._node.welcomed(welcome)
+        self._node.linked(self.send)
 
     def _take(self, frame: protocol.FromServer) -> None:
         if isinstance(frame, Refused):
@@ -264,6 +272,8 @@ class Session:
                 self._node.recorded()
             case Endorsement():
                 self._node.endorsed(frame)
+            case FailoverFrame():
+                self._node.failover(frame.body)
             case Roster():
                 self._node.roster(frame)
             case TemplateData():

@@ -4,7 +4,7 @@ import logging
 import math
 import zlib
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from msgspec.structs import replace
 
@@ -23,11 +23,13 @@ from fsm.records.node import NodeInfo
 from fsm.records.observation import Observation, Phase
 from fsm.world import Channel
 from rpc.link.digests import value_digests
+from rpc.link.failover import AnyBody, Gossip
 from rpc.link.protocol import (
     LINK_VERSION,
     MAX_EVENTS_PER_UPDATE,
     Desired,
     Endorsement,
+    FailoverFrame,
     Frame,
     Hello,
     Refused,
@@ -49,6 +51,12 @@ _CONTACT_EVERY_NS = MINUTE
 _CLONE_MEMORY_S = 300.0
 
 
+class FailoverListener(Protocol):
+    def connected(self, uplink: Callable[[AnyBody], None]) -> None: ...
+
+    def from_servers(self, body: AnyBody) -> None: ...
+
+
 class Sync:
     """A `client.link.Linked`."""
 
@@ -57,6 +65,7 @@ class Sync:
     ) -> None:
         self._node, self._allocs, self._leases, self._accept_stream = node, allocs, leases, accept_stream
         self.beat_now = node.beat_now
+        self.failover_listener: FailoverListener | None = None
         self.revision = Revision()
         self.last_contact_ns = node.record.now.last_contact_ns
         self.connected, self.relayed_by = False, ""
@@ -167,6 +176,19 @@ class Sync:
         self._heard()
         self.recorded()
 
+    def linked(self, send: Callable[[Frame], None]) -> None:
+        def uplink(body: AnyBody) -> None:
+            # Gossip is soon stale, and must not pile up in a link that is silent.
+            if self.connected or not isinstance(body, Gossip):
+                send(FailoverFrame(body))
+
+        if self.failover_listener and self.level > 1:
+            self.failover_listener.connected(uplink)
+
+    def failover(self, body: AnyBody) -> None:
+        if self.failover_listener:
+            self.failover_listener.from_servers(body)
+
     def disconnected(self) -> None:
         self.connected = False
         self._node.record.change(last_contact_ns=self.last_contact_ns)
@@ -205,6 +227,9 @@ class Sync:
 
     def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
         self._leases.renew(self._allocs.listed, sent_s)
+        self._node.acknowledged_s = max(self._node.acknowledged_s, sent_s)
+        if self._node.record.now.fence_ns and self.failover_listener:
+            self._node.changed.notify()
         if heartbeat_ns:
             if heartbeat_ns < self.heartbeat_ns:
                 self.beat_now.set()
@@ -262,12 +287,22 @@ class Sync:
                 send(self._in_flight)
 
     def _described(self) -> tuple[Unclaimed, ...]:
+        """A copy whose lease comes from its site is as safe to keep as one with none."""
         return tuple(
             Unclaimed(
-                a.id, a.slot, a.node_id, a.epoch, a.work, a.job_version, a.room, a.ports, local.observed.phase
+                a.id,
+                local.as_given.slot,
+                a.node_id,
+                a.epoch,
+                a.work,
+                a.job_version,
+                a.room,
+                a.ports,
+                local.observed.phase,
             )
             for local in self._allocs.locals()
-            if not (local.record.ending or local.fence_ns or local.lease or local.alloc.prepare_only)
+            if not (local.record.ending or local.stands_by)
+            and (local.group.fails_over or not (local.fence_ns or local.lease))
             and (a := local.alloc)
         )
 

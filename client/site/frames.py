@@ -7,6 +7,7 @@ import msgspec
 from client.interfaces.sharing import Copy
 from fsm.records.base import Record
 from fsm.records.levels import since
+from rpc.link.failover import Gossip
 from rpc.link.protocol import MalformedFrameError, ServiceInstance, StreamFrame
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -89,11 +90,16 @@ class CopyRequest(SiblingFrame, frozen=True, tag="CopyRequest"):
     proof: bytes
 
 
+class GossipFrame(SiblingFrame, frozen=True, tag="Gossip"):
+    gossip: Gossip
+
+
 # fmt: off
 AnyFrame = (
     Greeting | Ping | StreamPiece
     | Uplink | RelayRequest | Instances
     | DownloadQuery | DownloadStatus | CopyRequest
+    | GossipFrame
 )
 # fmt: on
 

@@ -3,14 +3,25 @@
 from client.interfaces.host import RestartCause
 from client.interfaces.machine import Traits
 from fsm.records.acl import VariableAccess
-from fsm.records.alloc import Alloc
+from fsm.records.alloc import Alloc, SlotKey
 from fsm.records.base import SECOND, Record
 from fsm.records.history import Event
 from fsm.records.job import JobVersion
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
 from fsm.records.site import Site
+from fsm.records.voters import Seat
 from rpc.link.protocol import Endorsement, Roster, Sibling
+
+
+class Membership(Record, frozen=True):
+    """The node's part in a slot with failover. It is in one row with the node's id, and lost only with it."""
+
+    slot: SlotKey
+    members: tuple[str, ...] = ()
+    seat: Seat | None = None
+    # The highest that it has heard a holder to have.
+    epoch: int = 0
 
 
 class NodeRecord(Record, frozen=True):
@@ -42,6 +53,7 @@ class NodeRecord(Record, frozen=True):
     # What the servers' history does not have yet, and the number of the last.
     events: tuple[Event, ...] = ()
     last_event: int = 0
+    memberships: tuple[Membership, ...] = ()
     roster: Roster | None = None
     # Those that a restore took out of the roster. One may have no way to report again but through this node.
     forgotten_siblings: tuple[Sibling, ...] = ()
@@ -99,3 +111,8 @@ class AllocRecord(Record, frozen=True):
     abrupt: bool = False
     # The servers have its end on record.
     retired: bool = False
+    # With failover: why it is only becoming a standby again, where `ending` would end it for good.
+    steps_down: str = ""
+    # The `epoch` of `alloc` when it last took the slot, and its token then if it is first in line again.
+    spent_epoch: int = 0
+    resumes: int = 0

@@ -11,6 +11,7 @@ from fsm.apply import (
     clock,
     cluster,
     deployments,
+    failover,
     gc,
     history,
     identities,
@@ -99,6 +100,8 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.AdoptAllocs: unclaimed.adopt,
     commands.StopUnclaimed: unclaimed.stop,
     commands.NewGeneration: cluster.new_generation,
+    commands.PutSeats: failover.put_seats,
+    commands.ReleaseSlots: failover.release,
     commands.EndQuarantine: cluster.end_quarantine,
     commands.RestorePart: cluster.stage_restore,
 }

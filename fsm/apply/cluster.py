@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import epochs
+from fsm.apply.failover import await_reports
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import (
     CheckState,
@@ -57,6 +58,7 @@ def begin_generation(store: Store, replaced: Store, now_ns: int, epoch_floor: in
     else:
         cluster = replace(store.cluster, generation=generation, last_epoch=0, epoch_base=0)
     quarantine = assess(store, replaced, now_ns)
+    await_reports(store, replaced)
     store.clusters.put(replace(cluster, quarantine=quarantine, level=replaced.cluster.level, stopped_jobs=()))
 
 

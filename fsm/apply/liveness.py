@@ -86,6 +86,12 @@ def end_dark_hold(transaction: Transaction, command: EndDarkHold) -> None:
 
 def _cut_off(transaction: Transaction, alloc: Alloc, silence: str, default_window_ns: int) -> Alloc:
     policy = transaction.store.group_of(alloc).disconnect
+    if policy.failover and alloc.wanted and not alloc.slot.prepared:
+        hold = "Its site decides who runs the slot, so it is held with no time limit."
+        transaction.tell(alloc, "node-silent", f"{words.MARKED_UNKNOWN}: {silence}. {hold}")
+        return transaction.change_alloc(
+            alloc, reach=Reach.UNKNOWN, unknown_since_ns=transaction.now_ns, lost_at_ns=0
+        )
     released = alloc.stop and alloc.stop.cause is StopCause.OPERATOR
     held = not (policy.replace or released or alloc.prepare_only)
     if default_window_ns and alloc.lease_ns:

@@ -73,7 +73,7 @@ def _check_still_current(store: Store, plan: Plan) -> None:
         keys.append(alloc.slot)
     started = (store.allocs.get(p.alloc.id) for p in plan.placements if p.starts_prepared)
     keys += [alloc.slot for alloc in started if alloc]
-    keys += [key.main for key in keys if key.surge or key.prepared]
+    keys += [key.main for key in keys if key.surge or key.prepared or key.standby]
     for key in keys:
         if any(alloc.revision > plan.seen_index for alloc in store.allocs_by_slot[key].values()):
             raise _stale(f"an allocation of {key.name} has changed")
@@ -195,6 +195,8 @@ def _check_slot_rule(store: Store, alloc: Alloc, lease_ns: int) -> None:
     _check_no_other_copy(store, key, alloc.id)
     if slot_blocker(store.allocs_by_slot[key].values()):
         raise _stale(f"{key.name} is fenced or held")
+    if key in store.seats and not store.group_of(alloc).disconnect.is_site_fenced:
+        raise _stale(f"the voters of {key.name} have yet to give it up")
     if slot and (slot.run, slot.finished_work) == (alloc.run, alloc.work):
         raise _stale(f"the work of {key.name} is finished")
     if (quarantine := store.cluster.quarantine) and quarantine.holds(key, fenced=lease_ns > 0):

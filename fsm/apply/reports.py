@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import epochs, words
-from fsm.apply import history, unclaimed
+from fsm.apply import failover, history, unclaimed
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.liveness import evaluate_per_node_jobs, evaluate_per_site_jobs
 from fsm.apply.nodes import take_local_drain
@@ -54,6 +54,7 @@ def report(transaction: Transaction, command: NodeReport) -> None:
         if was_unknown:
             _reconnect(transaction, alloc)
         _stop_if_overtaken(transaction, store.allocs[alloc.id])
+    _follow_holders(transaction, store.allocs_by_node.sorted(node.id))
 
     if before is None or was_silent or before.info != node.info:
         evaluate_per_node_jobs(transaction, node.id)
@@ -73,6 +74,8 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
     for alloc_id, observed in sorted(command.allocs.items()):
         if alloc := store.allocs_by_node[node.id].get(alloc_id):
             _observe(transaction, node, alloc, observed, transaction.now_ns)
+    own = store.allocs_by_node[node.id]
+    _follow_holders(transaction, [own[alloc_id] for alloc_id in sorted(command.allocs) if alloc_id in own])
     unclaimed.observe(transaction, node.id, command.allocs, whole=False)
     strays = tuple(
         id
@@ -83,6 +86,11 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
         node = transaction.change_node(node, strays=strays)
     history.take_from_node(transaction, node, command.events)
     take_local_drain(transaction, node.id, command.local_drain)
+
+
+def _follow_holders(transaction: Transaction, allocs: list[Alloc]) -> None:
+    for key in dict.fromkeys(alloc.slot.main for alloc in allocs if alloc.observed.tenures):
+        failover.follow_holder(transaction, key)
 
 
 def _check_same_node(info: NodeInfo, new_info: NodeInfo) -> None:
@@ -188,6 +196,7 @@ def _observe(
         ended_ns=alloc.ended_ns or (transaction.now_ns if observed.dead else 0),
         revision=transaction.index if decisive or lease_ns != alloc.lease_ns else alloc.revision,
     )
+    failover.tell_tenures(transaction, node, before, alloc)
     if observed.disk_loss and not (before.observed.disk_loss or alloc.disk_loss):
         transaction.tell(alloc, "disk-lost", f"{words.DISK_LOST}: {observed.disk_loss}.")
     if alloc.dead:

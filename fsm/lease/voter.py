@@ -29,6 +29,10 @@ class Voter(Record, frozen=True):
     def is_free(self, now_ns: int) -> bool:
         return self.until_ns <= now_ns
 
+    def lets_stand(self, node_id: str, now_ns: int) -> bool:
+        """Of a node's own seat."""
+        return self.is_free(now_ns) and node_id in self.seat.voter_set.everyone
+
     def learn(self, voter_set: VoterSet) -> "Voter":
         """Its promise holds under the new set too."""
         if voter_set.number <= self.seat.voter_set.number:
@@ -67,4 +71,7 @@ class Voter(Record, frozen=True):
             # A renewal counts only while the lease is unbroken, and then no other term can have won. So the
             # epoch of a candidate that failed must not cost a working holder this vote.
             return True
+        if request.term.node_id not in seat.voter_set.everyone:
+            # Any other node may forget its seat, and would then win the same term twice.
+            return False
         return epoch > seat.voter_set.floor and (epoch > seat.epoch or (is_promised and epoch == seat.epoch))

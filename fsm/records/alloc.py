@@ -10,9 +10,11 @@ from fsm.records.node import Room
 from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry
 from fsm.records.scopes import name_of
 
+MAX_STANDBYS = 4
+
 
 @since(2, "surge", optional=True)
-@since(2, "prepared", "site")
+@since(2, "prepared", "site", "standby")
 class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
     job_id: str
     group: str
@@ -26,16 +28,18 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
     prepared: int = 0
     # Set where the group is counted per site. The slot is never filled elsewhere.
     site: str = ""
+    # From 1: the rank of a standby for that slot. It changes slots with the holder when it takes over.
+    standby: int = 0
 
     @property
     def is_extra(self) -> bool:
         """It does not count toward its group's `count`."""
-        return self.canary or self.surge or self.prepared > 0
+        return self.canary or self.surge or self.prepared > 0 or self.standby > 0
 
     @property
     def main(self) -> "SlotKey":
         """The slot that it is beside, or else itself."""
-        return replace(self, surge=False, prepared=0)
+        return replace(self, surge=False, prepared=0, standby=0)
 
     @property
     def name(self) -> str:
@@ -185,7 +189,18 @@ class Alloc(Record, frozen=True):
     @property
     def prepare_only(self) -> bool:
         """It has no lease and blocks no slot, since its node starts none of its tasks."""
-        return self.slot.prepared > 0
+        return self.slot.prepared > 0 or self.slot.standby > 0
+
+    @property
+    def token(self) -> int:
+        """Its fencing token. With failover, each time that it takes the slot gives it a new one."""
+        return self.observed.tenures[-1].epoch if self.observed.tenures else self.epoch
+
+    @property
+    def is_standby(self) -> bool:
+        """Also one that is still in the main slot, where its successor has yet to report."""
+        tenures = self.observed.tenures
+        return self.slot.standby > 0 or bool(tenures and tenures[-1].ended and not self.observed.dead)
 
     @property
     def dead(self) -> bool:
@@ -233,7 +248,7 @@ class Alloc(Record, frozen=True):
     def listed_services(self) -> tuple[ServiceEntry, ...]:
         """Its entries in the catalog, which has wanted and reachable allocations only."""
         services = self.observed.services
-        return services if services and self.live else ()
+        return services if services and self.live and not self.slot.standby else ()
 
     @property
     def failing_services(self) -> list[str]:

@@ -14,6 +14,8 @@ from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE, SECOND, Instant, Record
 from fsm.records.levels import since
 
+DEFAULT_FAILOVER_AFTER_NS = 15 * SECOND
+
 _CAPITALS = {"id": "ID", "mb": "MB", "cpu": "CPU", "tls": "TLS"}
 
 
@@ -70,11 +72,29 @@ class Spread(JobPart, frozen=True):
     spread_target: tuple[SpreadTarget, ...] = ()
 
 
+@since(2, "failover", "failover_after_ns")
 class Disconnect(JobPart, frozen=True):
     lost_after_ns: int = 0
     replace: bool = True
     reconcile: Strategy = Strategy.BEST_SCORE
     stop_on_client_after_ns: int = 0
+    # "site" has a sibling take over, with or without the servers.
+    failover: str = ""
+    failover_after_ns: int = 0
+
+    @property
+    def is_site_fenced(self) -> bool:
+        """Its lease then comes from the site's voters."""
+        return bool(self.failover and self.stop_on_client_after_ns)
+
+    @property
+    def failover_kind(self) -> str:
+        """Copies of two kinds know nothing of each other, so they never share a slot."""
+        return self.failover and ("fenced" if self.stop_on_client_after_ns else "tolerant")
+
+    @property
+    def failover_window_ns(self) -> int:
+        return self.stop_on_client_after_ns or self.failover_after_ns or DEFAULT_FAILOVER_AFTER_NS
 
 
 class RestartPolicy(JobPart, frozen=True):
@@ -374,8 +394,15 @@ class Group(JobPart, frozen=True):
     def task(self, name: str) -> Task | None:
         return next((task for task in self.tasks if task.name == name), None)
 
+    @property
+    def fails_over(self) -> bool:
+        return bool(self.disconnect.failover)
+
     def fence_ns(self, node_policy_ns: int) -> int:
         """S: how long a copy may outlive its node's last contact. The shorter setting wins; 0 is unfenced."""
+        if self.fails_over:
+            # Its site sees to both settings, and the servers count on neither.
+            return 0
         return min(filter(None, (self.disconnect.stop_on_client_after_ns, node_policy_ns)), default=0)
 
     def lease_ns(self, node_policy_ns: int) -> int:

@@ -5,6 +5,8 @@ from enum import StrEnum
 from fsm.records.base import Record
 from fsm.records.levels import since
 
+MAX_TENURES = 10
+
 
 class Phase(StrEnum):
     PENDING = "pending"
@@ -80,6 +82,23 @@ class Download(Record, frozen=True):
     problem: str = ""
 
 
+@since(2)
+class Tenure(Record, frozen=True):
+    """A time for which an allocation with failover has held its slot."""
+
+    # Its fencing token.
+    epoch: int
+    reason: str
+    started_ns: int
+    # The names of those whose votes made its majority. Tolerant failover has none.
+    voters: tuple[str, ...] = ()
+    # Not so for a copy that the servers placed to run, nor for one that starts again in its own slot.
+    is_takeover: bool = False
+    # Why it became a standby again.
+    ended: str = ""
+
+
+@since(2, "tenures")
 @since(2, "received", "download", "prepared", "took_disk", "disk_loss", optional=True)
 class Observation(Record, frozen=True):
     # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
@@ -98,6 +117,13 @@ class Observation(Record, frozen=True):
     # For a sticky disk: the slot's data is now this copy's, and why it is not all there.
     took_disk: bool = False
     disk_loss: str = ""
+    # The latest, oldest first.
+    tenures: tuple[Tenure, ...] = ()
+
+    @property
+    def held_epoch(self) -> int:
+        """With failover: its token while it holds the slot, and else 0."""
+        return self.tenures[-1].epoch if self.tenures and not (self.tenures[-1].ended or self.dead) else 0
 
     @property
     def is_downloading(self) -> bool:

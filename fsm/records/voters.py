@@ -41,6 +41,10 @@ class VoterSet(Record, frozen=True):
     def has_majority(self, among: Collection[str]) -> bool:
         return is_majority(self.voters, among) and (not self.outgoing or is_majority(self.outgoing, among))
 
+    def can_go_on(self, among: Collection[str]) -> bool:
+        """Whether those are enough to grant a lease or, while the slot is being given up, to finish that."""
+        return self.has_majority(among) if self.voters else is_majority(self.outgoing, among)
+
 
 @since(2)
 class Term(Record, frozen=True, order=True, array_like=True):

@@ -4,6 +4,7 @@ import re
 
 from fsm.records.base import SECOND
 from fsm.records.job import Group, Job, Wave, Window
+from jobspec.admission.failover import check_failover
 from jobspec.admission.findings import Place
 from jobspec.admission.launches import checked_cron
 from jobspec.admission.rules import at_most, between, distinct, lasts, named, one_of
@@ -23,6 +24,7 @@ def check_sites(job: Job, place: Place) -> None:
         place.refuse(f"it asks for {total:,} copies in each site, and the limit is {MAX_COUNT_A_SITE:,}")
     for group in job.task_groups:
         _check_group(job, group, place.at("group", group.name))
+        check_failover(job, group, place.at("group", group.name))
     owners = [(place.at("group", g.name).at("update"), g.update) for g in job.task_groups if g.update]
     if owner := next((here for here, update in owners if update.waves), None):
         _check_waves(job.waves, owner)

@@ -33,7 +33,7 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
             "Task Group": alloc["TaskGroup"],
             "Version": alloc["JobVersion"] if "JobVersion" in alloc else alloc["Job"]["Version"],
             "Desired": alloc["DesiredStatus"],
-            "Status": Status(alloc["ClientStatus"]),
+            "Status": Status(client_status(alloc)),
             "Created": ago(alloc["CreateTime"], verbose),
             "Modified": ago(alloc["ModifyTime"], verbose),
             **({"Progress": _progress(alloc)} if on_their_way else {}),
@@ -43,12 +43,19 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
     table_of(rows)
 
 
+def client_status(alloc: Json) -> str:
+    """Nomad's API has no word for a standby, which is "pending" there."""
+    is_standby = alloc["ClientStatus"] == "pending" and (alloc.get("Moorage") or {}).get("Standby")
+    return "standby" if is_standby else str(alloc["ClientStatus"])
+
+
 def site_of(row: Json) -> str:
     return str((row.get("Moorage") or {}).get("Site", ""))
 
 
 def _progress(alloc: Json) -> str:
-    return str((alloc.get("Moorage") or {}).get("Progress", ""))
+    additions = alloc.get("Moorage") or {}
+    return "" if additions.get("Standby") and additions["Prepared"] else str(additions.get("Progress", ""))
 
 
 def is_downloading(deployment: Json) -> bool:

@@ -22,7 +22,7 @@ from moorage.cli.link_flag import link_flag
 from moorage.cli.lookup import Json
 from moorage.cli.monitor import follow_evaluation
 from moorage.cli.output import heading, say, table, warn
-from moorage.cli.render import host_and_port, plural, site_of
+from moorage.cli.render import client_status, host_and_port, plural, site_of
 from rpc.api_client import DEFAULT_ADDRESS, ApiClient, setting
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ def _run_job(cluster: LiveCluster, job_file: JobFile) -> list[Json]:
         ]
         where = f" in {site_of(alloc)}" * bool(site_of(alloc)) + f": {', '.join(addresses)}" * bool(addresses)
         say(
-            f"{alloc['Name']} is {alloc['ClientStatus']} on {alloc['NodeName']}{where}",
+            f"{alloc['Name']} is {client_status(alloc)} on {alloc['NodeName']}{where}",
             color="green",
             bold=True,
         )

@@ -46,6 +46,8 @@ async def ask_about_alloc(call: Call) -> object:
 
 @routes.get("/v1/client/stats", needs="node:read")
 @routes.get("/v1/client/metadata", needs="node:read")
+@routes.get("/v1/client/site/failover", needs="node:read")
+@routes.put("/v1/client/site/takeover", needs="node:write")
 @routes.get("/v1/client/gc", needs="node:write")
 @routes.put("/v1/client/gc", needs="node:write")
 async def ask_about_node(call: Call) -> object:

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import msgspec
 
-from fsm.commands import ChangeSite
+from fsm import failover
+from fsm.commands import ChangeSite, ReleaseSlots
 from fsm.cron import time_zones
 from fsm.records.alloc import Alloc
+from fsm.records.scopes import key_for
 from fsm.records.site import NAME_RULE, is_site_name
 from fsm.store import Store
 from jobspec.errors import quote
@@ -20,9 +22,10 @@ from rpc.http.bodies import Body, Name
 from rpc.http.errors import ApiError
 from rpc.http.lists import send_page
 from rpc.views.common import Json, job_fields
+from rpc.views.failover import slot_view
 from rpc.views.nodes import node_stub
 from rpc.views.sites import copies_view, problem_view, site_stub
-from scheduler.health import alloc_problems, site_names, site_problems, site_reach
+from scheduler.health import alloc_problems, failover_problems, site_names, site_problems, site_reach
 
 routes = Routes()
 
@@ -31,6 +34,10 @@ class SiteBody(Body, frozen=True):
     # Null removes a key.
     meta: Annotated[dict[Name, Name | None], msgspec.Meta(max_length=256)] = {}
     time_zone: Name = ""
+
+
+class ReleaseBody(Body, frozen=True):
+    job_id: Name = msgspec.field(default="", name="JobID")
 
 
 def check_site_name(name: str) -> str:
@@ -61,6 +68,11 @@ async def read_site(call: Call) -> object:
             for job_id, allocs in sorted(by_job.items())
             if call.may("read-job", job_id) and (current := store.current(job_id)) and not current.stopped
         ],
+        "Failover": [
+            slot_view(failover.status_of(store, key), partial(failover.voter_name, store))
+            for key in failover.slots_of_site(store, name)
+            if call.may("read-job", key.job_id)
+        ],
     }
 
 
@@ -74,6 +86,7 @@ async def list_job_sites(call: Call) -> object:
 
     def view(site: str) -> Json:
         problems = [problem_view(*each) for each in alloc_problems(store, by_site[site])]
+        problems += [problem_view(*each) for each in failover_problems(store, site) if each.job_id == job_id]
         return {"Name": site, **_reach(store, site), **copies_view(by_site[site]), "Problems": problems}
 
     return await send_page(call, list(by_site), str, view)
@@ -91,6 +104,14 @@ async def change_site(call: Call) -> object:
     nodes = store.nodes_by_site[name].values()
     warnings = () if nodes else (f"No node is in the site {quote(name)} yet",)
     return site_stub(store.site(name), nodes) | written(outcome, *warnings)
+
+
+@routes.put("/v1/site/{site}/release", needs="operator:write")
+async def release_site(call: Call) -> object:
+    name, body = check_site_name(call.path["site"]), await call.body(ReleaseBody)
+    return written(
+        await call.submit(ReleaseSlots(name, body.job_id and key_for(call.namespace, body.job_id)))
+    )
 
 
 def _stub(call: Call, store: Store, name: str) -> Json:

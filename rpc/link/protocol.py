@@ -10,6 +10,7 @@ One connection is one session:
     Update (one at a time)   --->   commits it
                              <---   Recorded
                              <---   Desired (differences), TemplateData, Roster
+    FailoverFrame            <-->   see `rpc.link.failover`
     FetchJob                 --->
                              <---   JobPiece, ...
                              <---   Busy, while a Welcome or an Ack is long in coming
@@ -36,6 +37,7 @@ from fsm.records.levels import since
 from fsm.records.node import LocalDrain, Node, NodeInfo
 from fsm.records.observation import Observation, ServiceEntry
 from fsm.records.site import Site
+from rpc.link.failover import AnyBody
 
 NODE_ROUTE = "node"
 LINK_VERSION = 1
@@ -304,7 +306,12 @@ class StreamFrame(Frame, frozen=True, tag="StreamFrame"):
     for_disk: bool = False
 
 
-FromNode = Hello | Heartbeat | Update | Watch | FetchJob | StreamFrame
+@since(2)
+class FailoverFrame(Frame, frozen=True, tag="Failover"):
+    body: AnyBody
+
+
+FromNode = Hello | Heartbeat | Update | Watch | FetchJob | StreamFrame | FailoverFrame
 FromServer = (
     Welcome
     | Refused
@@ -317,6 +324,7 @@ FromServer = (
     | TemplateData
     | Endorsement
     | Roster
+    | FailoverFrame
     | StreamFrame
 )
 

@@ -140,7 +140,7 @@ def _additions(alloc: Alloc) -> Json:
         "ReturnedAt": alloc.returned_ns,
         "Lease": alloc.lease_ns,
         "LeaseExpired": alloc.lease_expired,
-        "FencingToken": alloc.epoch,
+        "FencingToken": alloc.token,
         "PossiblyRunning": alloc.possibly_running,
         "StopPending": out_of_reach and alloc.possibly_running and not alloc.wanted,
         "FailingServices": alloc.failing_services,
@@ -151,6 +151,19 @@ def _additions(alloc: Alloc) -> Json:
         "Surge": alloc.slot.surge,
         "MovingTo": alloc.move_to,
         "PrepareOnly": alloc.prepare_only,
+        "Standby": alloc.is_standby,
+        "StandbyRank": alloc.slot.standby,
+        "Tenures": [
+            {
+                "FencingToken": tenure.epoch,
+                "StartedAt": tenure.started_ns,
+                "Takeover": tenure.is_takeover,
+                "Reason": tenure.reason,
+                "Voters": tenure.voters,
+                "Ended": tenure.ended,
+            }
+            for tenure in alloc.observed.tenures
+        ],
         "Prepared": alloc.observed.prepared,
         "Download": download
         and {
@@ -170,7 +183,9 @@ def progress(alloc: Alloc) -> str:
         return ""
     if download := alloc.observed.download:
         return words.download(download)
-    if not alloc.prepare_only:
+    if alloc.is_standby and not alloc.observed.held_epoch:
+        return "a standby, ready to take over" if alloc.observed.prepared else "a standby, getting ready"
+    if not alloc.slot.prepared:
         loss = alloc.disk_loss or alloc.observed.disk_loss
         return loss and f"without its data: {loss}"
     return "prepared, and waits for its turn" if alloc.observed.prepared else "preparing"

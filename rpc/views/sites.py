@@ -26,9 +26,11 @@ def problem_view(text: str, node_id: str, job_id: str) -> Json:
 
 def copies_view(allocs: Iterable[Alloc]) -> Json:
     """Of one job's allocations in one site. A copy that is out of reach counts as it was last heard."""
-    copies = [alloc for alloc in allocs if alloc.wanted and not alloc.prepare_only]
+    wanted = [alloc for alloc in allocs if alloc.wanted]
+    copies = [alloc for alloc in wanted if not alloc.prepare_only]
     statuses = Counter(alloc.client_status for alloc in copies)
     return {
         "Versions": sorted({alloc.job_version for alloc in copies}),
         **{name: statuses[name.lower()] for name in ("Running", "Pending", "Unknown")},
+        "Standbys": sum(alloc.slot.standby > 0 for alloc in wanted),
     }

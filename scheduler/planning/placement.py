@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from fsm.records.alloc import Alloc, AssignedPort
+from fsm.records.alloc import Alloc, AssignedPort, SlotKey
 from fsm.records.evaluation import Shortfall
 from fsm.records.job import Group, Job, Port
 from fsm.records.node import NodeInfo, Room
@@ -72,6 +72,12 @@ class Placer:
         self._cursor = rng.randrange(len(self._node_ids) or 1)
         self._usage: dict[str, Usage] = {}
         self._capacity: dict[str, Room] = {}
+        # By slot and node. A standby is of no use beside its holder, or beside another.
+        self._members: Counter[tuple[SlotKey, str]] = Counter(
+            (alloc.slot.main, alloc.node_id)
+            for alloc in (state.allocs.values() if self._site else ())
+            if alloc.wanted
+        )
         self._asks: dict[tuple[int, str], _Ask] = {}
         # How many nodes have been looked at, which is what bounds a plan's cost.
         self.effort = self._effort_in_steps = 0
@@ -88,7 +94,9 @@ class Placer:
         if node.id not in self._usage:
             self._usage[node.id] = self._store.usage(node.id).copy()
         self._usage[node.id].add(alloc, sign)
-        if as_neighbour:
+        if self._site:
+            self._members[alloc.slot.main, node.id] += sign
+        if as_neighbour and not alloc.slot.standby:
             self._neighbours.add(alloc.slot.group, node.info, sign)
         for ask in self._asks.values() if sign < 0 else ():
             ask.exhausted.pop(node.id, None)
@@ -111,6 +119,8 @@ class Placer:
             candidates = list(self._fitting(ask, [node_id]))
         if not (candidates or only or want.key.node_id or (want.target and want.moves)):
             candidates = self._sample(ask)
+        if want.group.fails_over:
+            candidates = [node for node in candidates if self._members[want.key.main, node.id] <= 0]
         if not (candidates := [node for node in candidates if node.level >= min_level]):
             return None
         # A lease expires before its node is judged silent, and that node is the last to be trusted again.

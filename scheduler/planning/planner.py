@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import astuple, replace
 
 from fsm import words
+from fsm.failover import family_keys
 from fsm.plan import Placement, Plan, Stopping
 from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.deployment import Deployment
@@ -157,12 +158,16 @@ class Drafts:
         while self._wants and len(changes) < self._limit:
             if changes and placer.effort > _EFFORT_PER_CHANGE * self._limit:
                 break
-            want = self._wants.popleft()
+            if (want := self._wants.popleft()).key.standby:
+                # A site with no room for one runs the job all the same, and says that it is unprotected.
+                spot = placer.find(want)
+                changes += self._succeed(placer, want, self._alloc(want, spot)) if spot else []
+                continue
             # Once one plain want has found no room, its like will find none either.
             has_room = want.displaces or want.key.prepared or want.key in self._decisions.prepared
             is_plain = not (has_room or want.moves or want.key.node_id or want.group.ephemeral_disk.is_kept)
             kind = (want.version.index, want.group.name) if is_plain else None
-            if kind not in full and (made := self._place(placer, want)) is not None:
+            if kind not in full and (made := self._place_before_standbys(placer, want, changes)) is not None:
                 changes += made
             elif want.moves and want.target:
                 cancelled_moves[want.moves.id] = "the node that was chosen for it can no longer take it"
@@ -183,6 +188,28 @@ class Drafts:
             shortfalls={} if partial else (yield from _shortfalls(self._state, placer, unplaced)),
             partial=partial,
         )
+
+    def _place_before_standbys(
+        self, placer: Placer, want: Want, earlier: list[Stopping | Placement]
+    ) -> list[Stopping | Placement] | None:
+        """Where no other node will do, a slot's copy takes the place of one of its own standbys."""
+        if (made := self._place(placer, want)) is not None or not want.key.site:
+            return made
+        stopped = {*self._decisions.stops, *(each.alloc_id for each in earlier if isinstance(each, Stopping))}
+        for key in reversed(family_keys(want.key.main)[1:]):
+            for standby in self._state.copies.get(key, {}).values():
+                if (
+                    not standby.live
+                    or standby.id in stopped
+                    or standby is self._decisions.prepared.get(want.key)
+                ):
+                    continue
+                placer.count(standby, -1)
+                if made := self._place(placer, want):
+                    stop = Stop(StopCause.NOT_NEEDED, "its slot's copy needs its node")
+                    return [self._stopping(standby.id, stop), *made]
+                placer.count(standby, 1)
+        return None
 
     def _place(self, placer: Placer, want: Want) -> list[Stopping | Placement] | None:
         """None where there is no room."""
@@ -206,6 +233,10 @@ class Drafts:
             alloc = replace(self._alloc(want, spot), id=prepared.id, ports=tuple(ports))
             return self._succeed(placer, want, alloc, starts_prepared=True)
         dropped = self._stopping(prepared.id, Stop(StopCause.NOT_NEEDED, "it could no longer take over"))
+        if prepared.slot.standby:
+            placer.count(prepared, 1)
+            spot = disk.find(placer, leaving)
+            return self._succeed(placer, want, self._alloc(want, spot)) if spot else None
         if usable and want.displaces:
             # The old copy serves on while another successor is prepared.
             return [dropped]
@@ -272,7 +303,9 @@ class Drafts:
             placer.count(previous, -1)
             stopping = self._stopping(previous.id, want.displaces)
             # There is room, but the slot rule may put its successor off until it is dead.
-            return [stopping] if self._state.blocks_slot(previous) else [stopping, placement]
+            kind = self._state.group_of(previous).disconnect.failover_kind
+            waits = self._state.blocks_slot(previous) or kind not in ("", want.group.disconnect.failover_kind)
+            return [stopping] if waits else [stopping, placement]
         if previous and previous.dead and previous.desired_status == "run":
             return [Stopping(previous.id, Stop(StopCause.REPLACED, "it was replaced")), placement]
         return [placement]
@@ -314,7 +347,7 @@ def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:
     standing: dict[SlotKey, tuple[str, str]] = {}
     for alloc in state.allocs.values():
         key = alloc.slot
-        if alloc.wanted and alloc.id not in decisions.stops:
+        if alloc.wanted and alloc.id not in decisions.stops and not key.standby:
             if alloc.prepare_only:
                 if not state.is_beside_holder(alloc):
                     standing[key] = (key.group, alloc.node_id)

@@ -27,7 +27,7 @@ _SURGE_LEVEL = 2
 def must_stop_first(alloc: Alloc, group: Group) -> bool:
     """Two copies of it may not run at once, or its successor needs the data that it leaves."""
     policy = group.disconnect
-    exclusive = alloc.lease_ns or policy.stop_on_client_after_ns or not policy.replace
+    exclusive = alloc.lease_ns or policy.stop_on_client_after_ns or policy.failover or not policy.replace
     return bool(exclusive or group.ephemeral_disk.is_kept)
 
 

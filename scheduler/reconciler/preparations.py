@@ -7,6 +7,7 @@ allocation, so the budget, the slot rule and the fence apply to it as to any pla
 from msgspec.structs import replace
 
 from fsm import words
+from fsm.failover import family_keys
 from fsm.plan import InPlaceUpdate
 from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
 from fsm.records.job import Group, JobVersion
@@ -45,7 +46,12 @@ class Preparations:
             self._successors.pop(key, None)
 
     def is_needed_to_move(self, alloc: Alloc) -> bool:
-        return self._are_possible and has_downloads(self._rollout.version_for(alloc.slot, alloc)[1])
+        version, group = self._rollout.version_for(alloc.slot, alloc)
+        if not (self._are_possible and has_downloads(group)):
+            return False
+        standbys = map(self._rollout.holder_of, family_keys(alloc.slot)[1:] if group.fails_over else ())
+        work = self._state.work(version, group)
+        return not any(each and each.live and self._state.work_of(each) == work for each in standbys)
 
     def is_ready(self, key: SlotKey) -> bool:
         successor = self._successors.get(key)

@@ -65,6 +65,8 @@ def _why_surplus(state: JobState, key: SlotKey) -> str:
         return "its trial is over, and each slot keeps its own sticky disk"
     if key.canary:
         return "its deployment ended without promoting it"
+    if key.standby:
+        return "its slot needs no such standby any longer"
     if key.prepared:
         return "the update or move that it was prepared for is off"
     if key.surge:

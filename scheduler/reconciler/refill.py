@@ -1,6 +1,7 @@
 """Whether, when and at which job version a vacant slot gets a new allocation."""
 
 from fsm import words
+from fsm.failover import family_keys
 from fsm.lease.messages import lease_wait_ns
 from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
 from fsm.records.evaluation import Trigger
@@ -37,6 +38,8 @@ def refill(
         want.canary = rollout.takes_canary(key, holder)
 
     wait = _wait_for_site(state, rollout, key, holder) or wait_by_slot_rule(state, key)
+    if wait is None and key.site and (wait := _wait_for_failover(state, key, holder, group)):
+        decisions.watches_copies = True
     if wait is None and holder is not None:
         wait = _wait_for_brake(state, holder)
     if wait is None and holder is None and rollout.paused and not key.surge:
@@ -45,7 +48,7 @@ def refill(
         silence = f"{holder.node_name} fell silent before the canary there proved healthy"
         wait = Wait(key, f"{silence}, so no other node gets one until it returns or is marked ineligible")
     if wait is None and holder is not None:
-        wait = _succession(state, decisions, want, holder, work)
+        wait = succession(state, decisions, want, holder, work)
     if wait is None:
         wait = wait_after_restore(state, key, group)
     if wait is not None:
@@ -95,6 +98,20 @@ def _wait_for_site(state: JobState, rollout: Rollout, key: SlotKey, holder: Allo
     return None
 
 
+def _wait_for_failover(state: JobState, key: SlotKey, holder: Alloc | None, group: Group) -> Wait | None:
+    if holder and holder.wanted and holder.reach is Reach.UNKNOWN and state.group_of(holder).fails_over:
+        return Wait(key, f"{holder.node_name} is silent, and its site decides whether a standby takes over")
+    kind = group.disconnect.failover_kind
+    for alloc in (copy for each in family_keys(key) for copy in state.copies.get(each, {}).values()):
+        if not alloc.terminal and state.group_of(alloc).disconnect.failover_kind not in ("", kind):
+            return Wait(key, "its failover has changed, so it waits for its earlier copy and standbys to end")
+    if key in state.with_voters and not group.disconnect.is_site_fenced:
+        return Wait(
+            key, "it had fenced failover, and waits for its voters to give it up, or for `site release`"
+        )
+    return None
+
+
 def _wait_for_brake(state: JobState, holder: Alloc) -> Wait | None:
     node = state.nodes.get(holder.node_id)
     if node is None or not node.braked_until_ns or holder.lease_ns or not holder.wanted:
@@ -106,7 +123,7 @@ def _wait_for_brake(state: JobState, holder: Alloc) -> Wait | None:
     return Wait(holder.slot, reason, node.braked_until_ns)
 
 
-def _succession(state: JobState, decisions: Decisions, want: Want, holder: Alloc, work: str) -> Wait | None:
+def succession(state: JobState, decisions: Decisions, want: Want, holder: Alloc, work: str) -> Wait | None:
     """Give the reason for replacing the holder, or else the reason to wait."""
     stopping = decisions.stops.get(holder.id)
     if stop := holder.stop or (stopping and stopping.stop):

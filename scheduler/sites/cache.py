@@ -36,7 +36,7 @@ class SiteCache:
                     self._touch(row.slot.site)
                     # Any copy takes room.
                     self._touch(node.info.site if (node := store.nodes.get(row.node_id)) else "")
-            if table is store.slots:
+            if table is store.slots or table is store.seats:
                 self._touch(key.site)
             elif table is store.sites:
                 self._touch(key)

@@ -15,6 +15,7 @@ from scheduler.reconciler.group import GroupReconciler
 from scheduler.reconciler.preparations import Preparations
 from scheduler.reconciler.reconcile import empty_surplus_slots
 from scheduler.reconciler.rollout import Rollout
+from scheduler.sites.standbys import reconcile_standbys
 from scheduler.sites.targets import Target, Targets
 from scheduler.steps import Steps
 
@@ -32,6 +33,8 @@ def reconcile_site(state: JobState, targets: Targets, target: Target) -> Steps[D
     if target.upcoming:
         _download_ahead(state, decisions, targets, target.upcoming, asked)
     yield from empty_surplus_slots(state, decisions, asked)
+    # Standbys get the room that the copies leave.
+    decisions.wants.sort(key=lambda want: want.key.standby)
     return decisions
 
 
@@ -39,7 +42,8 @@ def _reconcile_group(
     state: JobState, decisions: Decisions, rollout: Rollout, job_copies: JobCopies
 ) -> Steps[list[SlotKey]]:
     """One group's slots in one site. Returns those that it asks for: any other is emptied."""
-    return (yield from GroupReconciler(state, decisions, rollout, job_copies).run())
+    keys = yield from GroupReconciler(state, decisions, rollout, job_copies).run()
+    return keys + reconcile_standbys(state, decisions, rollout, keys)
 
 
 def _rollouts(state: JobState, targets: Targets, version: JobVersion, hold: str = "") -> list[Rollout]:
@@ -62,10 +66,12 @@ def _download_ahead(
 ) -> None:
     """A download stops nothing, so it waits for neither the window nor the site's turn."""
     updates_before = len(decisions.updates)
-    moving = {key.main for key in asked if key.is_extra}
+    moving = {key.main for key in asked if key.surge or key.prepared}
     for rollout in _rollouts(state, targets, upcoming):
         preparations, keys = Preparations(state, decisions, rollout), []
-        for key in sorted(key for key in asked - moving if key.group == rollout.group.name):
+        for key in sorted(
+            key for key in asked - moving if key.group == rollout.group.name and not key.is_extra
+        ):
             holder = rollout.holder_of(key)
             if not (preparations.are_needed and holder) or state.work_of(holder) == rollout.work:
                 continue

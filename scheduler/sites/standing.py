@@ -123,6 +123,13 @@ class _Assessment:
         where = f"on {alloc.node_name} in site {alloc.slot.site}"
         if alloc.live and observed.download:
             standing.problem = f"{where}, {words.download(observed.download)}"
+        if alloc.slot.standby:
+            # To try again would stop the standby that has just saved the site, over and over.
+            slot = self._state.slots.get(alloc.slot.main)
+            went_back = slot and self._state.allocs[slot.holder].version_index < alloc.version_index
+            if observed.phase is Phase.FAILED and (went_back or (self._is_on_trial and self._bake_ns)):
+                standing.failure = f"Failed, and a standby took over: {where}, {words.failure(observed)}"
+            return
         if alloc.prepare_only:
             self._under_way |= alloc.live and not observed.prepared
             if observed.phase is Phase.FAILED and alloc.stop is None:

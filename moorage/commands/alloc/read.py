@@ -19,7 +19,7 @@ from moorage.cli.output import (
     table,
     timestamp,
 )
-from moorage.cli.render import host_and_port, plural
+from moorage.cli.render import client_status, host_and_port, plural
 from moorage.cli.unconfirmed import additions, is_out_of_reach, last_heard, outlook
 from moorage.commands.alloc.arguments import alloc_argument
 from rpc.api_client import ApiClient, ApiError, segment
@@ -71,7 +71,7 @@ def _own_fields(alloc: Json, verbose: bool) -> list[tuple[str, object]]:
         ("Node Name", alloc["NodeName"]),
         ("Job ID", alloc["JobID"]),
         ("Job Version", alloc["Job"]["Version"]),
-        ("Client Status", Status(alloc["ClientStatus"])),
+        ("Client Status", Status(client_status(alloc))),
         ("Client Description", alloc["ClientDescription"]),
         ("Desired Status", alloc["DesiredStatus"]),
         ("Desired Description", alloc["DesiredDescription"]),

@@ -2,10 +2,10 @@
 
 import click
 
-from moorage.commands.site import meta, read
+from moorage.commands.site import failover, meta, read
 
 
-@click.group(commands=[*read.COMMANDS, meta.meta])
+@click.group(commands=[*read.COMMANDS, meta.meta, *failover.COMMANDS])
 def site() -> None:
     """Look at sites: the machines of one shop, ship or tower.
 

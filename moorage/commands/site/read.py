@@ -94,6 +94,21 @@ def status(api: ApiClient, name: str, as_json: bool, verbose: bool) -> None:
     if site["Jobs"]:
         heading("Jobs, When Last Heard" if is_dark(site) else "Jobs")
         table(("Job", "Version", "Latest", "Running", "Pending", "Unknown"), map(_job_row, site["Jobs"]))
+    if site["Failover"]:
+        heading("Failover, When Last Heard" if is_dark(site) else "Failover")
+        columns = ("Slot", "Holder", "Token", "Ready Standbys", "Voters", "Survives One More Failure")
+        table(columns, map(_slot_row, site["Failover"]))
+
+
+def _slot_row(slot: Json) -> tuple[object, ...]:
+    return (
+        slot["Name"],
+        ", ".join(slot["Holders"]) or "-",
+        slot["FencingToken"] or "-",
+        ", ".join(slot["ReadyStandbys"]) or "-",
+        ", ".join(slot["Voters"]) or "-",
+        "yes" if slot["Protected"] else f"no: {slot['Unprotected']}",
+    )
 
 
 def _node_row(node: Json, verbose: bool) -> tuple[object, ...]:

@@ -47,6 +47,7 @@ class Leader:
                 Duty("dark sites", lambda: silence.end_dark_holds(heartbeats.contact)),
                 Duty("desired sets", sessions.feed, sessions.changed),
                 Duty("heartbeat acks", sessions.acknowledge),
+                Duty("voter sets", sessions.voters.run, sessions.voters.changed),
                 Duty("keepalives", sessions.keepalives.run),
                 Duty("template data", template_data.run, template_data.changed),
                 Duty("scheduling", scheduling.run, scheduling.changed),

@@ -295,7 +295,14 @@ def jobs_with_news(store: Store, changes: list[Change]) -> list[str]:
             and (new is None or (old.status, old.eligible) != (new.status, new.eligible))
         ):
             allocs += store.allocs_by_node[key].values()
-    return sorted({alloc.job_id for alloc in allocs})
+    # A slot that lacks a standby has no blocked evaluation to be woken by.
+    freed = (
+        c.old
+        for c in changes
+        if c.table is store.allocs and c.old and c.old.wanted and not (c.new and c.new.wanted)
+    )
+    in_a_site = any((node := store.nodes.get(alloc.node_id)) and node.info.site for alloc in freed)
+    return sorted({*(alloc.job_id for alloc in allocs), *(store.per_site_jobs() if in_a_site else ())})
 
 
 def _frees_room(change: Change) -> bool:

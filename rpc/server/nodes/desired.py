@@ -146,6 +146,8 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
         alloc.returned_ns,
         alloc.prepare_only,
         alloc.health_by_hand,
+        # A standby's rank, and its appointment.
+        *((alloc.slot.standby, alloc.epoch) if alloc.slot.site else ()),
     )
 
 

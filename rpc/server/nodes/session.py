@@ -6,8 +6,9 @@ from fsm.records.levels import downgrade
 from fsm.store import Store
 from rpc.link import protocol
 from rpc.link.digests import without_held
+from rpc.link.failover import AnyBody
 from rpc.link.framing import Framer, lane_of
-from rpc.link.protocol import FetchJob, Frame, Hello, LinkStats, TemplateData
+from rpc.link.protocol import FailoverFrame, FetchJob, Frame, Hello, LinkStats, TemplateData
 from rpc.link.streams import Streams
 from rpc.server.nodes.desired import DesiredFeed
 from rpc.server.nodes.jobs import JobSource
@@ -42,6 +43,9 @@ class Session:
 
     def send(self, frame: Frame) -> None:
         self.framer.send(protocol.encode(downgrade(frame, self.level)), lane_of(frame))
+
+    def send_failover(self, body: AnyBody) -> None:
+        self.send(FailoverFrame(body))
 
     def send_template_data(self, data: TemplateData) -> None:
         """A frame for each value, so that a cut loses one at most."""

@@ -21,6 +21,7 @@ from rpc.link.digests import expand
 from rpc.link.framing import Framer, lane_of
 from rpc.link.protocol import (
     Ack,
+    FailoverFrame,
     FetchJob,
     Heartbeat,
     Hello,
@@ -45,6 +46,7 @@ from rpc.server.nodes.rosters import Rosters
 from rpc.server.nodes.session import Session
 from rpc.server.nodes.template_data import TemplateDataFeed
 from rpc.server.nodes.variable_access import concerned_nodes
+from rpc.server.nodes.voters import Voters
 
 # Gets each stream that a node opens, and the node's id.
 StreamServer = Callable[[Channel, str], Awaitable[None]]
@@ -88,6 +90,7 @@ class Sessions:
         self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
         self._closed = False
         self._report_slots = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self.voters = Voters(log, term)
         self.keepalives = Keepalives(log, heartbeats.interval_s)
         self._allowances = validation.Allowances(log.world.clock.monotonic)
 
@@ -290,6 +293,9 @@ class Sessions:
                     if frame.closes:
                         session.framer.drop(lane_of(frame))
                     streams.take(frame)
+                elif isinstance(frame, FailoverFrame):
+                    if self._by_node.get(session.node_id) is session and session.level > 1:
+                        self.voters.take(session.node_id, session.site, frame.body, session.send_failover)
                 elif isinstance(frame, FetchJob):
                     session.send_job(self._log.store, frame)
                 elif isinstance(frame, Watch):
@@ -408,6 +414,7 @@ class Sessions:
             if session.node_id in self._log.store.nodes:
                 self._ended_stats[session.node_id] = session.stats
             self._template_data.forget(session.node_id)
+            self.voters.forget(session.node_id)
         session.channel.close()
 
 

@@ -15,7 +15,15 @@ from fsm.records.base import HOUR
 from fsm.records.history import Event
 from fsm.records.job import Group
 from fsm.records.node import LocalDrain, NodeInfo
-from fsm.records.observation import Download, Observation, ServiceEntry, TaskEvent, TaskState
+from fsm.records.observation import (
+    MAX_TENURES,
+    Download,
+    Observation,
+    ServiceEntry,
+    TaskEvent,
+    TaskState,
+    Tenure,
+)
 from fsm.records.site import NAME_RULE, is_site_name
 from fsm.store import Store
 from rpc.auth.grants import matches
@@ -136,6 +144,18 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
         services=tuple(map(_service, _declared(groups, seen.services))),
         disk_loss=seen.disk_loss[:MAX_NAME_CHARACTERS],
         download=seen.download and _download(seen.download),
+        tenures=tuple(map(_tenure, seen.tenures[-MAX_TENURES:])) if groups[0].fails_over else (),
+    )
+
+
+def _tenure(tenure: Tenure) -> Tenure:
+    return Tenure(
+        _within(tenure.epoch, 1, 2**63 - 1),
+        tenure.reason[:MAX_NAME_CHARACTERS],
+        _time(tenure.started_ns),
+        tuple(name[:_MAX_ID_CHARACTERS] for name in tenure.voters[:MAX_TENURES]),
+        tenure.is_takeover,
+        tenure.ended[:MAX_NAME_CHARACTERS],
     )
 
 
