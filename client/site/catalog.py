@@ -64,6 +64,10 @@ class SiteCatalog:
     def _refresh(self) -> float:
         """Returns how long it is until a sibling's grace ends."""
         mesh, own_id, now_s = self._mesh, self._node.info.id, self._node.world.clock.monotonic()
+        # One that is purged and joins again must not bring back what it told before.
+        self._instances = {
+            id_: told for id_, told in self._instances.items() if id_ in (own_id, *mesh.roster)
+        }
         self._missing_s = {
             node_id: self._missing_s.get(node_id, now_s)
             for node_id in mesh.roster

@@ -3,7 +3,7 @@ import asyncio
 from chaos.history.events import Listed
 from chaos.history.view import READS_PEERS
 from chaos.runner.cluster import Power
-from fsm.commands import RegisterJob
+from fsm.commands import PurgeNode, RegisterJob
 from rpc.link.catalog import SHARED
 from tests.support.sites import in_sites
 from tests.support.slow_link import until
@@ -86,3 +86,18 @@ async def test_an_ordinary_service_stays_listed_while_its_site_returns_node_by_n
     await until(lambda: all(agent.connected for agent in rig.agents.values()), 10)
     await asyncio.sleep(3)
     assert renderings(rig) == [("db", "db")] * 2
+
+
+@in_sites(nodes=2)
+async def test_a_sibling_out_of_reach_is_not_listed_for_joining_again(rig):
+    await offer(rig, "till", 2)
+    await read(rig)
+    rig.network.cut("n1", "n2")
+    await asyncio.sleep(6)
+    await rig.power(Power.PAUSED, "n2")
+    await rig.submit(PurgeNode(rig.agents["n2"].node_id))
+    await asyncio.sleep(1)
+    await rig.power(Power.UP, "n2")
+    await until(lambda: rig.agents["n1"].mesh.roster, 10)
+    await asyncio.sleep(1)
+    assert renderings(rig, "n1") == [("till",) * 2, ("till",)]
