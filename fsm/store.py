@@ -319,6 +319,8 @@ class Store:
         away = any(status in ("lost", "unknown") for _, _, status in self._statuses.get(job_id, _NOTHING))
         allocs = self.allocs_by_job[job_id].values() if away else ()
         blocked = any((alloc.lease_ns or alloc.held) and alloc.possibly_running for alloc in allocs)
+        # A per-site service waits for its first site.
+        blocked = blocked or (current.job.per_site and not current.job.type.finishes)
         return "pending" if blocked or job_id in self.open_evals_by_job else "dead"
 
     def undo(self, changes: Iterable[Change]) -> None:

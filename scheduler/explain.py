@@ -15,7 +15,7 @@ from scheduler.nodes.liveness import lease_end_ns
 from scheduler.planning.skipped_nodes import skipped_nodes
 from scheduler.reconciler.decisions import Decisions, Wait
 from scheduler.reconciler.refill import AFTER_RESTORE
-from scheduler.sites.explain import summarize_fleet, summarize_site
+from scheduler.sites.explain import site_waits, summarize_fleet, summarize_site
 from scheduler.sites.planner import SitePlanner, reconcile_wide
 from scheduler.steps import Steps
 
@@ -97,6 +97,7 @@ def _survey(store: Store, job_id: str, now_ns: int, site: str | None) -> Steps[t
         of_site = yield from _waits(store, planned.state, planned.decisions, planned.plan.shortfalls)
         waits += [wait for wait in of_site if wait.reason != hold]
         if site:
+            waits += [wait for wait in site_waits(planned) if wait.reason not in {w.reason for w in waits}]
             return waits, summarize_site(planned, planner)
     return waits, summarize_fleet(wide.deployment)
 

@@ -4,6 +4,7 @@ from fsm import words
 from fsm.records.deployment import Deployment, SiteState
 from scheduler.feasibility.requirements import Requirements, suits_site
 from scheduler.job_state import JobState
+from scheduler.reconciler.decisions import Wait
 from scheduler.sites.planner import SitePlan, SitePlanner
 from scheduler.sites.wording import what_holds
 
@@ -58,6 +59,16 @@ def summarize_site(planned: SitePlan, planner: SitePlanner) -> list[str]:
     if deployment and wave and versions != [current.version] and (holds := what_holds(deployment, wave)):
         lines.append(f'The deployment is at wave "{wave.name}" ({holds}).')
     return lines
+
+
+def site_waits(planned: SitePlan) -> list[Wait]:
+    """A site that goes by the version that it has is at rest to the reconciler, although it is behind."""
+    state, target = planned.state, planned.target
+    if not (target and target.reason and state.current):
+        return []
+    behind = (a.slot for a in state.allocs.values() if a.wanted and a.version_index != state.current.index)
+    until_ns = target.until_ns if target.waits is SiteState.AWAITS_WINDOW else 0
+    return [Wait(key, target.reason, until_ns) for key in behind if not key.is_extra]
 
 
 def _unsuited_groups(state: JobState) -> list[str]:

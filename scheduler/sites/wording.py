@@ -26,7 +26,7 @@ def what_holds(deployment: Deployment, wave: WaveProgress) -> str:
     if wave.status is WaveStatus.BAKING:
         return f"baking until {words.moment(wave.baked_at_ns)}"
     if wave.status is WaveStatus.AWAITS_PROMOTION:
-        return "healthy, and waits for `deployment promote`"
+        return "it waits for `deployment promote`"
     passed = deployment.waves[: deployment.waves_passed]
     causes = [(wave, state) for state in _WHAT_HOLDS if wave.counts.get(state)]
     causes += [

@@ -93,7 +93,7 @@ def test_constraints_read_the_sites_meta():
     bakery = {"Constraints": [{"LTarget": "${site.meta.bakery}", "RTarget": "yes"}]}
     shops.deploy(till(group=bakery))
     shops.deploy(make_job("oven", bakery, {"Env": {"RELEASE": "1"}}))
-    assert not shops.store.allocs
+    assert (shops.store.allocs, shops.store.job_status("till")) == ({}, "pending")
     shops.must(commands.ChangeSite("b", {"bakery": "yes"}))
     shops.work()
     assert [alloc.node_id for alloc in shops.store.allocs.values()] == ["b.1", "b.1"]

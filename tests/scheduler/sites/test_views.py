@@ -55,6 +55,8 @@ def test_explain_says_why_a_site_is_behind():
     shops.deploy(till("2", PILOT, windows=NIGHT))
     assert why(shops, "p1") == "Site p1 has job version 1. That is the current one."
     assert "update window, which next opens at 2027-01-16 02:00:00 UTC" in why(shops, "p2")
+    (wait,) = finish(explain_job(shops.store, "till", shops.now_ns, "p2")).waits
+    assert shops.now_ns + 15 * HOUR < wait.until_ns < shops.now_ns + 16 * HOUR
     assert "It is dark" in why(shops, "p3")
     assert why(shops, "a") == (
         "Site a has job version 0. The current one is 1. "
