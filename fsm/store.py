@@ -138,6 +138,11 @@ def _service_keys(alloc: Alloc, *, shared: bool = False) -> tuple[str, ...]:
     return tuple(key_for(namespace, entry.name) for entry in services if not (shared and entry.per_site))
 
 
+def _sites_short_of_room(evaluation: Evaluation) -> tuple[str, ...]:
+    shortfalls = () if evaluation.status is EvalStatus.COMPLETE else evaluation.shortfalls.values()
+    return tuple(site for shortfall in shortfalls for site in shortfall.sites)
+
+
 class Store:
     def __init__(self) -> None:
         # Counts the entries applied. It is the API's index, and is not Raft's.
@@ -198,6 +203,7 @@ class Store:
         self.open_evals_by_job = Index(
             self.evals, lambda e: () if e.status is EvalStatus.COMPLETE else (e.job_id,)
         )
+        self.open_evals_by_short_site = Index(self.evals, _sites_short_of_room)
         self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
         self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
         self._nodes_by_braked = Index(self.nodes, lambda node: (True,) if node.braked_until_ns else ())

@@ -8,6 +8,7 @@ from fsm import failover
 from fsm.records.alloc import Alloc
 from fsm.records.node import Node, NodeStatus
 from fsm.records.observation import Ending, Phase
+from fsm.records.scopes import name_of
 from fsm.store import Store
 
 
@@ -55,10 +56,16 @@ def site_problems(store: Store, site: str) -> Iterator[Problem]:
         yield from node_problems(node)
     for node in nodes:
         yield from alloc_problems(store, store.allocs_by_node[node.id].values())
-    yield from failover_problems(store, site)
+    yield from slot_problems(store, site)
 
 
-def failover_problems(store: Store, site: str) -> Iterator[Problem]:
+def slot_problems(store: Store, site: str) -> Iterator[Problem]:
+    """Those that no allocation shows."""
+    for evaluation in store.open_evals_by_short_site.sorted(site):
+        for group, shortfall in sorted(evaluation.shortfalls.items()):
+            if site in shortfall.sites:
+                text = f"{name_of(evaluation.job_id)}.{group} has no node with room"
+                yield Problem(text, job_id=evaluation.job_id)
     for key in () if store.site_is_dark(site) else failover.slots_of_site(store, site):
         if why := failover.status_of(store, key).unprotected:
             yield Problem(f"{key.name} is unprotected: {why}", job_id=key.job_id)

@@ -31,6 +31,7 @@ class EvalStatus(StrEnum):
     COMPLETE = "complete"
 
 
+@since(2, "sites", optional=True)
 class Shortfall(Record, frozen=True):
     """Why some of a group's allocations could not be placed."""
 
@@ -41,6 +42,8 @@ class Shortfall(Record, frozen=True):
     # Constraint, or exhausted dimension, to the number of nodes that it ruled out.
     filtered: dict[str, int] = {}
     exhausted: dict[str, int] = {}
+    # For a group that is counted per site: how many are missing in each.
+    sites: dict[str, int] = {}
 
 
 class Evaluation(Record, frozen=True):

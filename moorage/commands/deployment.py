@@ -10,6 +10,7 @@ from moorage.cli.lookup import Json, find_deployment
 from moorage.cli.monitor import follow, follow_deployment
 from moorage.cli.output import heading, print_json, say
 from moorage.cli.paging import get_page, paging_flags
+from moorage.cli.places import place_flags
 from moorage.cli.render import MOST_LISTED, deployment_details, deployment_table, progress_lines
 from rpc.api_client import ApiClient
 
@@ -25,6 +26,7 @@ def deployment() -> None:
 
 
 @deployment.command("list")
+@place_flags
 @paging_flags
 @json_flag
 @verbose_flag

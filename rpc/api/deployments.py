@@ -7,6 +7,7 @@ from fsm.records.cluster import Outcome
 from fsm.store import Store
 from rpc.api.allocs import send_allocs
 from rpc.api.call import Call, Routes, written
+from rpc.api.places import jobs_asked
 from rpc.http.bodies import Body, Name
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import by_creation, owned, send_page
@@ -37,7 +38,9 @@ class PauseBody(Body, frozen=True):
 @routes.get("/v1/deployments", needs="read-job")
 async def list_deployments(call: Call) -> object:
     store = await call.read(("deployments", ""))
-    return await send_page(call, owned(call, store.deployments), by_creation, deployment_view)
+    asked = jobs_asked(call, store)
+    rows = [row for row in owned(call, store.deployments) if asked is None or row.job_id in asked]
+    return await send_page(call, rows, by_creation, deployment_view)
 
 
 @routes.get("/v1/deployment/{deployment}", needs="read-job")

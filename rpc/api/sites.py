@@ -25,7 +25,7 @@ from rpc.views.common import Json, job_fields
 from rpc.views.failover import slot_view
 from rpc.views.nodes import node_stub
 from rpc.views.sites import copies_view, problem_view, site_stub
-from scheduler.health import alloc_problems, failover_problems, site_names, site_problems, site_reach
+from scheduler.health import alloc_problems, site_names, site_problems, site_reach, slot_problems
 
 routes = Routes()
 
@@ -83,13 +83,15 @@ async def list_job_sites(call: Call) -> object:
     for alloc in store.allocs_by_job[job_id].values():
         if alloc.run == run and (site := site_of(store, alloc)):
             by_site[site].append(alloc)
+    shortfalls = (each for e in store.open_evals_by_job[job_id].values() for each in e.shortfalls.values())
+    names = {*by_site, *(site for shortfall in shortfalls for site in shortfall.sites)}
 
     def view(site: str) -> Json:
         problems = [problem_view(*each) for each in alloc_problems(store, by_site[site])]
-        problems += [problem_view(*each) for each in failover_problems(store, site) if each.job_id == job_id]
+        problems += [problem_view(*each) for each in slot_problems(store, site) if each.job_id == job_id]
         return {"Name": site, **_reach(store, site), **copies_view(by_site[site]), "Problems": problems}
 
-    return await send_page(call, list(by_site), str, view)
+    return await send_page(call, list(names), str, view)
 
 
 @routes.put("/v1/site/{site}", needs="node:write")

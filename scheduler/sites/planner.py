@@ -83,7 +83,11 @@ class SitePlanner:
         wake = _soonest(plan.wake, *(Wake(at_ns, Trigger.DEPLOYMENT) for at_ns in times if at_ns))
         # A copy that breaks needs no window.
         watches = decisions.watches_copies or bool(target and target.waits)
-        return SitePlan(state, target, decisions, plan, SiteSummary(standing, plan.shortfalls, wake, watches))
+        site = state.site.name if state.site else ""
+        shortfalls = {
+            group: replace(each, sites={site: each.missing}) for group, each in plan.shortfalls.items()
+        }
+        return SitePlan(state, target, decisions, plan, SiteSummary(standing, shortfalls, wake, watches))
 
 
 def reconcile_wide(store: Store, wide: JobState, new_deployment_id: str) -> Steps[Decisions]:

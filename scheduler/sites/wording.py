@@ -34,6 +34,8 @@ def what_holds(deployment: Deployment, wave: WaveProgress) -> str:
     ]
     if causes:
         text = f"{_WHAT_HOLDS[causes[0][1]]}: {_some_sites(*causes[0])}"
+    elif wave.counts.get(SiteState.AWAITS_WAVE):
+        text = "about to begin"
     else:
         text = "none of its sites is in reach and eligible" if wave.counts else "it has no site"
     return text + (

@@ -2,6 +2,7 @@ import pytest
 
 from fsm import commands
 from scheduler.health import SiteStatus, site_problems, site_reach
+from tests.support.shops import Shops, till
 from tests.support.workbench import Bench, make_job, node_info
 
 
@@ -46,3 +47,13 @@ def test_a_site_that_is_only_described_is_empty_and_goes_with_its_description(be
     assert (bench.store.site("b").meta, site_reach(bench.store, "b").status) == ({"region": "north"}, "empty")
     bench.must(commands.ChangeSite("b", {"region": None}, "UTC"))
     assert "b" not in bench.store.sites
+
+
+def test_a_site_with_no_room_for_its_copy_needs_a_person_until_it_has_some():
+    shops = Shops("b")
+    shops.open("a", slots=0)
+    shops.deploy(till())
+    assert (problems(shops), list(site_problems(shops.store, "b"))) == (["till.g has no node with room"], [])
+    shops.join(node_info("a.2", site="a"))
+    shops.work()
+    assert problems(shops) == []
