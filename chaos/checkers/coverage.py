@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from chaos.checkers.timeline import Sight, Timeline, slot_of
+from chaos.checkers.timeline import Life, Sight, Timeline, slot_of
 from chaos.history.events import End, Led, Result
 from chaos.history.view import AllocRow
 
@@ -34,6 +34,9 @@ TRANSITIONS = (
     "scale-down kept a higher index",
     "copy preempted",
     "period launched",
+    "standby took over",
+    "standby took over in the dark",
+    "holder became a standby again",
 )
 
 
@@ -58,14 +61,26 @@ def reached(timeline: Timeline) -> Counter[str]:
                 node, "power-cut", earlier.end_t, t
             )
             counts["task restarted offline after a power cut"] += offline and rebooted
+    for life in (life for life in timeline.lives.values() if life.fails_over):
+        counts.update(_of_failover(timeline, life))
     return +counts
+
+
+def _of_failover(timeline: Timeline, life: Life) -> list[str]:
+    names = ["holder became a standby again"] * any(row.tenures and row.ready for _, row in life.rows)
+    if life.first.standby and (processes := timeline.processes_of.get(life.first.id)):
+        is_dark = any(
+            start < processes[0].start.t < end for start, end in timeline.trouble.cuts(life.first.node)
+        )
+        names += ["standby took over", *["standby took over in the dark"] * is_dark]
+    return names
 
 
 def _of_allocation(sight: Sight, before: AllocRow | None, alloc: AllocRow) -> list[str]:
     view = sight.view
     previous = view.allocs.get(alloc.previous)
-    if alloc.id in sight.before.prepared:
-        return ["prepared copy started"]
+    if prepared := sight.before.prepared.get(alloc.id):
+        return [] if prepared.standby else ["prepared copy started"]
     if before is None:
         status = previous.status if previous else ""
         return {"unknown": ["unknown allocation replaced"], "failed": ["failed allocation replaced"]}.get(

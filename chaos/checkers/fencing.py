@@ -80,7 +80,7 @@ def fenced_processes_never_meet_a_successor(timeline: Timeline) -> Iterator[Viol
         slots.setdefault(life.slot, []).append(life)
     for lives in slots.values():
         for older, newer in itertools.combinations(lives, 2):
-            if _one_is_a_canary_beside_the_other(timeline, older, newer):
+            if older.fails_over or _one_is_a_canary_beside_the_other(timeline, older, newer):
                 continue
             pairs = itertools.product(
                 *(timeline.processes_of.get(life.first.id, ()) for life in (older, newer))

@@ -1,8 +1,10 @@
 """Whether a group has all the allocations that it may have, each at the right version."""
 
+import math
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Life, Timeline, Violation, slot_of
+from chaos.history.events import Stage
 from chaos.history.view import AllocRow, DeploymentRow, GroupSpec, NodeRow, VersionRow, View
 
 
@@ -51,7 +53,9 @@ class GroupAtRest:
         self._timeline, self._view, self._current, self._name, self._t = timeline, view, current, name, t
         self._spec, self._site, own = current.groups[name], site, (current.job, name, site)
         self._allocs = [a for a in view.allocs.values() if (a.job, a.group, a.site) == own]
-        self._prepared = [a for a in view.prepared.values() if (a.job, a.group, a.site) == own]
+        self._prepared = [
+            a for a in view.prepared.values() if (a.job, a.group, a.site) == own and not a.standby
+        ]
         self._nodes = [n for n in view.nodes.values() if site in ("", timeline.setup.site_of(n.id))]
         self._deployment = deployment = view.deployment_of(current) or _standing_failure(view, current)
         self._rollout = deployment.groups.get(name) if deployment else None
@@ -116,9 +120,17 @@ class GroupAtRest:
 
     def _waits_for_a_node(self, slot: tuple[str, str]) -> bool:
         """For a fence to expire, or for the return of a copy that may not be replaced."""
+        kinds = {spec.failover for spec in self._timeline.specs_seen(self._current.job, self._name, self._t)}
+        if len(kinds) > 1 and self._t < self._timeline.stages.get(Stage.SETTLED, (math.inf,))[0]:
+            # For the copies, standbys and voters of another kind of failover to be gone.
+            return True
         for life in self._timeline.lives.values():
             alloc = self._view.allocs.get(life.first.id)
             if alloc is None or life.slot != slot or alloc.ending:
+                continue
+            if life.fails_over:
+                if alloc.status == "unknown" and alloc.desired == "run":
+                    return True
                 continue
             specs = [*life.specs, *self._specs_for_a_refill()]
             if self._timeline.may_be_fenced(life) and not alloc.lease_expired:

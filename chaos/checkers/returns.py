@@ -25,12 +25,12 @@ def _differences(timeline: Timeline, node: str, view: View, t: float) -> Iterato
         life = timeline.lives.get(process.start.alloc)
         if process.start.node != node or min(process.signalled_t, process.end_t) <= t:
             continue
-        row = view.allocs.get(process.start.alloc)
+        row = view.allocs.get(process.start.alloc) or view.prepared.get(process.start.alloc)
         # One that is told to stop may be waiting out a delay.
         is_leaving = life is not None and any(each.desired == "stop" for _, each in life.rows)
         if not (row and row.status in ("running", "pending")) and not is_leaving:
             yield f"{process} runs, but is shown {row.status if row else 'nowhere'}"
-    for row in (row for row in view.allocs.values() if row.node == node):
+    for row in (row for row in view.all_allocs if row.node == node):
         processes = timeline.processes_of.get(row.id, ())
         if row.status == "unknown":
             yield f"{row} is still shown unknown"

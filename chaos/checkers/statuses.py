@@ -111,7 +111,7 @@ def endings_are_told_truly(timeline: Timeline) -> Iterator[Violation]:
 
 def leases_expire_on_time(timeline: Timeline) -> Iterator[Violation]:
     trouble = timeline.trouble
-    for life in timeline.lives.values():
+    for life in (life for life in timeline.lives.values() if not life.fails_over):
         born_t, node = life.rows[0][0].t, life.first.node
         policies = timeline.policies(node)
         lease_s = max(fence_s(spec, s) + spec.kill_timeout_s for spec in life.specs for _, s in policies)
@@ -209,6 +209,7 @@ def summaries_add_up(timeline: Timeline) -> Iterator[Violation]:
             (alloc.job, alloc.group, _SUMMARY_NAMES.get(alloc.status, alloc.status.title()))
             for alloc in view.all_allocs
             if (current := view.current(alloc.job)) and alloc.create_index > current.create_index
+            if not alloc.standby
         )
         said = {
             (job.id, group, status): count

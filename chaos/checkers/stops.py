@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from chaos.checkers.failover import may_step_down
 from chaos.checkers.fencing import fence_s
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
@@ -77,6 +78,7 @@ def node_has_own_cause(timeline: Timeline, life: Life, process: Process, t: floa
         or (bool(start.ports) and timeline.trouble.struck(start.node, "readdress", born_t, late_t))
         or _follows_a_sibling(timeline, life, process, late_t)
         or _lease_may_have_run_out(timeline, life, t)
+        or may_step_down(timeline, life, process, t)
     )
 
 
@@ -132,7 +134,7 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
                 continue
             moved = stopped.start.ports and timeline.trouble.struck(node, "readdress", 0, t)
-            if life.specs[0].reads_peers or moved:
+            if life.specs[0].reads_peers or moved or again.start.token != stopped.start.token:
                 continue
             # A node does not wait for a failing disk before it stops a task.
             forgot = any(

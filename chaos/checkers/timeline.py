@@ -92,6 +92,12 @@ class Life:
         return sight.view.spec(row).tasks[process.start.task]
 
     @property
+    def fails_over(self) -> bool:
+        """Then its site decides when it runs, and it may be a standby before and after."""
+        sight, row = self.rows[0]
+        return bool(sight.view.spec(row).failover)
+
+    @property
     def was_canary(self) -> bool:
         return any(row.canary for _, row in self.rows)
 
@@ -165,12 +171,15 @@ class Timeline:
             self.view = before.plus(read.changed, read.gone)
             sight = Sight(read.t, self._confirmed_t, before, self.view, read.changed, read.gone)
             self.sights.append(sight)
-            for id_, alloc in read.changed.allocs.items():
-                self.lives.setdefault(id_, Life()).rows.append((sight, alloc))
+            standbys = (alloc for alloc in read.changed.prepared.values() if alloc.standby)
+            for alloc in (*read.changed.allocs.values(), *standbys):
+                self.lives.setdefault(alloc.id, Life()).rows.append((sight, alloc))
             for version in read.changed.versions.values():
                 self._stopped.setdefault((version.job, version.version), set()).add(version.stopped)
-            for id_ in read.gone.get("allocs", ()):
-                self.lives[id_].gone.append(sight)
+            for id_ in (*read.gone.get("allocs", ()), *read.gone.get("prepared", ())):
+                row = self.view.allocs.get(id_) or self.view.prepared.get(id_)
+                if id_ in self.lives and not (row and (row.standby or not row.prepare_only)):
+                    self.lives[id_].gone.append(sight)
             if read.changed.all_allocs or read.changed.nodes or read.changed.deployments:
                 self.last_change_t = read.t
         elif read.changed.index > before.index:

@@ -203,6 +203,15 @@ class Trouble:
             for fault in self._faults
         )
 
+    def was_off(self, node: str, start_t: float, end_t: float) -> bool:
+        return any(
+            f.began.kind == "power-cut"
+            and node in f.began.hosts
+            and f.began.t <= start_t
+            and end_t <= f.end_t
+            for f in self._faults
+        )
+
     def parted(self, node: str, sibling: str, start_t: float, end_t: float) -> bool:
         """Whether one fault kept the node from its sibling for all this time."""
         return any(

@@ -18,6 +18,7 @@ RELEASE = "CHAOS_RELEASE"
 DOWNLOAD_S, MISSING = "CHAOS_DOWNLOAD_S", "CHAOS_MISSING"
 READS_PEERS = "CHAOS_READS_PEERS"
 DEFAULT_PRIORITY = 50
+_FAILOVER_AFTER_S = 15.0
 TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services", "prepared")
 
 
@@ -90,6 +91,9 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     # How long its update window is, and how often it opens if it is the workload's own kind.
     window_s: float = 0.0
     window_every_s: int = 0
+    # "tolerant" or "fenced", and its `failover_after` or its lease. `fence_s` is the servers' lease alone.
+    failover: str = ""
+    failover_s: float = 0.0
 
     @classmethod
     def from_api(cls, job: Json, group: Json) -> Self:
@@ -99,6 +103,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         ports = [port for network in group.get("Networks") or () for port in network["ReservedPorts"] or ()]
         disk, window = group.get("EphemeralDisk") or {}, (update.get("Windows") or [{}])[0]
         delay_s, steady = _seconds(again, "Delay"), again.get("DelayFunction") == "constant"
+        fence_s, fails_over = _seconds(away, "StopOnClientAfter"), bool(away.get("Failover"))
         return cls(
             count=group["Count"],
             release=env.get(RELEASE, ""),
@@ -117,7 +122,11 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             lost_after_s=_seconds(away, "LostAfter"),
             replace=away.get("Replace") is not False,
             reconcile=away.get("Reconcile") or "best_score",
-            fence_s=_seconds(away, "StopOnClientAfter"),
+            fence_s=0.0 if fails_over else fence_s,
+            failover=("fenced" if fence_s else "tolerant") if fails_over else "",
+            failover_s=(fence_s or _seconds(away, "FailoverAfter") or _FAILOVER_AFTER_S)
+            if fails_over
+            else 0.0,
             kill_timeout_s=max(_seconds(task, "KillTimeout") for task in tasks),
             shutdown_delay_s=sum(_seconds(part, "ShutdownDelay") for part in (group, *tasks)),
             attempts=-1 if again.get("Unlimited") else again.get("Attempts") or 0,
@@ -272,6 +281,11 @@ class AllocRow(Row, frozen=True):
     site: str = ""
     # For such a copy that an update has stopped: its last change, in cluster time.
     stopped_s: float = 0.0
+    # With failover: it is in a standby's slot; it is a standby that could take over; and the token and the
+    # reason of each time that it has held the slot.
+    standby: bool = False
+    ready: bool = False
+    tenures: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -305,6 +319,11 @@ class AllocRow(Row, frozen=True):
             prepare_only=alloc["Moorage"].get("PrepareOnly", False),
             disk_loss=alloc["Moorage"].get("DiskLoss", ""),
             site=site,
+            standby=bool(alloc["Moorage"].get("StandbyRank")),
+            ready=bool(alloc["Moorage"].get("Standby") and alloc["Moorage"]["Prepared"]),
+            tenures=tuple(
+                (each["FencingToken"], each["Reason"]) for each in alloc["Moorage"].get("Tenures", ())
+            ),
             stopped_s=_seconds(alloc, "ModifyTime") if is_updated else 0.0,
         )
 
@@ -458,7 +477,7 @@ class View(Struct, omit_defaults=True):
     evals: dict[str, EvalRow] = field(default_factory=dict)
     deployments: dict[str, DeploymentRow] = field(default_factory=dict)
     services: dict[str, ServiceRow] = field(default_factory=dict)
-    # These count as no copy, and join `allocs` when they are told to start.
+    # These count as no copy. They join `allocs` when they are told to start or, as standbys, take over.
     prepared: dict[str, AllocRow] = field(default_factory=dict)
 
     def add_alloc(self, alloc: AllocRow) -> None:

@@ -12,6 +12,7 @@ from chaos.history.setup import Setup
 from chaos.history.view import Json
 from chaos.schedules.adapt import with_room_for
 from chaos.schedules.extra_jobs import periodic_job, urgent_job
+from chaos.schedules.failover_jobs import failover_job
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
@@ -44,7 +45,7 @@ _SEQUELS = {
 _STATIC_PORTS = (18610, 18620)
 _DOWNLOADS_SHARE, _STICKY_SHARE = 0.3, 0.3
 _PERIODIC_SHARE, _URGENT_SHARE = 0.1, 0.15
-_SITES_SHARE, _STAGED_SHARE = 0.3, 0.6
+_SITES_SHARE, _STAGED_SHARE, _FAILOVER_SHARE = 0.3, 0.6, 0.6
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
@@ -97,6 +98,10 @@ class _Draw:
             self._steps = counted_per_site(self._sites, self._steps, spared=self._own)
             if not own_job and self._sites.random() < _STAGED_SHARE:
                 self._steps += staged_rollouts(self._sites, self._duration_s, simulated=self._simulated)
+            if not own_job and self._sites.random() < _FAILOVER_SHARE:
+                self._steps += failover_job(
+                    self._sites, self._setup, self._duration_s, simulated=self._simulated
+                )
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
 from chaos.history.view import DEFAULT_PRIORITY, DOWNLOAD_S, MISSING, READS_PEERS, RELEASE, Json
 
+Failover = Literal["none", "tolerant", "fenced"]
+
 
 class Conduct(Struct, frozen=True):
     """How a task behaves. It learns this from its environment."""
@@ -64,6 +66,8 @@ class Shape(Struct, frozen=True):
     manual: bool = False
     # How long an update window stays open, twice a minute. 0 is no window.
     window_s: Seconds = 0.0
+    # With `failover`: how long a holder may be silent, which for a fenced one is its lease.
+    failover_after_s: PositiveSeconds = 5.0
 
     disk: Literal["plain", "sticky", "migrate"] = "plain"
     waits_for_disk: bool = False
@@ -72,6 +76,7 @@ class Shape(Struct, frozen=True):
     cpu: Annotated[int, Meta(gt=0)] = 100
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
     distinct_hosts: bool = False
+    failover: Failover = "none"
     service: bool = False
     # With `service`: a template lists the job's own copies, and restarts the task when they change.
     peers: bool = False
@@ -138,6 +143,9 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
             group["Disconnect"][key] = to_ns(seconds)
     if shape.per_site:
         group["CountPer"] = "site"
+    if shape.failover != "none":
+        key = "StopOnClientAfter" if shape.failover == "fenced" else "FailoverAfter"
+        group["Disconnect"] |= {"Failover": "site", key: to_ns(shape.failover_after_s)}
     if shape.disk != "plain":
         group["EphemeralDisk"] |= {"Sticky": True, "Migrate": shape.disk == "migrate"}
         group["EphemeralDisk"] |= {"OnLoss": "wait"} if shape.waits_for_disk else {}

@@ -7,7 +7,7 @@ from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group, ReschedulePolicy
 from fsm.records.observation import Ending
-from scheduler.job_state import JobState
+from scheduler.job_state import JobState, age
 from scheduler.nodes.liveness import lease_end_ns
 from scheduler.reconciler import reschedule
 from scheduler.reconciler.decisions import Decisions, Wait, Want
@@ -101,15 +101,37 @@ def _wait_for_site(state: JobState, rollout: Rollout, key: SlotKey, holder: Allo
 def _wait_for_failover(state: JobState, key: SlotKey, holder: Alloc | None, group: Group) -> Wait | None:
     if holder and holder.wanted and holder.reach is Reach.UNKNOWN and state.group_of(holder).fails_over:
         return Wait(key, f"{holder.node_name} is silent, and its site decides whether a standby takes over")
-    kind = group.disconnect.failover_kind
-    for alloc in (copy for each in family_keys(key) for copy in state.copies.get(each, {}).values()):
-        if not alloc.terminal and state.group_of(alloc).disconnect.failover_kind not in ("", kind):
-            return Wait(key, "its failover has changed, so it waits for its earlier copy and standbys to end")
+    if wait := wait_for_other_kinds(state, key, group):
+        return wait
+    if any(not alloc.terminal for alloc in _of_other_kinds(state, key, group)):
+        return Wait(key, "its failover has changed, so it waits for its earlier copy and standbys to end")
     if key in state.with_voters and not group.disconnect.is_site_fenced:
         return Wait(
             key, "it had fenced failover, and waits for its voters to give it up, or for `site release`"
         )
     return None
+
+
+def wait_for_other_kinds(state: JobState, key: SlotKey, group: Group) -> Wait | None:
+    """A tolerant standby that is cut off starts by itself, and would meet a fenced successor."""
+    for alloc in _of_other_kinds(state, key, group) if group.disconnect.stop_on_client_after_ns else ():
+        is_away = (
+            alloc.reach is not Reach.REACHABLE and alloc.possibly_running and alloc.node_id in state.nodes
+        )
+        if is_away and not state.group_of(alloc).disconnect.is_site_fenced:
+            copy = f"{words.short(alloc.id)} on {alloc.node_name}"
+            return Wait(
+                key,
+                f"it is to be fenced, and the tolerant {copy} may run until that node returns or is purged",
+            )
+    return None
+
+
+def _of_other_kinds(state: JobState, key: SlotKey, group: Group) -> list[Alloc]:
+    """The slot's copies and standbys that have failover, but not the group's kind of it."""
+    kinds = ("", group.disconnect.failover_kind)
+    copies = (copy for each in family_keys(key) for copy in state.copies.get(each, {}).values())
+    return sorted((c for c in copies if state.group_of(c).disconnect.failover_kind not in kinds), key=age)
 
 
 def _wait_for_brake(state: JobState, holder: Alloc) -> Wait | None:

@@ -12,7 +12,7 @@ from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.condition import Condition
 from scheduler.reconciler.decisions import Decisions, Wait, Want
 from scheduler.reconciler.preparations import PREPARE_LEVEL, Preparations, describe
-from scheduler.reconciler.refill import wait_after_restore, wait_by_slot_rule
+from scheduler.reconciler.refill import wait_after_restore, wait_by_slot_rule, wait_for_other_kinds
 from scheduler.reconciler.rollout import Rollout
 from scheduler.steps import Steps
 
@@ -82,6 +82,7 @@ class Updates:
         elif wait := (
             wait_by_slot_rule(state, alloc.slot, apart_from=alloc.id)
             or wait_after_restore(state, alloc.slot, rollout.group)
+            or wait_for_other_kinds(state, alloc.slot, rollout.group)
         ):
             self.blocked.append(alloc.slot)
             self._decisions.waits.append(wait)

@@ -16,10 +16,13 @@ from client.allocs.task_handle import LocalTask
 from client.link.leases import Leases
 from client.link.sync import Sync
 from client.site import catalog
+from client.site.failover import service, slot
+from client.site.failover.lookout import Lookout
 from client.site.relay import SiblingRelays
 from fsm import rules
-from fsm.apply import liveness, reports
+from fsm.apply import failover, liveness, reports
 from fsm.apply.transaction import Transaction
+from fsm.lease.messages import Length
 from fsm.records.alloc import Alloc, Reach
 from fsm.records.evaluation import Trigger
 from fsm.records.observation import Ending
@@ -704,3 +707,33 @@ def waves_do_not_bake(monkeypatch):
 )
 def windows_are_always_open(monkeypatch):
     monkeypatch.setattr(Targets, "_window", lambda self, version, zone: (True, 0))
+
+
+HOLDER_IS_CUT_OFF = """
+    cluster servers=1 nodes=3 sites=1
+    0s  run till per_site=true failover=%s failover_after=3s linger=1h
+    4s  dark site1
+    5s  %s holder:till
+    20s heal
+"""
+
+
+@mutant("S2", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"))
+def standbys_wait_four_times_as_long(monkeypatch):
+    @wrap(monkeypatch, Lookout, "turn")
+    def _(original, lookout, own, members, now_ns, window_ns, fenced):
+        return original(lookout, own, members, now_ns, 4 * window_ns, fenced=fenced)
+
+
+@mutant("S3", HOLDER_IS_CUT_OFF % ("fenced", "blackhole"))
+def voters_do_not_wait_for_the_kill(monkeypatch):
+    def length_of(group):
+        return Length(lease_ns := group.disconnect.stop_on_client_after_ns, lease_ns)
+
+    monkeypatch.setattr(slot, "length_of", length_of)
+    monkeypatch.setattr(service, "length_of", length_of)
+
+
+@mutant("S4", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"))
+def the_servers_do_not_follow_a_takeover(monkeypatch):
+    monkeypatch.setattr(failover, "follow_holder", lambda transaction, key: None)

@@ -8,6 +8,7 @@ from fsm.commands import DrainNode, RegisterJob
 from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from tests.support.failover import (
+    FENCED,
     TOLERANT,
     cut,
     heal,
@@ -126,3 +127,14 @@ async def test_a_node_that_shuts_down_orphaned_tasks_hands_over_in_the_dark(rig)
     heal(rig)
     await until(lambda: "shutdown_orphaned_tasks_timeout" in story(rig) and not status(rig).unprotected, 30)
     assert holders(rig) == ["n2"]
+
+
+@in_sites(nodes=2)
+async def test_a_slot_becomes_fenced_only_once_no_tolerant_standby_can_start(rig):
+    first = await run(rig, TOLERANT)
+    await rig.power(Power.OFF, *others(rig, first))
+    await asyncio.sleep(8)
+    await rig.submit(RegisterJob(till(FENCED, "2")))
+    await stays(rig, 5)
+    await rig.power(Power.UP, *others(rig, first))
+    await until(lambda: starts(rig)[-1].release == "2" and not status(rig).unprotected, 15)

@@ -1,0 +1,67 @@
+"""A job with failover for a random schedule whose nodes are in sites, and trouble for its holders."""
+
+import random
+from collections.abc import Iterator
+
+from chaos.history.setup import Setup
+from chaos.schedules.jobs import Failover, Shape
+from chaos.schedules.options import format_seconds, to_options
+from chaos.schedules.schedule import Step
+
+JOB = "spare"
+_KINDS: tuple[Failover, ...] = ("tolerant", "fenced", "fenced")
+_MOVES = {
+    "power-cut": 6, "blackhole": 4, "split": 3, "freeze": 1, "kill": 1, "kill-task": 2, "blackout": 2,
+    "update": 3, "bad": 1, "length": 1, "kind": 1, "drain": 2, "purge": 1, "alloc-stop": 1, "restore": 1,
+}  # fmt: skip
+
+
+def failover_job(chance: random.Random, setup: Setup, duration_s: float, *, simulated: bool) -> list[Step]:
+    shape = Shape(
+        per_site=True,
+        failover=chance.choice(_KINDS),
+        failover_after_s=chance.choice((3.0, 5.0, 10.0)),
+        count=chance.choice((1, 1, 2)),
+        reconcile=chance.choice(("best_score", "keep_original", "keep_replacement", "longest_running")),
+        auto_revert=chance.random() < 0.5,
+        progress_deadline_s=15.0,
+        cpu=20,
+        service=True,
+        helper=chance.choice(("none", "none", "prestart", "sidecar", "poststop")),
+        kill_timeout_s=chance.choice((1.0, 2.0)),
+        linger_s=chance.choice((0.0, 3600.0)),
+        download_s=chance.choice((0.0, 1.0)) if simulated else 0.0,
+    )
+    steps, at_s = [Step(0.25, "run", JOB, to_options(shape, Shape()))], 3.0
+    moves = {move: n for move, n in _MOVES.items() if simulated or move != "restore"}
+    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 3), 2)) < duration_s:
+        steps += _steps(chance, setup, at_s, chance.choices(list(moves), list(moves.values()))[0])
+    return steps
+
+
+def _steps(chance: random.Random, setup: Setup, at_s: float, move: str) -> Iterator[Step]:
+    holder, lasts_s = f"holder:{JOB}", round(chance.uniform(1, 25), 2)
+    lasting, later_s = {"for": format_seconds(lasts_s)}, round(at_s + lasts_s, 2)
+    updates = {
+        "update": {"fail": "0s"},
+        "bad": {"fail": "0.2s"},
+        "length": {"failover_after": format_seconds(chance.choice((3.0, 12.0))), "in_place": "true"},
+        "kind": {"failover": chance.choice((*_KINDS, "none")), "fail": "0s"},
+    }
+    if move in updates:
+        yield Step(at_s, "update", JOB, updates[move])
+    elif move in ("kill-task", "alloc-stop"):
+        yield Step(at_s, move, JOB, {"pick": str(chance.randrange(4))})
+    elif move == "blackout":
+        yield Step(at_s, "power-cut", chance.choice(setup.site_names), {"for": "1s"})
+    elif move == "drain":
+        node = chance.choice(setup.node_names)
+        yield from (Step(at_s, "drain", node, {"deadline": "30s"}), Step(later_s, "undrain", node))
+    elif move == "purge":
+        yield from (Step(at_s, "purge", JOB), Step(later_s, "resubmit", JOB))
+    elif move == "restore":
+        yield from (Step(at_s, "save"), Step(later_s, "restore"))
+    else:
+        if chance.random() < 0.5:
+            yield Step(round(max(at_s - 1, 1), 2), "dark", holder, {"for": format_seconds(lasts_s + 5)})
+        yield Step(at_s, move, holder, lasting)
