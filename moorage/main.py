@@ -20,8 +20,10 @@ COMMANDS = (
     "alloc",
     "chaos",
     "completion",
+    "config",
     "deployment",
     "dev",
+    "doctor",
     "eval",
     "events",
     "import",
@@ -76,12 +78,15 @@ def cli() -> None:
     Examples:
       moorage dev                       # a whole cluster on this machine
       moorage job run web.nomad.hcl
+      moorage help job run              # any command's flags and examples
       moorage chaos run reconnect       # watch it survive a partition
     """
 
 
 def run(args: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
+    if args and args[0] == "help":
+        args = [*args[1:], "-help"]
     if args and args[0] in _SHORTCUTS:
         args = [_SHORTCUTS[args[0]], *args]
     failure = next((code for path, code in _ERROR_EXIT_CODES.items() if path == tuple(args[: len(path)])), 1)

@@ -16,6 +16,8 @@ class Problem(NamedTuple):
     text: str
     node_id: str = ""
     job_id: str = ""
+    # "unprotected" where all runs, but one more failure would not be survived.
+    kind: str = "fault"
 
 
 class SiteStatus(StrEnum):
@@ -68,7 +70,7 @@ def slot_problems(store: Store, site: str) -> Iterator[Problem]:
                 yield Problem(text, job_id=evaluation.job_id)
     for key in () if store.site_is_dark(site) else failover.slots_of_site(store, site):
         if why := failover.status_of(store, key).unprotected:
-            yield Problem(f"{key.name} is unprotected: {why}", job_id=key.job_id)
+            yield Problem(f"{key.name} is unprotected: {why}", job_id=key.job_id, kind="unprotected")
 
 
 def node_problems(node: Node) -> Iterator[Problem]:

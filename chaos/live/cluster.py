@@ -14,8 +14,10 @@ import orjson
 from chaos.live import toxiproxy_binary
 from chaos.live.host import LiveHost
 from chaos.live.init import DISPOSABLE_MARK
-from chaos.live.links import Link, Links
+from chaos.live.link import Link
+from chaos.live.links import Links
 from chaos.live.member import MOORAGE, Member, TaskProcess
+from chaos.live.plain_links import PLAIN_LINKS_FOLDER, PlainLinks
 from chaos.live.ports import HOST, Ports
 from chaos.live.waiting import LiveError, until
 from rpc.api_client import ApiClient, ApiError, Tls, segment
@@ -32,6 +34,7 @@ class LiveCluster:
     `config` is added to every agent's config, `server_config` to the `server` blocks and `client_config`
     to the `client` blocks; all override what is set here. With `proxied`, every link goes through a
     proxy of its own, which `links` drives. With `resets` too, its connections end with TCP resets.
+    With `cuttable` alone, they go through `PlainLinks`.
     With `sites`, there are that many `nodes` in each.
     Without a `folder`, a temporary one is made and removed.
     Nodes use a Docker engine that DOCKER_HOST names, and the machine's usual one only with `host_docker`.
@@ -44,6 +47,7 @@ class LiveCluster:
         nodes: int = 1,
         *,
         proxied: bool = False,
+        cuttable: bool = False,
         resets: bool = False,
         secure: bool = False,
         sites: Sequence[str] = (),
@@ -63,7 +67,8 @@ class LiveCluster:
         self._config, self._server_config, self._client_config = config, server_config, client_config
         self._given_folder, self._first_http_port = folder, first_http_port
         self._cleanup, self._ports = contextlib.ExitStack(), Ports()
-        self._links: Links | None = None
+        self._links: Links | PlainLinks | None = None
+        self._cuttable = cuttable
         self._secure, self._host_docker, self._resets = secure, host_docker, resets
         self.founding: Founding | None = None
         self.servers: list[Member] = []
@@ -90,7 +95,7 @@ class LiveCluster:
 
     @property
     def links(self) -> Links:
-        if self._links is None:
+        if not isinstance(self._links, Links):
             raise LiveError("this cluster's links do not go through Toxiproxy: pass proxied=True")
         return self._links
 
@@ -109,6 +114,9 @@ class LiveCluster:
             self.founding = Founding(self.folder / "secrets")
         if self._proxied:
             self._links = self._start_toxiproxy()
+        elif self._cuttable:
+            self._links = PlainLinks(self.folder / PLAIN_LINKS_FOLDER)
+            self._cleanup.enter_context(self._links.carrying())
         server_count, node_count = self._sizes
         for number in range(1, server_count + 1):
             self.servers.append(
@@ -299,12 +307,13 @@ class LiveCluster:
 
     def _through_proxies(self, dialer: Member) -> str:
         """Of two siblings the later one dials, since the earlier one's config cannot know of it."""
+        assert self._links
         dial_via = {}
         siblings = [node for node in self.nodes if dialer.site and node.site == dialer.site]
         for other in self.servers + siblings:
             if other is not dialer:
                 proxy = dial_via[other.advertised_address] = f"{HOST}:{self._ports.reserve()}"
-                self.links.add(link := Link(dialer.name, other.name), proxy, other.rpc_address)
+                self._links.add(link := Link(dialer.name, other.name), proxy, other.rpc_address)
                 if self._resets:
                     self.links.close_with_resets(link)
         if not dialer.site:

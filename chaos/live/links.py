@@ -4,26 +4,18 @@ import contextlib
 import os
 import threading
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from toxiproxy import Proxy, Toxiproxy
 from toxiproxy.exceptions import InvalidToxic, NotFound, ProxyExists
 
+from chaos.live.link import Link, links_of
 from chaos.live.ports import HOST
 from chaos.live.waiting import LiveError
 
 # toxiproxy-python keeps its server's address in a class attribute, so clusters take turns.
 _TURN = threading.RLock()
 _CUT = "cut"
-
-
-class Link(NamedTuple):
-    dialer: str
-    server: str
-
-    @property
-    def name(self) -> str:
-        return f"{self.dialer}_to_{self.server}"
 
 
 class Links:
@@ -51,16 +43,10 @@ class Links:
 
     def all(self) -> list[Link]:
         with self._toxiproxy() as toxiproxy:
-            return sorted(Link(*name.split("_to_")) for name in toxiproxy.proxies())
+            return sorted(Link.named(name) for name in toxiproxy.proxies())
 
     def of(self, name: str, peers: Collection[str] | None = None) -> list[Link]:
-        """The links between one agent and its peers (by default, all), whichever end dials."""
-        return [
-            link
-            for link in self.all()
-            if name in link
-            and (peers is None or (link.server if link.dialer == name else link.dialer) in peers)
-        ]
+        return links_of(self.all(), name, peers)
 
     def add_toxic(self, link: Link, name: str, kind: str, stream: str, **attributes: Any) -> None:
         """The stream is "upstream" for what the dialer sends, and "downstream" for what it receives."""

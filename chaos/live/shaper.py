@@ -1,6 +1,7 @@
 """Turns the flows that faults ask for into Toxiproxy's toxics."""
 
-from chaos.live.links import Link, Links
+from chaos.live.link import Link
+from chaos.live.links import Links
 from chaos.runner.cluster import Flow
 from chaos.schedules.profiles import PROFILES
 

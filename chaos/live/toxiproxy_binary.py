@@ -1,17 +1,20 @@
 """Finding the Toxiproxy server, or building it once."""
 
 import fcntl
+import itertools
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from chaos.live.waiting import LiveError
 
 VERSION = "v2.11.0"
 _MODULE = f"github.com/Shopify/toxiproxy/v2/cmd/server@{VERSION}"
+_PROGRESS_S = 10
 _HOW_TO_GET_IT = (
     "Put toxiproxy-server on PATH (https://github.com/Shopify/toxiproxy/releases), "
     "or install Go, and moorage builds it"
@@ -44,7 +47,7 @@ def find_or_build(announce: Callable[[str], None] = lambda _: None) -> str:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not find():
                 announce(f"Building Toxiproxy {VERSION} into {target.parent}, this once")
-                _build(go, target)
+                _build(go, target, announce)
     except subprocess.CalledProcessError as error:
         cause = error.stderr.strip().rpartition("\n")[2]
         raise NoToxiproxyError(f"Toxiproxy could not be built ({cause}). {_HOW_TO_GET_IT}.") from None
@@ -53,9 +56,18 @@ def find_or_build(announce: Callable[[str], None] = lambda _: None) -> str:
     return str(target)
 
 
-def _build(go: str, target: Path) -> None:
+def _build(go: str, target: Path, announce: Callable[[str], None]) -> None:
     """Aside and then renamed, so that nobody finds half a program."""
     with tempfile.TemporaryDirectory(dir=target.parent) as aside:
         environ = {**os.environ, "GOBIN": aside}
-        subprocess.run([go, "install", _MODULE], env=environ, capture_output=True, text=True, check=True)
+        with ThreadPoolExecutor(1) as pool:
+            command = [go, "install", _MODULE]
+            build = pool.submit(
+                subprocess.run, command, env=environ, capture_output=True, text=True, check=True
+            )
+            for round_ in itertools.takewhile(
+                lambda _: wait([build], _PROGRESS_S).not_done, itertools.count(1)
+            ):
+                announce(f"  still building, after {round_ * _PROGRESS_S} s; it takes about a minute")
+            build.result()
         Path(aside, "server").replace(target)

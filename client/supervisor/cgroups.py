@@ -83,6 +83,12 @@ def limiting_parents(cgroup_parent: str) -> dict[str, str]:
     return parents
 
 
+def writable_controllers() -> set[str]:
+    """Those that an agent started here could use, found without changing anything."""
+    found = {name: own for name, (_, own) in _hierarchies().items() if _is_writable(own)}
+    return {*found, *(_text(f"{found[_V2]}/cgroup.controllers").split() if _V2 in found else ())}
+
+
 def limit(cgroups: Mapping[str, str], limits: Limits) -> None:
     """`cgroups` has a task's own for each controller. Raises OSError."""
     for name, cgroup in cgroups.items():

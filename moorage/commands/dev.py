@@ -28,6 +28,7 @@ from rpc.api_client import DEFAULT_ADDRESS, ApiClient, setting
 if TYPE_CHECKING:
     from chaos.live.cluster import LiveCluster
     from chaos.live.links import Links
+    from chaos.live.plain_links import PlainLinks
 
 _NOMAD_HTTP_PORT = 4646
 _MOST_NODES = 30
@@ -48,7 +49,7 @@ _TOXIPROXY_PORT_FILE = "toxiproxy/port"
     "-toxiproxy",
     cls=Switch,
     default=None,
-    help="Put every link through Toxiproxy. On by default where it is installed, or Go can build it.",
+    help="Put every link through Toxiproxy. With =false, links are direct and cannot be cut.",
 )
 @link_flag
 @click.pass_context
@@ -81,17 +82,25 @@ def dev(
     nodes = (2 if sites else 3) if nodes is None else nodes
     if sites and not 0 < sites * nodes <= _MOST_NODES:
         raise click.UsageError(f"-sites times -nodes must be from 1 to {_MOST_NODES}.", ctx)
+    from chaos.live import toxiproxy_binary
     from chaos.live.cluster import LiveCluster
     from chaos.live.shaper import put_nodes_on
 
     job_file = read_job_file(job_path) if job_path else None
     with _live_errors(), _until_interrupted():
-        proxied = toxiproxy is not False and _get_toxiproxy(required=bool(toxiproxy or link))
+        if proxied := bool(toxiproxy or link):
+            toxiproxy_binary.find_or_build(say)
         in_sites = f"{plural(sites, 'site')} of " if sites else ""
         say(f"Starting {plural(servers, 'server')} and {in_sites}{plural(nodes, 'node')}...")
         names = [f"shop-{number}" for number in range(1, sites + 1)]
         with LiveCluster(
-            servers, nodes, sites=names, proxied=proxied, host_docker=True, first_http_port=_NOMAD_HTTP_PORT
+            servers,
+            nodes,
+            sites=names,
+            proxied=proxied,
+            cuttable=toxiproxy is None,
+            host_docker=True,
+            first_http_port=_NOMAD_HTTP_PORT,
         ) as cluster:
             if proxied:
                 (cluster.folder / _TOXIPROXY_PORT_FILE).write_text(str(cluster.links.port))
@@ -99,7 +108,7 @@ def dev(
                 put_nodes_on(cluster.links, [node.name for node in cluster.nodes], link)
             _describe(cluster)
             allocs = _run_job(cluster, job_file) if job_file else []
-            _suggest(cluster, allocs, proxied)
+            _suggest(cluster, allocs, toxiproxy is not False)
             _watch_over(cluster)
 
 
@@ -120,19 +129,6 @@ def _until_interrupted() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         say("\nStopped. Nothing is left running.")
-
-
-def _get_toxiproxy(required: bool) -> bool:
-    from chaos.live import toxiproxy_binary
-
-    try:
-        toxiproxy_binary.find_or_build(lambda news: say(f"{news} (-toxiproxy=false does without)"))
-    except toxiproxy_binary.NoToxiproxyError as error:
-        if required:
-            raise
-        warn(f"`moorage dev cut` will not work: {error}")
-        return False
-    return True
 
 
 def _describe(cluster: LiveCluster) -> None:
@@ -186,7 +182,7 @@ def _steps_to_reach(address: str) -> list[tuple[str, str]]:
     return steps
 
 
-def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
+def _suggest(cluster: LiveCluster, allocs: list[Json], can_cut: bool) -> None:
     address = cluster.servers[0].url
     job, node = (allocs[0]["JobID"], allocs[0]["NodeName"]) if allocs else ("example", "node1")
     steps = _steps_to_reach(address)
@@ -198,7 +194,7 @@ def _suggest(cluster: LiveCluster, allocs: list[Json], proxied: bool) -> None:
     steps.append((f"moorage job status {job}", "see where it runs"))
     if site := cluster.nodes[-1].site if cluster.nodes else "":
         steps.append(("moorage site list", "see the sites"))
-    if proxied:
+    if can_cut:
         steps += [
             (f"moorage dev cut {site or node}", f"cut a {'site' if site else 'node'} off, and look again"),
             ("moorage dev heal", "bring it back"),
@@ -259,23 +255,28 @@ def heal(api: ApiClient, name: str | None) -> None:
     say(f"{name} is back." if name else "Every link is back.")
 
 
-def _links(api: ApiClient) -> Links:
+def _links(api: ApiClient) -> Links | PlainLinks:
+    from chaos.live.init import DISPOSABLE_MARK
+    from chaos.live.plain_links import PLAIN_LINKS_FOLDER, PlainLinks
+
+    folder = Path(api.get("/v1/agent/self")["config"]["DataDir"]).parent.parent
+    if (folder / DISPOSABLE_MARK).exists() and (folder / PLAIN_LINKS_FOLDER).is_dir():
+        return PlainLinks(folder / PLAIN_LINKS_FOLDER)
     from chaos.live.links import Links
 
-    data_dir = Path(api.get("/v1/agent/self")["config"]["DataDir"])
     try:
-        return Links(int((data_dir.parent.parent / _TOXIPROXY_PORT_FILE).read_text()))
+        return Links(int((folder / _TOXIPROXY_PORT_FILE).read_text()))
     except (OSError, ValueError):
         raise click.ClickException(
-            f"{api.address} is not part of a `moorage dev` cluster that has Toxiproxy"
+            f"{api.address} is not part of a `moorage dev` cluster whose links can be cut"
         ) from None
 
 
-def _agents(links: Links) -> set[str]:
+def _agents(links: Links | PlainLinks) -> set[str]:
     return {end for link in links.all() for end in link}
 
 
-def _agents_named(api: ApiClient, links: Links, name: str) -> set[str]:
+def _agents_named(api: ApiClient, links: Links | PlainLinks, name: str) -> set[str]:
     if name in _agents(links):
         return {name}
     # Stale, so that it also works while the servers have no leader.

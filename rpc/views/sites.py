@@ -20,8 +20,8 @@ def site_stub(site: Site, nodes: Iterable[Node]) -> Json:
     }
 
 
-def problem_view(text: str, node_id: str, job_id: str) -> Json:
-    return {"Text": text, "NodeID": node_id, **job_fields(job_id)}
+def problem_view(text: str, node_id: str, job_id: str, kind: str) -> Json:
+    return {"Text": text, "Kind": kind, "NodeID": node_id, **job_fields(job_id)}
 
 
 def copies_view(allocs: Iterable[Alloc]) -> Json:

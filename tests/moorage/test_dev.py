@@ -10,7 +10,6 @@ from unittest.mock import Mock
 import psutil
 
 from chaos.live.cluster import LiveCluster
-from chaos.live.fixtures import require_toxiproxy
 from chaos.live.member import MOORAGE
 from chaos.live.waiting import until
 from rpc.api_client import ApiClient
@@ -20,7 +19,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "web.nomad.hcl"
 
 def test_the_first_two_minutes(command, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker.sock")
-    require_toxiproxy()
     with subprocess.Popen([*MOORAGE, "dev", "-job", EXAMPLE], stdout=subprocess.PIPE, text=True) as dev:
         try:
             printed = ""
@@ -71,10 +69,10 @@ def test_its_advice_works_in_a_shell_with_no_moorage_no_toxiproxy_and_another_cl
             dev.communicate()
     assert "node1" in listed.stdout
     assert f"in place of {dead_address}" in advice
-    assert "`moorage dev cut` will not work: Toxiproxy is not installed" in printed
+    assert "moorage dev cut node1" in printed and "Toxiproxy" not in printed
 
 
-def test_it_builds_toxiproxy_where_there_is_go_and_insists_only_if_asked(command, tmp_path, monkeypatch):
+def test_it_waits_for_toxiproxy_only_if_asked(command, tmp_path, monkeypatch):
     (tmp_path / "go").write_text('#!/bin/sh\necho "no network" >&2; exit 1\n')
     (tmp_path / "go").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -85,8 +83,8 @@ def test_it_builds_toxiproxy_where_there_is_go_and_insists_only_if_asked(command
     usual, insisting, without = (
         command("dev", *flags) for flags in ([], ["-toxiproxy"], ["-toxiproxy=false"])
     )
-    assert "could not be built (no network)" in usual.err and "Starting 3 servers" in usual.out
-    assert insisting.code == 1 and "Starting" not in insisting.out
+    assert "Toxiproxy" not in usual.out + usual.err and "Starting 3 servers" in usual.out
+    assert "could not be built (no network)" in insisting.err and "Starting" not in insisting.out
     assert "Toxiproxy" not in without.out + without.err
 
 

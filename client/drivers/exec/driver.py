@@ -29,6 +29,22 @@ _TRIAL_TIMEOUT_S = 20.0
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"
 
 
+def find_bubblewrap() -> str:
+    """One that has been shown to work here. Raises OSError, with the reason."""
+    if not (program := shutil.which("bwrap", path=_SYSTEM_PATH)):
+        raise OSError("Isolation needs bwrap: install the package bubblewrap")
+    trial = _options(("pid", "ipc"), ("--proc", "/proc", "--dev", "/dev", "--chmod", "1777", "/dev/shm"))
+    try:
+        done = subprocess.run(
+            [program, *trial, "/bin/sh", "-c", ":"], capture_output=True, timeout=_TRIAL_TIMEOUT_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise OSError(f"Cannot run bwrap: {error}") from None
+    if done.returncode:
+        raise OSError(f"This machine cannot isolate tasks: {done.stderr.decode(errors='replace').strip()}")
+    return program
+
+
 class Exec:
     name = "exec"
 
@@ -129,18 +145,10 @@ class Exec:
             return ""
         if "memory" not in cgroups.limiting_parents(self._supervisor.cgroup_parent):
             return "The agent cannot write memory cgroups, so it cannot limit tasks"
-        if not (program := shutil.which("bwrap", path=_SYSTEM_PATH)):
-            return "Isolation needs bwrap: install the package bubblewrap"
-        trial = _options(("pid", "ipc"), ("--proc", "/proc", "--dev", "/dev", "--chmod", "1777", "/dev/shm"))
         try:
-            done = subprocess.run(
-                [program, *trial, "/bin/sh", "-c", ":"], capture_output=True, timeout=_TRIAL_TIMEOUT_S
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return f"Cannot run bwrap: {error}"
-        if done.returncode:
-            return f"This machine cannot isolate tasks: {done.stderr.decode(errors='replace').strip()}"
-        self._bubblewrap = program
+            self._bubblewrap = find_bubblewrap()
+        except OSError as error:
+            return str(error)
         return ""
 
 

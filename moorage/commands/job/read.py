@@ -69,6 +69,21 @@ def status(
                 _print_allocs(api, state["Allocations"], verbose)
 
 
+@click.command("list")
+@place_flags
+@json_flag
+@with_api
+def list_command(api: ApiClient, as_json: bool, **place: str | None) -> None:
+    """List the jobs.
+
+    \b
+    Example:
+      moorage job list -site shop-17
+    """
+    jobs = api.get("/v1/jobs", **place)
+    print_json(jobs) if as_json else list_jobs(jobs, with_namespace=api.namespace == "*")
+
+
 def list_jobs(jobs: list[Json], with_namespace: bool = False) -> None:
     if not jobs:
         say("No running jobs")
@@ -323,4 +338,4 @@ def explain(api: ApiClient, prefix: str, site: str | None, as_json: bool) -> Non
     print_json(explanation) if as_json else print_explanation(explanation)
 
 
-COMMANDS = [status, inspect, allocs, deployments, history, explain]
+COMMANDS = [status, list_command, inspect, allocs, deployments, history, explain]

@@ -11,7 +11,15 @@ _pool = scope_commands(
 
 
 @click.group(
-    commands=[_pool, read.status, *control.COMMANDS, meta.meta, *identity.COMMANDS, unclaimed.stop_unclaimed]
+    commands=[
+        _pool,
+        read.status,
+        read.list_nodes,
+        *control.COMMANDS,
+        meta.meta,
+        *identity.COMMANDS,
+        unclaimed.stop_unclaimed,
+    ]
 )
 def node() -> None:
     """Look at nodes and take them out of service.

@@ -1,4 +1,4 @@
-"""`moorage node status`."""
+"""`moorage node status` and `node list`."""
 
 from collections import Counter
 from typing import Any
@@ -35,14 +35,19 @@ _MIB = 1024 * 1024
 # On any link, a shorter one is at risk from an election.
 _ANY_FENCE_NS = 6 * 10**9
 
+_allocs_flag = click.option(
+    "-allocs", "count_allocs", is_flag=True, help="In the list, count running allocations."
+)
+_quiet_flag = click.option("-quiet", is_flag=True, help="List only the ids.")
+
 
 @click.command()
 @node_argument
 @self_flag
 @click.option("-short", "brief", is_flag=True, help="Show only the node's fields and allocations.")
 @click.option("-stats", is_flag=True, help="Show the use of each CPU and disk.")
-@click.option("-allocs", "count_allocs", is_flag=True, help="In the list, count running allocations.")
-@click.option("-quiet", is_flag=True, help="List only the ids.")
+@_allocs_flag
+@_quiet_flag
 @site_flag
 @paging_flags
 @json_flag
@@ -76,7 +81,37 @@ def status(
             raise click.UsageError("-site narrows the list, so it does not go with a node.")
         node = find_node(api, prefix, own)
         print_json(node) if as_json else _show(api, node, own, brief, stats, verbose)
-        return
+    else:
+        _list(api, count_allocs, quiet, as_json, verbose, site, **page)
+
+
+@click.command("list")
+@_allocs_flag
+@_quiet_flag
+@site_flag
+@paging_flags
+@json_flag
+@verbose_flag
+@with_api
+def list_nodes(api: ApiClient, **flags: Any) -> None:
+    """List the nodes.
+
+    \b
+    Example:
+      moorage node list -site shop-17
+    """
+    _list(api, **flags)
+
+
+def _list(
+    api: ApiClient,
+    count_allocs: bool,
+    quiet: bool,
+    as_json: bool,
+    verbose: bool,
+    site: str | None,
+    **page: Any,
+) -> None:
     nodes = get_page(api, "/v1/nodes", site=site, **page)
     if as_json:
         print_json(nodes)

@@ -10,7 +10,7 @@ from chaos.live import toxiproxy_binary
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import live_cluster  # noqa: F401
 from chaos.live.host import LiveHost
-from chaos.live.links import Link
+from chaos.live.link import Link
 from chaos.live.waiting import LiveError, until
 from tests.moorage.helpers import job_text
 

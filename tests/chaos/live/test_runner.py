@@ -13,7 +13,7 @@ from chaos.history import events as history
 from chaos.history.events import End, ProcessEnded, ProcessStarted
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
-from chaos.live.links import Link
+from chaos.live.link import Link
 from chaos.live.member import MOORAGE
 from chaos.live.ports import Ports
 from chaos.live.shaper import Shaper
