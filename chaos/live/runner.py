@@ -96,6 +96,8 @@ def _cluster_for(schedule: Schedule, secure: bool, upgrade: RollingUpgrade | Non
         "raft_snapshot_threshold": setup.snapshot_threshold,
         "raft_trailing_logs": max(1, setup.snapshot_threshold // 4),
     }
+    if secure and setup.sites:
+        settings["initial_join_token_site"] = "*"
     if setup.collect_after_s:
         ages = (
             "job_gc_interval",

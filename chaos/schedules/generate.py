@@ -49,9 +49,11 @@ _SITES_SHARE, _STAGED_SHARE, _FAILOVER_SHARE = 0.3, 0.6, 0.6
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
 
 
-def generate(seed: int, *, simulated: bool, duration_s: float = 0.0, own_job: Json | None = None) -> Schedule:
-    """With no `duration_s`, the seed draws that too."""
-    return _Draw(seed, simulated, duration_s).schedule(own_job)
+def generate(
+    seed: int, *, simulated: bool, duration_s: float = 0.0, own_job: Json | None = None, sites: bool = True
+) -> Schedule:
+    """With no `duration_s`, the seed draws that too. Without `sites`, it draws none."""
+    return _Draw(seed, simulated, duration_s).schedule(own_job, sites)
 
 
 class _Draw:
@@ -73,7 +75,7 @@ class _Draw:
         self._shapes: dict[str, Shape] = {}
         self._own = ""
 
-    def schedule(self, own_job: Json | None) -> Schedule:
+    def schedule(self, own_job: Json | None, sites: bool) -> Schedule:
         self._own = own_job["ID"] if own_job else ""
         bite_s = round(self._chance.uniform(0.2, 0.5) * self._duration_s, 2)
         self._add_jobs()
@@ -91,7 +93,7 @@ class _Draw:
             self._steps += periodic_job(self._rollouts, self._duration_s)
         if self._simulated and not (own_job or self._long) and self._rollouts.random() < _URGENT_SHARE:
             self._steps += urgent_job(self._rollouts, self._setup, self._duration_s)
-        if not self._long and self._sites.random() < _SITES_SHARE:
+        if sites and not self._long and self._sites.random() < _SITES_SHARE:
             self._setup = in_sites(self._sites, self._setup)
             self._steps += site_faults(self._sites, self._setup, self._duration_s)
             self._steps += catalog_reader(self._sites) if self._simulated and not own_job else []

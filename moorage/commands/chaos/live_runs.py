@@ -41,6 +41,8 @@ class LiveRuns:
     ) -> None:
         self._names, self._duration_s = list(dict.fromkeys(names)), duration_s
         self._own_job, self._secure, self._link = own.job, secure, link
+        # An earlier release may not know of them.
+        self._sites = not old_ref
         duration = ["-duration", format_seconds(duration_s)] if duration_s else []
         self._flags = [*duration, *own.words, *(["-secure"] if secure else [])]
         self._flags += ["-upgrade-from", old_ref] if old_ref else []
@@ -74,7 +76,9 @@ class LiveRuns:
     def _schedule(self, name: str, seed: int) -> schedule.Schedule:
         if name == "random":
             duration_s = self._duration_s or _RANDOM_DURATION_S
-            return generate(seed, simulated=False, duration_s=duration_s, own_job=self._own_job)
+            return generate(
+                seed, simulated=False, duration_s=duration_s, own_job=self._own_job, sites=self._sites
+            )
         found = schedule.find(name)
         found = healed_at(found, self._duration_s) if self._duration_s else found
         return with_own_job(found, self._own_job) if self._own_job else found
