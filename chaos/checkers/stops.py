@@ -185,7 +185,7 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
         (alloc.canary and current.id != alloc.version)
         or (alloc.canary and not ((rollout := view.deployment_of(current)) and rollout.active))
         or _trial_is_over(view, current, alloc)
-        or _is_withdrawn(life, view, alloc)
+        or _is_withdrawn(life, sight, alloc)
         or node is None
         # A move is called off if its cause ends, or its job changes.
         or alloc.surge
@@ -203,11 +203,12 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
     )
 
 
-def _is_withdrawn(life: Life, view: View, alloc: AllocRow) -> bool:
+def _is_withdrawn(life: Life, sight: Sight, alloc: AllocRow) -> bool:
     """A failed version is taken back from a dark site that was never heard to have it."""
-    deployment = view.deployments.get(alloc.deployment)
+    deployment = sight.view.deployments.get(alloc.deployment)
     has_failed = deployment is not None and deployment.status == "failed"
-    return bool(alloc.site) and has_failed and all(row.status != "running" for _, row in life.rows)
+    was_heard = any(row.status == "running" for seen, row in life.rows if seen.t <= sight.t)
+    return bool(alloc.site) and has_failed and not was_heard
 
 
 def _trial_is_over(view: View, current: VersionRow, alloc: AllocRow) -> bool:

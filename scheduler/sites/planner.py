@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from fsm.plan import Plan, Wake
-from fsm.records.deployment import WAITS_FOR_NODES, Deployment, DeploymentStatus
+from fsm.records.deployment import WAITS_FOR_NODES, Deployment, DeploymentStatus, SiteState
 from fsm.records.evaluation import Trigger
 from fsm.store import Store
 from scheduler.job_state import JobState, gather, gather_site, sites_of
@@ -66,6 +66,14 @@ class SitePlanner:
         # Only a site that could begin asks for a turn, so one with no room keeps no other waiting.
         if target and target.without_a_turn and not has_turn and _begins(planned):
             return (yield from self.plan_toward(state, target.without_a_turn))
+        # Likewise, one with no room does not seem to wait for its window, night after night.
+        if target and target.upcoming and target.until_ns and not planned.plan.acts:
+            trial = yield from self.plan_toward(state, Target(target.upcoming))
+            standing = trial.summary.standing
+            if not trial.plan.acts and (
+                trial.plan.shortfalls or (standing and standing.state is SiteState.BLOCKED)
+            ):
+                return trial
         return planned
 
     def plan_toward(self, state: JobState, target: Target | None) -> Steps[SitePlan]:

@@ -116,6 +116,12 @@ class Targets:
         outdated = [alloc for alloc in holders if self._is_outdated(state, alloc, due)]
         if own is None or all(_is_broken(state, alloc) or _made_way(alloc) for alloc in outdated):
             return Target(due)
+        if due.job.windows and not any(state.nodes[node_id].takes_work for node_id in state.node_ids):
+            # No timer: it may be months until one does.
+            reason = (
+                f"job version {due.version} waits for a node of the site to take work, and for its window"
+            )
+            return Target(own, SiteState.AWAITS_WINDOW, reason, due)
         is_open, until_ns = self._window(due, state.site.time_zone)
         if not is_open:
             when = f"next opens at {words.moment(until_ns)}" if until_ns else "never opens again"

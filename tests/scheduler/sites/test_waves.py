@@ -272,3 +272,15 @@ def test_a_revert_past_a_stable_version_mends_broken_sites_at_once():
     shops.join(node_info("new.1", site="new"))
     shops.work()
     assert shops.releases() == "a=2 b=1 new=1 p=1"
+
+
+def test_sites_that_could_not_use_a_window_do_not_wait_for_one():
+    shops = Shops("a dark")
+    shops.open("full", slots=1)
+    shops.deploy(till())
+    shops.must(commands.ChangeSite("full", time_zone="Asia/Tokyo"))
+    shops.go_dark("dark")
+    shops.deploy(till("2", windows=NIGHT, task={"Resources": {"CPU": 200}}))
+    shops.pass_time("19h")
+    assert shops.deployment.description.endswith("pending on 1 dark site and 1 blocked site")
+    assert not any(evaluation.wait_until_ns for evaluation in shops.store.open_evals_by_job["till"].values())
