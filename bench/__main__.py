@@ -7,6 +7,7 @@ import click
 
 from bench import api_load, lab, scale, side_by_side
 from bench.link_bytes import link_bytes
+from bench.site_failover import site_failover
 from bench.sites import sites
 from chaos.live.waiting import LiveError
 from rpc.api_client import ApiError
@@ -20,6 +21,7 @@ _NAMES = (
     "fleet_1000",
     "sites_100",
     "sites_1000",
+    "site_failover",
     "busy",
     "idle",
     "link_bytes",
@@ -46,6 +48,7 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_min
         "fleet_1000": partial(scale.fleet, 1000),
         "sites_100": partial(sites, 100),
         "sites_1000": partial(sites, 1000),
+        "site_failover": site_failover,
         "busy": scale.busy,
         "idle": scale.idle,
         "link_bytes": partial(_link_bytes, nomad, link_minutes),

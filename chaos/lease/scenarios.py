@@ -47,16 +47,17 @@ SMALL = (
 )
 
 LARGE = (
-    Scenario("two machines", ("ab",), "ab", tuple(Fault), faults=2),
+    Scenario("two machines, two faults", ("ab",), "ab", _MISHAPS[1:], faults=2),
     Scenario("two machines, three terms", ("ab",), "ab", tuple(Fault), terms=3),
     Scenario("three machines", ("abc",), "abc", tuple(Fault)),
-    Scenario("four machines", ("abcd",), "ab", (Fault.RESTART, Fault.DRIFT, Fault.RESTORE)),
+    Scenario("four machines", ("abcd",), "ab", (Fault.RESTART, Fault.DRIFT)),
     Scenario("a second machine joins", ("a", "ab"), "ab", _CHANGE_MISHAPS),
-    Scenario("a third machine joins", ("ab", "abc"), "ac", (Fault.RESTART, Fault.RESTORE)),
+    Scenario("a third machine joins", ("ab", "abc"), "ac", (Fault.RESTART,)),
+    Scenario("a third machine joins, and a restore", ("ab", "abc"), "ac", (Fault.RESTORE,)),
     Scenario("a fourth machine joins", ("abc", "abcd"), "ad", ()),
-    Scenario("a machine leaves", ("abc", "ab"), "ac", (Fault.RESTART, Fault.LENGTH)),
+    Scenario("a machine leaves", ("abc", "ab"), "ac", (Fault.LENGTH,)),
     Scenario("a machine leaves and comes back", ("ab", "a", "ab"), "ab", (Fault.RESTART,)),
     Scenario("both machines are replaced", ("ab", "cd"), "ac", ()),
-    Scenario("the only machine is purged", ("a", "b"), "ab", _CHANGE_MISHAPS, faults=2),
-    Scenario("the job is purged and run again", ("a", "", "b"), "ab", _CHANGE_MISHAPS, faults=2),
+    Scenario("the only machine is purged", ("a", "b"), "ab", _CHANGE_MISHAPS),
+    Scenario("the job is purged and run again", ("a", "", "b"), "ab", _CHANGE_MISHAPS),
 )

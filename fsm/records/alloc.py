@@ -264,6 +264,12 @@ class Alloc(Record, frozen=True):
     def client_status(self) -> str:
         return _STATUS_BY_REACH[self.reach] or self.observed.phase.value
 
+    @property
+    def shown_status(self) -> str:
+        """Outside Nomad's API, which has no word for a standby."""
+        status = self.client_status
+        return "standby" if status == "pending" and self.is_standby else status
+
 
 # None lets the node's observation show. A node's report of an end makes an unknown copy reachable.
 _STATUS_BY_REACH = {

@@ -10,7 +10,7 @@ from rpc.api_client import ApiClient
 
 _KINDS = (
     "write", "exec", "cut", "return", "reboot", "restart", "crash", "check",
-    "disk", "fence", "address", "clone",
+    "disk", "fence", "takeover", "address", "clone",
 )  # fmt: skip
 
 

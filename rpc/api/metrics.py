@@ -19,7 +19,7 @@ from scheduler.health import SiteStatus, site_names, site_problems, site_reach
 
 routes = Routes()
 
-_ALLOC_STATUSES = ("pending", "running", "unknown", "complete", "failed", "lost")
+_ALLOC_STATUSES = ("pending", "standby", "running", "unknown", "complete", "failed", "lost")
 _WINNERS = ("original", "replacement", "uncontested", "ended")
 # By their keys in `Server.counters`.
 _COUNTERS = {
@@ -131,7 +131,7 @@ def _of_links(server: Server) -> list[Metric]:
 
 def _of_state(store: Store) -> list[Metric]:
     nodes = _count(NodeStatus, (node.status for node in store.nodes.values()))
-    allocs = _count(_ALLOC_STATUSES, (alloc.client_status for alloc in store.allocs.values()))
+    allocs = _count(_ALLOC_STATUSES, (alloc.shown_status for alloc in store.allocs.values()))
     evals = _count(EvalStatus, (evaluation.status for evaluation in store.evals.values()))
     deployments = _count(DeploymentStatus, (each.status for each in store.deployments.values()))
     failing = Counter(alloc.job_id for alloc in store.allocs.values() if alloc.failing_services)

@@ -27,7 +27,7 @@ def alloc_brief(alloc: Alloc) -> Json:
         "NodeName": alloc.node_name,
         "JobVersion": alloc.job_version,
         "Canary": alloc.canary,
-        "Status": alloc.client_status,
+        "Status": alloc.shown_status,
         "Ending": alloc.observed.ending or "",
         "Wanted": alloc.wanted,
         "PossiblyRunning": alloc.possibly_running,

@@ -107,8 +107,12 @@ class Slot:
             return presence if is_over else replace(presence, holding=self._holding(local, self._term))
         record, appointed = local.record, tenures.is_appointed(local)
         can = appointed or record.resumes or local.observed.prepared
-        has_seat = self.ballot.voter is not None or not self.is_fenced
-        ready = bool(self._may_start and can and has_seat)
+        # Worse standbys wait for one that says that it is ready, so it must be free to act.
+        seat = self.ballot.seat
+        may = (
+            seat and self._node_id in seat.voter_set.everyone if self.is_fenced else appointed or self.members
+        )
+        ready = bool(self._may_start and can and may)
         return replace(
             presence, ready=ready, appointed=appointed, resumes=record.resumes, rank=local.alloc.slot.standby
         )
