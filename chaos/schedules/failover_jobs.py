@@ -13,6 +13,7 @@ _KINDS: tuple[Failover, ...] = ("tolerant", "fenced", "fenced")
 _MOVES = {
     "power-cut": 6, "blackhole": 4, "split": 3, "freeze": 1, "kill": 1, "kill-task": 2, "blackout": 2,
     "update": 3, "bad": 1, "length": 1, "kind": 1, "drain": 2, "purge": 1, "alloc-stop": 1, "restore": 1,
+    "scale": 1, "node-purge": 1, "local-stop": 1,
 }  # fmt: skip
 
 
@@ -23,6 +24,8 @@ def failover_job(chance: random.Random, setup: Setup, duration_s: float, *, simu
         failover_after_s=chance.choice((3.0, 5.0, 10.0)),
         count=chance.choice((1, 1, 2)),
         reconcile=chance.choice(("best_score", "keep_original", "keep_replacement", "longest_running")),
+        pilot=chance.random() < 0.3,
+        window_s=chance.choice((0.0, 0.0, 0.0, 8.0)),
         auto_revert=chance.random() < 0.5,
         progress_deadline_s=15.0,
         cpu=20,
@@ -50,8 +53,12 @@ def _steps(chance: random.Random, setup: Setup, at_s: float, move: str) -> Itera
     }
     if move in updates:
         yield Step(at_s, "update", JOB, updates[move])
-    elif move in ("kill-task", "alloc-stop"):
+    elif move in ("kill-task", "alloc-stop", "local-stop"):
         yield Step(at_s, move, JOB, {"pick": str(chance.randrange(4))})
+    elif move == "scale":
+        yield Step(at_s, move, JOB, {"count": str(chance.randint(0, 2))})
+    elif move == "node-purge":
+        yield Step(at_s, move, holder)
     elif move == "blackout":
         yield Step(at_s, "power-cut", chance.choice(setup.site_names), {"for": "1s"})
     elif move == "drain":

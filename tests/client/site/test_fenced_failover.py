@@ -7,6 +7,7 @@ from chaos.runner.cluster import Power
 from client.errors import NodeError
 from fsm.commands import DrainNode, PurgeNode, RegisterJob, ReleaseSlots, StopJob
 from fsm.records.node import DrainSpec
+from rpc.server.nodes.voters import Voters
 from tests.support.failover import (
     FENCED,
     FENCED_WAIT_S,
@@ -50,11 +51,13 @@ async def test_three_machines_survive_the_dark_and_an_isolated_holder(rig):
 
 
 @in_sites(nodes=2)
-async def test_with_two_machines_the_servers_break_the_tie_and_are_otherwise_left_alone(rig):
+async def test_with_two_machines_the_servers_break_the_tie_and_are_otherwise_left_alone(rig, monkeypatch):
     first = await run(rig, FENCED)
-    index = rig.leader.store.index
-    await stays(rig, 5)
-    assert rig.leader.store.index == index and rig.leader.store.seats[KEY].seat.promised is None
+    saved, heard = [agent._node.record.saved for agent in rig.agents.values()], []
+    with monkeypatch.context() as idle:
+        idle.setattr(Voters, "take", lambda *arguments: heard.append(arguments))
+        await stays(rig, 8)
+    assert heard == [] and saved == [agent._node.record.saved for agent in rig.agents.values()]
     await rig.power(Power.OFF, first)
     assert await takes_s(rig, lambda: holders(rig)) < FENCED_WAIT_S + 0.5
     await stays(rig, 8)

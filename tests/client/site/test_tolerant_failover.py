@@ -4,7 +4,7 @@ import pytest
 
 from chaos.history.view import RELEASE
 from chaos.runner.cluster import Power
-from fsm.commands import DrainNode, RegisterJob
+from fsm.commands import DrainNode, RegisterJob, StopJob
 from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from tests.support.failover import (
@@ -25,6 +25,7 @@ from tests.support.failover import (
 )
 from tests.support.sites import in_sites
 from tests.support.slow_link import until
+from tests.support.workbench import make_job
 
 
 @in_sites(nodes=3)
@@ -138,3 +139,14 @@ async def test_a_slot_becomes_fenced_only_once_no_tolerant_standby_can_start(rig
     await stays(rig, 5)
     await rig.power(Power.UP, *others(rig, first))
     await until(lambda: starts(rig)[-1].release == "2" and not status(rig).unprotected, 15)
+
+
+@in_sites(nodes=2)
+async def test_a_slot_gets_its_standby_when_another_job_frees_the_room(rig):
+    there = [{"LTarget": "${node.unique.name}", "RTarget": "n2", "Operand": "="}]
+    whole = {"Resources": {"CPU": rig.setup.node_cpu, "MemoryMB": 10}}
+    await rig.submit(RegisterJob(make_job("hog", task=whole, Constraints=there)))
+    await until(lambda: rig.running("hog"), 10)
+    assert await run(rig, TOLERANT) == "n1" and status(rig).unprotected
+    await rig.submit(StopJob("hog"))
+    await until(lambda: not status(rig).unprotected, 2)
