@@ -93,6 +93,16 @@ class GroupAtRest:
     def vacancies(self) -> Iterator[Violation]:
         if self._site and not any(node.takes_work for node in self._nodes):
             return
+        # A site that was away for a periodic launch runs only the latest one.
+        launches = (self._view.current(job) for job in self._view.jobs)
+        parent, index = self._current.parent, self._current.index
+        if (
+            self._site
+            and parent
+            and not self._allocs
+            and any(v and v.parent == parent and v.index > index for v in launches)
+        ):
+            return
         empty, missing = self._empty_slots()
         fillable = [slot for slot in empty if not (self._waits_for_a_node(slot) or self._may_be_empty(slot))]
         for slot in fillable[: max(0, missing - (len(empty) - len(fillable)))]:

@@ -95,7 +95,10 @@ def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
                 "I10", t, f"an evaluation of {evaluation.job} ({evaluation.trigger}) is still open"
             )
     for node in view.nodes.values():
-        if node.draining and all(alloc.terminal for alloc in view.allocs.values() if alloc.node == node.id):
+        residents = [alloc for alloc in view.allocs.values() if alloc.node == node.id]
+        # A drain also waits for a disk that has yet to find another node.
+        sends = any(a.cause == "migrated" and not a.next and view.spec(a).disk_migrates for a in residents)
+        if node.draining and not sends and all(alloc.terminal for alloc in residents):
             yield Violation("I10", t, f"{node.id} is empty, but its drain has not ended", (node.id,))
 
 
