@@ -93,7 +93,15 @@ class DiskTaker:
                 loss = loss or f"{where}, and {refusal.reason}"
                 if local.group.ephemeral_disk.waits:
                     break
-        return loss
+        return loss or self._loss_left_behind()
+
+    def _loss_left_behind(self) -> str:
+        """The servers record a loss only for the newest source, which may turn out never to have had it."""
+        alloc = self._local.alloc
+        source = next((each for each in alloc.disk_sources if each.left_behind), None)
+        if source is None or alloc.disk_loss:
+            return ""
+        return f"the disk of {words.short(source.alloc_id)} is on {source.node_name}, and could not follow it"
 
     def _never_arrived(self, source: DiskSource) -> bool:
         """It was replaced before this node heard of it, and one before it still has the disk."""

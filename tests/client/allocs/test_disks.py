@@ -19,3 +19,16 @@ async def test_a_disk_is_found_by_an_earlier_owner_as_after_a_restore(bench):
         await asyncio.sleep(1)
     assert bench.machine.folders.write(ids[-1]) is None
     assert bench.machine.folders._disks == {ids[-1]: tuple(ids)}
+
+
+@simulated
+async def test_a_loss_is_told_when_the_newest_source_never_had_the_disk(bench):
+    sticky = replace(group(), ephemeral_disk=EphemeralDisk(sticky=True, on_loss="wait"))
+    gone = (DiskSource("gone", bench.agent.node_id, "n1"),)
+    waiting = bench.leader.place(sticky, disk_sources=gone)
+    await asyncio.sleep(1)
+    await bench.agent.stop_alloc(waiting)
+    sources = DiskSource(waiting, bench.agent.node_id, "n1"), DiskSource("far", "id", "n2", left_behind=True)
+    heir = await bench.run(replace(sticky, ephemeral_disk=EphemeralDisk(sticky=True)), disk_sources=sources)
+    await until(lambda: bench.agent.alloc(heir).observed.disk_loss)
+    assert bench.agent.alloc(heir).observed.disk_loss == "the disk of far is on n2, and could not follow it"
