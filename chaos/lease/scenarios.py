@@ -42,6 +42,7 @@ SMALL = (
     Scenario("three machines, clocks", ("abc",), "ab", (Fault.DRIFT,)),
     Scenario("three machines, restarts", ("abc",), "ab", (Fault.RELEASE, Fault.RESTART, Fault.LENGTH)),
     Scenario("a third machine joins", ("ab", "abc"), "ac", ()),
+    Scenario("a machine leaves and comes back", ("ab", "a", "ab"), "b", ()),
     Scenario("the only machine is purged", ("a", "b"), "ab", (Fault.RESTART, Fault.RESTORE)),
     Scenario("the job is purged and run again", ("a", "", "b"), "ab", (Fault.RESTORE,)),
 )

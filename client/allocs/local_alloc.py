@@ -88,6 +88,8 @@ class LocalAlloc:
         alloc = self.group.readdressed(self.alloc, self.record.networks)
         if epoch := self.observed.held_epoch:
             return replace(alloc, slot=alloc.slot.main, epoch=epoch)
+        if self.group.fails_over and not (alloc.prepare_only or self.observed.dead):
+            return replace(alloc, slot=replace(alloc.slot, standby=1))
         return alloc
 
     @property

@@ -46,7 +46,13 @@ class Voter(Record, frozen=True):
             return voter, Answer(request, False, seat)
         # The holder may still be on an earlier, longer lease.
         longest_ns = max(wait_ns, seat.wait_ns) if request.term == seat.promised else wait_ns
-        seat = Seat(seat.voter_set, max(seat.epoch, request.term.epoch), request.term, longest_ns)
+        seat = Seat(
+            seat.voter_set,
+            max(seat.epoch, request.term.epoch),
+            request.term,
+            longest_ns,
+            seat.voter_set.number,
+        )
         return Voter(seat, max(voter.until_ns, now_ns + wait_ns)), Answer(request, True)
 
     def release(self, term: Term, now_ns: int) -> "Voter":
@@ -72,6 +78,8 @@ class Voter(Record, frozen=True):
             # epoch of a candidate that failed must not cost a working holder this vote.
             return True
         if request.term.node_id not in seat.voter_set.everyone:
-            # Any other node may forget its seat, and would then win the same term twice.
             return False
-        return epoch > seat.voter_set.floor and (epoch > seat.epoch or (is_promised and epoch == seat.epoch))
+        # A candidate may ask again. But a node that is voted out forgets its seat, and once it is back, under
+        # a later set, it might stand with a term that it has won before.
+        asks_again = is_promised and epoch == seat.epoch and seat.promised_under == seat.voter_set.number
+        return epoch > seat.voter_set.floor and (epoch > seat.epoch or asks_again)

@@ -64,3 +64,5 @@ class Seat(Record, frozen=True):
     # Its latest promise, and the longest that this had to be kept after a request.
     promised: Term | None = None
     wait_ns: int = 0
+    # The set under which it was last asked for that promise.
+    promised_under: SetNumber | None = None
