@@ -101,6 +101,9 @@ def endings_are_told_truly(timeline: Timeline) -> Iterator[Violation]:
             continue
         if timeline.trouble.struck(alloc.node, "kill-supervisor", life.born_after_t, sight.t):
             continue
+        if life.specs[0].download_s and not any(life.role(process) == "main" for process in processes):
+            # Its download may have failed while a sidecar ran.
+            continue
         if alloc.status == "failed" and not any(
             p.how is End.EXITED or p.start.pid in killed for p in processes
         ):

@@ -105,6 +105,9 @@ def _drained_locally(timeline: Timeline, life: Life, t: float) -> bool:
 
 
 def _follows_a_sibling(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
+    """One whose download has failed has had no process."""
+    if life.role(process) != "main" and life.specs[0].download_s and life.rows[-1][1].status == "failed":
+        return True
     return any(
         life.role(sibling) == "main" or (sibling.how is not End.STOPPED and not sibling.succeeded)
         for sibling in timeline.processes_of[process.start.alloc]

@@ -67,8 +67,8 @@ class SitePlanner:
         if target and target.without_a_turn and not has_turn and _begins(planned):
             return (yield from self.plan_toward(state, target.without_a_turn))
         # Likewise, one with no room does not seem to wait for its window, night after night.
-        if target and target.upcoming and target.until_ns and not planned.plan.acts:
-            trial = yield from self.plan_toward(state, Target(target.upcoming))
+        if target and target.until_ns and not planned.plan.acts:
+            trial = yield from self.plan_toward(state, Target(target.upcoming or target.version))
             standing = trial.summary.standing
             if not trial.plan.acts and (
                 trial.plan.shortfalls or (standing and standing.state is SiteState.BLOCKED)
