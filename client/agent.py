@@ -33,6 +33,8 @@ from client.site.relay import SiblingRelays
 from client.site.sharing import SiteSharing
 from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
+from client.timers.backlog import Backlog
+from client.timers.launcher import Launcher
 from client.wakeup import Wakeup
 from fsm.lease.protection import SlotStatus
 from fsm.records.alloc import Alloc, SlotKey, Stop, StopCause
@@ -93,6 +95,8 @@ class NodeAgent:
         self._link: Link = Link(world.network, world.clock, world.random, self._sync, servers, self._relays)
         self._addresses = machine.AddressWatch(node, self._settings.network_interface, self._readdress)
         self._collector = Collector(node, self._allocs, self._settings)
+        self._launcher = Launcher(node, self._allocs, self.mesh, lambda: self.connected)
+        self._backlog = Backlog(node, self._allocs, self._settings.gc_max_allocs, lambda: self.connected)
         self._pressure = DiskPressure(node, self._store, self._collector)
 
     async def run(self) -> None:
@@ -301,6 +305,8 @@ class NodeAgent:
         tasks.create_task(self.host.supervisor.upgrade(self._allocs.exit_code_matters))
         tasks.create_task(offline.enforce_drain(self._node, self._allocs))
         tasks.create_task(self._resume_if_alone())
+        tasks.create_task(self._run_timers())
+        tasks.create_task(self._backlog.run())
         for driver in self.host.drivers.values():
             tasks.create_task(driver.monitor(self._describe))
 
@@ -329,6 +335,11 @@ class NodeAgent:
             await changed.until(lambda: allocs.synced, offline.TRY_SERVERS_S)
         if not allocs.synced:
             offline.resume_without_servers(self._node, allocs)
+
+    async def _run_timers(self) -> None:
+        """A job may have been stopped or changed while the agent was away, so the servers are tried first."""
+        await self._node.changed.until(lambda: self._allocs.synced, offline.TRY_SERVERS_S)
+        await self._launcher.run()
 
     def _readdress(self) -> None:
         self._describe()

@@ -16,6 +16,7 @@ from fsm.records.levels import since
 from fsm.records.node import DrainSpec, LocalDrain, NodeInfo
 from fsm.records.observation import Observation
 from fsm.records.scopes import Scope
+from fsm.records.timer import TimerRun
 from fsm.records.variable import DataKey, Variable
 
 
@@ -376,6 +377,7 @@ class NodeReport(Tagged, frozen=True, tag="NodeReport"):
     highest_epoch: int = 0
 
 
+@since(2, "timer_run")
 @since(2, "events", optional=True)
 class NodeUpdate(Tagged, frozen=True, tag="NodeUpdate"):
     """What has changed on a node since its last report or update."""
@@ -386,6 +388,8 @@ class NodeUpdate(Tagged, frozen=True, tag="NodeUpdate"):
     info: NodeInfo | None = None
     local_drain: LocalDrain | None = None
     events: tuple[Event, ...] = ()
+    # One at a time, since an entry can make only one job version. What was seen of it is in `allocs`.
+    timer_run: TimerRun | None = None
 
 
 # What the leader decides.

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from fsm.records.base import SECOND
+from fsm.records.base import HOUR, SECOND
 from fsm.records.job import Periodic, Window
 
 _NAMED = {
@@ -19,6 +19,9 @@ _NAMED = {
     "@daily": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+# After an outage, a week of nightly backups must not start at once. Beyond these only the latest is made up.
+_CATCH_UP_NS = HOUR
+_MOST_MADE_UP = 100
 _YEARS = range(1970, 2100)
 _YEAR_TERM = re.compile(r"(\*|\d{4})(?:-(\d{4}))?(?:/([1-9]\d?))?")
 _LONG_NAME = re.compile(
@@ -69,6 +72,29 @@ def next_opening(window: Window, zone: str, now_ns: int) -> int | None:
 def next_launch(periodic: Periodic, after_ns: int) -> int | None:
     times = (_cron(expression, periodic.time_zone).after(after_ns) for expression in periodic.expressions)
     return min(filter(None, times), default=None)
+
+
+def next_period(periodic: Periodic, launched_ns: int, now_ns: int) -> int | None:
+    """The one to launch next, which may be overdue."""
+    first = next_launch(periodic, launched_ns)
+    if first is None or (first >= now_ns - _CATCH_UP_NS and not _too_many(periodic, first, now_ns)):
+        return first
+    # Bisect for the latest, since the missed ones may be millions.
+    low, high = first, now_ns
+    while (following := next_launch(periodic, low)) and following <= high:
+        middle = (following + high) // 2
+        later = next_launch(periodic, middle)
+        low, high = (later, high) if later and later <= high else (following, middle)
+    return low
+
+
+def _too_many(periodic: Periodic, first_ns: int, now_ns: int) -> bool:
+    period_ns: int | None = first_ns
+    for _ in range(_MOST_MADE_UP):
+        if not period_ns or period_ns > now_ns:
+            return False
+        period_ns = next_launch(periodic, period_ns)
+    return True
 
 
 @lru_cache(maxsize=1)

@@ -110,6 +110,8 @@ class Usage:
         self.ports: dict[tuple[str, int], int] = {}
 
     def add(self, alloc: Alloc | Unclaimed, sign: int = 1) -> None:
+        if isinstance(alloc, Alloc) and alloc.in_timers_room:
+            return
         room = alloc.room
         self.cpu += sign * room.cpu
         self.memory_mb += sign * room.memory_mb
@@ -259,6 +261,11 @@ class Store:
         ids = dict.fromkeys(version.job.id for version in self._versions_by_parent.sorted(job_id))
         return [child_id for child_id in ids if child_id in self.jobs]
 
+    def timers_of(self, job_id: str, node_id: str) -> list[Alloc]:
+        """A launch out of turn may have the room that these reserve."""
+        on_node = self.allocs_by_node[node_id].values() if job_id in self.allocs_by_job else ()
+        return [alloc for alloc in on_node if alloc.slot.timer and alloc.job_id == job_id and alloc.wanted]
+
     def group_of(self, alloc: Alloc) -> Group:
         return self.versions[alloc.version_index].group_of(alloc)
 
@@ -284,7 +291,8 @@ class Store:
         return [
             v.job.id
             for v in versions
-            if not (v.stopped or v.job.launches_children) and self.current(v.job.id) is v
+            if not (v.stopped or v.launched_by_timers) and self.current(v.job.id) is v
+            if v.job.has_timers or not v.job.launches_children
         ]
 
     def usage(self, node_id: str) -> Usage:

@@ -231,7 +231,7 @@ MULTIREGION = Shape(
 )
 PERIODIC = Shape(
     "periodic", Enabled=MAYBE_FLAG, Spec=MAYBE_TEXT("cron"), Specs=TEXTS("crons"), SpecType=MAYBE_TEXT(None),
-    ProhibitOverlap=MAYBE_FLAG, TimeZone=MAYBE_TEXT,
+    ProhibitOverlap=MAYBE_FLAG, TimeZone=MAYBE_TEXT, Offline=FLAG,
 )
 PARAMETERIZED = Shape("parameterized", Payload=TEXT, MetaRequired=TEXTS, MetaOptional=TEXTS)
 UI = Shape("ui", Description=TEXT, Links=blocks(Shape("link", Label=TEXT, URL=TEXT)))

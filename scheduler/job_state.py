@@ -131,7 +131,7 @@ def gather(store: Store, job_id: str, now_ns: int, proposed: JobVersion | None =
         versions[proposed.index] = proposed
     allocs = dict(store.allocs_by_job_site[job_id, ""])
     only_sites = current and not allocs and all(group.per_site for group in current.job.task_groups)
-    nodes = {} if only_sites else dict(store.nodes)
+    nodes = {} if only_sites and not (current and current.job.has_timers) else dict(store.nodes)
     state = JobState(
         store.index,
         job_id,

@@ -40,6 +40,9 @@ class Shape(Struct, frozen=True):
     priority: Annotated[int, Meta(ge=1, le=100)] = DEFAULT_PRIORITY
     # Makes batch work periodic. It should divide a minute; 0 is not periodic.
     every_s: Annotated[float, Meta(ge=0, le=30, multiple_of=1)] = 0.0
+    # With `every_s`, for sysbatch and per-site work: the nodes' own timers launch it.
+    offline: bool = False
+    prohibit_overlap: bool = False
 
     lost_after_s: Seconds = 0.0
     replace: bool = True
@@ -112,6 +115,8 @@ def job_json(name: str, shape: Shape, release: str, command: Sequence[str]) -> J
     job: dict[str, Any] = {"ID": name, "Name": name, "Type": shape.type, "Priority": shape.priority}
     if shape.every_s:
         job["Periodic"] = {"Specs": [f"*/{shape.every_s:g} * * * * * *"]}
+        job["Periodic"] |= {"Offline": True} if shape.offline else {}
+        job["Periodic"] |= {"ProhibitOverlap": True} if shape.prohibit_overlap else {}
     return job | {"Datacenters": ["*"], "TaskGroups": groups}
 
 

@@ -28,7 +28,10 @@ class SimDownloads(TaskHook):
         env = task.task.env
         if DOWNLOAD_S not in env:
             return
-        key, steps = f"{task.job.id} {env[RELEASE]}", round(float(env[DOWNLOAD_S]) / _STEP_S)
+        key, steps = (
+            f"{task.job.parent_id or task.job.id} {env[RELEASE]}",
+            round(float(env[DOWNLOAD_S]) / _STEP_S),
+        )
         if MISSING in env and not self._is_calm():
             raise TaskError("the server answered with status 404", recoverable=True)
         if key not in self.whole:

@@ -35,6 +35,9 @@ class SimFolders:
             self._disks[alloc_id] = self._disks.pop(previous_id)
         await asyncio.sleep(_WORK_S)
 
+    async def copy_downloads(self, alloc_id: str, source_id: str, tasks: Sequence[Task]) -> None:
+        await asyncio.sleep(_WORK_S)
+
     async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
         data = " ".join(self._disks.get(alloc_id, ())).encode()
 

@@ -24,7 +24,7 @@ def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) 
             return other
         if _share_a_port(other.alloc, new.alloc):
             return other
-    if stopping and not _fit([new.alloc.room, *(other.alloc.room for other in holders)], capacity):
+    if stopping and not fit([new.alloc.room, *(other.alloc.room for other in holders)], capacity):
         return stopping[0]
     return None
 
@@ -39,7 +39,7 @@ def _share_a_port(one: Alloc, other: Alloc) -> bool:
     return not {port.value for port in one.ports}.isdisjoint(port.value for port in other.ports)
 
 
-def _fit(rooms: list[Room], capacity: Room) -> bool:
+def fit(rooms: list[Room], capacity: Room) -> bool:
     return (
         sum(room.cpu for room in rooms) <= capacity.cpu
         and sum(room.memory_mb for room in rooms) <= capacity.memory_mb

@@ -74,7 +74,7 @@ class AllocRunner:
             case Recovery.VANISH:
                 local.end(Ending.VANISHED, abrupt=True)
             case Recovery.AWAIT_SERVERS:
-                local.durable.change(awaits_servers=True)
+                local.durable.change(awaits_servers=not local.record.unreported)
             case Recovery.EXPIRE:
                 local.expire()
 
@@ -111,6 +111,9 @@ class AllocRunner:
             await self._run_tasks()
             for driver in host.drivers.values():
                 await driver.release(local.id)
+            if local.alloc.slot.timer:
+                # The servers take a run only from a timer that has not ended.
+                await local.node.changed.until(lambda: not self._has_unreported_runs())
             if local.record.steps_down:
                 # A lease that has run out is final until then. No task starts again once the disk says so.
                 await local.durable.flush()
@@ -133,6 +136,7 @@ class AllocRunner:
             parts = [self._addresses.run]
             parts += [runner.run for runner in self._runners.values()]
             parts += [self.services.run, self._health.run, self._time_group_delay, self._report_downloads]
+            parts += [self._copy_downloads] if local.record.downloads_from else []
             running = [group.create_task(part()) for part in parts]
             await self._admit()
             await local.changed.until(lambda: local.record.ending or lifecycle.cause_of_end(local.view))
@@ -140,6 +144,22 @@ class AllocRunner:
             await local.changed.until(lambda: lifecycle.has_ended(local.view))
             for part in running:
                 part.cancel()
+
+    def _has_unreported_runs(self) -> bool:
+        runs = (other for other in self._neighbours() if other.alloc.timer_id == self.local.id)
+        return any(run.record.unreported for run in runs)
+
+    async def _copy_downloads(self) -> None:
+        local = self.local
+        try:
+            await local.node.host.folders.copy_downloads(
+                local.id, local.record.downloads_from, local.group.tasks
+            )
+        except OSError as error:
+            local.emit_to_living(
+                "Task Setup", f"Its artifacts cannot be copied, so it downloads them: {error}"
+            )
+        local.durable.change(downloads_from="")
 
     def _restart_unhealthy(self, task_name: str, reason: str) -> None:
         self._restart(task_name, reason, RestartCause.FAILURE)

@@ -188,6 +188,8 @@ def _may_stop(alloc: AllocView, task: TaskView) -> bool:
 def _may_start(alloc: AllocView, task: TaskView) -> bool:
     if alloc.saved is None or not alloc.saved.admitted or alloc.record.awaits_servers:
         return False
+    if alloc.saved.downloads_from or alloc.record.downloads_from:
+        return False
     if any(other.alive and other.progress.starts_over for other in alloc.working):
         # A restart is a whole stop, and then a start.
         return False

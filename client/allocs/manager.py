@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 
+from client.allocs import timer_runs
 from client.allocs.alloc_runner import AllocRunner
 from client.allocs.local_alloc import LocalAlloc, new_record, stand_in_record
 from client.allocs.roles import runs_once
 from client.context import NodeContext
 from client.errors import NodeError, UnknownAllocError
 from client.interfaces.supervisor import Inventory, Run, TaskKey
+from client.state.records import AllocRecord
 from client.state.store import NodeStore
 from fsm.records.alloc import Alloc
 from fsm.records.job import JobVersion
@@ -105,12 +107,24 @@ class Allocs:
         for alloc in desired.allocs:
             version = self.listed[alloc.id] = versions[alloc.version_index]
             self._take(alloc, version)
-        for alloc_id in (*desired.retired, *desired.removed, *desired.strays):
+        strays = [alloc_id for alloc_id in desired.strays if not self._report_again(alloc_id)]
+        for alloc_id in (*desired.retired, *desired.removed, *strays):
             if runner := self.runners.get(alloc_id):
                 # A fenced copy's lease is no longer renewed, and its successor may be waiting for it.
                 runner.local.end(Ending.STOPPED, abrupt=bool(runner.local.fence_ns or runner.local.lease))
         self.synced = True
         self._node.changed.notify()
+
+    def launch(self, record: AllocRecord) -> None:
+        """A run of one of the node's own timers."""
+        log.info("launching allocation %s (%s)", record.alloc.id[:8], record.alloc.slot.name)
+        self._add_new(record)
+
+    def reported(self, run_id: str) -> None:
+        if runner := self.runners.get(run_id):
+            runner.local.durable.change(unreported=0)
+            # The desired set that names it may be yet to come, and its logs must not go meanwhile.
+            self._retired.add(run_id)
 
     def collectable(self) -> list[LocalAlloc]:
         """Those whose end the servers know, and whose disk no successor may want."""
@@ -149,15 +163,27 @@ class Allocs:
     def _take(self, alloc: Alloc, version: JobVersion) -> None:
         if alloc.id not in self.runners:
             log.info("received allocation %s (%s)", alloc.id[:8], alloc.slot.name)
-            local = LocalAlloc(self._node, self._store.add(new_record(self._node, alloc, version)))
-            local.refence()
-            self._add(local)
+            self._add_new(new_record(self._node, alloc, version))
         local = self.runners[alloc.id].local
         local.update(alloc, version)
         if local.ended:
             # The servers do not know, or no longer know, that it has ended.
             local.durable.change(retired=False)
             self._on_saved(local)
+
+    def _report_again(self, stray_id: str) -> bool:
+        """Whether it is a timer's run, which the servers have yet to hear of, or have lost in a restore."""
+        local = runner.local if (runner := self.runners.get(stray_id)) else None
+        if local is None or local.record.timer_run is None or local.record.leased:
+            return False
+        if not local.record.unreported:
+            local.durable.change(unreported=timer_runs.last_place(self.locals()) + 1)
+        return True
+
+    def _add_new(self, record: AllocRecord) -> None:
+        local = LocalAlloc(self._node, self._store.add(record))
+        local.refence()
+        self._add(local)
 
     def _add(self, local: LocalAlloc) -> AllocRunner:
         runner = self.runners[local.id] = AllocRunner(local, self.locals, self.disk_owner)

@@ -33,7 +33,7 @@ def resume_without_servers(node: NodeContext, allocs: Allocs) -> None:
         record = local.record
         if not record.awaits_servers or record.ending:
             continue
-        verdict = returns_offline(
+        verdict = bool(record.timer_run) or returns_offline(
             record.version.job.type, local.group, node.record.now.last_contact_ns, node.now_ns()
         )
         if verdict:
@@ -64,7 +64,8 @@ def advance_drain(node: NodeContext, allocs: Allocs) -> float | None:
         return None
     left_ns = min(record.drain_started_ns + spec.deadline_ns - node.now_ns(), spec.deadline_ns)
     forced = spec.deadline_ns != 0 and left_ns <= 0
-    living = [local for local in allocs.locals() if not local.observed.dead]
+    # A timer launches nothing meanwhile.
+    living = [local for local in allocs.locals() if not (local.observed.dead or local.alloc.slot.timer)]
     others_left = any(not local.record.version.job.type.per_node for local in living)
     for local in living:
         job_type = local.record.version.job.type

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # A decision goes to disk before it is carried out, but a failing disk must not keep a task from stopping.
 DISK_WAIT_S = 1.0
 _LONGEST_RETRY_S = 30.0
+_LONGEST_HOPELESS_RETRY_S = 300.0
 
 
 def _as_task_error(error: Exception) -> TaskError:
@@ -123,11 +124,14 @@ class TaskRunner:
         while True:
             try:
                 return await self._prepare(to_start=False)
-            except TaskError as error:
-                if not error.transient:
+            except (TaskError, OSError) as failure:
+                error = _as_task_error(failure)
+                # Nothing would replace a timer that gave up.
+                if not (error.transient or local.alloc.slot.timer):
                     raise
+                longest_s = _LONGEST_RETRY_S if error.transient else _LONGEST_HOPELESS_RETRY_S
             await local.changed.until_changed(lambda: local.alloc.returned_ns, retry_s)
-            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+            retry_s = min(2 * retry_s, longest_s)
 
     async def _wait_out_restart_delay(self) -> None:
         task, now_ns = self._task, self._local.node.now_ns()

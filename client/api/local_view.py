@@ -112,7 +112,7 @@ def _node(call: Call) -> Node:
     if node.drain is None:
         return node
     spares_system = node.drain.spec.ignore_system_jobs
-    living = (agent.version(alloc.id).job for alloc in agent.allocs() if not alloc.dead)
+    living = (agent.version(alloc.id).job for alloc in agent.allocs() if not (alloc.dead or alloc.slot.timer))
     return replace(node, drain=None) if all(spares_system and job.type.per_node for job in living) else node
 
 

@@ -7,11 +7,13 @@ import hashlib
 import os
 import shutil
 import stat
+import subprocess
 import threading
 import uuid
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
 
+from client.hooks.sandbox import Sandbox
 from client.hooks.secrets_folder import unmount_secrets
 from client.interfaces.host import DamagedDiskError
 from client.supervisor.spawn import SpawnError, find_account
@@ -64,6 +66,29 @@ class LocalFolders:
                 await asyncio.to_thread(_lay_over, new, old)
                 # A move, so that it needs no room and a crash leaves no half copy.
                 old.replace(new)
+
+    async def copy_downloads(self, alloc_id: str, source_id: str, tasks: Sequence[Task]) -> None:
+        await asyncio.to_thread(self._copy_downloads, alloc_id, source_id, tasks)
+
+    def _copy_downloads(self, alloc_id: str, source_id: str, tasks: Sequence[Task]) -> None:
+        """By way of a folder that no task has touched, since `cp` would follow a link that one has left."""
+        self._create(alloc_id, tasks)
+        folder, staging = Path(self.path(alloc_id)), Path(self.path(alloc_id + _INCOMING), "downloads")
+        _remove_tree(str(staging.parent))
+        staging.parent.mkdir(0o700)
+        parts = ["alloc", *(task.name for task in tasks)]
+        for part in parts:
+            (staging / part).mkdir(parents=True)
+            entries = [each for each in Path(self.path(source_id), part).iterdir() if each.name != "secrets"]
+            # Only `cp` keeps owners and links.
+            copy = subprocess.run(["cp", "-a", *entries, staging / part], capture_output=True, check=False)
+            if copy.returncode:
+                _remove_tree(str(staging.parent))
+                raise OSError(copy.stderr.decode(errors="replace").partition("\n")[0])
+        for part in parts:
+            _lay_over(staging / part, folder / part)
+        _remove_tree(str(staging.parent))
+        Sandbox(str(folder), "").sync()
 
     async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
         from client.host import disk_archive

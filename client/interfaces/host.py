@@ -122,6 +122,9 @@ class Folders(Protocol):
     async def inherit(self, alloc_id: str, previous_id: str, tasks: Sequence[Task]) -> None:
         """Take over `alloc/data` and each `TASK/local` from an ended allocation, if its folder is here."""
 
+    async def copy_downloads(self, alloc_id: str, source_id: str, tasks: Sequence[Task]) -> None:
+        """Lay a copy of the folder of an allocation that was only prepared over this one, but for secrets."""
+
     async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
         """What `inherit` would take of an ended allocation, with about its size. It is the same each time."""
 

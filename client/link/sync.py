@@ -9,6 +9,7 @@ from typing import NoReturn, Protocol
 from msgspec.structs import replace
 
 from client import journal
+from client.allocs import timer_runs
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.manager import Allocs
 from client.context import NodeContext
@@ -115,10 +116,11 @@ class Sync:
         node = self._node
         self._connections += 1
         # One that is not yet on disk may start at any moment. Left out, it would count as never received.
+        left_out = {run.id for run in timer_runs.unreported(self._allocs.locals())[1:]}
         self._told = {
             local.id: local.reportable or Observation()
             for local in self._allocs.locals()
-            if not local.record.retired
+            if not (local.record.retired or local.id in left_out)
         }
         self._news, self._told_watch = {}, Watch()
         self._told_info, self._told_drain = self._info, node.record.saved.drain if node.record.saved else None
@@ -148,7 +150,8 @@ class Sync:
 
     def saved(self, local: LocalAlloc) -> None:
         """An allocation's record has reached the disk."""
-        if not local.record.retired and local.reportable and local.reportable != self._told.get(local.id):
+        is_known = not (local.record.retired or local.record.unreported)
+        if is_known and local.reportable and local.reportable != self._told.get(local.id):
             self._news[local.id] = self._told[local.id] = local.reportable
         self._node.changed.notify()
 
@@ -243,6 +246,8 @@ class Sync:
             self._node.record.change(drain=None)
         if isinstance(frame, Update) and frame.events:
             journal.forget_through(self._node, frame.events[-1].number)
+        if isinstance(frame, Update) and frame.timer_run:
+            self._allocs.reported(frame.timer_run.alloc_id)
         self._retire()
         self._node.changed.notify()
 
@@ -301,7 +306,7 @@ class Sync:
                 local.observed.phase,
             )
             for local in self._allocs.locals()
-            if not (local.record.ending or local.stands_by)
+            if not (local.record.ending or local.stands_by or local.record.timer_run)
             and (local.group.fails_over or not (local.fence_ns or local.lease))
             and (a := local.alloc)
         )
@@ -313,7 +318,9 @@ class Sync:
     def _urgent(self) -> bool:
         if self._info != self._told_info or self._drain_is_news():
             return True
-        if self.level > 1 and self._node.record.now.events:
+        if self.level > 1 and (
+            self._node.record.now.events or timer_runs.next_to_report(self._allocs.locals())
+        ):
             return True
         return any(observed.phase is not Phase.PENDING for observed in self._news.values())
 
@@ -321,9 +328,10 @@ class Sync:
         node = self._node
         info = self._info if self._info != self._told_info else None
         drain = node.record.saved.drain if node.record.saved and self._drain_is_news() else None
-        update = Update(
-            self._news, info, drain, journal.unsent(node, MAX_EVENTS_PER_UPDATE if self.level > 1 else 0)
-        )
+        events = journal.unsent(node, MAX_EVENTS_PER_UPDATE if self.level > 1 else 0)
+        if (run := timer_runs.next_to_report(self._allocs.locals())) and run.reportable:
+            self._news[run.id] = self._told[run.id] = run.reportable
+        update = Update(self._news, info, drain, events, run.record.timer_run if run else None)
         self._news, self._told_info, self._told_drain = {}, self._info, drain or self._told_drain
         return update
 
@@ -349,6 +357,11 @@ class Sync:
                 local.id not in self._allocs.listed
                 and local.id not in self._news
                 and local.id not in unrecorded
+                and not local.record.unreported
+                and (
+                    local.record.timer_run is None
+                    or self._told.get(local.id, local.reportable) == local.reportable
+                )
             )
             if self._allocs.synced and settled and local.ended and not local.record.retired:
                 local.durable.change(retired=True)

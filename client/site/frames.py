@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 from client.interfaces.sharing import Copy
+from fsm.records.alloc import SlotKey
 from fsm.records.base import Record
 from fsm.records.levels import since
 from rpc.link.failover import Gossip
@@ -94,12 +95,33 @@ class GossipFrame(SiblingFrame, frozen=True, tag="Gossip"):
     gossip: Gossip
 
 
+@since(2)
+class UnfinishedRun(Record, frozen=True):
+    # Of the periodic job. The times are 0 for a launch out of turn.
+    job_id: str
+    period_ns: int = 0
+    launched_ns: int = 0
+
+
+class TimerNews(SiblingFrame, frozen=True, tag="TimerNews"):
+    """All of the sender's per-site timers. See `client.timers.siblings`."""
+
+    # By slot, the spans of time whose periods are used up.
+    used: tuple[tuple[SlotKey, tuple[tuple[int, int], ...]], ...] = ()
+    unfinished: tuple[UnfinishedRun, ...] = ()
+    # The slots where it would launch a period now, each with its rank there.
+    bids: tuple[tuple[SlotKey, int], ...] = ()
+    bid_number: int = 0
+    # By sibling, the number of the last bid that it has seen.
+    echoes: dict[str, int] = {}
+
+
 # fmt: off
 AnyFrame = (
     Greeting | Ping | StreamPiece
     | Uplink | RelayRequest | Instances
     | DownloadQuery | DownloadStatus | CopyRequest
-    | GossipFrame
+    | GossipFrame | TimerNews
 )
 # fmt: on
 

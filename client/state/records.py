@@ -6,10 +6,11 @@ from fsm.records.acl import VariableAccess
 from fsm.records.alloc import Alloc, SlotKey
 from fsm.records.base import SECOND, Record
 from fsm.records.history import Event
-from fsm.records.job import JobVersion
+from fsm.records.job import JobVersion, Periodic
 from fsm.records.node import LocalDrain, Node
 from fsm.records.observation import Ending, Observation
 from fsm.records.site import Site
+from fsm.records.timer import TimerRun
 from fsm.records.voters import Seat
 from rpc.link.protocol import Endorsement, Roster, Sibling
 
@@ -22,6 +23,32 @@ class Membership(Record, frozen=True):
     seat: Seat | None = None
     # The highest that it has heard a holder to have.
     epoch: int = 0
+
+
+# From one date of the node's to another, both included.
+Span = tuple[int, int]
+
+
+class TimerRecord(Record, frozen=True):
+    """It outlasts the timer allocations that one job's updates bring."""
+
+    slot: SlotKey
+    # The one in force, and since when.
+    schedule: Periodic | None = None
+    since_ns: int = 0
+    # The periods in these have been launched or skipped, here or by a sibling.
+    used: tuple[Span, ...] = ()
+
+
+class DroppedRuns(Record, frozen=True):
+    """What the node could not keep of one job's runs while it was cut off."""
+
+    first_ns: int
+    last_ns: int
+    runs: int = 0
+    failed: int = 0
+    # Of runs that it has otherwise kept.
+    logs: int = 0
 
 
 class NodeRecord(Record, frozen=True):
@@ -62,6 +89,8 @@ class NodeRecord(Record, frozen=True):
     # None until an operator has said something of it.
     site: Site | None = None
     access: VariableAccess = VariableAccess()
+    timers: tuple[TimerRecord, ...] = ()
+    dropped_runs: dict[str, DroppedRuns] = {}
 
 
 class TaskProgress(Record, frozen=True):
@@ -116,3 +145,9 @@ class AllocRecord(Record, frozen=True):
     # The `epoch` of `alloc` when it last took the slot, and its token then if it is first in line again.
     spent_epoch: int = 0
     resumes: int = 0
+    # The folder whose artifacts it is to be given before it starts.
+    downloads_from: str = ""
+    # For a run that a timer here has launched. Until the servers have it, its place in the line for them.
+    timer_run: TimerRun | None = None
+    unreported: int = 0
+    folder_dropped: bool = False

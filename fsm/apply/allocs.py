@@ -20,6 +20,10 @@ def stop_alloc(transaction: Transaction, alloc: Alloc, stop: Stop) -> Alloc:
         return alloc
     opening = "Closed" if alloc.dead else words.TOLD_TO_STOP
     transaction.tell(alloc, stop.cause.value, f"{opening}: {stop.reason}.")
+    for run in transaction.store.allocs_by_node.sorted(alloc.node_id) if alloc.slot.timer else ():
+        if run.timer_id == alloc.id and run.in_timers_room and run.wanted:
+            # It outlasts the reservation.
+            transaction.change_alloc(run, in_timers_room=False)
     reach = Reach.REACHABLE if alloc.reach is Reach.RECONNECTING else alloc.reach
     return transaction.change_alloc(alloc, stop=stop, reach=reach)
 

@@ -196,7 +196,7 @@ def set_stable(transaction: Transaction, version: JobVersion, stable: bool) -> N
 
 def evaluate(transaction: Transaction, command: EvaluateJob) -> None:
     current = transaction.job(command.job_id)
-    if current.job.launches_children and command.trigger is not Trigger.SWEEP:
+    if current.job.launches_children and not current.job.has_timers and command.trigger is not Trigger.SWEEP:
         raise RefusedError(Refusal.INVALID, "a periodic or parameterized job has nothing to evaluate")
     if command.force_reschedule:
         _release_failed(transaction, command.job_id)
@@ -244,7 +244,8 @@ def _make_current(transaction: Transaction, version: JobVersion, why_cancelled: 
                 modify_ns=transaction.now_ns,
             )
         )
-    before, launched_ns = store.current(job_id), transaction.now_ns if version.schedule else 0
+    before, is_the_leaders = store.current(job_id), version.schedule and not version.job.has_timers
+    launched_ns = transaction.now_ns if is_the_leaders else 0
     if before and before.schedule and before.schedule == version.schedule:
         # A period that is due just now must not be lost to an edit.
         launched_ns = store.jobs[job_id].launched_ns

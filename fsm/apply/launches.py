@@ -8,7 +8,8 @@ from fsm.commands import DispatchJob, LaunchPeriodic
 from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
-from fsm.records.job import Job, JobVersion
+from fsm.records.job import JobVersion
+from fsm.records.timer import periodic_child
 
 
 def launch(transaction: Transaction, command: LaunchPeriodic) -> None:
@@ -24,9 +25,10 @@ def launch(transaction: Transaction, command: LaunchPeriodic) -> None:
         as_a_whole = periodic.prohibit_overlap and not all(group.per_site for group in parent.job.task_groups)
         if as_a_whole and any(store.job_status(c) != "dead" for c in store.children(head.id)):
             return
-    child_id = f"{head.id}/periodic-{(command.period_ns or transaction.now_ns) // SECOND}"
-    if child_id not in store.jobs:
-        _start(transaction, replace(parent.job, periodic=None), child_id, Trigger.PERIODIC_JOB)
+    child = periodic_child(parent.job, command.period_ns or transaction.now_ns)
+    if child.id not in store.jobs:
+        submit(transaction, child, None)
+        transaction.answer_with_eval(child.id, Trigger.PERIODIC_JOB)
     elif not command.period_ns:
         raise RefusedError(Refusal.CONFLICT, "the job was launched in this same second")
 
@@ -38,8 +40,12 @@ def dispatch(transaction: Transaction, command: DispatchJob) -> None:
             transaction.version_index = earlier.index
             return
     parts = (command.id_prefix, str(transaction.now_ns // SECOND), transaction.new_id()[:8])
+    suffix = f"/dispatch-{'-'.join(filter(None, parts))}"
     child = replace(
         job,
+        id=job.id + suffix,
+        name=job.name + suffix,
+        parent_id=job.id,
         parameterized_job=None,
         dispatched=True,
         dispatch_idempotency_token=command.token,
@@ -47,7 +53,8 @@ def dispatch(transaction: Transaction, command: DispatchJob) -> None:
         meta=job.meta | command.meta,
         priority=command.priority or job.priority,
     )
-    _start(transaction, child, f"{job.id}/dispatch-{'-'.join(filter(None, parts))}", Trigger.JOB_REGISTER)
+    submit(transaction, child, None)
+    transaction.answer_with_eval(child.id, Trigger.JOB_REGISTER)
 
 
 def _parent(transaction: Transaction, job_id: str, version_index: int) -> JobVersion:
@@ -57,9 +64,3 @@ def _parent(transaction: Transaction, job_id: str, version_index: int) -> JobVer
     if parent.index != version_index:
         raise RefusedError(Refusal.CONFLICT, "the job has just been changed: try again")
     return parent
-
-
-def _start(transaction: Transaction, job: Job, child_id: str, trigger: Trigger) -> None:
-    name = job.name + child_id.removeprefix(job.id)
-    submit(transaction, replace(job, id=child_id, name=name, parent_id=job.id), None)
-    transaction.answer_with_eval(child_id, trigger)

@@ -86,8 +86,10 @@ def end_dark_hold(transaction: Transaction, command: EndDarkHold) -> None:
 
 def _cut_off(transaction: Transaction, alloc: Alloc, silence: str, default_window_ns: int) -> Alloc:
     policy = transaction.store.group_of(alloc).disconnect
-    if policy.failover and alloc.wanted and not alloc.slot.prepared:
-        hold = "Its site decides who runs the slot, so it is held with no time limit."
+    is_timed = (alloc.slot.timer or alloc.timer_id) and not alloc.lease_ns
+    if alloc.wanted and (is_timed or (policy.failover and not alloc.slot.prepared)):
+        why = "Its node needs no server for it" if is_timed else "Its site decides who runs the slot"
+        hold = f"{why}, so it is held with no time limit."
         transaction.tell(alloc, "node-silent", f"{words.MARKED_UNKNOWN}: {silence}. {hold}")
         return transaction.change_alloc(
             alloc, reach=Reach.UNKNOWN, unknown_since_ns=transaction.now_ns, lost_at_ns=0

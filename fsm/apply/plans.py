@@ -177,9 +177,11 @@ def _take_prepared(store: Store, alloc_id: str) -> Alloc:
 
 def _check_fit(store: Store, node: Node, alloc: Alloc, prepared: Alloc | None) -> None:
     usage = store.usage(node.id)
-    if prepared:
+    parent_id = store.versions[alloc.version_index].job.parent_id
+    if lenders := [prepared] if prepared else store.timers_of(parent_id, node.id):
         usage = usage.copy()
-        usage.add(prepared, -1)
+        for lender in lenders:
+            usage.add(lender, -1)
     if dimension := exhausted_dimension(node.info.capacity, usage, alloc.room):
         raise _stale(f"node {alloc.node_name} has run out of {dimension}")
     taken = usage.ports.keys() & {(port.host_ip, port.value) for port in alloc.ports}

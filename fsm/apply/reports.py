@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fsm import epochs, words
-from fsm.apply import failover, history, unclaimed
+from fsm.apply import failover, history, timer_runs, unclaimed
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.liveness import evaluate_per_node_jobs, evaluate_per_site_jobs
 from fsm.apply.nodes import take_local_drain
@@ -71,6 +71,8 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
         _check_same_node(node.info, command.info)
         node = transaction.change_node(node, info=command.info)
         evaluate_per_node_jobs(transaction, node.id)
+    if command.timer_run:
+        timer_runs.record(transaction, node, command.timer_run)
     for alloc_id, observed in sorted(command.allocs.items()):
         if alloc := store.allocs_by_node[node.id].get(alloc_id):
             _observe(transaction, node, alloc, observed, transaction.now_ns)

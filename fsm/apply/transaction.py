@@ -108,7 +108,9 @@ class Transaction:
 
     def answer_with_eval(self, job_id: str, trigger: Trigger, **fields: Any) -> None:
         """An evaluation of the caller's own, which it can follow to its end."""
-        if not ((current := self.store.current(job_id)) and current.job.launches_children):
+        current = self.store.current(job_id)
+        has_timers = current and (current.job.has_timers or job_id in self.store.allocs_by_job)
+        if has_timers or not (current and current.job.launches_children):
             self._eval_ids.append(self.new_eval(job_id, trigger, **fields).id)
 
     def evaluate(self, job_id: str, trigger: Trigger, node_id: str = "") -> None:

@@ -14,7 +14,7 @@ MAX_STANDBYS = 4
 
 
 @since(2, "surge", optional=True)
-@since(2, "prepared", "site", "standby")
+@since(2, "prepared", "site", "standby", "timer")
 class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True):
     job_id: str
     group: str
@@ -30,11 +30,13 @@ class SlotKey(Record, frozen=True, order=True, array_like=True, cache_hash=True)
     site: str = ""
     # From 1: the rank of a standby for that slot. It changes slots with the holder when it takes over.
     standby: int = 0
+    # From 1: the rank in its site of an offline timer on `node_id`. It starts nothing itself.
+    timer: int = 0
 
     @property
     def is_extra(self) -> bool:
         """It does not count toward its group's `count`."""
-        return self.canary or self.surge or self.prepared > 0 or self.standby > 0
+        return self.canary or self.surge or self.prepared > 0 or self.standby > 0 or self.timer > 0
 
     @property
     def main(self) -> "SlotKey":
@@ -120,7 +122,7 @@ class DiskSource(Record, frozen=True):
 
 
 @since(2, "disk_sources", "disk_loss", "trial", optional=True)
-@since(2, "runs_lost_version")
+@since(2, "runs_lost_version", "timer_id", "in_timers_room")
 @since(2, "move_to", "health_by_hand", optional=True)
 class Alloc(Record, frozen=True):
     id: str
@@ -156,6 +158,9 @@ class Alloc(Record, frozen=True):
     disk_loss: str = ""
     # A canary that takes no slot when it is promoted, since the slot's sticky disk is not its own.
     trial: bool = False
+    # For a run that its node launched: from which timer, and whether it has the room that this reserves.
+    timer_id: str = ""
+    in_timers_room: bool = False
 
     # The observation, which its node writes.
     observed: Observation = Observation()
@@ -189,7 +194,7 @@ class Alloc(Record, frozen=True):
     @property
     def prepare_only(self) -> bool:
         """It has no lease and blocks no slot, since its node starts none of its tasks."""
-        return self.slot.prepared > 0 or self.slot.standby > 0
+        return self.slot.prepared > 0 or self.slot.standby > 0 or self.slot.timer > 0
 
     @property
     def token(self) -> int:
@@ -268,6 +273,8 @@ class Alloc(Record, frozen=True):
     def shown_status(self) -> str:
         """Outside Nomad's API, which has no word for a standby."""
         status = self.client_status
+        if status == "pending" and self.slot.timer:
+            return "timer"
         return "standby" if status == "pending" and self.is_standby else status
 
 

@@ -419,6 +419,8 @@ class Periodic(JobPart, frozen=True):
     spec_type: str = "cron"
     prohibit_overlap: bool = False
     time_zone: str = "UTC"
+    # The nodes' own timers launch it, and not the servers.
+    offline: bool = False
 
     @property
     def expressions(self) -> tuple[str, ...]:
@@ -458,8 +460,13 @@ class Job(JobPart, frozen=True):
 
     @property
     def launches_children(self) -> bool:
-        """Then it has no allocations of its own."""
+        """Then it runs nothing itself."""
         return bool(self.periodic or self.parameterized_job)
+
+    @property
+    def has_timers(self) -> bool:
+        """Its only allocations are then those."""
+        return bool(self.periodic and self.periodic.offline and not self.parameterized_job)
 
     @property
     def per_site(self) -> bool:
@@ -488,6 +495,7 @@ class Submission(Record, frozen=True):
     variable_flags: dict[str, str] = {}
 
 
+@since(2, "launched_by_timers")
 class JobVersion(Record, frozen=True):
     """One version of a job. Allocations name it by `index`, which survives a purge and never repeats."""
 
@@ -502,6 +510,8 @@ class JobVersion(Record, frozen=True):
     stopped: bool = False
     stable: bool = False
     submission: Submission | None = None
+    # A child whose allocations the nodes have made. The servers place none.
+    launched_by_timers: bool = False
 
     @property
     def schedule(self) -> Periodic | None:

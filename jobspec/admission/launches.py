@@ -1,7 +1,7 @@
 """Checks of the blocks that make a job launch others: `periodic` and `parameterized`."""
 
 from fsm.cron import Cron, time_zones
-from fsm.records.job import Job, Parameterized, Periodic
+from fsm.records.job import Job, JobType, Parameterized, Periodic
 from jobspec.admission.findings import Place
 from jobspec.admission.rules import at_most, one_of
 from jobspec.errors import quote, suggestion
@@ -16,6 +16,8 @@ def check_launches(job: Job, place: Place) -> None:
         place.refuse(f"{block} needs a batch or sysbatch job, and this is a {job.type} job")
     if job.periodic:
         _check_periodic(job.periodic, place.at("periodic"))
+    if job.periodic and job.periodic.offline:
+        _check_timers(job, place)
     if job.parameterized_job:
         _check_parameterized(job.parameterized_job, place.at("parameterized"))
     elif any(task.dispatch_payload for group in job.task_groups for task in group.tasks):
@@ -31,6 +33,24 @@ def _check_periodic(periodic: Periodic, place: Place) -> None:
         place.refuse(f"the time_zone {quote(zone)} is unknown{suggestion(zone, time_zones())}")
     for expression in periodic.expressions[:_MAX_CRONS]:
         checked_cron(expression, place)
+
+
+def _check_timers(job: Job, place: Place) -> None:
+    for group in job.task_groups if job.type is JobType.BATCH else ():
+        here, again = place.at("group", group.name), group.reschedule_policy
+        if not group.per_site:
+            here.refuse(
+                "periodic.offline needs a sysbatch job, or a batch job whose groups all have "
+                'count_per = "site": only the servers can choose one node of the whole cluster'
+            )
+            continue
+        if again and (again.unlimited or again.attempts > 1):
+            here.warn("reschedule has no effect on a run that an offline timer launches: use restart")
+        operands = [constraint.operand for constraint in (*job.constraints, *group.constraints)]
+        if distinct := next((operand for operand in operands if operand.startswith("distinct_")), ""):
+            here.refuse(
+                f"{distinct} cannot be used with periodic.offline: any sibling may have to run any copy"
+            )
 
 
 def checked_cron(expression: str, place: Place) -> Cron | None:

@@ -36,6 +36,11 @@ def job_path(job: Json, tail: str = "") -> str:
     return f"/v1/job/{segment(job['ID'])}{tail}"
 
 
+def children_of(api: ApiClient, job: Json, **place: str | None) -> list[Json]:
+    listed = api.get("/v1/jobs", prefix=f"{job['ID']}/", **place)
+    return [each for each in listed if each["ParentID"] == job["ID"]]
+
+
 def find_alloc(api: ApiClient, prefix: str) -> Json:
     return _find(api, "allocation", prefix, lambda row: f"{row['ID'][:8]} ({row['Name']})")
 
@@ -88,15 +93,22 @@ def own_node_id(api: ApiClient) -> str:
 def find_alloc_of_job(
     api: ApiClient, prefix: str, group: str | None, site: str | None, node: str | None
 ) -> Json:
-    """The newest of a job's allocations, preferring those that run."""
+    """The newest of a job's allocations, preferring those that run. A periodic job has its last launch's."""
     job = find_job(api, prefix)
+    if job.get("Periodic") and (children := children_of(api, job, site=site, node=node)):
+        job = max(children, key=lambda child: (len(child["ID"]), child["ID"]))
     listed = api.get(job_path(job, "/allocations"), site=site, node=node)
     if not (rows := [row for row in listed if group in (None, row["TaskGroup"])]):
         where = "".join(
             f' {word} "{name}"' for word, name in (("of", group), ("in", site), ("on", node)) if name
         )
         raise click.ClickException(f'job "{job["ID"]}" has no allocations{where}')
-    best = max(rows, key=lambda row: (row["ClientStatus"] == "running", row["CreateIndex"]))
+
+    def worth(row: Json) -> tuple[bool, bool, int, int]:
+        has_run = any(task.get("StartedAt") for task in (row["TaskStates"] or {}).values())
+        return row["ClientStatus"] == "running", has_run, row["CreateIndex"], row["CreateTime"]
+
+    best = max(rows, key=worth)
     alloc: Json = api.get(f"/v1/allocation/{best['ID']}")
     return alloc
 

@@ -45,6 +45,8 @@ def alloc_table(allocs: list[Json], verbose: bool) -> None:
 
 def client_status(alloc: Json) -> str:
     """Nomad's API has no word for a standby, which is "pending" there."""
+    if alloc["ClientStatus"] == "pending" and (alloc.get("Moorage") or {}).get("TimerRank"):
+        return "timer"
     is_standby = alloc["ClientStatus"] == "pending" and (alloc.get("Moorage") or {}).get("Standby")
     return "standby" if is_standby else str(alloc["ClientStatus"])
 

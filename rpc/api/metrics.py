@@ -19,7 +19,7 @@ from scheduler.health import SiteStatus, site_names, site_problems, site_reach
 
 routes = Routes()
 
-_ALLOC_STATUSES = ("pending", "standby", "running", "unknown", "complete", "failed", "lost")
+_ALLOC_STATUSES = ("pending", "standby", "timer", "running", "unknown", "complete", "failed", "lost")
 _WINNERS = ("original", "replacement", "uncontested", "ended")
 # By their keys in `Server.counters`.
 _COUNTERS = {

@@ -37,6 +37,7 @@ from fsm.records.levels import since
 from fsm.records.node import LocalDrain, Node, NodeInfo
 from fsm.records.observation import Observation, ServiceEntry
 from fsm.records.site import Site
+from fsm.records.timer import TimerRun
 from rpc.link.failover import AnyBody
 
 NODE_ROUTE = "node"
@@ -193,6 +194,7 @@ class Ack(Frame, frozen=True, tag="Ack"):
     heartbeat_ns: int = 0
 
 
+@since(2, "timer_run")
 @since(2, "events", optional=True)
 class Update(Frame, frozen=True, tag="Update"):
     allocs: dict[str, Observation] = {}
@@ -200,6 +202,8 @@ class Update(Frame, frozen=True, tag="Update"):
     local_drain: LocalDrain | None = None
     # For the history, each with its age in place of its time.
     events: tuple[Event, ...] = ()
+    # A run that the servers have yet to record. What was seen of it is in `allocs`.
+    timer_run: TimerRun | None = None
 
 
 class Recorded(Frame, frozen=True, tag="Recorded"):

@@ -153,6 +153,8 @@ def _additions(alloc: Alloc) -> Json:
         "PrepareOnly": alloc.prepare_only,
         "Standby": alloc.is_standby,
         "StandbyRank": alloc.slot.standby,
+        "TimerRank": alloc.slot.timer,
+        "TimerID": alloc.timer_id,
         "Tenures": [
             {
                 "FencingToken": tenure.epoch,
@@ -185,6 +187,8 @@ def progress(alloc: Alloc) -> str:
         return words.download(download)
     if alloc.is_standby and not alloc.observed.held_epoch:
         return "a standby, ready to take over" if alloc.observed.prepared else "a standby, getting ready"
+    if alloc.slot.timer and not alloc.slot.prepared:
+        return "a timer, ready to launch each period" if alloc.observed.prepared else "a timer, getting ready"
     if not alloc.slot.prepared:
         loss = alloc.disk_loss or alloc.observed.disk_loss
         return loss and f"without its data: {loss}"

@@ -26,8 +26,8 @@ class Requirements:
 
     def _too_new_for(self, level: int) -> bool:
         if level not in self._too_new:
-            has_namespace = level < 2 and namespace_of(self._job.id) != DEFAULT
-            self._too_new[level] = has_namespace or needs_newer_agent(self._group, level)
+            of_job = level < 2 and (namespace_of(self._job.id) != DEFAULT or self._job.has_timers)
+            self._too_new[level] = of_job or needs_newer_agent(self._group, level)
         return self._too_new[level]
 
     def misfit(self, node: NodeInfo) -> str | None:

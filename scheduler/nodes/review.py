@@ -30,7 +30,9 @@ def _why_superseded(store: Store, alloc: Alloc) -> str:
         return ""
     if alloc.stop:
         return "it was told to stop while its node was away"
-    for other in () if store.group_of(alloc).fails_over else store.allocs_by_slot.sorted(alloc.slot):
+    for other in (
+        () if store.group_of(alloc).fails_over or alloc.timer_id else store.allocs_by_slot.sorted(alloc.slot)
+    ):
         if (other.live and other.healthy) or (other.finished and other.create_index > alloc.create_index):
             return f"{words.short(other.id)} on {other.node_name} has taken its place"
     return ""

@@ -78,6 +78,7 @@ class Placer:
             for alloc in (state.allocs.values() if self._site else ())
             if alloc.wanted
         )
+        self._parent_id = state.current.job.parent_id if state.current else ""
         self._asks: dict[tuple[int, str], _Ask] = {}
         # How many nodes have been looked at, which is what bounds a plan's cost.
         self.effort = self._effort_in_steps = 0
@@ -91,12 +92,10 @@ class Placer:
     def count(self, alloc: Alloc, sign: int, *, as_neighbour: bool = True) -> None:
         if (node := self._nodes.get(alloc.node_id)) is None:
             return
-        if node.id not in self._usage:
-            self._usage[node.id] = self._store.usage(node.id).copy()
-        self._usage[node.id].add(alloc, sign)
+        self._own_usage(node.id).add(alloc, sign)
         if self._site:
             self._members[alloc.slot.main, node.id] += sign
-        if as_neighbour and not alloc.slot.standby:
+        if as_neighbour and not (alloc.slot.standby or alloc.slot.timer):
             self._neighbours.add(alloc.slot.group, node.info, sign)
         for ask in self._asks.values() if sign < 0 else ():
             ask.exhausted.pop(node.id, None)
@@ -252,7 +251,16 @@ class Placer:
         return dimension
 
     def _used(self, node_id: str) -> Usage:
-        return self._usage.get(node_id) or self._store.usage(node_id)
+        if node_id in self._usage or self._parent_id in self._store.allocs_by_job:
+            return self._own_usage(node_id)
+        return self._store.usage(node_id)
+
+    def _own_usage(self, node_id: str) -> Usage:
+        if node_id not in self._usage:
+            usage = self._usage[node_id] = self._store.usage(node_id).copy()
+            for timer in self._store.timers_of(self._parent_id, node_id):
+                usage.add(timer, -1)
+        return self._usage[node_id]
 
     def _score(self, ask: _Ask, node: NodeInfo, failed_on: list[str]) -> float:
         """The mean of its parts, each from -1 to 1."""

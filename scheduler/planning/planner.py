@@ -347,7 +347,7 @@ def standing_copies(state: JobState, decisions: Decisions) -> Steps[CopyCounts]:
     standing: dict[SlotKey, tuple[str, str]] = {}
     for alloc in state.allocs.values():
         key = alloc.slot
-        if alloc.wanted and alloc.id not in decisions.stops and not key.standby:
+        if alloc.wanted and alloc.id not in decisions.stops and not (key.standby or key.timer):
             if alloc.prepare_only:
                 if not state.is_beside_holder(alloc):
                     standing[key] = (key.group, alloc.node_id)

@@ -77,7 +77,8 @@ class Preemptor:
 
     def _may_go(self, alloc: Alloc, want: Want, ceiling: int) -> bool:
         """Never a copy whose data could not follow it."""
-        if not alloc.live or alloc.prepare_only or alloc.id in self._taken or alloc.job_id == want.key.job_id:
+        frees_nothing = alloc.prepare_only or alloc.in_timers_room
+        if not alloc.live or frees_nothing or alloc.id in self._taken or alloc.job_id == want.key.job_id:
             return False
         disk = self._store.group_of(alloc).ephemeral_disk
         is_rooted = disk.is_kept and (not disk.migrate or bool(alloc.slot.node_id))

@@ -12,13 +12,18 @@ from scheduler.reconciler.decisions import Decisions
 from scheduler.reconciler.group import GroupReconciler
 from scheduler.reconciler.history import History
 from scheduler.reconciler.rollout import Rollout, deployment_for
+from scheduler.reconciler.timers import reconcile_runs, reconcile_timers
 from scheduler.steps import Steps
 
 
 def reconcile(state: JobState, new_deployment_id: str) -> Steps[Decisions]:
     decisions, current = Decisions(), state.current
     asked: set[SlotKey] = set()
-    if current and not (current.stopped or current.job.launches_children):
+    if current and current.schedule and current.job.has_timers:
+        asked = yield from reconcile_timers(state, decisions, current)
+    elif current and current.launched_by_timers and not current.stopped:
+        asked = yield from reconcile_runs(state, decisions)
+    elif current and not (current.stopped or current.job.launches_children):
         history, job_copies = History(state, current), JobCopies(state, current)
         decisions.deployment = yield from deployment_for(state, current, history, new_deployment_id)
         for group in filter(state.holds_group, current.job.task_groups):
@@ -52,6 +57,8 @@ def _why_surplus(state: JobState, key: SlotKey) -> str:
         return f"its job was {'stopped' if state.current else 'purged'}"
     if (group := state.group_in(state.current, key.group)) is None:
         return "its group was taken out of the job"
+    if key.timer:
+        return "its node needs no such timer any longer"
     if not state.holds_group(group):
         return f"its group is {'now' if group.per_site else 'no longer'} counted per site"
     if (

@@ -23,6 +23,7 @@ from scheduler.reconciler import deployments
 from scheduler.reconciler.decisions import Decisions
 from scheduler.reconciler.deployments import Progress
 from scheduler.reconciler.reconcile import empty_surplus_slots, reconcile
+from scheduler.reconciler.timers import reconcile_runs
 from scheduler.sites.batch import Period
 from scheduler.sites.cache import JobCache, SiteCache
 from scheduler.sites.progress import judge_sites, next_in_turn
@@ -54,7 +55,8 @@ class SitePlanner:
     ) -> None:
         self._store, self._rng = store, rng
         current = wide.current
-        runs = current and not (current.stopped or current.job.launches_children)
+        self._has_runs = bool(current and current.launched_by_timers and not current.stopped)
+        runs = current and not (current.stopped or current.job.launches_children or self._has_runs)
         self.targets = Targets(wide, current, deployment) if current and runs else None
         self._period = Period(store, current, wide.now_ns) if current and current.job.parent_id else None
         self._preempted: Counter[GroupKey] = Counter()
@@ -80,7 +82,9 @@ class SitePlanner:
         if self.targets and target:
             decisions = yield from reconcile_site(state, self.targets, target)
         else:
-            yield from empty_surplus_slots(state, decisions := Decisions(), set())
+            decisions = Decisions()
+            asked = (yield from reconcile_runs(state, decisions)) if self._has_runs else set()
+            yield from empty_surplus_slots(state, decisions, asked)
         plan = yield from Drafts(
             self._store, state, decisions, self._rng, MAX_CHANGES, self._preempted
         ).unjudged()

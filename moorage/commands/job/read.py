@@ -1,12 +1,14 @@
 """The job commands that change nothing."""
 
+from collections import Counter
+
 import click
 
 from moorage.cli.connection import complete, with_api
 from moorage.cli.diff import print_job_diff
 from moorage.cli.explanation import print_explanation
 from moorage.cli.flags import json_flag, verbose_flag
-from moorage.cli.lookup import Json, find_job, job_path
+from moorage.cli.lookup import Json, children_of, find_job, job_path
 from moorage.cli.output import Status, fields, heading, print_json, say, short, table, timestamp
 from moorage.cli.places import place_flags, site_flag
 from moorage.cli.render import alloc_table, deployment_details, deployment_table, placement_failures
@@ -18,6 +20,7 @@ from rpc.api_client import ApiClient, ApiError
 _SUMMARY_COLUMNS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
 # The allocations of more sites than this do not fit a screen.
 _SITES_LISTED = 5
+_TIMERS_LISTED = 20
 
 
 @click.command()
@@ -57,7 +60,9 @@ def status(
         job = find_job(api, prefix)
         _print_fields(job)
         if not brief and (job.get("Periodic") or job.get("ParameterizedJob")):
-            _print_children(api, job)
+            _print_children(api, job, place)
+            if (job.get("Periodic") or {}).get("Offline"):
+                _print_timers(_state_of(api, job, all_allocs, place), verbose or any(place.values()), verbose)
         elif not brief:
             sites = [] if any(place.values()) else sites_of(api, job)
             by_site = len(sites) > _SITES_LISTED and not verbose
@@ -139,8 +144,19 @@ def _print_fields(job: Json) -> None:
     )
 
 
-def _print_children(api: ApiClient, job: Json) -> None:
-    children = [each for each in api.get("/v1/jobs", prefix=f"{job['ID']}/") if each["ParentID"] == job["ID"]]
+def _print_timers(state: Json, list_all: bool, verbose: bool) -> None:
+    timers = [alloc for alloc in state["Allocations"] if alloc["ClientStatus"] in ("pending", "unknown")]
+    _print_placement_failure(state["Evaluations"])
+    heading("Timers")
+    if list_all or len(timers) <= _TIMERS_LISTED:
+        alloc_table(timers, verbose)
+    else:
+        versions = Counter(timer["JobVersion"] for timer in timers)
+        table(("Version", "Timers"), sorted(versions.items(), reverse=True))
+
+
+def _print_children(api: ApiClient, job: Json, place: dict[str, str | None]) -> None:
+    children = children_of(api, job, **place)
     heading("Launched Jobs")
     if children:
         table(("ID", "Status"), [(child["ID"], _status(child)) for child in children])
@@ -159,13 +175,18 @@ def _print_state(state: Json, evals: bool, verbose: bool) -> None:
     if evals or verbose:
         heading("Evaluations")
         _evaluation_table(evaluations, verbose)
-    failures = next((e["FailedTGAllocs"] for e in evaluations if e.get("FailedTGAllocs")), None)
-    if failures and any(evaluation["Status"] == "blocked" for evaluation in evaluations):
-        heading("Placement Failure")
-        say("\n".join(placement_failures(failures)))
+    _print_placement_failure(evaluations)
     if state["LatestDeployment"]:
         heading("Latest Deployment")
         deployment_details(state["LatestDeployment"], verbose, with_job=False)
+
+
+def _print_placement_failure(evaluations: list[Json]) -> None:
+    newest_first = sorted(evaluations, key=lambda evaluation: -evaluation["CreateIndex"])
+    failures = next((e["FailedTGAllocs"] for e in newest_first if e.get("FailedTGAllocs")), None)
+    if failures and any(evaluation["Status"] == "blocked" for evaluation in evaluations):
+        heading("Placement Failure")
+        say("\n".join(placement_failures(failures)))
 
 
 def _print_allocs(api: ApiClient, allocs: list[Json], verbose: bool) -> None:

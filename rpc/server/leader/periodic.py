@@ -1,44 +1,15 @@
-"""Launching each period of each periodic job."""
+"""Launching each period of each periodic job, but for those with offline timers."""
 
 import logging
 
 from fsm import words
 from fsm.commands import Command, LaunchPeriodic
-from fsm.cron import next_launch
-from fsm.records.base import HOUR
-from fsm.records.job import Periodic
+from fsm.cron import next_launch, next_period
 from fsm.store import Change
 from rpc.server.leader.work_queue import WorkQueue
 from rpc.server.log import Log
 
-# After an outage, a week of nightly backups must not start at once. Beyond these only the latest is made up.
-_CATCH_UP_NS = HOUR
-_MOST_MADE_UP = 100
-
 _log = logging.getLogger("moorage.server")
-
-
-def next_period(periodic: Periodic, launched_ns: int, now_ns: int) -> int | None:
-    """The one to launch next, which may be overdue."""
-    first = next_launch(periodic, launched_ns)
-    if first is None or (first >= now_ns - _CATCH_UP_NS and not _too_many(periodic, first, now_ns)):
-        return first
-    # Bisect for the latest, since the missed ones may be millions.
-    low, high = first, now_ns
-    while (following := next_launch(periodic, low)) and following <= high:
-        middle = (following + high) // 2
-        later = next_launch(periodic, middle)
-        low, high = (later, high) if later and later <= high else (following, middle)
-    return low
-
-
-def _too_many(periodic: Periodic, first_ns: int, now_ns: int) -> bool:
-    period_ns: int | None = first_ns
-    for _ in range(_MOST_MADE_UP):
-        if not period_ns or period_ns > now_ns:
-            return False
-        period_ns = next_launch(periodic, period_ns)
-    return True
 
 
 class PeriodicLauncher:

@@ -147,7 +147,7 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
         alloc.prepare_only,
         alloc.health_by_hand,
         # A standby's rank, and its appointment.
-        *((alloc.slot.standby, alloc.epoch) if alloc.slot.site else ()),
+        *((alloc.slot.standby, alloc.epoch) if alloc.slot.site or alloc.slot.timer else ()),
     )
 
 

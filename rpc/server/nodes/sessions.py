@@ -328,15 +328,17 @@ class Sessions:
 
     async def _record(self, session: Session, update: Update) -> None:
         info = update.info and self._identities.with_fixed_meta(update.info)
-        if problem := validation.problem_with(info, update.allocs, update.local_drain) or (
-            info and self._identities.false_claim(info)
+        if problem := (
+            validation.problem_with(info, update.allocs, update.local_drain)
+            or (update.timer_run and validation.problem_with_run(update.timer_run))
+            or (info and self._identities.false_claim(info))
         ):
             session.send(Refused(problem))
             self._end(session)
             return
         if wait_s := self._allowances.wait_s(session.node_id):
             await asyncio.sleep(wait_s)
-        allocs = validation.trimmed(self._log.store, session.node_id, update.allocs)
+        allocs = validation.trimmed(self._log.store, session.node_id, update.allocs, update.timer_run)
         command = NodeUpdate(
             session.node_id,
             session.number,
@@ -344,6 +346,7 @@ class Sessions:
             info,
             update.local_drain,
             validation.dated(update.events, self._log.now_ns()),
+            update.timer_run,
         )
         with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
             if (await self._log.write(command, self._term)).refusal is None:

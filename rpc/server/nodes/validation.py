@@ -25,6 +25,7 @@ from fsm.records.observation import (
     Tenure,
 )
 from fsm.records.site import NAME_RULE, is_site_name
+from fsm.records.timer import TimerRun
 from fsm.store import Store
 from rpc.auth.grants import matches
 from rpc.link.protocol import MAX_EVENTS_PER_UPDATE, encode
@@ -60,6 +61,12 @@ def problem_with(info: NodeInfo | None, allocs: Mapping[str, Observation], drain
     return _problem_with_info(info) if info else ""
 
 
+def problem_with_run(run: TimerRun) -> str:
+    is_id = 0 < len(run.alloc_id) <= _MAX_ID_CHARACTERS and run.alloc_id.replace("-", "").isalnum()
+    in_range = all(0 <= time_ns <= _LATEST_NS for time_ns in (run.period_ns, run.launched_ns))
+    return "" if is_id and in_range and len(run.timer_id) <= _MAX_ID_CHARACTERS else "its run is out of range"
+
+
 def _problem_with_info(info: NodeInfo) -> str:
     names = (info.name, info.datacenter, info.node_class, info.pool, info.http_address, info.machine)
     addresses = (*info.networks.values(), info.sibling_address, info.relayed_by)
@@ -83,9 +90,14 @@ def _problem_with_info(info: NodeInfo) -> str:
     return "" if 0 <= info.fence_ns <= _CENTURY_NS else "its fencing timeout is out of range"
 
 
-def trimmed(store: Store, node_id: str, allocs: Mapping[str, Observation]) -> dict[str, Observation]:
+def trimmed(
+    store: Store, node_id: str, allocs: Mapping[str, Observation], run: TimerRun | None = None
+) -> dict[str, Observation]:
     """Of an allocation that is not the node's, all that is kept is whether it runs there."""
     own = store.allocs_by_node[node_id]
+    if run and run.timer_id in own:
+        # It has its timer's tasks.
+        own = {run.alloc_id: own[run.timer_id], **own}
     return {
         key: _observation(store, own[key], seen) if key in own else Observation(seen.phase)
         for key, seen in allocs.items()

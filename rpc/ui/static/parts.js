@@ -36,7 +36,7 @@ export function nodeState(node) {
 export function allocState(alloc) {
   if (alloc.Ending === "fenced") return "fenced";
   if (alloc.Ending?.startsWith("stopped") && alloc.Status === "complete") return "stopped";
-  return !alloc.Wanted && ["pending", "standby", "running"].includes(alloc.Status) ? "stopping" : alloc.Status;
+  return !alloc.Wanted && ["pending", "standby", "timer", "running"].includes(alloc.Status) ? "stopping" : alloc.Status;
 }
 
 export function heading(kind, name, badges, actions) {

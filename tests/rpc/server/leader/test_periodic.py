@@ -8,9 +8,9 @@ import pytest
 from chaos.history.events import ProcessStarted
 from chaos.runner.cluster import Power
 from fsm.commands import RegisterJob, StopJob
+from fsm.cron import next_period
 from fsm.records.base import HOUR, SECOND
 from fsm.records.job import Periodic
-from rpc.server.leader.periodic import next_period
 from tests.support.fleet import on_fleet
 from tests.support.workbench import make_job
 
