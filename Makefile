@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench fuzz
 
 run: .venv/.run
 	$(BIN)/moorage dev -job examples/web.nomad.hcl
@@ -17,6 +17,10 @@ lint: .venv/.dev
 
 bench: .venv/.run
 	$(BIN)/python -m bench $(ARGS)
+
+fuzz: .venv/.run
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	$(BIN)/python -m fuzz $(ARGS)
 
 # Not python: a venv that failed for want of ensurepip has that already.
 $(BIN)/pip:

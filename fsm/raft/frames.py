@@ -52,7 +52,7 @@ def pack(record: msgspec.Struct) -> bytes:
 def unpack(body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.msgpack.decode(body, type=shape)
-    except msgspec.DecodeError as error:
+    except ValueError as error:
         raise DamageError(f"a record cannot be read ({error})") from None
 
 

@@ -170,7 +170,12 @@ def _replay(batch: _Batch, log: Log) -> None:
         raise DamageError(f"its entries do not join up at index {batch.after_index}")
     log.cut_from(batch.after_index + 1)
     for entry in batch.entries:
-        log.add(entry)
+        if entry[1] != log.last_index + 1:
+            raise DamageError(f"entry {entry[1]} follows entry {log.last_index}")
+        try:
+            log.add(entry)
+        except ValueError as error:
+            raise DamageError(f"entry {entry[1]} cannot be read ({error})") from None
     log.cluster_id, log.term, log.vote = batch.cluster_id, batch.term, batch.vote
     log.commit_index = max(log.commit_index, batch.commit_index)
 

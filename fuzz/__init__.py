@@ -1,0 +1,1 @@
+"""Fuzzing the parsers that the project wrote. See docs/chaos.md."""
