@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from client import journal, machine
-from client.allocs import offline
+from client.allocs import offline, rollback
 from client.allocs.disk_pressure import DiskPressure
 from client.allocs.disks import send_disk
 from client.allocs.gc import Collector
@@ -202,6 +202,9 @@ class NodeAgent:
     def version(self, alloc_id: str) -> JobVersion:
         return self._allocs.runner(alloc_id).local.record.version
 
+    def needs_servers_to_start(self, alloc_id: str) -> bool:
+        return bool(self._allocs.runner(alloc_id).local.fence_ns or self._node.record.now.fence_ns)
+
     def alloc_folder(self, alloc_id: str) -> Path:
         return Path(self.host.folders.path(self._allocs.runner(alloc_id).local.id))
 
@@ -220,7 +223,27 @@ class NodeAgent:
         await local.durable.commit()
 
     async def restart_alloc(self, alloc_id: str, task: str = "", all_tasks: bool = False) -> None:
-        self._allocs.runner(alloc_id).restart(task, all_tasks)
+        runner = self._allocs.runner(alloc_id)
+        if runner.local.record.ending is Ending.STOPPED_LOCALLY and not task:
+            await self.start_alloc(alloc_id)
+        else:
+            runner.restart(task, all_tasks)
+
+    async def start_alloc(self, alloc_id: str) -> None:
+        """Undoes `stop_alloc`."""
+        local = self._allocs.runner(alloc_id).local
+        if why := offline.why_not_startable(local, connected=self.connected):
+            raise NodeError(f"allocation {alloc_id[:8]} cannot be started: {why}")
+        await self._allocs.start_again(local)
+        await local.durable.commit()
+
+    async def roll_back(self, alloc_id: str) -> int:
+        """Returns the job version that it goes back to, once the decision is on disk."""
+        local = self._allocs.runner(alloc_id).local
+        rollback.begin(local, "an operator asked for that")
+        version = local.alloc.at_fallback.job_version
+        await local.durable.commit()
+        return version
 
     async def signal_alloc(self, alloc_id: str, signal_name: str, task: str = "") -> None:
         runner = self._allocs.runner(alloc_id)
@@ -243,12 +266,15 @@ class NodeAgent:
             raise NodeError(str(error)) from None
 
     async def drain(self, spec: DrainSpec | None) -> None:
-        """Drain the node without the servers, who take it over when they hear of it. None cancels."""
+        """Drain the node without the servers, who take it over when they hear of it. None undoes it."""
         record = self._node.record
         number = max(record.now.drain_number, record.now.row.local_drain_number if record.now.row else 0) + 1
         record.change(
             drain=LocalDrain(number, spec), drain_number=number, drain_started_ns=self._node.now_ns()
         )
+        for local in [local for local in self._allocs.locals() if local.record.stopped_by_drain]:
+            if not offline.why_not_startable(local, connected=self.connected):
+                await self._allocs.start_again(local)
         await record.commit()
 
     async def set_meta(self, changes: Mapping[str, str | None]) -> None:

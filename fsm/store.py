@@ -266,6 +266,10 @@ class Store:
         on_node = self.allocs_by_node[node_id].values() if job_id in self.allocs_by_job else ()
         return [alloc for alloc in on_node if alloc.slot.timer and alloc.job_id == job_id and alloc.wanted]
 
+    def groups_on_node(self, alloc: Alloc) -> list[Group]:
+        """Its own, and its fallback's."""
+        return [self.versions[index].group_of(alloc) for index in alloc.version_indexes]
+
     def group_of(self, alloc: Alloc) -> Group:
         return self.versions[alloc.version_index].group_of(alloc)
 
@@ -356,7 +360,8 @@ class Store:
                 _count(statuses, (alloc.run, alloc.slot.group, alloc.client_status), sign)
             if not statuses:
                 del self._statuses[alloc.slot.job_id]
-            _count(self._version_users, alloc.version_index, sign)
+            for index in alloc.version_indexes:
+                _count(self._version_users, index, sign)
             if alloc.wanted:
                 if alloc.node_id not in self._usage:
                     self._usage[alloc.node_id] = Usage()

@@ -82,7 +82,7 @@ def alloc_problems(store: Store, allocs: Iterable[Alloc]) -> list[Problem]:
     return sorted(
         Problem(f"{alloc.slot.name} on {alloc.node_name} {wrong}", alloc.node_id, alloc.job_id)
         for alloc in allocs
-        if (wrong := _what_is_wrong(alloc)) and _still_matters(store, alloc)
+        if (wrong := _what_is_wrong(alloc) or _rollback(store, alloc)) and _still_matters(store, alloc)
     )
 
 
@@ -100,6 +100,14 @@ def _what_is_wrong(alloc: Alloc) -> str:
         return f"fails the checks of {', '.join(failing)}"
     is_restarting = seen.phase is Phase.PENDING and any(task.restarts for task in seen.tasks.values())
     return "has crashed, and waits to restart" if is_restarting and not alloc.is_standby else ""
+
+
+def _rollback(store: Store, alloc: Alloc) -> str:
+    """One that no revert has followed."""
+    if alloc.rollback is None or (head := store.jobs.get(alloc.job_id)) is None:
+        return ""
+    is_behind = alloc.wanted and head.current == alloc.rollback.version_index
+    return f"was rolled back to job version {alloc.job_version} on its node" if is_behind else ""
 
 
 def _still_matters(store: Store, alloc: Alloc) -> bool:

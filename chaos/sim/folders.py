@@ -38,6 +38,9 @@ class SimFolders:
     async def copy_downloads(self, alloc_id: str, source_id: str, tasks: Sequence[Task]) -> None:
         await asyncio.sleep(_WORK_S)
 
+    async def clear_tasks(self, alloc_id: str, *, keep_local: bool) -> None:
+        await asyncio.sleep(_WORK_S)
+
     async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
         data = " ".join(self._disks.get(alloc_id, ())).encode()
 

@@ -57,6 +57,10 @@ class SimTemplates(TaskHook):
         self._history = history
         self._files: dict[tuple[str, str], _Files] = {}
 
+    async def waiting(self, task: TaskHandle) -> None:
+        if READS_PEERS in task.task.env:
+            await self._templates(task).look_ahead()
+
     async def prestart(self, task: TaskHandle) -> None:
         if READS_PEERS in task.task.env:
             await self._templates(task).render_all()

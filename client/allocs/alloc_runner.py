@@ -1,10 +1,11 @@
 """One allocation from admission to its end. `lifecycle` makes the decisions."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 
-from client.allocs import lifecycle, recovery, tenures
+from client.allocs import lifecycle, recovery, rollback, second_start, tenures
 from client.allocs.addresses import AddressFollower
 from client.allocs.admission import obstacle
 from client.allocs.disks import DiskTaker, Lookup
@@ -18,6 +19,7 @@ from client.allocs.task_runner import TaskRunner, shutdown_delay_event
 from client.errors import NotRunningError, UnknownTaskError
 from client.interfaces.host import RestartCause
 from client.interfaces.supervisor import Lease, Run
+from fsm import words
 from fsm.records.base import SECOND
 from fsm.records.observation import Download, Ending
 
@@ -105,7 +107,7 @@ class AllocRunner:
                     self._runners[name].revive()
 
     async def run(self) -> None:
-        """Returns once its end is on disk, or once it is a standby again. A new runner then takes over."""
+        """Returns once its end is on disk, or once it is to go on. A new runner then takes over."""
         local, host = self.local, self.local.node.host
         if not local.observed.dead:
             await self._run_tasks()
@@ -113,21 +115,39 @@ class AllocRunner:
                 await driver.release(local.id)
             if local.alloc.slot.timer:
                 # The servers take a run only from a timer that has not ended.
-                await local.node.changed.until(lambda: not self._has_unreported_runs())
-            if local.record.steps_down:
-                # A lease that has run out is final until then. No task starts again once the disk says so.
-                await local.durable.flush()
-                await host.supervisor.forget(local.id)
-            if local.record.steps_down:
-                tenures.stand_by(local)
+                await local.node.changed.until(
+                    lambda: local.record.starts_again or not self._has_unreported_runs()
+                )
+            if await self._goes_on():
                 return
             for hook in host.hooks:
                 await hook.ended(host.folders.path(local.id))
+            # An operator may have asked meanwhile.
+            if await self._goes_on():
+                return
             self._record_end()
             await local.durable.flush()
         # Only now, because until then its exit codes may be needed again.
         await host.supervisor.forget(local.id)
-        local.node.template_data.release(local.id)
+        if not local.may_run_again:
+            local.node.template_data.release(local.id)
+
+    async def _goes_on(self) -> bool:
+        """Once its processes are gone. True if it has become a standby, or is to start again."""
+        local, host = self.local, self.local.node.host
+        if local.record.steps_down or local.record.starts_again:
+            # A lease that has run out is final until then. No task starts again once the disk says so.
+            await local.durable.flush()
+            await host.supervisor.forget(local.id)
+        if local.record.rolls_back:
+            local.node.template_data.release(local.id)
+            with contextlib.suppress(OSError):
+                await host.folders.clear_tasks(local.id, keep_local=local.group.ephemeral_disk.is_kept)
+        if local.record.starts_again:
+            second_start.reset(local)
+        elif local.record.steps_down:
+            tenures.stand_by(local)
+        return local.record.ending is None
 
     async def _run_tasks(self) -> None:
         local = self.local
@@ -140,6 +160,7 @@ class AllocRunner:
             running = [group.create_task(part()) for part in parts]
             await self._admit()
             await local.changed.until(lambda: local.record.ending or lifecycle.cause_of_end(local.view))
+            await self._roll_back_a_failure()
             self._end_of_own_accord()
             await local.changed.until(lambda: lifecycle.has_ended(local.view))
             for part in running:
@@ -188,6 +209,8 @@ class AllocRunner:
     async def _await_turn(self) -> None:
         local = self.local
         await local.changed.until(lambda: not local.stands_by)
+        if not local.observed.prepared:
+            await rollback.await_fallback(local)
         if other := self._obstacle():
             local.emit_to_living("Waiting", f"Waiting for allocation {other.id[:8]} to stop")
             await local.node.changed.until(lambda: not self._obstacle())
@@ -221,6 +244,15 @@ class AllocRunner:
             local.set_delay_over(True)
             await local.changed.until(lambda: not due())
             local.set_delay_over(False)
+
+    async def _roll_back_a_failure(self) -> None:
+        local = self.local
+        cause = (
+            words.failure(local.observed) if any(task.state.failed for task in local.view.working) else None
+        )
+        may_go_back = cause is not None and rollback.is_on_trial(local) and not rollback.obstacle(local)
+        if may_go_back and not await rollback.is_left_to_the_servers(local):
+            rollback.begin_if_on_trial(local, "it failed" + (f" ({cause})" if cause else ""))
 
     def _end_of_own_accord(self) -> None:
         local = self.local

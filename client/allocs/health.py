@@ -1,8 +1,9 @@
 """The verdict on an allocation's health, given once for each deployment that it joins."""
 
+import asyncio
 from collections.abc import Sequence
 
-from client.allocs import lifecycle
+from client.allocs import lifecycle, rollback
 from client.allocs.lifecycle import TaskView
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.roles import Role, runs_once
@@ -14,6 +15,7 @@ from jobspec.durations import format_duration
 
 # With no policy, running is all that is asked.
 _AT_ONCE = Migrate(health_check="task_states", min_healthy_time_ns=0, healthy_deadline_ns=0)
+_TRIAL_STEPS = 10
 
 
 class HealthJudge:
@@ -27,6 +29,8 @@ class HealthJudge:
                 self._local.observe(health=verdict)
             else:
                 await self._judge(self._local.alloc.deployment_id)
+            if (health := self._local.observed.health) and health.healthy and health.deployment_id:
+                self._local.durable.change(proven=True)
 
     def _by_hand(self) -> Health | None:
         """An operator's verdict on this deployment that is yet to be taken up."""
@@ -58,7 +62,7 @@ class HealthJudge:
     def _verdict_is_due(self) -> bool:
         record = self._local.record
         health = record.observed.health
-        if record.ending or record.awaits_servers or not record.admitted:
+        if record.ending or record.awaits_servers or record.downloads_from or not record.admitted:
             return False
         if self._policy.health_check == "manual" or self._by_hand():
             return False
@@ -66,12 +70,32 @@ class HealthJudge:
 
     async def _judge(self, deployment_id: str) -> None:
         local, policy = self._local, self._policy
+        allowed_s = policy.healthy_deadline_ns / SECOND
+        if not (allowed_s and rollback.is_on_trial(local)):
+            await self._await_verdict(deployment_id, self._now_s() + allowed_s)
+            return
+        # A version that keeps rebooting its machine must still reach its deadline.
+        spent_s = local.record.trial[1] if local.record.trial[0] == deployment_id else 0.0
+        fair_s = min(allowed_s, policy.min_healthy_time_ns / SECOND + allowed_s / _TRIAL_STEPS)
+        left_s = max(allowed_s - spent_s, fair_s) if spent_s < allowed_s else 0.0
+        async with asyncio.TaskGroup() as tasks:
+            counting = tasks.create_task(self._count_trial(deployment_id, spent_s, allowed_s / _TRIAL_STEPS))
+            await self._await_verdict(deployment_id, self._now_s() + left_s)
+            counting.cancel()
 
-        def now_s() -> float:
-            """This clock stands still while a download advances."""
-            return local.node.world.clock.monotonic() - local.downloads.advanced_for_s
+    def _now_s(self) -> float:
+        """This clock stands still while a download advances."""
+        return self._local.node.world.clock.monotonic() - self._local.downloads.advanced_for_s
 
-        deadline_s = now_s() + policy.healthy_deadline_ns / SECOND
+    async def _count_trial(self, deployment_id: str, spent_s: float, step_s: float) -> None:
+        """Each step goes to the disk before it is spent."""
+        began_s = self._now_s() - spent_s
+        while True:
+            self._local.durable.change(trial=(deployment_id, round(self._now_s() - began_s + step_s, 1)))
+            await asyncio.sleep(step_s)
+
+    async def _await_verdict(self, deployment_id: str, deadline_s: float) -> None:
+        local, policy = self._local, self._policy
         steady_s = policy.min_healthy_time_ns / SECOND
 
         def obsolete() -> bool:
@@ -84,7 +108,7 @@ class HealthJudge:
 
         while not obsolete():
             timed = policy.healthy_deadline_ns and not local.downloads.advancing
-            left_s = max(0.0, deadline_s - now_s()) if timed else None
+            left_s = max(0.0, deadline_s - self._now_s()) if timed else None
             can_pass = self._fit() and (left_s is None or steady_s <= left_s)
             if await local.changed.until_changed(evidence, steady_s if can_pass else left_s):
                 continue
@@ -109,12 +133,13 @@ class HealthJudge:
     def _miss_deadline(self, policy: Migrate) -> None:
         deadline = f"healthy_deadline of {format_duration(policy.healthy_deadline_ns)}"
         if not_up := self._tasks_not_up():
-            self._mark_unhealthy(not_up, f"Task not running by {deadline}")
+            lack = "Task not running"
         elif not self._fit():
-            self._mark_unhealthy(self._tasks, f"Checks not passing by {deadline}")
+            lack = "Checks not passing"
         else:
-            steady = f"min_healthy_time of {format_duration(policy.min_healthy_time_ns)}"
-            self._mark_unhealthy(self._tasks, f"Task not running for {steady} by {deadline}")
+            lack = f"Task not running for min_healthy_time of {format_duration(policy.min_healthy_time_ns)}"
+        self._mark_unhealthy(not_up or self._tasks, f"{lack} by {deadline}")
+        rollback.begin_if_on_trial(self._local, f"it was not healthy by its {deadline} ({lack.lower()})")
 
     def _mark_unhealthy(self, tasks: Sequence[TaskView], reason: str) -> None:
         local = self._local

@@ -58,8 +58,8 @@ class ImageCollector:
     def _in_use(self) -> set[ImageUse]:
         return {
             ImageUse(local.alloc.job_id, task.config["image"])
-            for local in self._allocs.locals()
-            if not local.observed.dead
+            for local in (*self._allocs.locals(), *self._allocs.fallbacks)
+            if local.may_run_again
             for task in local.group.tasks
             if "image" in task.config
         }

@@ -54,6 +54,7 @@ class LocalAlloc:
         # As the supervisor holds it, with the fence that it was worked out from.
         self.lease: Lease | None = None
         self.lease_fence_ns = 0
+        self.fallback: LocalAlloc | None = None
         self.downloads = DownloadProgress(node.world.clock, self.changed)
         self._runs: dict[str, Run | None] = {}
         self._delay_over = False
@@ -109,6 +110,12 @@ class LocalAlloc:
     def ended(self) -> bool:
         """Durably."""
         return self.reportable is not None and self.reportable.dead
+
+    @property
+    def may_run_again(self) -> bool:
+        """One that was stopped on the spot can be started again until the servers know of that."""
+        was_stopped_here = self.observed.ending is Ending.STOPPED_LOCALLY and not self.record.retired
+        return was_stopped_here or not self.observed.dead
 
     @property
     def stopping(self) -> bool:
@@ -191,6 +198,11 @@ class LocalAlloc:
         starts = self.alloc.prepare_only and not alloc.prepare_only
         if alloc.runs_lost_version:
             version = self.record.version
+        if self.observed.rolled_back and alloc.fallback:
+            # The servers have yet to hear of that.
+            alloc, version = alloc.at_fallback, self.record.version
+        elif alloc.rollback and not self.alloc.rollback:
+            starts = True
         group = version.group_of(alloc)
         if {task.name for task in group.tasks} != self.observed.tasks.keys():
             # This is a stand-in for a lost record, and is ending anyway.
@@ -224,8 +236,10 @@ class LocalAlloc:
         record = self.record
         if not record.observed.dead:
             self.durable.change(
-                ending=ending if record.steps_down else record.ending or ending,
+                ending=ending if record.steps_down or record.starts_again else record.ending or ending,
                 steps_down="",
+                starts_again=False,
+                rolls_back="",
                 skip_delays=record.skip_delays or skip_delays or abrupt,
                 abrupt=record.abrupt or abrupt,
             )

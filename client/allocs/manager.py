@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 
-from client.allocs import timer_runs
+from client.allocs import second_start, timer_runs
 from client.allocs.alloc_runner import AllocRunner
+from client.allocs.fallbacks import Fallbacks
 from client.allocs.local_alloc import LocalAlloc, new_record, stand_in_record
 from client.allocs.roles import runs_once
 from client.context import NodeContext
@@ -32,6 +33,7 @@ class Allocs:
         self._node, self._store, self._tasks, self._on_saved = node, store, tasks, on_saved
         store.on_saved = self._saved
         self.runners: dict[str, AllocRunner] = {}
+        self.fallbacks = Fallbacks(node, store, tasks)
         self._lives: dict[str, asyncio.Task[None]] = {}
         # What the servers last said: the version of each listed allocation, and the ids of those retired.
         self.listed: dict[str, JobVersion] = {}
@@ -66,7 +68,8 @@ class Allocs:
         for run in inventory.runs:
             runs.setdefault(run.key.alloc_id, {})[run.key.task] = run
         store = self._store
-        for alloc_id in sorted({*store.allocs, *store.damaged, *runs, *inventory.leases}):
+        fallbacks = {id_: found for id_, found in sorted(store.allocs.items()) if found.now.fallback_for}
+        for alloc_id in sorted({*store.allocs, *store.damaged, *runs, *inventory.leases} - fallbacks.keys()):
             found, own_runs = store.allocs.get(alloc_id), runs.get(alloc_id, {})
             local = LocalAlloc(
                 self._node, found or store.add(stand_in_record(self._node, alloc_id, own_runs))
@@ -75,6 +78,9 @@ class Allocs:
                 local.emit_to_living("Failed Restoring Task", "The node's record of the allocation is lost")
                 local.end(Ending.VANISHED, abrupt=True)
             self._add(local).restore(own_runs, inventory.leases.get(alloc_id))
+        for found in fallbacks.values():
+            owner = self.runners.get(found.now.fallback_for)
+            self.fallbacks.restore(found, owner.local if owner else None)
 
     def exited(self, run: Run) -> None:
         if runner := self.runners.get(run.key.alloc_id):
@@ -107,6 +113,9 @@ class Allocs:
         for alloc in desired.allocs:
             version = self.listed[alloc.id] = versions[alloc.version_index]
             self._take(alloc, version)
+            fallback = versions.get(alloc.fallback.version_index) if alloc.fallback and alloc.wanted else None
+            if fallback and fallback.job.group(alloc.slot.group):
+                self.fallbacks.keep(self.runners[alloc.id].local, fallback)
         strays = [alloc_id for alloc_id in desired.strays if not self._report_again(alloc_id)]
         for alloc_id in (*desired.retired, *desired.removed, *strays):
             if runner := self.runners.get(alloc_id):
@@ -119,6 +128,17 @@ class Allocs:
         """A run of one of the node's own timers."""
         log.info("launching allocation %s (%s)", record.alloc.id[:8], record.alloc.slot.name)
         self._add_new(record)
+
+    async def start_again(self, local: LocalAlloc) -> None:
+        """One that was stopped on the spot, and whose end the servers have not recorded."""
+        if not local.observed.dead:
+            local.durable.change(starts_again=True, stopped_by_drain=False)
+            return
+        await asyncio.wait([self._lives[local.id]])
+        if local.observed.dead and local.may_run_again:
+            second_start.reset(local)
+            local.durable.change(awaits_servers=False)
+            self._add(local)
 
     def reported(self, run_id: str) -> None:
         if runner := self.runners.get(run_id):
@@ -145,8 +165,10 @@ class Allocs:
 
     async def collect(self, alloc_id: str) -> None:
         """Raises NodeError."""
-        if self.runners.pop(alloc_id, None) is None:
+        if (runner := self.runners.pop(alloc_id, None)) is None:
             return
+        self.fallbacks.drop(runner.local)
+        self._node.template_data.release(alloc_id)
         del self._lives[alloc_id]
         try:
             # The record last, so that a crash leaves no folder that nothing remembers.
@@ -158,6 +180,10 @@ class Allocs:
 
     def _saved(self, alloc_id: str) -> None:
         if runner := self.runners.get(alloc_id):
+            if runner.local.ended and not runner.local.may_run_again:
+                self.fallbacks.drop(runner.local)
+                if runner.local.observed.ending is Ending.STOPPED_LOCALLY:
+                    self._node.template_data.release(alloc_id)
             self._on_saved(runner.local)
 
     def _take(self, alloc: Alloc, version: JobVersion) -> None:

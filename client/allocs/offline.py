@@ -48,9 +48,21 @@ def resume_without_servers(node: NodeContext, allocs: Allocs) -> None:
 
 
 def stop_locally(local: LocalAlloc, reason: str, *, skip_delays: bool = False) -> None:
-    if not local.record.ending:
+    if not local.record.ending or local.record.starts_again:
         local.emit_to_living("Stopped Locally", reason)
     local.end(Ending.STOPPED_LOCALLY, skip_delays=skip_delays)
+
+
+def why_not_startable(local: LocalAlloc, *, connected: bool) -> str:
+    """Or "", for one that was stopped on the spot and can be started again."""
+    drain = local.node.record.now.drain
+    if local.record.ending is None or local.record.starts_again:
+        return "it has not been stopped"
+    if local.record.ending is not Ending.STOPPED_LOCALLY or local.observed.ending is Ending.EXITED:
+        return "it was not stopped on this node"
+    if local.alloc.stop or not local.may_run_again or (connected and local.observed.dead):
+        return "the servers know that it has stopped, and see to its slot"
+    return "the node is being drained: `node drain -self -disable` ends that" if drain and drain.spec else ""
 
 
 def advance_drain(node: NodeContext, allocs: Allocs) -> float | None:
@@ -74,6 +86,8 @@ def advance_drain(node: NodeContext, allocs: Allocs) -> float | None:
         else:
             goes = forced or not job_type.finishes or not local.record.admitted
         if goes:
+            if local.record.ending is None or local.record.starts_again or local.record.steps_down:
+                local.durable.change(stopped_by_drain=True)
             stop_locally(local, "The node is being drained")
     return left_ns / SECOND + 0.001 if left_ns > 0 else None
 

@@ -40,5 +40,6 @@ def recover(record: AllocRecord, lease: Lease | None, now_s: float, *, fenced: b
     if record.leased and lease is None:
         return Recovery.VANISH
     if cut:
-        return Recovery.VANISH if fenced or lease or record.ending else Recovery.AWAIT_SERVERS
+        is_over = fenced or lease or (record.ending and not record.starts_again)
+        return Recovery.VANISH if is_over else Recovery.AWAIT_SERVERS
     return Recovery.EXPIRE if lease and lease.deadline_s <= now_s else Recovery.RESUME

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from client.allocs import lifecycle, recovery, restarts
+from client.allocs import lifecycle, recovery, restarts, rollback
 from client.allocs.lifecycle import Outcome, Step, TaskView
 from client.allocs.local_alloc import LocalAlloc
 from client.allocs.task_handle import LocalTask
@@ -111,6 +111,7 @@ class TaskRunner:
             async with local.changed.unless(lambda: self._step is not Step.PREPARE):
                 await self._wait_out_restart_delay()
                 await self._prepare_through_outages()
+                await rollback.await_fallback(local)
                 local.advance(self._name, prepared=True, restart_at_ns=0)
                 self._handle.emit("Prepared", "Ready to start when its turn comes")
                 if all(task.progress.prepared for task in local.view.tasks.values()):
@@ -126,8 +127,8 @@ class TaskRunner:
                 return await self._prepare(to_start=False)
             except (TaskError, OSError) as failure:
                 error = _as_task_error(failure)
-                # Nothing would replace a timer that gave up.
-                if not (error.transient or local.alloc.slot.timer):
+                # Nothing would replace a timer or a fallback that gave up.
+                if not (error.transient or local.alloc.slot.timer or local.record.fallback_for):
                     raise
                 longest_s = _LONGEST_RETRY_S if error.transient else _LONGEST_HOPELESS_RETRY_S
             await local.changed.until_changed(lambda: local.alloc.returned_ns, retry_s)

@@ -44,6 +44,23 @@ async def restart(call: Call) -> object:
     return {"Index": 0}
 
 
+@routes.put("/v1/client/allocation/{alloc}/start", needs="alloc-lifecycle")
+async def start(call: Call) -> object:
+    await asyncio.shield(call.agent.start_alloc(call.alloc.id))
+    return {"Index": 0, "Warnings": _lease_warning(call)}
+
+
+@routes.put("/v1/client/allocation/{alloc}/rollback", needs="revert-job")
+async def roll_back(call: Call) -> object:
+    version = await asyncio.shield(call.agent.roll_back(call.alloc.id))
+    return {"Index": 0, "JobVersion": version, "Warnings": _lease_warning(call)}
+
+
+def _lease_warning(call: Call) -> str:
+    waits = call.agent.needs_servers_to_start(call.alloc.id) and not call.agent.connected
+    return "It is fenced, so it starts only once the servers have given it a lease" if waits else ""
+
+
 @routes.put("/v1/client/allocation/{alloc}/signal", needs="alloc-lifecycle")
 async def signal(call: Call) -> object:
     body = await call.body(SignalBody)

@@ -90,6 +90,9 @@ class LocalFolders:
         _remove_tree(str(staging.parent))
         Sandbox(str(folder), "").sync()
 
+    async def clear_tasks(self, alloc_id: str, *, keep_local: bool) -> None:
+        await asyncio.to_thread(_clear_tasks, Path(self.path(alloc_id)), keep_local)
+
     async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
         from client.host import disk_archive
 
@@ -143,6 +146,16 @@ class LocalFolders:
 
 def _kept_parts(tasks: Sequence[Task]) -> list[str]:
     return ["alloc/data", *(f"{task.name}/local" for task in tasks)]
+
+
+def _clear_tasks(folder: Path, keep_local: bool) -> None:
+    unmount_secrets(folder)
+    tasks = [each for each in folder.iterdir() if each.name != "alloc"]
+    doomed = (
+        [each for task in tasks for each in task.iterdir() if each.name != "local"] if keep_local else tasks
+    )
+    for path in doomed:
+        _remove_tree(str(path)) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def _unpack(archive: Path, sha256: bytes) -> None:

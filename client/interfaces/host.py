@@ -125,6 +125,9 @@ class Folders(Protocol):
     async def copy_downloads(self, alloc_id: str, source_id: str, tasks: Sequence[Task]) -> None:
         """Lay a copy of the folder of an allocation that was only prepared over this one, but for secrets."""
 
+    async def clear_tasks(self, alloc_id: str, *, keep_local: bool) -> None:
+        """Remove each task's own folder, or all in it but `local`. No task may be running."""
+
     async def pack(self, alloc_id: str, tasks: Sequence[Task]) -> tuple[int, AsyncGenerator[bytes, None]]:
         """What `inherit` would take of an ended allocation, with about its size. It is the same each time."""
 

@@ -1,7 +1,8 @@
 """Fetching the jobs that a `Desired` names only by their digests.
 
-The rest of the node sees ordinary frames, with whole versions. Until its job has come, a new allocation is
-held back, and one that is changed in place stays as it was. Stops and retirements pass at once.
+The rest of the node sees ordinary frames, with whole versions. Until its job and its fallback's have come,
+a new allocation is held back, and one that is changed in place stays as it was. Stops and retirements
+pass at once.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -61,7 +62,7 @@ class JobFetcher:
         for alloc_id in (*desired.retired, *desired.removed):
             self._listed.pop(alloc_id, None)
         self._listed.update((alloc.id, alloc) for alloc in desired.allocs)
-        needed = {alloc.version_index for alloc in self._listed.values()}
+        needed = {index for alloc in self._listed.values() for index in alloc.version_indexes}
         self._versions = {index: each for index, each in self._versions.items() if index in needed}
         self._transfers = {index: each for index, each in self._transfers.items() if index in needed}
         self._revision = desired.revision
@@ -88,7 +89,7 @@ class JobFetcher:
             return None
         self._versions[piece.index] = replace(transfer.version, job=_unpack(transfer, piece.base))
         del self._transfers[piece.index]
-        waited = tuple(alloc for alloc in self._listed.values() if alloc.version_index == piece.index)
+        waited = tuple(alloc for alloc in self._listed.values() if piece.index in alloc.version_indexes)
         return self._with_versions(Desired(self._revision, allocs=waited))
 
     def _learn(self, version: JobVersion, wanted: bytes | None, earlier: dict[bytes, _Transfer]) -> None:
@@ -113,6 +114,10 @@ class JobFetcher:
         held = {pair[0].id: pair for pair in self._held()} if self._transfers else {}
         allocs, versions = [], {}
         for alloc in desired.allocs:
+            if alloc.fallback and (fallback := self._versions.get(alloc.fallback.version_index)):
+                versions[fallback.index] = fallback
+            elif alloc.wanted and alloc.id not in held and alloc.version_indexes[-1] in self._transfers:
+                continue
             if version := self._versions.get(alloc.version_index):
                 versions[version.index] = version
             elif (transfer := self._transfers.get(alloc.version_index)) is None:

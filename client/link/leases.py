@@ -64,7 +64,9 @@ class Leases:
             leases: dict[LocalAlloc, Lease | None] = dict.fromkeys(self._to_lift())
             now_s = self._node.world.clock.monotonic()
             for local in self._living():
-                if local.id in renewals and local.fence_ns:
+                # The servers wait by the fence of the version that they know it to have.
+                is_known = bool(local.observed.rolled_back) == bool(local.alloc.rollback)
+                if local.id in renewals and local.fence_ns and is_known:
                     lease = _lease(local, renewals[local.id])
                     # An answer that took longer than the fence grants nothing.
                     if lease.deadline_s > now_s:

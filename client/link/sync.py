@@ -110,7 +110,8 @@ class Sync:
         return self._node.world.clock.monotonic() - self._called_clone_s < _CLONE_MEMORY_S
 
     def held(self) -> Iterator[Held]:
-        return ((local.alloc, local.record.version) for local in self._allocs.locals())
+        kept = (*self._allocs.locals(), *self._allocs.fallbacks)
+        return ((local.alloc, local.record.version) for local in kept)
 
     def hello(self) -> Hello:
         node = self._node

@@ -151,3 +151,12 @@ class AllocRecord(Record, frozen=True):
     timer_run: TimerRun | None = None
     unreported: int = 0
     folder_dropped: bool = False
+    # For a fallback: the allocation that may go back to it.
+    fallback_for: str = ""
+    # It has been healthy in a deployment. Until then: that deployment, and how much of its deadline is spent.
+    proven: bool = False
+    trial: tuple[str, float] = ("", 0.0)
+    # `ending` only stops its tasks. If they are then to be its fallback's, why.
+    starts_again: bool = False
+    rolls_back: str = ""
+    stopped_by_drain: bool = False

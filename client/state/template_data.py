@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -55,6 +55,12 @@ class TemplateDataCache:
         """All the instances that run in the node's site."""
         self._of_site = instances
         self.take(TemplateData())
+
+    def has_all(self, alloc_id: str, tasks: Iterable[str]) -> bool:
+        """Whether each of these has said what it reads, and its variables have come."""
+        known = self.known.now
+        watches = (known.watches.get(alloc_id, {}).get(task) for task in tasks)
+        return all(watch and known.variables.keys() >= set(watch.variables) for watch in watches)
 
     def release(self, alloc_id: str) -> None:
         """Forget what only this allocation read, so that its secrets do not outlast it."""

@@ -140,7 +140,8 @@ def _place(transaction: Transaction, placement: Placement) -> None:
     if node is None or not node.takes_work:
         raise _stale(f"node {alloc.node_name} no longer takes work")
     prepared = _take_prepared(store, alloc.id) if placement.starts_prepared else None
-    if alloc.version_index not in store.versions or (alloc.id in store.allocs and not prepared):
+    lacks_a_version = any(index not in store.versions for index in alloc.version_indexes)
+    if lacks_a_version or (alloc.id in store.allocs and not prepared):
         raise _stale("the placement's job version is gone, or its id is taken")
     lease_ns = 0 if alloc.prepare_only else store.group_of(alloc).lease_ns(node.info.fence_ns)
     _check_fit(store, node, alloc, prepared)

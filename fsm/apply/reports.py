@@ -9,7 +9,7 @@ from fsm.apply.liveness import evaluate_per_node_jobs, evaluate_per_site_jobs
 from fsm.apply.nodes import take_local_drain
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import NodeReport, NodeUpdate
-from fsm.records.alloc import Alloc, Reach, Slot, Stop, StopCause
+from fsm.records.alloc import Alloc, Reach, Rollback, Slot, Stop, StopCause
 from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal
 from fsm.records.evaluation import Trigger
@@ -177,6 +177,8 @@ def _observe(
     """Record what the node has seen at some time after `since_ns`."""
     if alloc.dead:
         return alloc
+    if observed.rolled_back and alloc.fallback:
+        alloc = _record_rollback(transaction, alloc, observed.rolled_back)
     group, before = transaction.store.group_of(alloc), alloc
     lease_ns = 0 if alloc.prepare_only else group.lease_ns(node.info.fence_ns)
     if observed.version_index != alloc.version_index:
@@ -209,6 +211,16 @@ def _observe(
         alloc.deployment_id and observed.is_downloading != before.observed.is_downloading
     ):
         transaction.evaluate(alloc.job_id, Trigger.DEPLOYMENT)
+    return alloc
+
+
+def _record_rollback(transaction: Transaction, alloc: Alloc, reason: str) -> Alloc:
+    """The next plan fails the deployment. A revert then finds the copy up to date, and keeps its process."""
+    rollback = Rollback(alloc.version_index, alloc.job_version, alloc.deployment_id)
+    alloc = transaction.change_alloc(alloc.at_fallback, rollback=rollback)
+    versions = f"from job version {rollback.job_version} to {alloc.job_version}"
+    transaction.tell(alloc, "rolled-back", f"Node {alloc.node_name} took it back {versions}, since {reason}.")
+    transaction.evaluate(alloc.job_id, Trigger.DEPLOYMENT)
     return alloc
 
 

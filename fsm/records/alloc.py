@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from fsm.records.base import Instant, Record
 from fsm.records.levels import since
@@ -121,6 +121,27 @@ class DiskSource(Record, frozen=True):
     left_behind: bool = False
 
 
+@since(2)
+class Fallback(Record, frozen=True):
+    """The last stable version, to which a copy's node may take it back, and what the copy has then."""
+
+    version_index: int
+    job_version: int
+    work: str
+    room: Room
+    ports: tuple[AssignedPort, ...] = ()
+
+
+@since(2)
+class Rollback(Record, frozen=True):
+    """What a copy had before its node took it back."""
+
+    version_index: int
+    job_version: int
+    deployment_id: str
+
+
+@since(2, "fallback", "rollback", optional=True)
 @since(2, "disk_sources", "disk_loss", "trial", optional=True)
 @since(2, "runs_lost_version", "timer_id", "in_timers_room")
 @since(2, "move_to", "health_by_hand", optional=True)
@@ -161,6 +182,8 @@ class Alloc(Record, frozen=True):
     # For a run that its node launched: from which timer, and whether it has the room that this reserves.
     timer_id: str = ""
     in_timers_room: bool = False
+    fallback: Fallback | None = None
+    rollback: Rollback | None = None
 
     # The observation, which its node writes.
     observed: Observation = Observation()
@@ -195,6 +218,17 @@ class Alloc(Record, frozen=True):
     def prepare_only(self) -> bool:
         """It has no lease and blocks no slot, since its node starts none of its tasks."""
         return self.slot.prepared > 0 or self.slot.standby > 0 or self.slot.timer > 0
+
+    @property
+    def version_indexes(self) -> tuple[int, ...]:
+        """Of the job versions that its node needs."""
+        return (self.version_index, self.fallback.version_index) if self.fallback else (self.version_index,)
+
+    @property
+    def at_fallback(self) -> "Alloc":
+        """As it is once its node has rolled it back."""
+        assert self.fallback
+        return replace(self, **asdict(self.fallback), fallback=None, deployment_id="", canary=False)
 
     @property
     def token(self) -> int:

@@ -98,7 +98,7 @@ class Tenure(Record, frozen=True):
     ended: str = ""
 
 
-@since(2, "tenures")
+@since(2, "tenures", "rolled_back")
 @since(2, "received", "download", "prepared", "took_disk", "disk_loss", optional=True)
 class Observation(Record, frozen=True):
     # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
@@ -119,6 +119,8 @@ class Observation(Record, frozen=True):
     disk_loss: str = ""
     # The latest, oldest first.
     tenures: tuple[Tenure, ...] = ()
+    # Its tasks are now those of its fallback. It completes "it was rolled back, since".
+    rolled_back: str = ""
 
     @property
     def held_epoch(self) -> int:

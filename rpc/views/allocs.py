@@ -153,6 +153,8 @@ def _additions(alloc: Alloc) -> Json:
         "PrepareOnly": alloc.prepare_only,
         "Standby": alloc.is_standby,
         "StandbyRank": alloc.slot.standby,
+        "FallbackVersion": alloc.fallback.job_version if alloc.fallback else None,
+        "RolledBack": alloc.observed.rolled_back,
         "TimerRank": alloc.slot.timer,
         "TimerID": alloc.timer_id,
         "Tenures": [
@@ -191,7 +193,8 @@ def progress(alloc: Alloc) -> str:
         return "a timer, ready to launch each period" if alloc.observed.prepared else "a timer, getting ready"
     if not alloc.slot.prepared:
         loss = alloc.disk_loss or alloc.observed.disk_loss
-        return loss and f"without its data: {loss}"
+        rolled_back = alloc.observed.rolled_back and f"rolled back, since {alloc.observed.rolled_back}"
+        return rolled_back or (loss and f"without its data: {loss}")
     return "prepared, and waits for its turn" if alloc.observed.prepared else "preparing"
 
 

@@ -133,7 +133,7 @@ class Placer:
         ]
         best = scores.index(max(scores))
         node = candidates[best]
-        return Spot(node, ask.room_on(node), self._assign_ports(ask.ports, node), round(scores[best][1], 6))
+        return Spot(node, ask.room_on(node), self.assign_ports(ask.ports, node), round(scores[best][1], 6))
 
     def find_better(self, alloc: Alloc, want: Want) -> NodeInfo | None:
         """The best of the nodes that the group prefers to this copy's own, packing aside."""
@@ -159,7 +159,7 @@ class Placer:
         if not why and (dimension := self._exhausted(ask, node)):
             why = f"no room ({dimension})"
         if not why:
-            ports = self._assign_ports(ask.ports, node)
+            ports = self.assign_ports(ask.ports, node)
             self.count(Alloc("", want.key, node.id, node.name, ask.room_on(node), 0, 0, 0, "", ports), 1)
         elif instead_of:
             self.count(instead_of, 1)
@@ -292,7 +292,7 @@ class Placer:
             ask.affinity[node.id] = met / (sum(abs(affinity.weight) for affinity in ask.affinities) or 1)
         return ask.affinity[node.id]
 
-    def _assign_ports(self, ports: list[Port], node: NodeInfo) -> tuple[AssignedPort, ...]:
+    def assign_ports(self, ports: list[Port], node: NodeInfo) -> tuple[AssignedPort, ...]:
         if not ports:
             return ()
         taken = {value for _, value in self._used(node.id).ports} | set(node.reserved_ports)

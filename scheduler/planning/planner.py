@@ -17,6 +17,7 @@ from fsm.records.node import Room
 from fsm.store import Store
 from scheduler.feasibility.copy_counts import CopyCounts
 from scheduler.job_state import JobState, gather
+from scheduler.planning.fallback import with_fallback
 from scheduler.planning.placement import Placer, Spot
 from scheduler.planning.preemption import GroupKey, Preemptor, may_preempt
 from scheduler.planning.sticky import StickyDisk
@@ -289,7 +290,7 @@ class Drafts:
             amounts = zip(astuple(alloc.room), astuple(serving.room), strict=True)
             alloc = replace(alloc, room=Room(*(max(0, new - old) for new, old in amounts)))
         placer.count(alloc, 1, as_neighbour=not is_beside)
-        return [Placement(alloc, want.rule, want.reason)]
+        return [Placement(with_fallback(self._state, placer, want, alloc), want.rule, want.reason)]
 
     def _succeed(
         self, placer: Placer, want: Want, alloc: Alloc, *, starts_prepared: bool = False
@@ -297,8 +298,9 @@ class Drafts:
         previous = want.previous
         # At level 1 the entry cannot carry the loss itself.
         loss = f". {words.DISK_LOST}: {alloc.disk_loss}" if alloc.disk_loss and self._state.level < 2 else ""
-        placement = Placement(alloc, want.rule, want.reason + loss, want.attempts, starts_prepared)
         placer.count(alloc, 1)
+        alloc = with_fallback(self._state, placer, want, alloc)
+        placement = Placement(alloc, want.rule, want.reason + loss, want.attempts, starts_prepared)
         if previous and want.displaces:
             placer.count(previous, -1)
             stopping = self._stopping(previous.id, want.displaces)

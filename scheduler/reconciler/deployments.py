@@ -45,7 +45,7 @@ class _Tally:
     unhealthy: int = 0
     canaries: list[Alloc] = field(default_factory=list)
     downloading: bool = False
-    # Why a successor could not be prepared: for good, and so far.
+    # What fails the deployment at once, and what to name if its deadline does.
     failure: str = ""
     problem: str = ""
 
@@ -60,7 +60,9 @@ class _Tally:
         observed = alloc.observed
         self.downloading |= live and observed.is_downloading
         if alloc.prepare_only and observed.phase is Phase.FAILED and alloc.stop is None:
-            self.failure = max(self.failure, f"on {alloc.node_name}, {words.failure(observed)}")
+            self.failure = max(
+                self.failure, f"{NOT_PREPARED}: on {alloc.node_name}, {words.failure(observed)}"
+            )
         elif live and observed.download:
             self.problem = max(self.problem, f"on {alloc.node_name}, {words.download(observed.download)}")
 
@@ -130,6 +132,14 @@ def judge(state: JobState, decisions: Decisions, plan: Plan, deployment: Deploym
     return Progress(replace(deployment, description=description), promote, wake)
 
 
+def failure_by_rollback(alloc: Alloc, deployment: Deployment) -> str:
+    """The description of a deployment that this copy has left, or else ""."""
+    if alloc.rollback is None or alloc.rollback.deployment_id != deployment.id:
+        return ""
+    where = alloc.node_name + (f" in site {alloc.slot.site}" if alloc.slot.site else "")
+    return f"Failed, and {where} rolled it back, since {alloc.observed.rolled_back}"
+
+
 def timed(rollout: GroupRollout, now_ns: int, *, progressed: bool, downloading: bool) -> GroupRollout:
     """A download only pauses the clock. Were it reset, copies that download and crash would never fail."""
     due_ns = rollout.require_progress_by_ns
@@ -151,6 +161,8 @@ def _tally(
     for alloc in _after(state, plan):
         if alloc.deployment_id == deployment.id and alloc.slot.group in tallies:
             tallies[alloc.slot.group].add(alloc)
+        elif alloc.rollback and (tally := tallies.get(alloc.slot.group)):
+            tally.failure = max(tally.failure, failure_by_rollback(alloc, deployment))
         yield
     return tallies
 
@@ -213,7 +225,7 @@ def _ending(
     if done and (any(g.healthy for g in groups) or not could_run):
         return DeploymentStatus.SUCCESSFUL, _success(tallies)
     if failure := max((tally.failure for tally in tallies), default=""):
-        return DeploymentStatus.FAILED, f"{NOT_PREPARED}: {failure}"
+        return DeploymentStatus.FAILED, failure
     why = lack_of_progress(groups, max((tally.problem for tally in tallies), default=""), now_ns)
     return (DeploymentStatus.FAILED, why) if why else None
 

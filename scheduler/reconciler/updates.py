@@ -62,6 +62,10 @@ class Updates:
             if rollout.active and alloc.deployment_id != rollout.deployment_id:
                 # It came from a surge slot or was adopted, and has yet to join the deployment.
                 self._decisions.updates.append(InPlaceUpdate(alloc.id, rollout.deployment_id))
+        elif alloc.rollback and alloc.rollback.version_index == rollout.current.index:
+            self._preparations.drop(alloc.slot)
+            reason = f"{alloc.node_name} has rolled it back; `alloc stop` or a new version tries again"
+            self._decisions.waits.append(Wait(alloc.slot, f"it is not updated: {reason}"))
         elif rollout.halted:
             if is_moving:
                 self._preparations.drop(alloc.slot)

@@ -75,6 +75,8 @@ def _download_ahead(
             holder = rollout.holder_of(key)
             if not (preparations.are_needed and holder) or state.work_of(holder) == rollout.work:
                 continue
+            if holder.rollback and holder.rollback.version_index == upcoming.index:
+                continue
             if preparations.successor(key):
                 keys.append(key)
             elif holder.live and holder.id not in decisions.stops and rollout.site_takes_work:

@@ -14,7 +14,7 @@ from scheduler.feasibility.requirements import Requirements, suits_site
 from scheduler.job_state import JobState
 from scheduler.reconciler.condition import Condition, condition_of, steady_at_ns
 from scheduler.reconciler.decisions import Decisions
-from scheduler.reconciler.deployments import NOT_PREPARED
+from scheduler.reconciler.deployments import NOT_PREPARED, failure_by_rollback
 from scheduler.sites.targets import Target, Targets
 
 
@@ -73,6 +73,8 @@ class _Assessment:
         standing, counts = self._standing, self._standing.counts
         for alloc in self._copies:
             self._count(alloc)
+        rolled_back = (failure_by_rollback(alloc, self._deployment) for alloc in self._state.allocs.values())
+        standing.failure = max(rolled_back, default="") or standing.failure
         for group in self._groups:
             counts[group.name, "desired"] = group.count
         lacking = {g.name for g in self._groups if counts[g.name, "healthy"] < g.count}

@@ -2,10 +2,10 @@
 
 import click
 
-from moorage.commands.alloc import control, files, read
+from moorage.commands.alloc import control, files, read, undo
 
 
-@click.group(commands=[*read.COMMANDS, *files.COMMANDS, *control.COMMANDS])
+@click.group(commands=[*read.COMMANDS, *files.COMMANDS, *control.COMMANDS, *undo.COMMANDS])
 def alloc() -> None:
     """Look into and control allocations.
 

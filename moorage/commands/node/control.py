@@ -92,6 +92,9 @@ def _follow_drain(api: ApiClient, node_id: str, ignore_system: bool) -> None:
     told: dict[str, str] = {}
     for allocs in watch(api, f"/v1/node/{node_id}/allocations", wait_s=0.5):
         leaving = [a for a in allocs if not (ignore_system and a["Job"]["Type"] in ("system", "sysbatch"))]
+        if api.saw_local_view:
+            # These launch nothing now, and end once the servers know of the drain.
+            leaving = [alloc for alloc in leaving if not alloc["Moorage"].get("TimerRank")]
         staying = [alloc for alloc in leaving if alloc["ClientStatus"] in ("pending", "running")]
         for alloc in leaving:
             step = _drain_step(alloc)

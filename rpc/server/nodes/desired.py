@@ -68,7 +68,9 @@ class DesiredFeed:
         if not (whole or listed or retired or removed or node_changed):
             return None
 
-        indexes = sorted({alloc.version_index for alloc in listed} - self._listed_versions.keys())
+        indexes = sorted(
+            {index for alloc in listed for index in alloc.version_indexes} - self._listed_versions.keys()
+        )
         for alloc_id in (*(alloc.id for alloc in listed), *retired, *removed):
             self._remember(alloc_id, _gist(allocs.get(alloc_id)))
         self._told_of_node = of_node
@@ -79,7 +81,7 @@ class DesiredFeed:
             return Desired(self.revision, digest=digest)
         # After a cut the node has what it has reported on. If not, it will fetch it.
         on_node = (
-            {alloc.version_index for alloc in allocs.values() if alloc.observed.was_received}
+            {index for a in allocs.values() if a.observed.was_received for index in a.version_indexes}
             if whole
             else set()
         )
@@ -123,7 +125,7 @@ class DesiredFeed:
         for each, sign in ((self._told.pop(alloc_id, None), -1), (gist, 1)):
             if each and self._jobs:
                 self._digest ^= int.from_bytes(digest_of((alloc_id, each)))
-            if each and isinstance(index := each[0], int):
+            for index in each[0] if each and isinstance(each[0], tuple) else ():
                 self._listed_versions[index] = self._listed_versions.get(index, 0) + sign
                 if not self._listed_versions[index]:
                     del self._listed_versions[index]
@@ -138,7 +140,7 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
     if not alloc.possibly_running:
         return _RETIRED
     return (
-        alloc.version_index,
+        alloc.version_indexes,
         alloc.stop,
         alloc.reach,
         alloc.canary,

@@ -181,7 +181,7 @@ class TemplateDataFeed:
         return {
             namespace_of(a.job_id)
             for a in allocs
-            if any(task.templates for task in self._store.group_of(a).tasks)
+            if any(task.templates for group in self._store.groups_on_node(a) for task in group.tasks)
         }
 
     def _service(self, name: str) -> _Instances:

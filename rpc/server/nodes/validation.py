@@ -139,7 +139,7 @@ class Allowances:
 def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
     if seen == alloc.observed:
         return seen
-    groups = [store.group_of(alloc)]
+    groups = store.groups_on_node(alloc) if seen.rolled_back else [store.group_of(alloc)]
     # A change in place reaches the node a moment after the state.
     earlier = store.versions_by_job[alloc.job_id].get(seen.version_index)
     if earlier and (group := earlier.job.group(alloc.slot.group)) and group is not groups[0]:
@@ -155,6 +155,7 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
         ),
         services=tuple(map(_service, _declared(groups, seen.services))),
         disk_loss=seen.disk_loss[:MAX_NAME_CHARACTERS],
+        rolled_back=seen.rolled_back[:MAX_NAME_CHARACTERS] if alloc.fallback or alloc.rollback else "",
         download=seen.download and _download(seen.download),
         tenures=tuple(map(_tenure, seen.tenures[-MAX_TENURES:])) if groups[0].fails_over else (),
     )

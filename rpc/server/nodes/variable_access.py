@@ -42,6 +42,7 @@ def readers_on(store: Store, node_id: str) -> list[Reader]:
         Reader(alloc.job_id, alloc.slot.group, task.name, node.info.site if node else "")
         for alloc in store.allocs_by_node[node_id].values()
         if alloc.possibly_running
-        for task in store.group_of(alloc).tasks
+        for group in store.groups_on_node(alloc)
+        for task in group.tasks
     )
     return list(dict.fromkeys(readers))
