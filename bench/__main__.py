@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from bench import api_load, lab, scale, side_by_side
+from bench.fleet import fleet
 from bench.link_bytes import link_bytes
 from bench.site_failover import site_failover
 from bench.sites import sites
@@ -13,12 +14,13 @@ from chaos.live.waiting import LiveError
 from rpc.api_client import ApiError
 
 _COMPARED = {measure.__name__: measure for measure in (*side_by_side.MEASURES, api_load.write_rate)}
+# Nodes and allocations.
+_FLEETS = {"fleet_1000": (1000, 20_000), "fleet_tenth": (1000, 10_000), "fleet_10000": (10_000, 100_000)}
 _NAMES = (
     *_COMPARED,
     "long_polls",
     "stalled_readers",
-    "fleet_100",
-    "fleet_1000",
+    *_FLEETS,
     "sites_100",
     "sites_1000",
     "site_failover",
@@ -44,8 +46,7 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_min
     alone: dict[str, Callable[[], scale.Figures]] = {
         "long_polls": api_load.long_polls,
         "stalled_readers": api_load.stalled_readers,
-        "fleet_100": partial(scale.fleet, 100),
-        "fleet_1000": partial(scale.fleet, 1000),
+        **{name: partial(fleet, *sizes) for name, sizes in _FLEETS.items()},
         "sites_100": partial(sites, 100),
         "sites_1000": partial(sites, 1000),
         "site_failover": site_failover,

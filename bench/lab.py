@@ -240,9 +240,11 @@ class Lab:
         *,
         at: Host | None = None,
         task: dict[str, Any] | None = None,
+        kind: str = "service",
         **group: Any,
     ) -> None:
-        (at.api if at else self.api).put("/v1/jobs", {"Job": job_of(name, count, task, **group)})
+        job = job_of(name, count, task, **group) | {"Type": kind}
+        (at.api if at else self.api).put("/v1/jobs", {"Job": job})
 
     def slot_counts(self) -> Counter[str]:
         """All jobs' allocations by status, at one instant."""

@@ -1,14 +1,17 @@
 """Many nodes in one process, which report allocations as running without running any.
 
 They dial, beat and time out with an agent's own code.
-Usage: python -m bench.light_nodes [--sites] PREFIX COUNT SERVER...
-With --sites, each is in the site of its number.
+Usage: python -m bench.light_nodes PREFIX COUNT SITE_PREFIX PER_SITE SERVER...
+With an empty SITE_PREFIX they are in no site.
 """
 
 import asyncio
 import gc
 import itertools
+import logging
+import math
 import random
+import resource
 import sys
 import time
 import uuid
@@ -16,6 +19,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from client.link.connection import Link
+from client.link.dialer import Dialed
 from client.link.jobs import Held
 from fsm.alarm import Alarm
 from fsm.records.alloc import Alloc
@@ -40,6 +44,13 @@ from rpc.link.protocol import (
 )
 from rpc.link.websocket import WebSocketNetwork
 
+# What it prints.
+ALL_WELCOMED, LEASE_LOST = "all nodes have been welcomed", "a lease ran out"
+# Real nodes have a CPU each. With more dials under way, these would time out on their own process.
+_DIALS_AT_ONCE = 32
+_ATTRIBUTES = {f"light.attribute{number}": "some value" for number in range(25)}
+_CERTIFICATE_BYTES = 350
+
 
 class LightNode:
     """A `client.link.Linked`."""
@@ -50,9 +61,10 @@ class LightNode:
             name,
             Room(4000, 4000, 100_000),
             networks={"default": "127.0.0.1"},
-            attributes={f"light.attribute{number}": "some value" for number in range(25)},
+            attributes=_ATTRIBUTES,
             level=LEVEL,
             site=site,
+            sibling_certificate=random.randbytes(_CERTIFICATE_BYTES if site else 0),
             drivers={"raw_exec": DriverInfo(True)},
         )
         self.revision, self.beat_now = Revision(), asyncio.Event()
@@ -64,13 +76,17 @@ class LightNode:
         self._news: dict[str, Observation] = {}
         self._updating, self.relayed_by = False, ""
         self._alarm = Alarm()
+        self._roster_digest = b""
+        # The shortest fence that it has been sent, and when its lease ends.
+        self._fence_s = self._lease_ends_s = math.inf
 
     def hello(self) -> Hello:
         self._news, self._updating = {}, False
-        return Hello(LINK_VERSION, "", next(self._sessions), self._info, dict(self._observed))
+        session, observed = next(self._sessions), dict(self._observed)
+        return Hello(LINK_VERSION, "", session, self._info, observed, roster_digest=self._roster_digest)
 
     def beat_every_s(self) -> float:
-        return self.heartbeat_ns / SECOND
+        return min(self.heartbeat_ns / SECOND, self._fence_s / 3)
 
     def welcomed(self, welcome: Welcome) -> None:
         self.connected, self.heartbeat_ns, self.level = True, welcome.heartbeat_ns, welcome.level
@@ -90,6 +106,10 @@ class LightNode:
 
     def desired(self, desired: Desired) -> None:
         self.revision = desired.revision
+        for group in (group for version in desired.versions for group in version.job.task_groups):
+            if 0 < (fence_s := group.fence_ns(0) / SECOND) < self._fence_s:
+                self._fence_s = fence_s
+                self.beat_now.set()
         for alloc_id in desired.retired + desired.removed:
             self._observed.pop(alloc_id, None)
         for alloc in desired.allocs:
@@ -100,6 +120,13 @@ class LightNode:
 
     def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
         self.heartbeat_ns = heartbeat_ns or self.heartbeat_ns
+        self.check_lease()
+        self._lease_ends_s = sent_s + self._fence_s
+
+    def check_lease(self) -> None:
+        if self._lease_ends_s < math.inf and self._lease_ends_s < time.monotonic():
+            self._lease_ends_s = math.inf
+            print(LEASE_LOST, flush=True)
 
     def recorded(self) -> None:
         self._updating = False
@@ -118,7 +145,7 @@ class LightNode:
         pass
 
     def roster(self, roster: Roster) -> None:
-        pass
+        self._roster_digest = roster.digest
 
     def template_data(self, data: TemplateData) -> None:
         """It watches none."""
@@ -146,13 +173,36 @@ def _observation(alloc: Alloc) -> Observation:
     )
 
 
-async def main(prefix: str, count: int, servers: tuple[str, ...], *, in_sites: bool) -> None:
+class _LinkInTurn(Link):
+    turns = asyncio.Semaphore(_DIALS_AT_ONCE)
+
+    async def _dial(self) -> Dialed:
+        async with self.turns:
+            return await super()._dial()
+
+
+async def _watch(nodes: list[LightNode]) -> NoReturn:
+    while not all(node.connected for node in nodes):
+        await asyncio.sleep(0.1)
+    print(ALL_WELCOMED, flush=True)
+    while True:
+        await asyncio.sleep(1)
+        for node in nodes:
+            node.check_lease()
+
+
+async def main(prefix: str, count: str, site_prefix: str, per_site: str, *servers: str) -> None:
     network, clock, rng = WebSocketNetwork(None, {}), SystemClock(), random.Random()
-    nodes = [LightNode(f"{prefix}{number}", f"site{number}" * in_sites) for number in range(count)]
-    await asyncio.gather(*(Link(network, clock, rng, node, servers).run() for node in nodes))
+    nodes = [
+        LightNode(f"{prefix}{number}", site_prefix and f"{site_prefix}{number // int(per_site)}")
+        for number in range(int(count))
+    ]
+    links = (_LinkInTurn(network, clock, rng, node, servers).run() for node in nodes)
+    await asyncio.gather(_watch(nodes), *links)
 
 
 if __name__ == "__main__":
-    gc.set_threshold(20_000)
-    prefix, count, *servers = (word for word in sys.argv[1:] if word != "--sites")
-    asyncio.run(main(prefix, int(count), tuple(servers), in_sites="--sites" in sys.argv))
+    logging.getLogger("client.link").setLevel(logging.ERROR)
+    gc.set_threshold(200_000, 20, 1000)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    asyncio.run(main(*sys.argv[1:]))

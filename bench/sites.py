@@ -1,11 +1,10 @@
 """One job in every site: placing it, updating it, and what one site's change costs the leader."""
 
 import statistics
-import sys
 import time
 
 from bench.lab import MOORAGE, Lab
-from bench.scale import Figures, cpu_s, cpu_s_over
+from bench.scale import Figures, cpu_s, cpu_s_over, start_light_nodes
 from bench.side_by_side import MIB, seconds_until
 from chaos.live.waiting import LiveError
 
@@ -16,11 +15,9 @@ _JOB = "/v1/job/till"
 def sites(count: int) -> Figures:
     """Of two light nodes each."""
     with Lab(MOORAGE, servers=3, nodes=0) as lab:
-        leader, servers = lab.leader(), [f"{server.address}:4647" for server in lab.servers]
+        leader = lab.leader()
         for name in ("first", "second"):
-            lab.host(name).start(
-                [sys.executable, "-m", "bench.light_nodes", "--sites", name, str(count), *servers]
-            )
+            start_light_nodes(lab, lab.host(name), count, "site", 1)
         lab.wait_ready(2 * count)
 
         def submit(release: str, **update: object) -> None:

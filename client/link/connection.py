@@ -139,7 +139,10 @@ class Link:
                 async with self._changed.unless(lambda: not self._needs_a_server()):
                     pause_s, self._pause_s = self._pause_s, 0.0
                     await asyncio.sleep(pause_s)
-                    self._begin(await self._routes.dial(), tasks)
+                    self._begin(await self._dial(), tasks)
+
+    async def _dial(self) -> Dialed:
+        return await self._routes.dial()
 
     @property
     def round_trip_s(self) -> float:
