@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from itertools import chain
 
 from fsm.records.alloc import Alloc
 from fsm.records.evaluation import EvalStatus, Evaluation
@@ -10,10 +9,10 @@ from fsm.records.scopes import key_for, namespace_of
 from fsm.store import Change, Store
 
 # A kind of read and the id that it is about, or "" for a whole list. Every table is a kind: ("nodes", id)
-# is one row of it, and ("nodes", "") all of them.
+# is one row of it, and ("nodes", "") all of them. Stories are read only by job or all together.
 Topic = tuple[str, str]
 
-# Beyond these, a generation has room for each allocation and its story. Churn must not make it grow.
+# Beyond these, a generation has room for one for each allocation. Churn must not make it grow.
 _TOPICS_PER_GENERATION = 5_000
 _UNREAD_TABLES = frozenset({"receipts", "slots", "versions", "saved_chunks"})
 
@@ -24,16 +23,20 @@ class ChangeIndex:
         self.reset(store)
 
     def reset(self, store: Store) -> None:
+        self._allocs = store.allocs
         self._recent: dict[Topic, int] = {}
         self._older: dict[Topic, int] = {}
         # No topic that has been forgotten changed after the first, and none in `_older` after the second.
-        self._forgotten_index = self._older_index = store.index
+        self._forgotten_index = self._older_index = self._reset_index = store.index
         self._job_statuses: dict[str, str] = {}
         for topic in list(self._waiters):
             self._wake(topic)
 
     def index(self, topic: Topic) -> int:
         """The topic has not changed since this index."""
+        if topic[0] == "allocs" and (alloc := self._allocs.get(topic[1])):
+            # They are too many to keep a topic for each, until it is deleted.
+            return max(alloc.modify_index, self._reset_index)
         return self._recent.get(topic) or self._older.get(topic, self._forgotten_index)
 
     async def wait(self, topic: Topic, index: int, timeout_s: float) -> None:
@@ -54,7 +57,7 @@ class ChangeIndex:
 
     def note(self, store: Store, changes: list[Change]) -> list[str]:
         """Returns the jobs whose status, which is derived and so in no row, has changed."""
-        topics = dict.fromkeys(chain.from_iterable(map(_topics, changes)), store.index)
+        topics = dict.fromkeys(_topics(store, changes), store.index)
         restated = [job_id for kind, job_id in topics if kind == "summary" and self._restated(store, job_id)]
         topics.update((("jobs", job_id), store.index) for job_id in restated)
         parents = (version.job.parent_id for version in map(store.current, restated) if version)
@@ -63,7 +66,10 @@ class ChangeIndex:
         if self._waiters:
             for topic in topics:
                 self._wake(topic)
-        if len(self._recent) > _TOPICS_PER_GENERATION + 2 * len(store.allocs):
+            for change in changes:
+                if change.table is store.allocs:
+                    self._wake(("allocs", change.key))
+        if len(self._recent) > _TOPICS_PER_GENERATION + len(store.allocs):
             self._older, self._recent = self._recent, {topic: self.index(topic) for topic in self._waiters}
             self._forgotten_index, self._older_index = self._older_index, store.index
         return restated
@@ -80,18 +86,26 @@ class ChangeIndex:
             changed.set()
 
 
-def _topics(change: Change) -> list[Topic]:
+def _topics(store: Store, changes: list[Change]) -> list[Topic]:
+    topics: list[Topic] = []
+    allocs, stories = store.allocs, store.stories
+    for change in changes:
+        table, _, old, new = change
+        if table is allocs:
+            topics += _alloc_topics(old, new, new or old)
+        elif table is stories:
+            topics += ("stories", ""), ("job-stories", (new or old).slot.job_id)
+        elif table.name not in _UNREAD_TABLES:
+            topics += _row_topics(change)
+    return topics
+
+
+def _row_topics(change: Change) -> list[Topic]:
     table, row = change.table.name, change.new or change.old
-    if table in _UNREAD_TABLES:
-        return []
     topics = [(table, ""), (table, change.key)]
-    if table in ("allocs", "nodes", "sites"):
+    if table in ("nodes", "sites"):
         topics.append(("fleet", ""))
-    if table == "allocs":
-        topics += _alloc_topics(change.old, change.new, row)
-    elif table == "stories":
-        topics.append(("job-stories", row.slot.job_id))
-    elif table == "evals":
+    if table == "evals":
         topics += _eval_topics(change.old, change.new, row)
     elif table == "jobs":
         topics += [("summary", row.id), ("job-scale", row.id), ("job-deployments", row.id)]
@@ -113,8 +127,10 @@ def _eval_topics(old: Evaluation | None, new: Evaluation | None, row: Evaluation
 
 
 def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> list[Topic]:
-    job_id = row.job_id
+    job_id = row.slot.job_id
     topics = [
+        ("allocs", ""),
+        ("fleet", ""),
         ("job-allocs", job_id),
         ("job-scale", job_id),
         ("node-allocs", row.node_id),
@@ -122,8 +138,12 @@ def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> list[Topi
         ("deployment-allocs", row.deployment_id),
         ("deployment-allocs", (old or row).deployment_id),
     ]
+    if new is None:
+        topics.append(("allocs", row.id))
     if not (old and new and old.client_status == new.client_status):
         topics += [("summary", job_id), ("jobs", "")]
+    if not (row.observed.services or (old and old.observed.services)):
+        return topics
     before, after = old.listed_services if old else (), new.listed_services if new else ()
     if before != after:
         topics += [("services", ""), ("job-services", job_id)]

@@ -1,4 +1,4 @@
-"""The recent changes of the state as Nomad's events. A payload is made only when somebody reads it."""
+"""The recent changes of the state as Nomad's events. Most of the work waits for a reader."""
 
 import asyncio
 from bisect import bisect_left
@@ -31,6 +31,7 @@ _PLAIN_TOPICS: dict[str, tuple[str, Callable[[Store, Any], Json]]] = {
     "roles": ("ACLRole", lambda _, role: role_view(role)),
     "node_pools": ("NodePool", lambda _, pool: pool_view(pool)),
 }
+_TABLES = frozenset({"allocs", "jobs", "nodes", "evals", "deployments", *_PLAIN_TOPICS})
 
 
 class Event(NamedTuple):
@@ -56,9 +57,17 @@ class Event(NamedTuple):
         }
 
 
+# An allocation before and after, and its job version: all that its event is made from.
+_AllocChange = tuple[Alloc | None, Alloc, JobVersion]
+
+
 class Batch(NamedTuple):
     state_index: int
-    events: list[Event]
+    items: list[Event | _AllocChange]
+
+    @property
+    def events(self) -> Iterator[Event]:
+        return (item if isinstance(item, Event) else _alloc_event(*item) for item in self.items)
 
 
 class EventLog:
@@ -82,7 +91,7 @@ class EventLog:
         self._size += len(events)
         while self._size > KEPT_EVENTS and len(self._batches) > 1:
             dropped = self._batches.popleft()
-            self._size -= len(dropped.events)
+            self._size -= len(dropped.items)
             self.first_index = dropped.state_index + 1
         self._grown.set()
 
@@ -96,14 +105,19 @@ class EventLog:
         return None
 
 
-def _events(store: Store, changes: list[Change], restated_jobs: list[str]) -> Iterator[Event]:
+def _events(store: Store, changes: list[Change], restated_jobs: list[str]) -> Iterator[Event | _AllocChange]:
     # An entry may write a row more than once; only its first and last states were ever visible.
-    net: dict[tuple[str, object], Change] = {}
-    for change in changes:
-        earlier = net.get((change.table.name, change.key))
-        net[change.table.name, change.key] = change._replace(old=earlier.old) if earlier else change
-    for (table, _), (_, key, old, new) in net.items():
-        if table == "jobs" and new:
+    net: dict[tuple[str, Any], tuple[Any, Any]] = {}
+    for changed, key, old, new in changes:
+        if changed.name in _TABLES:
+            earlier = net.get(row_key := (changed.name, key))
+            net[row_key] = (earlier[0] if earlier else old, new)
+    for (table, key), (old, new) in net.items():
+        if table == "allocs" and new:
+            yield old, new, store.versions[new.version_index]
+            if new.observed.services or (old and old.observed.services):
+                yield from _service_events(store, old, new)
+        elif table == "jobs" and new:
             yield _job_event(
                 store, key, "JobDeregistered" if _current(store, key).stopped else "JobRegistered"
             )
@@ -119,8 +133,6 @@ def _events(store: Store, changes: list[Change], restated_jobs: list[str]) -> It
             yield Event(
                 "Deployment", kind, key, (name_of(new.job_id),), partial(deployment_view, new), new.job_id
             )
-        elif table == "allocs" and new:
-            yield from _alloc_events(store, old, new)
         elif table in _PLAIN_TOPICS and (row := new or old):
             topic, view = _PLAIN_TOPICS[table]
             names = (row.name,) if table == "roles" else ()
@@ -177,14 +189,16 @@ def _deployment_event_type(old: Deployment | None, new: Deployment) -> str:
     return "DeploymentStatusUpdate" if old.status != new.status else "AllocationUpdated"
 
 
-def _alloc_events(store: Store, old: Alloc | None, new: Alloc) -> Iterator[Event]:
+def _alloc_event(old: Alloc | None, new: Alloc, version: JobVersion) -> Event:
     if old is None or old.version_index != new.version_index:
         kind = "PlanResult"
     else:
         kind = "AllocationUpdated" if old.stop == new.stop else "AllocationUpdateDesiredStatus"
-    payload = partial(_alloc_without_job, new, store.versions[new.version_index])
-    yield Event("Allocation", kind, new.id, (name_of(new.job_id), new.deployment_id), payload, new.job_id)
+    payload = partial(_alloc_without_job, new, version)
+    return Event("Allocation", kind, new.id, (name_of(new.job_id), new.deployment_id), payload, new.job_id)
 
+
+def _service_events(store: Store, old: Alloc | None, new: Alloc) -> Iterator[Event]:
     before, after = old.listed_services if old else (), new.listed_services
     if before != after:
         node = store.nodes.get(new.node_id)
