@@ -16,7 +16,7 @@ class ServerConfig:
     # The shortest at which an idle node's link, with TLS, costs under 60 KiB an hour.
     min_heartbeat_ttl_ns: int = 16 * SECOND
     heartbeat_grace_ns: int = 10 * SECOND
-    max_heartbeats_per_second: float = 50.0
+    max_heartbeats_per_second: float = 600.0
     # 0 means a few heartbeats.
     failover_heartbeat_ttl_ns: int = 0
     default_lost_after_ns: int = 30 * 24 * HOUR

@@ -70,11 +70,12 @@ class OutageBrake:
         """For a silent node: the end of its hold, 0 for no brake, or None if it is too soon."""
         if not self._policy.hold_ns:
             return 0
-        if self._count(store, now_ns, contact, silent.allowance_s).is_outage:
+        contacts = _contacts(store, contact)
+        if self._count(store, now_ns, contacts, silent.allowance_s).is_outage:
             return _until_ns(store) or now_ns + self._policy.hold_ns
         # Nodes beat out of step. One that has not been heard since this one missed its beat may be gone too.
         doubt_s = silent.unheard_s - silent.interval_s
-        may_be_outage = self._count(store, now_ns, contact, silent.allowance_s, doubt_s).is_outage
+        may_be_outage = self._count(store, now_ns, contacts, silent.allowance_s, doubt_s).is_outage
         return None if may_be_outage and silent.overdue_s < silent.allowance_s else 0
 
     def release(
@@ -85,7 +86,7 @@ class OutageBrake:
             self._recovered_s = self._any_heard_s = math.inf
             return None
         allowance_s = min(contact(node).allowance_s for node in store.braked_nodes.values())
-        counts = self._count(store, now_ns, contact, allowance_s)
+        counts = self._count(store, now_ns, _contacts(store, contact), allowance_s)
         self._recovered_s = math.inf if counts.is_outage else min(self._recovered_s, now_s)
         self._any_heard_s = min(self._any_heard_s, now_s) if counts.heard else math.inf
         waiting = sorted(store.braked_nodes, key=lambda id: (store.nodes[id].status_ns, id))[
@@ -107,22 +108,25 @@ class OutageBrake:
         self,
         store: Store,
         now_ns: int,
-        contact: Callable[[Node], Contact],
+        contacts: list[Contact],
         allowance_s: float,
         doubt_s: float = math.inf,
     ) -> NodeCounts:
         """Nodes that were dark before, or whose silence an operator has accepted, count on neither side."""
         began_ns = _until_ns(store) - self._policy.hold_ns if store.braked_nodes else now_ns
         together_ns, accepted_ns = began_ns - int(allowance_s * SECOND), store.cluster.brake_released_ns
-        quiet = heard = 0
-        for node in store.nodes.values():
-            if node.status is not NodeStatus.READY:
-                quiet += node.status_ns >= together_ns and node.last_heard_ns > accepted_ns
-            elif (last := contact(node)).overdue_s > 0 or last.unheard_s > doubt_s:
+        silent = (node for node in store.nodes.values() if node.status is not NodeStatus.READY)
+        quiet, heard = sum(n.status_ns >= together_ns and n.last_heard_ns > accepted_ns for n in silent), 0
+        for last in contacts:
+            if last.overdue_s > 0 or last.unheard_s > doubt_s:
                 quiet += last.heard_ns > accepted_ns
             else:
                 heard += 1
         return NodeCounts(quiet, heard)
+
+
+def _contacts(store: Store, contact: Callable[[Node], Contact]) -> list[Contact]:
+    return [contact(node) for node in store.nodes.values() if node.status is NodeStatus.READY]
 
 
 def _until_ns(store: Store) -> int:

@@ -81,7 +81,7 @@ class Leadership:
                 return Answer(outcome=outcome)
             case peers.LastContacts(link_of):
                 links = leader.sessions.link_stats(link_of) if link_of else {}
-                return Answer(contacts=leader.heartbeats.last_contacts(), links=links)
+                return Answer(contacts=leader.heartbeats.last_contacts(link_of), links=links)
             case peers.ReadIndex():
                 await log.raft.confirm()
             case peers.ListPeers():

@@ -25,7 +25,9 @@ _STALL_S = 0.75
 _PULSE_S = 0.05
 # Two slow quorum rounds that agree this closely show distance between the servers, and no stall.
 _ALIKE_S = 0.2
-_NODES_PER_TURN = 25
+# A verdict looks at the whole fleet. So a large one is judged less often, a tenth of it at a time.
+_NODES_PER_VERDICT = 25
+_REST_PER_NODE_S = 50e-6
 _LEASES_PER_ENTRY = 250
 
 _log = logging.getLogger("moorage.server")
@@ -83,8 +85,9 @@ class HeartbeatMonitor:
             self._liveness.heard_s.get(node.id, 0) - self._steady_since_s.get(node.id, 0),
         )
 
-    def last_contacts(self) -> dict[str, int]:
-        nodes = self._log.store.nodes.values()
+    def last_contacts(self, only: str = "") -> dict[str, int]:
+        known = self._log.store.nodes
+        nodes = filter(None, [known.get(only)]) if only else known.values()
         return {node.id: self._last_heard_ns(node.id) or node.last_heard_ns for node in nodes}
 
     def changed(self, changes: list[Change]) -> None:
@@ -112,13 +115,17 @@ class HeartbeatMonitor:
                 words.duration(lease_wait_ns(quarantine.lease_ns)),
                 words.some(awaited_nodes(self._log.store)),
             )
+        rest_s = 0.0
         while True:
             now_s = self._clock.monotonic()
-            nap_s = max(0.0, min(_TICK_S, self._liveness.next_deadline_s() - now_s))
+            nap_s = min(_TICK_S, max(rest_s, self._liveness.next_deadline_s() - now_s))
             await self._alarm.sleep(nap_s)
             self._forgive_stall(now_s + nap_s)
             await self._expire_leases()
-            await self._mark_silent()
+            rest_s = 0.0
+            if self._liveness.silent(self._clock.monotonic(), 1):
+                await self._mark_silent()
+                rest_s = len(self._log.store.nodes) * _REST_PER_NODE_S
             await self._end_quarantine()
 
     def _forgive_stall(self, expected_s: float) -> None:
@@ -148,14 +155,12 @@ class HeartbeatMonitor:
         self._forgive_stall(began_s)
 
     async def _mark_silent(self) -> None:
-        if not self._liveness.silent(self._clock.monotonic(), 1):
-            return
         # A leader that is cut off hears from nobody, and must not take that for their silence.
         round_s = await self._quorum_round_s()
         if round_s > _STALL_S and not await self._is_distance(round_s):
             self._stalled()
-        silent = []
-        for node_id in self._liveness.silent(self._clock.monotonic(), _NODES_PER_TURN):
+        silent, most = [], max(_NODES_PER_VERDICT, len(self._log.store.nodes) // 10)
+        for node_id in self._liveness.silent(self._clock.monotonic(), most):
             node = self._log.store.nodes.get(node_id)
             if node is None or node.status is not NodeStatus.READY:
                 self._liveness.stop_expecting(node_id)
