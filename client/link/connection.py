@@ -95,6 +95,8 @@ class Link:
         self._kept = Continuity(ReplyTimeout(), ReportMemory(), JobFetcher(sync.held))
         self._changed = Wakeup()
         self._session: Session | None = None
+        # The last session's connection, which a follower has kept open through a change of leader.
+        self._kept_open: Dialed | None = None
         self._running: asyncio.Task[None] | None = None
         self._server, self._error = "", "no server has answered yet"
         self._retry_s, self._pause_s, self._worked_s = _FIRST_RETRY_S, 0.0, clock.monotonic()
@@ -139,7 +141,7 @@ class Link:
                 async with self._changed.unless(lambda: not self._needs_a_server()):
                     pause_s, self._pause_s = self._pause_s, 0.0
                     await asyncio.sleep(pause_s)
-                    self._begin(await self._dial(), tasks)
+                    self._begin(self._kept_open or await self._dial(), tasks)
 
     async def _dial(self) -> Dialed:
         return await self._routes.dial()
@@ -192,7 +194,11 @@ class Link:
             self._ended(self._session, SessionEndedError(_SILENT) if self._session.silent else None)
         self._routes.began(dialed)
         self._sync.relayed_by = dialed.relay
-        self._kept.timeout.dialed(dialed.took_s)
+        if dialed is not self._kept_open:
+            self._kept.timeout.dialed(dialed.took_s)
+            if self._kept_open:
+                self._kept_open.channel.close()
+        self._kept_open = None
         self._server, self._pause_s = dialed.address, 0.0
         stats = replace(self._stats(), reconnects=self._welcomes)
         self._session = Session(dialed.channel, self._sync, self._clock, self._kept, self._silence_changed)
@@ -231,7 +237,10 @@ class Link:
         if ending is None:
             self._lost(session)
             return
-        if not session.silent:
+        if ending.channel:
+            self._kept_open = Dialed(self._server, ending.channel, 0.0, self._sync.relayed_by)
+            self._lost(session)
+        elif not session.silent:
             self._dialer.move_on_from(self._server)
             self._lost(session)
             self._pause_s = self._pause_after_s(session, ending)

@@ -15,7 +15,7 @@ from fsm.records.levels import downgrade
 from fsm.world import Channel, ChannelClosedError, Clock
 from rpc.link import protocol
 from rpc.link.failover import AnyBody
-from rpc.link.framing import Framer, lane_of
+from rpc.link.framing import Framer, RestartError, lane_of
 from rpc.link.protocol import (
     Ack,
     Busy,
@@ -46,10 +46,12 @@ _GIVE_UP_S, _GIVE_UP_TIMEOUTS = 30.0, 4
 
 
 class SessionEndedError(Exception):
-    def __init__(self, reason: str, *, lasting: bool = False) -> None:
+    def __init__(self, reason: str, *, lasting: bool = False, channel: Channel | None = None) -> None:
         super().__init__(reason)
         # Dialling again at once would get the same answer.
         self.lasting = lasting
+        # Its connection, if that can carry the next session.
+        self.channel = channel
 
 
 @dataclass
@@ -171,7 +173,7 @@ class Session:
     def close(self) -> None:
         for task in self._helpers:
             task.cancel()
-        self.framer.channel.close()
+        self.framer.close()
         self.streams.close()
 
     def _greet(self, hello: Hello) -> None:
@@ -198,6 +200,8 @@ class Session:
                     self._take(frame)
         except SessionEndedError as ending:
             return ending
+        except RestartError as error:
+            return SessionEndedError(str(error), channel=None if self.silent else self.framer.release())
         except ChannelClosedError:
             return SessionEndedError("the server closed the link")
         except MalformedFrameError as error:

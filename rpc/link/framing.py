@@ -8,6 +8,7 @@ A message's first byte says what it is:
 
     RECEIPT   another LEAST_CHUNK_BYTES or more of chunks has arrived
     EDIT      the last short control frame again, but for its middle: two lengths, then the new bytes
+    RESTART   from a follower that has lost the leader: begin a new session here. The node echoes it first
     WHOLE     a frame in one chunk; with PACKED, a compressed one
     PIECE     a frame's number in four bytes, then a chunk of it; with LAST, the final one
     a map     a bare msgpack frame, which is all that level 1 knows
@@ -17,7 +18,7 @@ import itertools
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 
-from fsm.world import Channel, Clock
+from fsm.world import Channel, ChannelClosedError, Clock
 from rpc.link import compression
 from rpc.link.protocol import Frame, MalformedFrameError, StreamFrame, TemplateData, Update, Watch
 from rpc.link.window import LEAST_CHUNK_BYTES, SendWindow
@@ -30,6 +31,7 @@ PACKET_OVERHEAD_BYTES = 110
 _PACKET_BYTES = 1400
 
 _RECEIPT, _EDIT, _WHOLE, _PIECE = 0, 1, 4, 8
+RESTART = bytes([2])
 _PACKED, _LAST = 1, 2
 _FIRST_BARE = 0x80
 _SHORT_BYTES = 96
@@ -37,6 +39,14 @@ _SHORT_BYTES = 96
 _PIECE_COST_BYTES = 256
 # A peer that lets this much wait for it is not reading.
 _MAX_WAITING_BYTES = 128 * 1024 * 1024
+
+
+class RestartError(ChannelClosedError):
+    """The session is over, but its connection can carry the next."""
+
+
+def is_framed(message: bytes) -> bool:
+    return bool(message) and message[0] < _FIRST_BARE
 
 
 def lane_of(frame: Frame) -> Hashable:
@@ -61,6 +71,7 @@ class Framer:
         self.chunking = False
         # With an estimate of all headers.
         self.sent_bytes = self.received_bytes = 0
+        self._released = False
         self._window = SendWindow()
         self._lanes: dict[Hashable, _Lane] = {}
         self._waiting_bytes = self._unmarked_bytes = self._unreceipted_bytes = self._unfinished_bytes = 0
@@ -82,6 +93,16 @@ class Framer:
             for chunk in self._chunks(frame):
                 self._transmit_chunk(chunk)
         if self._waiting_bytes + self._window.in_flight_bytes > _MAX_WAITING_BYTES:
+            self.close()
+
+    def release(self) -> Channel:
+        """Answers a `RestartError`. Whatever this session still sends is dropped."""
+        self._transmit(RESTART)
+        self._released = True
+        return self.channel
+
+    def close(self) -> None:
+        if not self._released:
             self.channel.close()
 
     def send_all(self, frames: Iterable[bytes], lane: Hashable) -> None:
@@ -98,8 +119,10 @@ class Framer:
         """None for a message that ends no frame. Raises ChannelClosedError or MalformedFrameError."""
         message = await self.channel.receive()
         self.received_bytes += _on_the_wire(message)
-        if not message or message[0] >= _FIRST_BARE:
+        if not is_framed(message):
             return message
+        if message == RESTART:
+            raise RestartError("its server has lost the leader")
         self.chunking = True
         try:
             return self._take(message[0], message)
@@ -184,8 +207,9 @@ class Framer:
         self._transmit(chunk)
 
     def _transmit(self, message: bytes) -> None:
-        self.sent_bytes += _on_the_wire(message)
-        self.channel.send(message)
+        if not self._released:
+            self.sent_bytes += _on_the_wire(message)
+            self.channel.send(message)
 
 
 def _on_the_wire(message: bytes) -> int:

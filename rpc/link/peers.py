@@ -1,6 +1,7 @@
-"""What a follower asks of the leader. Each connection's route says which of three kinds it is.
+"""What a follower asks of the leader. Each connection's route says which of four kinds it is.
 
 PEER_ROUTE carries `Question`s and their `Answer`s. RELAY_ROUTE is a node's link, after one `Relay` frame.
+From level 2 on, TRUNK_ROUTE carries many such links at once.
 STREAM_ROUTE is a stream to a node, after one `Reach` frame and its `Answer`.
 """
 
@@ -18,6 +19,7 @@ from rpc.link.protocol import LinkStats, MalformedFrameError
 
 PEER_ROUTE = "peer"
 RELAY_ROUTE = "relay"
+TRUNK_ROUTE = "trunk"
 STREAM_ROUTE = "stream"
 PEER_VERSION = 1
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from fsm.alarm import Alarm
 from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.link.protocol import StreamFrame
 
@@ -11,6 +12,8 @@ WINDOW_BYTES = 128 * 1024
 MAX_STREAMS = 256
 # Charged for each frame, so that empty ones use up the window too.
 _FRAME_COST = 64
+# A peer that lets this much wait for it is not reading.
+_MAX_BACKLOG_BYTES = 128 * 1024 * 1024
 
 
 class Stream:
@@ -23,7 +26,7 @@ class Stream:
         self._credit = WINDOW_BYTES
         self._unread = self._owed = 0
         self._closed = False
-        self._readable, self._writable = asyncio.Event(), asyncio.Event()
+        self._readable, self._writable = Alarm(), asyncio.Event()
         self.peer = streams.peer
         self.backlog = 0
 
@@ -32,6 +35,9 @@ class Stream:
         return self._closed
 
     def send(self, frame: bytes) -> None:
+        if self.backlog > _MAX_BACKLOG_BYTES:
+            self._outbox.clear()
+            self.close()
         if not self._closed:
             self._outbox.append(frame)
             self.backlog += len(frame)
@@ -46,8 +52,7 @@ class Stream:
         while not self._inbox:
             if self._closed:
                 raise ChannelClosedError("the stream is closed")
-            self._readable.clear()
-            await self._readable.wait()
+            await self._readable.sleep()
         frame = self._inbox.popleft()
         self._unread -= len(frame) + _FRAME_COST
         self._owed += len(frame) + _FRAME_COST
@@ -59,7 +64,7 @@ class Stream:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._readable.set()
+            self._readable.ring()
             self._flush()
 
     def take(self, frame: StreamFrame) -> None:
@@ -70,7 +75,7 @@ class Stream:
                 return
             self._unread += len(frame.data) + _FRAME_COST
             self._inbox.append(frame.data)
-            self._readable.set()
+            self._readable.ring()
         if frame.closes:
             self.sever()
         elif frame.credit:
@@ -81,7 +86,7 @@ class Stream:
         self._closed = True
         self._outbox.clear()
         self.backlog = 0
-        self._readable.set()
+        self._readable.ring()
         self._writable.set()
         self._streams.forget(self._number)
 
@@ -102,22 +107,29 @@ class Streams:
     """One session's streams. The node numbers its own odd and the server even."""
 
     def __init__(
-        self, peer: Peer, send: Callable[[StreamFrame], None], accept: Callable[[Stream], None], *, odd: bool
+        self,
+        peer: Peer,
+        send: Callable[[StreamFrame], None],
+        accept: Callable[[Stream], None],
+        *,
+        odd: bool,
+        most: int = MAX_STREAMS,
     ) -> None:
         self.peer, self.send, self._accept = peer, send, accept
+        self._most = most
         self._last = -1 if odd else 0
         self._open: dict[int, Stream] = {}
         self._closed = False
 
     @property
-    def in_use(self) -> bool:
-        return bool(self._open)
+    def in_use(self) -> int:
+        return len(self._open)
 
     def open(self, *, for_disk: bool = False) -> Channel:
         if self._closed:
             raise ChannelClosedError("the link is closed")
-        if len(self._open) >= MAX_STREAMS:
-            raise ChannelClosedError(f"the link already carries {MAX_STREAMS} streams")
+        if len(self._open) >= self._most:
+            raise ChannelClosedError(f"the link already carries {self._most} streams")
         self._last += 2
         stream = self._open[self._last] = Stream(self, self._last, for_disk)
         self.send(StreamFrame(self._last, opens=True, for_disk=for_disk))
@@ -126,7 +138,7 @@ class Streams:
     def take(self, frame: StreamFrame) -> None:
         if stream := self._open.get(frame.stream):
             stream.take(frame)
-        elif frame.opens and (len(self._open) >= MAX_STREAMS or frame.stream % 2 == self._last % 2):
+        elif frame.opens and (len(self._open) >= self._most or frame.stream % 2 == self._last % 2):
             self.send(StreamFrame(frame.stream, closes=True))
         elif frame.opens:
             stream = self._open[frame.stream] = Stream(self, frame.stream, frame.for_disk)

@@ -26,9 +26,10 @@ from fsm.store import Store
 from fsm.world import Channel, ChannelClosedError, Peer, World
 from jobspec.config import AgentConfig
 from rpc.link import peers
-from rpc.link.peers import PEER_ROUTE, PEER_VERSION, RELAY_ROUTE, STREAM_ROUTE, Answer
+from rpc.link.peers import PEER_ROUTE, PEER_VERSION, RELAY_ROUTE, STREAM_ROUTE, TRUNK_ROUTE, Answer
 from rpc.link.protocol import NODE_ROUTE, LinkStats, MalformedFrameError, Refused, encode
 from rpc.link.streams import splice
+from rpc.link.trunk import Trunk
 from rpc.server.errors import NoPathError, UnavailableError, UncertainError
 from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
 from rpc.server.keyring import KeyringError
@@ -36,6 +37,7 @@ from rpc.server.keystore import KeyStore
 from rpc.server.leader.leadership import Leadership
 from rpc.server.log import Log
 from rpc.server.nodes.sessions import HELLO_TIMEOUT_S, StreamServer
+from rpc.server.relaying import Relaying, restart
 from rpc.server.state_checks import StateChecker
 
 # How long a request looks for a leader, and how long one try may take.
@@ -85,7 +87,8 @@ class Server:
             self._log, config, self.keys, lambda *opened: self.serve_node_stream(*opened), self._stir
         )
         self._forwarding = Forwarding(world.network)
-        self._relayed: dict[Channel, None] = {}
+        self._relaying = Relaying(world.network)
+        self._trunks: dict[Trunk, None] = {}
         self._known_leader: tuple[str, int] | None = None
         self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
         self.raft.watch(self._leader_changed)
@@ -111,6 +114,7 @@ class Server:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
             self._forwarding.hang_up()
+            self._relaying.hang_up()
 
     async def hand_over(self) -> None:
         """Before a clean shutdown, so that the others need not wait to notice it."""
@@ -239,8 +243,10 @@ class Server:
         if (known := (leader.id, self.raft.term) if leader else None) != self._known_leader:
             self._known_leader = known
             self._forwarding.hang_up()
-            for channel in list(self._relayed):
-                channel.close()
+            self._relaying.hang_up()
+            # Before the ends of their sessions are passed on, so that the followers keep their nodes.
+            for trunk in self._trunks:
+                trunk.close()
         self._stir()
 
     async def _dial_leader(self, route: str, opening: peers.Opening) -> Channel:
@@ -256,6 +262,7 @@ class Server:
             NODE_ROUTE: self._accept_node,
             PEER_ROUTE: self._accept_questions,
             RELAY_ROUTE: self._accept_relay,
+            TRUNK_ROUTE: self._accept_trunk,
             STREAM_ROUTE: self._accept_stream,
         }
         try:
@@ -267,24 +274,29 @@ class Server:
             pass
 
     async def _accept_node(self, channel: Channel) -> None:
-        await self._until(self._leader_is_known, _NODE_WAIT_S)
-        if self._leadership.leader:
-            return await self._leadership.leader.sessions.serve(channel, channel.peer)
-        self._relayed[channel] = None
-        try:
-            # A node's dials overlap, and it speaks on only one of them.
-            async with asyncio.timeout(HELLO_TIMEOUT_S):
-                hello = await channel.receive()
-            async with asyncio.timeout(_TRY_S):
-                relay = peers.Relay(PEER_VERSION, channel.peer.address, channel.peer.identity)
-                upstream = await self._dial_leader(RELAY_ROUTE, relay)
-            upstream.send(hello)
-            await splice(channel, upstream)
-        except OSError:
-            channel.send(encode(Refused("this server cannot reach a leader", transient=True)))
-        finally:
-            del self._relayed[channel]
-        return None
+        while True:
+            await self._until(self._leader_is_known, _NODE_WAIT_S)
+            if self._leadership.leader:
+                return await self._leadership.leader.sessions.serve(channel, channel.peer)
+            try:
+                if not await self._relay(channel):
+                    return None
+                async with asyncio.timeout(HELLO_TIMEOUT_S):
+                    await restart(channel)
+            except OSError:
+                return channel.send(encode(Refused("this server cannot reach a leader", transient=True)))
+
+    async def _relay(self, channel: Channel) -> bool:
+        """One session. Returns whether the connection can carry another."""
+        # A node's dials overlap, and it speaks on only one of them.
+        async with asyncio.timeout(HELLO_TIMEOUT_S):
+            hello = await channel.receive()
+        if (leader := self.raft.leader) is None:
+            raise ChannelClosedError("the servers have no leader")
+        if self.store.cluster.level > 1:
+            return await self._relaying.carry(channel, hello, leader.address)
+        await self._relaying.carry_singly(channel, hello, leader.address)
+        return False
 
     async def _accept_relay(self, channel: Channel) -> None:
         async with asyncio.timeout(self._timeout_s):
@@ -293,6 +305,21 @@ class Server:
         await self._until(self._leader_is_known, _NODE_WAIT_S)
         if self._leadership.leader:
             await self._leadership.leader.sessions.serve(channel, Peer(relay.address, relay.identity))
+
+    async def _accept_trunk(self, channel: Channel) -> None:
+        async def serve(link: Channel) -> None:
+            with contextlib.closing(link):
+                await self._accept(RELAY_ROUTE, link)
+
+        def spawn(link: Channel) -> None:
+            links.create_task(serve(link))
+
+        self._trunks[trunk := Trunk(channel, spawn)] = None
+        try:
+            async with asyncio.TaskGroup() as links:
+                await trunk.run()
+        finally:
+            del self._trunks[trunk]
 
     async def _accept_stream(self, channel: Channel) -> None:
         async with asyncio.timeout(self._timeout_s):

@@ -13,7 +13,7 @@ from fsm import commands, snapshot
 from fsm.raft import messages
 from fsm.records.levels import LEVEL, addition
 from fsm.store import Store
-from rpc.link import peers, protocol
+from rpc.link import peers, protocol, trunk
 
 
 def roots():
@@ -30,6 +30,7 @@ def roots():
         "reach": peers.Reach,
         "raft": messages.Message,
         "sibling": frames.AnyFrame,
+        "trunk": trunk.Batch,
     }
 
 

@@ -24,7 +24,7 @@ from rpc.link.websocket import MAX_LINKS_PER_NODE, MAX_NODE_FRAME_BYTES, WebSock
 from tests.rpc.api.jobs import PATIENT, deploy
 from tests.rpc.auth.helpers import greet, hello, network, new_pass, next_of
 
-SERVER_ROUTES = ("raft", "peer", "relay", "stream")
+SERVER_ROUTES = ("raft", "peer", "relay", "trunk", "stream")
 
 
 @pytest.fixture(scope="module")

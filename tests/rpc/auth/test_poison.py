@@ -160,7 +160,7 @@ def test_the_server_link(cluster):
 
     async def send(data):
         async with network(cluster.founding.ca_file, certificate=certificate) as links:
-            for route in ("raft", "unknown", *openings):
+            for route in ("raft", "trunk", "unknown", *openings):
                 channel = await links.dial(server.rpc_address, route)
                 channel.send(mutated(data, openings[route]) if route in openings else data.draw(st.binary()))
                 channel.send(mutated(data, hello("somebody")) if route == "relay" else data.draw(st.binary()))
