@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Policy, Role, Token
@@ -16,6 +17,7 @@ from fsm.records.node import Node, NodeStatus
 from fsm.records.scopes import DEFAULT, Scope, key_for, namespace_of
 from fsm.records.site import Site
 from fsm.records.variable import DataKey, Variable
+from fsm.sharing import share_alloc, share_story
 
 Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row")
@@ -100,6 +102,28 @@ class Index(Generic[Label, Key, Row]):
                         del self.rows[label]
 
 
+class FieldIndex(Index[Label, Key, Row]):
+    """By one field or several, which is quicker than by a function."""
+
+    def __init__(self, table: Table[Key, Row], *fields: str) -> None:
+        self._label: Callable[[Row], Any] = attrgetter(*fields)
+        super().__init__(table, lambda row: (self._label(row),))
+
+    def _changed(self, key: Key, old: Row | None, new: Row | None) -> None:
+        if new is None or (old is not None and self._label(old) != self._label(new)):
+            super()._changed(key, old, new)
+        elif (rows := self.rows.get(label := self._label(new))) is None:
+            self.rows[label] = {key: new}
+        else:
+            rows[key] = new
+
+
+class _ServiceIndex(Index[str, str, Alloc]):
+    def _changed(self, key: str, old: Alloc | None, new: Alloc | None) -> None:
+        if (new and new.observed.services) or (old and old.observed.services):
+            super()._changed(key, old, new)
+
+
 class Usage:
     """What a node's wanted allocations take. A node itself waits for stopping ones to release their share."""
 
@@ -131,6 +155,8 @@ class Usage:
 
 
 _UNUSED = Usage()
+# All that the tallies rest on, but for the status.
+_tallied = attrgetter("slot", "run", "version_index", "node_id", "room", "ports", "in_timers_room", "wanted")
 
 
 def _service_keys(alloc: Alloc, *, shared: bool = False) -> tuple[str, ...]:
@@ -184,22 +210,30 @@ class Store:
         self.seats: Table[SlotKey, ServerSeat] = self._table("seats", ServerSeat, lambda row: row.slot)
         self.recoveries = self._table("recoveries", SiteRecovery, lambda recovery: recovery.site)
 
+        self.allocs.follow(share_alloc)
+        self.stories.follow(share_story)
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
         self._versions_by_parent = Index(
             self.versions, lambda v: (v.job.parent_id,) if v.job.parent_id else ()
         )
         self.nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.info.site else ())
         self.seats_by_site = Index(self.seats, lambda row: (row.slot.site,))
-        self.allocs_by_job = Index(self.allocs, lambda alloc: (alloc.slot.job_id,))
-        self.allocs_by_node = Index(self.allocs, lambda alloc: (alloc.node_id,))
-        self.allocs_by_slot = Index(self.allocs, lambda alloc: (alloc.slot,))
-        self.allocs_by_service = Index(self.allocs, _service_keys)
+        self.allocs_by_job: Index[str, str, Alloc] = FieldIndex(self.allocs, "slot.job_id")
+        self.allocs_by_node: Index[str, str, Alloc] = FieldIndex(self.allocs, "node_id")
+        self.allocs_by_slot: Index[SlotKey, str, Alloc] = FieldIndex(self.allocs, "slot")
+        self.allocs_by_service = _ServiceIndex(self.allocs, _service_keys)
         # Without per-site instances, of which a large fleet has thousands.
-        self.allocs_by_shared_service = Index(self.allocs, lambda alloc: _service_keys(alloc, shared=True))
-        self.slots_by_job = Index(self.slots, lambda slot: (slot.key.job_id,))
+        self.allocs_by_shared_service = _ServiceIndex(
+            self.allocs, lambda alloc: _service_keys(alloc, shared=True)
+        )
+        self.slots_by_job: Index[str, SlotKey, Slot] = FieldIndex(self.slots, "key.job_id")
         # By job and site. The slots of a group that is not per site have the site "".
-        self.allocs_by_job_site = Index(self.allocs, lambda alloc: ((alloc.slot.job_id, alloc.slot.site),))
-        self.slots_by_job_site = Index(self.slots, lambda slot: ((slot.key.job_id, slot.key.site),))
+        self.allocs_by_job_site: Index[tuple[str, str], str, Alloc] = FieldIndex(
+            self.allocs, "slot.job_id", "slot.site"
+        )
+        self.slots_by_job_site: Index[tuple[str, str], SlotKey, Slot] = FieldIndex(
+            self.slots, "key.job_id", "key.site"
+        )
         self.dark_nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.went_dark else ())
         self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))
         self.open_evals_by_job = Index(
@@ -207,7 +241,7 @@ class Store:
         )
         self.open_evals_by_short_site = Index(self.evals, _sites_short_of_room)
         self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
-        self.stories_by_job = Index(self.stories, lambda story: (story.slot.job_id,))
+        self.stories_by_job: Index[str, str, Story] = FieldIndex(self.stories, "slot.job_id")
         self._nodes_by_braked = Index(self.nodes, lambda node: (True,) if node.braked_until_ns else ())
         self.identities_by_name = Index(self.identities, lambda it: (None if it.revoked_ns else it.name,))
         self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
@@ -350,6 +384,11 @@ class Store:
         return table
 
     def _tally_alloc(self, _: str, old: Alloc | None, new: Alloc | None) -> None:
+        if old and new and _tallied(old) == _tallied(new):
+            if (before := old.client_status) != (after := new.client_status) and not new.slot.standby:
+                _count(self._statuses[new.slot.job_id], (new.run, new.slot.group, after), 1)
+                _count(self._statuses[new.slot.job_id], (new.run, new.slot.group, before), -1)
+            return
         for alloc, sign in ((new, 1), (old, -1)):
             if alloc is None:
                 continue

@@ -32,8 +32,10 @@ def commit(transaction: Transaction, command: CommitPlan) -> None:
         transaction.tell(alloc, "rebalance", f"Stays on {alloc.node_name} after all: {reason}.")
     for preemption in plan.preemptions:
         _preempt(transaction, preemption)
-    for placement in plan.placements:
-        _place(transaction, placement)
+    for epoch, placement in enumerate(plan.placements, store.cluster.epoch + 1):
+        _place(transaction, placement, epoch)
+    if plan.placements:
+        store.clusters.put(replace(store.cluster, last_epoch=store.cluster.last_epoch + len(plan.placements)))
     for key in plan.dropped_slots:
         store.slots.delete(key)
     if not plan.partial:
@@ -134,7 +136,7 @@ def _hand_over(transaction: Transaction, handover: Handover) -> None:
     transaction.tell(alloc, "handover", f"Took over {key.name}.")
 
 
-def _place(transaction: Transaction, placement: Placement) -> None:
+def _place(transaction: Transaction, placement: Placement, epoch: int) -> None:
     store, alloc, index = transaction.store, placement.alloc, transaction.index
     node = store.nodes.get(alloc.node_id)
     if node is None or not node.takes_work:
@@ -147,9 +149,6 @@ def _place(transaction: Transaction, placement: Placement) -> None:
     _check_fit(store, node, alloc, prepared)
     _check_slot_rule(store, alloc, lease_ns)
 
-    cluster = replace(store.cluster, last_epoch=store.cluster.last_epoch + 1)
-    store.clusters.put(cluster)
-    epoch = cluster.epoch
     if prepared:
         alloc = replace(alloc, observed=prepared.observed, returned_ns=prepared.returned_ns)
     alloc = transaction.change_alloc(
@@ -185,6 +184,8 @@ def _check_fit(store: Store, node: Node, alloc: Alloc, prepared: Alloc | None) -
             usage.add(lender, -1)
     if dimension := exhausted_dimension(node.info.capacity, usage, alloc.room):
         raise _stale(f"node {alloc.node_name} has run out of {dimension}")
+    if not alloc.ports:
+        return
     taken = usage.ports.keys() & {(port.host_ip, port.value) for port in alloc.ports}
     for holder in store.allocs_by_slot[alloc.slot.main].values() if alloc.prepare_only else ():
         if holder.node_id == node.id:

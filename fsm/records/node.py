@@ -75,6 +75,8 @@ class NodeInfo(Record, frozen=True):
     @property
     def capacity(self) -> Room:
         total, reserved = self.total, self.reserved
+        if not (reserved.cpu or reserved.memory_mb or reserved.disk_mb):
+            return total
         return Room(
             total.cpu - reserved.cpu, total.memory_mb - reserved.memory_mb, total.disk_mb - reserved.disk_mb
         )

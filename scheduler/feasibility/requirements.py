@@ -23,6 +23,7 @@ class Requirements:
         )
         self._constraints = [constraint for constraint in listed if constraint.operand not in DISTINCT]
         self._too_new: dict[int, bool] = {}
+        self._ports, self._anywhere = ports_of(group), "*" in job.datacenters
 
     def _too_new_for(self, level: int) -> bool:
         if level not in self._too_new:
@@ -33,9 +34,12 @@ class Requirements:
     def misfit(self, node: NodeInfo) -> str | None:
         """Why the group does not belong on the node."""
         job = self._job
-        if job.node_pool not in ("all", node.pool) or not any(
-            pattern in ("*", node.datacenter) or fnmatchcase(node.datacenter, pattern)
-            for pattern in job.datacenters
+        if job.node_pool not in ("all", node.pool) or not (
+            self._anywhere
+            or any(
+                pattern == node.datacenter or fnmatchcase(node.datacenter, pattern)
+                for pattern in job.datacenters
+            )
         ):
             return ELSEWHERE
         for constraint in self._constraints:
@@ -58,7 +62,7 @@ class Requirements:
             offered = node.host_volumes.get(volume.source)
             if offered is None or (offered.read_only and not volume.read_only):
                 return "missing compatible host volumes"
-        for port in ports_of(group):
+        for port in self._ports:
             if node.networks.get(port.host_network) == "":
                 return f'no address for port "{port.label}"'
             if port.host_network != "default" and port.host_network not in node.networks:

@@ -71,7 +71,6 @@ class Placer:
         self._spreads = store.cluster.scheduler.spreads
         self._cursor = rng.randrange(len(self._node_ids) or 1)
         self._usage: dict[str, Usage] = {}
-        self._capacity: dict[str, Room] = {}
         # By slot and node. A standby is of no use beside its holder, or beside another.
         self._members: Counter[tuple[SlotKey, str]] = Counter(
             (alloc.slot.main, alloc.node_id)
@@ -79,6 +78,7 @@ class Placer:
             if alloc.wanted
         )
         self._parent_id = state.current.job.parent_id if state.current else ""
+        self._has_timers = self._parent_id in store.allocs_by_job
         self._asks: dict[tuple[int, str], _Ask] = {}
         # How many nodes have been looked at, which is what bounds a plan's cost.
         self.effort = self._effort_in_steps = 0
@@ -243,15 +243,13 @@ class Placer:
 
     def _exhausted(self, ask: _Ask, node: NodeInfo) -> str | None:
         usage = self._used(node.id)
-        if node.id not in self._capacity:
-            self._capacity[node.id] = node.capacity
-        dimension = exhausted_dimension(self._capacity[node.id], usage, ask.room_on(node))
+        dimension = exhausted_dimension(node.capacity, usage, ask.room_on(node))
         if dimension := dimension or (_port_shortage(ask.ports, node, usage) if ask.ports else None):
             ask.exhausted[node.id] = dimension
         return dimension
 
     def _used(self, node_id: str) -> Usage:
-        if node_id in self._usage or self._parent_id in self._store.allocs_by_job:
+        if node_id in self._usage or self._has_timers:
             return self._own_usage(node_id)
         return self._store.usage(node_id)
 
@@ -264,11 +262,14 @@ class Placer:
 
     def _score(self, ask: _Ask, node: NodeInfo, failed_on: list[str]) -> float:
         """The mean of its parts, each from -1 to 1."""
-        usage, capacity, room = self._used(node.id), self._capacity[node.id], ask.room_on(node)
+        usage, capacity, room = self._used(node.id), node.capacity, ask.room_on(node)
         fullness = (usage.cpu + room.cpu) / (capacity.cpu or 1)
         fullness += (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)
-        parts = [1 - fullness / 2 if self._spreads else fullness / 2, *self._wishes(ask, node)]
-        penalties = [penalty for penalty in (self._crowding(ask, node), -(node.id in failed_on)) if penalty]
+        packing, crowding = 1 - fullness / 2 if self._spreads else fullness / 2, self._crowding(ask, node)
+        if not (crowding or failed_on or ask.affinities or ask.spreads):
+            return packing
+        parts = [packing, *self._wishes(ask, node)]
+        penalties = [penalty for penalty in (crowding, -(node.id in failed_on)) if penalty]
         # A small penalty must not raise a low mean.
         return min(sum(parts) / len(parts), sum(parts + penalties) / len(parts + penalties))
 

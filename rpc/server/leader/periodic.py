@@ -21,8 +21,8 @@ class PeriodicLauncher:
     def changed(self, changes: list[Change]) -> None:
         store = self._log.store
         self._look_at(*(change.key for change in changes if change.table is store.jobs))
-        if any(change.table is store.clusters for change in changes):
-            # Cluster time may have stepped.
+        clusters = (change for change in changes if change.table is store.clusters)
+        if any(old and old.stepped_ns != new.stepped_ns for _, _, old, new in clusters):
             self._look_at(*sorted(store.jobs))
 
     async def run(self) -> None:

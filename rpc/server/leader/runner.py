@@ -75,9 +75,10 @@ class DutyRunner:
                 tasks.create_task(self._keep_running(duty))
 
     def _tell(self, duty: Duty, changes: list[Change]) -> bool:
+        if duty.changed is None:
+            return True
         with contained(self._log, duty.name):
-            if duty.changed:
-                duty.changed(changes)
+            duty.changed(changes)
             return True
         return False
 

@@ -141,7 +141,10 @@ class Scheduling:
         store = self._log.store
         size, current = len(store.allocs_by_job[job_id]), store.current(job_id)
         if current and not current.stopped:
-            size += sum(group.count + len(store.nodes) for group in current.job.task_groups)
+            groups = current.job.task_groups
+            # A group that fits looks at only a sample of the nodes. One is taken to fit, until it has not.
+            scans = len(groups) - (not (current.job.type.per_node or job_id in self._blocked))
+            size += sum(group.count for group in groups) + scans * len(store.nodes)
         return self._large if size > _LARGE_JOB else self._main
 
     def _priority(self, job_id: str) -> int:

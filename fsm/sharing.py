@@ -1,0 +1,52 @@
+"""Making rows share their equal parts. Decoding gives each its own copies: a third of an allocation's memory.
+
+Only equal values are exchanged, so no reader can tell. A field at its default is left alone, since the
+encoding leaves out only the very same object.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import force_setattr
+
+from fsm.records.alloc import Alloc, Story
+from fsm.records.observation import Observation
+
+_NO_DETAILS: dict[str, str] = {}
+
+
+@lru_cache(maxsize=32_768)
+def shared(value: Any) -> Any:
+    """Bounded, where `sys.intern` may keep a string for ever."""
+    return value
+
+
+def share_alloc(_: str, old: Alloc | None, new: Alloc | None) -> None:
+    if new is None:
+        return
+    if old is None:
+        _share(new, ("node_id", "node_name", "room", "work", "eval_id", "deployment_id"))
+        _share(new.slot, ("job_id", "group"))
+    if new.observed.tasks and (old is None or old.observed is not new.observed):
+        _share_observation(new.observed)
+
+
+def share_story(_: str, old: Story | None, new: Story | None) -> None:
+    if new and new.decisions:
+        _share(new.decisions[-1], ("rule",))
+
+
+def _share_observation(observed: Observation) -> None:
+    for task in observed.tasks.values():
+        if task.state != "pending":
+            force_setattr(task, "state", shared(task.state))
+        for event in task.events:
+            force_setattr(event, "type", shared(event.type))
+            force_setattr(event, "message", shared(event.message))
+            if not event.details:
+                force_setattr(event, "details", _NO_DETAILS)
+
+
+def _share(record: Any, fields: tuple[str, ...]) -> None:
+    for name in fields:
+        force_setattr(record, name, shared(getattr(record, name)))
