@@ -376,6 +376,20 @@ class NodeReport(Tagged, frozen=True, tag="NodeReport"):
     unclaimed: tuple[Unclaimed, ...] = ()
     highest_epoch: int = 0
 
+    @property
+    def node_id(self) -> str:
+        return self.info.id
+
+
+@since(2)
+class ResumeSession(Tagged, frozen=True, tag="ResumeSession"):
+    """A `NodeReport` without what was on record at `seen_index`: the node's info, and living observations."""
+
+    node_id: str
+    session: int
+    seen_index: int
+    allocs: dict[str, Observation] = {}
+
 
 @since(2, "timer_run")
 @since(2, "events", optional=True)
@@ -465,6 +479,16 @@ class NodeSilent(Tagged, frozen=True, tag="NodeSilent"):
     braked_until_ns: int = 0
     # No sibling has been heard since, so its whole site may be dark.
     with_site: bool = False
+
+
+NodeCommand = NodeReport | ResumeSession | NodeUpdate | NodeSilent
+
+
+@since(2)
+class NodeBatch(Tagged, frozen=True, tag="NodeBatch"):
+    """In order, and all or nothing."""
+
+    commands: tuple[NodeCommand, ...]
 
 
 @since(2)
@@ -569,6 +593,8 @@ Command = (
     | EndQuarantine
     | CommitPlan
     | NodeSilent
+    | ResumeSession
+    | NodeBatch
     | ReleaseBrake
     | EndDarkHold
     | GiveUp

@@ -37,6 +37,12 @@ _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopItera
 
 _log = logging.getLogger("moorage.fsm")
 
+
+def _each_in_turn(transaction: Transaction, batch: commands.NodeBatch) -> None:
+    for command in batch.commands:
+        _HANDLERS[type(command)](transaction, command)
+
+
 _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.RegisterJob: jobs.register,
     commands.StopJob: jobs.stop,
@@ -69,6 +75,8 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], None]] = {
     commands.CloseWindows: liveness.close_windows,
     commands.ExpireLeases: liveness.expire_leases,
     commands.NodeReport: reports.report,
+    commands.ResumeSession: reports.resume,
+    commands.NodeBatch: _each_in_turn,
     commands.NodeUpdate: reports.update,
     commands.CommitPlan: plans.commit,
     commands.PutVariable: variables.put,

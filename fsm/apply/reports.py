@@ -8,7 +8,7 @@ from fsm.apply.allocs import stop_alloc
 from fsm.apply.liveness import evaluate_per_node_jobs, evaluate_per_site_jobs
 from fsm.apply.nodes import take_local_drain
 from fsm.apply.transaction import RefusedError, Transaction
-from fsm.commands import NodeReport, NodeUpdate
+from fsm.commands import NodeReport, NodeUpdate, ResumeSession
 from fsm.records.alloc import Alloc, Reach, Rollback, Slot, Stop, StopCause
 from fsm.records.base import SECOND
 from fsm.records.cluster import Refusal
@@ -61,6 +61,33 @@ def report(transaction: Transaction, command: NodeReport) -> None:
     if before and before.info.site and not node.info.site:
         evaluate_per_site_jobs(transaction, node.id)
     take_local_drain(transaction, node.id, command.local_drain)
+
+
+def abridged(store: Store, full: NodeReport) -> ResumeSession | None:
+    """What `resume` turns back into this report, if there is such a thing."""
+    node, recorded = store.nodes.get(full.node_id), _living_observations(store, full.node_id)
+    if (
+        node is None
+        or full != NodeReport(node.info, full.session, full.allocs)
+        or recorded.keys() - full.allocs
+    ):
+        return None
+    news = {id: seen for id, seen in full.allocs.items() if seen != recorded.get(id)}
+    return ResumeSession(node.id, full.session, store.index, news)
+
+
+def resume(transaction: Transaction, command: ResumeSession) -> None:
+    store, node = transaction.store, transaction.node(command.node_id)
+    received = (alloc for alloc in store.allocs_by_node[node.id].values() if alloc.observed.was_received)
+    if max((node.modify_index, *(alloc.modify_index for alloc in received))) > command.seen_index:
+        raise RefusedError(Refusal.STALE, "what the report leaves out has changed")
+    allocs = _living_observations(store, node.id) | command.allocs
+    report(transaction, NodeReport(node.info, command.session, allocs))
+
+
+def _living_observations(store: Store, node_id: str) -> dict[str, Observation]:
+    allocs = store.allocs_by_node[node_id].items()
+    return {id: alloc.observed for id, alloc in allocs if alloc.observed.was_received and not alloc.dead}
 
 
 def update(transaction: Transaction, command: NodeUpdate) -> None:

@@ -15,6 +15,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.client_proto import ResponseHandler
 
+from fsm.alarm import Alarm
 from fsm.records.base import SECOND
 from fsm.world import Acceptor, Channel, ChannelClosedError, Connected, Peer, TurnedAwayError
 from jobspec.config import LimitsConfig
@@ -36,7 +37,7 @@ MAX_STRANGERS = 2048
 # A peer that lets this much wait for it is not reading.
 _MAX_BACKLOG_BYTES = 2 * MAX_FRAME_BYTES
 _SMALL_BACKLOG_BYTES = 256 * 1024
-_MAX_UNREAD_BYTES = 1024 * 1024
+_MAX_UNREAD_FRAMES, _MAX_UNREAD_BYTES = 16, 1024 * 1024
 # How long a closed channel may take to get its last frames out.
 _LINGER_S = 2.0
 # Whoever dials sets the timeout, but asyncio insists on one of its own.
@@ -53,11 +54,11 @@ class WebSocketChannel:
         self._websocket = websocket
         self._outbox: deque[bytes] = deque()
         # Short, so that a reader who falls behind slows the sender down.
-        self._inbox: asyncio.Queue[bytes | None] = asyncio.Queue(16)
-        self._work, self._room = asyncio.Event(), asyncio.Event()
+        self._inbox: list[bytes] = []
+        self._work, self._arrived, self._room = Alarm(), Alarm(), asyncio.Event()
         self._linger = asyncio.timeout(None)
         self._pumping = self._closed = False
-        self._unread_bytes, self._taken = 0, asyncio.Event()
+        self._unread_bytes, self._taken = 0, Alarm()
         self.peer = peer
         self.backlog = 0
 
@@ -67,7 +68,7 @@ class WebSocketChannel:
         if not self._closed:
             self._outbox.append(frame)
             self.backlog += len(frame)
-            self._work.set()
+            self._work.ring()
 
     async def drained(self) -> None:
         while self.backlog > _SMALL_BACKLOG_BYTES and not self._closed:
@@ -75,20 +76,21 @@ class WebSocketChannel:
             await self._room.wait()
 
     async def receive(self) -> bytes:
-        if (self._closed and self._inbox.empty()) or (frame := await self._inbox.get()) is None:
-            raise ChannelClosedError(f"the link with {self.peer.address} is closed")
-        self._unread_bytes -= len(frame)
-        self._taken.set()
+        while not self._inbox:
+            if self._closed:
+                raise ChannelClosedError(f"the link with {self.peer.address} is closed")
+            await self._arrived.sleep()
+        self._unread_bytes -= len(frame := self._inbox.pop(0))
+        self._taken.ring()
         return frame
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
-        self._work.set()
+        self._work.ring()
         self._room.set()
-        if self._inbox.empty():
-            self._inbox.put_nowait(None)
+        self._arrived.ring()
         if self._pumping:
             self._linger.reschedule(asyncio.get_running_loop().time() + _LINGER_S)
 
@@ -108,10 +110,10 @@ class WebSocketChannel:
         try:
             while (message := await self._websocket.receive()).type is aiohttp.WSMsgType.BINARY:
                 self._unread_bytes += len(message.data)
-                await self._inbox.put(message.data)
-                while self._unread_bytes > _MAX_UNREAD_BYTES:
-                    self._taken.clear()
-                    await self._taken.wait()
+                self._inbox.append(message.data)
+                self._arrived.ring()
+                while self._unread_bytes > _MAX_UNREAD_BYTES or len(self._inbox) >= _MAX_UNREAD_FRAMES:
+                    await self._taken.sleep()
         finally:
             self.close()
 
@@ -123,8 +125,7 @@ class WebSocketChannel:
                 self.backlog -= len(frame)
                 self._room.set()
             if not self._closed:
-                self._work.clear()
-                await self._work.wait()
+                await self._work.sleep()
 
 
 class WebSocketNetwork:

@@ -13,6 +13,7 @@ from rpc.server.log import Log
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.identities import Identities
 from rpc.server.nodes.sessions import Sessions, StreamServer
+from rpc.server.nodes.shared_entries import SharedEntries
 from rpc.server.nodes.silence import SilencePolicy
 from rpc.server.nodes.template_data import TemplateDataFeed
 from scheduler.nodes.liveness import HeartbeatPolicy
@@ -31,11 +32,11 @@ class Leader:
             config.max_heartbeats_per_second,
             config.failover_heartbeat_ttl_ns / SECOND,
         )
-        silence = SilencePolicy(log, term, config)
-        self.heartbeats = heartbeats = HeartbeatMonitor(log, term, policy, silence)
+        silence, entries = SilencePolicy(log, term, config), SharedEntries(log, term)
+        self.heartbeats = heartbeats = HeartbeatMonitor(log, term, policy, silence, entries)
         template_data = TemplateDataFeed(log.store, keys.keyring, acls=agent.acl.enabled)
         self.sessions = sessions = Sessions(
-            log, term, heartbeats, template_data, Identities(log, term, keys), serve_stream
+            log, term, entries, heartbeats, template_data, Identities(log, term, keys), serve_stream
         )
         launcher = PeriodicLauncher(log, term)
         scheduling, reviews = Scheduling(log, term), NodeReviews(log, term)

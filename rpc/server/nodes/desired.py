@@ -10,8 +10,8 @@ from fsm.records.job import Job, JobVersion
 from fsm.records.node import Node
 from fsm.records.observation import Observation
 from fsm.store import Store
-from rpc.link.digests import bare_info, digest_of
-from rpc.link.protocol import Desired, Revision
+from rpc.link.digests import bare_info, digest
+from rpc.link.protocol import Desired, Revision, encode
 from rpc.server.nodes.jobs import JobSource
 
 _RETIRED = ("retired",)
@@ -75,10 +75,10 @@ class DesiredFeed:
             self._remember(alloc_id, _gist(allocs.get(alloc_id)))
         self._told_of_node = of_node
         self.revision = Revision(store.cluster.generation, store.index)
-        digest = digest_of((self._digest.to_bytes(16), self._told_of_node, store.cluster.generation))[:12]
-        if whole and self._jobs and digest == self._held_digest:
+        set_digest = digest(encode((self._digest.to_bytes(16), of_node, store.cluster.generation)))[:12]
+        if whole and self._jobs and set_digest == self._held_digest:
             self._fetches.update(indexes)
-            return Desired(self.revision, digest=digest)
+            return Desired(self.revision, digest=set_digest)
         # After a cut the node has what it has reported on. If not, it will fetch it.
         on_node = (
             {index for a in allocs.values() if a.observed.was_received for index in a.version_indexes}
@@ -97,7 +97,7 @@ class DesiredFeed:
             replace(node, info=bare_info(node.info), events=()) if node_changed else None,
             tuple(id for id in node.strays if id not in allocs) if node_changed else (),
             job_digests,
-            digest,
+            set_digest,
             site if node_changed else None,
             access if node_changed else VariableAccess(),
         )
@@ -124,13 +124,18 @@ class DesiredFeed:
     def _remember(self, alloc_id: str, gist: tuple[object, ...] | None) -> None:
         for each, sign in ((self._told.pop(alloc_id, None), -1), (gist, 1)):
             if each and self._jobs:
-                self._digest ^= int.from_bytes(digest_of((alloc_id, each)))
+                self._digest ^= int.from_bytes(digest(encode((alloc_id, each))))
             for index in each[0] if each and isinstance(each[0], tuple) else ():
                 self._listed_versions[index] = self._listed_versions.get(index, 0) + sign
                 if not self._listed_versions[index]:
                     del self._listed_versions[index]
         if gist is not None:
             self._told[alloc_id] = gist
+
+
+def concerns_node(old: Alloc | None, new: Alloc | None) -> bool:
+    """Most changes are a node's own reports, which it need not be told."""
+    return old is None or new is None or _gist(old) != _gist(new)
 
 
 def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:

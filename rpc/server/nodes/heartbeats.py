@@ -14,6 +14,7 @@ from fsm.records.node import Node, NodeStatus
 from fsm.store import Change
 from rpc.link.protocol import RECONNECT_ROUND_TRIPS
 from rpc.server.log import Log
+from rpc.server.nodes.shared_entries import SharedEntries
 from rpc.server.nodes.silence import SilencePolicy
 from scheduler.nodes.brake import Contact, longest_gap_s
 from scheduler.nodes.liveness import FAILOVER_BEATS, HeartbeatPolicy, Liveness
@@ -34,8 +35,10 @@ _log = logging.getLogger("moorage.server")
 
 
 class HeartbeatMonitor:
-    def __init__(self, log: Log, term: int, policy: HeartbeatPolicy, silence: SilencePolicy) -> None:
-        self._silence = silence
+    def __init__(
+        self, log: Log, term: int, policy: HeartbeatPolicy, silence: SilencePolicy, entries: SharedEntries
+    ) -> None:
+        self._silence, self._entries = silence, entries
         self._log, self._term, self._policy = log, term, policy
         self._clock = log.world.clock
         self._started_s = self._clock.monotonic()
@@ -172,7 +175,7 @@ class HeartbeatMonitor:
             for node, command in zip(silent, commands, strict=False):
                 _log.warning("node %s has gone silent", node.info.name)
                 self._log.counters["disconnects"] += 1
-                writes.create_task(self._log.write(command, self._term))
+                writes.create_task(self._entries.write(command))
 
     async def _is_distance(self, round_s: float) -> bool:
         return round_s < math.inf and abs(round_s - await self._quorum_round_s()) <= _ALIKE_S

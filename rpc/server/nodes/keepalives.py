@@ -13,7 +13,7 @@ from rpc.link.protocol import REPLY_TIMEOUT_S, Busy, encode
 from rpc.server.log import Log
 
 _TICK_S = 0.1
-_FRAMES_PER_TICK = 250
+_FRAMES_PER_TICK = 500
 _BUSY = encode(Busy())
 
 

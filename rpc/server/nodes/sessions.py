@@ -9,6 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from fsm.alarm import Alarm
+from fsm.apply.reports import abridged
 from fsm.commands import NodeReport, NodeUpdate
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
@@ -37,6 +38,7 @@ from rpc.link.streams import Stream, Streams
 from rpc.server.log import Log
 from rpc.server.nodes import after_restore, validation
 from rpc.server.nodes.clones import Clones, is_clone
+from rpc.server.nodes.desired import concerns_node
 from rpc.server.nodes.disks import relay_disk
 from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.identities import Identities
@@ -44,6 +46,7 @@ from rpc.server.nodes.jobs import JobSource
 from rpc.server.nodes.keepalives import Keepalives
 from rpc.server.nodes.rosters import Rosters
 from rpc.server.nodes.session import Session
+from rpc.server.nodes.shared_entries import SharedEntries
 from rpc.server.nodes.template_data import TemplateDataFeed
 from rpc.server.nodes.variable_access import concerned_nodes
 from rpc.server.nodes.voters import Voters
@@ -54,7 +57,11 @@ StreamServer = Callable[[Channel, str], Awaitable[None]]
 # The longest silence before a report is whole.
 HELLO_TIMEOUT_S = 120.0
 # The others wait outside the log, where they hold up no heartbeat and no plan.
-_REPORTS_AT_ONCE = 16
+_REPORTS_AT_ONCE = 64
+# After a change of leader, the followers bring thousands at once.
+_HELLOS_PER_TURN = 32
+# Between quorum rounds, so that a large fleet's heartbeats share them.
+_ACK_REST_PER_NODE_S, _LONGEST_ACK_REST_S = 10e-6, 0.1
 _MAX_UNACKED_HEARTBEATS = 16
 _LARGE_FRAME_BYTES = 64 * 1024
 # A frame and the report that it brings back cost a slow leader about 1 ms. Planning needs the remainder.
@@ -73,13 +80,14 @@ class Sessions:
         self,
         log: Log,
         term: int,
+        entries: SharedEntries,
         heartbeats: HeartbeatMonitor,
         template_data: TemplateDataFeed,
         identities: Identities,
         serve_stream: StreamServer,
     ) -> None:
         self._identities, self._clones = identities, Clones(log, term)
-        self._template_data = template_data
+        self._entries, self._template_data = entries, template_data
         self._log, self._term, self._heartbeats, self._serve_stream = log, term, heartbeats, serve_stream
         self._by_node: dict[str, Session] = {}
         self._ended_stats: dict[str, LinkStats] = {}
@@ -90,6 +98,7 @@ class Sessions:
         self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
         self._closed = False
         self._report_slots = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._hello_turns = asyncio.Semaphore(_HELLOS_PER_TURN)
         self.voters = Voters(log, term)
         self.keepalives = Keepalives(log, heartbeats.interval_s)
         self._allowances = validation.Allowances(log.world.clock.monotonic)
@@ -116,6 +125,14 @@ class Sessions:
         store = self._log.store
         for change in changes:
             table, key, old, new = change
+            if table is store.allocs:
+                if (session := self._by_node.get((new or old).node_id)) and concerns_node(old, new):
+                    session.desired.touch(key)
+                    self._behind[session] = None
+                    self._feed_alarm.ring()
+                continue
+            if table is store.stories or table is store.slots or table is store.evals:
+                continue
             if table is store.identities and new and new.revoked_ns:
                 self._identities.revocations_changed()
                 self._behind.update(dict.fromkeys(self._by_node.values()))
@@ -126,17 +143,13 @@ class Sessions:
                     self._feed_alarm.ring()
             if table is store.nodes and new is None:
                 self._ended_stats.pop(key, None)
-            if table is store.allocs and (session := self._by_node.get((new or old).node_id)):
-                session.desired.touch(key)
-            elif (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
-                if not self._is_on_record(session):
+            if (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
+                if self._is_on_record(session):
+                    self._behind[session] = None
+                    self._feed_alarm.ring()
+                else:
                     # Only a full report makes a node ready again.
                     self._end(session)
-                    continue
-            else:
-                continue
-            self._behind[session] = None
-            self._feed_alarm.ring()
 
     async def feed(self) -> None:
         while True:
@@ -163,6 +176,8 @@ class Sessions:
                     raise NotLeaderError
                 for session, number in batch:
                     self._send_ack(session, number)
+            if (rest_s := len(self._by_node) * _ACK_REST_PER_NODE_S) >= 0.001:
+                await asyncio.sleep(min(rest_s, _LONGEST_ACK_REST_S))
 
     async def serve(self, channel: Channel, peer: Peer) -> None:
         """`peer` is the node, also where a follower relays for it."""
@@ -184,6 +199,10 @@ class Sessions:
     async def _read_report(self, framer: Framer, peer: Peer) -> tuple[Hello, int]:
         """The full one, and its size."""
         hello, size = await _next_frame(framer)
+        self.keepalives.owe(framer.channel)
+        async with self._hello_turns:
+            await asyncio.sleep(0)
+        self.keepalives.settle(framer.channel)
         if isinstance(hello, Hello) and hello.omitted:
             store, node_id = self._log.store, peer.identity or hello.info.id
             if full := expand(hello, store.nodes.get(node_id), store.allocs_by_node[node_id]):
@@ -227,7 +246,7 @@ class Sessions:
         else:
             self._allowances.spend(hello.info.id, size)
             self._heartbeats.heard(hello.info.id)
-            outcome = await self._report(channel, hello)
+            outcome = await self._report(channel, hello, size)
             session = Session(framer, hello, min(hello.info.level, self._log.store.cluster.level), self._jobs)
             if hello.link is None and (before := self.link_stats(hello.info.id).get(hello.info.id)):
                 # An agent at level 1 keeps no count of its own.
@@ -240,7 +259,7 @@ class Sessions:
         channel.send(protocol.encode(refused))
         return None
 
-    async def _report(self, channel: Channel, hello: Hello) -> Outcome:
+    async def _report(self, channel: Channel, hello: Hello, size: int) -> Outcome:
         self.keepalives.owe(channel)
         async with self._report_slots:
             allocs = validation.trimmed(self._log.store, hello.info.id, hello.allocs)
@@ -248,7 +267,11 @@ class Sessions:
                 self._identities.with_fixed_meta(hello.info), hello.session, allocs, hello.local_drain
             )
             report = after_restore.with_lost_history(self._log.store, report, hello, self._log.now_ns())
-            outcome = await self._log.write(report, self._term)
+            short = abridged(self._log.store, report) if self._log.store.cluster.level > 1 else None
+            if short is None or (outcome := await self._entries.write(short, size)).refusal:
+                outcome = await self._entries.write(report, size)
+            else:
+                self._log.counters["sessions_resumed"] += 1
         self.keepalives.settle(channel)
         return outcome
 
@@ -288,7 +311,7 @@ class Sessions:
                 elif isinstance(frame, Update) and not session.updating:
                     session.updating = True
                     self._allowances.spend(session.node_id, len(data))
-                    spawn(self._record(session, frame))
+                    spawn(self._record(session, frame, len(data)))
                 elif isinstance(frame, StreamFrame):
                     if frame.closes:
                         session.framer.drop(lane_of(frame))
@@ -326,7 +349,7 @@ class Sessions:
         with contextlib.closing(stream), contextlib.suppress(ChannelClosedError):
             await self._serve_stream(stream, node_id)
 
-    async def _record(self, session: Session, update: Update) -> None:
+    async def _record(self, session: Session, update: Update, size: int) -> None:
         info = update.info and self._identities.with_fixed_meta(update.info)
         if problem := (
             validation.problem_with(info, update.allocs, update.local_drain)
@@ -349,7 +372,7 @@ class Sessions:
             update.timer_run,
         )
         with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
-            if (await self._log.write(command, self._term)).refusal is None:
+            if (await self._entries.write(command, size)).refusal is None:
                 session.updating = False
                 session.send(protocol.Recorded())
                 return

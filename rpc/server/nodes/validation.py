@@ -153,7 +153,7 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
         and replace(
             health, deployment_id=health.deployment_id[:_MAX_ID_CHARACTERS], time_ns=_time(health.time_ns)
         ),
-        services=tuple(map(_service, _declared(groups, seen.services))),
+        services=seen.services and tuple(map(_service, _declared(groups, seen.services))),
         disk_loss=seen.disk_loss[:MAX_NAME_CHARACTERS],
         rolled_back=seen.rolled_back[:MAX_NAME_CHARACTERS] if alloc.fallback or alloc.rollback else "",
         download=seen.download and _download(seen.download),
@@ -207,7 +207,7 @@ def _event(event: TaskEvent) -> TaskEvent:
         _within(event.exit_code, -(2**31), 2**32),
         _within(event.signal, 0, 255),
         event.fails_task,
-        _texts(event.details.items(), MAX_TASK_EVENTS),
+        event.details and _texts(event.details.items(), MAX_TASK_EVENTS),
     )
 
 
@@ -235,4 +235,4 @@ def _time(time_ns: int) -> int:
 
 
 def _within(number: int, low: int, high: int) -> int:
-    return min(max(number, low), high)
+    return low if number < low else high if number > high else number
