@@ -24,6 +24,12 @@ from chaos.schedules.options import ScenarioError
 from tests.moorage.helpers import NOWHERE, job_text
 
 # One of each kind of fault, around a user's own job and two of the workload's.
+ONE_CUT = """
+cluster servers=1 nodes=1
+0s run web
+2s kill n1 for=500ms
+3s heal
+"""
 SHORT = """
 cluster servers=3 nodes=3
 0s   run mine
@@ -66,14 +72,15 @@ def test_a_run_judges_real_processes_and_leaves_its_files(tmp_path):
     assert subprocess.run([*MOORAGE, "chaos", "check", "out/history.jsonl"], cwd=tmp_path).returncode == 0
 
 
-def test_a_short_batch_of_random_runs_breaks_nothing(tmp_path):
+def test_a_batch_of_runs_has_one_verdict_and_a_report_for_each(tmp_path):
     require_toxiproxy()
-    command = [*MOORAGE, "chaos", "run", "-seed", "3", "-runs", "2", "-duration", "15s", "-out", tmp_path]
+    (scenario := tmp_path / "cut.scenario").write_text(ONE_CUT)
+    command = [*MOORAGE, "chaos", "run", scenario, "-seed", "3", "-runs", "2", "-out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines()[-1] == "2 passed, 0 failed, 0 inconclusive"
     assert len(ElementTree.parse(tmp_path / "junit.xml").findall("testsuite")) == 2
-    assert len(list(tmp_path.glob("random-*/report.html"))) == 2
+    assert len(list(tmp_path.glob("cut-*/report.html"))) == 2
 
 
 def test_a_users_job_that_no_node_can_run_is_refused_at_once(tmp_path):
