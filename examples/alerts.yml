@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/monitoring.md has the scrape config and says what each metric means.
+# Prometheus alert rules. docs/monitoring.md has the scrape config, and docs/metrics.md the meanings.
 # They assume that this Prometheus scrapes one cluster.
 groups:
   - name: moorage

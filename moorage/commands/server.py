@@ -51,7 +51,7 @@ def _warn_of_trouble(servers: list[Json], level: int) -> None:
             f"The cluster stays at format level {level} until these run the new release: {', '.join(behind)}"
         )
     if differing := [member["Name"] for member in servers if member["Tags"].get("state") == "differs"]:
-        warn(f"The state of {', '.join(differing)} differs from the other servers': see docs/upgrades.md")
+        warn(f"The state of {', '.join(differing)} differs from the other servers': see docs/recovery.md")
 
 
 def _row(member: Json, leader: str, verbose: bool) -> Json:

@@ -44,9 +44,7 @@ def _guarded(
         yield from check(api)
     except ApiError as error:
         remedy = (
-            "Give a token with that right."
-            if error.status == 403
-            else "docs/operations.md says how to repair."
+            "Give a token with that right." if error.status == 403 else "docs/recovery.md says how to repair."
         )
         yield Finding(Level.FAIL, subject, f"cannot be checked: {error}", remedy)
 

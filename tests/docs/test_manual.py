@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from chaos.live.fixtures import require_toxiproxy
 from chaos.live.host import LiveHost
 from chaos.live.waiting import until
+from docs import generate
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,7 +28,6 @@ def shows(output, expected):
 
 
 def test_the_tutorial(tmp_path):
-    require_toxiproxy()
     tutorial = (ROOT / "docs/tutorial.md").read_text()
     (tmp_path / "clock.nomad.hcl").write_text(blocks(tutorial, "hcl")[0])
     environ = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
@@ -73,3 +72,9 @@ def test_every_link_leads_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_reference_is_what_the_code_says():
+    assert [page.name for page, text in generate.pages().items() if page.read_text() != text] == [], (
+        "run `make docs`"
+    )

@@ -79,7 +79,7 @@ def test_a_cut_shows_on_both_sides_and_a_replay_is_not_counted():
         jobs.deploy(cluster, "web", group=jobs.QUICK + jobs.TOLERANT)
         jobs.deploy(cluster, "writer", group=jobs.QUICK + 'disconnect {\n stop_on_client_after = "10s"\n}')
         served = {key.split()[0] for key in scrape(server) | scrape(node) if not key.startswith("nomad_")}
-        assert served == names_in((PROJECT / "docs/monitoring.md").read_text())
+        assert served == names_in((PROJECT / "docs/metrics.md").read_text())
         [group] = yaml.safe_load((PROJECT / "examples/alerts.yml").read_text())["groups"]
         assert all(set() < names_in(rule["expr"]) <= served for rule in group["rules"])
 
