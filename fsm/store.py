@@ -156,7 +156,9 @@ class Usage:
 
 _UNUSED = Usage()
 # All that the tallies rest on, but for the status.
-_tallied = attrgetter("slot", "run", "version_index", "node_id", "room", "ports", "in_timers_room", "wanted")
+_tallied = attrgetter(
+    "slot", "run", "version_indexes", "node_id", "room", "ports", "in_timers_room", "wanted"
+)
 
 
 def _service_keys(alloc: Alloc, *, shared: bool = False) -> tuple[str, ...]:
