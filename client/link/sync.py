@@ -218,6 +218,9 @@ class Sync:
         if desired.node:
             # First, since new tasks read these.
             self._node.record.change(site=desired.site, access=desired.access)
+        if any(alloc.slot.site and alloc.deployment_id and alloc.previous_id for alloc in desired.allocs):
+            # If the new version cuts the uplink, the servers can then tell that from a site that was dark.
+            self.beat_now.set()
         self._allocs.apply(desired)
         for alloc_id in adopted:
             # While they had no record of it, the servers kept nothing of its reports.

@@ -19,6 +19,8 @@ from scheduler.sites.tally import FleetTally
 from scheduler.sites.waves import waves_of
 
 _SITES_NAMED = 5
+# This many sites may be found dark just as they are sent a version, and still be put down to chance.
+_DARK_BY_CHANCE = 2
 _UNDER_WAY = (
     *(SiteState.UPDATING, SiteState.UNHEALTHY),
     *(SiteState.AWAITS_WINDOW, SiteState.AWAITS_TURN, SiteState.AWAITS_WAVE),
@@ -37,6 +39,9 @@ def next_in_turn(job: Job, deployment: Deployment, tally: FleetTally) -> list[st
         return sum(len(tally.sites(number, state)) for number in begun)
 
     if count(SiteState.UNHEALTHY) or count(SiteState.SILENT):
+        return []
+    if tally.unconfirmed > max(_DARK_BY_CHANCE, count(SiteState.HEALTHY)):
+        # The version may be cutting uplinks before any word of it gets out.
         return []
     first_wave = sum(len(tally.sites(0, state)) for state in SiteState) if job.waves else 0
     turns = max(1, first_wave, 2 * count(SiteState.HEALTHY)) - tally.trying

@@ -26,6 +26,8 @@ class Standing:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     # It has a copy of the version that has yet to prove healthy.
     is_trying: bool = False
+    # It was sent the version, and went dark with no sign of having got it.
+    is_unconfirmed: bool = False
     # The latest start of a copy of the version, from which its bake counts.
     started_ns: int = 0
     # When a copy that has restarted counts as working again.
@@ -75,6 +77,7 @@ class _Assessment:
             self._count(alloc)
         rolled_back = (failure_by_rollback(alloc, self._deployment) for alloc in self._state.allocs.values())
         standing.failure = max(rolled_back, default="") or standing.failure
+        standing.is_unconfirmed = any(self._fell_silent(a) and self._was_cut_before(a) for a in self._copies)
         for group in self._groups:
             counts[group.name, "desired"] = group.count
         lacking = {g.name for g in self._groups if counts[g.name, "healthy"] < g.count}
@@ -94,7 +97,8 @@ class _Assessment:
 
     def _classify(self, target: Target, decisions: Decisions, plan: Plan, lacking: set[str]) -> SiteState:
         state = self._state
-        if self._is_on_trial and any(map(self._fell_silent, self._copies)):
+        taken = (alloc for alloc in self._copies if not self._was_cut_before(alloc))
+        if self._is_on_trial and any(map(self._fell_silent, taken)):
             return SiteState.SILENT
         if not (lacking or self._troubled):
             return SiteState.HEALTHY
@@ -173,6 +177,14 @@ class _Assessment:
         update = self._state.group_of(alloc).update or Update()
         began_ns = max(alloc.running_since_ns, self._deployment.waves[self._standing.wave].opened_ns)
         return node.last_heard_ns < began_ns + update.min_healthy_time_ns + self._bake_ns
+
+    def _was_cut_before(self, alloc: Alloc) -> bool:
+        """Its site was dark already, unnoticed. A node sends a heartbeat as soon as it gets such a copy."""
+        node = self._state.nodes.get(alloc.node_id)
+        if node is None or not node.went_dark:
+            return False
+        missed_an_update_in_place = alloc.observed.version_index not in (0, alloc.version_index)
+        return missed_an_update_in_place or node.last_heard_ns < alloc.create_ns
 
     def _takes_work(self) -> bool:
         """A node that went dark with the site is about to return, or to be judged alone."""

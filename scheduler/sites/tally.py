@@ -28,7 +28,7 @@ class FleetTally:
         self._summaries: dict[str, SiteSummary] = {}
         # As in `Standing.counts`.
         self.counts: Counter[tuple[str, str]] = Counter()
-        self.trying = self.watching = 0
+        self.trying = self.unconfirmed = self.watching = 0
         # By wave and state, sorted.
         self._sites: dict[tuple[int, SiteState], list[str]] = {}
         # By wave: the latest start that any of its sites has shown.
@@ -90,6 +90,7 @@ class FleetTally:
         for key, amount in standing.counts.items():
             self.counts[key] += sign * amount
         self.trying += sign * standing.is_trying
+        self.unconfirmed += sign * standing.is_unconfirmed
         sites = self._sites.setdefault((standing.wave, standing.state), [])
         if sign > 0:
             bisect.insort(sites, site)

@@ -24,6 +24,7 @@ class Shops(Bench):
         super().__init__()
         # Sites whose copies stay as they are until the test moves them.
         self.slow = set()
+        self.cut_ns = {}
         for name in names.split():
             self.open(name, nodes)
 
@@ -31,9 +32,16 @@ class Shops(Bench):
         for number in range(1, nodes + 1):
             self.join(node_info(f"{site}.{number}", site=site, **fields))
 
+    def cut_unnoticed(self, *sites):
+        """Until `go_dark`."""
+        self.cut.update(node_id for site in sites for node_id in self.store.nodes_by_site[site])
+        self.cut_ns.update(dict.fromkeys(sites, self.now_ns))
+        self.now_ns += SECOND
+
     def go_dark(self, site):
+        heard_ns = self.cut_ns.pop(site, 0)
         for node_id in sorted(self.store.nodes_by_site[site]):
-            self.silence(node_id, with_site=True)
+            self.silence(node_id, with_site=True, heard_ns=heard_ns)
             self.settle()
 
     def come_back(self, site):

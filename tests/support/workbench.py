@@ -131,10 +131,11 @@ class Bench:
             commands.NodeReport(info, self._sessions, self.observed.setdefault(info.id, {}), **fields)
         )
 
-    def silence(self, node_id, with_site=False):
+    def silence(self, node_id, with_site=False, heard_ns=0):
         self.cut.add(node_id)
         session = self.store.nodes[node_id].session
-        self.must(commands.NodeSilent(node_id, session, self.now_ns, DEFAULT_WINDOW_NS, with_site=with_site))
+        heard_ns = heard_ns or self.now_ns
+        self.must(commands.NodeSilent(node_id, session, heard_ns, DEFAULT_WINDOW_NS, with_site=with_site))
 
     def report(self, alloc, what):
         """Reaches the servers at once, or with the node's return."""

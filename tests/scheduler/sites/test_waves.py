@@ -165,6 +165,27 @@ def test_a_site_that_falls_silent_on_the_version_holds_its_wave(was_healthy):
     assert shops.releases() == "a=2 p1=2 p2=2"
 
 
+def test_a_site_that_was_cut_just_before_its_update_holds_nobody_back():
+    shops = fleet("p1 p2 a")
+    shops.cut_unnoticed("p2")
+    shops.deploy(till("2", PILOT))
+    assert shops.waves() == "pilot=running rest=queued"
+    shops.go_dark("p2")
+    shops.work()
+    assert shops.deployment.description.endswith("pending on 1 dark site")
+    shops.come_back("p2")
+    assert shops.releases() == "a=2 p1=2 p2=2"
+
+
+def test_a_version_after_which_no_site_is_ever_heard_does_not_go_through_the_fleet():
+    shops = fleet(names := "a b c d e f")
+    shops.cut_unnoticed(*names.split())
+    shops.deploy(till("2"))
+    while unnoticed := shops.ever_given("2") & set(shops.cut_ns):
+        shops.go_dark(min(unnoticed))
+    assert len(shops.ever_given("2")) == 3
+
+
 def test_a_site_that_was_dark_takes_the_newest_version_that_its_wave_has_passed():
     shops = fleet("p1 p2 a b")
     shops.go_dark("p2")
