@@ -41,6 +41,21 @@ def is_recovering(store: Store, site: str) -> bool:
     return store.cluster.generation != (row.generation if row else 0)
 
 
+def slots_with_voters(store: Store, site: str) -> frozenset[SlotKey]:
+    """Also those whose voters a restore has made the servers forget."""
+    row = store.recoveries.get(site)
+    return frozenset((*store.seats_by_site[site], *(row.fenced if row else ())))
+
+
+def awaits_seats(store: Store, site: str) -> bool:
+    """After a restore, a node that is in reach may be about to tell of more such slots."""
+    if not is_recovering(store, site):
+        return False
+    heard = row.heard if (row := store.recoveries.get(site)) else ()
+    nodes = store.nodes_by_site[site].values()
+    return any(node.status is NodeStatus.READY and node.id not in heard for node in nodes)
+
+
 def awaited_reports(store: Store, site: str) -> list[str]:
     """The ids of the nodes that a recovering site must hear from, some of which it may have."""
     row = store.recoveries.get(site)

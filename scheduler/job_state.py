@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from fsm import rules
+from fsm.failover import awaits_seats, slots_with_voters
 from fsm.records.alloc import Alloc, Slot, SlotKey
 from fsm.records.cluster import Quarantine
 from fsm.records.deployment import Deployment
@@ -55,6 +56,7 @@ class JobState:
     site: Site = _NO_SITE
     # The site's slots, of any job, that have a voter set.
     with_voters: frozenset[SlotKey] = frozenset()
+    awaits_seats: bool = False
     _digests: dict[tuple[_Digest, int, str], str] = field(default_factory=dict)
     _groups: dict[int, dict[str, Group]] = field(default_factory=dict)
 
@@ -172,7 +174,8 @@ def gather_site(store: Store, wide: JobState, site: str) -> JobState:
         nodes={id: seen_in_site(store, store.nodes[id]) for id in sorted(node_ids)},
         node_ids=sorted(members),
         site=store.site(site),
-        with_voters=frozenset(store.seats_by_site[site]),
+        with_voters=slots_with_voters(store, site),
+        awaits_seats=awaits_seats(store, site),
     )
 
 

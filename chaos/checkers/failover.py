@@ -55,12 +55,9 @@ def _rivals(slot: _Slot) -> Iterator[tuple[Process, GroupSpec, Process, GroupSpe
 
 def fenced_copies_never_meet(timeline: Timeline) -> Iterator[Violation]:
     for slot in _slots(timeline):
-        for old, spec, new, new_spec in _rivals(slot):
+        for old, spec, new, _ in _rivals(slot):
             hosts = (old.start.node, new.start.node)
-            # A restore may bring back a version of another kind, which knows nothing of voters.
-            if spec.failover != "fenced" or (
-                new_spec.failover != "fenced" and timeline.restored(0, new.start.t)
-            ):
+            if spec.failover != "fenced":
                 continue
             if new.start.t < old.end_t:
                 yield Violation("S3", new.start.t, f"{new} started while {old} still ran", hosts)

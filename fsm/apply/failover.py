@@ -6,7 +6,15 @@ from fsm import words
 from fsm.apply.allocs import give_up, settle_silent_node
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import PutSeats, ReleaseSlots
-from fsm.failover import family, is_in_reach, is_recovering, members_of, missing_reports, voter_name
+from fsm.failover import (
+    family,
+    is_in_reach,
+    is_recovering,
+    members_of,
+    missing_reports,
+    slots_with_voters,
+    voter_name,
+)
 from fsm.lease.voter import TAKEOVER_MARGIN
 from fsm.records.alloc import Alloc, Reach, SlotKey
 from fsm.records.cluster import Refusal
@@ -75,7 +83,8 @@ def put_seats(transaction: Transaction, command: PutSeats) -> None:
         _drop_seat(transaction, row, margin=1)
     for recovery in command.recoveries:
         stored_recovery = store.recoveries.get(recovery.site)
-        excused = stored_recovery.excused if stored_recovery and recovery.awaited else ()
+        is_over = recovery.generation == store.cluster.generation
+        excused = stored_recovery.excused if stored_recovery and not is_over else ()
         store.recoveries.put(replace(recovery, excused=excused))
 
 
@@ -114,7 +123,8 @@ def await_reports(store: Store, replaced: Store) -> None:
         for recovery in state.recoveries.values():
             awaited.setdefault(recovery.site, set()).update(set(recovery.awaited) - set(recovery.excused))
     for site in sorted(awaited):
-        store.recoveries.put(SiteRecovery(site, awaited=tuple(sorted(awaited[site]))))
+        fenced = tuple(sorted(slots_with_voters(store, site) | slots_with_voters(replaced, site)))
+        store.recoveries.put(SiteRecovery(site, awaited=tuple(sorted(awaited[site])), fenced=fenced))
 
 
 def _lacks_a_majority(store: Store, row: ServerSeat) -> bool:

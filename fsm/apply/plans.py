@@ -7,6 +7,7 @@ from fsm.apply import deployments
 from fsm.apply.allocs import stop_alloc
 from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import CommitPlan, PromoteDeployment
+from fsm.failover import slots_with_voters
 from fsm.plan import Handover, InPlaceUpdate, Keeping, Placement, Plan, Stopping
 from fsm.records.alloc import Alloc, Reach, Slot, SlotKey
 from fsm.records.cluster import Refusal
@@ -199,7 +200,8 @@ def _check_slot_rule(store: Store, alloc: Alloc, lease_ns: int) -> None:
     _check_no_other_copy(store, key, alloc.id)
     if slot_blocker(store.allocs_by_slot[key].values()):
         raise _stale(f"{key.name} is fenced or held")
-    if key in store.seats and not store.group_of(alloc).disconnect.is_site_fenced:
+    has_voters = key.site and key in slots_with_voters(store, key.site)
+    if has_voters and not store.group_of(alloc).disconnect.is_site_fenced:
         raise _stale(f"the voters of {key.name} have yet to give it up")
     if slot and (slot.run, slot.finished_work) == (alloc.run, alloc.work):
         raise _stale(f"the work of {key.name} is finished")

@@ -25,3 +25,6 @@ class SiteRecovery(Record, frozen=True):
     # Until then: nodes to wait for even if they are purged, and those that a person has vouched for.
     awaited: tuple[str, ...] = ()
     excused: tuple[str, ...] = ()
+    # Also until then: the nodes that have told of their seats, and the slots known to have had voters.
+    heard: tuple[str, ...] = ()
+    fenced: tuple[SlotKey, ...] = ()

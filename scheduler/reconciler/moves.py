@@ -17,7 +17,12 @@ from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.condition import Condition
 from scheduler.reconciler.decisions import Decisions, Wait, Want
 from scheduler.reconciler.preparations import Preparations, describe
-from scheduler.reconciler.refill import refill, wait_after_restore, wait_by_slot_rule
+from scheduler.reconciler.refill import (
+    refill,
+    wait_after_restore,
+    wait_by_slot_rule,
+    wait_for_forgotten_voters,
+)
 from scheduler.reconciler.rollout import Rollout
 from scheduler.steps import Steps
 
@@ -192,7 +197,8 @@ class Moves:
         """Stop-first, and only if its successor has room and may start."""
         state, rollout, key = self._state, self._rollout, alloc.slot
         version, group = rollout.version_for(key, alloc)
-        if wait := wait_by_slot_rule(state, key, alloc.id) or wait_after_restore(state, key, group):
+        wait = wait_by_slot_rule(state, key, alloc.id) or wait_after_restore(state, key, group)
+        if wait := wait or wait_for_forgotten_voters(state, alloc, group):
             self._wait(alloc, f"its slot: {wait.reason}")
             return None
         want = Want(key, version, group, "move", "", alloc, displaces=self._stop(alloc))

@@ -105,10 +105,21 @@ def _wait_for_failover(state: JobState, key: SlotKey, holder: Alloc | None, grou
         return wait
     if any(not alloc.terminal for alloc in _of_other_kinds(state, key, group)):
         return Wait(key, "its failover has changed, so it waits for its earlier copy and standbys to end")
-    if key in state.with_voters and not group.disconnect.is_site_fenced:
+    return _wait_for_voters(state, key, group)
+
+
+def wait_for_forgotten_voters(state: JobState, holder: Alloc, group: Group) -> Wait | None:
+    """A copy that was adopted after a restore may have fenced failover, although its version has none."""
+    return None if state.group_of(holder).fails_over else _wait_for_voters(state, holder.slot, group)
+
+
+def _wait_for_voters(state: JobState, key: SlotKey, group: Group) -> Wait | None:
+    if key.main in state.with_voters and not group.disconnect.is_site_fenced:
         return Wait(
             key, "it had fenced failover, and waits for its voters to give it up, or for `site release`"
         )
+    if state.awaits_seats:
+        return Wait(key, "after a restore, its site's nodes have yet to say which slots have voters")
     return None
 
 

@@ -12,7 +12,12 @@ from scheduler.reconciler.budget import Budget
 from scheduler.reconciler.condition import Condition
 from scheduler.reconciler.decisions import Decisions, Wait, Want
 from scheduler.reconciler.preparations import PREPARE_LEVEL, Preparations, describe
-from scheduler.reconciler.refill import wait_after_restore, wait_by_slot_rule, wait_for_other_kinds
+from scheduler.reconciler.refill import (
+    wait_after_restore,
+    wait_by_slot_rule,
+    wait_for_forgotten_voters,
+    wait_for_other_kinds,
+)
 from scheduler.reconciler.rollout import Rollout
 from scheduler.steps import Steps
 
@@ -87,7 +92,9 @@ class Updates:
             wait_by_slot_rule(state, alloc.slot, apart_from=alloc.id)
             or wait_after_restore(state, alloc.slot, rollout.group)
             or wait_for_other_kinds(state, alloc.slot, rollout.group)
+            or wait_for_forgotten_voters(state, alloc, rollout.group)
         ):
+            self._decisions.watches_copies |= bool(alloc.slot.site)
             self.blocked.append(alloc.slot)
             self._decisions.waits.append(wait)
         else:

@@ -38,7 +38,7 @@ class SiteCache:
                     self._touch(node.info.site if (node := store.nodes.get(row.node_id)) else "")
             if table is store.slots or table is store.seats:
                 self._touch(key.site)
-            elif table is store.sites:
+            elif table is store.sites or table is store.recoveries:
                 self._touch(key)
             elif table is store.versions and new is None and not involves_sites(store, old.job.id):
                 self.forget(old.job.id)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from fsm.alarm import Alarm
 from fsm.commands import AdoptAllocs, CommitPlan, EvaluateJob
+from fsm.failover import is_recovering
 from fsm.plan import Plan
 from fsm.records.alloc import Alloc
 from fsm.records.base import SECOND
@@ -289,7 +290,9 @@ def _may_outdate_itself(plan: Plan) -> bool:
 def jobs_with_news(store: Store, changes: list[Change]) -> list[str]:
     """Those whose copies have changed, or whose nodes have, in a way that their budgets may rest on."""
     allocs: list[Alloc] = []
+    recovers = False
     for table, key, old, new in changes:
+        recovers |= table is store.recoveries
         if table is store.allocs:
             allocs.append(new or old)
         elif (
@@ -298,6 +301,7 @@ def jobs_with_news(store: Store, changes: list[Change]) -> list[str]:
             and (new is None or (old.status, old.eligible) != (new.status, new.eligible))
         ):
             allocs += store.allocs_by_node[key].values()
+            recovers |= bool(old.info.site) and is_recovering(store, old.info.site)
     # A slot that lacks a standby has no blocked evaluation to be woken by.
     freed = (
         c.old
@@ -305,7 +309,9 @@ def jobs_with_news(store: Store, changes: list[Change]) -> list[str]:
         if c.table is store.allocs and c.old and c.old.wanted and not (c.new and c.new.wanted)
     )
     in_a_site = any((node := store.nodes.get(alloc.node_id)) and node.info.site for alloc in freed)
-    return sorted({*(alloc.job_id for alloc in allocs), *(store.per_site_jobs() if in_a_site else ())})
+    return sorted(
+        {*(alloc.job_id for alloc in allocs), *(store.per_site_jobs() if in_a_site or recovers else ())}
+    )
 
 
 def _frees_room(change: Change) -> bool:

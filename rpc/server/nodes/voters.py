@@ -7,6 +7,8 @@ import asyncio
 from collections.abc import Callable
 from itertools import islice
 
+from msgspec.structs import replace
+
 from fsm.alarm import Alarm
 from fsm.commands import PutSeats
 from fsm.failover import awaited_reports, family, is_recovering, members_of
@@ -56,9 +58,10 @@ class Voters:
         self._due: dict[SlotKey, None] = dict.fromkeys(sorted(log.store.seats))
         self._timers = Deadlines()
         self._timed: dict[str, SlotKey] = {}
-        # After a restore, by site: the nodes that have reported, and all those that they have named.
+        # After a restore, by site: the nodes that have reported, all that they have named, and their seats.
         self._heard: dict[str, set[str]] = {}
         self._named: dict[str, set[str]] = {}
+        self._fenced: dict[str, set[SlotKey]] = {}
         self._sites_due: dict[str, None] = {}
 
     def changed(self, changes: list[Change]) -> None:
@@ -140,7 +143,9 @@ class Voters:
         if is_recovering(self._store, link.site):
             named = self._named.setdefault(link.site, set())
             named.update(voter_validation.sound_ids(body.siblings))
+            fenced = self._fenced.setdefault(link.site, set())
             for each in (each for each in standings if each.report and each.slot.site == link.site):
+                fenced.add(each.slot)
                 named.update(set(each.report.seat.voter_set.everyone if each.report else ()) - {SERVERS})
             self._heard.setdefault(link.site, set()).add(node_id)
             self._look_at_site(link.site)
@@ -252,9 +257,18 @@ class Voters:
                     recovered[key] = self._registrar(key).recovered(
                         store.cluster.generation, store.cluster.epoch
                     )
-            elif not named <= {*row.awaited}:
-                rows.append(SiteRecovery(site, row.generation, tuple(sorted({*row.awaited, *named}))))
+            elif (news := self._with_news(row)) != row:
+                rows.append(news)
         return rows, recovered
+
+    def _with_news(self, row: SiteRecovery) -> SiteRecovery:
+        site = row.site
+        return replace(
+            row,
+            awaited=tuple(sorted({*row.awaited, *self._named[site]})),
+            heard=tuple(sorted({*row.heard, *self._heard[site]})),
+            fenced=tuple(sorted({*row.fenced, *self._fenced[site]})),
+        )
 
     def _command(
         self, registrars: dict[SlotKey, Registrar], recoveries: list[SiteRecovery]
@@ -280,7 +294,7 @@ class Voters:
             self._registrars.pop(key, None)
             self._due[key] = None
         for each in (each for each in recoveries if not is_recovering(self._store, each.site)):
-            del self._heard[each.site], self._named[each.site]
+            del self._heard[each.site], self._named[each.site], self._fenced[each.site]
         letters: dict[str, list[Assignment]] = {}
         for key in (key for key in keys if key not in recovered):
             if (registrar := self._registrar(key)).is_given_up and not registrar.recovering:

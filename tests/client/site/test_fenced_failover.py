@@ -5,7 +5,9 @@ import pytest
 from chaos.history.events import Request
 from chaos.runner.cluster import Power
 from client.errors import NodeError
+from fsm.apply.failover import await_reports
 from fsm.commands import DrainNode, PurgeNode, RegisterJob, ReleaseSlots, StopJob
+from fsm.quarantine import assess
 from fsm.records.node import DrainSpec
 from rpc.server.nodes.voters import Voters
 from tests.support.failover import (
@@ -157,3 +159,30 @@ async def test_after_a_restore_the_servers_wait_for_every_node_of_the_site(rig, 
     heal(rig)
     await until(lambda: holders(rig) and not status(rig).unprotected, 40)
     check_fenced(rig)
+
+
+@pytest.mark.parametrize("servers", ["the same", "new"])
+@in_sites(nodes=3)
+async def test_a_restored_version_without_failover_does_not_start_beside_a_fenced_copy(
+    rig, servers, monkeypatch
+):
+    async def ask(verb):
+        await rig.cluster.request(rig.cluster.leader(), Request(verb), None)
+
+    if servers == "new":
+        monkeypatch.setattr("fsm.apply.cluster.await_reports", lambda store, _: await_reports(store, store))
+        monkeypatch.setattr("fsm.apply.cluster.assess", lambda store, _, now_ns: assess(store, store, now_ns))
+    await run(rig, {})
+    await ask("save")
+    await rig.submit(RegisterJob(till(FENCED, "2")))
+    await until(lambda: voters(rig) == ["n1", "n2", "n3"] and not status(rig).unprotected, 30)
+    await until(lambda: len(holders(rig)) == 1, 5)
+    (holder,) = holders(rig)
+    partner, lit = others(rig, holder)
+    for node in (holder, partner):
+        cut(rig, node, "s1", lit)
+    await ask("restore")
+    await stays(rig, 25)
+    heal(rig)
+    await until(lambda: starts(rig)[-1].release == "1", 30)
+    assert len(holders(rig)) == 1
