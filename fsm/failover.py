@@ -103,7 +103,8 @@ def status_of(store: Store, key: SlotKey) -> SlotStatus:
             each for each in dict.fromkeys((*members, *voters, SERVERS)) if is_in_reach(store, each)
         )
     holder = next((a for a in allocs if a.observed.held_epoch and not a.slot.standby), None)
-    ready = tuple(a.node_id for a in allocs if a.observed.prepared and not a.observed.held_epoch)
+    prepared = (a.node_id for a in allocs if a.observed.prepared and not a.observed.held_epoch)
+    ready = tuple(node_id for node_id in prepared if node_id in in_reach)
     fenced = row is not None or any(store.group_of(alloc).disconnect.is_site_fenced for alloc in allocs)
     if fenced and is_recovering(store, key.site):
         missing = words.some([voter_name(store, each) for each in missing_reports(store, key.site)])

@@ -282,6 +282,7 @@ class LiveCluster:
               enabled = true
               bootstrap_expect = {self._sizes[0]}
               {QUICK_HEARTBEATS}
+              {'initial_join_token_site = "*"' if self.founding and self._sites else ""}
               server_join {{
                 retry_join = {_hcl([other.rpc_address for other in self.servers])}
                 retry_interval = "250ms"

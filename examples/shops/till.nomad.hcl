@@ -11,6 +11,11 @@ job "till" {
       port "http" {}
     }
 
+    # The shop's other machine keeps a standby, and starts it if this one dies, with or without the servers.
+    disconnect {
+      failover = "site"
+    }
+
     update {
       min_healthy_time = "2s"
       healthy_deadline = "20s"

@@ -74,6 +74,9 @@ def _check_wave(wave: Wave, place: Place) -> None:
     if wave.percent and wave.sites:
         place.refuse("give either sites or percent")
     lasts(place, "bake", wave.bake_ns)
+    if 0 < wave.bake_ns < SECOND:
+        # A bare number counts nanoseconds, and would let a version through unbaked.
+        place.refuse('bake must be at least 1s: give it a unit, as in "10m"')
     one_of(place, "promote", wave.promote, "auto", "manual")
     for pattern in wave.sites[:MAX_PATTERNS]:
         if not _PATTERN.fullmatch(pattern):

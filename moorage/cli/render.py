@@ -97,7 +97,10 @@ def deployment_table(deployments: list[Json], verbose: bool) -> None:
     )
 
 
-def deployment_details(deployment: Json, verbose: bool, with_job: bool = True) -> None:
+def deployment_details(
+    deployment: Json, verbose: bool, with_job: bool = True, *, brief: bool = False
+) -> None:
+    """`brief` leaves out what a summary of the job's sites is about to say."""
     job = [("Job ID", deployment["JobID"]), ("Job Version", deployment["JobVersion"])]
     fields(
         [
@@ -107,11 +110,11 @@ def deployment_details(deployment: Json, verbose: bool, with_job: bool = True) -
             ("Description", deployment["StatusDescription"]),
         ]
     )
-    if groups := deployment["TaskGroups"]:
+    if (groups := deployment["TaskGroups"]) and not (brief and waves_of(deployment)):
         heading("Deployed")
         _deployed_groups(groups)
-    if waves := waves_of(deployment):
-        print_waves(waves)
+    if (waves := waves_of(deployment)) and not (brief and deployment["Status"] == "successful"):
+        print_waves(waves, name_dark=with_job)
 
 
 def _deployed_groups(groups: dict[str, Json]) -> None:

@@ -27,13 +27,14 @@ def print_job_sites(sites: list[Json]) -> None:
     by_versions: defaultdict[tuple[int, ...], list[Json]] = defaultdict(list)
     for site in sites:
         by_versions[tuple(site["Versions"])].append(site)
+    rows = [(" and ".join(map(str, v)) or "none", by_versions[v]) for v in sorted(by_versions, reverse=True)]
+    if len(rows) > _NAMED:
+        # Sites that stay dark are left on ever more versions.
+        rows[_NAMED - 1 :] = [("others", [site for _, group in rows[_NAMED - 1 :] for site in group])]
     heading("Sites")
     table(
         ("Version", "Sites", "Dark", "Names"),
-        [
-            (" and ".join(map(str, versions)), len(group), sum(map(is_dark, group)), some_names(group))
-            for versions, group in sorted(by_versions.items(), reverse=True)
-        ],
+        [(label, len(group), sum(map(is_dark, group)), some_names(group)) for label, group in rows],
     )
     if dark := sorted(filter(is_dark, sites), key=lambda site: site["DarkSince"]):
         heading(f"Dark: {plural(len(dark), 'site')}")

@@ -11,7 +11,6 @@ _COLUMNS = {
     "Dark": ("dark",),
     "Trouble": ("unhealthy", "silent", "blocked", "ineligible"),
 }
-_WORTH_NAMING = (*_COLUMNS["Trouble"], "dark")
 _NAMED = 5
 _STEPS_SHOWN = 4
 
@@ -20,7 +19,7 @@ def waves_of(deployment: Json) -> list[Json]:
     return list((deployment.get("Moorage") or {}).get("Waves") or ())
 
 
-def print_waves(waves: list[Json]) -> None:
+def print_waves(waves: list[Json], *, name_dark: bool) -> None:
     heading("Waves")
     table(
         ("Wave", "Status", "Sites", *_COLUMNS),
@@ -35,7 +34,7 @@ def print_waves(waves: list[Json]) -> None:
         ],
     )
     lines = [f'Wave "{wave["Name"]}": {wave["Holds"]}' for wave in waves if wave["Holds"]]
-    for state in _WORTH_NAMING:
+    for state in _COLUMNS["Trouble"] + ("dark",) * name_dark:
         if names := [name for wave in waves for name in wave["Named"].get(state, ())]:
             lines.append(f"{state.title()}: {_some(names, sum(_count(wave, state) for wave in waves))}")
     if lines:

@@ -38,6 +38,7 @@ def test_only_per_site_groups_inherit_the_jobs_waves():
         ('wave "a" { sites = ["shop 1"] }', "neither a site's name nor a pattern"),
         ('wave "a" { sites = ["b"]; percent = 5 }', "either sites or percent"),
         ('wave "a" { promote = "manul" }', 'did you mean "manual"'),
+        ('wave "a" { bake = 3600 }', "bake must be at least 1s"),
         ('wave "a" { bake = "-1h" }', "bake cannot be negative"),
         ('wave "a" {}; wave "b" { percent = 5 }', 'no site is left for it after wave "a"'),
         ('wave "a" { percent = 1 }; wave "a" {}', "is used 2 times"),

@@ -67,7 +67,7 @@ def status(
             sites = [] if any(place.values()) else sites_of(api, job)
             by_site = len(sites) > _SITES_LISTED and not verbose
             state = _state_of(api, job, all_allocs, None if by_site else place)
-            _print_state(state, evals, verbose)
+            _print_state(state, evals, verbose, by_site=by_site)
             if sites:
                 print_job_sites(sites)
             if not by_site:
@@ -164,7 +164,7 @@ def _print_children(api: ApiClient, job: Json, place: dict[str, str | None]) -> 
         say("None yet")
 
 
-def _print_state(state: Json, evals: bool, verbose: bool) -> None:
+def _print_state(state: Json, evals: bool, verbose: bool, *, by_site: bool) -> None:
     heading("Summary")
     groups = sorted(state["Summary"]["Summary"].items())
     table(
@@ -178,7 +178,7 @@ def _print_state(state: Json, evals: bool, verbose: bool) -> None:
     _print_placement_failure(evaluations)
     if state["LatestDeployment"]:
         heading("Latest Deployment")
-        deployment_details(state["LatestDeployment"], verbose, with_job=False)
+        deployment_details(state["LatestDeployment"], verbose, with_job=False, brief=by_site)
 
 
 def _print_placement_failure(evaluations: list[Json]) -> None:
