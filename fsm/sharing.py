@@ -10,12 +10,13 @@ from typing import Any
 from msgspec.structs import force_setattr
 
 from fsm.records.alloc import Alloc, Story
+from fsm.records.node import Node
 from fsm.records.observation import Observation
 
 _NO_DETAILS: dict[str, str] = {}
 
 
-@lru_cache(maxsize=32_768)
+@lru_cache(maxsize=32_768, typed=True)
 def shared(value: Any) -> Any:
     """Bounded, where `sys.intern` may keep a string for ever."""
     return value
@@ -25,10 +26,18 @@ def share_alloc(_: str, old: Alloc | None, new: Alloc | None) -> None:
     if new is None:
         return
     if old is None:
-        _share(new, ("node_id", "node_name", "room", "work", "eval_id", "deployment_id"))
+        _share(
+            new, ("node_id", "node_name", "room", "work", "eval_id", "deployment_id", "version_index", "run")
+        )
         _share(new.slot, ("job_id", "group"))
     if new.observed.tasks and (old is None or old.observed is not new.observed):
         _share_observation(new.observed)
+
+
+def share_node(_: str, old: Node | None, new: Node | None) -> None:
+    if new and (old is None or old.info is not new.info):
+        for texts in (new.info.attributes, new.info.meta):
+            texts.update({key: shared(text) for key, text in texts.items() if not key.startswith("unique.")})
 
 
 def share_story(_: str, old: Story | None, new: Story | None) -> None:
@@ -37,6 +46,7 @@ def share_story(_: str, old: Story | None, new: Story | None) -> None:
 
 
 def _share_observation(observed: Observation) -> None:
+    force_setattr(observed, "version_index", shared(observed.version_index))
     for task in observed.tasks.values():
         if task.state != "pending":
             force_setattr(task, "state", shared(task.state))

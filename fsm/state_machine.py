@@ -23,6 +23,7 @@ from fsm.store import Change, Store
 Watcher = Callable[[list[Change] | None], None]
 
 _log = logging.getLogger("moorage.fsm")
+_read_back = msgspec.msgpack.Decoder(Entry).decode
 _decode = StrictDecoder(Entry).decode
 
 
@@ -30,7 +31,7 @@ def encode_entry(entry: Entry) -> bytes:
     """Raises ValueError for an entry that would not read back: in the log it would stop every replica."""
     try:
         payload = msgspec.msgpack.encode(entry)
-        msgspec.msgpack.decode(payload, type=Entry)
+        _read_back(payload)
     except (TypeError, OverflowError, RecursionError) as error:
         raise ValueError(str(error)) from None
     return payload

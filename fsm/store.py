@@ -17,7 +17,7 @@ from fsm.records.node import Node, NodeStatus
 from fsm.records.scopes import DEFAULT, Scope, key_for, namespace_of
 from fsm.records.site import Site
 from fsm.records.variable import DataKey, Variable
-from fsm.sharing import share_alloc, share_story
+from fsm.sharing import share_alloc, share_node, share_story
 
 Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row")
@@ -213,6 +213,7 @@ class Store:
         self.recoveries = self._table("recoveries", SiteRecovery, lambda recovery: recovery.site)
 
         self.allocs.follow(share_alloc)
+        self.nodes.follow(share_node)
         self.stories.follow(share_story)
         self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
         self._versions_by_parent = Index(
@@ -260,9 +261,10 @@ class Store:
         self._statuses: dict[str, Counter[tuple[int, str, str]]] = {}
         self._version_users: Counter[int] = Counter()
         self._node_ids: list[str] | None = None
+        self._nodes_copy: dict[str, Node] | None = None
         self.allocs.follow(self._tally_alloc)
         self.unclaimed.follow(self._tally_unclaimed)
-        self.nodes.follow(self._forget_node_ids)
+        self.nodes.follow(self._forget_nodes)
 
     @property
     def cluster(self) -> Cluster:
@@ -343,6 +345,12 @@ class Store:
             self._node_ids = sorted(self.nodes)
         return self._node_ids
 
+    def nodes_now(self) -> Mapping[str, Node]:
+        """A copy, which all readers share until a node changes."""
+        if self._nodes_copy is None:
+            self._nodes_copy = dict(self.nodes)
+        return self._nodes_copy
+
     def allocs_use(self, version_index: int) -> bool:
         return version_index in self._version_users
 
@@ -420,7 +428,8 @@ class Store:
         if node_id not in self.allocs_by_node and node_id not in self.unclaimed_by_node:
             self._usage.pop(node_id, None)
 
-    def _forget_node_ids(self, _: str, old: Node | None, new: Node | None) -> None:
+    def _forget_nodes(self, _: str, old: Node | None, new: Node | None) -> None:
+        self._nodes_copy = None
         if old is None or new is None:
             self._node_ids = None
 

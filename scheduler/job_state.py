@@ -133,7 +133,11 @@ def gather(store: Store, job_id: str, now_ns: int, proposed: JobVersion | None =
         versions[proposed.index] = proposed
     allocs = dict(store.allocs_by_job_site[job_id, ""])
     only_sites = current and not allocs and all(group.per_site for group in current.job.task_groups)
-    nodes = {} if only_sites and not (current and current.job.has_timers) else dict(store.nodes)
+    nodes: Mapping[str, Node] = (
+        {} if only_sites and not (current and current.job.has_timers) else store.nodes_now()
+    )
+    if nodes and store.sites and current and reads_sites(current.job):
+        nodes = {id: seen_in_site(store, node) for id, node in nodes.items()}
     state = JobState(
         store.index,
         job_id,
@@ -150,8 +154,6 @@ def gather(store: Store, job_id: str, now_ns: int, proposed: JobVersion | None =
         now_ns,
         store.cluster.level,
     )
-    if nodes and store.sites and current and reads_sites(current.job):
-        nodes.update({id: seen_in_site(store, node) for id, node in nodes.items()})
     yield from _index(allocs, copies, keys)
     return state
 

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 APPLY_BYTES = 32 * 1024
 # Few entries may be many bytes, so each limit in entries has one in bytes beside it.
-_SNAPSHOT_AFTER_BYTES = 64 << 20
+_SNAPSHOT_AFTER_BYTES = 32 << 20
 _TRAILING_BYTES = 16 << 20
 # The log waits for a follower that is catching up, until it is this large.
 _MOST_LOG_BYTES = 256 << 20

@@ -3,9 +3,11 @@
 The stored encoding is not that: it leaves out a default only if it is the very same object.
 """
 
+from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from fsm.records.levels import defaults
 
@@ -19,17 +21,17 @@ def canonical(value: object) -> bytes:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        fields = zip(
-            value.__struct_encode_fields__,
-            defaults(type(value)).values(),
-            msgspec.structs.astuple(value),
-            strict=True,
-        )
+        names, unset = _fields(type(value))
         return {
             name: _plain(inner) if isinstance(inner, _CONTAINERS) else inner
-            for name, default, inner in fields
-            if inner != default
+            for name, default, inner in zip(names, unset, astuple(value), strict=True)
+            if inner is not default and inner != default
         }
     if isinstance(value, dict):
         return {key: _plain(inner) for key, inner in value.items()}
     return [_plain(inner) for inner in value] if isinstance(value, tuple | list) else value
+
+
+@cache
+def _fields(record: type[msgspec.Struct]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    return record.__struct_encode_fields__, tuple(defaults(record).values())

@@ -224,8 +224,9 @@ def _edit(before: bytes, after: bytes) -> bytes:
 
 
 def _shared_bytes(one: bytes, other: bytes) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+    size = min(len(one), len(other))
+    differing_bits = (int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])).bit_length()
+    return size - (differing_bits + 7) // 8
 
 
 def _edited(before: bytes, message: bytes) -> bytes:

@@ -21,7 +21,8 @@ class Stream:
 
     def __init__(self, streams: "Streams", number: int, for_disk: bool) -> None:
         self._streams, self._number, self.for_disk = streams, number, for_disk
-        self._inbox: deque[bytes] = deque()
+        # The window keeps the inbox short, and a leader has a stream for each relayed node.
+        self._inbox: list[bytes] = []
         self._outbox: deque[bytes] = deque()
         self._credit = WINDOW_BYTES
         self._unread = self._owed = 0
@@ -53,7 +54,7 @@ class Stream:
             if self._closed:
                 raise ChannelClosedError("the stream is closed")
             await self._readable.sleep()
-        frame = self._inbox.popleft()
+        frame = self._inbox.pop(0)
         self._unread -= len(frame) + _FRAME_COST
         self._owed += len(frame) + _FRAME_COST
         if self._owed >= WINDOW_BYTES // 2 and not self._closed:

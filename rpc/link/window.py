@@ -6,7 +6,6 @@ and a little more, as in FAST TCP. It is measured end to end, and so covers ever
 """
 
 import math
-from collections import deque
 from typing import NamedTuple
 
 # With all headers, it just fits the smallest packet that tunnels and mobile links commonly carry.
@@ -30,7 +29,7 @@ class _Sent(NamedTuple):
 
 class SendWindow:
     def __init__(self) -> None:
-        self._sent: deque[_Sent] = deque()
+        self._sent: list[_Sent] = []
         self.in_flight_bytes = 0
         self._size_bytes, self._sized_s = float(_LEAST_BYTES), -math.inf
         # The round trip with no queue of our own making, and when it was last seen.
@@ -60,7 +59,7 @@ class SendWindow:
         """Takes a receipt. Raises ValueError if none is due."""
         if not self._sent:
             raise ValueError("a receipt for nothing")
-        sent = self._sent.popleft()
+        sent = self._sent.pop(0)
         self.in_flight_bytes -= sent.size_bytes
         round_trip_s, went_alone = max(now_s - sent.at_s, 1e-6), sent.in_flight_bytes == sent.size_bytes
         if went_alone or round_trip_s <= self._base_s:

@@ -22,8 +22,9 @@ class NodeReviews:
             elif table is store.allocs:
                 self._look_again((new or old).node_id)
                 # Its health may end the wait for a copy that it replaced.
-                for other in store.allocs_by_slot.sorted(new.slot) if new and new.healthy else ():
-                    self._look_again(other.node_id)
+                if new and len(store.allocs_by_slot[new.slot]) > 1 and new.healthy:
+                    for other in store.allocs_by_slot.sorted(new.slot):
+                        self._look_again(other.node_id)
                 # A drain may be waiting for it to fetch a disk.
                 for source in new.disk_sources if new else ():
                     self._look_again(source.node_id)

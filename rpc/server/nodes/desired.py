@@ -9,6 +9,7 @@ from fsm.records.alloc import Alloc, Reach
 from fsm.records.job import Job, JobVersion
 from fsm.records.node import Node
 from fsm.records.observation import Observation
+from fsm.sharing import shared
 from fsm.store import Store
 from rpc.link.digests import bare_info, digest
 from rpc.link.protocol import Desired, Revision, encode
@@ -130,7 +131,7 @@ class DesiredFeed:
                 if not self._listed_versions[index]:
                     del self._listed_versions[index]
         if gist is not None:
-            self._told[alloc_id] = gist
+            self._told[alloc_id] = shared(gist)
 
 
 def concerns_node(old: Alloc | None, new: Alloc | None) -> bool:

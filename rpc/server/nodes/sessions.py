@@ -66,7 +66,7 @@ _MAX_UNACKED_HEARTBEATS = 16
 _LARGE_FRAME_BYTES = 64 * 1024
 # A frame and the report that it brings back cost a slow leader about 1 ms. Planning needs the remainder.
 _REST_PER_FRAME_S = 0.004
-_LONGEST_REST_S = 2.0
+_LONGEST_REST_S = 4.0
 _OVERTAKEN = (
     "a later report under this node's id is on record, so its data folder is a copy or an old backup; "
     "empty it to join as a new node"
@@ -184,8 +184,7 @@ class Sessions:
         self._channels[channel] = None
         framer = Framer(channel, self._log.world.clock, protocol.MAX_NODE_FRAME_BYTES)
         try:
-            hello, size = await self._read_report(framer, peer)
-            if session := await self._admit(framer, peer, hello, size):
+            if session := await self._admit(framer, peer, *await self._read_report(framer, peer)):
                 await self._converse(session, peer)
         except protocol.MalformedFrameError as error:
             _log.warning("a node at %s sent a malformed frame: %s", peer.address, error)
