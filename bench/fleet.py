@@ -100,7 +100,9 @@ class Fleet:
 
     def kill_leader(self) -> Figures:
         lab = self._lab
-        lab.submit("fenced", kind="system", Disconnect={"StopOnClientAfter": _FENCE_S * SECOND})
+        # It fits into what the others leave of a full node.
+        small = {"Resources": {"CPU": 10, "MemoryMB": 16}}
+        lab.submit("fenced", kind="system", task=small, Disconnect={"StopOnClientAfter": _FENCE_S * SECOND})
         until("a fenced copy on each node", lambda: self._running("fenced") == self._nodes, 120)
         # By then the nodes' heartbeats are out of step, and some leases are a third over.
         busy_s = cpu_s_over(self.leader.process, _FENCE_S / 3)

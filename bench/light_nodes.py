@@ -15,7 +15,7 @@ import resource
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from client.link.connection import Link
@@ -59,7 +59,7 @@ class LightNode:
         self._info = NodeInfo(
             str(uuid.uuid4()),
             name,
-            Room(4000, 4000, 100_000),
+            Room(4010, 4000, 100_000),
             networks={"default": "127.0.0.1"},
             attributes=_ATTRIBUTES,
             level=LEVEL,
@@ -73,6 +73,7 @@ class LightNode:
         self.servers: tuple[str, ...] = ()
         self._sessions = itertools.count(1)
         self._observed: dict[str, Observation] = {}
+        self._held: dict[str, Held] = {}
         self._news: dict[str, Observation] = {}
         self._updating, self.relayed_by = False, ""
         self._alarm = Alarm()
@@ -101,8 +102,8 @@ class LightNode:
     def measured(self, round_trip_s: float) -> None:
         """Its link is quick."""
 
-    def held(self) -> tuple[Held, ...]:
-        return ()
+    def held(self) -> Iterable[Held]:
+        return self._held.values()
 
     def desired(self, desired: Desired) -> None:
         self.revision = desired.revision
@@ -112,7 +113,10 @@ class LightNode:
                 self.beat_now.set()
         for alloc_id in desired.retired + desired.removed:
             self._observed.pop(alloc_id, None)
+            self._held.pop(alloc_id, None)
+        versions = {version.index: version for version in desired.versions}
         for alloc in desired.allocs:
+            self._held[alloc.id] = alloc, versions[alloc.version_index]
             before, now = self._observed.get(alloc.id), _observation(alloc)
             if before is None or (before.phase, before.version_index) != (now.phase, now.version_index):
                 self._observed[alloc.id] = self._news[alloc.id] = now
