@@ -30,6 +30,7 @@ class NodeContext:
     # Set to have a heartbeat sent at once.
     beat_now: asyncio.Event = field(default_factory=asyncio.Event)
     sharing: Sharing | None = None
+    connected: bool = False
     # When the latest heartbeat was sent that the servers have acknowledged.
     acknowledged_s: float = -math.inf
 

@@ -55,6 +55,8 @@ class LocalAlloc:
         self.lease: Lease | None = None
         self.lease_fence_ns = 0
         self.fallback: LocalAlloc | None = None
+        # With failover: a sibling in reach is ready to take its slot.
+        self.has_standby = False
         self.downloads = DownloadProgress(node.world.clock, self.changed)
         self._runs: dict[str, Run | None] = {}
         self._delay_over = False

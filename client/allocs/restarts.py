@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from client.state.records import TaskProgress
-from fsm.records.job import RestartPolicy
+from fsm.records.base import SECOND
+from fsm.records.job import Group, JobType, RestartPolicy
 from jobspec.durations import format_duration
 
 # Tasks that failed together should not all come back together.
@@ -35,9 +36,22 @@ def judge_failure(policy: RestartPolicy, progress: TaskProgress, now_ns: int, ch
     return Verdict(progress, "Exceeded allowed attempts, applying a delay", interval_end_ns - now_ns)
 
 
-def delay_left_ns(policy: RestartPolicy, progress: TaskProgress, now_ns: int) -> int:
+def retry_alone_ns(job_type: JobType, group: Group) -> int:
+    """The wait between tries of a copy that is out of attempts where nobody can replace it. 0 for no tries.
+
+    A per-site service would be rescheduled within its site, so in the dark its node stands in for that.
+    """
+    policy = group.reschedule_policy
+    if not (group.per_site and job_type is JobType.SERVICE and policy and policy.unlimited):
+        return 0
+    return max(policy.delay_ns, SECOND)
+
+
+def delay_left_ns(policy: RestartPolicy, progress: TaskProgress, now_ns: int, retry_ns: int = 0) -> int:
     """Bounded, because the clock may have been set back since the delay began."""
     longest_ns = int(policy.delay_ns * (1 + _MOST_JITTER))
     if policy.mode != "fail" and not progress.attempts:
         longest_ns = max(longest_ns, policy.interval_ns)
+    if progress.attempts > policy.attempts:
+        longest_ns = max(longest_ns, retry_ns)
     return max(0, min(progress.restart_at_ns - now_ns, longest_ns))

@@ -136,8 +136,14 @@ class TaskRunner:
 
     async def _wait_out_restart_delay(self) -> None:
         task, now_ns = self._task, self._local.node.now_ns()
-        if delay_ns := restarts.delay_left_ns(task.task.restart_policy, task.progress, now_ns):
+        if delay_ns := restarts.delay_left_ns(
+            task.task.restart_policy, task.progress, now_ns, self._retry_alone_ns
+        ):
             await asyncio.sleep(delay_ns / SECOND)
+
+    @property
+    def _retry_alone_ns(self) -> int:
+        return restarts.retry_alone_ns(self._local.record.version.job.type, self._local.group)
 
     @property
     def _task(self) -> TaskView:
@@ -302,10 +308,13 @@ class TaskRunner:
         chance = local.node.world.random.random()
         verdict = restarts.judge_failure(task.task.restart_policy, progress, local.node.now_ns(), chance)
         local.durable.change(progress=local.record.progress | {self._name: verdict.progress})
-        if verdict.delay_ns is None:
-            self._give_up(verdict.reason)
-        else:
+        is_alone = not (local.node.connected or local.has_standby or rollback.is_on_trial(local))
+        if verdict.delay_ns is not None:
             self._announce_restart(verdict.reason, verdict.delay_ns)
+        elif is_alone and (retry_ns := self._retry_alone_ns):
+            self._announce_restart("Out of attempts, but no server or standby can replace it", retry_ns)
+        else:
+            self._give_up(verdict.reason)
 
     def _announce_restart(self, reason: str, delay_ns: int) -> None:
         now_ns = self._local.node.now_ns()

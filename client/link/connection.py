@@ -56,9 +56,11 @@ class LinkStatus:
 class Linked(Listener, Protocol):
     """The node, as its link sees it from one session to the next."""
 
-    connected: bool
     last_contact_ns: int
     relayed_by: str
+
+    @property
+    def connected(self) -> bool: ...
 
     @property
     def heartbeat_ns(self) -> int: ...

@@ -69,7 +69,7 @@ class Sync:
         self.failover_listener: FailoverListener | None = None
         self.revision = Revision()
         self.last_contact_ns = node.record.now.last_contact_ns
-        self.connected, self.relayed_by = False, ""
+        self.relayed_by = ""
         # Two machines with copies of one data folder would otherwise keep overtaking each other.
         self._connections = zlib.crc32(node.host.boot_id.encode()) >> 1
         # What the servers have been sent on this connection, and the part of it that is not yet recorded.
@@ -85,6 +85,10 @@ class Sync:
         self._must_describe = False
         self._clock_offset = ClockOffset(node.world.clock)
         self._called_clone_s = -math.inf
+
+    @property
+    def connected(self) -> bool:
+        return self._node.connected
 
     @property
     def heartbeat_ns(self) -> int:
@@ -176,7 +180,7 @@ class Sync:
             for local in self._allocs.locals():
                 local.refence()
         log.info("connected to the servers%s", self.relayed_by and f" through {self.relayed_by}")
-        self.connected = True
+        self._node.connected = True
         self._heard()
         self.recorded()
 
@@ -194,12 +198,12 @@ class Sync:
             self.failover_listener.from_servers(body)
 
     def disconnected(self) -> None:
-        self.connected = False
+        self._node.connected = False
         self._node.record.change(last_contact_ns=self.last_contact_ns)
         self._node.changed.notify()
 
     def reconnected(self) -> None:
-        self.connected = True
+        self._node.connected = True
         self._node.changed.notify()
 
     def measured(self, round_trip_s: float) -> None:

@@ -93,6 +93,8 @@ class Slot:
         if self.local and not self._term:
             self._stand_by(self.local, now_ns)
         if self.local and self._term:
+            living = self.lookout.living(now_ns, self.window_ns).values()
+            self.local.has_standby = any(heard.presence.ready for heard in living)
             if _may_run(self.local):
                 self.lookout.saw_holder(self._term, now_ns)
             (self._keep_lease if self.is_fenced else self._meet_rivals)(self.local, now_ns)

@@ -150,3 +150,21 @@ async def test_a_slot_gets_its_standby_when_another_job_frees_the_room(rig):
     assert await run(rig, TOLERANT) == "n1" and status(rig).unprotected
     await rig.submit(StopJob("hog"))
     await until(lambda: not status(rig).unprotected, 2)
+
+
+@pytest.mark.parametrize("disconnect", [TOLERANT, {}])
+@in_sites(nodes=2)
+async def test_the_last_copy_of_a_dark_site_never_runs_out_of_attempts(rig, disconnect):
+    async def crash():
+        await rig.cluster.kill_task(next(iter(rig.running("till"))))
+        return await takes_s(rig, lambda: holders(rig))
+
+    reschedule = {"Unlimited": True, "Delay": 5 * SECOND, "DelayFunction": "constant"}
+    first = await run(rig, disconnect, group={"ReschedulePolicy": reschedule})
+    rig.cut_uplink()
+    await asyncio.sleep(5)
+    if disconnect:
+        assert await crash() < 1 and holders(rig) == others(rig, first)
+    assert [round(await crash()) for _ in range(2)] == [5, 5]
+    heal(rig)
+    await stays(rig, 10)
