@@ -28,9 +28,11 @@ from client.link.node_info import describe_node
 from client.link.sync import Sync
 from client.site.catalog import SiteCatalog
 from client.site.failover.service import Failover
+from client.site.frames import ApiRequest, Holdings
 from client.site.mesh import Mesh
 from client.site.relay import SiblingRelays
 from client.site.sharing import SiteSharing
+from client.site.survey import Survey
 from client.state.store import NodeStore
 from client.state.template_data import TemplateDataCache
 from client.timers.backlog import Backlog
@@ -41,6 +43,7 @@ from fsm.records.alloc import Alloc, SlotKey, Stop, StopCause
 from fsm.records.job import JobVersion
 from fsm.records.node import Drain, DrainSpec, LocalDrain, Node, NodeInfo, NodeStatus, Room
 from fsm.records.observation import Ending
+from fsm.records.site import Site
 from fsm.world import Channel, ChannelClosedError, World
 from jobspec.config import AgentConfig
 from rpc.auth.trust import Learned
@@ -61,6 +64,7 @@ class NodeAgent:
         self.config, self.world, self.host, self._settings = config, world, host, config.client
         self.ready = asyncio.Event()
         self.serve_stream: Callable[[Channel], Awaitable[None]] | None = None
+        self.serve_sibling: Callable[[Channel], Awaitable[None]] | None = None
         changed = Wakeup()
         self._store = NodeStore(world, host.database, changed, host.cipher.if_key_is_outside())
         host.cipher.postponed = lambda: self._store.in_files
@@ -84,13 +88,15 @@ class NodeAgent:
         self._relays: SiblingRelays | None = None
         self._failover: Failover | None = None
         self._site_parts: list[Callable[[], Coroutine[None, None, None]]] = []
+        self.survey = Survey(node, self.mesh, self._holdings, lambda: self.connected)
         if lan and (mesh := self.mesh):
             self._relays = SiblingRelays(node, mesh, lan, self._direct_server)
             node.sharing = SiteSharing(node, mesh, host.caches, self._direct_server)
             self._site_parts = [mesh.run, self._relays.run, SiteCatalog(node, mesh, self._allocs.locals).run]
             self._failover = Failover(node, mesh, self._allocs.locals, lambda: not self._store.failure)
             self._sync.failover_listener = self._failover
-            self._site_parts.append(self._failover.run)
+            self._site_parts += [self._failover.run, self.survey.run]
+            mesh.serve(ApiRequest, self._serve_sibling)
         servers = self._settings.servers
         self._link: Link = Link(world.network, world.clock, world.random, self._sync, servers, self._relays)
         self._addresses = machine.AddressWatch(node, self._settings.network_interface, self._readdress)
@@ -128,6 +134,10 @@ class NodeAgent:
     @property
     def info(self) -> NodeInfo:
         return self._node.info
+
+    @property
+    def site(self) -> Site:
+        return self._node.site
 
     @property
     def endorsement(self) -> bytes:
@@ -175,6 +185,12 @@ class NodeAgent:
     def open_stream(self) -> Channel:
         """To the servers. Raises ChannelClosedError."""
         return self._link.open_stream()
+
+    def ask_sibling(self, node_id: str) -> Channel:
+        """For one HTTP request. Raises ChannelClosedError."""
+        if self.mesh is None:
+            raise ChannelClosedError("this node has no site")
+        return self.mesh.open(node_id, ApiRequest())
 
     def node(self) -> Node:
         """The servers' last word on it, with what has changed here since."""
@@ -379,6 +395,18 @@ class NodeAgent:
             info = replace(info, sibling_certificate=self.mesh.certificate, sibling_address=address)
         self._node.info = replace(info, disk_pressure=self._pressure.reason)
         self._node.changed.notify()
+
+    def _holdings(self) -> Holdings:
+        locals_ = list(self._allocs.locals())
+        versions = {local.id: local.record.version for local in locals_}
+        unsettled = tuple(local.id for local in locals_ if local.observed.dead and not local.record.retired)
+        return Holdings(
+            self.node(), tuple(self.allocs()), versions, unsettled, tuple(self.failover_statuses())
+        )
+
+    async def _serve_sibling(self, _: str, __: ApiRequest, stream: Channel) -> None:
+        if self.serve_sibling:
+            await self.serve_sibling(stream)
 
     def _direct_server(self) -> str:
         return self._link.direct_server()

@@ -3,6 +3,7 @@
 import itertools
 from datetime import UTC, datetime
 
+from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE, SECOND
 from fsm.records.observation import Download, Ending, Observation, Phase, Tenure
 
@@ -78,3 +79,20 @@ def download(progress: Download) -> str:
     return (
         f"{'downloading' if progress.advancing else 'download stalled'}, {size(progress.done_bytes)}{total}"
     )
+
+
+def trouble(alloc: Alloc) -> str:
+    """Completes a sentence about a copy that needs a person, or is ""."""
+    seen = alloc.observed
+    if seen.phase is Phase.FAILED:
+        return "has failed"
+    if seen.ending is Ending.STOPPED_LOCALLY:
+        return "was stopped on its node"
+    if not alloc.wanted:
+        return ""
+    if seen.download and seen.download.problem and not seen.download.advancing:
+        return f"cannot download what it needs: {seen.download.problem}"
+    if seen.services and (failing := alloc.failing_services):
+        return f"fails the checks of {', '.join(failing)}"
+    is_restarting = seen.phase is Phase.PENDING and any(task.restarts for task in seen.tasks.values())
+    return "has crashed, and waits to restart" if is_restarting and not alloc.is_standby else ""

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from fsm import failover
+from fsm import failover, words
 from fsm.records.alloc import Alloc
 from fsm.records.node import Node, NodeStatus
-from fsm.records.observation import Ending, Phase
 from fsm.records.scopes import name_of
 from fsm.store import Store
 
@@ -82,24 +81,8 @@ def alloc_problems(store: Store, allocs: Iterable[Alloc]) -> list[Problem]:
     return sorted(
         Problem(f"{alloc.slot.name} on {alloc.node_name} {wrong}", alloc.node_id, alloc.job_id)
         for alloc in allocs
-        if (wrong := _what_is_wrong(alloc) or _rollback(store, alloc)) and _still_matters(store, alloc)
+        if (wrong := words.trouble(alloc) or _rollback(store, alloc)) and _still_matters(store, alloc)
     )
-
-
-def _what_is_wrong(alloc: Alloc) -> str:
-    seen = alloc.observed
-    if seen.phase is Phase.FAILED:
-        return "has failed"
-    if seen.ending is Ending.STOPPED_LOCALLY:
-        return "was stopped on its node"
-    if not alloc.wanted:
-        return ""
-    if seen.download and seen.download.problem and not seen.download.advancing:
-        return f"cannot download what it needs: {seen.download.problem}"
-    if seen.services and (failing := alloc.failing_services):
-        return f"fails the checks of {', '.join(failing)}"
-    is_restarting = seen.phase is Phase.PENDING and any(task.restarts for task in seen.tasks.values())
-    return "has crashed, and waits to restart" if is_restarting and not alloc.is_standby else ""
 
 
 def _rollback(store: Store, alloc: Alloc) -> str:

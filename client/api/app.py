@@ -1,11 +1,12 @@
 """A node's port: who answers each request."""
 
+import asyncio
 from functools import partial
 
 from aiohttp import web
 
 from client.agent import NodeAgent
-from client.api import control, files, local_view, metrics, nomad_metrics, remote_exec, ui
+from client.api import control, files, local_view, metrics, nomad_metrics, remote_exec, site_view, ui
 from client.api.access import Access
 from client.api.call import Call, Routes
 from client.api.upstream import Upstream
@@ -16,7 +17,8 @@ from fsm.world import Channel
 from rpc.auth.grants import EVERYTHING
 from rpc.auth.secrets import presented
 from rpc.http.bodies import NodeMetaBody
-from rpc.http.errors import ApiError
+from rpc.http.errors import NOTHING_DONE, ApiError
+from rpc.http.exchange import FIRST_LOCAL_INDEX
 from rpc.http.metrics import measure_loop_lag, send_metrics
 from rpc.http.routes import Route, Router, answer, application
 from rpc.http.server_api import SERVER_API, ServerApi
@@ -26,16 +28,18 @@ from rpc.views.common import Json
 from rpc.views.nodes import link_view
 
 LOCAL_VIEW_HEADER = "X-Moorage-Local-View"
+_WATCH_S = 1.0
 
 # What only this node can answer, whoever asks and whether or not it is connected.
 OWN_ROUTER = Router([*control.routes, *remote_exec.routes, *files.routes, *local_view.stop_routes])
 LOCAL_VIEW_ROUTER = Router(local_view.routes)
+SITE_VIEW_ROUTER = Router(site_view.routes)
 
 
 def build_app(agent: NodeAgent, beside: web.Application | None = None) -> web.Application:
     """`beside` is the API of a server in the same process. The agent also answers the servers from now on."""
     api = _Api(agent, None if beside is None else beside[SERVER_API])
-    agent.serve_stream = api.serve_stream
+    agent.serve_stream, agent.serve_sibling = api.serve_stream, api.serve_sibling
     app = application(api.handle)
     app.cleanup_ctx.extend((api.access.keep_current, measure_loop_lag))
     return app
@@ -60,6 +64,9 @@ class _Api:
     async def serve_stream(self, channel: Channel) -> None:
         await tunnel.serve(channel, lambda request: answer(Call(request, self._agent), _answer_server))
 
+    async def serve_sibling(self, channel: Channel) -> None:
+        await tunnel.serve(channel, lambda request: answer(Call(request, self._agent), _answer_sibling))
+
     async def _answer_anyone(self, call: Call) -> object:
         route = _find(self._about_itself, call) or _find(OWN_ROUTER, call)
         if route and await _names_this_node(call):
@@ -67,14 +74,38 @@ class _Api:
                 call.headers[LOCAL_VIEW_HEADER] = "true"
             return await self.access.run(call, route.needs, partial(_run_and_record, route))
         self.access.note(call)
+        # The servers would not know the node's administrator, who keeps control all the same.
+        alone = self.access.is_admin(call) and not presented(call.request.headers)
         if (route := _find(LOCAL_VIEW_ROUTER, call)) and local_view.concerns_this_node(call):
-            # The servers would not know the node's administrator, who keeps control all the same.
-            alone = self.access.is_admin(call) and not presented(call.request.headers)
             if not alone and (response := await self._upstream.ask_in_a_hurry(call)) is not None:
                 return response
             call.headers[LOCAL_VIEW_HEADER] = "true"
             return await self.access.run(call, route.needs, partial(_run_and_record, route))
+        if route := _find(SITE_VIEW_ROUTER, call):
+            return await self._answer_for_the_site(route, call, alone=alone)
         return await self._upstream.ask(call)
+
+    async def _answer_for_the_site(self, route: Route[Call], call: Call, *, alone: bool) -> object:
+        failure = None
+        if self._agent.connected and not alone:
+            try:
+                return await self._upstream.ask(call)
+            except ApiError as error:
+                if error.status != NOTHING_DONE:
+                    raise
+                failure = error
+        if call.number("index"):
+            # A survey cannot wait for a change, and a watcher must not spin.
+            await asyncio.sleep(min(call.wait_s(), _WATCH_S))
+        await call.survey()
+        if not site_view.covers(call):
+            if failure:
+                raise failure
+            return await self._upstream.ask(call)
+        if alloc := call.site.allocs.get(call.path.get("alloc", "")):
+            call.judge_by(lambda: alloc.job_id)
+        call.headers |= {LOCAL_VIEW_HEADER: "true", **local_view.index_headers(FIRST_LOCAL_INDEX)}
+        return await self.access.run(call, route.needs, partial(_run, route))
 
     async def _read_self(self, _: Call) -> object:
         agent, link = self._agent, self._agent.link_status()
@@ -126,7 +157,7 @@ class _Api:
 
     async def _read_for_ui(self, call: Call) -> object:
         leaderless = self._server is not None and not self._server.health()["server"]["ok"]
-        return {"Name": self._agent.config.name, "Leaderless": leaderless, "Node": ui.own_view(call)}
+        return {"Name": self._agent.config.name, "Leaderless": leaderless, "Node": await ui.own_view(call)}
 
     async def _list_servers(self, _: Call) -> object:
         return self._agent.link_status().servers
@@ -137,6 +168,16 @@ async def _answer_server(call: Call) -> object:
     call.grants = EVERYTHING
     if (route := _find(OWN_ROUTER, call)) is None:
         raise ApiError(404, f"Node {call.agent.info.name} has no such route")
+    return await _run(route, call)
+
+
+async def _answer_sibling(call: Call) -> object:
+    route = _find(OWN_ROUTER, call)
+    if route is None or route.path not in site_view.FOR_SIBLINGS:
+        raise ApiError(404, f"Node {call.agent.info.name} answers no such request from a sibling")
+    if call.agent.connected:
+        raise ApiError(403, f"Node {call.agent.info.name} has the servers in reach: ask them, with a token")
+    call.grants = EVERYTHING
     return await _run(route, call)
 
 

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from client.agent import NodeAgent
+from client.api.site_state import SiteState
 from client.errors import UnknownAllocError
 from fsm.records.alloc import Alloc
 from fsm.records.job import Group
@@ -15,6 +16,17 @@ class Call(Exchange):
     def __init__(self, request: web.BaseRequest, agent: NodeAgent) -> None:
         super().__init__(request, {})
         self.agent = agent
+        self._site: SiteState | None = None
+
+    async def survey(self) -> None:
+        """Before `site` is read."""
+        agent = self.agent
+        self._site = SiteState(agent.site, await agent.survey.members(), agent.voter_name)
+
+    @property
+    def site(self) -> SiteState:
+        assert self._site
+        return self._site
 
     def has_alloc(self, alloc_id: str) -> bool:
         try:

@@ -143,6 +143,15 @@ async def set_metadata(call: Call) -> object:
     return await read_metadata(call)
 
 
+@routes.get("/v1/client/site", needs="node:read")
+async def read_site(call: Call) -> object:
+    """Lit or dark, as this node and the siblings in its reach see it."""
+    if not call.agent.site.name:
+        raise ApiError(404, f"Node {call.agent.info.name} has no site")
+    await call.survey()
+    return call.site.view(call.may)
+
+
 @routes.get("/v1/client/site/failover", needs="node:read")
 async def list_failover_slots(call: Call) -> object:
     statuses = (each for each in call.agent.failover_statuses() if call.may("read-job", each.slot.job_id))

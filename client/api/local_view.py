@@ -143,8 +143,8 @@ async def _block(call: Call, state: Callable[[], object]) -> None:
         async with asyncio.timeout(call.wait_s()):
             while index() == asked and call.agent.connected == connected:
                 await asyncio.sleep(_POLL_S)
-    call.headers |= {
-        "X-Nomad-Index": str(index()),
-        "X-Nomad-LastContact": "0",
-        "X-Nomad-KnownLeader": "false",
-    }
+    call.headers |= index_headers(index())
+
+
+def index_headers(index: int) -> dict[str, str]:
+    return {"X-Nomad-Index": str(index), "X-Nomad-LastContact": "0", "X-Nomad-KnownLeader": "false"}

@@ -7,12 +7,15 @@ from rpc.views.briefs import alloc_brief, node_brief
 from rpc.views.common import Json
 
 
-def own_view(call: Call) -> Json:
+async def own_view(call: Call) -> Json:
     agent, link = call.agent, call.agent.link_status()
     view: Json = {"Now": agent.world.clock.wall_ns(), "Connected": link.connected, "Allocs": None}
     if call.grants.allow("node:read"):
         view |= node_brief(agent.node(), link.last_contact_ns)
         view |= {"Server": link.server, "Problem": link.error}
+        if agent.site.name and not link.connected:
+            await call.survey()
+            view["Site"] = call.site.view(call.may)
     if call.grants.allow("read-job", EVERY):
         fenced_at = {key: view["Now"] + int(left_s * SECOND) for key, left_s in agent.leases_left_s().items()}
         allocs = sorted(

@@ -5,9 +5,12 @@ from typing import Annotated
 import msgspec
 
 from client.interfaces.sharing import Copy
-from fsm.records.alloc import SlotKey
+from fsm.lease.protection import SlotStatus
+from fsm.records.alloc import Alloc, SlotKey
 from fsm.records.base import Record
+from fsm.records.job import JobVersion
 from fsm.records.levels import since
+from fsm.records.node import Node
 from rpc.link.failover import Gossip
 from rpc.link.protocol import MalformedFrameError, ServiceInstance, StreamFrame
 
@@ -116,12 +119,33 @@ class TimerNews(SiblingFrame, frozen=True, tag="TimerNews"):
     echoes: dict[str, int] = {}
 
 
+class HoldingsQuery(SiblingFrame, frozen=True, tag="HoldingsQuery"):
+    """Opens a stream, which carries one `Holdings` in pieces and then an empty piece."""
+
+
+class Holdings(SiblingFrame, frozen=True, tag="Holdings"):
+    """All that one node has, for a person who asks another."""
+
+    node: Node
+    allocs: tuple[Alloc, ...] = ()
+    # By allocation.
+    versions: dict[str, JobVersion] = {}
+    # The ids of the allocations whose end the servers have yet to record.
+    unsettled: tuple[str, ...] = ()
+    slots: tuple[SlotStatus, ...] = ()
+
+
+class ApiRequest(SiblingFrame, frozen=True, tag="ApiRequest"):
+    """Opens a stream, which carries one HTTP request; see `rpc.link.tunnel`."""
+
+
 # fmt: off
 AnyFrame = (
     Greeting | Ping | StreamPiece
     | Uplink | RelayRequest | Instances
     | DownloadQuery | DownloadStatus | CopyRequest
     | GossipFrame | TimerNews
+    | HoldingsQuery | Holdings | ApiRequest
 )
 # fmt: on
 

@@ -1,14 +1,15 @@
 """Whether a slot with failover would survive the loss of one more machine."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from fsm.records.alloc import SlotKey
+from fsm.records.base import Record
+from fsm.records.levels import since
 from fsm.records.voters import SERVERS, VoterSet
 
 
-@dataclass(frozen=True)
-class SlotStatus:
+@since(2)
+class SlotStatus(Record, frozen=True):
     """Nodes go by their ids."""
 
     slot: SlotKey

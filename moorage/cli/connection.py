@@ -38,6 +38,7 @@ def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
         if flags.pop("no_color") or os.environ.get("NO_COLOR") or setting("CLI_NO_COLOR"):
             click.get_current_context().color = False
         api = _client(flags)
+        api.headers["X-Moorage-Accept-Local-View"] = "true"
         try:
             return command(api, *args, **flags)
         finally:

@@ -48,6 +48,7 @@ async def ask_about_alloc(call: Call) -> object:
 
 @routes.get("/v1/client/stats", needs="node:read")
 @routes.get("/v1/client/metadata", needs="node:read")
+@routes.get("/v1/client/site", needs="node:read")
 @routes.get("/v1/client/site/failover", needs="node:read")
 @routes.put("/v1/client/site/takeover", needs="node:write")
 @routes.get("/v1/client/gc", needs="node:write")

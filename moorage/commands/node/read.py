@@ -147,6 +147,7 @@ def _row(node: Json, running_on: Counter[str] | None, in_sites: bool, verbose: b
         "Drain": node["Drain"],
         "Eligibility": node["SchedulingEligibility"],
         "Status": Status(node["Status"]),
+        **({"In Reach": additions(node)["InReach"]} if "InReach" in additions(node) else {}),
         **({"Last Heard": ago(additions(node).get("LastContact"))} if verbose else {}),
         **({} if running_on is None else {"Running Allocs": running_on[node["ID"]]}),
     }
@@ -154,12 +155,13 @@ def _row(node: Json, running_on: Counter[str] | None, in_sites: bool, verbose: b
 
 def _show(api: ApiClient, node: Json, own: bool, brief: bool, stats: bool, verbose: bool) -> None:
     allocs = api.get(f"/v1/node/{node['ID']}/allocations")
-    in_reach = own or api.saw_local_view or node["Status"] == "ready"
+    is_sibling = "InReach" in additions(node)
+    in_reach = own or additions(node).get("InReach", api.saw_local_view or node["Status"] == "ready")
     host = (
         get_from_node(api, node, "/v1/client/stats", node_id=node["ID"]) if in_reach and not brief else None
     )
     fields(_fields(node, host))
-    if own or api.saw_local_view:
+    if own or (api.saw_local_view and not is_sibling):
         _print_link(additions(api.get("/v1/agent/self")), allocs, verbose, not additions(node).get("Link"))
     if not brief:
         heading("Node Events")
@@ -191,6 +193,7 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Drain", _drain(node["DrainStrategy"])),
         ("Eligibility", node["SchedulingEligibility"]),
         ("Status", Status(node["Status"])),
+        *([("In Reach", facts["InReach"])] if "InReach" in facts else []),
         *([("Disk Pressure", facts["DiskPressure"])] if facts.get("DiskPressure") else []),
         ("Last Heard", ago(facts.get("LastContact"))),
         *([("Connected Through", facts["RelayedBy"])] if facts.get("RelayedBy") else []),

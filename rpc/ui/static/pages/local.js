@@ -23,6 +23,36 @@ export function local(_, agent) {
     heading("This node's own view", agent.data.Name, badges, own.ID && drain(own)),
     own.ID && facts([["Last contact", heard(own, now)], ["Server", own.Server], own.Problem && ["Problem", own.Problem]]),
     card("Allocations", null, own.Allocs?.length ? table(columns, own.Allocs) : none),
+    own.Site && wholeSite(own.Site),
+  ];
+}
+
+// As the siblings in reach tell it.
+function wholeSite(site) {
+  const text = (value) => h("bdi", String(value));
+  const names = (list) => text(list.join(", ") || "None");
+  const nodes = {
+    Node: (node) => text(node.Name),
+    Reach: (node) => (node.Moorage.InReach ? badge("alive", "in reach") : badge("unreachable", "out of reach")),
+  };
+  const allocs = {
+    Slot: (alloc) => text(alloc.Name),
+    Node: (alloc) => text(alloc.NodeName),
+    Version: (alloc) => text(alloc.JobVersion),
+    State: (alloc) => badge(allocState(alloc)),
+  };
+  const slots = {
+    Slot: (slot) => text(slot.Name),
+    Holder: (slot) => names(slot.Holders),
+    "Ready standbys": (slot) => names(slot.ReadyStandbys),
+    "Survives one more failure": (slot) => text(slot.Protected ? "Yes" : `No: ${slot.Unprotected}`),
+  };
+  const problems = { Problem: (problem) => text(problem.Text) };
+  return [
+    site.Problems.length > 0 && card("Needs a person", null, table(problems, site.Problems)),
+    card(`Nodes of site ${site.Name}`, null, table(nodes, site.Nodes)),
+    site.Allocs.length > 0 && card("Allocations in the site", null, table(allocs, site.Allocs)),
+    site.Failover.length > 0 && card("Failover", null, table(slots, site.Failover)),
   ];
 }
 
