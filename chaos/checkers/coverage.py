@@ -34,6 +34,8 @@ TRANSITIONS = (
     "scale-down kept a higher index",
     "copy preempted",
     "period launched",
+    "timer launched a period",
+    "node rolled a version back",
     "standby took over",
     "standby took over in the dark",
     "holder became a standby again",
@@ -61,6 +63,10 @@ def reached(timeline: Timeline) -> Counter[str]:
                 node, "power-cut", earlier.end_t, t
             )
             counts["task restarted offline after a power cut"] += offline and rebooted
+    counts["timer launched a period"] = sum(life.first.timed for life in timeline.lives.values())
+    counts["node rolled a version back"] = sum(
+        life.rows[-1][1].rolled_back for life in timeline.lives.values()
+    )
     for life in (life for life in timeline.lives.values() if life.fails_over):
         counts.update(_of_failover(timeline, life))
     return +counts

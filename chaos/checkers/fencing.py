@@ -105,7 +105,7 @@ def _overlap(timeline: Timeline, older: Life, newer: Life, old: Process, new: Pr
     if start_t < end_t and certainly_fenced(timeline, older, newer.born_after_t):
         if certainly_fenced(timeline, older, start_t):
             yield Violation("I2", start_t, f"fenced {old} ran beside its successor, {new}", hosts)
-    elif 0 < new.start.token <= old.start.token:
+    elif 0 < new.start.token <= old.start.token and not newer.first.timed:
         yield Violation("I2", new.start.t, f"{new} got a fencing token no higher than that of {old}", hosts)
 
 

@@ -12,7 +12,7 @@ def periods_launch_once(timeline: Timeline) -> Iterator[Violation]:
     first: dict[str, VersionRow] = {}
     for sight in timeline.sights:
         for child in sight.changed.versions.values():
-            if not child.parent or timeline.restored(0, sight.t):
+            if not child.parent or child.launched_by_timers or timeline.restored(0, sight.t):
                 continue
             if first.setdefault(child.job, child).create_index != child.create_index:
                 # A clock that is put back brings a period round again.
@@ -46,7 +46,7 @@ def _schedules(timeline: Timeline) -> Iterator[tuple[VersionRow, float, float]]:
     """Each version that has a schedule, from the read that first showed it to the last."""
     for sight in timeline.sights:
         for version in sight.changed.versions.values():
-            if version.every_s and not version.stopped:
+            if version.every_s and not (version.stopped or version.offline):
                 later = (
                     s for s in timeline.sights if s.t > sight.t and s.view.current(version.job) != version
                 )

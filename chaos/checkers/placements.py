@@ -12,7 +12,8 @@ def slots_have_one_holder(timeline: Timeline) -> Iterator[Violation]:
     for sight in timeline.sights:
         holders: dict[object, AllocRow] = {}
         for alloc in sight.view.allocs.values() if sight.changed.allocs else ():
-            if alloc.live:
+            # S7 judges the runs that timers launch.
+            if alloc.live and not alloc.timed:
                 slot = slot_of(sight.view, alloc)
                 # A system job's canary takes its node's own slot.
                 other = holders.setdefault((slot, alloc.canary and not slot[1], alloc.surge), alloc)
@@ -42,7 +43,7 @@ def finished_tasks_stay_finished(timeline: Timeline) -> Iterator[Violation]:
 
 def _births(timeline: Timeline) -> Iterator[tuple[Sight, AllocRow]]:
     for life in timeline.lives.values():
-        if not timeline.restored(life.born_after_t, life.rows[0][0].t):
+        if not (life.first.timed or timeline.restored(life.born_after_t, life.rows[0][0].t)):
             yield life.rows[0]
 
 

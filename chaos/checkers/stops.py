@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from chaos.checkers.failover import may_step_down
 from chaos.checkers.fencing import fence_s
+from chaos.checkers.rollbacks import may_roll_back
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import End
@@ -79,6 +80,7 @@ def node_has_own_cause(timeline: Timeline, life: Life, process: Process, t: floa
         or _follows_a_sibling(timeline, life, process, late_t)
         or _lease_may_have_run_out(timeline, life, t)
         or may_step_down(timeline, life, process, t)
+        or may_roll_back(timeline, life, process, late_t)
     )
 
 
@@ -139,11 +141,17 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             moved = stopped.start.ports and timeline.trouble.struck(node, "readdress", 0, t)
             if life.specs[0].reads_peers or moved or again.start.token != stopped.start.token:
                 continue
+            if again.start.release != stopped.start.release and may_roll_back(timeline, life, stopped, t):
+                continue
             # A node does not wait for a failing disk before it stops a task.
             forgot = any(
                 timeline.trouble.struck(node, kind, 0, t) for kind in ("slow-disk", "full-disk", "damage")
             )
-            if not (forgot or timeline.asked("restart", 0, t, alloc=alloc_id) or timeline.restored(0, t)):
+            if not (
+                forgot
+                or timeline.asked("restart local-start", 0, t, alloc=alloc_id)
+                or timeline.restored(0, t)
+            ):
                 yield Violation("I4", t, f"{again} had been stopped, and was started again", (node,))
 
 

@@ -94,6 +94,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     # "tolerant" or "fenced", and its `failover_after` or its lease. `fence_s` is the servers' lease alone.
     failover: str = ""
     failover_s: float = 0.0
+    auto_revert: bool = False
+    healthy_deadline_s: float = 0.0
 
     @classmethod
     def from_api(cls, job: Json, group: Json) -> Self:
@@ -138,6 +140,8 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
                 _seconds(part, "MinHealthyTime") for part in (update, group.get("Migrate") or {})
             ),
             progress_deadline_s=_seconds(update, "ProgressDeadline"),
+            auto_revert=bool(update.get("AutoRevert")),
+            healthy_deadline_s=_seconds(update, "HealthyDeadline"),
             max_parallel=update.get("MaxParallel") or 0,
             migrate_parallel=(group.get("Migrate") or {}).get("MaxParallel") or 0,
             run_s=float(env.get("CHAOS_RUN_S", 0)),
@@ -198,6 +202,9 @@ class VersionRow(Row, frozen=True):
     submit_s: float = 0.0
     # The job that launched it.
     parent: str = ""
+    # The nodes' timers launch its children; and it is such a child.
+    offline: bool = False
+    launched_by_timers: bool = False
 
     @classmethod
     def from_api(cls, job: Json) -> Self:
@@ -216,11 +223,13 @@ class VersionRow(Row, frozen=True):
             every_s=every_s,
             submit_s=_seconds(job, "SubmitTime") if every_s else 0.0,
             parent=job.get("ParentID") or "",
+            offline=bool((job.get("Periodic") or {}).get("Offline")),
+            launched_by_timers=bool((job.get("Moorage") or {}).get("LaunchedByTimers")),
         )
 
     @property
     def asks_for_copies(self) -> bool:
-        return not (self.stopped or self.launches_children)
+        return not (self.stopped or self.launches_children or self.launched_by_timers)
 
     @property
     def per_node(self) -> bool:
@@ -286,6 +295,10 @@ class AllocRow(Row, frozen=True):
     standby: bool = False
     ready: bool = False
     tenures: tuple[tuple[int, str], ...] = ()
+    # Its node has launched it from a timer; keeps an earlier version ready for it; has taken it back to that.
+    timed: bool = False
+    has_fallback: bool = False
+    rolled_back: bool = False
 
     @classmethod
     def from_api(cls, alloc: Json) -> Self:
@@ -324,6 +337,9 @@ class AllocRow(Row, frozen=True):
             tenures=tuple(
                 (each["FencingToken"], each["Reason"]) for each in alloc["Moorage"].get("Tenures", ())
             ),
+            timed=bool(alloc["Moorage"].get("TimerID")),
+            has_fallback=alloc["Moorage"].get("FallbackVersion") is not None,
+            rolled_back=bool(alloc["Moorage"].get("RolledBack")),
             stopped_s=_seconds(alloc, "ModifyTime") if is_updated else 0.0,
         )
 

@@ -29,6 +29,8 @@ def _call(request: Request, job: Json | None) -> tuple[str, str, object]:
         "resume": ("PUT", f"deployment/pause/{deployment}", rollout | {"Pause": False}),
         "alloc-stop": ("PUT", f"allocation/{request.alloc}/stop", None),
         "local-stop": ("PUT", f"allocation/{request.alloc}/stop", None),
+        "local-start": ("PUT", f"client/allocation/{request.alloc}/start", {}),
+        "local-rollback": ("PUT", f"client/allocation/{request.alloc}/rollback", {}),
         "restart": ("PUT", f"client/allocation/{request.alloc}/restart", {}),
         "drain": ("PUT", f"{of_node}/drain", drain),
         "local-drain": ("PUT", f"{of_node}/drain", drain),

@@ -76,7 +76,8 @@ class Cluster(Protocol):
         (node_uuid, deadline_s), undrain (node_uuid; leaves it eligible), ineligible, node-purge
         (node_uuid), gc, save, restore (the last snapshot saved).
 
-        Of a node, with or without servers: local-stop, restart (alloc), local-drain (deadline_s).
+        Of a node, with or without servers: local-stop, local-start, local-rollback, restart (alloc),
+        local-drain (deadline_s).
         """
 
     async def read(self, server: str) -> View:

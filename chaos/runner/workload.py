@@ -31,7 +31,7 @@ _OF_A_DEPLOYMENT = {
     "pause-rollout": "pause",
     "resume-rollout": "resume",
 }
-_OF_A_NODE = ("local-stop", "local-drain", "restart")
+_OF_A_NODE = ("local-stop", "local-start", "local-rollback", "local-drain", "restart")
 
 
 class Operator:

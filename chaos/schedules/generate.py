@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from chaos.history.setup import Setup
 from chaos.history.view import Json
 from chaos.schedules.adapt import with_room_for
+from chaos.schedules.dark_jobs import reverting_job, timed_job
 from chaos.schedules.extra_jobs import periodic_job, urgent_job
 from chaos.schedules.failover_jobs import failover_job
 from chaos.schedules.jobs import Shape
@@ -47,6 +48,8 @@ _DOWNLOADS_SHARE, _STICKY_SHARE = 0.3, 0.3
 _PERIODIC_SHARE, _URGENT_SHARE = 0.1, 0.15
 _SITES_SHARE, _STAGED_SHARE, _FAILOVER_SHARE = 0.3, 0.6, 0.6
 _LONG_SHARE, _RESTORE_SHARE, _ROLLOUTS_SHARE = 0.04, 0.08, 0.35
+# Of each job that nodes see to alone. It is twice this where there are sites.
+_ALONE_SHARE = 0.15
 
 
 def generate(
@@ -63,6 +66,7 @@ class _Draw:
         self._variants = random.Random(f"variants {seed}")
         self._rollouts = random.Random(f"rollouts {seed}")
         self._sites = random.Random(f"sites {seed}")
+        self._alone = random.Random(f"alone {seed}")
         self._long = simulated and not duration_s and self._chance.random() < _LONG_SHARE
         self._setup = self._draw_setup()
         # How long it takes to notice a silent node: the scale of all other times.
@@ -104,6 +108,9 @@ class _Draw:
                 self._steps += failover_job(
                     self._sites, self._setup, self._duration_s, simulated=self._simulated
                 )
+        for add_job in (timed_job, reverting_job) if sites and not (own_job or self._long) else ():
+            if self._alone.random() < _ALONE_SHARE * (2 if self._setup.sites else 1):
+                self._steps += add_job(self._alone, self._setup, self._duration_s, simulated=self._simulated)
         steps = sorted((step for step in self._steps if step.at_s < self._duration_s), key=lambda s: s.at_s)
         own_jobs = {self._own: own_job} if own_job else {}
         setup = with_room_for(self._setup, own_job) if own_job else self._setup

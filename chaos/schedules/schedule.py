@@ -93,7 +93,9 @@ JOB_OPERATIONS: dict[str, Struct] = {
     "scale": Scale(),
     **dict.fromkeys(("stop", "purge", "resubmit", "evaluate", "rebalance"), Nothing()),
     **dict.fromkeys(("promote", "fail", "pause-rollout", "resume-rollout"), Nothing()),
-    **dict.fromkeys(("revert", "alloc-stop", "local-stop", "restart"), Pick()),
+    **dict.fromkeys(
+        ("revert", "alloc-stop", "local-stop", "local-start", "local-rollback", "restart"), Pick()
+    ),
 }
 NODE_OPERATIONS: dict[str, Struct] = {
     **dict.fromkeys(("drain", "local-drain"), Drain()),

@@ -45,6 +45,10 @@ async def ask_node(agent: NodeAgent, request: Request) -> Answer:
     try:
         if request.verb == "local-stop":
             await agent.stop_alloc(request.alloc)
+        elif request.verb == "local-start":
+            await agent.start_alloc(request.alloc)
+        elif request.verb == "local-rollback":
+            await agent.roll_back(request.alloc)
         elif request.verb == "restart":
             await agent.restart_alloc(request.alloc)
         else:

@@ -22,7 +22,9 @@ def new_run(
     run = TimerRun(node.world.new_id(), timer.id, period_ns, now_ns, in_timers_room)
     child = periodic_child(version.job, period_ns)
     record = new_record(
-        node, alloc_of_run(run, timer.alloc, child, node.info.site), replace(version, job=child)
+        node,
+        alloc_of_run(run, timer.alloc, child, node.info.site),
+        replace(version, job=child, submit_ns=now_ns),
     )
     launched = TaskEvent("Received", now_ns, f"Launched by the node's timer for {words.moment(period_ns)}")
     names, is_prepared = record.observed.tasks, timer.observed.prepared

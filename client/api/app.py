@@ -83,6 +83,11 @@ class _Api:
             return await self.access.run(call, route.needs, partial(_run_and_record, route))
         if route := _find(SITE_VIEW_ROUTER, call):
             return await self._answer_for_the_site(route, call, alone=alone)
+        if not self._agent.connected and _find(OWN_ROUTER, call) and "alloc" in call.path:
+            await call.survey()
+            if call.path["alloc"] in call.site.allocs:
+                why = "with no server in reach, only its own node answers this"
+                raise ApiError(NOTHING_DONE, f"The allocation is on a sibling, and {why}")
         return await self._upstream.ask(call)
 
     async def _answer_for_the_site(self, route: Route[Call], call: Call, *, alone: bool) -> object:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from client.site.survey import Member
 from fsm import words
 from fsm.lease.protection import SlotStatus
@@ -91,7 +93,8 @@ class SiteState:
             for status in member.holdings.slots:
                 if status.slot not in best or status.holders[:1] == (node_id,):
                     best[status.slot] = status
-        return [best[key] for key in sorted(best)]
+        missing = {node_id for node_id, member in self.members.items() if not member.in_reach}
+        return [_without(best[key], missing) for key in sorted(best)]
 
     def _is_current(self, alloc: Alloc) -> bool:
         """It has not ended, or nothing has come of its end yet."""
@@ -119,3 +122,19 @@ class SiteState:
                     status.slot.job_id,
                     "unprotected",
                 )
+
+
+def _without(status: SlotStatus, missing: set[str]) -> SlotStatus:
+    """Failover counts on a sibling until its window has passed. A person should not."""
+    ready = tuple(each for each in status.ready_standbys if each not in missing)
+    in_reach = tuple(each for each in status.in_reach if each not in missing)
+    why = status.unprotected
+    if not why and missing.issuperset(status.holders):
+        why = "its holder is out of reach"
+    elif not why and not ready:
+        why = "no standby is ready and in reach"
+    elif (
+        not why and status.voters and 2 * (len(set(status.voters) & set(in_reach)) - 1) <= len(status.voters)
+    ):
+        why = "the loss of one more machine would leave its voters with no majority"
+    return replace(status, ready_standbys=ready, in_reach=in_reach, unprotected=why)

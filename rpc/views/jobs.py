@@ -29,6 +29,8 @@ def job_view(version: JobVersion, status: str = "", modify_index: int = 0) -> Js
     for group, view in zip(version.job.task_groups, fields["TaskGroups"], strict=True):
         if group.scaling:
             view["Scaling"] |= scaling_policy_view(version, group)
+    if version.launched_by_timers:
+        fields["Moorage"] = {"LaunchedByTimers": True}
     return fields | {
         "Update": _job_update(version.job),
         "Status": status or ("dead" if version.stopped else "running"),

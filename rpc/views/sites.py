@@ -30,7 +30,7 @@ def copies_view(allocs: Iterable[Alloc]) -> Json:
     copies = [alloc for alloc in wanted if not alloc.prepare_only]
     statuses = Counter(alloc.client_status for alloc in copies)
     return {
-        "Versions": sorted({alloc.job_version for alloc in copies}),
+        "Versions": sorted({alloc.job_version for alloc in copies or [a for a in wanted if a.slot.timer]}),
         **{name: statuses[name.lower()] for name in ("Running", "Pending", "Unknown")},
         "Standbys": sum(alloc.slot.standby > 0 for alloc in wanted),
     }
