@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from fsm.records.base import HOUR, SECOND
-from fsm.records.job import Periodic, Window
+from fsm.records.job import SITES_TIME_ZONE, Periodic, Window
 
 _NAMED = {
     "@yearly": "0 0 1 1 *",
@@ -70,6 +70,9 @@ def next_opening(window: Window, zone: str, now_ns: int) -> int | None:
 
 
 def next_launch(periodic: Periodic, after_ns: int) -> int | None:
+    """None also where each site has its own."""
+    if periodic.time_zone == SITES_TIME_ZONE:
+        return None
     times = (_cron(expression, periodic.time_zone).after(after_ns) for expression in periodic.expressions)
     return min(filter(None, times), default=None)
 

@@ -55,9 +55,10 @@ class Collector:
 
     def _choose(self, candidates: list[LocalAlloc]) -> LocalAlloc | None:
         for local in candidates:
-            if self._allocs.is_forgotten(local.id):
+            if self._allocs.is_forgotten(local.id) or local.record.folder_dropped:
                 return local
-        if candidates and len(self._allocs.runners) > self._config.gc_max_allocs:
+        with_folders = (not local.record.folder_dropped for local in self._allocs.locals())
+        if candidates and sum(with_folders) > self._config.gc_max_allocs:
             return candidates[0]
         if candidates and self._node.host.folders.used_percent() > self._config.gc_disk_usage_threshold:
             return candidates[0]

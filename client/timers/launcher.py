@@ -6,6 +6,7 @@ no crash repeats a period or loses one.
 
 import logging
 from collections.abc import Callable
+from zoneinfo import ZoneInfoNotFoundError
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from fsm import words
 from fsm.alarm import Alarm
 from fsm.records.alloc import SlotKey
 from fsm.records.base import SECOND
+from fsm.records.job import SITES_TIME_ZONE, Periodic
 from fsm.records.scopes import name_of
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ _RANK_DELAY_NS = 2 * SECOND
 # The date can step.
 _LONGEST_SLEEP_S = 5.0
 _RETRY_S = 0.5
+_YEAR_2100_NS = 4_102_444_800 * SECOND
 
 
 class Launcher:
@@ -46,8 +49,8 @@ class Launcher:
         )
         self._records = {each.slot: each for each in node.record.now.timers}
         self._bids: dict[SlotKey, int] = {}
-        # The slots whose last period was skipped. The history is told of the first in a row.
-        self._skipping: set[SlotKey] = set()
+        # The slots whose trouble the history has been told of since they last launched.
+        self._noted: set[SlotKey] = set()
 
     async def run(self) -> None:
         self._node.changed.listen(self._alarm.ring)
@@ -76,7 +79,7 @@ class Launcher:
         record = self._records[key] = self._refreshed(key, timer, now_ns)
         if not (record.schedule and self._is_ready(timer)):
             return _LONGEST_SLEEP_S
-        if (owed := periods.next_owed(record.schedule, record.used, record.since_ns, now_ns)) is None:
+        if (owed := self._next_owed(record, record.schedule, now_ns)) is None:
             return _LONGEST_SLEEP_S
         siblings, rank = self._siblings if timer.group.per_site else None, timer.alloc.slot.timer
         if (wait_ns := owed.period_ns + (rank - 1) * _RANK_DELAY_NS - now_ns) > 0:
@@ -95,8 +98,24 @@ class Launcher:
         self._launch(record, timer, owed, in_timers_room=in_timers_room)
         return 0.0
 
+    def _next_owed(self, record: TimerRecord, schedule: Periodic, now_ns: int) -> Owed | None:
+        try:
+            # The servers would refuse a run from a date that no cron expression reaches.
+            return (
+                periods.next_owed(schedule, record.used, record.since_ns, now_ns)
+                if now_ns < _YEAR_2100_NS
+                else None
+            )
+        except ZoneInfoNotFoundError:
+            self._note_once(
+                record.slot, f"launches nothing: this node lacks the time zone {schedule.time_zone}"
+            )
+            return None
+
     def _refreshed(self, key: SlotKey, timer: LocalAlloc, now_ns: int) -> TimerRecord:
         schedule = timer.record.version.schedule if self._takes_work() else None
+        if schedule and schedule.time_zone == SITES_TIME_ZONE:
+            schedule = replace(schedule, time_zone=self._node.site.time_zone)
         record = self._records.get(key) or TimerRecord(key)
         # In the dark, a date from before the timer came is that of a board with no battery.
         was_ahead = now_ns < record.since_ns and self._connected()
@@ -149,7 +168,7 @@ class Launcher:
             missed = f"from {words.moment(owed.missed_ns)} until {words.moment(owed.period_ns)}"
             self._note(record.slot, f"missed its periods {missed}, and only that last one is made up")
         self._use_up(record, owed)
-        self._skipping.discard(record.slot)
+        self._noted.discard(record.slot)
         self._allocs.launch(
             new_run(timer, owed.period_ns, self._allocs.locals(), in_timers_room=in_timers_room)
         )
@@ -157,16 +176,17 @@ class Launcher:
             self._siblings.launched(record.slot)
 
     def _skip(self, record: TimerRecord, owed: Owed) -> None:
-        if record.slot not in self._skipping:
-            period = words.moment(owed.period_ns)
-            self._note(
-                record.slot, f"skips its periods from {period} until an earlier run ends (prohibit_overlap)"
-            )
-        self._skipping.add(record.slot)
+        period = words.moment(owed.period_ns)
+        self._note_once(record.slot, f"skips its periods from {period} until a run ends (prohibit_overlap)")
         self._use_up(record, owed)
 
     def _use_up(self, record: TimerRecord, owed: Owed) -> None:
         self._records[record.slot] = replace(record, used=periods.joined([*record.used, owed.span]))
+
+    def _note_once(self, key: SlotKey, text: str) -> None:
+        if key not in self._noted:
+            self._noted.add(key)
+            self._note(key, text)
 
     def _note(self, key: SlotKey, text: str) -> None:
         log.warning("the timer of %s %s", name_of(key.job_id), text)

@@ -14,6 +14,8 @@ from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE, SECOND, Instant, Record
 from fsm.records.levels import since
 
+# In place of a name, for offline timers.
+SITES_TIME_ZONE = "${site.time_zone}"
 DEFAULT_FAILOVER_AFTER_NS = 15 * SECOND
 
 _CAPITALS = {"id": "ID", "mb": "MB", "cpu": "CPU", "tls": "TLS"}

@@ -1,7 +1,7 @@
 """Checks of the blocks that make a job launch others: `periodic` and `parameterized`."""
 
 from fsm.cron import Cron, time_zones
-from fsm.records.job import Job, JobType, Parameterized, Periodic
+from fsm.records.job import SITES_TIME_ZONE, Job, JobType, Parameterized, Periodic
 from jobspec.admission.findings import Place
 from jobspec.admission.rules import at_most, one_of
 from jobspec.errors import quote, suggestion
@@ -29,7 +29,10 @@ def _check_periodic(periodic: Periodic, place: Place) -> None:
     at_most(place, "crons", periodic.specs, _MAX_CRONS)
     if bool(periodic.spec) == bool(periodic.specs) and (periodic.enabled or periodic.spec):
         place.refuse("give either crons or cron")
-    if (zone := periodic.time_zone) not in time_zones():
+    if (zone := periodic.time_zone) == SITES_TIME_ZONE:
+        if not periodic.offline:
+            place.refuse(f"the time_zone {quote(zone)} needs offline = true")
+    elif zone not in time_zones():
         place.refuse(f"the time_zone {quote(zone)} is unknown{suggestion(zone, time_zones())}")
     for expression in periodic.expressions[:_MAX_CRONS]:
         checked_cron(expression, place)

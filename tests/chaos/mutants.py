@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.sim.loop import current_process
-from client.allocs import alloc_runner, lifecycle
+from client.allocs import alloc_runner, lifecycle, rollback
 from client.allocs.addresses import AddressFollower
 from client.allocs.disk_pressure import DiskPressure
 from client.allocs.roles import is_sidecar
@@ -19,6 +19,8 @@ from client.site import catalog
 from client.site.failover import service, slot
 from client.site.failover.lookout import Lookout
 from client.site.relay import SiblingRelays
+from client.timers.launcher import Launcher
+from client.timers.siblings import SiblingTimers
 from fsm import rules
 from fsm.apply import failover, liveness, reports
 from fsm.apply.transaction import Transaction
@@ -737,3 +739,35 @@ def voters_do_not_wait_for_the_kill(monkeypatch):
 @mutant("S4", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"))
 def the_servers_do_not_follow_a_takeover(monkeypatch):
     monkeypatch.setattr(failover, "follow_holder", lambda transaction, key: None)
+
+
+TIMER_IN_THE_DARK = """
+    cluster servers=1 nodes=2 sites=1
+    0s  run close type=batch per_site=true offline=true every=5s run=1s attempts=0
+    6s  dark site1
+    28s heal
+"""
+
+
+@mutant("S7", TIMER_IN_THE_DARK)
+def siblings_do_not_tell_which_periods_they_have_launched(monkeypatch):
+    monkeypatch.setattr(SiblingTimers, "used", lambda self, key: iter(()))
+
+
+@mutant("S7", TIMER_IN_THE_DARK)
+def timers_wait_for_the_servers(monkeypatch):
+    monkeypatch.setattr(Launcher, "_is_ready", lambda self, timer: self._connected())
+
+
+@mutant(
+    "S8",
+    """
+    cluster servers=1 nodes=1 sites=1
+    0s   run till per_site=true auto_revert=true restarts=50 progress_deadline=9s
+    4s   update till fail=0.5s
+    4.3s dark site1
+    26s  heal
+    """,
+)
+def nodes_leave_a_bad_version_to_the_servers(monkeypatch):
+    monkeypatch.setattr(rollback, "begin_if_on_trial", lambda local, reason: None)

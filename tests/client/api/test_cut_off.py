@@ -1,5 +1,6 @@
 """A node that cannot reach the servers, under the stock Nomad CLI."""
 
+import re
 import resource
 
 import pytest
@@ -104,3 +105,36 @@ def test_one_port_serves_an_agent_that_is_server_and_node():
         assert api.get("/v1/agent/self")["stats"]["nomad"]["server"] == "true"
         assert api.get(f"/v1/client/fs/ls/{alloc['ID']}")[0]["Name"] == "alloc"
         assert refusal(api, "PUT", "/v1/client/metadata", {"NodeID": "n"}) == (404, "Unknown node n")
+
+
+def test_any_node_of_a_dark_site_shows_all_of_it_and_its_own_node_rolls_a_copy_back():
+    require_toxiproxy()
+    with LiveCluster(servers=1, nodes=0, proxied=True) as cluster:
+        nodes = [cluster.add_node(site="shop") for _ in range(2)]
+        group, env = 'count_per = "site"\n' + QUICK, 'env {\n PIN = "4711"\n}'
+        for release in ("old", "new"):
+            (alloc,) = deploy(
+                cluster, "till", script=f"echo {release}; exec sleep 3600", group=group, task=env
+            )
+        own, other = sorted(nodes, key=lambda node: node.name != alloc["NodeName"])
+        until("the siblings to meet", lambda: other.api.get("/v1/client/site")["NodesInReach"] == 2)
+        for node in nodes:
+            cluster.links.cut(node.name, peers=[cluster.servers[0].name])
+        until(
+            "the site to know that it is dark", lambda: other.api.get("/v1/client/site")["Status"] == "dark"
+        )
+
+        def ask(*args, at=other):
+            done = cluster.cli(*args, at=at)
+            assert done.returncode == 0 and "local view" in done.stderr, done.stdout + done.stderr
+            return done.stdout
+
+        assert re.search(rf"till\.g\[0\] +{own.name} +1 +running", ask("site", "status", "shop"))
+        assert alloc["ID"][:8] in ask("job", "status", "-node", own.name, "till")
+        assert "goes back to job version 0" in ask("alloc", "rollback", "-job", "till", at=own)
+        until("the old version's log", lambda: ask("alloc", "logs", "-job", "till") == "new\nold\n")
+        assert len(other.api.get("/v1/nodes", site="shop")) == 2
+        assert "rolled back" in other.api.get("/v1/ui/agent")["Node"]["Site"]["Problems"][0]["Text"]
+        assert "4711" not in str(other.api.get(f"/v1/allocation/{alloc['ID']}"))
+        for path in ("/v1/jobs", "/v1/job/elsewhere", f"/v1/client/fs/ls/{alloc['ID']}"):
+            assert refusal(other.api, "GET", path)[0] == 503

@@ -6,7 +6,7 @@ from chaos.history.events import ProcessStarted
 from chaos.history.view import DOWNLOAD_S, RELEASE
 from chaos.runner.cluster import Power
 from client.timers import backlog
-from fsm.commands import DrainNode, LaunchPeriodic, RegisterJob, StopJob
+from fsm.commands import ChangeSite, DrainNode, LaunchPeriodic, RegisterJob, StopJob
 from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from jobspec.errors import SpecError
@@ -216,6 +216,14 @@ async def test_a_long_cut_keeps_a_bounded_number_of_runs_and_says_what_it_droppe
     await asyncio.sleep(3)
     dropped = len(runs(rig)) - len(rig.leader.store.children("close"))
     assert dropped >= 3 and f"dropped {dropped} runs (0 of them failed)" in history(rig)
+
+
+@in_sites(nodes=2, sites=2)
+async def test_each_site_can_go_by_its_own_time_zone(rig):
+    await rig.submit(ChangeSite("site2", {}, "Europe/Oslo"))
+    await begin(rig, close("batch", Specs=[f"*/{EVERY_S} * 1 * * * *"], TimeZone="${site.time_zone}"))
+    await asyncio.sleep(2 * EVERY_S)
+    assert {run.node for run in runs(rig)} == {"n2"}
 
 
 def test_a_batch_job_that_is_not_per_site_is_refused_by_name():
