@@ -11,11 +11,7 @@ def unhealthy_versions_give_way(timeline: Timeline) -> Iterator[Violation]:
         spec, alloc = life.specs[0], life.first
         mains = [p for p in timeline.processes_of.get(alloc.id, ()) if life.role(p) == "main"]
         tried = [process for process in mains if process.start.release == spec.release]
-        if (
-            not tried
-            or _may_have_proved(timeline, life)
-            or len({each.healthy_deadline_s for each in life.specs}) > 1
-        ):
+        if not tried or len({each.healthy_deadline_s for each in life.specs}) > 1:
             continue
         need_s = (
             spec.healthy_deadline_s + 2 * spec.kill_timeout_s + spec.shutdown_delay_s + 2 * spec.download_s
@@ -24,6 +20,8 @@ def unhealthy_versions_give_way(timeline: Timeline) -> Iterator[Violation]:
         if due_t > timeline.end_t or timeline.trouble.disturbed(
             [alloc.node], life.born_after_t, due_t, lan=False
         ):
+            continue
+        if _may_have_proved(life, [process for process in tried if process.start.t < due_t]):
             continue
         if late := next((process for process in tried if process.end_t > due_t), None):
             text = f"{late} still ran release {spec.release}, which had not proved healthy by its deadline"
@@ -52,13 +50,9 @@ def _is_on_trial(life: Life) -> bool:
     return life.first.has_fallback and has_deployment and all(spec.auto_revert for spec in specs)
 
 
-def _may_have_proved(timeline: Timeline, life: Life) -> bool:
+def _may_have_proved(life: Life, tried: list[Process]) -> bool:
     """A change in place brings a new deployment, with a deadline of its own."""
-    spec = life.specs[0]
-    tried = (p for p in timeline.processes_of[life.first.id] if p.start.release == spec.release)
-    lasted = any(
-        life.role(p) == "main" and p.end_t - p.start.t >= spec.min_healthy_s * SLOWEST_RATE for p in tried
-    )
+    lasted = any(p.end_t - p.start.t >= life.specs[0].min_healthy_s * SLOWEST_RATE for p in tried)
     return lasted or len({row.deployment for _, row in life.rows if row.has_fallback}) > 1
 
 

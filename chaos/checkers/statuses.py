@@ -211,8 +211,8 @@ def summaries_add_up(timeline: Timeline) -> Iterator[Violation]:
         counted = Counter(
             (alloc.job, alloc.group, _SUMMARY_NAMES.get(alloc.status, alloc.status.title()))
             for alloc in view.all_allocs
-            if (current := view.current(alloc.job)) and alloc.create_index > current.create_index
-            if not alloc.standby
+            if (current := view.current(alloc.job)) and alloc.create_index >= current.create_index
+            if not (alloc.standby or alloc.timer)
         )
         said = {
             (job.id, group, status): count

@@ -295,8 +295,10 @@ class AllocRow(Row, frozen=True):
     standby: bool = False
     ready: bool = False
     tenures: tuple[tuple[int, str], ...] = ()
-    # Its node has launched it from a timer; keeps an earlier version ready for it; has taken it back to that.
+    # It is an offline timer; its node has launched it from one.
+    timer: bool = False
     timed: bool = False
+    # Its node keeps an earlier version ready for it; has taken it back to that.
     has_fallback: bool = False
     rolled_back: bool = False
 
@@ -337,6 +339,7 @@ class AllocRow(Row, frozen=True):
             tenures=tuple(
                 (each["FencingToken"], each["Reason"]) for each in alloc["Moorage"].get("Tenures", ())
             ),
+            timer=bool(alloc["Moorage"].get("TimerRank")),
             timed=bool(alloc["Moorage"].get("TimerID")),
             has_fallback=alloc["Moorage"].get("FallbackVersion") is not None,
             rolled_back=bool(alloc["Moorage"].get("RolledBack")),

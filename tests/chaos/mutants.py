@@ -766,7 +766,7 @@ def timers_wait_for_the_servers(monkeypatch):
     0s   run till per_site=true auto_revert=true restarts=50 progress_deadline=9s
     4s   update till fail=0.5s
     4.3s dark site1
-    26s  heal
+    32s  heal
     """,
 )
 def nodes_leave_a_bad_version_to_the_servers(monkeypatch):
