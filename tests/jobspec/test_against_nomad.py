@@ -25,13 +25,14 @@ SAMPLES = {
     Kind.TEXTS_MAP: '{ a = ["b"] }',
     Kind.FREE_MAP: "{ a = 1 }",
 }
+# Nomad has none of these.
+OWN_KEYS = {"OnLoss", "CountPer", "Failover", "FailoverAfter", "Waves", "Windows", "Offline"}
 
 
 def every_key(shape: Shape) -> Iterator[str]:
     for name, key in shape.by_hcl_name.items():
         field = shape.fields[key]
-        # This key is moorage's own.
-        if (shape, name) == (schema.EPHEMERAL_DISK, "on_loss"):
+        if key in OWN_KEYS:
             continue
         if shape is schema.CNI:
             yield 'args = { a = "b" }'
@@ -50,9 +51,15 @@ def nomad_reads(source: bytes):
 
 def we_read(source: bytes):
     try:
-        return parse_job(source, "j.hcl")
+        return without_own_keys(parse_job(source, "j.hcl"))
     except SpecError:
         return None
+
+
+def without_own_keys(value):
+    if isinstance(value, dict):
+        return {key: without_own_keys(item) for key, item in value.items() if item or key not in OWN_KEYS}
+    return [without_own_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def without_empties(value):
@@ -67,7 +74,7 @@ def test_every_key_of_the_schema():
 
 
 def test_a_rich_job_to_the_last_null():
-    assert parse_job(RICH_JOB, "j.hcl") == nomad_reads(RICH_JOB)
+    assert without_own_keys(parse_job(RICH_JOB, "j.hcl")) == nomad_reads(RICH_JOB)
 
 
 def test_the_table_of_values():
@@ -95,7 +102,7 @@ def test_the_table_of_mistakes(expression):
 )
 def test_odd_forms(parts):
     source = job_file(**parts)
-    assert parse_job(source, "j.hcl") == nomad_reads(source)
+    assert without_own_keys(parse_job(source, "j.hcl")) == nomad_reads(source)
 
 
 @pytest.mark.parametrize(
