@@ -36,6 +36,7 @@ from rpc.link.connectors import HttpProxy
 from rpc.link.websocket import WebSocketNetwork
 
 if TYPE_CHECKING:
+    from client.agent import NodeAgent
     from rpc.server.server import Server
 
 MAX_HTTP_CONNECTIONS = 4096
@@ -123,6 +124,7 @@ class _Agent:
         self._parts: list[asyncio.Task[None]] = []
         self._stop = asyncio.Event()
         self._server: Server | None = None
+        self._node: NodeAgent | None = None
         self._link_tls, self._http_tls = link_tls(config), http_tls(config.tls)
         # HTTP callers must leave files for the links and the disk.
         self._http_quota = Quota(
@@ -166,6 +168,8 @@ class _Agent:
                 if part.done():
                     part.result()
             _log.info("shutting down")
+            if self._node and self._node.mesh:
+                await self._node.mesh.leave(self._node.leases_left_s)
             if self._server:
                 await self._server.hand_over()
 
@@ -213,7 +217,7 @@ class _Agent:
         from client.host.local import LocalHost
 
         lan = LocalLan(self._config, self._network) if self._config.site else None
-        node = NodeAgent(self._config, world, host := LocalHost(self._config), lan)
+        node = self._node = NodeAgent(self._config, world, host := LocalHost(self._config), lan)
         host.uplink.round_trip_s = lambda: node.link_status().stats.round_trip_ms / 1000
         if self._config.client and (proxy := self._config.client.link_proxy):
             self._network.node_connector = HttpProxy(proxy, self._network.node_connector)

@@ -69,7 +69,7 @@ class SiteCatalog:
             id_: told for id_, told in self._instances.items() if id_ in (own_id, *mesh.roster)
         }
         self._missing_s = {
-            node_id: self._missing_s.get(node_id, now_s)
+            node_id: max(self._missing_s.get(node_id, now_s), mesh.restarting_s(node_id))
             for node_id in mesh.roster
             if not (mesh.in_reach(node_id) and node_id in self._instances)
         }

@@ -37,6 +37,12 @@ class Ping(SiblingFrame, frozen=True, tag="Ping"):
     deaf: bool = False
 
 
+class Leaving(SiblingFrame, frozen=True, tag="Leaving"):
+    """The sender's agent is stopping. Its tasks run on for at least this long, unless its machine stops."""
+
+    within_s: _Seconds
+
+
 class StreamPiece(SiblingFrame, frozen=True, tag="StreamPiece"):
     """A stream's first data is a frame, which says what the stream is for."""
 
@@ -141,7 +147,7 @@ class ApiRequest(SiblingFrame, frozen=True, tag="ApiRequest"):
 
 # fmt: off
 AnyFrame = (
-    Greeting | Ping | StreamPiece
+    Greeting | Ping | Leaving | StreamPiece
     | Uplink | RelayRequest | Instances
     | DownloadQuery | DownloadStatus | CopyRequest
     | GossipFrame | TimerNews

@@ -17,7 +17,7 @@ from client.context import NodeContext
 from client.interfaces.lan import Lan, SiblingKey, fingerprint
 from client.site import discovery, frames
 from client.site.connection import Connection, greet
-from client.site.frames import Greeting, Ping, SiblingFrame, StreamPiece
+from client.site.frames import Greeting, Leaving, Ping, SiblingFrame, StreamPiece
 from client.site.key import load_key
 from client.state.files import DurableFile
 from client.wakeup import Wakeup
@@ -38,6 +38,11 @@ _DIAL_EVERY_S = 1.0
 _HANDSHAKE_S = 5.0
 _ANNOUNCE_EVERY_S = 3.0
 _REMEMBER_S = 600.0
+# How long an agent that has said goodbye may take to come back, and how long its machine may go unseen.
+_RESTART_S = 30.0
+_UNSEEN_S = 4.0
+# For a last round of votes, and for the goodbye to get out.
+_LAST_WORDS_S = 0.15
 
 _Frame = TypeVar("_Frame", bound=SiblingFrame)
 
@@ -53,6 +58,9 @@ class _Peer:
     # Where an announcement says that it is. Anyone can make one, so it never displaces another address.
     hint: str = ""
     greeting: bool = False
+    # Since its agent said goodbye: when its machine was last seen to be up, and how long that counts.
+    restarting_s: float = -math.inf
+    awaited_until_s: float = -math.inf
 
     @property
     def in_reach(self) -> bool:
@@ -109,6 +117,19 @@ class Mesh:
     def heard_s(self, node_id: str) -> float:
         """On the monotonic clock. Minus infinity if this agent has never heard it."""
         return self._peers[node_id].heard_s if node_id in self._peers else -math.inf
+
+    def restarting_s(self, node_id: str) -> float:
+        """When it was last known to run its tasks with no agent. Minus infinity if it has not."""
+        return self._peers[node_id].restarting_s if node_id in self._peers else -math.inf
+
+    async def leave(self, leases_left_s: Callable[[], dict[str, float]]) -> None:
+        """Before the agent stops. Its tasks run on, until the first of their leases ends."""
+        if self.reachable():
+            # On which those leases are renewed.
+            self.changed.notify()
+            await asyncio.sleep(_LAST_WORDS_S)
+            self.broadcast(Leaving(min([_RESTART_S, *leases_left_s().values()])))
+            await asyncio.sleep(_LAST_WORDS_S)
 
     def send(self, node_id: str, frame: SiblingFrame) -> None:
         """Never blocks. The frame may be lost, or come late, but never twice or after a later one."""
@@ -234,12 +255,21 @@ class Mesh:
                 channel = await self._lan.dial(address)
         except OSError as error:
             log.debug("cannot reach the sibling %s at %s: %s", peer.listed.name, address, error)
+            if isinstance(error, ConnectionRefusedError) and address != peer.hint:
+                self._saw_machine(peer)
             return
         with contextlib.closing(channel):
             # Dials overlap. And siblings may have swapped addresses, so any of them may have answered.
             found = self._by_fingerprint.get(channel.peer.identity)
             if found and not found.heard and not found.greeting:
                 await self._converse(channel)
+
+    def _saw_machine(self, peer: _Peer) -> None:
+        """Only a machine that is up refuses a dial. One that was unseen for a while has been down."""
+        now_s = self._clock.monotonic()
+        if now_s < min(peer.restarting_s + _UNSEEN_S, peer.awaited_until_s):
+            peer.restarting_s = now_s
+            self.changed.notify()
 
     async def _converse(self, channel: Channel) -> None:
         if (peer := self._by_fingerprint.get(channel.peer.identity)) is None:
@@ -282,7 +312,7 @@ class Mesh:
         for frame in self._published.values():
             connection.send(frame)
         self._remember_address(node_id, theirs.address)
-        peer.heard_s = self._clock.monotonic()
+        peer.heard_s, peer.awaited_until_s = self._clock.monotonic(), -math.inf
         # Its first ping follows what it has published, so one that comes into reach has told all.
         self._set_reach(peer, heard=True, hears=peer.in_reach)
         connection.send(Ping())
@@ -297,6 +327,9 @@ class Mesh:
         self._set_reach(peer, heard=True, hears=not frame.deaf if isinstance(frame, Ping) else peer.hears)
         if isinstance(frame, StreamPiece):
             connection.streams.take(frame.frame)
+        elif isinstance(frame, Leaving):
+            peer.restarting_s = peer.heard_s
+            peer.awaited_until_s = peer.heard_s + min(frame.within_s, _RESTART_S)
         elif handler := self._handlers.get(type(frame)):
             handler(peer.listed.id, frame)
 

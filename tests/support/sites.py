@@ -45,6 +45,12 @@ class SiteRig:
         for node in nodes:
             await self.cluster.set_power(node, power)
 
+    async def stop_agent(self, node):
+        """As SIGTERM does."""
+        agent = self.agents[node]
+        await self.cluster.hosts[node].call(agent.mesh.leave(agent.leases_left_s))
+        await self.power(Power.KILLED, node)
+
     async def submit(self, command):
         return await self.cluster.hosts[self.cluster.leader()].call(self.leader.submit(command))
 

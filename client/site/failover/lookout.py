@@ -35,6 +35,14 @@ class Lookout:
         if presence.holding:
             self.saw_holder(presence.holding.term, now_ns)
 
+    def presume(self, sender: str, at_ns: int) -> None:
+        """Its agent is restarting, and a copy that it held ran on until `at_ns`."""
+        heard = self.heard[sender]
+        holding = heard.presence.holding
+        if holding and not holding.leaving and at_ns > heard.at_ns:
+            self.heard[sender] = Heard(heard.presence, at_ns, heard.sender_time_ns + at_ns - heard.at_ns)
+            self.quiet_since_ns = max(self.quiet_since_ns, at_ns)
+
     def saw_holder(self, term: Term, now_ns: int) -> None:
         self.last_term, self.quiet_since_ns = term, now_ns
 

@@ -1,6 +1,7 @@
 """All of a node's slots with failover. They share one beat, one message to each sibling, and one write."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -194,6 +195,7 @@ class Failover:
         may_start = self._can_save() and self._fences.policy_deadline_s > now_ns / SECOND
         windows_ns = []
         for key, slot in self._slots.items():
+            self._presume_restarts(slot)
             slot.step(by_slot[key], now_ns, may_start=may_start)
             windows_ns += [slot.window_ns] if slot.local else []
         beat_ns = min([_LONGEST_BEAT_NS, *(window_ns // BEATS_PER_WINDOW for window_ns in windows_ns)])
@@ -206,6 +208,12 @@ class Failover:
         self._report()
         times_ns = (slot.next_step_ns(now_ns) for slot in self._slots.values())
         return min([self._beaten_ns + beat_ns, *filter(None, times_ns)])
+
+    def _presume_restarts(self, slot: Slot) -> None:
+        """A fenced copy is not waited for, since it ends with its lease."""
+        for sender in () if slot.is_fenced or slot.holds else list(slot.lookout.heard):
+            if (at_s := self._mesh.restarting_s(sender)) > -math.inf:
+                slot.lookout.presume(sender, int(at_s * SECOND))
 
     def _speak(self, now_ns: int, *, is_beat: bool) -> None:
         letters: dict[str, _Letter] = defaultdict(_Letter)

@@ -101,3 +101,19 @@ async def test_a_sibling_out_of_reach_is_not_listed_for_joining_again(rig):
     await until(lambda: rig.agents["n1"].mesh.roster, 10)
     await asyncio.sleep(1)
     assert renderings(rig, "n1") == [("till",) * 2, ("till",)]
+
+
+@in_sites(nodes=2)
+async def test_an_agent_that_says_goodbye_is_waited_for_while_its_machine_is_up(rig):
+    await offer(rig, "till", 2)
+    await read(rig)
+    rig.cut_uplink()
+    await rig.stop_agent("n2")
+    await asyncio.sleep(20)
+    await rig.power(Power.UP, "n2")
+    await asyncio.sleep(3)
+    await rig.stop_agent("n2")
+    await asyncio.sleep(6)
+    assert renderings(rig, "n1") == [("till",) * 2]
+    await rig.power(Power.OFF, "n2")
+    await until(lambda: renderings(rig, "n1") == [("till",) * 2, ("till",)], 4.5)

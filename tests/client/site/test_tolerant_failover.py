@@ -168,3 +168,15 @@ async def test_the_last_copy_of_a_dark_site_never_runs_out_of_attempts(rig, disc
     assert [round(await crash()) for _ in range(2)] == [5, 5]
     heal(rig)
     await stays(rig, 10)
+
+
+@in_sites(nodes=2)
+async def test_a_slow_upgrade_of_the_holders_agent_causes_no_takeover(rig):
+    first = await run(rig, TOLERANT)
+    await rig.stop_agent(first)
+    await stays(rig, 15)
+    await rig.power(Power.UP, first)
+    await stays(rig, 5)
+    assert len(starts(rig)) == 1
+    await rig.stop_agent(first)
+    assert 30 < await takes_s(rig, lambda: len(holders(rig)) == 2) < 35
