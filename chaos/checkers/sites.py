@@ -1,5 +1,6 @@
 """S1 and S6: a site's going dark changes nothing, and a version keeps to its waves and windows."""
 
+import math
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -103,12 +104,24 @@ def _lack_of_evidence(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str 
         for life in timeline.lives.values()
         if (life.first.job, life.specs[0].release) == (alloc.job, spec.release) and life.first.site
     ]
+    sites, shares = timeline.setup.site_names, 0
+    unnamed = [site for site in sites if not any(_is_in(wave, site) for wave in spec.waves)]
     for wave in spec.waves:
-        if _is_in(wave, alloc.site) or not wave.sites:
+        shares += math.ceil(len(sites) * wave.percent / 100)
+        if wave.percent and not unnamed:
+            continue
+        if (
+            wave.percent
+            and alloc.site in unnamed
+            and _place_in_line(timeline, copies, unnamed, alloc) < shares
+        ):
             return None
+        if _is_in(wave, alloc.site) or not (wave.sites or wave.percent):
+            return None
+        members = unnamed if wave.percent else [site for site in sites if _is_in(wave, site)]
         baked_s = wave.bake_s - timeline.trouble.clock_error_s(wave.bake_s) - timeline.slack_s
         since_t = min(
-            (_healthy_after_t(life) for life in copies if _is_in(wave, life.first.site)), default=sight.t + 1
+            (_healthy_after_t(life) for life in copies if life.first.site in members), default=sight.t + 1
         )
         if since_t > sight.t:
             return f'no site of wave "{wave.name}" had proved it'
@@ -117,6 +130,15 @@ def _lack_of_evidence(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str 
         if wave.manual and not timeline.asked("promote", since_t, sight.t, job=alloc.job):
             return f'nobody had promoted wave "{wave.name}"'
     return None
+
+
+def _place_in_line(timeline: Timeline, copies: list[Life], unnamed: list[str], alloc: AllocRow) -> int:
+    """How many of those sites got the release first. A wave by `percent` takes dark ones beyond its share."""
+    site_of, nodes = timeline.setup.site_of, (n for s in timeline.sights for n in s.view.nodes.items())
+    steady = set(unnamed) - {site_of(name) for name, node in nodes if node.status != "ready"}
+    in_order = sorted((life.rows[0][0].t, life.first.site) for life in copies if life.first.site in steady)
+    line = list(dict.fromkeys(site for _, site in in_order))
+    return line.index(alloc.site) if alloc.site in line else 0
 
 
 def _is_in(wave: WaveSpec, site: str) -> bool:

@@ -40,12 +40,12 @@ class WaveSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     sites: tuple[str, ...] = ()
     bake_s: float = 0.0
     manual: bool = False
+    percent: int = 0
 
     @classmethod
     def from_api(cls, wave: Json) -> Self:
-        return cls(
-            wave["Name"], tuple(wave["Sites"] or ()), _seconds(wave, "Bake"), wave["Promote"] == "manual"
-        )
+        sites, manual = tuple(wave["Sites"] or ()), wave["Promote"] == "manual"
+        return cls(wave["Name"], sites, _seconds(wave, "Bake"), manual, wave.get("Percent") or 0)
 
 
 class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -63,8 +63,9 @@ class Shape(Struct, frozen=True):
     progress_deadline_s: PositiveSeconds = 30.0
 
     per_site: bool = False
-    # With `per_site`: a first wave of site1, and how it passes.
+    # With `per_site`: a first wave of site1, or else of that percentage of the sites, and how it passes.
     pilot: bool = False
+    percent: int = 0
     bake_s: Seconds = 0.0
     manual: bool = False
     # How long an update window stays open, twice a minute. 0 is no window.
@@ -193,7 +194,8 @@ def _health(shape: Shape) -> Json:
 
 
 def _update(shape: Shape) -> Json:
-    pilot = {"Name": "pilot", "Sites": ["site1"], "Bake": to_ns(shape.bake_s)}
+    members = {"Percent": shape.percent} if shape.percent else {"Sites": ["site1"]}
+    pilot = {"Name": "pilot", **members, "Bake": to_ns(shape.bake_s)}
     waves = {"Waves": [pilot | {"Promote": "manual" if shape.manual else "auto"}]}
     windows = {"Windows": [{"Cron": "*/30 * * * * * *", "Duration": to_ns(shape.window_s)}]}
     return {

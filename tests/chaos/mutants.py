@@ -43,6 +43,7 @@ from scheduler.reconciler.rollout import Rollout
 from scheduler.reconciler.updates import Updates
 from scheduler.sites import progress
 from scheduler.sites.targets import Targets
+from scheduler.sites.waves import WaveMap
 
 
 @dataclass(frozen=True)
@@ -695,6 +696,19 @@ def waves_do_not_bake(monkeypatch):
     @wrap(monkeypatch, progress, "_baked")
     def _(original, wave, spec, started_ns, now_ns):
         return original(wave, replace(spec, bake_ns=0), started_ns, now_ns)
+
+
+@mutant(
+    "S6",
+    """
+    cluster servers=1 nodes=2 sites=2
+    0s  run till per_site=true pilot=true percent=30 bake=5s
+    4s  update till
+    8s  heal
+    """,
+)
+def a_wave_by_percent_takes_every_site(monkeypatch):
+    monkeypatch.setattr(WaveMap, "number", lambda self, site: 0)
 
 
 @mutant(
