@@ -28,5 +28,7 @@ def _may_have_to_stop(timeline: Timeline, life: Life, since_t: float) -> bool:
     versions = (version for sight in timeline.sights for version in sight.changed.versions.values())
     fenced = any(spec.fence_s for v in versions if v.job == job for spec in v.groups.values())
     policies = (policy_s for node in timeline.setup.node_names for _, policy_s in timeline.policies(node))
-    unseen = timeline.asked("register scale revert alloc-stop drain", since_t, life.gone[-1].t)
+    # The last read may have shown the request, and not yet the plan that came of it.
+    verbs, since_t = "register scale revert alloc-stop drain", since_t - timeline.prompt_s
+    unseen = timeline.asked(verbs, since_t, life.gone[-1].t)
     return fenced or any(policies) or unseen

@@ -250,7 +250,9 @@ def _rivals(timeline: Timeline, sight: Sight, alloc: AllocRow) -> list[AllocRow]
             return True
         # It may also have won, and been stopped for a cause of its own before the next read.
         stayed = other.wanted or other.terminal or _no_longer_asked_for(timeline, sight, other)
-        return stayed and (before.wanted if before else unseen)
+        # Or a restore took it out of the state, and it has just been adopted.
+        was_adopted = any(gone.t < sight.t for gone in timeline.lives[other.id].gone)
+        return stayed and (before.wanted if before else unseen or was_adopted)
 
     others = (
         other for other in view.allocs.values() if other.id != alloc.id and slot_of(view, other) == slot

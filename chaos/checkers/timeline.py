@@ -88,8 +88,13 @@ class Life:
         return slot_of(self.rows[0][0].view, self.first)
 
     def role(self, process: Process) -> str:
-        sight, row = self.rows[0]
-        return sight.view.spec(row).tasks[process.start.task]
+        """A copy that its node rolls back gets the tasks of an earlier version."""
+        (sight, row), task = self.rows[0], process.start.task
+        if role := sight.view.spec(row).tasks.get(task):
+            return role
+        versions = (version for version in sight.view.versions.values() if version.job == row.job)
+        specs = (*self.specs, *filter(None, (version.groups.get(row.group) for version in versions)))
+        return next(spec.tasks[task] for spec in specs if task in spec.tasks)
 
     @property
     def fails_over(self) -> bool:
