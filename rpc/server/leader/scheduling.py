@@ -22,6 +22,7 @@ from rpc.server.turns import in_turns
 from scheduler.adoption import adoptions
 from scheduler.nodes.deadlines import Deadlines
 from scheduler.planners import Planner, planner_for
+from scheduler.planning.new_room import NewRoom
 from scheduler.sites.cache import SiteCache
 
 SWEEP_INTERVAL_S = 60.0
@@ -64,7 +65,7 @@ class Scheduling:
         # Jobs that wait for the next retry; and those in the present one, which the queue has ranked.
         self._giving_way: dict[str, None] = {}
         self._retrying: set[str] = set()
-        self._room_appeared = True
+        self._room_appeared, self._new_room = True, NewRoom(anywhere=True)
         self._next_retry_s = self._next_sweep_s = 0.0
         self._sweeps = 0
         self._sites = SiteCache(log.store)
@@ -79,7 +80,11 @@ class Scheduling:
         for job_id in jobs_with_news(store, changes) if self._watched else ():
             if job_id in self._watched:
                 self._enqueue(job_id)
-        if not self._room_appeared and any(map(_frees_room, changes)):
+        for _, _, old, new in () if self._new_room.anywhere else filter(_frees_room, changes):
+            if isinstance(old, Alloc):
+                self._new_room.add(old, new)
+            else:
+                self._new_room.anywhere = True
             self._room_appeared = True
             self._main.alarm.ring()
 
@@ -181,11 +186,12 @@ class Scheduling:
             self._put_off.discard(job_id)
             self._enqueue(job_id)
         if self._retry_wanted and now_s >= self._next_retry_s:
-            self._room_appeared = False
+            helped = [job_id for job_id in self._blocked if self._new_room.may_help(store, job_id)]
+            self._room_appeared, self._new_room = False, NewRoom()
             gap_s = len(self._blocked) * len(store.nodes) * _RETRY_GAP_PER_SCAN_S
             self._next_retry_s = now_s + min(max(gap_s, _SHORTEST_RETRY_GAP_S), _LONGEST_RETRY_GAP_S)
             # A plan in the making may have missed this room, and be about to block.
-            for job_id in filter(None, (*self._blocked, *self._giving_way, self._large.planning)):
+            for job_id in filter(None, (*helped, *self._giving_way, self._large.planning)):
                 self._enqueue(job_id)
                 self._retrying.add(job_id)
             self._giving_way.clear()

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from types import SimpleNamespace
+from unittest import mock
 
 from msgspec.structs import replace
 
@@ -245,4 +246,24 @@ async def test_a_new_leader_takes_up_an_update_that_the_budget_holds(servers):
     bench.report(new, "started")
     await until(lambda: len(bench.store.allocs) == 4, within_s=1)
     assert not counters["sweep_found"]
+    running.cancel()
+
+
+@simulated
+async def test_a_blocked_job_is_retried_only_when_it_could_use_the_new_room(servers):
+    bench = Bench()
+    bench.join(node_info("A", slots=3))
+    for name in ("one", "two", "three"):
+        bench.must(sized_job(name, 1))
+        bench.settle()
+    bench.must(sized_job("wide", 2))
+    running, _ = start_scheduling(bench, servers.loop)
+    await asyncio.sleep(1)
+
+    with mock.patch.object(JobPlanner, "first", autospec=True, side_effect=JobPlanner.first) as planned:
+        bench.must(StopJob("one"))
+        await asyncio.sleep(1)
+    assert {call.args[0]._job_id for call in planned.call_args_list} == {"one"}
+    bench.must(StopJob("two"))
+    await until(lambda: bench.store.allocs_by_job["wide"], within_s=1)
     running.cancel()
