@@ -35,8 +35,10 @@ from rpc.link.protocol import (
     StreamFrame,
     TemplateData,
     Update,
+    Watch,
     Welcome,
 )
+from rpc.link.service_edits import ServiceLists
 from rpc.link.streams import Streams
 
 _MOST_UNANSWERED = 64
@@ -137,6 +139,7 @@ class Session:
         # One that names a revision still to come.
         self._early_ack: Ack | None = None
         self._silence = asyncio.timeout(None)
+        self._service_lists = ServiceLists()
         self._listening = False
         self._helpers: list[asyncio.Task[NoReturn]] = []
 
@@ -152,6 +155,8 @@ class Session:
     def send(self, frame: Frame) -> None:
         if isinstance(frame, Update):
             self._kept.reports.sent(frame)
+        elif isinstance(frame, Watch):
+            self._service_lists.keep_only(frame.services)
         self.framer.send(protocol.encode(downgrade(frame, self._level)), lane_of(frame))
 
     async def run(self) -> SessionEndedError:
@@ -281,7 +286,7 @@ class Session:
             case Roster():
                 self._node.roster(frame)
             case TemplateData():
-                self._node.template_data(frame)
+                self._node.template_data(self._service_lists.unpack(frame))
             case StreamFrame():
                 if frame.closes:
                     self.framer.drop(lane_of(frame))

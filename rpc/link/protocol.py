@@ -1,6 +1,6 @@
 """The node link: one connection from a node to any server, which relays it to the leader.
 
-One connection is one session:
+A session goes like this:
 
     node                            leader
     Hello (the full report)  --->   commits it
@@ -15,7 +15,8 @@ One connection is one session:
                              <---   JobPiece, ...
                              <---   Busy, while a Welcome or an Ack is long in coming
 
-Either side ends a session by closing; the node then dials again, with a higher session number.
+Either side ends a session by closing; the node then dials again, with a higher session number. A follower
+that loses the leader may instead have the node begin its next session on the same connection.
 `Welcome` names the session's format level. From then on neither side sends anything newer.
 
 From level 2 on, nothing is sent that the other side has (`rpc.link.digests`), and frames share the
@@ -289,12 +290,19 @@ class ServiceInstance(Record, frozen=True):
     group: str = ""
 
 
+# A new list: each piece is an instance, or the start and end of a part of the last list.
+ServiceEdit = tuple[tuple[int, int] | ServiceInstance, ...]
+
+
+@since(2, "service_edits")
 class TemplateData(Frame, frozen=True, tag="Facts"):
     """The current value of each watched thing that is newly watched or has changed."""
 
     # None for a variable that does not exist. One that none of the node's allocations may read is left out.
     variables: dict[str, dict[str, str] | None] = {}
     services: dict[str, tuple[ServiceInstance, ...]] = {}
+    # See `rpc.link.service_edits`.
+    service_edits: dict[str, ServiceEdit] = {}
 
 
 @since(2, "for_disk")

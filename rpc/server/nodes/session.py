@@ -9,6 +9,7 @@ from rpc.link.digests import without_held
 from rpc.link.failover import AnyBody
 from rpc.link.framing import Framer, lane_of
 from rpc.link.protocol import FailoverFrame, FetchJob, Frame, Hello, LinkStats, TemplateData
+from rpc.link.service_edits import ServiceLists
 from rpc.link.streams import Streams
 from rpc.server.nodes.desired import DesiredFeed
 from rpc.server.nodes.jobs import JobSource
@@ -31,6 +32,7 @@ class Session:
         self.round_trip_ms = self.earlier.round_trip_ms
         # Digests of the template data that the node had when the session began, until it is superseded.
         self.held_values: dict[str, bytes] = {}
+        self.service_lists = ServiceLists()
 
     @property
     def stats(self) -> LinkStats:
@@ -53,7 +55,11 @@ class Session:
         for path, items in data.variables.items():
             self.send(TemplateData(variables={path: items}))
         for name, instances in data.services.items():
-            self.send(TemplateData(services={name: instances}))
+            self.send(
+                self.service_lists.pack(name, instances)
+                if self.level > 1
+                else TemplateData(services={name: instances})
+            )
 
     def send_job(self, store: Store, request: FetchJob) -> None:
         """A node gets only the jobs of its own allocations, and only for as long as it has them."""

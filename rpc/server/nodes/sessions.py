@@ -342,6 +342,7 @@ class Sessions:
     def _watch(self, session: Session, watch: Watch) -> None:
         # A later list may follow the node's dropping of a value, so only the first one's digests count.
         session.held_values = dict(watch.held)
+        session.service_lists.keep_only(watch.services)
         self._template_data.watch(session.node_id, watch, session.send_template_data)
 
     async def _serve_and_close(self, stream: Channel, node_id: str) -> None:
