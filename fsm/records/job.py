@@ -405,7 +405,8 @@ class Group(JobPart, frozen=True):
         if self.fails_over:
             # Its site sees to both settings, and the servers count on neither.
             return 0
-        return min(filter(None, (self.disconnect.stop_on_client_after_ns, node_policy_ns)), default=0)
+        own_ns = self.disconnect.stop_on_client_after_ns
+        return min(own_ns, node_policy_ns) if own_ns and node_policy_ns else own_ns or node_policy_ns
 
     def lease_ns(self, node_policy_ns: int) -> int:
         """How long after its node's last contact a fenced copy is certainly dead; 0 is unfenced."""
@@ -485,7 +486,10 @@ class Job(JobPart, frozen=True):
         return next((g.update.windows for g in self.task_groups if g.update and g.update.windows), ())
 
     def group(self, name: str) -> Group | None:
-        return next((group for group in self.task_groups if group.name == name), None)
+        for group in self.task_groups:
+            if group.name == name:
+                return group
+        return None
 
 
 class Submission(Record, frozen=True):

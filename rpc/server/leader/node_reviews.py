@@ -6,6 +6,9 @@ from rpc.server.leader.work_queue import WorkQueue
 from rpc.server.log import Log
 from scheduler.nodes import review
 
+# A review reads all of a node's allocations, so on a node with many, several changes share one.
+_FEW_ALLOCS, _WAIT_PER_ALLOC_S, _LONGEST_WAIT_S = 20, 0.02, 2.0
+
 
 class NodeReviews:
     def __init__(self, log: Log, term: int) -> None:
@@ -37,7 +40,8 @@ class NodeReviews:
 
     def _look_again(self, node_id: str) -> None:
         if (node := self._log.store.nodes.get(node_id)) and review.needs_review(node):
-            self._queue.add(node_id)
+            held = len(self._log.store.allocs_by_node[node_id])
+            self._queue.add(node_id, min(max(0, held - _FEW_ALLOCS) * _WAIT_PER_ALLOC_S, _LONGEST_WAIT_S))
 
     def _review(self, node_id: str) -> Command | int:
         node = self._log.store.nodes.get(node_id)
