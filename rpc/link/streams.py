@@ -1,7 +1,6 @@
 """Many channels over one session, each with its own credit, so that a slow reader holds up only itself."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 
 from fsm.alarm import Alarm
@@ -21,13 +20,14 @@ class Stream:
 
     def __init__(self, streams: "Streams", number: int, for_disk: bool) -> None:
         self._streams, self._number, self.for_disk = streams, number, for_disk
-        # The window keeps the inbox short, and a leader has a stream for each relayed node.
+        # A leader has a stream for each relayed node, and an empty deque or event takes 0.8 KB.
         self._inbox: list[bytes] = []
-        self._outbox: deque[bytes] = deque()
+        self._outbox: list[bytes] = []
         self._credit = WINDOW_BYTES
         self._unread = self._owed = 0
         self._closed = False
-        self._readable, self._writable = Alarm(), asyncio.Event()
+        self._readable = Alarm()
+        self._writable: asyncio.Event | None = None
         self.peer = streams.peer
         self.backlog = 0
 
@@ -46,7 +46,7 @@ class Stream:
 
     async def drained(self) -> None:
         while self._outbox:
-            self._writable.clear()
+            self._writable = self._writable or asyncio.Event()
             await self._writable.wait()
 
     async def receive(self) -> bytes:
@@ -88,17 +88,22 @@ class Stream:
         self._outbox.clear()
         self.backlog = 0
         self._readable.ring()
-        self._writable.set()
+        self._wake_writers()
         self._streams.forget(self._number)
+
+    def _wake_writers(self) -> None:
+        if self._writable:
+            self._writable.set()
+            self._writable = None
 
     def _flush(self) -> None:
         while self._outbox and self._credit > 0:
-            frame = self._outbox.popleft()
+            frame = self._outbox.pop(0)
             self._credit -= len(frame) + _FRAME_COST
             self.backlog -= len(frame)
             self._streams.send(StreamFrame(self._number, data=frame))
         if not self._outbox:
-            self._writable.set()
+            self._wake_writers()
             if self._closed:
                 self._streams.send(StreamFrame(self._number, closes=True))
                 self.sever()

@@ -5,7 +5,6 @@ import contextlib
 import os
 import socket
 import ssl
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from functools import partial
 from http import HTTPStatus
@@ -52,7 +51,7 @@ class WebSocketChannel:
 
     def __init__(self, websocket: _WebSocket, peer: Peer) -> None:
         self._websocket = websocket
-        self._outbox: deque[bytes] = deque()
+        self._outbox: list[bytes] = []
         # Short, so that a reader who falls behind slows the sender down.
         self._inbox: list[bytes] = []
         self._work, self._arrived, self._room = Alarm(), Alarm(), asyncio.Event()
@@ -119,12 +118,13 @@ class WebSocketChannel:
 
     async def _write(self) -> None:
         while self._outbox or not self._closed:
-            while self._outbox:
-                frame = self._outbox.popleft()
+            frames, self._outbox = self._outbox[::-1], []
+            while frames:
+                frame = frames.pop()
                 await self._websocket.send_bytes(frame)
                 self.backlog -= len(frame)
                 self._room.set()
-            if not self._closed:
+            if not (self._closed or self._outbox):
                 await self._work.sleep()
 
 
