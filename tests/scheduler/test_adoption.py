@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from chaos.history.events import ProcessSignalled, ProcessStarted
+from chaos.runner.cluster import Power
 from fsm import commands
 from fsm.records.base import SECOND
 from tests.support.fleet import on_fleet
@@ -29,13 +30,19 @@ async def test_a_job_newer_than_the_snapshot_runs_on_and_is_adopted_when_it_is_r
     assert not fleet.events(ProcessSignalled)
 
 
+@pytest.mark.parametrize("first", ["n1", "n2"])
 @on_fleet(nodes=2)
-async def test_a_replacement_made_since_the_snapshot_takes_its_slot(fleet, fresh):
+async def test_a_replacement_made_since_the_snapshot_takes_its_slot(fleet, fresh, first):
+    """Whichever node reports first."""
     await fleet.run("web")
     saved = fleet.save()
     await fleet.do(commands.StopAlloc(next(iter(fleet.store.allocs))))
     before = fleet.pids()
-    await fleet.restore(saved, fresh=fresh)
+    await fleet.sim.set_power(late := "n2" if first == "n1" else "n1", Power.PAUSED)
+    restoring = asyncio.create_task(fleet.restore(saved, fresh=fresh))
+    await asyncio.sleep(5 * fresh + 2)
+    await fleet.sim.set_power(late, Power.UP)
+    await restoring
     assert fleet.pids() == before
     assert len(fleet.events(ProcessStarted)) == 2
     assert [alloc.client_status for alloc in fleet.store.allocs.values() if alloc.wanted] == ["running"]

@@ -18,6 +18,7 @@ from fsm.records.node import Node
 from fsm.store import Change, Store
 from rpc.server.leader.runner import Backoff, contained
 from rpc.server.log import Log
+from rpc.server.nodes import after_restore
 from rpc.server.turns import in_turns
 from scheduler.adoption import adoptions
 from scheduler.nodes.deadlines import Deadlines
@@ -89,6 +90,7 @@ class Scheduling:
             self._main.alarm.ring()
 
     async def run(self) -> None:
+        await after_restore.wait_for_reports(self._log.store)
         async with asyncio.TaskGroup() as lanes:
             lanes.create_task(self._run_main_lane())
             lanes.create_task(self._run_large_lane())
