@@ -44,7 +44,8 @@ MAX_HTTP_CONNECTIONS = 4096
 _HTTP_IDLE_S = 75.0
 _SERVER_OPEN_FILES = 65536
 # A rush keeps thousands of young objects alive. Python's default would look through them again and again.
-_SERVER_GC_THRESHOLD = 20_000
+# A full collection stops a leader of 10,000 nodes for over a second, so it is made rare too.
+_SERVER_GC_THRESHOLDS = (20_000, 10, 50)
 _TLS_BUFFER_BYTES = 32 * 1024
 _IP_FREEBIND = 15
 _EXPIRY_NOTICE = timedelta(days=90)
@@ -69,7 +70,7 @@ def run_agent(config: AgentConfig, warnings: Sequence[str], reread: Callable[[],
     # asyncio gives every TLS connection 256 KiB to read into, and a server holds thousands.
     asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
     if config.server:
-        gc.set_threshold(_SERVER_GC_THRESHOLD)
+        gc.set_threshold(*_SERVER_GC_THRESHOLDS)
     try:
         asyncio.run(_Agent(config, reread).run())
     except (DataFolderError, FatalError, NodeError, TlsError) as error:

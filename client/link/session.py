@@ -131,7 +131,7 @@ class Session:
         # An answer is overdue. Any message at all ends that.
         self.silent = False
         self._answered = asyncio.Event()
-        self._level = 1
+        self._level, self._patience_s = 1, 0.0
         self._hello: Hello
         self._hello_bytes = self._beats = self._told_round_trip_ms = 0
         self._beaten_s = self._sampled_s = clock.monotonic()
@@ -201,7 +201,9 @@ class Session:
                     ]
                 elif isinstance(frame, SendFullReport) and not self.welcomed:
                     self._greet(self._hello)
-                elif not isinstance(frame, Busy):
+                elif isinstance(frame, Busy):
+                    self._patience_s = frame.patience_ms / 1000
+                else:
                     self._take(frame)
         except SessionEndedError as ending:
             return ending
@@ -247,7 +249,9 @@ class Session:
     def _limit_s(self) -> float:
         timeout, beat_s = self._kept.timeout, self._node.beat_every_s()
         limit_s = (
-            timeout.limit_s(beat_s) if self.welcomed else timeout.greeting_limit_s(beat_s, self._hello_bytes)
+            timeout.limit_s(beat_s)
+            if self.welcomed
+            else max(self._patience_s, timeout.greeting_limit_s(beat_s, self._hello_bytes))
         )
         return max(_GIVE_UP_S, _GIVE_UP_TIMEOUTS * limit_s) if self.silent else limit_s
 

@@ -175,8 +175,12 @@ class Roster(Frame, frozen=True, tag="Roster"):
         return hashlib.blake2b(encode(self), digest_size=8).digest()
 
 
+@since(2, "patience_ms", optional=True)
 class Busy(Frame, frozen=True, tag="Busy"):
     """A sign of life, and no more."""
+
+    # To a node whose report is in a long queue: how long to wait for the next sign.
+    patience_ms: Annotated[int, msgspec.Meta(ge=0, le=60_000)] = 0
 
 
 @since(2, "round_trip_ms", optional=True)

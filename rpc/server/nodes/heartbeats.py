@@ -51,6 +51,8 @@ class HeartbeatMonitor:
         self._alarm = Alarm()
         # Held from deciding that a lease has expired until that is applied.
         self.expiring = asyncio.Lock()
+        # Nodes whose reports wait for the log. They beat no more until they are answered.
+        self.reporting: dict[str, int] = {}
         self._give_everyone_time()
         for alloc in log.store.allocs.values():
             if alloc.lease_ns:
@@ -167,6 +169,8 @@ class HeartbeatMonitor:
             node = self._log.store.nodes.get(node_id)
             if node is None or node.status is not NodeStatus.READY:
                 self._liveness.stop_expecting(node_id)
+            elif node_id in self.reporting:
+                self.allow_for(node_id, self.interval_s(node_id))
             else:
                 silent.append(node)
         if not (commands := self._silence.judge(silent, self.contact) if silent else []):

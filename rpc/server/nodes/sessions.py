@@ -9,8 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from fsm.alarm import Alarm
-from fsm.apply.reports import abridged
-from fsm.commands import NodeReport, NodeUpdate
+from fsm.commands import NodeUpdate
 from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome
@@ -44,6 +43,7 @@ from rpc.server.nodes.heartbeats import HeartbeatMonitor
 from rpc.server.nodes.identities import Identities
 from rpc.server.nodes.jobs import JobSource
 from rpc.server.nodes.keepalives import Keepalives
+from rpc.server.nodes.report_queue import ReportQueue
 from rpc.server.nodes.rosters import Rosters
 from rpc.server.nodes.session import Session
 from rpc.server.nodes.shared_entries import SharedEntries
@@ -56,8 +56,6 @@ StreamServer = Callable[[Channel, str], Awaitable[None]]
 
 # The longest silence before a report is whole.
 HELLO_TIMEOUT_S = 120.0
-# The others wait outside the log, where they hold up no heartbeat and no plan.
-_REPORTS_AT_ONCE = 64
 # After a change of leader, the followers bring thousands at once.
 _HELLOS_PER_TURN = 32
 # Between quorum rounds, so that a large fleet's heartbeats share them.
@@ -97,7 +95,7 @@ class Sessions:
         self._unacked: list[tuple[Session, int]] = []
         self._feed_alarm, self._ack_alarm = Alarm(), Alarm()
         self._closed = False
-        self._report_slots = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._reports = ReportQueue(log, entries, heartbeats.reporting)
         self._hello_turns = asyncio.Semaphore(_HELLOS_PER_TURN)
         self.voters = Voters(log, term)
         self.keepalives = Keepalives(log, heartbeats.interval_s)
@@ -198,14 +196,14 @@ class Sessions:
     async def _read_report(self, framer: Framer, peer: Peer) -> tuple[Hello, int]:
         """The full one, and its size."""
         hello, size = await _next_frame(framer)
-        self.keepalives.owe(framer.channel)
+        self.keepalives.owe_welcome(framer.channel, hello.info.level if isinstance(hello, Hello) else 1)
         async with self._hello_turns:
             await asyncio.sleep(0)
-        self.keepalives.settle(framer.channel)
         if isinstance(hello, Hello) and hello.omitted:
             store, node_id = self._log.store, peer.identity or hello.info.id
             if full := expand(hello, store.nodes.get(node_id), store.allocs_by_node[node_id]):
                 return full, len(protocol.encode(full))
+            self.keepalives.settle(framer.channel)
             framer.send(protocol.encode(SendFullReport()))
             hello, size = await _next_frame(framer)
             if isinstance(hello, Heartbeat):
@@ -259,18 +257,10 @@ class Sessions:
         return None
 
     async def _report(self, channel: Channel, hello: Hello, size: int) -> Outcome:
-        self.keepalives.owe(channel)
-        async with self._report_slots:
-            allocs = validation.trimmed(self._log.store, hello.info.id, hello.allocs)
-            report = NodeReport(
-                self._identities.with_fixed_meta(hello.info), hello.session, allocs, hello.local_drain
-            )
-            report = after_restore.with_lost_history(self._log.store, report, hello, self._log.now_ns())
-            short = abridged(self._log.store, report) if self._log.store.cluster.level > 1 else None
-            if short is None or (outcome := await self._entries.write(short, size)).refusal:
-                outcome = await self._entries.write(report, size)
-            else:
-                self._log.counters["sessions_resumed"] += 1
+        self.keepalives.owe_welcome(channel, hello.info.level)
+        outcome = await self._reports.commit(
+            replace(hello, info=self._identities.with_fixed_meta(hello.info)), size
+        )
         self.keepalives.settle(channel)
         return outcome
 
@@ -336,6 +326,8 @@ class Sessions:
         finally:
             self._end(session)
             streams.close()
+            # The two refer to each other, and full collections are rare.
+            session.streams = None
             for task in list(tasks):
                 task.cancel()
 
