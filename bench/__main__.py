@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from bench import api_load, lab, scale, side_by_side
-from bench.fleet import fleet
+from bench.fleet import fleet, leader_killed
 from bench.link_bytes import link_bytes
 from bench.site_failover import site_failover
 from bench.sites import sites
@@ -21,6 +21,7 @@ _NAMES = (
     "long_polls",
     "stalled_readers",
     *_FLEETS,
+    "leader_killed_10000",
     "sites_100",
     "sites_1000",
     "site_failover",
@@ -47,6 +48,7 @@ def main(names: tuple[str, ...], nomad: str | None, churn_minutes: int, link_min
         "long_polls": api_load.long_polls,
         "stalled_readers": api_load.stalled_readers,
         **{name: partial(fleet, *sizes) for name, sizes in _FLEETS.items()},
+        "leader_killed_10000": partial(leader_killed, *_FLEETS["fleet_10000"]),
         "sites_100": partial(sites, 100),
         "sites_1000": partial(sites, 1000),
         "site_failover": site_failover,

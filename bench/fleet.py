@@ -31,6 +31,14 @@ def fleet(nodes: int, allocs: int) -> Figures:
             yield from part()
 
 
+def leader_killed(nodes: int, allocs: int) -> Figures:
+    """The last part alone, on a fleet that has not been cut."""
+    with Lab(MOORAGE, servers=3, nodes=0) as lab:
+        run = Fleet(lab, nodes, allocs)
+        for part in (run.join, run.place, run.kill_leader):
+            yield from part()
+
+
 class Fleet:
     def __init__(self, lab: Lab, nodes: int, allocs: int) -> None:
         self._lab, self._nodes, self._allocs = lab, nodes, allocs
