@@ -46,7 +46,7 @@ UPDATE = Shape(
 )
 DISCONNECT = Shape(
     "disconnect", LostAfter=MAYBE_DURATION, StopOnClientAfter=MAYBE_DURATION, Replace=MAYBE_FLAG,
-    Reconcile=MAYBE_TEXT, Failover=TEXT, FailoverAfter=DURATION,
+    Reconcile=MAYBE_TEXT, Failover=TEXT, FailoverAfter=MAYBE_DURATION,
 )
 EPHEMERAL_DISK = Shape(
     "ephemeral_disk", Sticky=MAYBE_FLAG, Migrate=MAYBE_FLAG, SizeMB=MAYBE_INTEGER("size"), OnLoss=MAYBE_TEXT,

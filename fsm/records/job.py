@@ -82,7 +82,7 @@ class Disconnect(JobPart, frozen=True):
     stop_on_client_after_ns: int = 0
     # "site" has a sibling take over, with or without the servers.
     failover: str = ""
-    failover_after_ns: int = 0
+    failover_after_ns: int | None = None
 
     @property
     def is_site_fenced(self) -> bool:

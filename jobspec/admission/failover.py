@@ -14,7 +14,7 @@ def check_failover(job: Job, group: Group, place: Place) -> None:
     policy, here = group.disconnect, place.at("disconnect")
     one_of(here, "failover", policy.failover, "", "site")
     if not policy.failover:
-        if policy.failover_after_ns:
+        if policy.failover_after_ns is not None:
             here.refuse('failover_after needs failover = "site"')
         return
     if job.type is not JobType.SERVICE:
@@ -39,14 +39,14 @@ def check_failover(job: Job, group: Group, place: Place) -> None:
 
 def _check_times(group: Group, place: Place) -> None:
     policy = group.disconnect
-    if policy.failover_after_ns and policy.stop_on_client_after_ns:
+    if policy.failover_after_ns is not None and policy.stop_on_client_after_ns:
         place.refuse(
             "failover_after and stop_on_client_after cannot be used together: "
             "one tolerates two copies for a while, and the other never does"
         )
     elif policy.stop_on_client_after_ns:
         lasts(place, "stop_on_client_after", policy.stop_on_client_after_ns, MIN_WINDOW_NS)
-    elif policy.failover_after_ns:
+    elif policy.failover_after_ns is not None:
         lasts(place, "failover_after", policy.failover_after_ns, MIN_WINDOW_NS)
         if MIN_WINDOW_NS <= policy.failover_after_ns < COMFORTABLE_WINDOW_NS:
             place.warn("with failover_after under 10s, a slow restart of an agent can start a second copy")

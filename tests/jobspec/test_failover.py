@@ -20,6 +20,7 @@ def test_a_holder_may_be_silent_for_fifteen_seconds_by_default():
         ({"disconnect": {"Failover": "node"}}, "failover"),
         ({"disconnect": {"Failover": "", "FailoverAfter": 5 * SECOND}}, 'needs failover = "site"'),
         ({"disconnect": {"FailoverAfter": SECOND}}, "failover_after"),
+        ({"disconnect": {"FailoverAfter": 0}}, "failover_after"),
         ({"disconnect": {"StopOnClientAfter": SECOND}}, "stop_on_client_after"),
         (
             {"disconnect": {"FailoverAfter": 5 * SECOND, "StopOnClientAfter": 5 * SECOND}},
