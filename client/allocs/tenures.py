@@ -47,6 +47,7 @@ def stand_by(local: LocalAlloc) -> None:
         health=None,
         services=(),
         download=None,
+        ready_standbys=(),
         prepared=all(each.prepared for each in progress.values()),
         tenures=(*earlier, replace(last, ended=record.steps_down)),
     )

@@ -98,7 +98,7 @@ class Tenure(Record, frozen=True):
     ended: str = ""
 
 
-@since(2, "tenures", "rolled_back")
+@since(2, "tenures", "rolled_back", "ready_standbys")
 @since(2, "received", "download", "prepared", "took_disk", "disk_loss", optional=True)
 class Observation(Record, frozen=True):
     # COMPLETE and FAILED promise that no process of the allocation is left and none will start.
@@ -121,6 +121,8 @@ class Observation(Record, frozen=True):
     tenures: tuple[Tenure, ...] = ()
     # Its tasks are now those of its fallback. It completes "it was rolled back, since".
     rolled_back: str = ""
+    # Of a holder whose node drains: the ids of the nodes whose standbys it has heard since that began.
+    ready_standbys: tuple[str, ...] = ()
 
     @property
     def held_epoch(self) -> int:

@@ -8,6 +8,7 @@ is prepared as for an update.
 from msgspec.structs import replace
 
 from fsm import words
+from fsm.failover import family_keys
 from fsm.plan import Handover
 from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.evaluation import Trigger
@@ -94,6 +95,9 @@ class Moves:
                     self._surge(alloc, None)
                 else:
                     held.append(alloc)
+            elif draining and self._awaits_a_standby(alloc):
+                self.under_way.add(alloc.slot)
+                self._wait(alloc, f"{alloc.node_name} to hear from a standby that is ready to take over")
             elif self._awaits_preparation(alloc):
                 unprepared.append(alloc)
             elif not budget.allows(alloc, self._max_parallel):
@@ -108,6 +112,14 @@ class Moves:
         for alloc in held:
             self._wait(alloc, reason)
             yield
+
+    def _awaits_a_standby(self, alloc: Alloc) -> bool:
+        """One may have died unnoticed, and the servers would never take the slot back from it."""
+        if not alloc.observed.held_epoch or self._budget.condition(alloc) is Condition.DOWN:
+            return False
+        standbys = filter(None, map(self._rollout.holder_of, family_keys(alloc.slot)[1:]))
+        able = {each.node_id for each in standbys if each.live and self._state.nodes[each.node_id].takes_work}
+        return bool(able) and able.isdisjoint(alloc.observed.ready_standbys)
 
     def _awaits_preparation(self, alloc: Alloc) -> bool:
         preparations = self._preparations

@@ -136,7 +136,9 @@ class _Standbys:
             if standby.live and state.work_of(standby) == work
             if (node := state.nodes[standby.node_id]).takes_work and not requirements.misfit(node.info)
         ]
-        if best := min(able, key=lambda each: (not each.observed.prepared, each.slot.standby), default=None):
+        heard = want.previous.observed.ready_standbys if want.previous else ()
+        able.sort(key=lambda each: (each.node_id not in heard, not each.observed.prepared, each.slot.standby))
+        if best := next(iter(able), None):
             self._decisions.prepared[self._key] = best
             self._decisions.updates[:] = [
                 each for each in self._decisions.updates if each.alloc_id != best.id

@@ -39,6 +39,7 @@ from rpc.link.failover import (
 _LONGEST_BEAT_NS = 5 * SECOND
 # Waking this late means that the agent stood still.
 _STALL_NS = SECOND // 2
+_VOUCH_EVERY_NS = SECOND // 2
 
 
 @dataclass
@@ -68,6 +69,8 @@ class Failover:
         self._numbers: dict[str, tuple[tuple[int, int], int]] = {}
         self._sent = self._beaten_ns = 0
         self._beats_now = True
+        # When this agent learned that the servers drain its node.
+        self._drains_since_ns: int | None = None
 
     async def run(self) -> None:
         self._fences.inherit(local for local in self._locals() if local.observed.held_epoch)
@@ -198,6 +201,7 @@ class Failover:
             self._presume_restarts(slot)
             slot.step(by_slot[key], now_ns, may_start=may_start)
             windows_ns += [slot.window_ns] if slot.local else []
+        vouch_ns = self._vouch_for_standbys(now_ns)
         beat_ns = min([_LONGEST_BEAT_NS, *(window_ns // BEATS_PER_WINDOW for window_ns in windows_ns)])
         is_beat = self._beats_now or now_ns >= self._beaten_ns + beat_ns
         if is_beat:
@@ -207,7 +211,24 @@ class Failover:
         self._save()
         self._report()
         times_ns = (slot.next_step_ns(now_ns) for slot in self._slots.values())
-        return min([self._beaten_ns + beat_ns, *filter(None, times_ns)])
+        return min([self._beaten_ns + beat_ns, *filter(None, (*times_ns, vouch_ns))])
+
+    def _vouch_for_standbys(self, now_ns: int) -> int | None:
+        """A drain waits for this, since the servers are slow to notice a death. Returns when to look again."""
+        row, mesh = self._node.record.now.row, self._mesh
+        self._drains_since_ns = since_ns = (self._drains_since_ns or now_ns) if row and row.drain else None
+        holding = [(slot, slot.local) for slot in self._slots.values() if slot.holds and slot.local]
+        for slot, local in holding:
+            # Off the LAN, a standby is heard only with its beat.
+            recent_ns = max(since_ns or 0, now_ns - 2 * slot.window_ns // BEATS_PER_WINDOW)
+            ready = tuple(
+                node_id
+                for node_id, at_ns in (slot.ready_standbys(now_ns).items() if since_ns else ())
+                if max(at_ns, mesh.heard_s(node_id) * SECOND) > recent_ns
+            )
+            if ready != local.observed.ready_standbys and not local.observed.dead:
+                local.observe(ready_standbys=ready)
+        return now_ns + _VOUCH_EVERY_NS if since_ns and holding else None
 
     def _presume_restarts(self, slot: Slot) -> None:
         """A fenced copy is not waited for, since it ends with its lease."""

@@ -93,8 +93,7 @@ class Slot:
         if self.local and not self._term:
             self._stand_by(self.local, now_ns)
         if self.local and self._term:
-            living = self.lookout.living(now_ns, self.window_ns).values()
-            self.local.has_standby = any(heard.presence.ready for heard in living)
+            self.local.has_standby = bool(self.ready_standbys(now_ns))
             if _may_run(self.local):
                 self.lookout.saw_holder(self._term, now_ns)
             (self._keep_lease if self.is_fenced else self._meet_rivals)(self.local, now_ns)
@@ -118,6 +117,11 @@ class Slot:
         return replace(
             presence, ready=ready, appointed=appointed, resumes=record.resumes, rank=local.alloc.slot.standby
         )
+
+    def ready_standbys(self, now_ns: int) -> dict[str, int]:
+        """Their nodes, and when each last said so."""
+        living = self.lookout.living(now_ns, self.window_ns)
+        return {sender: living[sender].at_ns for sender in sorted(living) if living[sender].presence.ready}
 
     def next_step_ns(self, now_ns: int) -> int | None:
         """Apart from the beat."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import astuple, replace
 
-from fsm.records.alloc import Alloc
+from fsm.records.alloc import MAX_STANDBYS, Alloc
 from fsm.records.base import HOUR
 from fsm.records.history import Event
 from fsm.records.job import Group
@@ -158,6 +158,7 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
         rolled_back=seen.rolled_back[:MAX_NAME_CHARACTERS] if alloc.fallback or alloc.rollback else "",
         download=seen.download and _download(seen.download),
         tenures=tuple(map(_tenure, seen.tenures[-MAX_TENURES:])) if groups[0].fails_over else (),
+        ready_standbys=tuple(each[:_MAX_ID_CHARACTERS] for each in seen.ready_standbys[:MAX_STANDBYS]),
     )
 
 

@@ -5,10 +5,12 @@ import pytest
 from chaos.history.view import RELEASE
 from chaos.runner.cluster import Power
 from fsm.commands import DrainNode, RegisterJob, StopJob
+from fsm.failover import family
 from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from tests.support.failover import (
     FENCED,
+    KEY,
     TOLERANT,
     cut,
     heal,
@@ -116,6 +118,26 @@ async def test_a_drain_moves_the_copy_to_its_standby(rig):
     await rig.submit(DrainNode(node_id, None, mark_eligible=True))
     await until(lambda: not status(rig).unprotected, 5)
     await stays(rig, 5)
+
+
+@pytest.mark.parametrize("disconnect", [TOLERANT, FENCED])
+@in_sites(nodes=2)
+async def test_a_drain_stops_no_copy_for_a_standby_that_has_died_unnoticed(rig, disconnect):
+    first = await run(rig, disconnect)
+    await rig.power(Power.OFF, *others(rig, first))
+    await rig.submit(DrainNode(rig.agents[first].node_id, DrainSpec(3600 * SECOND)))
+    await stays(rig, 20)
+    await rig.power(Power.UP, *others(rig, first))
+    await until(lambda: holders(rig) == others(rig, first), 15)
+
+
+@in_sites(nodes=3)
+async def test_a_drain_passes_over_a_standby_that_has_died_unnoticed(rig):
+    first = await run(rig, TOLERANT)
+    dead, living = (a.node_name for a in family(rig.leader.store, KEY)[1:])
+    await rig.power(Power.OFF, dead)
+    await rig.submit(DrainNode(rig.agents[first].node_id, DrainSpec(3600 * SECOND)))
+    await until(lambda: holders(rig) == [living], 3)
 
 
 @in_sites(nodes=2, policy_nodes=1, policy_s=6.0)
