@@ -31,11 +31,14 @@ class InPlaceUpdate(Record, frozen=True):
     version_index: int = 0
 
 
+@since(2, "cancels_stop")
 class Keeping(Record, frozen=True):
     """The copy that holds its slot from now on."""
 
     alloc_id: str
     reason: str
+    # Its site has been dark since before it was told to stop, as far as the servers know.
+    cancels_stop: bool = False
 
 
 @since(2)

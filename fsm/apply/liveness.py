@@ -46,7 +46,8 @@ def node_silent(transaction: Transaction, command: NodeSilent) -> None:
 
 def _stays_with_its_site(alloc: Alloc) -> bool:
     """A fenced copy ends with its lease, whatever has become of its site."""
-    return bool(alloc.slot.site) and alloc.wanted and not alloc.lease_ns
+    # The site may never have heard of that update, and the version may yet be given up.
+    return bool(alloc.slot.site) and (alloc.wanted or alloc.made_way_unheard) and not alloc.lease_ns
 
 
 def _hold_in_the_dark(transaction: Transaction, alloc: Alloc, why: str) -> Alloc:

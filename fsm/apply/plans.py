@@ -99,7 +99,10 @@ def _keep(transaction: Transaction, keeping: Keeping) -> None:
     store = transaction.store
     alloc = store.allocs[keeping.alloc_id]
     _check_no_other_copy(store, alloc.slot, alloc.id)
-    transaction.change_alloc(alloc, reach=Reach.REACHABLE, next_id="")
+    if keeping.cancels_stop:
+        transaction.change_alloc(alloc, stop=None, next_id="")
+    else:
+        transaction.change_alloc(alloc, reach=Reach.REACHABLE, next_id="")
     transaction.tell(alloc, "kept", f"Kept: {keeping.reason}.")
     slot = store.slots.get(alloc.slot) or Slot(alloc.slot, alloc.run, alloc.id, alloc.epoch)
     store.slots.put(replace(slot, holder=alloc.id, modify_index=transaction.index))

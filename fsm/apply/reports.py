@@ -244,7 +244,8 @@ def _observe(
 def _record_rollback(transaction: Transaction, alloc: Alloc, reason: str) -> Alloc:
     """The next plan fails the deployment. A revert then finds the copy up to date, and keeps its process."""
     rollback = Rollback(alloc.version_index, alloc.job_version, alloc.deployment_id)
-    alloc = transaction.change_alloc(alloc.at_fallback, rollback=rollback)
+    stop = None if alloc.stop and alloc.stop.withdrawn and not alloc.lease_ns else alloc.stop
+    alloc = transaction.change_alloc(alloc.at_fallback, rollback=rollback, stop=stop)
     versions = f"from job version {rollback.job_version} to {alloc.job_version}"
     transaction.tell(alloc, "rolled-back", f"Node {alloc.node_name} took it back {versions}, since {reason}.")
     transaction.evaluate(alloc.job_id, Trigger.DEPLOYMENT)

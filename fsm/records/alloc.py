@@ -86,7 +86,7 @@ class StopCause(StrEnum):
     OPERATOR = "operator"
 
 
-@since(2, "holds_slot", "preempted_by", optional=True)
+@since(2, "holds_slot", "preempted_by", "withdrawn", optional=True)
 class Stop(Record, frozen=True):
     cause: StopCause
     reason: str
@@ -95,6 +95,8 @@ class Stop(Record, frozen=True):
     holds_slot: bool = False
     # The allocation that it made way for.
     preempted_by: str = ""
+    # Its version was given up before it was heard to start. If its node has rolled it back, the stop is void.
+    withdrawn: bool = False
 
 
 class AssignedPort(Record, frozen=True):
@@ -249,6 +251,12 @@ class Alloc(Record, frozen=True):
     def wanted(self) -> bool:
         """The servers want it to run, and have not heard that it ended."""
         return self.stop is None and self.reach is not Reach.LOST and not self.observed.dead
+
+    @property
+    def made_way_unheard(self) -> bool:
+        """It was told to stop for an update, and for all that the servers know it runs on."""
+        is_updated = self.stop is not None and self.stop.cause is StopCause.UPDATED
+        return is_updated and not (self.terminal or self.prepare_only)
 
     @property
     def live(self) -> bool:

@@ -29,6 +29,8 @@ def _why_superseded(store: Store, alloc: Alloc) -> str:
     if alloc.held or alloc.lease_ns or store.group_of(alloc).disconnect.lost_after_ns:
         return ""
     if alloc.stop:
+        if _may_yet_be_kept(store, alloc):
+            return ""
         return "it was told to stop while its node was away"
     for other in (
         () if store.group_of(alloc).fails_over or alloc.timer_id else store.allocs_by_slot.sorted(alloc.slot)
@@ -36,6 +38,13 @@ def _why_superseded(store: Store, alloc: Alloc) -> str:
         if (other.live and other.healthy) or (other.finished and other.create_index > alloc.create_index):
             return f"{words.short(other.id)} on {other.node_name} has taken its place"
     return ""
+
+
+def _may_yet_be_kept(store: Store, alloc: Alloc) -> bool:
+    """Its site went dark around an update, and nobody knows which side of it the site is on."""
+    current, is_withdrawn = store.current(alloc.job_id), alloc.stop is not None and alloc.stop.withdrawn
+    is_held = bool(alloc.slot.site) and store.nodes[alloc.node_id].went_dark
+    return is_held and bool(current and not current.stopped) and (alloc.made_way_unheard or is_withdrawn)
 
 
 def _drain_step(store: Store, node: Node, drain: Drain, now_ns: int) -> AdvanceDrain | None:

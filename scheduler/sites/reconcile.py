@@ -4,12 +4,13 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from fsm.records.alloc import Reach, SlotKey, StopCause
+from fsm.plan import Keeping, Stopping
+from fsm.records.alloc import Alloc, Reach, SlotKey, Stop, StopCause
 from fsm.records.deployment import DeploymentStatus
 from fsm.records.job import Group, JobVersion
 from scheduler.feasibility.copy_counts import JobCopies
 from scheduler.feasibility.requirements import suits_site
-from scheduler.job_state import JobState
+from scheduler.job_state import JobState, age
 from scheduler.reconciler.decisions import Decisions
 from scheduler.reconciler.group import GroupReconciler
 from scheduler.reconciler.preparations import Preparations
@@ -43,6 +44,7 @@ def _reconcile_group(
 ) -> Steps[list[SlotKey]]:
     """One group's slots in one site. Returns those that it asks for: any other is emptied."""
     keys = yield from GroupReconciler(state, decisions, rollout, job_copies).run()
+    _cancel_stops(state, decisions, rollout, keys)
     return keys + reconcile_standbys(state, decisions, rollout, keys)
 
 
@@ -94,11 +96,38 @@ def _withdraw_unproven_copies(state: JobState, decisions: Decisions, targets: Ta
     current, deployment = targets.current, targets.deployment
     has_failed = deployment is not None and deployment.staged and deployment.status is DeploymentStatus.FAILED
     for alloc in state.allocs.values():
-        if alloc.reach is not Reach.UNKNOWN or not alloc.deployment_id or alloc.observed.was_received:
+        if alloc.reach is not Reach.UNKNOWN or not alloc.deployment_id or alloc.stop:
+            continue
+        if alloc.observed.was_received and not _has_yet_to_take_over(state, alloc):
             continue
         version, group = state.versions[alloc.version_index], state.group_in(current, alloc.slot.group)
         was_left = not (group and state.work_of(alloc) == state.work(current, group))
         is_failed = has_failed and deployment is not None and alloc.deployment_id == deployment.id
         if not version.stable and (was_left or is_failed):
-            reason = f"job version {alloc.job_version} was given up before its node was heard to have it"
-            decisions.stop(alloc, StopCause.NOT_NEEDED, reason)
+            reason = f"job version {alloc.job_version} was given up before its node was heard to start it"
+            decisions.stops[alloc.id] = Stopping(alloc.id, Stop(StopCause.NOT_NEEDED, reason, withdrawn=True))
+
+
+def _has_yet_to_take_over(state: JobState, alloc: Alloc) -> bool:
+    """It was prepared while its site was in reach, and may never have been told to start."""
+    previous = state.allocs.get(alloc.previous_id)
+    has_started = any(task.started_ns for task in alloc.observed.tasks.values())
+    return previous is not None and previous.made_way_unheard and not has_started
+
+
+def _cancel_stops(state: JobState, decisions: Decisions, rollout: Rollout, keys: list[SlotKey]) -> None:
+    """A copy that was to make way for a version since given up keeps its slot, and so its process.
+
+    If its node did hear of the stop, it reports the copy's end as it returns, and the slot is refilled.
+    """
+    for key in keys if state.is_dark else ():
+        copies = state.copies.get(key, {}).values()
+        earlier = [
+            copy
+            for copy in copies
+            if copy.made_way_unheard and not copy.lease_ns and copy.run == rollout.current.run
+            if state.work_of(copy) == rollout.work
+        ]
+        if earlier and not any(copy.wanted for copy in copies):
+            reason = "the update that was to replace it was given up while its site was dark"
+            decisions.keeps.append(Keeping(max(earlier, key=age).id, reason, cancels_stop=True))

@@ -94,7 +94,7 @@ class Targets:
         """Without a copy that was withdrawn before its node ever had it."""
         slots = (slot for key, slot in state.slots.items() if not key.is_extra)
         holders = (state.allocs[slot.holder] for slot in slots if slot.run == self.current.run)
-        return [alloc for alloc in holders if alloc.stop is None or alloc.observed.was_received]
+        return [a for a in holders if a.stop is None or (a.observed.was_received and not a.stop.withdrawn)]
 
     def _released(self, site: str, deployment: Deployment) -> JobVersion | None:
         """The newest earlier version that the site's wave has passed. A revert is leaving all of those."""

@@ -6,7 +6,7 @@ from chaos.history.events import Downloaded
 from chaos.history.view import DOWNLOAD_S, RELEASE
 from chaos.runner.cluster import Power
 from client.errors import NodeError
-from fsm.commands import RegisterJob, SetEligibility, StopAlloc
+from fsm.commands import FailDeployment, RegisterJob, SetEligibility, StopAlloc
 from fsm.records.base import SECOND
 from fsm.records.deployment import DeploymentStatus
 from fsm.records.node import DrainSpec
@@ -135,6 +135,50 @@ async def test_a_holder_that_never_proves_healthy_gives_way_in_a_dark_site(rig, 
     await stays(rig, 10)
     await return_and_keep(rig)
     assert starts(rig)[-1].token > starts(rig)[-2].token
+
+
+@pytest.mark.parametrize(
+    ("group", "auto_revert", "downloads"),
+    [
+        (PER_SITE, True, False),
+        (PER_SITE, False, True),
+        (PER_SITE | {"Disconnect": {"Replace": False}}, True, False),
+        (PER_SITE | {"Disconnect": FENCED}, True, True),
+    ],
+)
+@in_sites(nodes=2)
+async def test_a_site_cut_just_as_a_failed_update_was_sent_keeps_its_process(
+    rig, group, auto_revert, downloads
+):
+    await settle(rig, till("1", group, auto_revert=auto_revert))
+    store, old = rig.leader.store, the_copy(rig)
+    # In the very entry that stops it, so after any download.
+    rig.leader._machine.watch(lambda _: store.allocs[old.alloc].made_way_unheard and rig.cut_uplink())
+    task = {"Artifacts": [{"GetterSource": "http://downloads.invalid/2"}]} if downloads else {}
+    await rig.submit(till("2", group, task=task, auto_revert=auto_revert))
+    await until(lambda: store.site_is_dark("site1"), 60)
+    await rig.submit(FailDeployment(store.latest_deployment("till").id))
+    # Until the nodes have dropped the connections in which the stop is still on its way.
+    await asyncio.sleep(15)
+    heal(rig)
+    await until(lambda: store.allocs[old.alloc].live, 40)
+    await asyncio.sleep(10)
+    assert list(rig.running("till")) == [old.pid] and len(starts(rig)) == 1
+
+
+@in_sites(nodes=1)
+async def test_a_version_that_was_withdrawn_unheard_keeps_the_process_that_it_went_back_to(rig):
+    await settle(rig, till("1"))
+    store, agent = rig.leader.store, rig.agents["n1"]
+    await rig.submit(till("2", env=CRASHES))
+    await agent._node.changed.until(lambda: len(agent.allocs()) == 2)
+    rig.cut_uplink()
+    await until(lambda: store.site_is_dark("site1") and len(starts(rig)) > 2 and releases(rig) == ["1"], 60)
+    await rig.submit(FailDeployment(store.latest_deployment("till").id))
+    await until(lambda: any(alloc.stop and alloc.stop.withdrawn for alloc in store.allocs.values()), 5)
+    heal(rig)
+    await stays(rig, 40)
+    assert [alloc.id for alloc in store.allocs.values() if alloc.live] == [the_copy(rig).alloc]
 
 
 @in_sites(nodes=1)

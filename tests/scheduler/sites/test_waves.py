@@ -204,13 +204,14 @@ def test_a_site_that_was_dark_takes_the_newest_version_that_its_wave_has_passed(
 @pytest.mark.parametrize("reverts", [True, False])
 def test_a_failed_version_is_withdrawn_from_a_site_that_never_got_it(reverts):
     shops = fleet("p1 p2")
+    [old] = shops.copies("p2")
     shops.cut.add("p2.1")
     shops.deploy(till(BAD, PILOT, update={"AutoRevert": reverts}))
     shops.go_dark("p2")
     shops.pass_time("11m")
-    assert not shops.copies("p2")
+    assert [alloc.id for alloc in shops.copies("p2")] == [old.id]
     shops.come_back("p2")
-    assert [shops.release(alloc) for alloc in shops.copies("p2")] == ["1"]
+    assert [(alloc.id, alloc.live) for alloc in shops.copies("p2")] == [(old.id, True)]
 
 
 def test_a_new_site_takes_what_its_wave_has():
