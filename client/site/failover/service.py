@@ -214,7 +214,7 @@ class Failover:
         return min([self._beaten_ns + beat_ns, *filter(None, (*times_ns, vouch_ns))])
 
     def _vouch_for_standbys(self, now_ns: int) -> int | None:
-        """A drain waits for this, since the servers are slow to notice a death. Returns when to look again."""
+        """A drain waits for this, as the servers are slow to notice a death. Returns when to look again."""
         row, mesh = self._node.record.now.row, self._mesh
         self._drains_since_ns = since_ns = (self._drains_since_ns or now_ns) if row and row.drain else None
         holding = [(slot, slot.local) for slot in self._slots.values() if slot.holds and slot.local]

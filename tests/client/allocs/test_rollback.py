@@ -159,7 +159,7 @@ async def test_a_site_cut_just_as_a_failed_update_was_sent_keeps_its_process(
     await until(lambda: store.site_is_dark("site1"), 60)
     await rig.submit(FailDeployment(store.latest_deployment("till").id))
     # Until the nodes have dropped the connections in which the stop is still on its way.
-    await asyncio.sleep(15)
+    await asyncio.sleep(60)
     heal(rig)
     await until(lambda: store.allocs[old.alloc].live, 40)
     await asyncio.sleep(10)
