@@ -56,7 +56,7 @@ class Reached(_Event, frozen=True, tag="Reached"):
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An operation with its target resolved. `Cluster.request` in `chaos.runner` says what each verb means."""
+    """An operation with its target resolved. `Cluster.request` says what each verb means."""
 
     verb: str
     job: str = ""
