@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fsm.alarm import Alarm
 from fsm.commands import PutSeats
-from fsm.failover import awaited_reports, family, is_recovering, members_of
+from fsm.failover import awaited_reports, family, is_in_reach, is_recovering, members_of
 from fsm.lease.messages import Answer, Report, Request
 from fsm.lease.registrar import Registrar, voters_for
 from fsm.lease.voter import Voter
@@ -19,7 +19,7 @@ from fsm.records.alloc import Alloc, SlotKey
 from fsm.records.base import SECOND
 from fsm.records.failover import ServerSeat, SiteRecovery
 from fsm.records.node import NodeStatus
-from fsm.records.voters import SERVERS, SetNumber, Term
+from fsm.records.voters import SERVERS, SetNumber, Term, is_majority
 from fsm.store import Change
 from rpc.link.failover import Absent, AnyBody, Assignment, Assignments, Gossip, Standing, Standings
 from rpc.server.log import Log
@@ -236,7 +236,10 @@ class Voters:
             # Its last copy is stopping. A change now would only put off the end of the set.
             return voter_set.voters
         seated = [id_ for id_ in members if id_ in voter_set.voters or self._is_seated(id_, key)]
-        return voters_for(seated) if seated or not members else voter_set.voters
+        wanted = voters_for(seated)
+        in_reach = [id_ for id_ in wanted if is_in_reach(self._store, id_)]
+        # Voters that have no majority in reach could neither grant a lease nor be changed again.
+        return wanted if not members or is_majority(wanted, in_reach) else voter_set.voters
 
     def _is_seated(self, node_id: str, key: SlotKey) -> bool:
         return node_id in self._links and key in self._links[node_id].seated

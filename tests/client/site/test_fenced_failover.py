@@ -8,6 +8,7 @@ from client.errors import NodeError
 from fsm.apply.failover import await_reports
 from fsm.commands import DrainNode, PurgeNode, RegisterJob, ReleaseSlots, StopJob
 from fsm.quarantine import assess
+from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from rpc.server.nodes.voters import Voters
 from tests.support.failover import (
@@ -186,3 +187,16 @@ async def test_a_restored_version_without_failover_does_not_start_beside_a_fence
     heal(rig)
     await until(lambda: starts(rig)[-1].release == "1", 30)
     assert len(holders(rig)) == 1
+
+
+@in_sites(nodes=2)
+async def test_a_drain_never_leaves_the_vote_to_a_dead_machine_alone(rig):
+    first = await run(rig, FENCED)
+    node_id = rig.agents[first].node_id
+    await rig.power(Power.OFF, *others(rig, first))
+    await rig.submit(DrainNode(node_id, DrainSpec(10 * SECOND)))
+    await until(lambda: not holders(rig), 15)
+    await asyncio.sleep(15)
+    await rig.submit(DrainNode(node_id, None, mark_eligible=True))
+    await until(lambda: holders(rig) == [first], 20)
+    check_fenced(rig)
