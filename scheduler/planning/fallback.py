@@ -16,7 +16,7 @@ _LEVEL = 2
 def with_fallback(state: JobState, placer: Placer, want: Want, alloc: Alloc) -> Alloc:
     """Only with `auto_revert` or in a site, since it costs a download. A canary displaces nothing."""
     key, update, node = want.key, want.group.update, state.nodes[alloc.node_id].info
-    if key.canary or key.standby or want.version.job.type.finishes or node.level < _LEVEL:
+    if key.canary or want.version.job.type.finishes or node.level < _LEVEL:
         return alloc
     if not (update and (update.auto_revert or node.site)):
         return alloc

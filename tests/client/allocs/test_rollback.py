@@ -212,6 +212,21 @@ async def test_a_healthy_version_stays_until_a_person_rolls_it_back(rig):
     assert len(list(rig.agents["n1"]._allocs.fallbacks)) == 1
 
 
+@in_sites(nodes=2)
+async def test_a_standby_that_has_taken_over_can_be_rolled_back_too(rig):
+    for release in "12":
+        await settle(rig, till(release, PER_SITE | {"Disconnect": TOLERANT}))
+    rig.cut_uplink()
+    first = the_copy(rig).node
+    await rig.power(Power.OFF, first)
+    await until(lambda: releases(rig), 10)
+    await on_node(rig, "roll_back", the_copy(rig).alloc, node=the_copy(rig).node)
+    await until(lambda: releases(rig) == ["1"], 10)
+    await rig.power(Power.UP, first)
+    heal(rig)
+    await stays(rig, 30)
+
+
 @pytest.mark.parametrize(
     "group", [PER_SITE, PER_SITE | {"Disconnect": TOLERANT}, PER_SITE | {"Disconnect": FENCED}]
 )
