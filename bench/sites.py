@@ -10,6 +10,15 @@ from chaos.live.waiting import LiveError
 
 _CHANGES = 40
 _JOB = "/v1/job/till"
+_PAGES: dict[str, tuple[str, dict[str, str]]] = {
+    "the overview": ("/v1/ui/fleet", {}),
+    "the sites": ("/v1/ui/sites", {"job": "till"}),
+    "one site": ("/v1/ui/site", {"id": "site1"}),
+    "the nodes": ("/v1/ui/nodes", {}),
+    "the job": ("/v1/ui/job", {"id": "till"}),
+    "its rollout": ("/v1/ui/rollout", {"id": "till"}),
+    "its decisions and waits": (f"{_JOB}/explain", {"limit": "30"}),
+}
 
 
 def sites(count: int) -> Figures:
@@ -43,8 +52,19 @@ def sites(count: int) -> Figures:
         seconds_until(
             lambda: deployment_is(2, "awaits-promotion"), after=lambda: submit("3", Waves=pilot), every_s=0.05
         )
+        yield from _pages(lab)
         yield from _one_site_at_a_time(lab)
         yield "MiB, the leader's memory", leader.process.memory_info().rss / MIB
+
+
+def _pages(lab: Lab) -> Figures:
+    for page, (path, params) in _PAGES.items():
+        took_s = []
+        for _ in range(5):
+            began_s = time.monotonic()
+            lab.api.request("GET", path, params={"stale": True, **params})
+            took_s.append(time.monotonic() - began_s)
+        yield f"ms to answer the web UI for {page}", 1000 * statistics.median(took_s)
 
 
 def _one_site_at_a_time(lab: Lab) -> Figures:

@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: "Something is wrong in {{ $labels.site }}. `moorage site status` says what."
 
+      - alert: MoorageJobUnhealthy
+        expr: (moorage_job_needs_attention and on (instance) moorage_raft_leader == 1) > 0
+        for: 15m
+        labels: { severity: warn }
+        annotations:
+          summary: "{{ $labels.job_id }} is not healthy. `moorage job status` says why."
+
       - alert: MoorageWorkUnplaced
         expr: (moorage_allocations_queued and on (instance) moorage_raft_leader == 1) > 0
         for: 10m

@@ -94,5 +94,13 @@ def trouble(alloc: Alloc) -> str:
         return f"cannot download what it needs: {seen.download.problem}"
     if seen.services and (failing := alloc.failing_services):
         return f"fails the checks of {', '.join(failing)}"
-    is_restarting = seen.phase is Phase.PENDING and any(task.restarts for task in seen.tasks.values())
-    return "has crashed, and waits to restart" if is_restarting and not alloc.is_standby else ""
+    return "has crashed, and waits to restart" if waits_to_restart(alloc) else ""
+
+
+def waits_to_restart(alloc: Alloc) -> bool:
+    """One of its tasks does, even if a sidecar keeps the allocation running."""
+    for task in alloc.observed.tasks.values():
+        if task.restarts and task.state == "pending":
+            was_asked_to = any(event.type == "Restart Signaled" for event in task.events[-3:])
+            return not (was_asked_to or alloc.is_standby)
+    return False

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import asdict, fields
 
+from jobspec.decoder_errors import in_plain_words
 from jobspec.durations import parse_duration
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -44,7 +45,7 @@ def with_options(base: S, options: Mapping[str, str]) -> S:
             value = parse_seconds(text) if field.name.endswith("_s") else text
             values[field.name] = msgspec.convert(value, field.type, strict=False)
         except msgspec.ValidationError as error:
-            raise ScenarioError(f"{word}={text}: {error}") from None
+            raise ScenarioError(f"{word}={text}: {in_plain_words(error, 'it')}") from None
     return msgspec.structs.replace(base, **values)
 
 

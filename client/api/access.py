@@ -79,8 +79,10 @@ class Access:
         secret_hash = hashed(presented(call.request.headers))
         self._mark_used(secret_hash)
         # A policy may have been widened a moment ago, so a refusal is worth a question too.
-        if self._authorizer.objection(call) and not await self._answered(secret_hash):
-            raise denied("this node cannot ask the servers, and knows of no such right")
+        if (objection := self._authorizer.objection(call)) and not await self._answered(secret_hash):
+            if secret_hash in self._seen.now.grants:
+                raise denied(f"{objection}, as far as this node knows with no server in reach")
+            raise denied("with no server in reach, this node accepts only a token that it was shown before")
         return await self._authorizer.run(call, lambda: handler(call))
 
     def _mark_used(self, secret_hash: str) -> None:

@@ -24,6 +24,7 @@ from rpc.http.routes import Route, Router, answer, application
 from rpc.http.server_api import SERVER_API, ServerApi
 from rpc.link import tunnel
 from rpc.views.agents import config_view, health_status
+from rpc.views.briefs import rights_lacking
 from rpc.views.common import Json
 from rpc.views.nodes import link_view
 
@@ -162,7 +163,8 @@ class _Api:
 
     async def _read_for_ui(self, call: Call) -> object:
         leaderless = self._server is not None and not self._server.health()["server"]["ok"]
-        return {"Name": self._agent.config.name, "Leaderless": leaderless, "Node": await ui.own_view(call)}
+        view = {"Name": self._agent.config.name, "Leaderless": leaderless, "Node": await ui.own_view(call)}
+        return view | {"Lacks": rights_lacking(call.grants.allow)}
 
     async def _list_servers(self, _: Call) -> object:
         return self._agent.link_status().servers

@@ -15,7 +15,7 @@ async def own_view(call: Call) -> Json:
         view |= {"Server": link.server, "Problem": link.error}
         if agent.site.name and not link.connected:
             await call.survey()
-            view["Site"] = call.site.view(call.may)
+            view["WholeSite"] = call.site.view(call.may)
     if call.grants.allow("read-job", EVERY):
         fenced_at = {key: view["Now"] + int(left_s * SECOND) for key, left_s in agent.leases_left_s().items()}
         allocs = sorted(

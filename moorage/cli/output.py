@@ -18,7 +18,7 @@ _STATUS_COLORS = {
     **dict.fromkeys(
         ("unknown", "disconnected", "pending", "blocked", "paused", "degraded", "dark"), "yellow"
     ),
-    **dict.fromkeys(("failed", "failure", "lost", "down", "unhealthy"), "red"),
+    **dict.fromkeys(("failed", "failure", "lost", "down", "unhealthy", "unreachable"), "red"),
 }
 _AGE_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 

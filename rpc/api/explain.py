@@ -8,7 +8,7 @@ from rpc.api.places import nodes_of_site
 from rpc.http.errors import ApiError, found
 from rpc.server.turns import in_turns
 from rpc.views.common import Json, job_fields
-from scheduler.explain import Explanation, explain_alloc, explain_job
+from scheduler.explain import MAX_LINES, Explanation, explain_alloc, explain_job
 
 routes = Routes()
 
@@ -23,7 +23,7 @@ async def explain_allocation(call: Call) -> object:
     job_id = found(store.stories, alloc_id, "alloc").slot.job_id
     call.judge_by(lambda: job_id)
     call.require()
-    view = _view(await in_turns(explain_alloc(store, alloc_id, call.server.now_ns())), "alloc")
+    view = _view(call, await in_turns(explain_alloc(store, alloc_id, call.server.now_ns())), "alloc")
     return {"AllocID": alloc_id, **job_fields(job_id), "Collected": alloc_id not in store.allocs} | view
 
 
@@ -34,7 +34,7 @@ async def explain_whole_job(call: Call) -> object:
     if site := call.text("site"):
         nodes_of_site(store, site)
     explanation = await in_turns(explain_job(store, job_id, call.server.now_ns(), site or None))
-    return job_fields(job_id) | _view(explanation, "job")
+    return job_fields(job_id) | _view(call, explanation, "job")
 
 
 def _resolve(call: Call, store: Store, prefix: str) -> str:
@@ -48,9 +48,10 @@ def _resolve(call: Call, store: Store, prefix: str) -> str:
     return matches[0] if matches else prefix
 
 
-def _view(explanation: Explanation | None, noun: str) -> Json:
+def _view(call: Call, explanation: Explanation | None, noun: str) -> Json:
     if explanation is None:
         raise ApiError(404, f"{noun} not found")
+    limit = call.number("limit") or MAX_LINES
     return {
         "Summary": explanation.summary,
         "Decisions": [
@@ -62,11 +63,13 @@ def _view(explanation: Explanation | None, noun: str) -> Json:
                 "Rule": line.rule,
                 "Text": line.text,
             }
-            for line in explanation.lines
+            for line in explanation.lines[-limit:]
         ],
         "Waits": [
-            _slot(wait.key) | {"Text": wait.reason, "Until": wait.until_ns} for wait in explanation.waits
+            _slot(wait.key) | {"Text": wait.reason, "Until": wait.until_ns}
+            for wait in explanation.waits[:limit]
         ],
+        "WaitCount": len(explanation.waits),
     }
 
 

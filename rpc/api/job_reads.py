@@ -13,11 +13,14 @@ from rpc.api.scopes import ALL_POOLS, pools
 from rpc.api.unsupported import lacking
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import named, send_list, send_page
+from rpc.server.turns import in_turns
 from rpc.views.common import Json
 from rpc.views.deployments import deployment_view
 from rpc.views.diff import diffable, job_diff
 from rpc.views.evaluations import eval_view
+from rpc.views.health import job_health_view
 from rpc.views.jobs import job_stub, job_view, scale_view, submission_view, summary_view
+from scheduler.health.jobs import job_health
 
 routes = Routes()
 
@@ -56,7 +59,8 @@ async def read_job(call: Call) -> object:
 @routes.get("/v1/job/{job+}/summary", needs="read-job")
 async def read_summary(call: Call) -> object:
     store = await call.read(("summary", call.path["job"]))
-    return _summary(call, store, current_version(call, store))
+    version = current_version(call, store)
+    return _summary(call, store, version) | await _health(call, store, version)
 
 
 @routes.get("/v1/job/{job+}/versions", needs="read-job")
@@ -141,14 +145,23 @@ def _summary(call: Call, store: Store, version: JobVersion) -> Json:
     return summary_view(version, store.summary(job_id), children, call.changes.index(("summary", job_id)))
 
 
+async def _health(call: Call, store: Store, version: JobVersion) -> Json:
+    """Only on request, since it looks at every slot."""
+    if not call.flag("health"):
+        return {}
+    health = await in_turns(job_health(store, version))
+    return {"Moorage": {"Health": job_health_view(health, with_notes=call.may("read-job", version.job.id))}}
+
+
 async def _send_jobs(call: Call, store: Store, heads: list[JobHead]) -> object:
     """Summaries are derived, so in a long list each is as of the turn that encodes it."""
     versions, with_meta = {head.id: store.versions[head.current] for head in heads}, call.flag("meta")
+    health = {job_id: await _health(call, store, version) for job_id, version in versions.items()}
 
     def stub(head: JobHead) -> Json:
         version = versions[head.id]
         view = job_stub(version, store.job_status(head.id), head.modify_index, _summary(call, store, version))
-        return view | {"Meta": version.job.meta or None} if with_meta else view
+        return view | health[head.id] | ({"Meta": version.job.meta or None} if with_meta else {})
 
     def whole(head: JobHead) -> Json:
         # A filter's verdicts would spell out any field that it can see, such as a task's environment.

@@ -1,7 +1,7 @@
 """A server's metrics."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fsm.records.alloc import Alloc, Reach
 from fsm.records.base import SECOND
@@ -13,9 +13,12 @@ from fsm.records.scopes import name_of, namespace_of
 from fsm.store import Change, Store
 from rpc.api import nomad_metrics
 from rpc.api.call import Call, Routes
-from rpc.http.metrics import Metric, send_metrics
+from rpc.http.metrics import Metric, Series, send_metrics
 from rpc.server.server import Server
-from scheduler.health import SiteStatus, site_names, site_problems, site_reach
+from scheduler.health.jobs import JobHealth, JobStatus, SlotState, job_health
+from scheduler.health.nodes import NodeCondition, missing_nodes, node_health
+from scheduler.health.sites import SiteStatus, site_names, site_problems, site_reach
+from scheduler.steps import finish
 
 routes = Routes()
 
@@ -51,6 +54,7 @@ def collect(server: Server) -> list[Metric]:
         *_of_raft(server),
         *_of_state(server.store),
         *_of_sites(server.store),
+        *_of_health(server.store, server.now_ns()),
         *_of_links(server),
         *nomad_metrics.collect(server),
         *(Metric(f"moorage_{name}_total", text, counters[key]) for key, (name, text) in _COUNTERS.items()),
@@ -155,6 +159,37 @@ def _of_state(store: Store) -> list[Metric]:
         Metric("moorage_allocations_queued", "Allocations for which no node has room.", queued),
         Metric("moorage_evaluations", "Evaluations by status.", evals, "status"),
         Metric("moorage_deployments", "Deployments by status.", deployments, "status"),
+    ]
+
+
+def _of_health(store: Store, now_ns: int) -> list[Metric]:
+    currents = (store.versions[head.current] for head in store.jobs.values())
+    jobs = {each.job.id: finish(job_health(store, each)) for each in currents if not each.job.parent_id}
+    nodes = [node_health(store, node).status for node in store.nodes.values()]
+    nodes += [NodeCondition.MISSING] * len(missing_nodes(store, now_ns))
+
+    def by_job(value: Callable[[JobHealth], int]) -> Series:
+        return [({"job_id": name_of(key), "namespace": namespace_of(key)}, value(jobs[key])) for key in jobs]
+
+    statuses = _count(JobStatus, (health.status for health in jobs.values()))
+    return [
+        Metric("moorage_job_health", "Submitted jobs by health.", statuses, "status"),
+        Metric(
+            "moorage_job_needs_attention",
+            "1 if a job is failed, degraded or unknown.",
+            by_job(lambda job: job.needs_attention),
+        ),
+        Metric(
+            "moorage_job_copies_desired",
+            "The copies that a job asks for.",
+            by_job(lambda job: job.slots.total()),
+        ),
+        Metric(
+            "moorage_job_copies_running",
+            "Those that run well.",
+            by_job(lambda job: job.slots[SlotState.RUNNING]),
+        ),
+        Metric("moorage_node_health", "Nodes by health.", _count(NodeCondition, nodes), "status"),
     ]
 
 

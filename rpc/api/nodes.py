@@ -16,10 +16,13 @@ from rpc.api.scopes import ALL_POOLS, pools
 from rpc.http.bodies import Body, DrainBody
 from rpc.http.errors import ApiError, found
 from rpc.http.lists import send_page, with_prefix
+from rpc.link.protocol import LinkStats
 from rpc.link.tunnel import tunnelled_from
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.views.common import Json
+from rpc.views.health import node_health_view
 from rpc.views.nodes import link_view, node_resources, node_stub, node_view, unclaimed_view
+from scheduler.health.nodes import missing_nodes, node_health
 
 routes = Routes()
 
@@ -54,10 +57,8 @@ async def read_node(call: Call) -> object:
     node = found(store.nodes, call.path["node"], "node")
     contact_ns, stats = 0, None
     if call.server.raft.leading or not call.flag("stale"):
-        with contextlib.suppress(UnavailableError, UncertainError, TimeoutError):
-            async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
-                contact_ns, stats = await call.server.link_of(node.id)
-    view = node_view(node, contact_ns)
+        contact_ns, stats = await ask_link(call, node.id)
+    view = _with_health(call, node, node_view(node, contact_ns))
     view["Moorage"]["Link"] = stats and link_view(stats)
     return _with_unclaimed(call, view)
 
@@ -84,6 +85,11 @@ async def set_eligibility(call: Call) -> object:
 
 @routes.put("/v1/node/{node}/purge", needs="node:write")
 async def purge(call: Call) -> object:
+    store = await call.read()
+    if call.path["node"] in missing_nodes(store, call.server.now_ns()):
+        # Its row is gone already. The record of this request is what ends the wait for it.
+        await call.record()
+        return _reply(Outcome(store.index))
     return await _change(call, PurgeNode(call.path["node"]))
 
 
@@ -119,7 +125,7 @@ async def _send_nodes(call: Call, nodes: list[Node]) -> object:
     contacts = await last_contacts(call)
 
     def stub(node: Node) -> Json:
-        view = _with_unclaimed(call, node_stub(node, contacts.get(node.id, 0)))
+        view = _with_unclaimed(call, _with_health(call, node, node_stub(node, contacts.get(node.id, 0))))
         if with_os:
             view["Attributes"] = {"os.name": node.info.attributes.get("os.name", "")}
         return view | node_resources(node.info) if with_resources else view
@@ -127,6 +133,12 @@ async def _send_nodes(call: Call, nodes: list[Node]) -> object:
     return await send_page(
         call, nodes, lambda node: node.id, stub, lambda node: node_view(node, contacts.get(node.id, 0))
     )
+
+
+def _with_health(call: Call, node: Node, view: Json) -> Json:
+    if call.flag("health"):
+        view["Moorage"]["Health"] = node_health_view(node_health(call.server.store, node), call.may)
+    return view
 
 
 def _with_unclaimed(call: Call, view: Json) -> Json:
@@ -149,6 +161,13 @@ async def ask_last_contacts(call: Call) -> Mapping[str, int]:
         async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
             return await call.server.last_contacts()
     return {}
+
+
+async def ask_link(call: Call, node_id: str) -> tuple[int, LinkStats | None]:
+    with contextlib.suppress(UnavailableError, UncertainError, TimeoutError):
+        async with asyncio.timeout(_LAST_CONTACT_TIMEOUT_S):
+            return await call.server.link_of(node_id)
+    return 0, None
 
 
 @routes.get("/v1/image-use", needs="none")

@@ -23,9 +23,11 @@ from rpc.http.errors import ApiError
 from rpc.http.lists import send_page
 from rpc.views.common import Json, job_fields
 from rpc.views.failover import slot_view
+from rpc.views.health import problems_view
 from rpc.views.nodes import node_stub
 from rpc.views.sites import copies_view, problem_view, site_stub
-from scheduler.health import alloc_problems, site_names, site_problems, site_reach, slot_problems
+from scheduler.health.problems import alloc_problems
+from scheduler.health.sites import site_names, site_problems, site_reach, slot_problems
 
 routes = Routes()
 
@@ -117,11 +119,8 @@ async def release_site(call: Call) -> object:
 
 
 def _stub(call: Call, store: Store, name: str) -> Json:
-    problems = (
-        each for each in site_problems(store, name) if not each.job_id or call.may("read-job", each.job_id)
-    )
     view = site_stub(store.site(name), store.nodes_by_site[name].values())
-    return view | _reach(store, name) | {"Problems": [problem_view(*each) for each in problems]}
+    return view | _reach(store, name) | {"Problems": problems_view(site_problems(store, name), call.may)}
 
 
 def _reach(store: Store, name: str) -> Json:

@@ -8,6 +8,7 @@ import orjson
 
 from fsm.records.base import HOUR
 from fsm.records.node import DrainSpec
+from jobspec.decoder_errors import in_plain_words
 from rpc.http.errors import ApiError
 
 # Decoding a body holds up the loop, so only those that carry a job may be larger.
@@ -66,7 +67,7 @@ def parse_body(data: bytes, kind: type[AnyBody]) -> AnyBody:
     except orjson.JSONDecodeError as error:
         raise ApiError(400, f"The request body is not valid JSON: {error}") from None
     except msgspec.ValidationError as error:
-        raise ApiError(400, f"Invalid request body: {error}") from None
+        raise ApiError(400, f"Invalid request body: {in_plain_words(error, 'it')}") from None
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import msgspec
 
 from client.errors import NodeError
 from fsm.records.base import MINUTE
+from jobspec.decoder_errors import in_plain_words
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def read_settings(given: Mapping[str, Any], environ: Mapping[str, str], plugin: 
     try:
         settings = msgspec.convert(given, Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise NodeError(f'plugin "{plugin}": {error}') from None
+        raise NodeError(f'plugin "{plugin}": {in_plain_words(error, "its config")}') from None
     _warn_of_unknown(given, settings, f'plugin "{plugin}": ')
     endpoint = settings.endpoint or environ.get("DOCKER_HOST") or DEFAULT_ENDPOINT
     return msgspec.structs.replace(settings, endpoint=endpoint)

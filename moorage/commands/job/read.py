@@ -55,10 +55,10 @@ def status(
         jobs = api.get("/v1/jobs", **place) if prefix is None else [find_job(api, prefix)]
         print_json([_state_of(api, job, all_allocs, place) for job in jobs])
     elif prefix is None:
-        list_jobs(api.get("/v1/jobs", **place), with_namespace=api.namespace == "*")
+        list_jobs(api.get("/v1/jobs", health=True, **place), with_namespace=api.namespace == "*")
     else:
         job = find_job(api, prefix)
-        _print_fields(job)
+        _print_fields(job, additions(api.get(job_path(job, "/summary"), health=True)).get("Health"))
         if not brief and (job.get("Periodic") or job.get("ParameterizedJob")):
             _print_children(api, job, place)
             if (job.get("Periodic") or {}).get("Offline"):
@@ -85,7 +85,7 @@ def list_command(api: ApiClient, as_json: bool, **place: str | None) -> None:
     Example:
       moorage job list -site shop-17
     """
-    jobs = api.get("/v1/jobs", **place)
+    jobs = api.get("/v1/jobs", health=True, **place)
     print_json(jobs) if as_json else list_jobs(jobs, with_namespace=api.namespace == "*")
 
 
@@ -94,8 +94,18 @@ def list_jobs(jobs: list[Json], with_namespace: bool = False) -> None:
         say("No running jobs")
         return
     shown = ["Namespace"] if with_namespace else []
+    # Only the servers can judge a job.
+    judged = all("Health" in additions(job) for job in jobs)
     table(
-        ("ID", *shown, "Type", "Priority", "Status", "Submit Date"),
+        (
+            "ID",
+            *shown,
+            "Type",
+            "Priority",
+            "Status",
+            "Submit Date",
+            *(("Health", "Copies") if judged else ()),
+        ),
         [
             (
                 job["ID"],
@@ -104,10 +114,25 @@ def list_jobs(jobs: list[Json], with_namespace: bool = False) -> None:
                 job["Priority"],
                 _status(job),
                 timestamp(job["SubmitTime"]),
+                *(_health_cells(additions(job)["Health"]) if judged else ()),
             )
             for job in jobs
         ],
     )
+
+
+def _health_cells(health: Json) -> tuple[Status, str]:
+    return Status(health["Status"]), health["Summary"]
+
+
+def _health_fields(health: Json) -> list[tuple[str, object]]:
+    versions = ", ".join(f"{each['Copies']} at version {each['Version']}" for each in health["Versions"])
+    optional = [
+        ("Copies", health["Summary"]),
+        ("Versions", versions),
+        *(("Note", n) for n in health["Notes"]),
+    ]
+    return [("Health", Status(health["Status"])), *(pair for pair in optional if pair[1])]
 
 
 def _status(job: Json) -> Status:
@@ -125,7 +150,7 @@ def _state_of(api: ApiClient, job: Json, all_allocs: bool, place: dict[str, str 
     }
 
 
-def _print_fields(job: Json) -> None:
+def _print_fields(job: Json, health: Json | None) -> None:
     fields(
         [
             ("ID", job["ID"]),
@@ -137,6 +162,7 @@ def _print_fields(job: Json) -> None:
             ("Namespace", job["Namespace"]),
             ("Node Pool", job["NodePool"]),
             ("Status", _status(job)),
+            *(_health_fields(health) if health else []),
             ("Periodic", bool(job.get("Periodic"))),
             ("Parameterized", bool(job.get("ParameterizedJob"))),
             *([("Next Launch", timestamp(at))] if (at := additions(job).get("NextLaunch")) else []),

@@ -112,7 +112,7 @@ def _list(
     site: str | None,
     **page: Any,
 ) -> None:
-    nodes = get_page(api, "/v1/nodes", site=site, **page)
+    nodes = get_page(api, "/v1/nodes", site=site, health=not quiet, **page)
     if as_json:
         print_json(nodes)
     elif quiet:
@@ -147,6 +147,7 @@ def _row(node: Json, running_on: Counter[str] | None, in_sites: bool, verbose: b
         "Drain": node["Drain"],
         "Eligibility": node["SchedulingEligibility"],
         "Status": Status(node["Status"]),
+        **({"Health": Status(health["Status"])} if (health := additions(node).get("Health")) else {}),
         **({"In Reach": additions(node)["InReach"]} if "InReach" in additions(node) else {}),
         **({"Last Heard": ago(additions(node).get("LastContact"))} if verbose else {}),
         **({} if running_on is None else {"Running Allocs": running_on[node["ID"]]}),
@@ -160,7 +161,7 @@ def _show(api: ApiClient, node: Json, own: bool, brief: bool, stats: bool, verbo
     host = (
         get_from_node(api, node, "/v1/client/stats", node_id=node["ID"]) if in_reach and not brief else None
     )
-    fields(_fields(node, host))
+    fields(_fields(node, host) + _health_fields(api, node))
     if own or (api.saw_local_view and not is_sibling):
         _print_link(additions(api.get("/v1/agent/self")), allocs, verbose, not additions(node).get("Link"))
     if not brief:
@@ -206,6 +207,15 @@ def _fields(node: Json, host: Json | None) -> list[tuple[str, object]]:
         ("Driver Status", ",".join(drivers)),
         *([("Stray Allocations", ",".join(map(short, facts["Strays"])))] if facts.get("Strays") else []),
     ]
+
+
+def _health_fields(api: ApiClient, node: Json) -> list[tuple[str, object]]:
+    """Only the servers can judge a node."""
+    if api.saw_local_view or not (
+        health := additions(api.get(f"/v1/node/{node['ID']}", health=True)).get("Health")
+    ):
+        return []
+    return [("Health", Status(health["Status"])), *(("Problem", each["Text"]) for each in health["Problems"])]
 
 
 def _clock_fields(offset_ns: int) -> list[tuple[str, object]]:

@@ -1,6 +1,8 @@
 // All that chooses what is shown is in the address, so any view can be shared: #/job/web?search=node1
 
-export const link = (page, id) => `#/${page}${id === undefined ? "" : `/${encodeURIComponent(id)}`}`;
+export function link(page, id, options) {
+  return `#/${page}${id ? `/${encodeURIComponent(id)}` : ""}${options ? `?${new URLSearchParams(options)}` : ""}`;
+}
 
 export function here() {
   const [path, query = ""] = location.hash.slice(2).split("?");
@@ -16,7 +18,7 @@ export function withOptions(changes) {
 /** Without a step in the history, which would get one for each key pressed. */
 export function setOptions(changes) {
   history.replaceState(null, "", withOptions(changes));
-  dispatchEvent(new Event("hashchange"));
+  dispatchEvent(new Event("optionschange"));
 }
 
 function decoded(text) {

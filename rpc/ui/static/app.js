@@ -1,23 +1,37 @@
 // The frame around every page: navigation, the state of this page's own link, and the keyboard.
 
-import { askForToken } from "./actions.js";
+import { askForToken } from "./actions/token.js";
 import { here, link } from "./address.js";
 import { token } from "./api.js";
+import { toasts } from "./dialogs.js";
 import { h, render } from "./dom.js";
 import { following, onChange, outage, poll } from "./feeds.js";
 import { allocation } from "./pages/allocation.js";
+import { history } from "./pages/history.js";
 import { job, jobs } from "./pages/jobs.js";
 import { local } from "./pages/local.js";
 import { node, nodes } from "./pages/nodes.js";
 import { overview } from "./pages/overview.js";
+import { rollout } from "./pages/rollout.js";
+import { site, sites } from "./pages/sites.js";
+import { submit } from "./pages/submit.js";
+import { variable, variables } from "./pages/variables.js";
 import { empty } from "./parts.js";
 import { duration } from "./words.js";
 
-const PAGES = new Map(Object.entries({ "": overview, nodes, node, jobs, job, allocation, local }));
+const PAGES = new Map(
+  Object.entries({
+    ...{ "": overview, sites, site, nodes, node, jobs, job, rollout, submit, allocation },
+    ...{ variables, variable, history, local },
+  }),
+);
 const TABS = [
   { label: "Overview", key: "o", pages: [""] },
+  { label: "Sites", key: "s", pages: ["sites", "site"] },
   { label: "Nodes", key: "n", pages: ["nodes", "node"] },
-  { label: "Jobs", key: "j", pages: ["jobs", "job", "allocation"] },
+  { label: "Jobs", key: "j", pages: ["jobs", "job", "rollout", "submit", "allocation"] },
+  { label: "Variables", key: "v", pages: ["variables", "variable"] },
+  { label: "History", key: "h", pages: ["history"] },
   { label: "This node", key: "t", pages: ["local"], onNodes: true },
 ];
 const TICK_MS = 1000;
@@ -37,7 +51,7 @@ function draw() {
     const [trouble, stale] = [linkTrouble(agent), outage() && "stale"];
     const content = h("main", { key: place, tabindex: -1, class: stale }, shown);
     const banner = trouble && h("p.banner", { class: trouble.tone }, trouble.text);
-    render(root, [bar(address, agent, trouble), h("div", { role: "status" }, banner), content]);
+    render(root, [bar(address, agent, trouble), h("div", { role: "status" }, banner), content, toasts()]);
   });
   document.title = [root.querySelector("h1")?.textContent, "moorage"].filter(Boolean).join(" · ");
   if (shownPlace && place !== shownPlace) {
@@ -56,19 +70,26 @@ function page(address, agent) {
   // Until the agent has said what it is, there is no knowing whom to ask.
   if (!agent.data && !agent.error) return empty("Loading…");
   const own = agent.data?.Node;
-  const isOwn = address.page === "" || (address.page === "node" && address.id === own?.ID);
-  if (own && !own.Connected && isOwn) return local(address, agent);
+  if (own && !own.Connected && isAbout(own, address)) return local(address, agent);
   return PAGES.get(address.page)?.(address, agent) ?? empty("There is no such page.");
+}
+
+/** Whether a cut-off node's own view is the best answer to the address. */
+function isAbout(own, { page, id }) {
+  const nodes = [own, ...(own.WholeSite?.Nodes ?? [])];
+  if (page === "node") return nodes.some((each) => each.Name === id || each.ID?.startsWith(id));
+  return page === "site" ? id === own.Site : ["", "sites", "nodes"].includes(page);
 }
 
 function linkTrouble({ data, error }) {
   if (error?.status === 403) return { label: "no access", tone: "away", text: error.message };
+  if (error?.status) return { label: "no answer", tone: "bad", text: error.message };
   if (error) {
     const text = "This page has lost its link to the agent, and keeps trying. What you see is out of date.";
     return { label: "offline", tone: "bad", text };
   }
   if (data?.Node && !data.Node.Connected) {
-    const text = "This node is cut off from the servers. Its own view is live; anything about the rest is out of date.";
+    const text = "This node is cut off from the servers. It shows itself and its site, and nothing else can be seen from here.";
     return { label: "local view", tone: "away", text };
   }
   if (data?.Leaderless) {
@@ -95,7 +116,7 @@ function bar(address, agent, trouble) {
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, dialog")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
   const tab = previousKey === "g" && TABS.find((each) => each.key === event.key);
   const search = event.key === "/" && root.querySelector("input[type=search]");
   previousKey = event.key;
@@ -108,6 +129,7 @@ function onKey(event) {
 
 onChange(schedule);
 addEventListener("hashchange", draw);
+addEventListener("optionschange", draw);
 addEventListener("keydown", onKey);
 document.addEventListener("visibilitychange", draw);
 setInterval(schedule, TICK_MS);

@@ -16,7 +16,7 @@ export function render(parent, children) {
   let node = parent.firstChild;
   for (const child of children) {
     // What is left out keeps its place as empty text, so that its siblings keep their elements.
-    const fresh = child?.tag ? element(node, child) : text(node, child || child === 0 ? String(child) : "");
+    const fresh = drawn(node, child);
     if (!node) parent.append(fresh);
     else if (fresh !== node) node.replaceWith(fresh);
     node = fresh.nextSibling;
@@ -28,6 +28,12 @@ export function render(parent, children) {
   }
 }
 
+function drawn(node, child) {
+  // An element that its owner keeps up to date.
+  if (child instanceof Element) return child;
+  return child?.tag ? element(node, child) : text(node, child || child === 0 ? String(child) : "");
+}
+
 function text(node, content) {
   if (node?.nodeType !== Node.TEXT_NODE) return document.createTextNode(content);
   if (node.textContent !== content) node.textContent = content;
@@ -35,7 +41,7 @@ function text(node, content) {
 }
 
 function element(node, { tag, props, children }) {
-  const reusable = node?.localName === tag && described.get(node).key === props.key;
+  const reusable = node?.localName === tag && described.has(node) && described.get(node).key === props.key;
   const target = reusable ? node : document.createElement(tag);
   const before = described.get(target) ?? {};
   for (const name of Object.keys({ ...before, ...props })) {
@@ -49,6 +55,7 @@ function element(node, { tag, props, children }) {
 function set(target, name, value) {
   if (name.startsWith("on")) target[name] = value ?? null;
   else if (name === "value") target.value = value ?? "";
+  else if (name === "selected") target.selected = value;
   // The content security policy forbids the attribute, but not this.
   else if (name === "style") target.style.cssText = value ?? "";
   else if (value == null || value === false) target.removeAttribute(name);

@@ -1,17 +1,22 @@
 // Small pieces that several pages use.
 
 import { here, link, setOptions, withOptions } from "./address.js";
+import { keyFor, partsOf } from "./api.js";
 import { h } from "./dom.js";
-import { SECOND, ago, duration, moment, number, short } from "./words.js";
+import { SECOND, ago, duration, inLocalTime, moment, number, short } from "./words.js";
 
-const PAGE_ROWS = 100;
 const TONES = {
-  good: ["ready", "running", "alive", "successful", "connected"],
-  away: ["disconnected", "unknown", "late", "cut off", "paused", "waiting"],
-  bad: ["down", "lost", "failed", "unreachable"],
-  busy: ["pending", "queued", "draining", "stopping", "leader", "canary", "deploying"],
+  good: ["ready", "running", "alive", "successful", "connected", "healthy", "passed", "stable"],
+  away: [
+    ...["disconnected", "unknown", "late", "cut off", "paused", "waiting", "dark", "degraded", "unreachable"],
+    ...["unhealthy", "unplaced", "held", "silent", "blocked", "awaits-promotion", "behind"],
+  ],
+  bad: ["down", "lost", "failed", "missing", "crashed", "problems", "vanished"],
+  busy: ["pending", "starting", "draining", "stopping", "leader", "deploying", "baking", "updating"],
   fence: ["fenced"],
 };
+// In the words of the servers' summaries.
+const SLOT_WORDS = { Dark: "in dark sites", Unreachable: "out of reach", Unplaced: "with nowhere to run", Stopped: "stopped on the spot" };
 const TONE_BY_STATE = new Map(Object.entries(TONES).flatMap(([tone, states]) => states.map((s) => [s, tone])));
 
 export const tone = (state) => TONE_BY_STATE.get(state) ?? "quiet";
@@ -26,21 +31,56 @@ export const countdown = (at, now) =>
   h("strong.countdown", { title: moment(at) }, duration(at - now + SECOND / 2));
 export const heard = (node, now) => (node.LastContact ? ago(node.LastContact, now) : "not known");
 
-export function nodeState(node) {
-  if (node.Status !== "ready") return node.Status;
-  if (node.Late) return "late";
-  if (node.Drain) return "draining";
-  return node.Eligible ? "ready" : "ineligible";
+export const siteLink = (name) => named(link("site", name), name);
+export const slotWords = (state) => SLOT_WORDS[state] ?? state.toLowerCase();
+export const notice = (state, ...children) => h("p.notice", { class: state }, ...children);
+export const needs = (what, right) => empty(`Seeing ${what} takes a token with `, h("code", right), ".");
+
+/** One of the servers' sentences, with its commands set apart. */
+export const prose = (text) => inLocalTime(text).split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+
+export function jobName(key) {
+  const { namespace, name } = partsOf(key);
+  return [namespace !== "default" && h("span.scope", h("bdi", namespace)), h("bdi", name)];
 }
 
-export function allocState(alloc) {
-  if (alloc.Ending === "fenced") return "fenced";
-  if (alloc.Ending?.startsWith("stopped") && alloc.Status === "complete") return "stopped";
-  return !alloc.Wanted && ["pending", "standby", "timer", "running"].includes(alloc.Status) ? "stopping" : alloc.Status;
+export const jobLink = (key) => h("a", { href: link("job", key) }, jobName(key));
+
+/** Being cut off hides neither a drain nor a full disk. */
+export function nodeBadges(node) {
+  const intent = node.Drain ? "draining" : !node.Eligible && "ineligible";
+  const troubled = node.Health?.Problems.length > 0 && badge("problems", "needs a person");
+  return h("span.badges", badge(node.State), intent && intent !== node.State && badge(intent), troubled);
+}
+
+export function meter(done, total) {
+  return h("div.meter", { "aria-hidden": "true" }, h("span.busy", { style: `width: ${total ? (100 * done) / total : 0}%` }));
+}
+
+/** What an allocation is doing on its way to a start, or what ended it. */
+export function progress({ Progress, Download, State }) {
+  if (!Progress || (["standby", "timer"].includes(State) && !Download && !Progress.includes("getting"))) return null;
+  return h("div.progress", Download?.[1] > 0 && meter(...Download), muted(Progress));
+}
+
+/** The slots of a job, drawn in proportion and then spelt out. */
+export function copies({ Slots, Summary }) {
+  const part = ([state, count]) => h("span", { class: tone(state.toLowerCase()), style: `flex-grow: ${count}` });
+  return Summary && h("div.tally", h("div.meter", { "aria-hidden": "true" }, Object.entries(Slots).map(part)), h("span", Summary));
+}
+
+export function problems(list) {
+  const item = ({ Text, NodeID, JobID, Namespace }) =>
+    h(
+      "li",
+      h("span", prose(Text)),
+      h("span.actions", JobID && named(link("job", keyFor(Namespace, JobID)), "Job"), NodeID && nodeLink(NodeID, "Node")),
+    );
+  return list.length > 0 && card("Needs a person", null, h("ul.problems", list.map(item)));
 }
 
 export function heading(kind, name, badges, actions) {
-  const title = h("div", kind && h("p.kind", kind), h("div.title", h("h1", h("bdi", name)), badges));
+  const title = h("div", kind && h("p.kind", kind), h("div.title", h("h1", typeof name === "string" ? h("bdi", name) : name), badges));
   return h("div.heading", title, h("div.actions", actions));
 }
 
@@ -58,17 +98,17 @@ export function table(columns, rows) {
   return h(
     "table",
     h("thead", h("tr", Object.keys(columns).map((name) => h("th", { scope: "col" }, name)))),
-    h("tbody", rows.map((row) => h("tr", { key: row.ID ?? row.Name }, cells(row)))),
+    h("tbody", rows.map((row) => h("tr", { key: row.ID ?? row.Name ?? row.Path }, cells(row)))),
   );
 }
 
-export function pagedTable(columns, rows) {
-  const pages = Math.ceil(rows.length / PAGE_ROWS);
-  const page = Math.min(pages, Math.max(1, Math.trunc(here().options.page) || 1));
-  const step = (to, label) => to >= 1 && to <= pages && h("a.button", { href: withOptions({ page: to }) }, label);
+/** One page of a list that the server has cut up. */
+export function pagedTable(columns, { Rows, Page, Pages, Count }, none) {
+  const step = (to, label) => to >= 1 && to <= Pages && h("a.button", { href: withOptions({ page: to }) }, label);
+  const place = muted(`Page ${Page} of ${number(Pages)}, ${number(Count)} in all`);
   return [
-    table(columns, rows.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS)),
-    pages > 1 && h("footer", muted(`Page ${page} of ${pages}`), step(page - 1, "Previous"), step(page + 1, "Next")),
+    Rows.length ? table(columns, Rows) : empty(none),
+    Pages > 1 && h("footer", place, step(Page - 1, "Previous"), step(Page + 1, "Next")),
   ];
 }
 
@@ -77,9 +117,22 @@ export function searchBox(label) {
   return h("input", { type: "search", placeholder: label, "aria-label": label, value: here().options.search, oninput });
 }
 
-export function matchesSearch(...texts) {
-  return texts.join(" ").toLowerCase().includes((here().options.search ?? "").toLowerCase());
+/** A list that sets one option of the address. `choices` are [value, label]. `resets` names options that depend on it. */
+export function chooser(option, label, choices, resets = {}) {
+  const current = here().options[option] ?? "";
+  const all = choices.some(([value]) => value === current) ? choices : [...choices, [current, current]];
+  const onchange = (event) => setOptions({ [option]: event.target.value, page: "", ...resets });
+  const choice = ([value, text]) => h("option", { key: value, value, selected: value === current }, text);
+  return h("select", { "aria-label": label, onchange }, all.map(choice));
 }
+
+/** A switcher for the states that a list's rows are in. `labels` has every state, in order. */
+export function stateSwitcher(counts, labels) {
+  const present = Object.entries(labels).filter(([state]) => counts[state] || state === here().options.state);
+  return switcher("state", [["", "All"], ...present.map(([state, label]) => [state, `${number(counts[state] ?? 0)} ${label}`])]);
+}
+
+export const asLabels = (states) => Object.fromEntries(states.map((state) => [state, state]));
 
 /** Buttons that set one option of the address. `choices` are [value, label], the default first. */
 export function switcher(option, choices) {
@@ -108,6 +161,5 @@ export function journal(lines, describe) {
 /** What stands in for a feed that has no data. */
 export function absent(feed) {
   if (!feed.error) return empty("Loading…");
-  const denied = feed.error.status === 403;
-  return h("p.empty", { role: "alert" }, feed.error.message, denied && ". Give a token that allows it.");
+  return h("p.empty", { role: "alert" }, feed.error.message, feed.error.status === 403 && ". Press Token to give another.");
 }

@@ -28,3 +28,16 @@ export function moment(ns) {
   const today = date.toDateString() === new Date().toDateString();
   return today ? CLOCK.format(date) : `${DAY.format(date)} ${CLOCK.format(date)}`;
 }
+
+export function size(bytes) {
+  const [unit, name] = [[2 ** 30, "GiB"], [2 ** 20, "MiB"]].find(([least]) => bytes >= least) ?? [2 ** 10, "KiB"];
+  return `${(bytes / unit).toFixed(1)} ${name}`;
+}
+
+/** The servers write times in UTC, and every other time on a page is the reader's own. */
+export function inLocalTime(text) {
+  return text.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) UTC/g, (whole, day, time) => {
+    const ms = Date.parse(`${day}T${time}Z`);
+    return Number.isNaN(ms) ? whole : moment(ms * 1e6);
+  });
+}

@@ -10,7 +10,7 @@ from fsm.commands import FailDeployment, RegisterJob, SetEligibility, StopAlloc
 from fsm.records.base import SECOND
 from fsm.records.deployment import DeploymentStatus
 from fsm.records.node import DrainSpec
-from scheduler.health import site_problems
+from scheduler.health.sites import site_problems
 from tests.support.failover import FENCED, TOLERANT, heal, starts, stays, story
 from tests.support.sites import in_sites
 from tests.support.slow_link import until

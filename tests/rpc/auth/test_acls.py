@@ -25,7 +25,7 @@ PUBLIC = """/v1/acl/bootstrap /v1/acl/grants /v1/agent/health /v1/image-use
 FILTERED = """/v1/acl/policies /v1/acl/policy/self /v1/acl/policy/{name} /v1/acl/token/self
     /v1/acl/roles /v1/acl/role/{role} /v1/acl/role/name/{name} /v1/history
     /v1/acl/token/{accessor} /v1/event/stream /v1/namespace/{name} /v1/namespaces /v1/node/pool/{name}
-    /v1/ui/job /v1/ui/allocation /v1/scaling/policy/{policy}
+    /v1/ui/jobs /v1/ui/rollout /v1/ui/job /v1/ui/allocation /v1/scaling/policy/{policy}
     /v1/node/pools /v1/search /v1/search/fuzzy /v1/ui/agent /v1/ui/fleet /v1/var/{path+} /v1/vars"""
 ROUTES = [*ROUTER.routes, *OWN_ROUTER.routes, *LOCAL_VIEW_ROUTER.routes]
 UNKNOWN = (403, "Permission denied: there is no such token")

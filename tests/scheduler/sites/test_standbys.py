@@ -1,5 +1,5 @@
 from fsm import commands, failover
-from scheduler.health import site_problems
+from scheduler.health.sites import site_problems
 from tests.support.failover import TOLERANT
 from tests.support.shops import Shops, till, wave
 from tests.support.workbench import node_info

@@ -1,63 +1,84 @@
-// The node that served this page, as it sees itself. This needs no server.
+// The node that served this page and its site, as that node sees them. This needs no server.
 
-import { drain } from "../actions.js";
+import { restartAlloc, rollBack, startAlloc, stopAlloc } from "../actions/jobs.js";
+import { drain } from "../actions/nodes.js";
+import { link } from "../address.js";
 import { h } from "../dom.js";
 import {
-  absent, allocLink, allocState, badge, card, countdown, empty, facts, heading, heard, muted, table,
+  absent, badge, card, countdown, empty, facts, heading, heard, muted, named, needs, progress, prose, siteLink, table,
 } from "../parts.js";
+import { plural } from "../words.js";
+import { failover } from "./sites.js";
+
+const slotLink = (alloc) => [named(link("allocation", alloc.ID), alloc.Name), " ", h("span.version", `v${alloc.JobVersion}`)];
+const state = (alloc) => [badge(alloc.State), progress(alloc)];
 
 export function local(_, agent) {
   if (!agent.data) return absent(agent);
   const own = agent.data.Node;
   if (!own) return empty("This agent is not a node.");
-  const now = agent.now(own);
+  const [now, site] = [agent.now(own), own.WholeSite];
   const columns = {
-    Allocation: (alloc) => allocLink(alloc.ID),
-    Slot: (alloc) => h("bdi", alloc.Name),
-    State: (alloc) => badge(allocState(alloc)),
+    Slot: slotLink,
+    State: state,
     Lease: (alloc) => leaseLeft(alloc, now),
+    Action: (alloc) => h("div.actions", ownActions(alloc, own)),
   };
   const badges = [badge(own.Connected ? "connected" : "cut off"), own.Drain && badge("draining")];
-  const none = empty(own.Allocs ? "Nothing runs here." : "Seeing allocations takes a token that may read jobs.");
+  const none = own.Allocs ? empty("Nothing runs here.") : needs("allocations", "read-job");
   return [
-    heading("This node's own view", agent.data.Name, badges, own.ID && drain(own)),
-    own.ID && facts([["Last contact", heard(own, now)], ["Server", own.Server], own.Problem && ["Problem", own.Problem]]),
-    card("Allocations", null, own.Allocs?.length ? table(columns, own.Allocs) : none),
-    own.Site && wholeSite(own.Site),
+    heading("This node's own view", agent.data.Name, badges, own.ID && drain(own, { alone: !own.Connected })),
+    site && verdict(site),
+    own.ID
+      ? facts([
+          own.Site && ["Site", own.Connected ? siteLink(own.Site) : own.Site],
+          ["Last contact with the servers", heard(own, now)],
+          own.Server && ["Server", own.Server],
+          own.Problem && ["Why it cannot connect", own.Problem],
+        ])
+      : needs("this node and its site", "node:read"),
+    card("On this node", null, own.Allocs?.length ? table(columns, own.Allocs) : none),
+    site && wholeSite(site, own),
   ];
 }
 
-// As the siblings in reach tell it.
-function wholeSite(site) {
-  const text = (value) => h("bdi", String(value));
-  const names = (list) => text(list.join(", ") || "None");
-  const nodes = {
-    Node: (node) => text(node.Name),
-    Reach: (node) => (node.Moorage.InReach ? badge("alive", "in reach") : badge("unreachable", "out of reach")),
-  };
-  const allocs = {
-    Slot: (alloc) => text(alloc.Name),
-    Node: (alloc) => text(alloc.NodeName),
-    Version: (alloc) => text(alloc.JobVersion),
-    State: (alloc) => badge(allocState(alloc)),
-  };
-  const slots = {
-    Slot: (slot) => text(slot.Name),
-    Holder: (slot) => names(slot.Holders),
-    "Ready standbys": (slot) => names(slot.ReadyStandbys),
-    "Survives one more failure": (slot) => text(slot.Protected ? "Yes" : `No: ${slot.Unprotected}`),
-  };
-  const problems = { Problem: (problem) => text(problem.Text) };
+export function ownActions(alloc, own) {
+  if (alloc.Ending === "stopped-locally") return !own.Connected && !own.Drain && startAlloc(alloc);
   return [
-    site.Problems.length > 0 && card("Needs a person", null, table(problems, site.Problems)),
-    card(`Nodes of site ${site.Name}`, null, table(nodes, site.Nodes)),
-    site.Allocs.length > 0 && card("Allocations in the site", null, table(allocs, site.Allocs)),
-    site.Failover.length > 0 && card("Failover", null, table(slots, site.Failover)),
+    ["running", "unhealthy"].includes(alloc.State) && restartAlloc(alloc),
+    alloc.CanRollBack && rollBack(alloc),
+    alloc.Wanted && stopAlloc(alloc, { alone: !own.Connected, verb: "Stop" }),
+  ];
+}
+
+function verdict({ Name, Problems, NodesInReach, NodesTotal }) {
+  const words = Problems.length ? `${Name} needs a person` : `${Name} is working without the servers`;
+  return h(
+    "div.verdict",
+    { class: Problems.length ? "bad" : "good" },
+    h("h2", words),
+    h("p", `${NodesInReach} of ${plural(NodesTotal, "machine")} in reach`),
+    h("ul", Problems.map((problem) => h("li", prose(problem.Text)))),
+  );
+}
+
+function wholeSite({ Nodes, Allocs, Failover }, own) {
+  const elsewhere = Allocs.filter((alloc) => alloc.NodeID !== own.ID);
+  const nodes = {
+    Machine: (node) => [h("bdi", node.Name), node.ID === own.ID && muted(" (this one)")],
+    Reach: (node) => (node.Moorage.InReach ? badge("alive", "in reach") : badge("down", "out of reach")),
+    Address: (node) => node.Address,
+  };
+  const allocs = { Slot: slotLink, Machine: (alloc) => h("bdi", alloc.NodeName), State: state };
+  return [
+    elsewhere.length > 0 && card("On its siblings", null, table(allocs, elsewhere)),
+    failover(Failover),
+    card("Machines of the site", null, table(nodes, Nodes)),
   ];
 }
 
 export function leaseLeft(alloc, now) {
   if (!alloc.PossiblyRunning) return muted(alloc.Ending === "fenced" ? "Ran out" : "None");
-  if (!alloc.FencedAt) return muted("None: it runs on without the servers");
+  if (!alloc.FencedAt) return muted("None needed");
   return alloc.FencedAt > now ? ["Fenced in ", countdown(alloc.FencedAt, now), " unless renewed"] : "Ran out";
 }

@@ -1,7 +1,7 @@
 import pytest
 
 from fsm import commands
-from scheduler.health import SiteStatus, site_problems, site_reach
+from scheduler.health.sites import SiteStatus, site_problems, site_reach
 from tests.support.shops import Shops, till
 from tests.support.workbench import Bench, make_job, node_info
 
