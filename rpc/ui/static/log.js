@@ -111,15 +111,20 @@ export class Log extends Feed {
 
   /** Not from under a reader who has selected something or scrolled back. If those fill the page, it pauses. */
   #trim() {
-    const selection = getSelection();
-    const isBeingRead = (!selection.isCollapsed && selection.containsNode(this.element, true)) || this.element.parentElement?.scrollTop < 0;
     let bytes = this.#bytes();
     if (bytes > FURTHEST_BYTES) this.togglePause();
-    while (!isBeingRead && bytes > this.#keptBytes) {
+    if (bytes <= this.#keptBytes || this.#isBeingRead()) return;
+    // Well below the limit, since asking where the reader is makes the browser lay the log out.
+    while (bytes > this.#keptBytes - STEP_BYTES) {
       const { start, end, node } = this.#pieces.shift();
       node.remove();
       bytes -= end - start;
     }
+  }
+
+  #isBeingRead() {
+    const selection = getSelection();
+    return (!selection.isCollapsed && selection.containsNode(this.element, true)) || this.element.parentElement?.scrollTop < 0;
   }
 
   #bytes() {

@@ -23,7 +23,7 @@ CHATTY = f"""
           config {{
             image = "{IMAGE}"
             network_mode = "none"
-            args = ["sh", "-c", "echo '<b>first</b>'; seq 15000; while sleep 0.1; do echo tick; done"]
+            args = ["sh", "-c", "echo '<b>first</b>'; printf '%099d\\\\n' $(seq 600); while sleep 0.2; do echo tick; done"]
           }}
         }}
       }}
@@ -152,7 +152,7 @@ def test_a_containers_log_can_be_selected_paused_extended_and_downloaded(page, c
     expect(log).to_contain_text("<b>first</b>")
     whole = log.text_content()
     assert whole.endswith(shown)
-    assert whole.split()[1:15001] == [str(number) for number in range(1, 15001)]
+    assert list(map(int, whole.split()[1:601])) == list(range(1, 601))
     with page.expect_download() as download:
         press(page, "Download")
     assert Path(download.value.path()).read_text().startswith(whole)
