@@ -14,6 +14,7 @@ from tests.rpc.ui.helpers import assert_inert_and_fits_a_phone, card, confirm, o
 from tests.support.docker import IMAGE, running_engine
 
 CANARY = QUICK.replace("max_parallel = 4", "canary = 1")
+SCRIPT = r"echo '<b>first</b>'; printf '%099d\\n' $(seq 600); while sleep 0.2; do echo tick; done"
 CHATTY = f"""
     job "chatty" {{
       group "g" {{
@@ -23,7 +24,7 @@ CHATTY = f"""
           config {{
             image = "{IMAGE}"
             network_mode = "none"
-            args = ["sh", "-c", "echo '<b>first</b>'; printf '%099d\\\\n' $(seq 600); while sleep 0.2; do echo tick; done"]
+            args = ["sh", "-c", "{SCRIPT}"]
           }}
         }}
       }}
@@ -43,8 +44,7 @@ def cluster():
 @pytest.fixture
 def visit(page, cluster):
     """With the management token."""
-    page.goto(cluster.servers[0].url)
-    use_token(page, cluster.founding.token)
+    page.add_init_script(f"sessionStorage.setItem('moorage-token', '{cluster.founding.token}')")
     return lambda place: page.goto(f"{cluster.servers[0].url}/ui/#/{place}")
 
 
@@ -118,7 +118,8 @@ def test_a_job_is_planned_run_edited_promoted_stopped_and_started(page, cluster,
 
 def test_a_dialog_ends_with_its_page_and_its_outcome_is_told(page, cluster, visit):
     deploy(cluster, "slow")
-    visit("job/slow")
+    visit("jobs")
+    page.get_by_role("link", name="slow").click()
     held = []
     page.route("**/scale?*", lambda route: held.append(route))
     confirm(page, "Scale", "0")
