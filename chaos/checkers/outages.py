@@ -43,10 +43,19 @@ def replaced_copies_are_not_waited_for(timeline: Timeline) -> Iterator[Violation
             continue
         due_t = timeline.trouble.servers_done_by(since.t, timeline.prompt_s)
         t, view = next(timeline.shown(due_t, timeline.end_t), (0.0, since.before))
-        if t and (alloc := view.allocs.get(life.first.id)) and alloc.status == "unknown":
+        alloc = view.allocs.get(life.first.id) if t else None
+        if alloc and alloc.status == "unknown" and not _may_yet_be_kept(view, alloc):
             yield Violation(
                 "I9", t, f"{alloc} is still waited for, although it was told to stop", (alloc.node,)
             )
+
+
+def _may_yet_be_kept(view: View, alloc: AllocRow) -> bool:
+    """Its site went dark around an update: it is the old copy, or the new one of a version given up."""
+    went_dark = bool(alloc.site) and alloc.node in view.nodes and view.nodes[alloc.node].went_dark
+    return went_dark and (
+        alloc.cause == "updated" or (alloc.cause == "not-needed" and bool(alloc.deployment))
+    )
 
 
 def the_brake_holds(timeline: Timeline) -> Iterator[Violation]:
