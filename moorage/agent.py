@@ -43,9 +43,6 @@ MAX_HTTP_CONNECTIONS = 4096
 # How long a connection may take to bring the headers of its next request.
 _HTTP_IDLE_S = 75.0
 _SERVER_OPEN_FILES = 65536
-# A rush keeps thousands of young objects alive. Python's default would look through them again and again.
-# A full collection stops a leader of 10,000 nodes for over a second, so it is made rare too.
-_SERVER_GC_THRESHOLDS = (20_000, 10, 50)
 _TLS_BUFFER_BYTES = 32 * 1024
 _IP_FREEBIND = 15
 _EXPIRY_NOTICE = timedelta(days=90)
@@ -69,8 +66,6 @@ def run_agent(config: AgentConfig, warnings: Sequence[str], reread: Callable[[],
     logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)
     # asyncio gives every TLS connection 256 KiB to read into, and a server holds thousands.
     asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
-    if config.server:
-        gc.set_threshold(*_SERVER_GC_THRESHOLDS)
     try:
         asyncio.run(_Agent(config, reread).run())
     except (DataFolderError, FatalError, NodeError, TlsError) as error:
@@ -200,10 +195,15 @@ class _Agent:
     def _start_server(self, world: World) -> web.Application:
         # A node that is no server should not pay for a server's imports, nor the other way round.
         from rpc.api.app import build_app
+        from rpc.server.collector import FOLLOWER_THRESHOLDS, Collector
         from rpc.server.enrolment import check_node
         from rpc.server.server import Server
 
+        gc.set_threshold(*FOLLOWER_THRESHOLDS)
         self._server = Server(self._config, world)
+        raft, collector = self._server.raft, Collector()
+        gc.callbacks.append(collector.on_collection)
+        raft.watch(lambda: collector.set_leading(raft.leading))
         self._server.keys.authorities = self._link_tls.authorities if self._link_tls else ""
         self._network.check_node = partial(check_node, self._server)
         app = build_app(self._server)

@@ -6,7 +6,8 @@ import ipaddress
 import logging
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rpc.auth.tls import explain
@@ -45,6 +46,8 @@ class _Connection(socket.socket):
     on_close: Callable[["_Connection"], None] | None = None
     # Set during the TLS handshake.
     may_read: Callable[[], bool] | None = None
+    # The loop's, by file number.
+    transports: Mapping[int, Any] = MappingProxyType({})
 
     def recv_into(self, *args: Any, **kwargs: Any) -> int:
         if self.may_read and not self.may_read():
@@ -55,6 +58,9 @@ class _Connection(socket.socket):
     def close(self) -> None:
         if self.on_close:
             self.on_close(self)
+        if transport := self.transports.get(self.fileno()):
+            # asyncio leaves it referring to itself, and a leader does not collect old cycles.
+            transport._read_ready_cb = None
         super().close()
 
 
@@ -150,6 +156,7 @@ class Listener:
             connection.close()
             return
         timeout_s = self._quota.handshake_s if tls else None
+        connection.transports = getattr(asyncio.get_running_loop(), "_transports", connection.transports)
         connection.may_read = self._take_step if tls else None
         try:
             await asyncio.get_running_loop().connect_accepted_socket(

@@ -61,6 +61,10 @@ class WebSocketChannel:
         self.peer = peer
         self.backlog = 0
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
     def send(self, frame: bytes) -> None:
         if self.backlog > _MAX_BACKLOG_BYTES:
             self.close()
@@ -332,6 +336,10 @@ class WebSocketNetwork:
             tasks.create_task(channel.pump())
             with contextlib.closing(channel), self._counted(channel, identity if route == NODE_ROUTE else ""):
                 await accept(route, channel)
+        await websocket.close()
+        if failure := websocket.exception():
+            # Its traceback leads back to the WebSocket, and a leader does not collect old cycles.
+            failure.__traceback__ = failure.__context__ = None
         return websocket
 
     async def _authenticate(self, route: str, request: web.BaseRequest) -> str:
