@@ -82,6 +82,10 @@ class Channel(Protocol):
     def backlog(self) -> int:
         """Bytes handed to `send` that the network has not yet taken."""
 
+    @property
+    def is_closed(self) -> bool:
+        """By either side, as far as this one knows."""
+
     def send(self, frame: bytes) -> None:
         """Never blocks and never raises: on a closed channel the frame is dropped."""
 

@@ -77,6 +77,10 @@ class SimChannel:
             self._unread_bytes += len(frame)
             self._transmit(frame)
 
+    @property
+    def is_closed(self) -> bool:
+        return self.closed
+
     async def drained(self) -> None:
         while self.backlog and not self.closed:
             self._room.clear()

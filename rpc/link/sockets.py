@@ -30,6 +30,10 @@ class ByteChannel:
         if not self._closed:
             self._writer.write(frame)
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
     async def drained(self) -> None:
         if not self._closed:
             with contextlib.suppress(OSError):

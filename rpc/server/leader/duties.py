@@ -39,7 +39,7 @@ class Leader:
             log, term, entries, heartbeats, template_data, Identities(log, term, keys), serve_stream
         )
         launcher = PeriodicLauncher(log, term)
-        scheduling, reviews = Scheduling(log, term), NodeReviews(log, term)
+        scheduling, reviews = Scheduling(log, term, heartbeats.reporting), NodeReviews(log, term)
         self.duties = DutyRunner(
             log,
             [

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import itertools
 import logging
+from collections.abc import Sized
 from dataclasses import dataclass, field
 
 from fsm.alarm import Alarm
@@ -34,6 +35,10 @@ _LONGEST_RETRY_GAP_S = 2.0
 _RETRY_GAP_PER_SCAN_S = 40e-6
 # A job with this many slots, copies and nodes to look at takes about a tenth of a second to plan.
 _LARGE_JOB = 10_000
+# While more nodes than this wait to be taken back, a job is reconciled once for all their copies, and not
+# once for each. The copies run meanwhile.
+_MASS_RETURN = 64
+_LONGEST_RETURN_WAIT_S, _RETURN_POLL_S = 20.0, 0.25
 # Timers go by cluster time, which can step.
 _MAX_SLEEP_S = 5.0
 
@@ -51,8 +56,11 @@ class _Lane:
 
 
 class Scheduling:
-    def __init__(self, log: Log, term: int) -> None:
-        self._log, self._term = log, term
+    def __init__(self, log: Log, term: int, reporting: Sized = ()) -> None:
+        """`reporting` holds the nodes whose reports wait for the log."""
+        self._log, self._term, self._reporting = log, term, reporting
+        # Jobs that wait for a mass return to end, and until when at most: earliest first.
+        self._after_return: dict[str, float] = {}
         self._main, self._large = _Lane(), _Lane()
         self._queued: set[str] = set()
         self._arrivals = itertools.count()
@@ -103,6 +111,8 @@ class Scheduling:
                 waits_s = [(self._timers.soonest() - self._log.now_ns()) / SECOND, _MAX_SLEEP_S]
                 if self._retry_wanted:
                     waits_s.append(self._next_retry_s - now_s)
+                if self._after_return:
+                    waits_s.append(_RETURN_POLL_S)
                 await self._main.alarm.sleep(min(waits_s))
                 # Whoever wrote the evaluation gets their answer first.
                 await asyncio.sleep(0)
@@ -171,10 +181,15 @@ class Scheduling:
             elif evaluation.wait_until_ns:
                 self._timers.set(job_id, evaluation.wait_until_ns)
                 self._main.alarm.ring()
+            elif evaluation.trigger is Trigger.RECONNECT and len(self._reporting) > _MASS_RETURN:
+                until_s = self._log.world.clock.monotonic() + _LONGEST_RETURN_WAIT_S
+                self._after_return.setdefault(job_id, until_s)
+                self._main.alarm.ring()
             else:
                 self._enqueue(job_id)
 
     def _enqueue(self, job_id: str) -> None:
+        self._after_return.pop(job_id, None)
         if job_id not in self._queued and job_id not in self._put_off:
             lane = self._lane_for(job_id)
             heapq.heappush(lane.queue, (-self._priority(job_id), next(self._arrivals), job_id))
@@ -186,6 +201,11 @@ class Scheduling:
         for job_id in self._timers.due(self._log.now_ns(), limit=100):
             self._timers.discard(job_id)
             self._put_off.discard(job_id)
+            self._enqueue(job_id)
+        while self._after_return:
+            job_id, until_s = next(iter(self._after_return.items()))
+            if until_s > now_s and len(self._reporting) > _MASS_RETURN:
+                break
             self._enqueue(job_id)
         if self._retry_wanted and now_s >= self._next_retry_s:
             helped = [job_id for job_id in self._blocked if self._new_room.may_help(store, job_id)]
@@ -271,7 +291,9 @@ class Scheduling:
 
     def _is_due(self, job_id: str) -> bool:
         timer_ns = self._timers.get(job_id)
-        waits = job_id in self._queued or job_id in self._put_off or job_id in self._giving_way
+        waits = any(
+            job_id in jobs for jobs in (self._queued, self._put_off, self._giving_way, self._after_return)
+        )
         return waits or (timer_ns is not None and timer_ns <= self._log.now_ns())
 
     def _planner(self, job_id: str, cache: SiteCache | None) -> Planner:

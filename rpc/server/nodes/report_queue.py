@@ -6,6 +6,7 @@ from fsm.apply.reports import abridged
 from fsm.commands import NodeReport
 from fsm.records.cluster import Outcome, Refusal
 from fsm.records.node import NodeStatus
+from fsm.world import Channel
 from rpc.link.protocol import Hello
 from rpc.server.log import Log
 from rpc.server.nodes import after_restore, validation
@@ -22,7 +23,7 @@ class ReportQueue:
         # A ready node may have leases to renew, so it does not queue behind those that were silent.
         self._of_ready, self._of_others = (asyncio.Semaphore(_REPORTS_AT_ONCE) for _ in range(2))
 
-    async def commit(self, hello: Hello, size_bytes: int) -> Outcome:
+    async def commit(self, hello: Hello, size_bytes: int, channel: Channel) -> Outcome:
         node_id, store = hello.info.id, self._log.store
         is_ready = node_id in store.nodes and store.nodes[node_id].status is NodeStatus.READY
         self._waiting[node_id] = max(hello.session, self._waiting.get(node_id, 0))
@@ -31,6 +32,9 @@ class ReportQueue:
                 if self._waiting.get(node_id) != hello.session:
                     # Nobody waits for its answer, and committing it would only keep the later one waiting.
                     return Outcome(store.index, Refusal.STALE, "the report was overtaken")
+                if channel.is_closed and not is_ready:
+                    # It would be ready with no link: given work, and then judged silent once more.
+                    return Outcome(store.index, Refusal.STALE, "the node has hung up")
                 return await self._write(hello, size_bytes)
         finally:
             if self._waiting.get(node_id) == hello.session:

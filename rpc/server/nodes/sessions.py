@@ -259,7 +259,7 @@ class Sessions:
     async def _report(self, channel: Channel, hello: Hello, size: int) -> Outcome:
         self.keepalives.owe_welcome(channel, hello.info.level)
         outcome = await self._reports.commit(
-            replace(hello, info=self._identities.with_fixed_meta(hello.info)), size
+            replace(hello, info=self._identities.with_fixed_meta(hello.info)), size, channel
         )
         self.keepalives.settle(channel)
         return outcome

@@ -24,7 +24,11 @@ class _Waiting(NamedTuple):
 class SharedEntries:
     def __init__(self, log: Log, term: int) -> None:
         self._log, self._term = log, term
-        self._waiting: deque[_Waiting] = deque()
+        # Every node may have an update here, and only a few may have a report. In one queue, those few would
+        # wait for thousands of updates, with their nodes' leases running out.
+        self._updates: deque[_Waiting] = deque()
+        self._others: deque[_Waiting] = deque()
+        self._updates_first = False
         self._writers: dict[asyncio.Task[None], None] = {}
 
     async def write(self, command: NodeCommand, size_bytes: int = 0) -> Outcome:
@@ -33,7 +37,7 @@ class SharedEntries:
         if self._log.store.cluster.level < 2 or (isinstance(command, NodeUpdate) and command.timer_run):
             return await self._log.write(command, self._term)
         outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._waiting.append(
+        (self._updates if isinstance(command, NodeUpdate) else self._others).append(
             _Waiting(command, self._weight(command) + size_bytes // _BYTES_PER_WEIGHT, outcome)
         )
         if len(self._writers) < _ENTRIES_AT_ONCE:
@@ -54,12 +58,16 @@ class SharedEntries:
             del self._writers[asyncio.current_task()]  # type: ignore[arg-type]
 
     def _next_batch(self) -> list[_Waiting]:
+        """The two queues take turns to be first, so that neither starves."""
         batch: list[_Waiting] = []
         room = _BATCH_WEIGHT
-        while self._waiting and (not batch or self._waiting[0].weight <= room):
-            if not (each := self._waiting.popleft()).outcome.cancelled():
-                batch.append(each)
-                room -= each.weight
+        queues = (self._updates, self._others) if self._updates_first else (self._others, self._updates)
+        self._updates_first = not self._updates_first
+        for queue in queues:
+            while queue and (not batch or queue[0].weight <= room):
+                if not (each := queue.popleft()).outcome.cancelled():
+                    batch.append(each)
+                    room -= each.weight
         return batch
 
     async def _write(self, batch: list[_Waiting]) -> None:

@@ -91,3 +91,18 @@ def test_an_abridged_report_is_refused_once_the_record_has_moved():
     short = abridged(bench.store, full)
     bench.report(bench.store.allocs_by_node.sorted("A")[0], "failed")
     assert bench.apply(short).refusal is Refusal.STALE
+
+
+@pytest.mark.parametrize("report_is_late", [True, False])
+def test_neither_reports_nor_updates_wait_behind_a_flood_of_the_other(report_is_late):
+    bench, written = Bench(), []
+    updates = [NodeUpdate(f"n{number}", 1) for number in range(2000)]
+    flood, late = (updates, reports(1)[0]) if report_is_late else (reports(600), updates[0])
+
+    async def note(command, term):
+        written.append(getattr(command, "commands", (command,)))
+        return SimpleNamespace(refusal=None)
+
+    write_all(bench, [*flood, late], note)
+    assert len(written) > 4
+    assert late in (*written[0], *written[1])
