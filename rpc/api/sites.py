@@ -69,6 +69,8 @@ async def read_site(call: Call) -> object:
             job_fields(job_id) | {"LatestVersion": current.version} | copies_view(allocs)
             for job_id, allocs in sorted(by_job.items())
             if call.may("read-job", job_id) and (current := store.current(job_id)) and not current.stopped
+            # Or each period of a periodic job would add a row.
+            if not (current.job.parent_id and all(alloc.terminal for alloc in allocs))
         ],
         "Failover": [
             slot_view(failover.status_of(store, key), partial(failover.voter_name, store))

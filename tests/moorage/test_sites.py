@@ -7,6 +7,14 @@ from chaos.live.cluster import LiveCluster
 from chaos.live.waiting import until
 
 SHOPS = Path(__file__).parents[2] / "examples" / "shops"
+CLOSE = """job "close" {
+  type = "sysbatch"
+  periodic { crons = ["0 0 1 1 * 2099"] }
+  task "close" {
+    driver = "raw_exec"
+    config { command = "/bin/true" }
+  }
+}"""
 
 
 def test_the_shops_example_and_the_commands_that_look_at_it(command, monkeypatch):
@@ -29,6 +37,13 @@ def test_the_shops_example_and_the_commands_that_look_at_it(command, monkeypatch
         [till] = command("service", "info", "-json", "-site=shop-2", "till").json()
         paying = f"shop-2 pays at {till['Address']}:{till['Port']}\n"
         until("the display", lambda: paying in command("alloc", "logs", "-job", "-node=node2", "display").out)
+
+        cluster.run_job(CLOSE)
+        command("job", "periodic", "force", "-detach", "close")
+        until("a launch", lambda: "close/periodic-" in command("job", "status").out)
+        [launch] = cluster.api.get("/v1/jobs?prefix=close/")
+        until("its runs", lambda: len(cluster.allocs(launch["ID"], ClientStatus="complete")) == 2)
+        assert "close/periodic-" not in command("site", "status", "shop-1").out
 
         cluster["node2"].kill()
         cluster.wait_node(cluster["node2"], "disconnected")
