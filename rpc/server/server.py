@@ -35,6 +35,7 @@ from rpc.server.forwarding import NOT_LEADER, UNCERTAIN, Forwarding
 from rpc.server.keyring import KeyringError
 from rpc.server.keystore import KeyStore
 from rpc.server.leader.leadership import Leadership
+from rpc.server.leader.runner import contained
 from rpc.server.log import Log
 from rpc.server.nodes.sessions import HELLO_TIMEOUT_S, StreamServer
 from rpc.server.relaying import Relaying, restart
@@ -308,7 +309,8 @@ class Server:
 
     async def _accept_trunk(self, channel: Channel) -> None:
         async def serve(link: Channel) -> None:
-            with contextlib.closing(link):
+            # A failure here would end the links of all the follower's other nodes too.
+            with contextlib.closing(link), contained(self._log, "a relayed link"):
                 await self._accept(RELAY_ROUTE, link)
 
         def spawn(link: Channel) -> None:

@@ -49,3 +49,15 @@ async def test_relayed_nodes_are_answered_each_on_its_own_and_a_lost_leader_answ
     servers.isolate(leader)
     await nodes[0].beat(5)
     assert len(nodes[0].got(Ack)) == 1
+
+
+@harness.simulated
+async def test_a_failure_in_serving_one_link_ends_no_other(servers):
+    follower = servers.follower(leader := await servers.start())
+    await harness.until(lambda: servers.servers[follower].store.cluster.level > 1)
+    good, bad = [await servers.node(name, follower) for name in ("good", "bad")]
+    sessions = servers.servers[leader]._leadership.leader.sessions
+    sessions._by_node["bad"].unacked = None
+    await asyncio.gather(good.beat(2), bad.beat(1))
+    assert (len(good.got(Ack)), good.closed, bad.closed) == (2, False, True)
+    assert servers.servers[leader].counters["duty_errors"] == 1
