@@ -65,7 +65,8 @@ class Call(Exchange):
     async def _share_or_take_turn(self) -> None:
         """Raises AnsweredError."""
         query = tuple(pair for pair in self.request.query.items() if pair[0] not in ("index", "wait"))
-        question = (self.request.path, query, presented(self.request.headers))
+        # As routes are matched: an escaped slash is part of a name.
+        question = (self.request.rel_url.raw_path, query, presented(self.request.headers))
         if other := self._observer.open_reads.get(question):
             reply = await other.join()
             await self.take_turn()
