@@ -87,8 +87,10 @@ def nodes_are_not_overfilled(timeline: Timeline) -> Iterator[Violation]:
         view = sight.view
         if (node := view.nodes.get(alloc.node)) and alloc.wanted:
             others = [other for other in view.allocs.values() if other.wanted and other.node == alloc.node]
-            ports = Counter(port for other in others for port in view.spec(other).static_ports)
-            if sum(view.spec(other).cpu for other in others) > node.cpu or max(ports.values(), default=0) > 1:
+            # One that was adopted after a restore keeps the room of the version that it runs.
+            specs = [timeline.lives[o.id].specs[0] if o.lost_version else view.spec(o) for o in others]
+            ports = Counter(port for spec in specs for port in spec.static_ports)
+            if sum(spec.cpu for spec in specs) > node.cpu or max(ports.values(), default=0) > 1:
                 yield Violation("I8", sight.t, f"{alloc} does not fit beside the others there", (alloc.node,))
 
 
