@@ -82,6 +82,7 @@ async def read_node(call: Call) -> object:
     scene, asked = await _scene(call), call.text("id")
     store, missing = scene.store, missing_nodes(scene.store, scene.now_ns)
     named = [node.id for node in store.nodes.values() if node.info.name == asked]
+    named += [node_id for node_id, cut in missing.items() if cut.node_name == asked]
     node_id = _only(
         named or (key for key in (*store.nodes, *missing) if key.startswith(asked)), asked, "node"
     )

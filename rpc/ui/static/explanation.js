@@ -6,10 +6,13 @@ import { absent, allocLink, badge, card, countdown, journal, muted, prose } from
 
 const MAX_DECISIONS = 30;
 const MAX_WAITS = 10;
+// To answer, a server plans the whole job.
+const MANY_SLOTS = 200;
+const SLOW_PAUSE_MS = 5000;
 
 /** A wait can end with no new decision, so no blocking query would wake for it. */
-export function explanation(path, now) {
-  const feed = poll(`${path}&stale&limit=${MAX_DECISIONS}`);
+export function explanation(path, now, slotCount = 1) {
+  const feed = poll(`${path}&stale&limit=${MAX_DECISIONS}`, { pauseMs: slotCount > MANY_SLOTS ? SLOW_PAUSE_MS : undefined });
   if (!feed.data) return card("Why", null, absent(feed));
   const { Decisions, Waits, WaitCount, Summary } = feed.data;
   const more = WaitCount - MAX_WAITS;

@@ -5,7 +5,7 @@ from chaos.live.waiting import until
 from client.api.access import MAX_TOKENS
 from rpc.api_client import ApiClient
 from rpc.auth.secrets import hashed
-from tests.rpc.api.jobs import PATIENT, deploy
+from tests.rpc.api.jobs import PATIENT, deploy, refusal
 from tests.rpc.auth.helpers import client, history, make_token, namespace, status
 
 
@@ -36,6 +36,8 @@ def test_its_administrator_and_the_tokens_that_it_has_seen_and_nobody_else():
         until("the node", lambda: node.api.get("/v1/agent/health"))
         assert statuses("GET", path) == [200, 403, 403, 403]
         assert statuses("PUT", f"{path}/stop") == [403] * 4
+        assert "a token that it was shown before" in refusal(client(node, "new"), "GET", path)[1]
+        assert "needs alloc-lifecycle" in refusal(client(node, seen["SecretID"]), "PUT", f"{path}/stop")[1]
 
         address = f"unix://{node.data_dir}/admin.sock"
         as_admin = (f"-address={address}", "-token= ")

@@ -81,7 +81,7 @@ export function job({ id, options: { search, page } }) {
     (!Launches || shown.SlotCount > 0 || search) &&
       card("Timeline", h("div.actions", searchBox("Slot, site or node"), rangeSwitcher()), timeline(shown, now)),
     card("Groups", null, table(groups, shown.Groups)),
-    !Launches && explanation(jobPath(id, "/explain"), now),
+    !Launches && explanation(jobPath(id, "/explain"), now, shown.SlotCount),
   ];
 }
 
