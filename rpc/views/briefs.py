@@ -41,6 +41,8 @@ def alloc_brief(alloc: Alloc) -> Json:
         "NodeID": alloc.node_id,
         "NodeName": alloc.node_name,
         "JobVersion": alloc.job_version,
+        "Canary": alloc.canary,
+        "Status": alloc.shown_status,
         "State": _state(alloc),
         "Ending": alloc.observed.ending or "",
         "Wanted": alloc.wanted,
