@@ -13,11 +13,11 @@ import orjson
 
 from chaos.live import toxiproxy_binary
 from chaos.live.host import LiveHost
-from chaos.live.init import DISPOSABLE_MARK
+from chaos.live.init import DISPOSABLE_MARK, PLAIN_LINKS_FOLDER
 from chaos.live.link import Link
 from chaos.live.links import Links
 from chaos.live.member import MOORAGE, Member, TaskProcess
-from chaos.live.plain_links import PLAIN_LINKS_FOLDER, PlainLinks
+from chaos.live.plain_links import PlainLinks
 from chaos.live.ports import HOST, Ports
 from chaos.live.waiting import LiveError, until
 from rpc.api_client import ApiClient, ApiError, Tls, segment

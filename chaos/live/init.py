@@ -18,6 +18,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _KILL_TIMEOUT_S = 30
 # A folder that holds this file is removed by the last init to leave, should the owner die.
 DISPOSABLE_MARK = ".disposable"
+# The one folder of a cluster that belongs to no host.
+PLAIN_LINKS_FOLDER = "links"
 
 
 def descendants(ancestor: int) -> list[int]:
@@ -107,7 +109,9 @@ def _clean_up_for_the_owner(folder: Path) -> None:
     if (folder.parent / DISPOSABLE_MARK).exists():
         shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(OSError):
-            if not any(entry.is_dir() for entry in folder.parent.iterdir()):
+            if not any(
+                entry.is_dir() and entry.name != PLAIN_LINKS_FOLDER for entry in folder.parent.iterdir()
+            ):
                 shutil.rmtree(folder.parent)
 
 

@@ -13,8 +13,6 @@ from pathlib import Path
 
 from chaos.live.link import Link, links_of
 
-# In the cluster's own.
-PLAIN_LINKS_FOLDER = "links"
 _HEAL_POLL_S = 0.05
 _PIECE_BYTES = 64 * 1024
 

@@ -256,8 +256,8 @@ def heal(api: ApiClient, name: str | None) -> None:
 
 
 def _links(api: ApiClient) -> Links | PlainLinks:
-    from chaos.live.init import DISPOSABLE_MARK
-    from chaos.live.plain_links import PLAIN_LINKS_FOLDER, PlainLinks
+    from chaos.live.init import DISPOSABLE_MARK, PLAIN_LINKS_FOLDER
+    from chaos.live.plain_links import PlainLinks
 
     folder = Path(api.get("/v1/agent/self")["config"]["DataDir"]).parent.parent
     if (folder / DISPOSABLE_MARK).exists() and (folder / PLAIN_LINKS_FOLDER).is_dir():

@@ -36,7 +36,7 @@ def test_nothing_outlives_a_kill_9_of_the_owner():
     script = f"""
 import sys
 from chaos.live.cluster import LiveCluster
-with LiveCluster() as cluster:
+with LiveCluster(cuttable=True) as cluster:
     cluster.run_job({job_text(script=DAEMONIZING)!r})
     cluster.wait_running("web")
     cluster.nodes[0].pause()
@@ -47,10 +47,15 @@ with LiveCluster() as cluster:
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as owner:
         folder = Path(owner.stdout.readline().decode().strip())
-        everything = psutil.Process(owner.pid).children(recursive=True)
-        names = [_name(process.pid) for process in everything]
-        owner.kill()
-    assert "sleep" in names
+
+        def with_both_sleeps():
+            found = psutil.Process(owner.pid).children(recursive=True)
+            return [_name(process.pid) for process in found].count("sleep") == 2 and found
+
+        try:
+            everything = until("the task and its daemon", with_both_sleeps)
+        finally:
+            owner.kill()
 
     def all_gone():
         with contextlib.suppress(psutil.NoSuchProcess):

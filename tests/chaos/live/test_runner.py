@@ -24,10 +24,11 @@ from chaos.schedules.options import ScenarioError
 from tests.moorage.helpers import NOWHERE, job_text
 
 # One of each kind of fault, around a user's own job and two of the workload's.
+# The server must be elected again, so the fault counts however the timing falls.
 ONE_CUT = """
 cluster servers=1 nodes=1
 0s run web
-2s kill n1 for=500ms
+2s kill s1 for=500ms
 3s heal
 """
 SHORT = """
