@@ -102,6 +102,30 @@ def test_lists_and_search_show_only_what_may_be_seen(cluster, alloc):
     assert nodes.get(f"/v1/node/{alloc['NodeID']}/allocations") == []
 
 
+def test_the_uis_pages_show_only_what_may_be_seen(cluster, alloc):
+    def shown(api, *pages):
+        text = orjson.dumps([api.get(f"/v1/ui/{page}", id=alloc["NodeID"]) for page in pages]).decode()
+        facts = {"job": "web", "allocation": alloc["ID"], "node": alloc["NodeID"]}
+        return {kind for kind, fact in facts.items() if fact in text}
+
+    node, server = cluster.nodes[0], cluster.servers[0]
+    cluster.api.put("/v1/namespace/elsewhere", {})
+    stranger = 'namespace "elsewhere" { policy = "read" }'
+    node_reader = stranger + '\nnode { policy = "read" }'
+    for member in (node, server):
+        assert shown(client(member), "agent", "fleet") == set()
+        assert shown(holder_of(cluster, stranger, member), "agent", "fleet", "jobs") == set()
+        api = holder_of(cluster, node_reader, member)
+        assert shown(api, "agent", "fleet", "jobs", "sites", "nodes", "node", "drain") == {"node"}
+        for page, key in (("job", "web"), ("rollout", "web"), ("allocation", alloc["ID"])):
+            assert status(api, "GET", f"/v1/ui/{page}", id=key) == 403
+        assert status(api, "GET", "/v1/ui/allocation", id=alloc["ID"][:8]) == 404
+    assert client(node).get("/v1/ui/agent")["Node"].keys() == {"Now", "Connected", "Allocs"}
+    assert shown(holder_of(cluster, namespace("list-jobs"), node), "agent") == set()
+    assert shown(holder_of(cluster, namespace("read-job"), node), "agent") == {"job", "allocation", "node"}
+    cluster.api.delete("/v1/namespace/elsewhere")
+
+
 def test_a_filter_sees_no_more_than_its_token_may_read(cluster, alloc):
     lister, reader = (holder_of(cluster, namespace("list-jobs", *more)) for more in ((), ("read-job",)))
     probe = 'TaskGroups.0.Tasks.0.Config.args.1 contains "hello"'
