@@ -18,6 +18,8 @@ from client.supervisor.spawn import Child, Program, SpawnError
 from client.supervisor.state_dir import FORMAT, Entry, StateDir
 from client.supervisor.tree import Tree
 
+_ERROR_TIMEOUT_S = 5
+
 
 class Starter:
     def __init__(self, state_dir: StateDir, loop: Loop, runs: RunManager) -> None:
@@ -126,10 +128,12 @@ class Starter:
         for found in (linux.stat(member.pid) for member in tree.members()):
             if said == isolation.READY and found and tree.leader and found.parent == tree.leader.pid:
                 return found.process
-        tree.kill_and_wait(timeout_s=1)
-        # An error may come in pieces.
+        # An error comes in pieces, and a kill would cut it short.
+        from_holder.settimeout(_ERROR_TIMEOUT_S)
         with contextlib.suppress(OSError):
-            said += from_holder.recv(4096, socket.MSG_DONTWAIT)
+            while piece := from_holder.recv(4096):
+                said += piece
+        tree.kill_and_wait(timeout_s=1)
         raise OSError(f"cannot isolate the task: {said.decode(errors='replace').strip() or 'bwrap died'}")
 
     def _prepare(self, launch: Launch, mark: str) -> tuple[Program, list[LogPump], list[int]]:

@@ -171,6 +171,13 @@ async def test_nothing_runs_when_the_sandbox_cannot_be_made(rig):
     assert not (rig.folder / "ran").exists()
 
 
+@rigged
+async def test_a_sandboxs_error_that_comes_in_pieces_is_told_whole(rig):
+    halting = Isolation(("/bin/sh", "-c", "printf 'bwrap: '; sleep 0.2; echo no room; exit 1"), ROOT)
+    with pytest.raises(TaskError, match="bwrap: no room"):
+        await rig.start("true", isolation=halting)
+
+
 @pytest.mark.parametrize(("is_current", "why"), [(True, "cgroups"), (False, "last release")])
 def test_the_driver_says_why_it_cannot_isolate(is_current, why):
     driver = Exec(SimpleNamespace(is_current=is_current, cgroup_parent=""), Settings(), "/data", {})
