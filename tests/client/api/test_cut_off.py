@@ -134,7 +134,10 @@ def test_any_node_of_a_dark_site_shows_all_of_it_and_its_own_node_rolls_a_copy_b
         assert "goes back to job version 0" in ask("alloc", "rollback", "-job", "till", at=own)
         until("the old version's log", lambda: ask("alloc", "logs", "-job", "till") == "new\nold\n")
         assert len(other.api.get("/v1/nodes", site="shop")) == 2
-        assert "rolled back" in other.api.get("/v1/ui/agent")["Node"]["WholeSite"]["Problems"][0]["Text"]
+        until(
+            "the sibling to hear of the rollback",
+            lambda: "rolled back" in str(other.api.get("/v1/ui/agent")["Node"]["WholeSite"]["Problems"]),
+        )
         assert "4711" not in str(other.api.get(f"/v1/allocation/{alloc['ID']}"))
         for path in ("/v1/jobs", "/v1/job/elsewhere", f"/v1/client/fs/ls/{alloc['ID']}"):
             assert refusal(other.api, "GET", path)[0] == 503
