@@ -47,6 +47,7 @@ def test_the_shops_example_and_the_commands_that_look_at_it(command, monkeypatch
 
         cluster["node2"].kill()
         cluster.wait_node(cluster["node2"], "disconnected")
+        until("its till to be unknown", lambda: cluster.allocs("till", ClientStatus="unknown"))
         assert [site["Name"] for site in command("site", "list", "-dark", "-json").json()] == ["shop-2"]
         assert re.search(r"till +0 +0 +0 +0 +1", command("site", "status", "shop-2").out)
         summary = command("job", "status", "till").out

@@ -95,6 +95,8 @@ def test_a_job_is_planned_run_edited_promoted_stopped_and_started(page, cluster,
     press(page, "Run")
     expect(card(page, "Deployment").get_by_role("row", name="1 of 1 1 0")).to_be_visible()
     confirm(page, "Promote")
+    # The news of a change can arrive before its reply, and until that reply the dialog has the keyboard.
+    expect(page.get_by_role("dialog")).to_have_count(0)
     expect(card(page, "Timeline")).to_contain_text(re.compile("v1.*promoted canary"))
 
     # Enter alone must not confirm.
@@ -109,6 +111,7 @@ def test_a_job_is_planned_run_edited_promoted_stopped_and_started(page, cluster,
 
     page.get_by_role("link", name="Rollout and versions").click()
     confirm(page, "Revert")
+    expect(page.get_by_role("dialog")).to_have_count(0)
     expect(page.get_by_role("main")).to_contain_text("Version 4 is a revert to version 0")
     page.keyboard.type("gj")
     expect(page.get_by_role("searchbox")).to_be_visible()
