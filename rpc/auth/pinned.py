@@ -4,6 +4,7 @@ Run as a program, it writes a new private key in PEM, a zero byte, and its certi
 """
 
 import contextlib
+import ctypes
 import os
 import ssl
 import sys
@@ -11,6 +12,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rpc.auth.tls import IGNORE_DATES
+
+_MFD_CLOEXEC = 1
 
 
 class PinnedTls(NamedTuple):
@@ -22,7 +25,7 @@ def pinned_tls(certificate: bytes, private_key: bytes, trusted: Sequence[bytes])
     """The caller still checks which of the `trusted` a peer has shown."""
     contexts = PinnedTls(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
     # OpenSSL takes a key only from a file, and the one on disk may be encrypted.
-    with open(os.memfd_create("key"), "wb", buffering=0) as file:
+    with open(_memory_file(), "wb", buffering=0) as file:
         file.write(private_key + ssl.DER_cert_to_PEM_cert(certificate).encode())
         for context in contexts:
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
@@ -36,6 +39,14 @@ def pinned_tls(certificate: bytes, private_key: bytes, trusted: Sequence[bytes])
                 context.load_verify_locations(cadata=each)
     contexts.listening.num_tickets = 0
     return contexts
+
+
+def _memory_file() -> int:
+    """Portable builds of Python, such as conda's, have no `os.memfd_create`."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"key", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 if __name__ == "__main__":
