@@ -155,7 +155,9 @@ def test_a_running_container_can_be_reached_signalled_entered_and_measured(clust
 
 
 def test_running_out_of_memory_is_reported(cluster):
-    job = shell(cluster, "greedy", "exec tail /dev/zero", task="resources { memory = 16 }", kind="batch")
+    # The container outlasts the kill, since Docker can miss one that ends it in the same instant.
+    script = "tail /dev/zero || (sleep 2; exit 137)"
+    job = shell(cluster, "greedy", script, task="resources { memory = 16 }", kind="batch")
     assert "OOM Killed" in job.wait("failed").events
 
 
