@@ -6,6 +6,7 @@ import msgspec
 
 from chaos.history.setup import Setup
 from chaos.history.view import Json
+from chaos.schedules.equipment import nodes_needed, room_for
 from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds
 from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step
@@ -49,9 +50,13 @@ def with_own_job(schedule: Schedule, job: Json) -> Schedule:
 
 
 def with_room_for(setup: Setup, job: Json) -> Setup:
-    """Nodes that have the CPU for a copy of its largest group."""
-    needs = [sum(task["Resources"]["CPU"] for task in group["Tasks"]) for group in job["TaskGroups"]]
-    return msgspec.structs.replace(setup, node_cpu=max([setup.node_cpu, *needs]))
+    """Enough nodes, with the CPU for it, and in a site if it is counted by site."""
+    per_site = any(group["CountPer"] == "site" for group in job["TaskGroups"])
+    fails_over = any((group["Disconnect"] or {}).get("Failover") for group in job["TaskGroups"])
+    sites = setup.sites or (1 if per_site else setup.sites)
+    nodes = max(setup.nodes, nodes_needed(job), 2 * fails_over)
+    cpu = max(setup.node_cpu, room_for(job, nodes).cpu)
+    return msgspec.structs.replace(setup, nodes=nodes, node_cpu=cpu, sites=sites)
 
 
 def on_links(schedule: Schedule, profile: str) -> Schedule:

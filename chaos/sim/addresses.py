@@ -13,9 +13,10 @@ class SimAddresses:
     def __init__(self) -> None:
         self._changes, self._address = 0, node_address(0)
         self._changed = asyncio.Event()
+        self.host_networks: tuple[str, ...] = ()
 
     def current(self, usual_interface: str) -> Addresses:
-        return Addresses({"default": self._address})
+        return Addresses(dict.fromkeys(("default", *self.host_networks), self._address))
 
     async def watch(self, look: Callable[[], None]) -> None:
         while True:

@@ -11,6 +11,7 @@ from chaos.history.events import HISTORY_FORMAT, Answer, Began, History, Led, Re
 from chaos.history.setup import to_ns
 from chaos.history.view import Json, View
 from chaos.runner.cluster import Flow, Power
+from chaos.schedules.equipment import equip
 from chaos.schedules.schedule import Schedule
 from chaos.sim.host import SimHost
 from chaos.sim.lan import SimLan
@@ -21,7 +22,7 @@ from chaos.sim.requests import ask_node, ask_server
 from chaos.sim.tasks import SimNodeHost, Tasks
 from client.agent import NodeAgent
 from fsm import snapshot
-from fsm.records.node import Room
+from fsm.records.node import HostVolume, Room
 from fsm.store import Change
 from fsm.world import World
 from jobspec.config import AgentConfig, ClientConfig, ServerConfig
@@ -55,12 +56,8 @@ class SimCluster:
             for name in setup.server_names + setup.node_names
         }
         self._tasks = Tasks(self.history, itertools.count(1))
-        groups = [group for job in schedule.own_jobs.values() for group in job["TaskGroups"]]
-        drivers = sorted({"raw_exec", *(task["Driver"] for group in groups for task in group["Tasks"])})
-        room = Room(setup.node_cpu, _NODE_MEMORY_MB, _NODE_DISK_MB)
-        self._machines = {
-            name: SimNodeHost(self.hosts[name], self._tasks, room, drivers) for name in setup.node_names
-        }
+        self._equipment = equip(setup, schedule.own_jobs)
+        self._machines = {name: self._machine(name) for name in setup.node_names}
         # The latest agent of each host, alive or not.
         self.servers: dict[str, Server] = {}
         self.agents: dict[str, NodeAgent] = {}
@@ -73,6 +70,14 @@ class SimCluster:
         self._newest_index, self._moved = 0, asyncio.Event()
         # The rules by which the scheduler has decided, each with the allocations that it was applied to.
         self.rules: dict[str, set[str]] = {}
+
+    def _machine(self, name: str) -> SimNodeHost:
+        given = self._equipment[name]
+        memory_mb, disk_mb = _NODE_MEMORY_MB + given.room.memory_mb, _NODE_DISK_MB + given.room.disk_mb
+        room = Room(self._setup.node_cpu, memory_mb, disk_mb)
+        machine = SimNodeHost(self.hosts[name], self._tasks, room, given.drivers)
+        machine.addresses.host_networks = given.host_networks
+        return machine
 
     def start(self) -> None:
         for name, host in self.hosts.items():
@@ -90,7 +95,10 @@ class SimCluster:
         config = AgentConfig(name, f"/{name}", rpc_bind=address, rpc_advertise=address)
         if name in self._machines:
             client = ClientConfig(addresses, site=setup.site_of(name), fence_ns=to_ns(self._policies_s[name]))
-            return replace(config, client=client)
+            given = self._equipment[name]
+            volumes = {volume: HostVolume(f"/volumes/{volume}") for volume in given.host_volumes}
+            client = replace(client, node_class=given.node_class, meta=given.meta, host_volumes=volumes)
+            return replace(config, client=client, datacenter=given.datacenter)
         server = ServerConfig(
             setup.servers,
             addresses,

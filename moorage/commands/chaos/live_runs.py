@@ -21,7 +21,7 @@ from chaos.schedules.generate import generate
 from chaos.schedules.options import ScenarioError, format_seconds
 from moorage.cli.interrupts import interrupt_once
 from moorage.cli.output import say
-from moorage.commands.chaos.own_job import OwnJob
+from moorage.commands.chaos.own_job import OwnJob, fit_own_job
 from moorage.commands.chaos.printing import say_verdict
 
 _RANDOM_DURATION_S = 60.0
@@ -40,7 +40,7 @@ class LiveRuns:
         link: str,
     ) -> None:
         self._names, self._duration_s = list(dict.fromkeys(names)), duration_s
-        self._own_job, self._secure, self._link = own.job, secure, link
+        self._own_job, self._secure, self._link = fit_own_job(own, runs_programs=True), secure, link
         # An earlier release may not know of them.
         self._sites = not old_ref
         duration = ["-duration", format_seconds(duration_s)] if duration_s else []

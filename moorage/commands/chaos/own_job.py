@@ -41,6 +41,22 @@ def read_own_job(
         raise click.ClickException(str(error)) from None
     for warning in warnings:
         warn(f"Warning: {warning}")
-    # The harness has one datacenter and one pool.
-    anywhere = {"Datacenters": ["*"], "NodePool": "default"}
-    return OwnJob(to_json(job) | anywhere, ["-job", path, *variable_words(variables, var_files)])
+    return OwnJob(to_json(job), ["-job", path, *variable_words(variables, var_files)])
+
+
+def fit_own_job(own: OwnJob, *, runs_programs: bool) -> Json | None:
+    """Says what the harness changes in it."""
+    from chaos.schedules.equipment import nodes_needed
+    from chaos.schedules.options import ScenarioError
+    from chaos.schedules.own_job import fitted
+
+    if own.job is None:
+        return None
+    try:
+        job, notes = fitted(own.job, runs_programs=runs_programs)
+        nodes_needed(job)
+    except ScenarioError as error:
+        raise click.ClickException(str(error)) from None
+    for note in notes:
+        warn(f"Job {job['ID']}: {note}.")
+    return dict(job)

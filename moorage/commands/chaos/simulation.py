@@ -17,7 +17,7 @@ from chaos.schedules.options import ScenarioError
 from chaos.sim.batch import Experiment, Trial
 from moorage.cli.output import heading, say, table
 from moorage.cli.render import plural
-from moorage.commands.chaos.own_job import OwnJob
+from moorage.commands.chaos.own_job import OwnJob, fit_own_job
 from moorage.commands.chaos.printing import say_story, say_verdict
 
 
@@ -25,12 +25,13 @@ class Simulation:
     """Its last line has a digest and no timing, so that two machines' outputs can be compared."""
 
     def __init__(self, scenario: str, own: OwnJob, out: Path | None, link: str) -> None:
+        job = fit_own_job(own, runs_programs=False)
         try:
             found = None if scenario == "random" else schedule.find(scenario)
-            found = with_own_job(found, own.job) if found and own.job else found
+            found = with_own_job(found, job) if found and job else found
         except ScenarioError as error:
             raise click.ClickException(str(error)) from None
-        self._experiment, self._out = Experiment(found, own.job, link), out
+        self._experiment, self._out = Experiment(found, job, link), out
         self._words = [*([scenario] if found else []), *own.words, *(["-link", link] if link else [])]
         if out:
             out.mkdir(parents=True, exist_ok=True)
