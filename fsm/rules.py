@@ -9,7 +9,7 @@ from fsm.store import Store, Usage
 
 def blocks_slot(alloc: Alloc) -> bool:
     """The slot rule: whether this copy keeps its slot empty even once it is stopped, unknown or lost."""
-    if alloc.prepare_only or not alloc.possibly_running:
+    if not (alloc.lease_ns or alloc.held or alloc.stop) or alloc.prepare_only or not alloc.possibly_running:
         return False
     if alloc.stop and alloc.stop.holds_slot and alloc.reach is Reach.REACHABLE:
         return True

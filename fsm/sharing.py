@@ -9,14 +9,24 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from fsm.records.alloc import Alloc, Story
+from fsm.records.alloc import Alloc
 from fsm.records.node import Node
 from fsm.records.observation import Observation
 
 _NO_DETAILS: dict[str, str] = {}
+_REPEATED_FIELDS = (
+    "node_id",
+    "node_name",
+    "room",
+    "work",
+    "eval_id",
+    "deployment_id",
+    "version_index",
+    "run",
+)
 
 
-@lru_cache(maxsize=32_768, typed=True)
+@lru_cache(maxsize=32_768)
 def shared(value: Any) -> Any:
     """Bounded, where `sys.intern` may keep a string for ever."""
     return value
@@ -26,10 +36,10 @@ def share_alloc(_: str, old: Alloc | None, new: Alloc | None) -> None:
     if new is None:
         return
     if old is None:
-        _share(
-            new, ("node_id", "node_name", "room", "work", "eval_id", "deployment_id", "version_index", "run")
-        )
-        _share(new.slot, ("job_id", "group"))
+        for name in _REPEATED_FIELDS:
+            force_setattr(new, name, shared(getattr(new, name)))
+        force_setattr(slot := new.slot, "job_id", shared(slot.job_id))
+        force_setattr(slot, "group", shared(slot.group))
     if new.observed.tasks and (old is None or old.observed is not new.observed):
         _share_observation(new.observed)
 
@@ -38,11 +48,6 @@ def share_node(_: str, old: Node | None, new: Node | None) -> None:
     if new and (old is None or old.info is not new.info):
         for texts in (new.info.attributes, new.info.meta):
             texts.update({key: shared(text) for key, text in texts.items() if not key.startswith("unique.")})
-
-
-def share_story(_: str, old: Story | None, new: Story | None) -> None:
-    if new and new.decisions:
-        _share(new.decisions[-1], ("rule",))
 
 
 def _share_observation(observed: Observation) -> None:
@@ -55,8 +60,3 @@ def _share_observation(observed: Observation) -> None:
             force_setattr(event, "message", shared(event.message))
             if not event.details:
                 force_setattr(event, "details", _NO_DETAILS)
-
-
-def _share(record: Any, fields: tuple[str, ...]) -> None:
-    for name in fields:
-        force_setattr(record, name, shared(getattr(record, name)))

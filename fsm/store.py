@@ -1,9 +1,9 @@
 """The state: tables of frozen rows, and indexes derived from them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 from fsm.records.acl import AclHistory, JoinToken, NodeIdentity, Policy, Role, Token
 from fsm.records.alloc import Alloc, Slot, SlotKey, Story, Unclaimed
@@ -17,111 +17,10 @@ from fsm.records.node import Node, NodeStatus
 from fsm.records.scopes import DEFAULT, Scope, key_for, namespace_of
 from fsm.records.site import Site
 from fsm.records.variable import DataKey, Variable
-from fsm.sharing import share_alloc, share_node, share_story
+from fsm.sharing import share_alloc, share_node
+from fsm.tables import NOTHING, Change, Index, Key, Row, Table, index_by
 
-Key = TypeVar("Key", bound=Hashable)
-Row = TypeVar("Row")
-Label = TypeVar("Label", bound=Hashable)
-
-_NOTHING: Mapping[Any, Any] = {}
-
-
-class Change(NamedTuple):
-    """`old` is None for a new row, and `new` is None for a deleted one."""
-
-    table: "Table[Any, Any]"
-    key: Any
-    old: Any
-    new: Any
-
-
-class Table(dict[Key, Row]):
-    """Read it as a dict. Change it only with `put` and `delete`, and only inside `apply`."""
-
-    def __init__(self, name: str, row_type: type[Row], key: Callable[[Row], Key], log: list[Change]) -> None:
-        super().__init__()
-        self.name, self.row_type, self.key_of = name, row_type, key
-        self._log = log
-        self._followers: list[Callable[[Key, Row | None, Row | None], None]] = []
-
-    def follow(self, changed: Callable[[Key, Row | None, Row | None], None]) -> None:
-        self._followers.append(changed)
-
-    def put(self, row: Row) -> None:
-        key = self.key_of(row)
-        self._log.append(Change(self, key, self.set_unlogged(key, row), row))
-
-    def delete(self, key: Key) -> None:
-        if key in self:
-            self._log.append(Change(self, key, self.set_unlogged(key, None), None))
-
-    def set_unlogged(self, key: Key, row: Row | None) -> Row | None:
-        old = self.get(key)
-        if row is None:
-            del self[key]
-        else:
-            self[key] = row
-        for follower in self._followers:
-            follower(key, old, row)
-        return old
-
-
-class Index(Generic[Label, Key, Row]):
-    """A table's rows by label. Their order differs between replicas: sort before it can decide anything."""
-
-    def __init__(self, table: Table[Key, Row], labels: Callable[[Row], tuple[Label, ...]]) -> None:
-        self._labels = labels
-        self.rows: dict[Label, dict[Key, Row]] = {}
-        table.follow(self._changed)
-
-    def __getitem__(self, label: Label) -> Mapping[Key, Row]:
-        return self.rows.get(label, _NOTHING)
-
-    def __iter__(self) -> Iterator[Label]:
-        return iter(self.rows)
-
-    def __contains__(self, label: Label) -> bool:
-        return label in self.rows
-
-    def sorted(self, label: Label) -> list[Row]:
-        """A copy, in order of key."""
-        rows: Mapping[Any, Row] = self[label]
-        return [rows[key] for key in sorted(rows)]
-
-    def _changed(self, key: Key, old: Row | None, new: Row | None) -> None:
-        labels: tuple[Label, ...] = ()
-        if new is not None:
-            labels = self._labels(new)
-            for label in labels:
-                self.rows.setdefault(label, {})[key] = new
-        if old is not None:
-            for label in self._labels(old):
-                if label not in labels and (rows := self.rows.get(label)):
-                    rows.pop(key, None)
-                    if not rows:
-                        del self.rows[label]
-
-
-class FieldIndex(Index[Label, Key, Row]):
-    """By one field or several, which is quicker than by a function."""
-
-    def __init__(self, table: Table[Key, Row], *fields: str) -> None:
-        self._label: Callable[[Row], Any] = attrgetter(*fields)
-        super().__init__(table, lambda row: (self._label(row),))
-
-    def _changed(self, key: Key, old: Row | None, new: Row | None) -> None:
-        if new is None or (old is not None and self._label(old) != self._label(new)):
-            super()._changed(key, old, new)
-        elif (rows := self.rows.get(label := self._label(new))) is None:
-            self.rows[label] = {key: new}
-        else:
-            rows[key] = new
-
-
-class _ServiceIndex(Index[str, str, Alloc]):
-    def _changed(self, key: str, old: Alloc | None, new: Alloc | None) -> None:
-        if (new and new.observed.services) or (old and old.observed.services):
-            super()._changed(key, old, new)
+__all__ = ["Change", "Store", "Table", "Usage"]
 
 
 class Usage:
@@ -155,22 +54,23 @@ class Usage:
 
 
 _UNUSED = Usage()
-# All that the tallies rest on, but for the status.
+# All that the tallies rest on, but for the status and whether it is wanted.
 _tallied = attrgetter(
-    "slot", "run", "version_indexes", "node_id", "room", "ports", "in_timers_room", "wanted"
+    "slot", "run", "version_index", "fallback", "node_id", "room", "ports", "in_timers_room"
 )
 
 
-def _service_keys(alloc: Alloc, *, shared: bool = False) -> tuple[str, ...]:
-    if not (services := alloc.listed_services):
+def _service_keys(alloc: Alloc | None, *, shared: bool) -> tuple[str, ...]:
+    if alloc is None or not (services := alloc.listed_services):
         return ()
     namespace = namespace_of(alloc.job_id)
     return tuple(key_for(namespace, entry.name) for entry in services if not (shared and entry.per_site))
 
 
 def _sites_short_of_room(evaluation: Evaluation) -> tuple[str, ...]:
-    shortfalls = () if evaluation.status is EvalStatus.COMPLETE else evaluation.shortfalls.values()
-    return tuple(site for shortfall in shortfalls for site in shortfall.sites)
+    if not evaluation.shortfalls or evaluation.status is EvalStatus.COMPLETE:
+        return ()
+    return tuple(site for shortfall in evaluation.shortfalls.values() for site in shortfall.sites)
 
 
 class Store:
@@ -187,11 +87,11 @@ class Store:
         self.jobs = self._table("jobs", JobHead, lambda head: head.id)
         self.versions = self._table("versions", JobVersion, lambda version: version.index)
         self.nodes = self._table("nodes", Node, lambda node: node.info.id)
-        self.allocs = self._table("allocs", Alloc, lambda alloc: alloc.id)
-        self.slots: Table[SlotKey, Slot] = self._table("slots", Slot, lambda slot: slot.key)
+        self.allocs = self._table("allocs", Alloc, attrgetter("id"))
+        self.slots: Table[SlotKey, Slot] = self._table("slots", Slot, attrgetter("key"))
         self.evals = self._table("evals", Evaluation, lambda evaluation: evaluation.id)
         self.deployments = self._table("deployments", Deployment, lambda deployment: deployment.id)
-        self.stories = self._table("stories", Story, lambda story: story.alloc_id)
+        self.stories = self._table("stories", Story, attrgetter("alloc_id"))
         self.variables = self._table("variables", Variable, lambda variable: variable.path)
         self.data_keys = self._table("data_keys", DataKey, lambda key: key.id)
         self.policies = self._table("policies", Policy, lambda policy: policy.name)
@@ -214,55 +114,58 @@ class Store:
 
         self.allocs.follow(share_alloc)
         self.nodes.follow(share_node)
-        self.stories.follow(share_story)
-        self.versions_by_job = Index(self.versions, lambda version: (version.job.id,))
-        self._versions_by_parent = Index(
+        self.versions_by_job = index_by(self.versions, lambda version: (version.job.id,))
+        self._versions_by_parent = index_by(
             self.versions, lambda v: (v.job.parent_id,) if v.job.parent_id else ()
         )
-        self.nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.info.site else ())
-        self.seats_by_site = Index(self.seats, lambda row: (row.slot.site,))
-        self.allocs_by_job: Index[str, str, Alloc] = FieldIndex(self.allocs, "slot.job_id")
-        self.allocs_by_node: Index[str, str, Alloc] = FieldIndex(self.allocs, "node_id")
-        self.allocs_by_slot: Index[SlotKey, str, Alloc] = FieldIndex(self.allocs, "slot")
-        self.allocs_by_service = _ServiceIndex(self.allocs, _service_keys)
+        self.nodes_by_site = index_by(self.nodes, lambda node: (node.info.site,) if node.info.site else ())
+        self.seats_by_site = index_by(self.seats, lambda row: (row.slot.site,))
+        # Rows come and go by the thousand in these, so one method keeps all of a table's.
+        self.allocs_by_job: Index[str, str, Alloc] = Index()
+        self.allocs_by_node: Index[str, str, Alloc] = Index()
+        self.allocs_by_slot: Index[SlotKey, str, Alloc] = Index()
+        self.allocs_by_service: Index[str, str, Alloc] = Index()
         # Without per-site instances, of which a large fleet has thousands.
-        self.allocs_by_shared_service = _ServiceIndex(
-            self.allocs, lambda alloc: _service_keys(alloc, shared=True)
-        )
-        self.slots_by_job: Index[str, SlotKey, Slot] = FieldIndex(self.slots, "key.job_id")
+        self.allocs_by_shared_service: Index[str, str, Alloc] = Index()
+        self.slots_by_job: Index[str, SlotKey, Slot] = Index()
         # By job and site. The slots of a group that is not per site have the site "".
-        self.allocs_by_job_site: Index[tuple[str, str], str, Alloc] = FieldIndex(
-            self.allocs, "slot.job_id", "slot.site"
+        self.allocs_by_job_site: Index[tuple[str, str], str, Alloc] = Index()
+        self.slots_by_job_site: Index[tuple[str, str], SlotKey, Slot] = Index()
+        self.stories_by_job: Index[str, str, Story] = Index()
+
+        self.dark_nodes_by_site = index_by(
+            self.nodes, lambda node: (node.info.site,) if node.went_dark else ()
         )
-        self.slots_by_job_site: Index[tuple[str, str], SlotKey, Slot] = FieldIndex(
-            self.slots, "key.job_id", "key.site"
-        )
-        self.dark_nodes_by_site = Index(self.nodes, lambda node: (node.info.site,) if node.went_dark else ())
-        self.evals_by_job = Index(self.evals, lambda evaluation: (evaluation.job_id,))
-        self.open_evals_by_job = Index(
+        self.evals_by_job = index_by(self.evals, lambda evaluation: (evaluation.job_id,))
+        self.open_evals_by_job = index_by(
             self.evals, lambda e: () if e.status is EvalStatus.COMPLETE else (e.job_id,)
         )
-        self.open_evals_by_short_site = Index(self.evals, _sites_short_of_room)
-        self.deployments_by_job = Index(self.deployments, lambda deployment: (deployment.job_id,))
-        self.stories_by_job: Index[str, str, Story] = FieldIndex(self.stories, "slot.job_id")
-        self._nodes_by_braked = Index(self.nodes, lambda node: (True,) if node.braked_until_ns else ())
-        self.identities_by_name = Index(self.identities, lambda it: (None if it.revoked_ns else it.name,))
-        self.unclaimed_by_job = Index(self.unclaimed, lambda copy: (copy.slot.job_id,))
-        self.unclaimed_by_node = Index(self.unclaimed, lambda copy: (copy.node_id,))
+        self.open_evals_by_short_site = index_by(self.evals, _sites_short_of_room)
+        self.deployments_by_job = index_by(self.deployments, lambda deployment: (deployment.job_id,))
+        self._nodes_by_braked = index_by(self.nodes, lambda node: (True,) if node.braked_until_ns else ())
+        self._nodes_by_unsettled = index_by(
+            self.nodes, lambda node: (True,) if node.drain or node.status is NodeStatus.DISCONNECTED else ()
+        )
+        self.identities_by_name = index_by(self.identities, lambda it: (None if it.revoked_ns else it.name,))
+        self.unclaimed_by_job = index_by(self.unclaimed, lambda copy: (copy.slot.job_id,))
+        self.unclaimed_by_node = index_by(self.unclaimed, lambda copy: (copy.node_id,))
         # By namespace.
-        self.job_policies = Index(self.policies, lambda it: (it.job.namespace,) if it.job else ())
-        self.roles_by_name = Index(self.roles, lambda role: (role.name,))
-        self.tokens_by_hash = Index(self.tokens, lambda token: (token.secret_hash,))
-        self.join_tokens_by_hash = Index(self.join_tokens, lambda token: (token.secret_hash,))
-        self._versions_by_per_node = Index(self.versions, lambda version: (version.job.type.per_node,))
-        self._versions_by_per_site = Index(self.versions, lambda version: (version.job.per_site,))
+        self.job_policies = index_by(self.policies, lambda it: (it.job.namespace,) if it.job else ())
+        self.roles_by_name = index_by(self.roles, lambda role: (role.name,))
+        self.tokens_by_hash = index_by(self.tokens, lambda token: (token.secret_hash,))
+        self.join_tokens_by_hash = index_by(self.join_tokens, lambda token: (token.secret_hash,))
+        self._versions_by_per_node = index_by(self.versions, lambda version: (version.job.type.per_node,))
+        self._versions_by_per_site = index_by(self.versions, lambda version: (version.job.per_site,))
 
         self._usage: dict[str, Usage] = {}
-        self._statuses: dict[str, Counter[tuple[int, str, str]]] = {}
-        self._version_users: Counter[int] = Counter()
+        self._statuses: dict[str, dict[tuple[int, str, str], int]] = {}
+        self._version_users: dict[int, int] = {}
         self._node_ids: list[str] | None = None
         self._nodes_copy: dict[str, Node] | None = None
+        self.allocs.follow(self._index_alloc)
         self.allocs.follow(self._tally_alloc)
+        self.slots.follow(self._index_slot)
+        self.stories.follow(self._index_story)
         self.unclaimed.follow(self._tally_unclaimed)
         self.nodes.follow(self._forget_nodes)
 
@@ -273,6 +176,10 @@ class Store:
     @property
     def braked_nodes(self) -> Mapping[str, Node]:
         return self._nodes_by_braked[True]
+
+    @property
+    def away_or_draining_nodes(self) -> Mapping[str, Node]:
+        return self._nodes_by_unsettled[True]
 
     @property
     def revoked_identities(self) -> Mapping[str, NodeIdentity]:
@@ -325,6 +232,10 @@ class Store:
         """Those with a per-site group that are not stopped."""
         return self._running_jobs(self._versions_by_per_site.sorted(True))
 
+    @property
+    def has_per_site_versions(self) -> bool:
+        return True in self._versions_by_per_site
+
     def site_is_dark(self, name: str) -> bool:
         nodes = self.nodes_by_site[name].values()
         return bool(nodes) and all(node.status is not NodeStatus.READY for node in nodes)
@@ -360,7 +271,7 @@ class Store:
         if current is None or current.job.launches_children:
             return {}
         groups: dict[str, Counter[str]] = {group.name: Counter() for group in current.job.task_groups}
-        for (run, group, status), count in self._statuses.get(job_id, _NOTHING).items():
+        for (run, group, status), count in self._statuses.get(job_id, NOTHING).items():
             if run >= current.create_index:
                 groups.setdefault(group, Counter())[status] += count
         for evaluation in self.open_evals_by_job[job_id].values():
@@ -374,11 +285,11 @@ class Store:
             return "dead"
         if current.job.type is JobType.SYSTEM or current.job.launches_children:
             return "running"
-        for run, _, status in self._statuses.get(job_id, _NOTHING):
+        for run, _, status in self._statuses.get(job_id, NOTHING):
             if run >= current.create_index and status in ("pending", "running", "unknown"):
                 return "running"
         # The successor of a fenced or held copy, even one from before a purge, has no open evaluation.
-        away = any(status in ("lost", "unknown") for _, _, status in self._statuses.get(job_id, _NOTHING))
+        away = any(status in ("lost", "unknown") for _, _, status in self._statuses.get(job_id, NOTHING))
         allocs = self.allocs_by_job[job_id].values() if away else ()
         blocked = any((alloc.lease_ns or alloc.held) and alloc.possibly_running for alloc in allocs)
         # A per-site service waits for its first site.
@@ -393,35 +304,75 @@ class Store:
         table = self.tables[name] = Table(name, row_type, key, self.changes)
         return table
 
+    def _index_alloc(self, key: str, old: Alloc | None, new: Alloc | None) -> None:
+        if old and not (new and new.node_id == old.node_id):
+            self.allocs_by_node.remove(old.node_id, key)
+        if old and not (new and new.slot == old.slot):
+            slot = old.slot
+            self.allocs_by_slot.remove(slot, key)
+            if not (new and (new.slot.job_id, new.slot.site) == (slot.job_id, slot.site)):
+                self.allocs_by_job.remove(slot.job_id, key)
+                self.allocs_by_job_site.remove((slot.job_id, slot.site), key)
+        if new:
+            slot = new.slot
+            self.allocs_by_job.setdefault(slot.job_id, {})[key] = new
+            self.allocs_by_job_site.setdefault((slot.job_id, slot.site), {})[key] = new
+            self.allocs_by_slot.setdefault(slot, {})[key] = new
+            self.allocs_by_node.setdefault(new.node_id, {})[key] = new
+        if (new and new.observed.services) or (old and old.observed.services):
+            for index, shared in ((self.allocs_by_service, False), (self.allocs_by_shared_service, True)):
+                index.relabel(key, new, _service_keys(old, shared=shared), _service_keys(new, shared=shared))
+
+    def _index_slot(self, key: SlotKey, _: Slot | None, new: Slot | None) -> None:
+        if new:
+            self.slots_by_job.setdefault(key.job_id, {})[key] = new
+            self.slots_by_job_site.setdefault((key.job_id, key.site), {})[key] = new
+        else:
+            self.slots_by_job.remove(key.job_id, key)
+            self.slots_by_job_site.remove((key.job_id, key.site), key)
+
+    def _index_story(self, key: str, old: Story | None, new: Story | None) -> None:
+        if old and not (new and new.slot.job_id == old.slot.job_id):
+            self.stories_by_job.remove(old.slot.job_id, key)
+        if new:
+            self.stories_by_job.setdefault(new.slot.job_id, {})[key] = new
+
     def _tally_alloc(self, _: str, old: Alloc | None, new: Alloc | None) -> None:
         if old and new and _tallied(old) == _tallied(new):
             if (before := old.client_status) != (after := new.client_status) and not new.slot.standby:
-                _count(self._statuses[new.slot.job_id], (new.run, new.slot.group, after), 1)
-                _count(self._statuses[new.slot.job_id], (new.run, new.slot.group, before), -1)
+                statuses = self._statuses[new.slot.job_id]
+                _count(statuses, (new.run, new.slot.group, after), 1)
+                _count(statuses, (new.run, new.slot.group, before), -1)
+            if (is_wanted := new.wanted) != old.wanted:
+                self._count_usage(new, 1 if is_wanted else -1)
             return
-        for alloc, sign in ((new, 1), (old, -1)):
-            if alloc is None:
-                continue
-            statuses = self._statuses.get(alloc.slot.job_id)
-            if statuses is None:
-                statuses = self._statuses[alloc.slot.job_id] = Counter()
-            if not alloc.slot.standby:
-                _count(statuses, (alloc.run, alloc.slot.group, alloc.client_status), sign)
-            if not statuses:
-                del self._statuses[alloc.slot.job_id]
-            for index in alloc.version_indexes:
-                _count(self._version_users, index, sign)
-            if alloc.wanted:
-                if alloc.node_id not in self._usage:
-                    self._usage[alloc.node_id] = Usage()
-                self._usage[alloc.node_id].add(alloc, sign)
-        if old is not None:
+        if new:
+            self._count_alloc(new, 1)
+        if old:
+            self._count_alloc(old, -1)
             self._forget_idle(old.node_id)
+
+    def _count_alloc(self, alloc: Alloc, sign: int) -> None:
+        slot = alloc.slot
+        if not slot.standby:
+            statuses = self._statuses.setdefault(slot.job_id, {})
+            _count(statuses, (alloc.run, slot.group, alloc.client_status), sign)
+            if not statuses:
+                del self._statuses[slot.job_id]
+        for index in alloc.version_indexes:
+            _count(self._version_users, index, sign)
+        if alloc.wanted:
+            self._count_usage(alloc, sign)
+
+    def _count_usage(self, copy: Alloc | Unclaimed, sign: int) -> None:
+        if (usage := self._usage.get(copy.node_id)) is None:
+            usage = self._usage[copy.node_id] = Usage()
+        usage.add(copy, sign)
 
     def _tally_unclaimed(self, _: str, old: Unclaimed | None, new: Unclaimed | None) -> None:
         for copy, sign in ((new, 1), (old, -1)):
             if copy is not None:
-                self._usage.setdefault(copy.node_id, Usage()).add(copy, sign)
+                self._count_usage(copy, sign)
                 self._forget_idle(copy.node_id)
 
     def _forget_idle(self, node_id: str) -> None:
@@ -434,7 +385,7 @@ class Store:
             self._node_ids = None
 
 
-def _count(counter: Counter[Key], key: Key, sign: int) -> None:
+def _count(counter: dict[Key, int], key: Key, sign: int) -> None:
     if total := counter.get(key, 0) + sign:
         counter[key] = total
     else:

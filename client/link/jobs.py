@@ -48,6 +48,8 @@ class JobFetcher:
     def __init__(self, held: Callable[[], Iterable[Held]]) -> None:
         self._held = held
         self._listed: dict[str, Alloc] = {}
+        # By version, how many of those need it.
+        self._users: dict[int, int] = {}
         self._versions: dict[int, JobVersion] = {}
         self._transfers: dict[int, _Transfer] = {}
         self._revision = Revision()
@@ -55,16 +57,27 @@ class JobFetcher:
     def take(self, desired: Desired) -> Desired:
         """Raises MalformedFrameError."""
         earlier = {transfer.digest: transfer for transfer in self._transfers.values()}
+        known = self._versions
         if desired.whole:
-            self._listed, self._versions, self._transfers = {}, {}, {}
+            self._listed, self._users, self._versions, self._transfers = {}, {}, {}, {}
         for version in desired.versions:
-            self._learn(version, desired.job_digests.get(version.index), earlier)
+            wanted, old = desired.job_digests.get(version.index), known.get(version.index)
+            # This spares working out the digest of each job after every cut.
+            if wanted and old and self._is_same(old, version, desired.revision):
+                version, wanted = old, None
+            self._learn(version, wanted, earlier)
+        perhaps_unused = [version.index for version in desired.versions]
         for alloc_id in (*desired.retired, *desired.removed):
-            self._listed.pop(alloc_id, None)
-        self._listed.update((alloc.id, alloc) for alloc in desired.allocs)
-        needed = {index for alloc in self._listed.values() for index in alloc.version_indexes}
-        self._versions = {index: each for index, each in self._versions.items() if index in needed}
-        self._transfers = {index: each for index, each in self._transfers.items() if index in needed}
+            perhaps_unused += self._unlist(alloc_id)
+        for alloc in desired.allocs:
+            perhaps_unused += self._unlist(alloc.id)
+            self._listed[alloc.id] = alloc
+            for index in alloc.version_indexes:
+                self._users[index] = self._users.get(index, 0) + 1
+        for index in perhaps_unused:
+            if not self._users.get(index):
+                for by_index in (self._users, self._versions, self._transfers):
+                    by_index.pop(index, None)
         self._revision = desired.revision
         return self._with_versions(desired)
 
@@ -91,6 +104,17 @@ class JobFetcher:
         del self._transfers[piece.index]
         waited = tuple(alloc for alloc in self._listed.values() if piece.index in alloc.version_indexes)
         return self._with_versions(Desired(self._revision, allocs=waited))
+
+    def _unlist(self, alloc_id: str) -> tuple[int, ...]:
+        indexes = alloc.version_indexes if (alloc := self._listed.pop(alloc_id, None)) else ()
+        for index in indexes:
+            self._users[index] -= 1
+        return indexes
+
+    def _is_same(self, known: JobVersion, stand_in: JobVersion, revision: Revision) -> bool:
+        """Only a restore can give an index to another job."""
+        same_history = revision.generation == self._revision.generation
+        return same_history and replace(known, job=stand_in.job) == stand_in
 
     def _learn(self, version: JobVersion, wanted: bytes | None, earlier: dict[bytes, _Transfer]) -> None:
         self._transfers.pop(version.index, None)

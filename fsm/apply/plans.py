@@ -15,6 +15,7 @@ from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
 from fsm.records.node import Node
 from fsm.rules import exhausted_dimension, longest_lease, slot_blocker
 from fsm.store import Store
+from fsm.tables import NOTHING
 
 
 def commit(transaction: Transaction, command: CommitPlan) -> None:
@@ -78,8 +79,9 @@ def _check_still_current(store: Store, plan: Plan) -> None:
     keys += [alloc.slot for alloc in started if alloc]
     keys += [key.main for key in keys if key.surge or key.prepared or key.standby]
     for key in keys:
-        if any(alloc.revision > plan.seen_index for alloc in store.allocs_by_slot[key].values()):
-            raise _stale(f"an allocation of {key.name} has changed")
+        for alloc in store.allocs_by_slot.get(key, NOTHING).values():
+            if alloc.revision > plan.seen_index:
+                raise _stale(f"an allocation of {key.name} has changed")
 
 
 def _check_no_other_copy(store: Store, key: SlotKey, alloc_id: str) -> None:
@@ -146,11 +148,12 @@ def _place(transaction: Transaction, placement: Placement, epoch: int) -> None:
     if node is None or not node.takes_work:
         raise _stale(f"node {alloc.node_name} no longer takes work")
     prepared = _take_prepared(store, alloc.id) if placement.starts_prepared else None
-    lacks_a_version = any(index not in store.versions for index in alloc.version_indexes)
-    if lacks_a_version or (alloc.id in store.allocs and not prepared):
+    version = store.versions.get(alloc.version_index)
+    lacks_fallback = alloc.fallback and alloc.fallback.version_index not in store.versions
+    if version is None or lacks_fallback or (alloc.id in store.allocs and not prepared):
         raise _stale("the placement's job version is gone, or its id is taken")
-    lease_ns = 0 if alloc.prepare_only else store.group_of(alloc).lease_ns(node.info.fence_ns)
-    _check_fit(store, node, alloc, prepared)
+    lease_ns = 0 if alloc.prepare_only else version.group_of(alloc).lease_ns(node.info.fence_ns)
+    _check_fit(store, node, alloc, prepared, version.job.parent_id)
     _check_slot_rule(store, alloc, lease_ns)
 
     if prepared:
@@ -179,10 +182,9 @@ def _take_prepared(store: Store, alloc_id: str) -> Alloc:
     return prepared
 
 
-def _check_fit(store: Store, node: Node, alloc: Alloc, prepared: Alloc | None) -> None:
-    usage = store.usage(node.id)
-    parent_id = store.versions[alloc.version_index].job.parent_id
-    if lenders := [prepared] if prepared else store.timers_of(parent_id, node.id):
+def _check_fit(store: Store, node: Node, alloc: Alloc, prepared: Alloc | None, parent_id: str) -> None:
+    usage = store.usage(alloc.node_id)
+    if lenders := [prepared] if prepared else store.timers_of(parent_id, node.id) if parent_id else ():
         usage = usage.copy()
         for lender in lenders:
             usage.add(lender, -1)
@@ -200,9 +202,10 @@ def _check_fit(store: Store, node: Node, alloc: Alloc, prepared: Alloc | None) -
 
 def _check_slot_rule(store: Store, alloc: Alloc, lease_ns: int) -> None:
     key, slot = alloc.slot, store.slots.get(alloc.slot)
-    _check_no_other_copy(store, key, alloc.id)
-    if slot_blocker(store.allocs_by_slot[key].values()):
-        raise _stale(f"{key.name} is fenced or held")
+    if copies := store.allocs_by_slot.get(key):
+        _check_no_other_copy(store, key, alloc.id)
+        if slot_blocker(copies.values()):
+            raise _stale(f"{key.name} is fenced or held")
     has_voters = key.site and key in slots_with_voters(store, key.site)
     if has_voters and not store.group_of(alloc).disconnect.is_site_fenced:
         raise _stale(f"the voters of {key.name} have yet to give it up")

@@ -11,7 +11,7 @@ from fsm.apply.transaction import RefusedError, Transaction
 from fsm.commands import NodeReport, NodeUpdate, ResumeSession
 from fsm.records.alloc import Alloc, Reach, Rollback, Slot, Stop, StopCause
 from fsm.records.base import SECOND
-from fsm.records.cluster import Refusal
+from fsm.records.cluster import Quarantine, Refusal
 from fsm.records.evaluation import Trigger
 from fsm.records.job import Group
 from fsm.records.node import Node, NodeEvent, NodeInfo, NodeStatus
@@ -38,6 +38,7 @@ def report(transaction: Transaction, command: NodeReport) -> None:
     if was_silent:
         history.add(transaction, history.about(node, "return", f"Back after {away}"))
 
+    quarantine = store.cluster.quarantine
     for alloc in store.allocs_by_node.sorted(node.id):
         observed = command.allocs.get(alloc.id)
         if observed is None and (alloc.observed.was_received or history_lost):
@@ -53,7 +54,8 @@ def report(transaction: Transaction, command: NodeReport) -> None:
         alloc = _observe(transaction, node, alloc, observed or alloc.observed, away_since_ns)
         if was_unknown:
             _reconnect(transaction, alloc)
-        _stop_if_overtaken(transaction, store.allocs[alloc.id])
+        if quarantine:
+            _stop_if_overtaken(transaction, store.allocs[alloc.id], quarantine)
     _follow_holders(transaction, store.allocs_by_node.sorted(node.id))
 
     if before is None or was_silent or before.info != node.info:
@@ -100,20 +102,24 @@ def update(transaction: Transaction, command: NodeUpdate) -> None:
         evaluate_per_node_jobs(transaction, node.id)
     if command.timer_run:
         timer_runs.record(transaction, node, command.timer_run)
-    for alloc_id, observed in sorted(command.allocs.items()):
-        if alloc := store.allocs_by_node[node.id].get(alloc_id):
-            _observe(transaction, node, alloc, observed, transaction.now_ns)
-    own = store.allocs_by_node[node.id]
-    _follow_holders(transaction, [own[alloc_id] for alloc_id in sorted(command.allocs) if alloc_id in own])
+    own, with_tenures = store.allocs_by_node[node.id], []
+    for alloc_id in sorted(command.allocs):
+        if alloc := own.get(alloc_id):
+            alloc = _observe(transaction, node, alloc, command.allocs[alloc_id], transaction.now_ns)
+            if alloc.observed.tenures:
+                with_tenures.append(alloc)
+    if with_tenures:
+        _follow_holders(transaction, with_tenures)
     unclaimed.observe(transaction, node.id, command.allocs, whole=False)
-    strays = tuple(
+    strays = node.strays and tuple(
         id
         for id in node.strays
         if id not in command.allocs or _strays(store, node.id, id, command.allocs[id])
     )
     if strays != node.strays:
         node = transaction.change_node(node, strays=strays)
-    history.take_from_node(transaction, node, command.events)
+    if command.events:
+        history.take_from_node(transaction, node, command.events)
     take_local_drain(transaction, node.id, command.local_drain)
 
 
@@ -154,7 +160,7 @@ def _mark_ready(transaction: Transaction, before: Node | None, command: NodeRepo
 
 def _strays(store: Store, node_id: str, alloc_id: str, seen: Observation) -> bool:
     """Whether a copy runs of which the state has no record or, after a restore, perhaps too short a lease."""
-    if seen.dead or alloc_id in store.unclaimed_by_node[node_id]:
+    if seen.dead or (store.unclaimed and alloc_id in store.unclaimed_by_node[node_id]):
         return False
     if (alloc := store.allocs_by_node[node_id].get(alloc_id)) is None:
         return True
@@ -169,10 +175,9 @@ def _strays(store: Store, node_id: str, alloc_id: str, seen: Observation) -> boo
     )
 
 
-def _stop_if_overtaken(transaction: Transaction, alloc: Alloc) -> None:
+def _stop_if_overtaken(transaction: Transaction, alloc: Alloc, quarantine: Quarantine) -> None:
     """No fence ends a copy that waits for its first lease, so the lost history may have replaced it."""
-    quarantine = transaction.store.cluster.quarantine
-    if not (quarantine and alloc.wanted and quarantine.holds(alloc.slot, fenced=alloc.lease_ns > 0)):
+    if not (alloc.wanted and quarantine.holds(alloc.slot, fenced=alloc.lease_ns > 0)):
         return
     if not any(task.started_ns for task in alloc.observed.tasks.values()):
         reason = "after a restore it was not known to have started, and it may have a successor that has"
@@ -214,23 +219,26 @@ def _observe(
         return alloc
 
     running_since_ns = alloc.running_since_ns
-    if (started_ns := _latest_start_ns(group, observed)) not in (0, _latest_start_ns(group, alloc.observed)):
+    started_ns = _latest_start_ns(group, observed)
+    if started_ns and started_ns != _latest_start_ns(group, alloc.observed):
         running_since_ns = min(max(started_ns, since_ns), transaction.now_ns)
-    decisive = (observed.phase, observed.health) != (alloc.observed.phase, alloc.observed.health)
+    decisive = observed.phase is not alloc.observed.phase or observed.health != alloc.observed.health
+    has_ended = observed.dead
     alloc = transaction.change_alloc(
         alloc,
         observed=observed,
         # A copy that has ended is no duplicate, and no plan may come to say so.
-        reach=Reach.REACHABLE if observed.dead and alloc.reach is Reach.RECONNECTING else alloc.reach,
+        reach=Reach.REACHABLE if has_ended and alloc.reach is Reach.RECONNECTING else alloc.reach,
         lease_ns=lease_ns,
         running_since_ns=running_since_ns,
-        ended_ns=alloc.ended_ns or (transaction.now_ns if observed.dead else 0),
+        ended_ns=alloc.ended_ns or (transaction.now_ns if has_ended else 0),
         revision=transaction.index if decisive or lease_ns != alloc.lease_ns else alloc.revision,
     )
-    failover.tell_tenures(transaction, node, before, alloc)
+    if observed.tenures:
+        failover.tell_tenures(transaction, node, before, alloc)
     if observed.disk_loss and not (before.observed.disk_loss or alloc.disk_loss):
         transaction.tell(alloc, "disk-lost", f"{words.DISK_LOST}: {observed.disk_loss}.")
-    if alloc.dead:
+    if has_ended:
         _record_end(transaction, before, alloc)
     elif blocks_slot(before) and not blocks_slot(alloc):
         transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
@@ -255,8 +263,10 @@ def _record_rollback(transaction: Transaction, alloc: Alloc, reason: str) -> All
 def _latest_start_ns(group: Group, observed: Observation) -> int:
     """Of the leader task, or else of the task that has run longest."""
     starts = {name: task.started_ns for name, task in observed.tasks.items() if task.state == "running"}
-    leader = next((task.name for task in group.tasks if task.leader), "")
-    return starts.get(leader) or min(starts.values(), default=0)
+    if len(starts) > 1:
+        leader = next((task.name for task in group.tasks if task.leader), "")
+        return starts.get(leader) or min(starts.values())
+    return sum(starts.values())
 
 
 def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:

@@ -12,6 +12,7 @@ from fsm.records.cluster import Outcome, Refusal, Retention
 from fsm.records.evaluation import EvalStatus, Evaluation, Trigger
 from fsm.records.job import JobVersion
 from fsm.records.node import Node, NodeEvent
+from fsm.sharing import shared
 from fsm.store import Store
 
 _USUAL_RETENTION = Retention()
@@ -74,14 +75,16 @@ class Transaction:
 
     def change_alloc(self, alloc: Alloc, /, **changes: Any) -> Alloc:
         changes.setdefault("revision", self.index)
-        alloc = replace(alloc, modify_index=self.index, modify_ns=self.now_ns, **changes)
+        changes["modify_index"], changes["modify_ns"] = self.index, self.now_ns
+        alloc = replace(alloc, **changes)
         self.store.allocs.put(alloc)
         return alloc
 
     def tell(self, alloc: Alloc, rule: str, text: str) -> None:
         """Add to the allocation's story, which keeps its first decision and its latest ones."""
         story = self.store.stories.get(alloc.id)
-        decisions = (*(story.decisions if story else ()), Decision(self.now_ns, rule, text))
+        decision = Decision(self.now_ns, shared(rule), text)
+        decisions = (*story.decisions, decision) if story else (decision,)
         if len(decisions) > self.retention.decisions:
             decisions = (decisions[0], *decisions[2:])
         self.store.stories.put(Story(alloc.id, alloc.slot, alloc.node_id, alloc.node_name, decisions))

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from fsm.records.base import Instant, Record
 from fsm.records.levels import since
 from fsm.records.node import Room
-from fsm.records.observation import Ending, Health, Observation, Phase, ServiceEntry
+from fsm.records.observation import ENDED_PHASES, Ending, Health, Observation, Phase, ServiceEntry
 from fsm.records.scopes import name_of
 
 MAX_STANDBYS = 4
@@ -75,6 +75,10 @@ class Reach(StrEnum):
     RECONNECTING = "contesting"
     # Final: a late report never revives what has been given up.
     LOST = "lost"
+
+
+# An allocation's properties are read millions of times, and Python is slow to look up an enum's member.
+_REACHABLE, _LOST = Reach.REACHABLE, Reach.LOST
 
 
 class StopCause(StrEnum):
@@ -245,12 +249,12 @@ class Alloc(Record, frozen=True):
 
     @property
     def dead(self) -> bool:
-        return self.observed.dead
+        return self.observed.phase in ENDED_PHASES
 
     @property
     def wanted(self) -> bool:
         """The servers want it to run, and have not heard that it ended."""
-        return self.stop is None and self.reach is not Reach.LOST and not self.observed.dead
+        return self.stop is None and self.reach is not _LOST and self.observed.phase not in ENDED_PHASES
 
     @property
     def made_way_unheard(self) -> bool:
@@ -260,15 +264,15 @@ class Alloc(Record, frozen=True):
 
     @property
     def live(self) -> bool:
-        return self.reach is Reach.REACHABLE and self.stop is None and not self.observed.dead
+        return self.reach is _REACHABLE and self.stop is None and self.observed.phase not in ENDED_PHASES
 
     @property
     def possibly_running(self) -> bool:
-        return not (self.observed.dead or self.lease_expired)
+        return not (self.observed.phase in ENDED_PHASES or self.lease_expired)
 
     @property
     def terminal(self) -> bool:
-        return self.observed.dead or self.reach is Reach.LOST
+        return self.observed.phase in ENDED_PHASES or self.reach is _LOST
 
     def may_fetch_disk(self, source_id: str) -> DiskSource | None:
         sources = self.disk_sources if self.wanted and not self.took_disk else ()
@@ -309,7 +313,7 @@ class Alloc(Record, frozen=True):
 
     @property
     def client_status(self) -> str:
-        return _STATUS_BY_REACH[self.reach] or self.observed.phase.value
+        return _STATUS_BY_REACH[self.reach] or _STATUS_BY_PHASE[self.observed.phase]
 
     @property
     def shown_status(self) -> str:
@@ -327,6 +331,7 @@ _STATUS_BY_REACH = {
     Reach.RECONNECTING: "unknown",
     Reach.LOST: "lost",
 }
+_STATUS_BY_PHASE = {phase: phase.value for phase in Phase}
 
 
 @since(2)

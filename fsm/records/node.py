@@ -88,6 +88,10 @@ class NodeStatus(StrEnum):
     DOWN = "down"
 
 
+# Python is slow to look up an enum's member, and a placement asks this of many nodes.
+_READY = NodeStatus.READY
+
+
 class DrainSpec(Record, frozen=True):
     # As in Nomad's API: negative is at once, 0 is no deadline.
     deadline_ns: int = 0
@@ -159,4 +163,4 @@ class Node(Record, frozen=True):
 
     @property
     def takes_work(self) -> bool:
-        return self.status is NodeStatus.READY and self.eligible
+        return self.status is _READY and self.eligible

@@ -15,6 +15,9 @@ class Phase(StrEnum):
     FAILED = "failed"
 
 
+ENDED_PHASES = frozenset({Phase.COMPLETE, Phase.FAILED})
+
+
 class Ending(StrEnum):
     """Why an allocation ended. Only `EXITED` counts as finished work or spends an attempt."""
 
@@ -139,4 +142,4 @@ class Observation(Record, frozen=True):
 
     @property
     def dead(self) -> bool:
-        return self.phase is Phase.COMPLETE or self.phase is Phase.FAILED
+        return self.phase in ENDED_PHASES

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+from operator import attrgetter
 
 from fsm.records.alloc import Alloc
 from fsm.records.evaluation import EvalStatus, Evaluation
@@ -15,6 +17,13 @@ Topic = tuple[str, str]
 # Beyond these, a generation has room for one for each allocation. Churn must not make it grow.
 _TOPICS_PER_GENERATION = 5_000
 _UNREAD_TABLES = frozenset({"receipts", "slots", "versions", "saved_chunks"})
+_LISTS_OF_ALLOCS = (
+    ("job-allocs", attrgetter("slot.job_id")),
+    ("job-scale", attrgetter("slot.job_id")),
+    ("node-allocs", attrgetter("node_id")),
+    ("eval-allocs", attrgetter("eval_id")),
+    ("deployment-allocs", attrgetter("deployment_id")),
+)
 
 
 class ChangeIndex:
@@ -88,16 +97,18 @@ class ChangeIndex:
 
 def _topics(store: Store, changes: list[Change]) -> list[Topic]:
     topics: list[Topic] = []
-    allocs, stories = store.allocs, store.stories
+    allocs: list[Change] = []
+    story_jobs: dict[str, None] = {}
     for change in changes:
-        table, _, old, new = change
-        if table is allocs:
-            topics += _alloc_topics(old, new, new or old)
-        elif table is stories:
-            topics += ("stories", ""), ("job-stories", (new or old).slot.job_id)
+        if (table := change.table) is store.allocs:
+            allocs.append(change)
+        elif table is store.stories:
+            story_jobs[(change.new or change.old).slot.job_id] = None
         elif table.name not in _UNREAD_TABLES:
             topics += _row_topics(change)
-    return topics
+    if story_jobs:
+        topics += ("stories", ""), *(("job-stories", job_id) for job_id in story_jobs)
+    return topics + _alloc_topics(allocs) if allocs else topics
 
 
 def _row_topics(change: Change) -> list[Topic]:
@@ -126,26 +137,31 @@ def _eval_topics(old: Evaluation | None, new: Evaluation | None, row: Evaluation
     return topics
 
 
-def _alloc_topics(old: Alloc | None, new: Alloc | None, row: Alloc) -> list[Topic]:
-    job_id = row.slot.job_id
-    topics = [
-        ("allocs", ""),
-        ("fleet", ""),
-        ("job-allocs", job_id),
-        ("job-scale", job_id),
-        ("node-allocs", row.node_id),
-        ("eval-allocs", row.eval_id),
-        ("deployment-allocs", row.deployment_id),
-        ("deployment-allocs", (old or row).deployment_id),
-    ]
-    if new is None:
-        topics.append(("allocs", row.id))
-    if not (old and new and old.client_status == new.client_status):
-        topics += [("summary", job_id), ("jobs", "")]
-    if not (row.observed.services or (old and old.observed.services)):
-        return topics
-    before, after = old.listed_services if old else (), new.listed_services if new else ()
-    if before != after:
-        topics += [("services", ""), ("job-services", job_id)]
-        topics += [("services", key_for(namespace_of(job_id), entry.name)) for entry in before + after]
+def _alloc_topics(changes: list[Change]) -> list[Topic]:
+    """An entry's allocations share most of their topics, so each is made once."""
+    topics = [("allocs", ""), ("fleet", "")]
+    rows: list[Alloc] = []
+    recounted: dict[str, None] = {}
+    for _, key, old, new in changes:
+        rows.append(row := new or old)
+        if new is None:
+            topics.append(("allocs", key))
+        elif old and old.deployment_id != new.deployment_id:
+            topics.append(("deployment-allocs", old.deployment_id))
+        if not (old and new and old.client_status == new.client_status):
+            recounted[row.slot.job_id] = None
+        if row.observed.services or (old and old.observed.services):
+            topics += _service_topics(old, new, row.job_id)
+    for kind, id_of in _LISTS_OF_ALLOCS:
+        topics += zip(itertools.repeat(kind), dict.fromkeys(map(id_of, rows)))
+    if recounted:
+        topics += *(("summary", job_id) for job_id in recounted), ("jobs", "")
     return topics
+
+
+def _service_topics(old: Alloc | None, new: Alloc | None, job_id: str) -> list[Topic]:
+    before, after = old.listed_services if old else (), new.listed_services if new else ()
+    if before == after:
+        return []
+    names = (key_for(namespace_of(job_id), entry.name) for entry in before + after)
+    return [("services", ""), ("job-services", job_id), *(("services", name) for name in names)]

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from fsm.records.alloc import Alloc
-from fsm.records.canonical import canonical
+from fsm.records.canonical import canonical, nearly_canonical
 from fsm.records.node import Node, NodeInfo, Room
 from fsm.records.observation import Observation
 from rpc.link.catalog import SITE
@@ -41,7 +41,7 @@ def abridge(hello: Hello, recorded_info: NodeInfo | None, recorded: Mapping[str,
         hello,
         info=bare_info(hello.info) if same_info else hello.info,
         allocs={id: seen for id, seen in hello.allocs.items() if id not in omitted},
-        omitted=digest_of((hello.info if same_info else None, omitted)),
+        omitted=_digest_of_omitted(hello.info if same_info else None, omitted),
         info_omitted=same_info,
     )
 
@@ -52,9 +52,14 @@ def expand(hello: Hello, node: Node | None, allocs: Mapping[str, Alloc]) -> Hell
         return hello
     info = node.info if node and hello.info_omitted else None
     omitted = {id: a.observed for id, a in allocs.items() if _may_omit(a.observed) and id not in hello.allocs}
-    if digest_of((info, omitted)) != hello.omitted:
+    if _digest_of_omitted(info, omitted) != hello.omitted:
         return None
     return replace(hello, info=info or hello.info, allocs=omitted | hello.allocs, omitted=b"")
+
+
+def _digest_of_omitted(info: NodeInfo | None, allocs: dict[str, Observation]) -> bytes:
+    """A new leader does this for every allocation at once. Its record was decoded from the node's own."""
+    return digest(canonical(info) + nearly_canonical(allocs))
 
 
 def _may_omit(seen: Observation) -> bool:

@@ -22,12 +22,16 @@ class CopyCounts:
             self._by_node[group][node_id] = count
             self._by_node[None][node_id] += count
 
+    def by_node(self, group: str) -> Mapping[str, int]:
+        return self._by_node[group]
+
     def on_node(self, group: str, node_id: str) -> int:
         return self._by_node[group].get(node_id, 0)
 
     def add(self, group: str, node: NodeInfo, count: int) -> None:
         for scope in (group, None):
-            self._by_node[scope][node.id] += count
+            by_node = self._by_node[scope]
+            by_node[node.id] = by_node.get(node.id, 0) + count
             for target, counts in self._by_value[scope].items():
                 counts[resolve(target, node)] += count
 

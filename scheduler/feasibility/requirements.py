@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 
 from fsm.records.job import Group, Job, Port
+from fsm.records.levels import LEVEL
 from fsm.records.node import NodeInfo
 from fsm.records.scopes import DEFAULT, namespace_of
 from scheduler.feasibility import constraints
@@ -50,7 +51,7 @@ class Requirements:
     def lack(self, node: NodeInfo) -> str | None:
         """Why the group cannot start there now. Unlike a misfit, this is no reason to stop what runs."""
         group = self._group
-        if self._too_new_for(node.level):
+        if node.level < LEVEL and self._too_new_for(node.level):
             return NEEDS_NEWER_AGENT
         if node.disk_pressure:
             return "disk pressure"

@@ -58,7 +58,3 @@ def _drain_step(store: Store, node: Node, drain: Drain, now_ns: int) -> AdvanceD
     if not (drain.system_jobs_leave or drain.spec.ignore_system_jobs) and (forced or not others_remain):
         return AdvanceDrain(node.id, node.modify_index, complete=False)
     return None
-
-
-def needs_review(node: Node) -> bool:
-    return node.drain is not None or node.status is NodeStatus.DISCONNECTED

@@ -4,7 +4,7 @@ import itertools
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,12 +32,15 @@ _SAMPLE_FOR_SPREAD = 100
 _WORTH_A_MOVE = 1e-9
 
 
-@dataclass(frozen=True, slots=True)
-class Spot:
+class Spot(NamedTuple):
     node: NodeInfo
     room: Room
     ports: tuple[AssignedPort, ...]
     score: float
+
+
+# A node that has the room, and how full that would leave it, from 0 to 1.
+_Candidate = tuple[NodeInfo, float]
 
 
 class _Ask:
@@ -113,37 +116,37 @@ class Placer:
 
     def find(self, want: Want, only: str = "", min_level: int = 1) -> Spot | None:
         ask, previous = self._ask(want), want.previous
-        candidates: list[NodeInfo] = []
+        candidates: list[_Candidate] = []
         if node_id := only or want.key.node_id or want.target:
             candidates = list(self._fitting(ask, [node_id]))
         if not (candidates or only or want.key.node_id or (want.target and want.moves)):
             candidates = self._sample(ask)
         if want.group.fails_over:
-            candidates = [node for node in candidates if self._members[want.key.main, node.id] <= 0]
-        if not (candidates := [node for node in candidates if node.level >= min_level]):
-            return None
+            candidates = [each for each in candidates if self._members[want.key.main, each[0].id] <= 0]
+        if min_level > 1:
+            candidates = [each for each in candidates if each[0].level >= min_level]
         # A lease expires before its node is judged silent, and that node is the last to be trusted again.
         suspect = previous.node_id if previous and previous.lease_expired else ""
-        failed_on = [attempt.node_id for attempt in want.attempts]
         # An older agent cannot prepare a copy.
         level = PREPARE_LEVEL if want.key.prepared else 0
-        scores = [
-            (node.id != suspect and node.level >= level, self._score(ask, node, failed_on))
-            for node in candidates
-        ]
-        best = scores.index(max(scores))
-        node = candidates[best]
-        return Spot(node, ask.room_on(node), self.assign_ports(ask.ports, node), round(scores[best][1], 6))
+        if suspect or level:
+            trusted = [each for each in candidates if each[0].id != suspect and each[0].level >= level]
+            candidates = trusted or candidates
+        if not candidates:
+            return None
+        scores = self._scores(ask, candidates, [attempt.node_id for attempt in want.attempts])
+        node, _ = candidates[scores.index(best := max(scores))]
+        return Spot(node, ask.room_on(node), self.assign_ports(ask.ports, node), round(best, 6))
 
     def find_better(self, alloc: Alloc, want: Want) -> NodeInfo | None:
         """The best of the nodes that the group prefers to this copy's own, packing aside."""
         ask, own = self._ask(want), self._nodes[alloc.node_id].info
         self.count(alloc, -1)
         to_beat = self._preference(ask, own) + _WORTH_A_MOVE
-        better = [node for node in self._sample(ask) if self._preference(ask, node) > to_beat]
-        best = max(better, key=lambda node: self._score(ask, node, []), default=None)
+        better = [each for each in self._sample(ask) if self._preference(ask, each[0]) > to_beat]
+        scores = self._scores(ask, better, [])
         self.count(alloc, 1)
-        return best
+        return better[scores.index(max(scores))][0] if better else None
 
     def count_move(self, alloc: Alloc, node: NodeInfo) -> None:
         """Its old room stays taken, so that no move waits for another."""
@@ -200,7 +203,7 @@ class Placer:
             self._asks[key] = _Ask(want.version.job, want.group)
         return self._asks[key]
 
-    def _sample(self, ask: _Ask) -> list[NodeInfo]:
+    def _sample(self, ask: _Ask) -> list[_Candidate]:
         size = len(self._node_ids)
         wanted = size if size <= _SMALL_CLUSTER else _SAMPLE_FOR_SPREAD if ask.spreads else _SAMPLE
         sample = list(itertools.islice(self._fitting(ask, self._ring()), wanted))
@@ -214,21 +217,26 @@ class Placer:
 
     def _ring(self) -> Iterator[str]:
         """Each node once, from where the last search stopped."""
-        for _ in self._node_ids:
-            self._cursor = (self._cursor + 1) % len(self._node_ids)
-            yield self._node_ids[self._cursor]
+        node_ids, size = self._node_ids, len(self._node_ids)
+        for _ in node_ids:
+            self._cursor = cursor = (self._cursor + 1) % size
+            yield node_ids[cursor]
 
-    def _fitting(self, ask: _Ask, node_ids: Iterable[str]) -> Iterator[NodeInfo]:
-        nodes = self._nodes
+    def _fitting(self, ask: _Ask, node_ids: Iterable[str]) -> Iterator[_Candidate]:
+        """Most of a plan's time is spent in this loop."""
+        nodes, exhausted, used = self._nodes, ask.exhausted, self._used
         for node_id in node_ids:
             self.effort += 1
-            if node_id in ask.exhausted or (node := nodes.get(node_id)) is None or not node.takes_work:
+            if node_id in exhausted or (node := nodes.get(node_id)) is None or not node.takes_work:
                 continue
-            info = node.info
-            if self._unsuitable(ask, info) or self._exhausted(ask, info):
+            if self._unsuitable(ask, info := node.info):
+                continue
+            usage, capacity, room = used(node_id), info.capacity, ask.room_on(info)
+            if (ask.ports or exhausted_dimension(capacity, usage, room)) and self._exhausted(ask, info):
                 continue
             if not (ask.distinct and self._neighbours.clash(ask.distinct, info)):
-                yield info
+                cpu = (usage.cpu + room.cpu) / (capacity.cpu or 1)
+                yield info, (cpu + (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)) / 2
 
     def _unsuitable(self, ask: _Ask, node: NodeInfo) -> str:
         if (reason := ask.unsuitable.get(node.id)) is None:
@@ -256,16 +264,23 @@ class Placer:
     def _own_usage(self, node_id: str) -> Usage:
         if node_id not in self._usage:
             usage = self._usage[node_id] = self._store.usage(node_id).copy()
-            for timer in self._store.timers_of(self._parent_id, node_id):
+            for timer in self._store.timers_of(self._parent_id, node_id) if self._has_timers else ():
                 usage.add(timer, -1)
         return self._usage[node_id]
 
-    def _score(self, ask: _Ask, node: NodeInfo, failed_on: list[str]) -> float:
+    def _scores(self, ask: _Ask, candidates: list[_Candidate], failed_on: list[str]) -> list[float]:
+        packs_only = not (failed_on or ask.affinities or ask.spreads or self._spreads)
+        siblings = self._neighbours.by_node(ask.group.name)
+        return [
+            fullness
+            if packs_only and node.id not in siblings
+            else self._score(ask, node, fullness, failed_on)
+            for node, fullness in candidates
+        ]
+
+    def _score(self, ask: _Ask, node: NodeInfo, fullness: float, failed_on: list[str]) -> float:
         """The mean of its parts, each from -1 to 1."""
-        usage, capacity, room = self._used(node.id), node.capacity, ask.room_on(node)
-        fullness = (usage.cpu + room.cpu) / (capacity.cpu or 1)
-        fullness += (usage.memory_mb + room.memory_mb) / (capacity.memory_mb or 1)
-        packing, crowding = 1 - fullness / 2 if self._spreads else fullness / 2, self._crowding(ask, node)
+        packing, crowding = 1 - fullness if self._spreads else fullness, self._crowding(ask, node)
         if not (crowding or failed_on or ask.affinities or ask.spreads):
             return packing
         parts = [packing, *self._wishes(ask, node)]

@@ -1,7 +1,6 @@
 """From the reconciler's decisions to a plan of bounded size."""
 
 import random
-import uuid
 from collections import Counter, deque
 from typing import TypeVar
 
@@ -64,7 +63,9 @@ class JobPlanner:
 
 
 def new_id(rng: random.Random) -> str:
-    return str(uuid.UUID(int=rng.getrandbits(128)))
+    """In the form of a UUID, which the library takes four times as long to write."""
+    text = f"{rng.getrandbits(128):032x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 class Drafts:
@@ -332,7 +333,9 @@ class Drafts:
             canary=want.canary,
             previous_id=want.previous.id if want.previous else "",
         )
-        return alloc if want.key.prepared else StickyDisk(self._state, want).attach(alloc, spot.node)
+        if want.key.prepared or not want.group.ephemeral_disk.is_kept:
+            return alloc
+        return StickyDisk(self._state, want).attach(alloc, spot.node)
 
 
 def has_moved_on(store: Store, state: JobState, then: Deployment | None) -> bool:

@@ -20,10 +20,10 @@ class StickyDisk:
     def __init__(self, state: JobState, want: Want) -> None:
         assert state.current
         self._state, self._want, self._policy = state, want, want.group.ephemeral_disk
-        key = want.key.main
-        has_data = self._policy.is_kept and not key.canary
-        copies = state.copies.get(key, {})
-        self._sources = disk_sources(state.current, state.slots.get(key), copies) if has_data else ()
+        self._sources: tuple[DiskSource, ...] = ()
+        if self._policy.is_kept and not want.key.canary:
+            key = want.key.main
+            self._sources = disk_sources(state.current, state.slots.get(key), state.copies.get(key, {}))
 
     def find(self, placer: Placer, leaving: Alloc | None, only: str = "") -> Spot | None:
         want = self._want

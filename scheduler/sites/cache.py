@@ -28,20 +28,24 @@ class SiteCache:
 
     def changed(self, changes: list[Change]) -> None:
         store = self._store
+        node_ids: dict[str, None] = {}
         for table, key, old, new in changes:
-            for row in filter(None, (old, new)):
-                if table is store.nodes:
-                    self._touch(row.info.site)
-                elif table is store.allocs or table is store.unclaimed:
+            if table is store.allocs or table is store.unclaimed:
+                # Any copy takes room. Neither its node nor its site ever changes.
+                node_ids[(row := new or old).node_id] = None
+                if row.slot.site:
                     self._touch(row.slot.site)
-                    # Any copy takes room.
-                    self._touch(node.info.site if (node := store.nodes.get(row.node_id)) else "")
-            if table is store.slots or table is store.seats:
+            elif table is store.nodes:
+                for row in filter(None, (old, new)):
+                    self._touch(row.info.site)
+            elif table is store.slots or table is store.seats:
                 self._touch(key.site)
             elif table is store.sites or table is store.recoveries:
                 self._touch(key)
             elif table is store.versions and new is None and not involves_sites(store, old.job.id):
                 self.forget(old.job.id)
+        for node in filter(None, map(store.nodes.get, node_ids)) if store.has_per_site_versions else ():
+            self._touch(node.info.site)
 
     def changed_since(self, index: int) -> list[str]:
         latest_first = reversed(self._changed_at.items())

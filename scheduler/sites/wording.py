@@ -58,11 +58,7 @@ def site_warnings(store: Store, job: Job, now_ns: int) -> tuple[str, ...]:
         if next_opening(window, "UTC", now_ns) is None
     ]
     if not (sites := suitable_sites(store, job)):
-        why = (
-            "no site has a node that suits it"
-            if store.nodes_by_site.rows
-            else "no node has a `client { site }`"
-        )
+        why = "no site has a node that suits it" if store.nodes_by_site else "no node has a `client { site }`"
         return (*warnings, f"its per-site groups run nowhere yet: {why}")
     names = WaveMap(job.waves, ())
     taken = {names.named(site) for site in sites}

@@ -246,7 +246,7 @@ class Bench:
         if leases := self._liveness.expired(now_s, 1000):
             return self.must(commands.ExpireLeases(leases))
         for _, node in sorted(self.store.nodes.items()):
-            if review.needs_review(node) and not isinstance(
+            if node.id in self.store.away_or_draining_nodes and not isinstance(
                 step := review.review(self.store, node, self.now_ns), int
             ):
                 return self.must(step)

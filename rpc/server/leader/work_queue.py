@@ -28,8 +28,8 @@ class WorkQueue:
         self._due, self._alarm, self._backoff = Deadlines(), Alarm(), Backoff()
         self._put_off: set[str] = set()
 
-    def add(self, key: str, within_s: float = 0.0) -> None:
-        due_ns, earlier_ns = within_s and self._log.now_ns() + within_s * SECOND, self._due.get(key)
+    def add(self, key: str, due_ns: float = 0) -> None:
+        earlier_ns = self._due.get(key)
         if key not in self._put_off and (earlier_ns is None or due_ns < earlier_ns):
             self._due.set(key, due_ns)
             self._alarm.ring()

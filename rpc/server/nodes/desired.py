@@ -1,6 +1,6 @@
 """What one node should have, as the whole set and then as differences."""
 
-from collections import Counter
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -17,8 +17,6 @@ from rpc.server.nodes.jobs import JobSource
 
 _RETIRED = ("retired",)
 _NOT_OBSERVED = Observation()
-# How much of its jobs a frame brings along, to spare the node a round trip. Acks wait behind this.
-_INLINE_BYTES = 3072
 
 
 class DesiredFeed:
@@ -33,7 +31,7 @@ class DesiredFeed:
         self._told_of_node: tuple[object, ...] = ()
         self._listed_versions: dict[int, int] = {}
         self._touched: dict[str, None] = {}
-        self._fetches: Counter[int] = Counter()
+        self._fetches: dict[int, int] = {}
 
     def touch(self, alloc_id: str) -> None:
         self._touched[alloc_id] = None
@@ -43,25 +41,26 @@ class DesiredFeed:
 
     def take_fetch(self, index: int) -> bool:
         """Packing a job is work, so a node may ask once for each time that it was told of one."""
-        may_fetch = self._fetches[index] > 0
-        self._fetches -= Counter([index])
-        return may_fetch and self.lists_version(index)
+        if (allowed := self._fetches.pop(index, 0)) > 1:
+            self._fetches[index] = allowed - 1
+        return allowed > 0 and self.lists_version(index)
 
     def next_frame(self, store: Store, access: VariableAccess) -> Desired | None:
         whole, allocs = self.revision is None, store.allocs_by_node[self._node_id]
         touched, self._touched = sorted(allocs if whole else self._touched), {}
-        listed, retired, removed = [], [], []
+        listed, retired, removed, gists = [], [], [], {}
         for alloc_id in touched:
             alloc = allocs.get(alloc_id)
             gist, told = _gist(alloc), self._told.get(alloc_id)
             if gist == told:
                 continue
+            gists[alloc_id] = gist
             if alloc is None or gist is None:
                 removed.append(alloc_id)
             elif gist is _RETIRED:
                 retired.append(alloc_id)
             else:
-                listed.append(replace(alloc, observed=_NOT_OBSERVED))
+                listed.append(alloc)
         node = store.nodes[self._node_id]
         site = store.sites.get(node.info.site)
         of_node = (*_gist_of_node(node), site, access)
@@ -72,13 +71,13 @@ class DesiredFeed:
         indexes = sorted(
             {index for alloc in listed for index in alloc.version_indexes} - self._listed_versions.keys()
         )
-        for alloc_id in (*(alloc.id for alloc in listed), *retired, *removed):
-            self._remember(alloc_id, _gist(allocs.get(alloc_id)))
+        for alloc_id, gist in gists.items():
+            self._remember(alloc_id, gist)
         self._told_of_node = of_node
         self.revision = Revision(store.cluster.generation, store.index)
         set_digest = digest(encode((self._digest.to_bytes(16), of_node, store.cluster.generation)))[:12]
         if whole and self._jobs and set_digest == self._held_digest:
-            self._fetches.update(indexes)
+            self._allow_fetches(indexes)
             return Desired(self.revision, digest=set_digest)
         # After a cut the node has what it has reported on. If not, it will fetch it.
         on_node = (
@@ -87,11 +86,11 @@ class DesiredFeed:
             else set()
         )
         versions, job_digests = self._versions(store, indexes, on_node)
-        self._fetches.update(job_digests.keys())
+        self._allow_fetches(job_digests)
         return Desired(
             self.revision,
             whole,
-            tuple(listed),
+            tuple([replace(alloc, observed=_NOT_OBSERVED) for alloc in listed]),
             tuple(retired),
             tuple(removed),
             versions,
@@ -103,22 +102,21 @@ class DesiredFeed:
             access if node_changed else VariableAccess(),
         )
 
+    def _allow_fetches(self, indexes: Iterable[int]) -> None:
+        for index in indexes:
+            self._fetches[index] = self._fetches.get(index, 0) + 1
+
     def _versions(
         self, store: Store, indexes: list[int], on_node: set[int]
     ) -> tuple[tuple[JobVersion, ...], dict[int, bytes]]:
-        versions, job_digests, room_bytes = [], {}, _INLINE_BYTES
+        versions, job_digests = [], {}
+        inline = self._jobs.inline([index for index in indexes if index not in on_node]) if self._jobs else ()
         for index in indexes:
             # The text of a job is of no use to a node, and metered links pay for every byte.
             version = replace(store.versions[index], submission=None)
-            if self._jobs:
-                text = self._jobs.describe(index)
-                if index in on_node or text.size_bytes > room_bytes:
-                    version, job_digests[index] = (
-                        replace(version, job=Job(version.job.id, "", ())),
-                        text.digest,
-                    )
-                else:
-                    room_bytes -= text.size_bytes
+            if self._jobs and index not in inline:
+                job_digests[index] = self._jobs.describe(index).digest
+                version = replace(version, job=Job(version.job.id, "", ()))
             versions.append(version)
         return tuple(versions), job_digests
 
@@ -141,11 +139,11 @@ def concerns_node(old: Alloc | None, new: Alloc | None) -> bool:
 
 def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
     # A copy that the node never received must not start only to be stopped as a duplicate.
-    if alloc is None or (alloc.reach is Reach.RECONNECTING and not alloc.observed.was_received):
+    if alloc is None or (not alloc.observed.was_received and alloc.reach is Reach.RECONNECTING):
         return None
     if not alloc.possibly_running:
         return _RETIRED
-    return (
+    gist = (
         alloc.version_indexes,
         alloc.stop,
         alloc.reach,
@@ -154,9 +152,9 @@ def _gist(alloc: Alloc | None) -> tuple[object, ...] | None:
         alloc.returned_ns,
         alloc.prepare_only,
         alloc.health_by_hand,
-        # A standby's rank, and its appointment.
-        *((alloc.slot.standby, alloc.epoch) if alloc.slot.site or alloc.slot.timer else ()),
     )
+    # A standby's rank, and its appointment.
+    return (*gist, alloc.slot.standby, alloc.epoch) if alloc.slot.site or alloc.slot.timer else gist
 
 
 def _gist_of_node(node: Node) -> tuple[object, ...]:

@@ -30,6 +30,8 @@ _ALIKE_S = 0.2
 _NODES_PER_VERDICT = 25
 _REST_PER_NODE_S = 50e-6
 _LEASES_PER_ENTRY = 250
+# Cluster time is slow to work out, and a verdict asks when each node of the fleet was heard.
+_READING_KEEPS_S = 0.01
 
 _log = logging.getLogger("moorage.server")
 
@@ -44,6 +46,8 @@ class HeartbeatMonitor:
         self._started_s = self._clock.monotonic()
         self._liveness = Liveness(self._started_s)
         self._steady_since_s: dict[str, float] = {}
+        # Cluster time, and the monotonic time at which it was read.
+        self._reading = (0, -math.inf)
         # Heartbeats stay out of the log. Of a ready node that this leader never hears, all that is known
         # is that the last leader had not yet found it silent.
         self._inherited_ns = max(log.store.now_ns, log.last_led_ns)
@@ -81,13 +85,13 @@ class HeartbeatMonitor:
         return self._policy.allowance_s(interval_s) + reconnect_s
 
     def contact(self, node: Node) -> Contact:
-        interval_s = self.interval_s(node.id)
+        interval_s, heard_s = self.interval_s(node_id := node.id), self._liveness.heard_s.get(node_id)
         return Contact(
-            self._last_heard_ns(node.id) or self._inherited_ns,
-            self._clock.monotonic() - self._liveness.heard_s.get(node.id, self._started_s),
+            self._last_heard_ns(node_id) or self._inherited_ns,
+            self._clock.monotonic() - (self._started_s if heard_s is None else heard_s),
             interval_s + node.info.round_trip_ns / SECOND,
-            self._allowance_s(node.id, interval_s),
-            self._liveness.heard_s.get(node.id, 0) - self._steady_since_s.get(node.id, 0),
+            self._allowance_s(node_id, interval_s),
+            (heard_s or 0) - self._steady_since_s.get(node_id, 0),
         )
 
     def last_contacts(self, only: str = "") -> dict[str, int]:
@@ -210,4 +214,7 @@ class HeartbeatMonitor:
     def _last_heard_ns(self, node_id: str) -> int:
         if (heard_s := self._liveness.heard_s.get(node_id)) is None:
             return 0
-        return self._log.now_ns() - int((self._clock.monotonic() - heard_s) * SECOND)
+        if (now_s := self._clock.monotonic()) - self._reading[1] > _READING_KEEPS_S:
+            self._reading = (self._log.now_ns(), now_s)
+        read_ns, read_s = self._reading
+        return read_ns - int((read_s - heard_s) * SECOND)

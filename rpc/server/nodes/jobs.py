@@ -8,11 +8,15 @@ from fsm.records.canonical import canonical
 from fsm.store import Store
 from rpc.link import compression
 from rpc.link.digests import digest
-from rpc.link.protocol import MAX_BASES, FetchJob, JobPiece
+from rpc.link.protocol import MAX_BASES, FetchJob, JobPiece, encode
 from rpc.link.window import LEAST_CHUNK_BYTES
 
 # What a cut loses at most. With its frame around it, it fills four chunks.
 _PIECE_BYTES = 4 * LEAST_CHUNK_BYTES - 100
+# How much of its jobs a frame brings along, to spare the node a round trip. Acks wait behind this.
+_INLINE_BYTES = 3072
+# Small jobs are much alike, but not beyond this many times.
+_BEST_COMPRESSION = 20
 _DESCRIBED_VERSIONS = 4096
 # A rollout has many nodes ask for the same few.
 _PACKED_VERSIONS = 16
@@ -30,6 +34,22 @@ class JobSource:
         self._store = store
         self.describe = lru_cache(_DESCRIBED_VERSIONS)(self._describe)
         self._packed = lru_cache(_PACKED_VERSIONS)(self._pack)
+
+    def inline(self, indexes: list[int]) -> set[int]:
+        """Those of these versions whose jobs go along with the allocations."""
+        sizes = {
+            index: size for index in indexes if (size := self.describe(index).size_bytes) <= _INLINE_BYTES
+        }
+        if _INLINE_BYTES < sum(sizes.values()) <= _BEST_COMPRESSION * _INLINE_BYTES:
+            jobs = [self._store.versions[index].job for index in sizes]
+            if len(compression.compress(encode(jobs))) <= _INLINE_BYTES:
+                return set(sizes)
+        chosen, room_bytes = set(), _INLINE_BYTES
+        for index, size in sizes.items():
+            if size <= room_bytes:
+                chosen.add(index)
+                room_bytes -= size
+        return chosen
 
     def pieces(self, request: FetchJob) -> Iterator[JobPiece]:
         kin = self._store.versions_by_job[self._store.versions[request.index].job.id]

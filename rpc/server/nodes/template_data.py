@@ -12,7 +12,8 @@ from fsm.records.node import Node
 from fsm.records.observation import ServiceEntry
 from fsm.records.scopes import key_for, name_of, namespace_of
 from fsm.records.variable import EVERY_NODE, EVERY_SERVICE
-from fsm.store import Change, Index, Store
+from fsm.store import Change, Store
+from fsm.tables import Index
 from rpc.link.catalog import SHARED, kinds_of
 from rpc.link.protocol import ServiceInstance, TemplateData, Watch
 from rpc.server.keyring import Keyring, KeyringError

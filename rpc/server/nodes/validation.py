@@ -141,7 +141,8 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
         return seen
     groups = store.groups_on_node(alloc) if seen.rolled_back else [store.group_of(alloc)]
     # A change in place reaches the node a moment after the state.
-    earlier = store.versions_by_job[alloc.job_id].get(seen.version_index)
+    is_late = seen.version_index != alloc.version_index
+    earlier = store.versions_by_job[alloc.job_id].get(seen.version_index) if is_late else None
     if earlier and (group := earlier.job.group(alloc.slot.group)) and group is not groups[0]:
         groups.append(group)
     tasks, health = {task.name for group in groups for task in group.tasks}, seen.health
@@ -158,7 +159,7 @@ def _observation(store: Store, alloc: Alloc, seen: Observation) -> Observation:
         rolled_back=seen.rolled_back[:MAX_NAME_CHARACTERS] if alloc.fallback or alloc.rollback else "",
         download=seen.download and _download(seen.download),
         tenures=tuple(map(_tenure, seen.tenures[-MAX_TENURES:])) if groups[0].fails_over else (),
-        ready_standbys=tuple(each[:_MAX_ID_CHARACTERS] for each in seen.ready_standbys[:MAX_STANDBYS]),
+        ready_standbys=tuple(map(_id, seen.ready_standbys[:MAX_STANDBYS])),
     )
 
 
@@ -167,7 +168,7 @@ def _tenure(tenure: Tenure) -> Tenure:
         _within(tenure.epoch, 1, 2**63 - 1),
         tenure.reason[:MAX_NAME_CHARACTERS],
         _time(tenure.started_ns),
-        tuple(name[:_MAX_ID_CHARACTERS] for name in tenure.voters[:MAX_TENURES]),
+        tuple(map(_id, tenure.voters[:MAX_TENURES])),
         tenure.is_takeover,
         tenure.ended[:MAX_NAME_CHARACTERS],
     )
@@ -201,6 +202,9 @@ def _task(state: TaskState) -> TaskState:
 
 
 def _event(event: TaskEvent) -> TaskEvent:
+    is_plain = not (event.exit_code or event.signal or event.details) and 0 <= event.time_ns <= _LATEST_NS
+    if is_plain and len(event.type) <= MAX_NAME_CHARACTERS and len(event.message) <= MAX_TEXT_CHARACTERS:
+        return event
     return TaskEvent(
         event.type[:MAX_NAME_CHARACTERS],
         _time(event.time_ns),
@@ -231,8 +235,12 @@ def _texts(items: Iterable[tuple[str, str]], most: int) -> dict[str, str]:
     }
 
 
+def _id(text: str) -> str:
+    return text[:_MAX_ID_CHARACTERS]
+
+
 def _time(time_ns: int) -> int:
-    return _within(time_ns, 0, _LATEST_NS)
+    return 0 if time_ns < 0 else _LATEST_NS if time_ns > _LATEST_NS else time_ns
 
 
 def _within(number: int, low: int, high: int) -> int:

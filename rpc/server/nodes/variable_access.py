@@ -13,7 +13,7 @@ from rpc.auth.workloads import Reader
 def access_of(store: Store, node_id: str, *, acls: bool) -> VariableAccess:
     if not acls:
         return VariableAccess(whole_site=bool(store.nodes[node_id].info.site))
-    if not store.job_policies.rows:
+    if not store.job_policies:
         return VariableAccess()
     policies = {
         name: policy

@@ -18,7 +18,7 @@ HOLD_S = 260
 
 async def cut(fleet, *nodes, group=()):
     await fleet.run("web", {"Count": len(fleet.store.nodes), **SPREAD, **dict(group)})
-    assert len(fleet.store.allocs_by_node.rows) == len(fleet.store.nodes)
+    assert len(fleet.store.allocs_by_node) == len(fleet.store.nodes)
     for node in nodes:
         fleet.sim.network.cut(node, "s1")
     return fleet.now
