@@ -83,7 +83,7 @@ class NodeAgent:
         self._tasks = asyncio.TaskGroup()
         self._lan, self.mesh = lan, Mesh(node, lan) if lan else None
         self._allocs: Allocs = Allocs(node, self._store, self._tasks, lambda local: self._sync.saved(local))
-        self._leases = Leases(node, self._allocs.locals)
+        self._leases = Leases(node, self._allocs.living)
         self._sync: Sync = Sync(node, self._allocs, self._leases, self._accept_stream)
         self._relays: SiblingRelays | None = None
         self._failover: Failover | None = None

@@ -10,10 +10,15 @@ class Wakeup:
 
     def __init__(self) -> None:
         self._listeners: list[Callable[[], None]] = []
+        self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self._check_is_due = False
 
     def notify(self) -> None:
         for listener in self._listeners:
             listener()
+        if self._waiters and not self._check_is_due:
+            self._check_is_due = True
+            next(iter(self._waiters)).get_loop().call_soon(self._check)
 
     def listen(self, listener: Callable[[], None]) -> None:
         """For as long as this lives."""
@@ -23,13 +28,29 @@ class Wakeup:
         """False if the time ran out first."""
         if condition():
             return True
-        woken = asyncio.Event()
-        with self._listening(woken.set), contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while not condition():
-                    woken.clear()
-                    await woken.wait()
-        return bool(condition())
+        loop = asyncio.get_running_loop()
+        woken, is_late = loop.create_future(), False
+
+        def time_out() -> None:
+            nonlocal is_late
+            is_late = True
+            if not woken.done():
+                woken.set_result(None)
+
+        timer = None if timeout_s is None else loop.call_later(timeout_s, time_out)
+        try:
+            while not is_late:
+                self._waiters[woken] = condition
+                await woken
+                if condition():
+                    return True
+                del self._waiters[woken]
+                woken = loop.create_future()
+            return False
+        finally:
+            self._waiters.pop(woken, None)
+            if timer:
+                timer.cancel()
 
     async def until_changed(self, value: Callable[[], object], timeout_s: float | None = None) -> bool:
         before = value()
@@ -52,6 +73,17 @@ class Wakeup:
         except TimeoutError:
             if not scope.expired():
                 raise
+
+    def _check(self) -> None:
+        """Once for all the changes of a turn. Most concern few waiters, and the others sleep on."""
+        self._check_is_due = False
+        for woken, condition in self._waiters.items():
+            if not woken.done():
+                try:
+                    if condition():
+                        woken.set_result(None)
+                except Exception as error:
+                    woken.set_exception(error)
 
     @contextlib.contextmanager
     def _listening(self, listener: Callable[[], None]) -> Iterator[None]:

@@ -12,7 +12,10 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
@@ -42,12 +45,11 @@ class _Discarded(BaseException):
     """Not a cancellation, through which a task group would wait for its children."""
 
 
-class _Handle:
-    __slots__ = ("args", "callback", "context", "due")
-
-    def __init__(self, callback: Any, args: tuple[Any, ...], context: contextvars.Context | None) -> None:
-        self.callback, self.args, self.context = callback, args, context
-        self.due = 0.0
+class _Handle(Struct, eq=False):
+    callback: Any
+    args: tuple[Any, ...]
+    context: contextvars.Context | None
+    due: float = 0.0
 
     def cancel(self) -> None:
         self.callback, self.args = None, ()
@@ -89,7 +91,7 @@ class Process:
 
     def call_later(self, delay_s: float, callback: Callable[..., object], *args: Any) -> None:
         """After `delay_s` of true time, or once resumed."""
-        self.loop.after(delay_s, self.call_soon, callback, *args)
+        self.loop.schedule(self.loop.now + delay_s, _Handle(callback, args, self._context))
 
     async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run it inside this process and wait for it from outside. Raises ProcessDiedError."""
@@ -146,8 +148,12 @@ class SimLoop(_PartialLoop):  # type: ignore[misc]
         self._serials = itertools.count(1)
         # Held until the end, or the collector would run a killed process's `finally` blocks.
         self._tasks: dict[asyncio.Task[Any], Process | None] = {}
+        self._outside = contextvars.Context()
         self._crash: CrashError | None = None
         self._closed = False
+        # Not methods, since asyncio calls both for every future, and these cost no Python frame.
+        self.create_future: Callable[[], asyncio.Future[Any]] = partial(asyncio.Future, loop=self)
+        self.get_debug: Callable[[], bool] = False.__bool__
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         """Run `main` to its end and discard all else. Raises CrashError or StuckError."""
@@ -163,6 +169,9 @@ class SimLoop(_PartialLoop):  # type: ignore[misc]
     def after(self, delay_s: float, callback: Callable[..., object], *args: Any) -> None:
         """For the simulated world itself: true time, no process, and no way to cancel."""
         heapq.heappush(self._timers, (self.now + delay_s, next(self._serials), _Handle(callback, args, None)))
+
+    def schedule(self, due: float, handle: _Handle) -> None:
+        heapq.heappush(self._timers, (due, next(self._serials), handle))
 
     def crash(self, process: Process | None, error: BaseException) -> None:
         if self._crash is None:
@@ -238,30 +247,34 @@ class SimLoop(_PartialLoop):  # type: ignore[misc]
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
-        return self.call_at(self.time() + delay, callback, *args, context=context)
+        return self._call_at(self.time() + delay, callback, args, context)
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
-        handle = _Handle(callback, args, contextvars.copy_context() if context is None else context)
-        handle.due = when
-        process = _PROCESS.get(None)
-        due = max(when / process.rate if process else when, self.now) + _TIMER_SLACK_S
+        return self._call_at(when, callback, args, context)
+
+    def _call_at(self, when: float, callback: Any, args: tuple[Any, ...], context: Any) -> _Handle:
+        handle = _Handle(callback, args, contextvars.copy_context() if context is None else context, when)
+        due = when / process.rate if (process := _PROCESS.get(None)) else when
+        due = (due if due > self.now else self.now) + _TIMER_SLACK_S
         heapq.heappush(self._timers, (due, next(self._serials), handle))
         return handle
-
-    def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
         task = _Task(next(self._serials), coro, loop=self, name=name, context=context)
         self._tasks[task] = _PROCESS.get(None) if context is None else context.get(_PROCESS)
-        task.add_done_callback(self._task_ended, context=contextvars.Context())
+        task.add_done_callback(self._task_ended, context=self._outside)
         return task
+
+    def run_in_executor(self, executor: Any, function: Any, *args: Any) -> asyncio.Future[Any]:
+        """In the next turn: a thread would make the order of events a matter of luck."""
+
+        async def call() -> Any:
+            return function(*args)
+
+        return self.create_task(call())
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """Reports from finalizers come at the collector's whim. `_check_claimed` stands in for them."""
-
-    def get_debug(self) -> bool:
-        return False
 
     def is_running(self) -> bool:
         return not self._closed

@@ -139,8 +139,9 @@ class SimChannel:
 
     def _transmit(self, frame: bytes | None) -> None:
         path, now = self.path, self._loop.now
-        packets = 1 + len(frame or b"") // _PACKET_BYTES
-        size_bytes = len(frame or b"") + packets * _HEADER_BYTES
+        size_bytes = len(frame) if frame else 0
+        packets = 1 + size_bytes // _PACKET_BYTES
+        size_bytes += packets * _HEADER_BYTES
         path.sent_bytes += size_bytes
         self.other.path.sent_bytes += packets * _ACK_BYTES // 2
         left = now
@@ -148,10 +149,11 @@ class SimChannel:
             left = path.queue.free_at = max(now, path.queue.free_at) + size_bytes / path.bytes_per_s
         if path.loss:
             left += max(self._resending_s() for _ in range(packets))
-        due = max(left + path.latency_s + path.jitter_s * self._network.chance.random(), self._last_due)
-        self._last_due = due
+        due = left + path.latency_s + path.jitter_s * self._network.chance.random()
+        if due > self._last_due:
+            self._last_due = due
         self._in_flight.append(frame)
-        self._loop.after(due - now, self._arrive)
+        self._loop.after(self._last_due - now, self._arrive)
 
     def _resending_s(self) -> float:
         """How long one packet's losses hold up all that follows it."""
@@ -170,7 +172,8 @@ class SimChannel:
             self._loop.after(self.path.latency_s, self._arrive)
 
     def _arrive(self) -> None:
-        self._overdue = min(self._overdue + 1, len(self._in_flight))
+        if self._overdue < len(self._in_flight):
+            self._overdue += 1
         self.deliver()
 
     def _wake_reader(self) -> None:

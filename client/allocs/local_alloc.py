@@ -83,7 +83,7 @@ class LocalAlloc:
 
     @property
     def alloc(self) -> Alloc:
-        return self.record.alloc
+        return self.durable.now.alloc
 
     @property
     def as_given(self) -> Alloc:
@@ -101,7 +101,7 @@ class LocalAlloc:
 
     @property
     def observed(self) -> Observation:
-        return self.record.observed
+        return self.durable.now.observed
 
     @property
     def reportable(self) -> Observation | None:
@@ -111,7 +111,7 @@ class LocalAlloc:
     @property
     def ended(self) -> bool:
         """Durably."""
-        return self.reportable is not None and self.reportable.dead
+        return (saved := self.durable.saved) is not None and saved.observed.dead
 
     @property
     def may_run_again(self) -> bool:

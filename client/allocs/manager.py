@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from client.allocs import second_start, timer_runs
 from client.allocs.alloc_runner import AllocRunner
@@ -34,6 +34,9 @@ class Allocs:
         store.on_saved = self._saved
         self.runners: dict[str, AllocRunner] = {}
         self.fallbacks = Fallbacks(node, store, tasks)
+        # Ended allocations pile up, and most questions are about the few in these two.
+        self._living: dict[str, LocalAlloc] = {}
+        self._unreported: dict[str, LocalAlloc] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}
         # What the servers last said: the version of each listed allocation, and the ids of those retired.
         self.listed: dict[str, JobVersion] = {}
@@ -46,6 +49,13 @@ class Allocs:
 
     def locals(self) -> Iterator[LocalAlloc]:
         return (runner.local for runner in self.runners.values())
+
+    def living(self) -> Collection[LocalAlloc]:
+        return self._living.values()
+
+    def unreported(self) -> Collection[LocalAlloc]:
+        """Timers' runs that the servers have yet to hear of, by their record in memory or on disk."""
+        return self._unreported.values()
 
     def runner(self, alloc_id: str) -> AllocRunner:
         if runner := self.runners.get(alloc_id):
@@ -148,20 +158,16 @@ class Allocs:
 
     def collectable(self) -> list[LocalAlloc]:
         """Those whose end the servers know, and whose disk no successor may want."""
-        records = [local.record for local in self.locals()]
-        heirs = [each for each in records if not each.admitted and not each.observed.dead]
+        heirs = [local.record for local in self.living() if not local.record.admitted]
         awaited = {id for each in heirs for id in (each.alloc.previous_id, each.disk_from)}
         awaited.update(source.alloc_id for each in heirs for source in each.alloc.disk_sources)
-        # The servers keep an allocation for as long as its disk, or the word that it has none, is of use.
-        awaited.update(
-            local.id
-            for local in self.locals()
-            if local.group.ephemeral_disk.is_kept
-            and not local.record.disk_passed_on
-            and not all(map(self.is_forgotten, (local.id, *local.record.disk_owners)))
-        )
-        retired = [each.alloc.id for each in records if each.retired and each.alloc.id not in awaited]
-        return [self.runners[alloc_id].local for alloc_id in retired if self._lives[alloc_id].done()]
+        ended = (self.runners[alloc_id].local for alloc_id, life in self._lives.items() if life.done())
+        return [
+            local
+            for local in ended
+            if local.record.retired and local.id not in awaited
+            if not (local.group.ephemeral_disk.is_kept and self._disk_is_of_use(local))
+        ]
 
     async def collect(self, alloc_id: str) -> None:
         """Raises NodeError."""
@@ -170,6 +176,7 @@ class Allocs:
         self.fallbacks.drop(runner.local)
         self._node.template_data.release(alloc_id)
         del self._lives[alloc_id]
+        self._index(runner.local)
         try:
             # The record last, so that a crash leaves no folder that nothing remembers.
             await self._node.host.folders.remove(alloc_id)
@@ -203,7 +210,7 @@ class Allocs:
         if local is None or local.record.timer_run is None or local.record.leased:
             return False
         if not local.record.unreported:
-            local.durable.change(unreported=timer_runs.last_place(self.locals()) + 1)
+            local.durable.change(unreported=timer_runs.last_place(self.unreported()) + 1)
         return True
 
     def _add_new(self, record: AllocRecord) -> None:
@@ -212,10 +219,29 @@ class Allocs:
         self._add(local)
 
     def _add(self, local: LocalAlloc) -> AllocRunner:
+        if local.id not in self.runners:
+            local.changed.listen(lambda: self._index(local))
         runner = self.runners[local.id] = AllocRunner(local, self.locals, self.disk_owner)
+        self._index(local)
         self._lives[local.id] = life = self._tasks.create_task(self._live(runner))
         life.add_done_callback(lambda _: self._node.changed.notify())
         return runner
+
+    def _index(self, local: LocalAlloc) -> None:
+        now, saved = local.record, local.durable.saved or local.record
+        for subset, belongs in (
+            (self._living, not now.observed.dead),
+            (self._unreported, now.unreported or saved.unreported),
+        ):
+            if belongs and local.id in self.runners:
+                subset[local.id] = self.runners[local.id].local
+            else:
+                subset.pop(local.id, None)
+
+    def _disk_is_of_use(self, local: LocalAlloc) -> bool:
+        """The servers keep an allocation for as long as its disk, or the word that it has none, is of use."""
+        owners = (local.id, *local.record.disk_owners)
+        return not local.record.disk_passed_on and not all(map(self.is_forgotten, owners))
 
     async def _live(self, runner: AllocRunner) -> None:
         local = runner.local

@@ -77,7 +77,7 @@ def advance_drain(node: NodeContext, allocs: Allocs) -> float | None:
     left_ns = min(record.drain_started_ns + spec.deadline_ns - node.now_ns(), spec.deadline_ns)
     forced = spec.deadline_ns != 0 and left_ns <= 0
     # A timer launches nothing meanwhile.
-    living = [local for local in allocs.locals() if not (local.observed.dead or local.alloc.slot.timer)]
+    living = [local for local in allocs.living() if not local.alloc.slot.timer]
     others_left = any(not local.record.version.job.type.per_node for local in living)
     for local in living:
         job_type = local.record.version.job.type
@@ -95,7 +95,7 @@ def advance_drain(node: NodeContext, allocs: Allocs) -> float | None:
 async def enforce_drain(node: NodeContext, allocs: Allocs) -> None:
     def inputs() -> object:
         drain = node.record.now.drain
-        return drain and (drain, [local.id for local in allocs.locals() if not local.observed.dead])
+        return drain and (drain, [local.id for local in allocs.living()])
 
     while True:
         await node.changed.until_changed(inputs, advance_drain(node, allocs))

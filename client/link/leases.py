@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from client.allocs.local_alloc import LocalAlloc
 from client.context import NodeContext
 from client.interfaces.supervisor import Lease
+from client.wakeup import Wakeup
 from fsm.records.base import SECOND
 
 
@@ -15,14 +16,17 @@ def _lease(local: LocalAlloc, since_s: float) -> Lease:
 
 def _is_the_sites(local: LocalAlloc) -> bool:
     """Its leases are set by `client.site.failover.fences`."""
-    return local.group.fails_over and not local.observed.dead
+    return local.group.fails_over
 
 
 class Leases:
-    def __init__(self, node: NodeContext, allocs: Callable[[], Iterable[LocalAlloc]]) -> None:
-        self._node, self._allocs = node, allocs
+    def __init__(self, node: NodeContext, living: Callable[[], Iterable[LocalAlloc]]) -> None:
+        self._node, self._allocs = node, living
         # By allocation: when the heartbeat was sent that renews it.
         self._renewals: dict[str, float] = {}
+        # Apart from the node's own, whose many waiters a renewal does not concern.
+        self._due = Wakeup()
+        node.changed.listen(self._due.notify)
 
     def shortest_fence_s(self) -> float | None:
         fences_ns = [
@@ -38,7 +42,7 @@ class Leases:
     def renew(self, alloc_ids: Iterable[str], sent_s: float) -> None:
         if self.shortest_fence_s():
             self._renewals.update(dict.fromkeys(alloc_ids, sent_s))
-            self._node.changed.notify()
+            self._due.notify()
 
     async def impose_policy(self, running: Iterable[LocalAlloc]) -> None:
         """Before the servers hear of the node's policy, hold to it whatever runs or might restart."""
@@ -59,7 +63,7 @@ class Leases:
 
     async def run(self) -> None:
         while True:
-            await self._node.changed.until(lambda: self._renewals or self._to_lift())
+            await self._due.until(lambda: self._renewals or self._to_lift())
             renewals, self._renewals = self._renewals, {}
             leases: dict[LocalAlloc, Lease | None] = dict.fromkeys(self._to_lift())
             now_s = self._node.world.clock.monotonic()
@@ -75,8 +79,7 @@ class Leases:
 
     def _living(self) -> list[LocalAlloc]:
         """Those whose lease can still change. One that must go at once keeps the deadline that it has."""
-        living = (local for local in self._allocs() if not local.observed.dead and not local.record.abrupt)
-        return [local for local in living if not local.group.fails_over]
+        return [local for local in self._allocs() if not (local.record.abrupt or local.group.fails_over)]
 
     def _to_lift(self) -> list[LocalAlloc]:
         # Only once the disk agrees, or a new agent would take the missing lease for a power cut.

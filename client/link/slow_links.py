@@ -27,10 +27,10 @@ class FenceWarnings:
         # By allocation: the fence that it was warned of.
         self._warned: dict[str, int] = {}
 
-    def check(self, allocs: Iterable[LocalAlloc], round_trip_s: float) -> None:
+    def check(self, living: Iterable[LocalAlloc], round_trip_s: float) -> None:
         warned, self._warned, safe_s = self._warned, {}, shortest_safe_fence_s(round_trip_s)
-        for local in allocs:
-            if local.observed.dead or not local.fence_ns:
+        for local in living:
+            if not local.fence_ns:
                 continue
             if warned.get(local.id) != local.fence_ns:
                 if round_trip_s <= _SLOW_S or local.fence_ns >= safe_s * SECOND:

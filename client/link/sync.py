@@ -121,7 +121,7 @@ class Sync:
         node = self._node
         self._connections += 1
         # One that is not yet on disk may start at any moment. Left out, it would count as never received.
-        left_out = {run.id for run in timer_runs.unreported(self._allocs.locals())[1:]}
+        left_out = {run.id for run in timer_runs.unreported(self._allocs.unreported())[1:]}
         self._told = {
             local.id: local.reportable or Observation()
             for local in self._allocs.locals()
@@ -207,7 +207,7 @@ class Sync:
         self._node.changed.notify()
 
     def measured(self, round_trip_s: float) -> None:
-        self._fence_warnings.check(self._allocs.locals(), round_trip_s)
+        self._fence_warnings.check(self._allocs.living(), round_trip_s)
         rounded_ns = rounded_round_trip_ns(round_trip_s, self._round_trip_ns)
         if rounded_ns != self._round_trip_ns and self.level >= 2:
             self._round_trip_ns = rounded_ns
@@ -327,7 +327,7 @@ class Sync:
         if self._info != self._told_info or self._drain_is_news():
             return True
         if self.level > 1 and (
-            self._node.record.now.events or timer_runs.next_to_report(self._allocs.locals())
+            self._node.record.now.events or timer_runs.next_to_report(self._allocs.unreported())
         ):
             return True
         return any(observed.phase is not Phase.PENDING for observed in self._news.values())
@@ -337,7 +337,7 @@ class Sync:
         info = self._info if self._info != self._told_info else None
         drain = node.record.saved.drain if node.record.saved and self._drain_is_news() else None
         events = journal.unsent(node, MAX_EVENTS_PER_UPDATE if self.level > 1 else 0)
-        if (run := timer_runs.next_to_report(self._allocs.locals())) and run.reportable:
+        if (run := timer_runs.next_to_report(self._allocs.unreported())) and run.reportable:
             self._news[run.id] = self._told[run.id] = run.reportable
         update = Update(self._news, info, drain, events, run.record.timer_run if run else None)
         self._news, self._told_info, self._told_drain = {}, self._info, drain or self._told_drain
@@ -349,7 +349,7 @@ class Sync:
         self.last_contact_ns = self._node.now_ns()
         if self._clock_offset.update():
             self._node.changed.notify()
-        living = (local for local in self._allocs.locals() if not local.observed.dead)
+        living = self._allocs.living()
         windows_ns = [window_ns for local in living if (window_ns := local.group.disconnect.lost_after_ns)]
         age_ns = abs(self.last_contact_ns - record.now.last_contact_ns)
         if not record.now.last_contact_ns or (
@@ -361,6 +361,8 @@ class Sync:
         """Stop reporting those whose end the servers have recorded and acted on."""
         unrecorded = self._in_flight.allocs if self._in_flight else {}
         for local in self._allocs.locals():
+            if local.record.retired or not local.ended:
+                continue
             settled = (
                 local.id not in self._allocs.listed
                 and local.id not in self._news
@@ -371,6 +373,6 @@ class Sync:
                     or self._told.get(local.id, local.reportable) == local.reportable
                 )
             )
-            if self._allocs.synced and settled and local.ended and not local.record.retired:
+            if self._allocs.synced and settled:
                 local.durable.change(retired=True)
                 self._told.pop(local.id, None)

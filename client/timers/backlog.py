@@ -39,7 +39,7 @@ class Backlog:
         return len(self._ended()), self._connected(), self._node.info.disk_pressure
 
     def _ended(self) -> list[LocalAlloc]:
-        return [local for local in unreported(self._allocs.locals()) if local.ended]
+        return [local for local in unreported(self._allocs.unreported()) if local.ended]
 
     async def _trim(self) -> None:
         while len(ended := self._ended()) > MOST_RUNS and not self._connected():

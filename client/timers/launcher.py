@@ -60,10 +60,10 @@ class Launcher:
     def _step(self) -> float | None:
         """Returns how long it is until the next."""
         now_ns, self._bids = self._node.now_ns(), {}
-        timers = {_slot_of(each): each for each in self._allocs.locals() if _is_set(each)}
+        timers = {_slot_of(each): each for each in self._allocs.living() if _is_set(each)}
         if self._siblings:
             self._siblings.look()
-        if self._records:
+        if self._records.keys() - timers.keys():
             held = {_parent_id(local) or local.alloc.job_id for local in self._allocs.locals()}
             self._records = {
                 key: record if key in timers else replace(record, schedule=None)
@@ -140,7 +140,7 @@ class Launcher:
 
     def _runs(self) -> list[LocalAlloc]:
         """Those that have yet to end, with the ones that `job periodic force` has launched."""
-        return [local for local in self._allocs.locals() if _parent_id(local) and not local.observed.dead]
+        return [local for local in self._allocs.living() if _parent_id(local)]
 
     def _unfinished_before(self, timer: LocalAlloc, owed: Owed) -> list[UnfinishedRun]:
         runs = list(map(_as_unfinished, self._runs()))
@@ -159,8 +159,7 @@ class Launcher:
             return None
         if not any(run.alloc.in_timers_room for run in others):
             return True
-        living = (local.alloc for local in self._allocs.locals() if not local.observed.dead)
-        rooms = [alloc.room for alloc in living if not alloc.in_timers_room]
+        rooms = [local.alloc.room for local in self._allocs.living() if not local.alloc.in_timers_room]
         return False if fit([timer.alloc.room, *rooms], self._node.info.capacity) else None
 
     def _launch(self, record: TimerRecord, timer: LocalAlloc, owed: Owed, *, in_timers_room: bool) -> None:
@@ -170,7 +169,7 @@ class Launcher:
         self._use_up(record, owed)
         self._noted.discard(record.slot)
         self._allocs.launch(
-            new_run(timer, owed.period_ns, self._allocs.locals(), in_timers_room=in_timers_room)
+            new_run(timer, owed.period_ns, self._allocs.unreported(), in_timers_room=in_timers_room)
         )
         if self._siblings and timer.group.per_site:
             self._siblings.launched(record.slot)
@@ -207,7 +206,7 @@ class Launcher:
 
 def _is_set(local: LocalAlloc) -> bool:
     slot = local.alloc.slot
-    return bool(slot.timer) and not (slot.prepared or local.record.ending or local.observed.dead)
+    return bool(slot.timer) and not (slot.prepared or local.record.ending)
 
 
 def _slot_of(local: LocalAlloc) -> SlotKey:

@@ -160,20 +160,14 @@ class Engine:
     def restart(self) -> None:
         """Become a follower that knows only what the log says, as after a crash that lost nothing."""
         self._outbox = _Outbox()
+        # The library's last append, with the log's first and last index that it was asked for.
+        self._built: tuple[tuple[int, int], dict[str, Any]] | None = None
         me = self._server(self._log.server_id)
         configuration = _configuration(self._journal, self._dump)
         self._library = SyncObj(me, [], configuration, nodeClass=self._server, transport=self._outbox)
         # It stands for election only while it believes that it is connected to somebody.
         self._outbox._onNodeConnected(me)
-
-    @property
-    def is_leader(self) -> bool:
-        return bool(self._library._isLeader())
-
-    @property
-    def leader_id(self) -> str | None:
-        leader = self._library._getLeader()
-        return None if leader is None else str(leader.id)
+        self._note_role()
 
     def adopt_term(self, term: int) -> None:
         """The library's answers carry no term, so it never learns from one that it is behind."""
@@ -203,7 +197,8 @@ class Engine:
 
     def follow(self, leader: str, term: int, commit_index: int) -> None:
         """Take a leader's term and commit index, and leave the entries alone."""
-        self._tell(leader, {"type": "append_entries", "term": term, "commit_index": commit_index})
+        if leader != self.leader_id or term != self._log.term or commit_index > self._log.commit_index:
+            self._tell(leader, {"type": "append_entries", "term": term, "commit_index": commit_index})
 
     def append(self, leader: str, append: Append) -> bool:
         """If the previous entry matches, the library drops all that follows it, conflicting or not."""
@@ -247,30 +242,42 @@ class Engine:
         self._tick()
 
     def next_append(self, member: str, *, voter: bool, next_index: int, stream: int) -> Append:
-        """One frame of entries, from an index above the log's base."""
-        server = self._server(member)
+        """One frame of entries, from an index above the log's base. Followers that are level share it."""
+        span = (next_index, self._log.last_index)
+        if self._built is None or self._built[0] != span:
+            self._built = span, self._build_append(self._server(member), voter, next_index)
+        sent, commit_index = self._built[1], self._log.settled_index
+        return Append(
+            sent["term"], stream, sent["prevLogIdx"], sent["prevLogTerm"], commit_index, sent["entries"]
+        )
+
+    def _build_append(self, server: _Server, voter: bool, next_index: int) -> dict[str, Any]:
         (self._outbox._onNodeConnected if voter else self._outbox._onReadonlyNodeConnected)(server)
         # Said anew each time, since every acknowledgement winds the library's own cursor back.
         self._tell(
-            member, {"type": "next_node_idx", "next_node_idx": next_index, "reset": True, "success": False}
+            server.id, {"type": "next_node_idx", "next_node_idx": next_index, "reset": True, "success": False}
         )
         self.advance()
         if not voter:
             self._outbox._onReadonlyNodeDisconnected(server)
-        sent, commit_index = self._outbox.last, self._log.settled_index
-        return Append(
-            sent["term"], stream, sent["prevLogIdx"], sent["prevLogTerm"], commit_index, sent["entries"]
-        )
+        return self._outbox.last
 
     def _tell(self, sender: str, message: dict[str, Any]) -> dict[str, Any]:
         """Returns the library's answer, which is empty if it gave none."""
         self._outbox.last = {}
         self._outbox._onMessageReceived(self._server(sender), message)
+        self._note_role()
         return self._outbox.last
 
     def _tick(self) -> None:
         _TickClock.now += 1
         self._library.doTick(0)
+        self._note_role()
+
+    def _note_role(self) -> None:
+        leader = self._library._getLeader()
+        self.leader_id: str | None = None if leader is None else leader.id
+        self.is_leader: bool = self._library._isLeader()
 
     def _server(self, server_id: str) -> _Server:
         if server_id not in self._servers:

@@ -75,6 +75,7 @@ class Leader(Generic[Result]):
                 follower.member = member
                 follower.use(self._links.dialled.get(member.id))
                 self.followers[member.id] = follower
+        self._voters = [follower for follower in self.followers.values() if follower.member.voter]
 
     def on_answer(self, link: Link, answer: ToLeader, now: float) -> None:
         follower = self.followers.get(link.peer.id)
@@ -112,7 +113,7 @@ class Leader(Generic[Result]):
     def answer_reads(self) -> None:
         if not self._reads:
             return
-        echoes = [self._round, *(follower.echoed_round for follower in self._voters())]
+        echoes = [self._round, *(follower.echoed_round for follower in self._voters)]
         confirmed = sorted(echoes, reverse=True)[self._log.roster.quorum - 1]
         while (
             self._reads and self._reads[0][0] <= confirmed and self._reads[0][1] <= self._state.applied_index
@@ -125,7 +126,7 @@ class Leader(Generic[Result]):
         return now - follower.heard_at < self._timing.peer_timeout_s
 
     def has_quorum(self, now: float) -> bool:
-        return 1 + sum(self.in_touch(follower, now) for follower in self._voters()) >= self._log.roster.quorum
+        return 1 + sum(self.in_touch(follower, now) for follower in self._voters) >= self._log.roster.quorum
 
     def log_absences(self, now: float) -> None:
         for follower in self.followers.values():
@@ -141,7 +142,7 @@ class Leader(Generic[Result]):
         settled_index = self._log.settled_index
         if settled_index != self._settled_index or settled_index == self._log.last_index:
             self._settled_index, self._moved_at = settled_index, now
-        return now - self._moved_at > self._timing.stuck_s and bool(self._voters())
+        return now - self._moved_at > self._timing.stuck_s and bool(self._voters)
 
     def wanted_index(self) -> int | None:
         wanted = [follower.wanted_index for follower in self.followers.values()]
@@ -155,9 +156,6 @@ class Leader(Generic[Result]):
         for waiting in unwritten + [future for _, _, future in self._reads]:
             if not waiting.done():
                 waiting.set_exception(NotLeaderError("leadership was lost"))
-
-    def _voters(self) -> list[Progress]:
-        return [follower for follower in self.followers.values() if follower.member.voter]
 
     def _is_current(self, follower: Progress, link: Link, answer: ToLeader) -> bool:
         """An answer from an earlier term speaks of entries that may since have been replaced."""
@@ -179,8 +177,12 @@ class Leader(Generic[Result]):
         self._engine.submit(commands)
 
     def _count_copies(self) -> None:
-        for follower in self._voters():
+        log = self._log
+        # With no other voter, or with fewer than before, the copies already counted may be enough.
+        may_commit = log.roster.quorum == 1 or log.roster_index > log.commit_index
+        for follower in self._voters:
             if follower.match_index > follower.counted_index:
-                follower.counted_index = follower.match_index
+                follower.counted_index, may_commit = follower.match_index, True
                 self._engine.count_copy(follower.member.id, follower.match_index)
-        self._engine.advance()
+        if may_commit:
+            self._engine.advance()

@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable
+from operator import itemgetter
 
 import msgspec
 
@@ -71,7 +72,7 @@ class Log:
     @property
     def settled_index(self) -> int:
         """Committed and on this disk. The library counts a leader's own copy, fsynced or not."""
-        return min(self.commit_index, self.durable_index)
+        return self.commit_index if self.commit_index < self.durable_index else self.durable_index
 
     @property
     def roster(self) -> Roster:
@@ -82,7 +83,7 @@ class Log:
         return self._rosters[-1][0]
 
     def roster_at(self, index: int) -> Roster:
-        return next(roster for since, roster in reversed(self._rosters) if since <= index)
+        return self._rosters[bisect.bisect_right(self._rosters, index, key=itemgetter(0)) - 1][1]
 
     def term_at(self, index: int) -> int | None:
         position = index - self.base_index

@@ -1,22 +1,24 @@
 """Who belongs to the cluster. A roster is a log entry, and counts from the moment it is in the log."""
 
+from functools import cached_property
+
 import msgspec
 
 from fsm.raft.api import Member
 
 
-class Roster(msgspec.Struct, frozen=True):
+class Roster(msgspec.Struct, frozen=True, dict=True):
     members: tuple[Member, ...] = ()
     # Ids are never reused, so a removed server that returns can be told so.
     removed: tuple[str, ...] = ()
     # A new cluster serves nothing until it has had this many voters. Then 0, for good.
     awaited_voters: int = 0
 
-    @property
+    @cached_property
     def voters(self) -> list[str]:
         return [member.id for member in self.members if member.voter]
 
-    @property
+    @cached_property
     def quorum(self) -> int:
         return len(self.voters) // 2 + 1
 
