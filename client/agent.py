@@ -70,7 +70,7 @@ class NodeAgent:
         host.cipher.postponed = lambda: self._store.in_files
         record = self._store.node
         self._measured = Fingerprint(Room())
-        info = describe_node(config, record.now, self._measured, {}, host.drivers)
+        info = describe_node(config, record.now, self._measured, {}, host.drivers, world.level)
         self._node = node = NodeContext(
             world,
             host,
@@ -389,7 +389,9 @@ class NodeAgent:
 
     def _describe(self) -> None:
         record, networks = self._node.record.now, self._addresses.networks
-        info = describe_node(self.config, record, self._measured, networks, self.host.drivers)
+        info = describe_node(
+            self.config, record, self._measured, networks, self.host.drivers, self.world.level
+        )
         if self._lan and self.mesh:
             address = self._lan.address(networks.get("default", ""))
             info = replace(info, sibling_certificate=self.mesh.certificate, sibling_address=address)

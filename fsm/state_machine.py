@@ -38,8 +38,8 @@ def encode_entry(entry: Entry) -> bytes:
 
 
 class StateMachine:
-    def __init__(self) -> None:
-        self.store = Store()
+    def __init__(self, supported_level: int = LEVEL) -> None:
+        self.store, self.supported_level = Store(), supported_level
         self._watchers: dict[Watcher, None] = {}
         # The restore under way: its id, how many chunks have been read, and their rows.
         self._restoring: tuple[str, int, StateLoader] | None = None
@@ -59,7 +59,7 @@ class StateMachine:
             raise FatalError(
                 f"a log entry was written by a newer moorage ({error}): upgrade this server"
             ) from None
-        if entry.format > LEVEL:
+        if entry.format > self.supported_level:
             raise FatalError(
                 f"a log entry has format level {entry.format}, from a newer moorage: upgrade this server"
             )
@@ -136,7 +136,7 @@ def _succeed(old: Store, new: Store, epoch_floor: int) -> Store:
 
 class _SnapshotLoader:
     def __init__(self, machine: StateMachine) -> None:
-        self._machine, self._loader = machine, StateLoader()
+        self._machine, self._loader = machine, StateLoader(machine.supported_level)
 
     def feed(self, chunk: bytes) -> None:
         try:

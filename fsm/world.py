@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from fsm.records.levels import LEVEL
+
 
 class Clock(Protocol):
     def monotonic(self) -> float:
@@ -121,6 +123,8 @@ class World:
     random: random.Random
     disk: Disk
     network: Network
+    # The highest format level that this agent reads and writes. The simulator lowers it for an old agent.
+    level: int = LEVEL
 
     def new_id(self) -> str:
         return str(uuid.UUID(int=self.random.getrandbits(128)))

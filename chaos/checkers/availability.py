@@ -100,6 +100,9 @@ class _Stop:
         return None
 
     def _stopped_before_the_download(self) -> bool:
+        if any(node.level == 1 for node in self._sight.before.nodes.values()):
+            # Its successor may be bound for a node that cannot download ahead.
+            return False
         releases = {spec.release for spec in self._specs}
         return all(spec.download_s for spec in self._specs) and not any(
             isinstance(event, Downloaded)

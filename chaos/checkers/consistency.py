@@ -125,3 +125,6 @@ def replicas_agree(timeline: Timeline) -> Iterator[Violation]:
             elif last.index < view.index:
                 text = f"{server} is still at index {last.index}, behind {view.index}"
                 yield Violation("R2", last.t, text, (server,))
+            elif last.voters not in (0, timeline.setup.servers):
+                text = f"{server} counts {last.voters} voters, although {timeline.setup.servers} servers run"
+                yield Violation("R2", last.t, text, (server,))

@@ -34,6 +34,9 @@ TRANSITIONS = (
     "scale-down kept a higher index",
     "copy preempted",
     "period launched",
+    "job dispatched",
+    "server replaced",
+    "node rose to a new level",
     "timer launched a period",
     "node rolled a version back",
     "standby took over",
@@ -63,6 +66,7 @@ def reached(timeline: Timeline) -> Counter[str]:
                 node, "power-cut", earlier.end_t, t
             )
             counts["task restarted offline after a power cut"] += offline and rebooted
+    counts["server replaced"] = sum(f.began.kind == "replace-server" for f in timeline.faults.values())
     counts["timer launched a period"] = sum(life.first.timed for life in timeline.lives.values())
     counts["node rolled a version back"] = sum(
         life.rows[-1][1].rolled_back for life in timeline.lives.values()
@@ -130,7 +134,16 @@ def _of_the_rest(sight: Sight) -> list[str]:
         "placement blocked" for evaluation in sight.changed.evals.values() if evaluation.status == "blocked"
     ]
     names += ["disk pressure reported" for node in sight.changed.nodes.values() if node.disk_pressure]
-    names += ["period launched" for v in sight.changed.versions.values() if v.parent and not v.version]
+    names += [
+        "job dispatched" if v.is_dispatched else "period launched"
+        for v in sight.changed.versions.values()
+        if v.parent and not v.version
+    ]
+    names += [
+        "node rose to a new level"
+        for name, node in sight.changed.nodes.items()
+        if node.level > sight.before.nodes.get(name, node).level
+    ]
     for id_, deployment in sight.changed.deployments.items():
         before = sight.before.deployments.get(id_)
         if deployment.status == "failed":

@@ -48,7 +48,9 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
     ]
     if missed and life.specs[0].disk_waits:
         return f"started without the data of {missed[-1].first}, although it was to wait for it"
-    if missed and not recorded:
+    # The log of a cluster at level 1 has no field for a loss.
+    can_record = any(node.level > 1 for node in life.rows[0][0].before.nodes.values())
+    if missed and can_record and not recorded:
         return f"started without the data of {missed[-1].first}, and no loss was recorded"
     return None
 

@@ -11,6 +11,7 @@ from chaos.checkers import (
     consistency,
     coverage,
     disks,
+    dispatches,
     failover,
     fencing,
     full_disks,
@@ -29,6 +30,7 @@ from chaos.checkers import (
     statuses,
     stops,
     timers,
+    upgrades,
     variables,
 )
 from chaos.checkers.timeline import Timeline, Violation
@@ -54,7 +56,7 @@ INVARIANTS = {
     "I15": "A sticky disk's data reaches its slot's next copy, or the loss is recorded",
     "Disk": "A node with a full disk says so, gets no new work, and recovers unaided",
     "I16": "Services follow their node's address",
-    "I17": "Each period of a periodic job launches exactly once",
+    "I17": "Each period of a periodic job, and each dispatch, launches exactly once",
     "I18": "A copy is preempted only for a job 10 priorities above it, and never away from its data",
     "S1": "A site's going dark, or coming back, stops, starts and moves nothing",
     "S2": "A slot with a standby that may act runs again in time",
@@ -95,6 +97,8 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     placements.placements_respect_policy,
     periods.periods_launch_once,
     periods.no_period_is_missed,
+    dispatches.dispatches_make_one_child_each,
+    upgrades.levels_follow_the_agents,
     preemptions.preemptions_are_justified,
     stops.unwanted_processes_stop,
     stops.stopped_tasks_stay_stopped,

@@ -12,7 +12,12 @@ def periods_launch_once(timeline: Timeline) -> Iterator[Violation]:
     first: dict[str, VersionRow] = {}
     for sight in timeline.sights:
         for child in sight.changed.versions.values():
-            if not child.parent or child.launched_by_timers or timeline.restored(0, sight.t):
+            if (
+                not child.parent
+                or child.is_dispatched
+                or child.launched_by_timers
+                or timeline.restored(0, sight.t)
+            ):
                 continue
             if first.setdefault(child.job, child).create_index != child.create_index:
                 # A clock that is put back brings a period round again.

@@ -20,6 +20,7 @@ _USUAL_GRACE_S = 10.0
 # Jitter, losses and a queue may add this much to the round trip of a slow link.
 _QUEUES_S = 3.0
 _HARMLESS = ("kill-task", "step-clock")
+_INSTANT = (*_HARMLESS, "reset", "readdress", "kill-supervisor", "set-policy", "damage", "replace-server")
 _ELECTION_S = 8.0
 # How long a node may stay with a sibling's link after its own has come back.
 _STAYS_RELAYED_S = 65.0
@@ -34,8 +35,7 @@ class Fault:
 
     @classmethod
     def of(cls, began: FaultBegan) -> "Fault":
-        instant = began.kind in (*_HARMLESS, "reset", "readdress", "kill-supervisor", "set-policy", "damage")
-        return cls(began, began.t if instant else math.inf)
+        return cls(began, began.t if began.kind in _INSTANT else math.inf)
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
@@ -186,6 +186,9 @@ class Trouble:
         ]
         if node in halted or all(frozenset((n, server)) in cut for n in (node, *relays) for server in up):
             return True
+        if any(fault.began.kind == "remove-server" and fault.began.t <= t for fault in self._faults):
+            # The history does not show how many servers made a quorum then.
+            return False
         reach = max(sum(frozenset((server, other)) not in cut for other in up) for server in up)
         return or_no_quorum and 2 * reach <= self._setup.servers
 

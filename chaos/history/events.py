@@ -13,7 +13,7 @@ import msgspec
 import orjson
 
 from chaos.history.setup import Setup
-from chaos.history.view import RELEASE, View
+from chaos.history.view import RELEASE, View, in_namespace
 
 HISTORY_FORMAT = 1
 
@@ -69,6 +69,15 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     node: str = ""
     node_uuid: str = ""
     deadline_s: float = 0.0
+    # What is written or read, such as a namespace or an idempotency token, and the value that is written.
+    key: str = ""
+    value: str = ""
+    # With a path, the request is this call of the HTTP API, and its verb is for the checkers alone.
+    method: str = ""
+    path: str = ""
+    body: object = None
+    # The field of the reply that the answer is to keep. Dots lead into it.
+    keeps: str = ""
 
     def __str__(self) -> str:
         detail = {
@@ -76,7 +85,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
             "scale": f"to {self.count}",
             "revert": f"to version {self.version}",
         }.get(self.verb, self.alloc[:8])
-        return " ".join(filter(None, (self.verb, self.job or self.node, detail)))
+        return " ".join(filter(None, (self.verb, self.job or self.node, self.key, self.value, detail)))
 
 
 class Asked(_Event, frozen=True, tag="Asked"):
@@ -98,6 +107,8 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     # The state's index once it had taken effect, where the answer gives one.
     index: int = 0
     message: str = ""
+    # What `Request.keeps` names. It is blank where the thing was not found.
+    value: str = ""
 
 
 class Answered(_Event, frozen=True, tag="Answered"):
@@ -142,7 +153,8 @@ class ProcessStarted(_Event, frozen=True, tag="ProcessStarted"):
     @classmethod
     def from_env(cls, t: float, pid: int, node: str, env: Mapping[str, str]) -> Self:
         ports = sorted(int(value) for name, value in env.items() if name.startswith("NOMAD_HOST_PORT_"))
-        alloc, name, task = env["NOMAD_ALLOC_ID"], env["NOMAD_ALLOC_NAME"], env["NOMAD_TASK_NAME"]
+        alloc, task = env["NOMAD_ALLOC_ID"], env["NOMAD_TASK_NAME"]
+        name = in_namespace(env.get("NOMAD_NAMESPACE"), env["NOMAD_ALLOC_NAME"])
         token = int(env.get("MOORAGE_FENCING_TOKEN") or 0)
         address = next((value for name, value in env.items() if name.startswith("NOMAD_HOST_IP_")), "")
         return cls(t, pid, node, alloc, name, task, env.get(RELEASE, ""), token, tuple(ports), address)
@@ -223,6 +235,8 @@ class Replica(_Event, frozen=True, tag="Replica"):
     server: str
     index: int
     digest: str
+    # How many voters it knows of, where the runner can tell.
+    voters: int = 0
 
 
 class Swept(_Event, frozen=True, tag="Swept"):

@@ -33,6 +33,9 @@ class Setup(Struct, frozen=True):
     disk_latency_s: Seconds = 0.002
     # The nodes are dealt out in order among this many sites, named site1, site2...
     sites: Annotated[int, Meta(ge=0, le=100)] | UnsetType = UNSET
+    # For the simulator alone. The last so many begin at the older format level, until they are upgraded.
+    old_servers: Count | UnsetType = UNSET
+    old_nodes: Count | UnsetType = UNSET
 
     @property
     def server_names(self) -> list[str]:
@@ -41,6 +44,11 @@ class Setup(Struct, frozen=True):
     @property
     def node_names(self) -> list[str]:
         return [f"n{number + 1}" for number in range(self.nodes)]
+
+    @property
+    def old_hosts(self) -> list[str]:
+        servers, nodes = self.server_names[::-1], self.node_names[::-1]
+        return sorted(servers[: self.old_servers or 0] + nodes[: self.old_nodes or 0])
 
     @property
     def site_names(self) -> list[str]:

@@ -31,8 +31,17 @@ def _seconds(json: Json, key: str) -> float:
     return nanoseconds / 1e9
 
 
+def in_namespace(namespace: str | None, name: str) -> str:
+    """How a history names a job or a copy: after its namespace and a space, unless that is the default."""
+    return f"{namespace} {name}" if name and namespace not in (None, "", "default") else name
+
+
+def _named(json: Json, key: str) -> str:
+    return in_namespace(json.get("Namespace"), json.get(key) or "")
+
+
 def _version_id(job: Json) -> str:
-    return f"{job['ID']}@{job['JobModifyIndex']}"
+    return f"{_named(job, 'ID')}@{job['JobModifyIndex']}"
 
 
 class WaveSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -211,7 +220,7 @@ class VersionRow(Row, frozen=True):
         every_s = _every_s(job.get("Periodic") or {})
         return cls(
             id=_version_id(job),
-            job=job["ID"],
+            job=_named(job, "ID"),
             version=job["Version"],
             type=job["Type"],
             create_index=job["CreateIndex"],
@@ -222,10 +231,14 @@ class VersionRow(Row, frozen=True):
             launches_children=bool(job.get("Periodic") or job.get("ParameterizedJob")),
             every_s=every_s,
             submit_s=_seconds(job, "SubmitTime") if every_s else 0.0,
-            parent=job.get("ParentID") or "",
+            parent=_named(job, "ParentID"),
             offline=bool((job.get("Periodic") or {}).get("Offline")),
             launched_by_timers=bool((job.get("Moorage") or {}).get("LaunchedByTimers")),
         )
+
+    @property
+    def is_dispatched(self) -> bool:
+        return bool(self.parent) and self.job.startswith(f"{self.parent}/dispatch-")
 
     @property
     def asks_for_copies(self) -> bool:
@@ -253,7 +266,7 @@ class JobRow(Row, frozen=True):
     def from_api(cls, job: Json) -> Self:
         groups = job["JobSummary"]["Summary"]
         summary = {name: {key: n for key, n in sorted(groups[name].items()) if n} for name in sorted(groups)}
-        return cls(job["ID"], _version_id(job), job["Status"], summary)
+        return cls(_named(job, "ID"), _version_id(job), job["Status"], summary)
 
 
 class AllocRow(Row, frozen=True):
@@ -308,8 +321,8 @@ class AllocRow(Row, frozen=True):
         is_updated = site and alloc["Moorage"]["StopCause"] == "updated"
         return cls(
             id=alloc["ID"],
-            name=alloc["Name"],
-            job=alloc["JobID"],
+            name=_named(alloc, "Name"),
+            job=_named(alloc, "JobID"),
             group=alloc["TaskGroup"],
             node=alloc["NodeName"],
             version=_version_id(alloc["Job"]),
@@ -403,7 +416,7 @@ class NodeRow(Row, frozen=True):
             disk_pressure=bool(node["Moorage"].get("DiskPressure")),
             went_dark=node["Moorage"].get("WentDark", False),
             braked=bool(node["Moorage"].get("BrakedUntil")),
-            unclaimed={copy["ID"]: copy["JobID"] for copy in node["Moorage"].get("Unclaimed", ())},
+            unclaimed={copy["ID"]: _named(copy, "JobID") for copy in node["Moorage"].get("Unclaimed", ())},
         )
 
     @property
@@ -423,7 +436,11 @@ class EvalRow(Row, frozen=True):
     def from_api(cls, evaluation: Json) -> Self:
         delayed = not (evaluation.get("WaitUntil") or "0001").startswith("0001")
         return cls(
-            evaluation["ID"], evaluation["JobID"], evaluation["Status"], evaluation["TriggeredBy"], delayed
+            evaluation["ID"],
+            _named(evaluation, "JobID"),
+            evaluation["Status"],
+            evaluation["TriggeredBy"],
+            delayed,
         )
 
 
@@ -463,7 +480,7 @@ class DeploymentRow(Row, frozen=True):
             wave=str(wave.get("Status", "")),
             site_states=tuple(sorted(wave.get("Counts", ()))),
             id=deployment["ID"],
-            job=deployment["JobID"],
+            job=_named(deployment, "JobID"),
             version=deployment["JobVersion"],
             job_create_index=deployment["JobCreateIndex"],
             status=deployment["Status"],

@@ -78,6 +78,8 @@ class Cluster(Protocol):
 
         Of a node, with or without servers: local-stop, local-start, local-rollback, restart (alloc),
         local-drain (deadline_s).
+
+        A request with a `path` is that call of a server's HTTP API, whatever its verb.
         """
 
     async def read(self, server: str) -> View:
@@ -119,6 +121,21 @@ class Simulated(Protocol):
 
     def shut_down(self, host: str) -> None:
         """As before an orderly reboot: the agent goes, and then every task is told to."""
+
+    async def terminate(self, host: str) -> None:
+        """As on SIGTERM: the agent hands over what it can, cleans up and ends. Tasks run on."""
+
+    def upgrade(self, host: str) -> None:
+        """Its next agent is at the newest format level."""
+
+    def address(self, server: str) -> str:
+        """By which the others know it."""
+
+    def expect_removal(self, server: str) -> None:
+        """From now on, its agent may end itself on hearing that it is no member."""
+
+    def replace(self, server: str) -> None:
+        """End its agent. The next one is upgraded and has an empty disk, and so joins as a new server."""
 
     async def readdress(self, node: str) -> None:
         """Give it another address, which ends its connections."""

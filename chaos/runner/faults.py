@@ -1,11 +1,14 @@
 """Causes a schedule's faults. They may overlap: a link or a host is as bad as its worst fault makes it."""
 
 import asyncio
+import contextlib
 import itertools
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
-from chaos.history.events import FaultBegan, FaultEnded
+from chaos.history.events import Answer, FaultBegan, FaultEnded, Request, Result
 from chaos.history.setup import Setup
+from chaos.runner import calls
 from chaos.runner.cluster import Cluster, Flow, Power, Simulated
 from chaos.schedules.options import with_options
 from chaos.schedules.profiles import PROFILES
@@ -23,9 +26,11 @@ from chaos.schedules.schedule import (
     Step,
     StepClock,
     Throttle,
+    job_key,
 )
 
 _POWER = {"freeze": Power.PAUSED, "kill": Power.KILLED, "power-cut": Power.OFF}
+_REMOVAL_TRIES, _REMOVAL_RETRY_S = 1000, 2.0
 
 Links = tuple[tuple[str, str], ...]
 
@@ -44,7 +49,7 @@ def resolve_hosts(words: str, cluster: Cluster, setup: Setup) -> tuple[str, ...]
     hosts: list[str] = []
     for word in words.split(","):
         if word.startswith("holder:"):
-            prefix = word.removeprefix("holder:") + "."
+            prefix = job_key(word.removeprefix("holder:")) + "."
             hosts += [p.node for p in cluster.history.running.values() if p.name.startswith(prefix)][:1]
         else:
             hosts += roles.get(word, [word])
@@ -52,8 +57,8 @@ def resolve_hosts(words: str, cluster: Cluster, setup: Setup) -> tuple[str, ...]
 
 
 class Nemesis:
-    def __init__(self, cluster: Cluster, setup: Setup) -> None:
-        self._cluster, self._setup, self._history = cluster, setup, cluster.history
+    def __init__(self, cluster: Cluster, setup: Setup, ask: Callable[[Request], Awaitable[Answer]]) -> None:
+        self._cluster, self._setup, self._history, self._ask = cluster, setup, cluster.history, ask
         self._ids = itertools.count(1)
         self._active: dict[int, tuple[FaultBegan, Lasting]] = {}
         self._turn = asyncio.Lock()
@@ -67,7 +72,7 @@ class Nemesis:
         """Returns once the fault is over."""
         settings = with_options(FAULTS[step.verb], step.options)
         if isinstance(settings, Pick) and step.verb == "kill-task":
-            await self._kill_task(step.target, settings.pick)
+            await self._kill_task(job_key(step.target), settings.pick)
             return
         hosts = resolve_hosts(step.target, self._cluster, self._setup)
         if step.verb in SITE_FAULTS and isinstance(settings, Lasting):
@@ -83,12 +88,8 @@ class Nemesis:
             return
         if isinstance(settings, Flap):
             await self._flap(hosts, links, settings)
-        elif step.verb == "reboot" and isinstance(settings, Lasting):
-            for host in hosts:
-                self._simulator.shut_down(host)
-            await self._hold("power-cut", hosts, links, settings)
         elif isinstance(settings, Lasting):
-            await self._hold(step.verb, hosts, links, settings)
+            await self._cause_for_a_while(step.verb, hosts, links, settings)
         elif isinstance(settings, StepClock):
             self._record(step.verb, hosts, amount_s=settings.by_s)
             for host in hosts:
@@ -108,6 +109,49 @@ class Nemesis:
                     await self._simulator.readdress(node)
                 else:
                     await self._cluster.kill_supervisor(node)
+
+    async def _cause_for_a_while(
+        self, verb: str, hosts: tuple[str, ...], links: Links, settings: Lasting
+    ) -> None:
+        if verb == "reboot":
+            for host in hosts:
+                self._simulator.shut_down(host)
+            verb = "power-cut"
+        elif verb in ("terminate", "upgrade"):
+            with self._under_way(verb, hosts):
+                await asyncio.gather(*map(self._simulator.terminate, hosts))
+            for host in hosts if verb == "upgrade" else ():
+                self._simulator.upgrade(host)
+            verb = "kill"
+        elif verb == "remove-server":
+            servers = (host for host in hosts if host in self._setup.server_names)
+            await asyncio.gather(*(self._remove(server, settings) for server in servers))
+            return
+        await self._hold(verb, hosts, links, settings)
+
+    async def _remove(self, server: str, settings: Lasting) -> None:
+        """Its disk goes only once the removal is certain, or the cluster could lose its quorum for good."""
+        simulator, may_be_gone = self._simulator, False
+        simulator.expect_removal(server)
+        with self._under_way("remove-server", (server,)):
+            for _ in range(_REMOVAL_TRIES):
+                answer = await self._ask(calls.remove_server(server, simulator.address(server)))
+                if answer.result is Result.DONE or (may_be_gone and "No server has" in answer.message):
+                    break
+                if not (may_be_gone := may_be_gone or answer.result is Result.UNKNOWN):
+                    return
+                await asyncio.sleep(_REMOVAL_RETRY_S)
+            else:
+                return
+        self._record("replace-server", (server,))
+        simulator.replace(server)
+        await self._hold("kill", (server,), (), settings)
+
+    @contextlib.contextmanager
+    def _under_way(self, kind: str, hosts: tuple[str, ...]) -> Iterator[None]:
+        fault = self._record(kind, hosts)
+        yield
+        self._history.add(FaultEnded(self._history.now(), fault.id))
 
     @property
     def _simulator(self) -> Simulated:

@@ -60,7 +60,7 @@ class _Run:
 
     async def _disturb(self) -> None:
         self._reach(Stage.FAULTS)
-        start, nemesis = self._history.now(), Nemesis(self._cluster, self._setup)
+        start, nemesis = self._history.now(), Nemesis(self._cluster, self._setup, self._operator.ask)
         async with asyncio.TaskGroup() as tasks:
             for step in self._schedule.steps:
                 await asyncio.sleep(start + step.at_s - self._history.now())

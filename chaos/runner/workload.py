@@ -7,6 +7,7 @@ import random
 
 from chaos.history.events import Answer, Answered, Asked, Request, Result
 from chaos.history.view import Json
+from chaos.runner import calls
 from chaos.runner.cluster import Cluster
 from chaos.runner.faults import resolve_hosts
 from chaos.schedules.jobs import FIELDS_OF_A_RELEASE, Shape, job_json, with_release
@@ -14,12 +15,14 @@ from chaos.schedules.options import with_options
 from chaos.schedules.schedule import (
     CLUSTER_OPERATIONS,
     NODE_OPERATIONS,
+    Dispatch,
     Drain,
     Pick,
     Scale,
     Schedule,
     Step,
     Update,
+    job_key,
 )
 
 _REQUEST_TIMEOUT_S = 15.0
@@ -96,7 +99,7 @@ class Operator:
         )
 
     async def _register(self, step: Step) -> None:
-        name, options = step.target, dict(step.options)
+        name, options = job_key(step.target), dict(step.options)
         if step.verb != "run" and name not in self._submitted:
             return
         old, release = (Shape(), "") if step.verb == "run" else self._submitted[name]
@@ -110,12 +113,16 @@ class Operator:
         job = (
             with_release(own, release) if own else job_json(name, shape, release, self._cluster.task_command)
         )
+        if step.verb == "run" and (namespace := name.rpartition(" ")[0]):
+            await self.ask(calls.make_namespace(namespace))
         await self.ask(Request("register", job=name, release=release), job)
 
     def _request_about_job(self, step: Step) -> Request | None:
-        view, job = self._history.view, step.target
+        view, job = self._history.view, job_key(step.target)
         if step.verb in ("stop", "purge", "evaluate"):
             return Request(step.verb, job=job)
+        if step.verb == "dispatch":
+            return calls.dispatch(job, with_options(Dispatch(), step.options).token)
         if (current := view.current(job)) is None:
             return None
         if step.verb == "scale":

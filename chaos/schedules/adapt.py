@@ -9,7 +9,7 @@ from chaos.history.view import Json
 from chaos.schedules.equipment import nodes_needed, room_for
 from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds
 from chaos.schedules.profiles import PROFILES
-from chaos.schedules.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step
+from chaos.schedules.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step, job_key
 
 _CUTS = ("blackhole", "refuse", "mute", "deafen", "dark")
 # Eight, of a round trip that jitter has lengthened and the node has rounded up.
@@ -17,7 +17,11 @@ _MOST_ROUND_TRIPS = 30
 
 
 def check_runs_live(schedule: Schedule) -> None:
+    if schedule.setup.old_hosts:
+        raise ScenarioError("old agents can only be simulated: a live run has `-upgrade-from` for real ones")
     for step in schedule.steps:
+        if job_key(step.target) != step.target:
+            raise ScenarioError("namespaces work only in the simulator: use `moorage chaos sim`")
         if step.verb in SIMULATED_ONLY:
             raise ScenarioError(f"`{step.verb}` works only in the simulator: use `moorage chaos sim`")
 

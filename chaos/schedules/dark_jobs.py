@@ -2,16 +2,16 @@
 
 import random
 
-from chaos.history.setup import Setup
+from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
-from chaos.schedules.options import format_seconds, to_options
+from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
 TIMED_JOB, REVERTING_JOB = "close", "sign"
 
 
-def timed_job(chance: random.Random, setup: Setup, duration_s: float, *, simulated: bool) -> list[Step]:
-    per_site = bool(setup.sites) and chance.random() < 0.7
+def timed_job(chance: random.Random, draft: Draft) -> None:
+    per_site = bool(draft.setup.sites) and chance.random() < 0.7
     shape = Shape(
         type="batch" if per_site else "sysbatch",
         per_site=per_site,
@@ -21,23 +21,26 @@ def timed_job(chance: random.Random, setup: Setup, duration_s: float, *, simulat
         attempts=0,
         run_s=chance.choice((1.0, 4.0)),
         cpu=10,
-        download_s=chance.choice((0.0, 1.0)) if simulated else 0.0,
+        download_s=chance.choice((0.0, 1.0)) if draft.simulated else 0.0,
     )
-    steps = [Step(0.35, "run", TIMED_JOB, to_options(shape, Shape()))]
-    for _ in range(chance.randint(0, 2)):
-        steps.append(Step(_moment(chance, duration_s), "update", TIMED_JOB))
-    for _ in range(chance.randint(0, 2)):
-        verb, lasting = chance.choice(("power-cut", "kill")), {"for": format_seconds(chance.randint(1, 40))}
-        steps.append(Step(_moment(chance, duration_s), verb, chance.choice(setup.node_names), lasting))
-    if simulated and chance.random() < 0.3:
-        by = {"by": format_seconds(chance.choice((-45, -10, 10, 45)))}
-        steps.append(Step(_moment(chance, duration_s), "step-clock", chance.choice(setup.node_names), by))
-    return steps
+    draft.run(0.35, TIMED_JOB, shape)
+    nodes = draft.setup.node_names
+    for at_s in draft.moments(chance, 0, 2):
+        draft.add(at_s, "update", TIMED_JOB)
+    for at_s in draft.moments(chance, 0, 2):
+        draft.add(
+            at_s,
+            chance.choice(("power-cut", "kill")),
+            chance.choice(nodes),
+            for_=float(chance.randint(1, 40)),
+        )
+    for at_s in draft.moments(chance, 1, 1) if draft.simulated and chance.random() < 0.3 else ():
+        draft.add(at_s, "step-clock", chance.choice(nodes), by=chance.choice((-45.0, -10.0, 10.0, 45.0)))
 
 
-def reverting_job(chance: random.Random, setup: Setup, duration_s: float, *, simulated: bool) -> list[Step]:
+def reverting_job(chance: random.Random, draft: Draft) -> None:
     """Most of its bad versions are followed at once by a cut, as if they had caused it."""
-    per_site = bool(setup.sites) and chance.random() < 0.7
+    per_site = bool(draft.setup.sites) and chance.random() < 0.7
     shape = Shape(
         type="service" if per_site else chance.choice(("service", "system")),
         per_site=per_site,
@@ -47,22 +50,18 @@ def reverting_job(chance: random.Random, setup: Setup, duration_s: float, *, sim
         progress_deadline_s=15.0,
         cpu=10,
         helper=chance.choice(("none", "none", "prestart", "sidecar", "poststop")),
-        download_s=chance.choice((0.0, 0.0, 1.0)) if simulated else 0.0,
+        download_s=chance.choice((0.0, 0.0, 1.0)) if draft.simulated else 0.0,
     )
     holder = f"holder:{REVERTING_JOB}"
-    steps, at_s = [Step(0.45, "run", REVERTING_JOB, to_options(shape, Shape()))], 6.0
-    while (at_s := round(at_s + chance.uniform(5, max(6, duration_s / 2)), 2)) < duration_s:
+    draft.run(0.45, REVERTING_JOB, shape)
+    steps, at_s = draft.steps, 6.0
+    while (at_s := round(at_s + chance.uniform(5, max(6, draft.duration_s / 2)), 2)) < draft.duration_s:
         is_bad = chance.random() < 0.7
         steps.append(Step(at_s, "update", REVERTING_JOB, {"fail": "0.5s" if is_bad else "0s"}))
         if chance.random() < 0.8:
             cut_s = round(at_s + chance.uniform(0.05, 0.5 if is_bad else 3) + shape.download_s, 2)
-            verb = "dark" if setup.sites else "blackhole"
+            verb = "dark" if draft.setup.sites else "blackhole"
             steps.append(Step(cut_s, verb, holder, {"for": format_seconds(chance.randint(5, 30))}))
         if not is_bad and chance.random() < 0.5:
             verbs = chance.choice((("local-rollback",), ("local-stop", "local-start")))
             steps += [Step(round(at_s + 5 + 2 * n, 2), verb, REVERTING_JOB) for n, verb in enumerate(verbs)]
-    return steps
-
-
-def _moment(chance: random.Random, duration_s: float) -> float:
-    return round(chance.uniform(1, duration_s), 2)

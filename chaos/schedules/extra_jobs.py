@@ -1,22 +1,47 @@
-"""A periodic job, and one that preempts, to add to a random schedule."""
+"""Periodic, dispatched and preempting jobs for a random schedule, and namespaces for the jobs that it has."""
 
 import random
+from dataclasses import replace
 
-from chaos.history.setup import Setup
+from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
-from chaos.schedules.options import to_options
 from chaos.schedules.schedule import Step
 
 
-def periodic_job(chance: random.Random, duration_s: float) -> list[Step]:
+def periodic_job(chance: random.Random, draft: Draft) -> None:
     """It asks for little, so that its children seldom pile up."""
     shape = Shape(type="batch", every_s=chance.choice((20, 30)), run_s=1.0, cpu=10)
-    return [Step(round(chance.uniform(0, duration_s / 2), 2), "run", "tick", to_options(shape, Shape()))]
+    draft.run(chance.uniform(0, draft.duration_s / 2), "tick", shape)
 
 
-def urgent_job(chance: random.Random, setup: Setup, duration_s: float) -> list[Step]:
+def dispatched_jobs(chance: random.Random, draft: Draft) -> None:
+    """Callers repeat their tokens, as they would after an answer that never came."""
+    draft.run(0.4, "task", Shape(type="batch", parameterized=True, run_s=chance.choice((1.0, 8.0)), cpu=10))
+    for at_s in draft.moments(chance, 2, 5):
+        token = chance.choice(({}, {"token": "a"}, {"token": "b"}))
+        for after_s in (0, chance.choice((0, 0.01, 3))) if token else (0,):
+            draft.add(at_s + after_s, "dispatch", "task", **token)
+        if chance.random() < 0.2:
+            draft.add(at_s, chance.choice(("update", "stop")), "task")
+            draft.add(at_s + 2, "resubmit", "task")
+
+
+def urgent_job(chance: random.Random, draft: Draft) -> None:
     """For a while it takes most of each node, with a priority on either side of what preempting needs."""
-    cpu = round(setup.node_cpu * chance.uniform(0.6, 0.95))
-    shape = Shape(type="system", priority=chance.choice((59, 60, 90)), cpu=cpu)
-    start_s, stop_s = sorted(round(chance.uniform(0, duration_s), 2) for _ in range(2))
-    return [Step(start_s, "run", "urgent", to_options(shape, Shape())), Step(stop_s, "stop", "urgent")]
+    cpu = round(draft.setup.node_cpu * chance.uniform(0.6, 0.95))
+    start_s, stop_s = draft.moments(chance, 2, 2, after_s=0)
+    draft.run(start_s, "urgent", Shape(type="system", priority=chance.choice((59, 60, 90)), cpu=cpu))
+    draft.add(stop_s, "stop", "urgent")
+
+
+def in_namespaces(chance: random.Random, draft: Draft) -> None:
+    """Jobs move to namespaces of their own, where they and their services take the first job's names."""
+    first, *others = draft.jobs
+    names = {job: f"team{number}::{first}" for number, job in enumerate(others, 1) if chance.random() < 0.6}
+    names = names or {first: f"team1::{first}"}
+    names |= {f"holder:{old}": f"holder:{new}" for old, new in names.items()}
+
+    def moved(step: Step) -> Step:
+        return replace(step, target=names.get(step.target, step.target))
+
+    draft.steps = list(map(moved, draft.steps))

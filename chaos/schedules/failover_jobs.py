@@ -4,8 +4,9 @@ import random
 from collections.abc import Iterator
 
 from chaos.history.setup import Setup
+from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Failover, Shape
-from chaos.schedules.options import format_seconds, to_options
+from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
 JOB = "spare"
@@ -17,7 +18,7 @@ _MOVES = {
 }  # fmt: skip
 
 
-def failover_job(chance: random.Random, setup: Setup, duration_s: float, *, simulated: bool) -> list[Step]:
+def failover_job(chance: random.Random, draft: Draft) -> None:
     shape = Shape(
         per_site=True,
         failover=chance.choice(_KINDS),
@@ -33,13 +34,13 @@ def failover_job(chance: random.Random, setup: Setup, duration_s: float, *, simu
         helper=chance.choice(("none", "none", "prestart", "sidecar", "poststop")),
         kill_timeout_s=chance.choice((1.0, 2.0)),
         linger_s=chance.choice((0.0, 3600.0)),
-        download_s=chance.choice((0.0, 1.0)) if simulated else 0.0,
+        download_s=chance.choice((0.0, 1.0)) if draft.simulated else 0.0,
     )
-    steps, at_s = [Step(0.25, "run", JOB, to_options(shape, Shape()))], 3.0
-    moves = {move: n for move, n in _MOVES.items() if simulated or move != "restore"}
-    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 3), 2)) < duration_s:
-        steps += _steps(chance, setup, at_s, chance.choices(list(moves), list(moves.values()))[0])
-    return steps
+    draft.run(0.25, JOB, shape)
+    steps, at_s = draft.steps, 3.0
+    moves = {move: n for move, n in _MOVES.items() if draft.simulated or move != "restore"}
+    while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 3), 2)) < draft.duration_s:
+        steps += _steps(chance, draft.setup, at_s, chance.choices(list(moves), list(moves.values()))[0])
 
 
 def _steps(chance: random.Random, setup: Setup, at_s: float, move: str) -> Iterator[Step]:

@@ -43,6 +43,8 @@ class Shape(Struct, frozen=True):
     # With `every_s`, for sysbatch and per-site work: the nodes' own timers launch it.
     offline: bool = False
     prohibit_overlap: bool = False
+    # For batch work: it runs only when it is dispatched.
+    parameterized: bool = False
 
     lost_after_s: Seconds = 0.0
     replace: bool = True
@@ -111,9 +113,12 @@ FIELDS_OF_A_RELEASE = Shape.__struct_fields__[Shape.__struct_fields__.index("cpu
 _HELPER_RUN_S = 0.5
 
 
-def job_json(name: str, shape: Shape, release: str, command: Sequence[str]) -> Json:
+def job_json(key: str, shape: Shape, release: str, command: Sequence[str]) -> Json:
+    namespace, _, name = key.rpartition(" ")
     groups = [_group(name, number, shape, release, command) for number in range(shape.groups)]
     job: dict[str, Any] = {"ID": name, "Name": name, "Type": shape.type, "Priority": shape.priority}
+    job |= {"Namespace": namespace} if namespace else {}
+    job |= {"ParameterizedJob": {"Payload": "optional"}} if shape.parameterized else {}
     if shape.every_s:
         job["Periodic"] = {"Specs": [f"*/{shape.every_s:g} * * * * * *"]}
         job["Periodic"] |= {"Offline": True} if shape.offline else {}

@@ -5,16 +5,16 @@ A random mix of operations seldom lines these up on one job, and they are what t
 
 import random
 
-from chaos.history.setup import Setup
+from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
-from chaos.schedules.options import format_seconds, to_options
+from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
 JOB, DOWNLOADING, STICKY = "rolling", "downloading", "sticky"
 _MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
 
 
-def troubled_rollouts(chance: random.Random, setup: Setup, duration_s: float) -> list[Step]:
+def troubled_rollouts(chance: random.Random, draft: Draft) -> None:
     shape = Shape(
         type=chance.choice(("service", "service", "service", "system")),
         count=chance.randint(1, 4),
@@ -25,8 +25,9 @@ def troubled_rollouts(chance: random.Random, setup: Setup, duration_s: float) ->
         cpu=20,
         restarts=chance.choice((0, 3)),
     )
-    steps, at_s = [Step(0.1, "run", JOB, to_options(shape, Shape()))], 6.0
-    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 5), 2)) < duration_s:
+    draft.run(0.1, JOB, shape)
+    steps, at_s = draft.steps, 6.0
+    while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 5), 2)) < draft.duration_s:
         move = chance.choices(list(_MOVES), list(_MOVES.values()))[0]
         if move in ("bad", "good"):
             # Some bad versions fail only after they have passed for healthy.
@@ -35,17 +36,16 @@ def troubled_rollouts(chance: random.Random, setup: Setup, duration_s: float) ->
         elif move == "scale":
             steps.append(Step(at_s, move, JOB, {"count": str(1 if shape.per_node else chance.randint(1, 4))}))
         elif move == "drain":
-            node = chance.choice(setup.node_names)
+            node = chance.choice(draft.setup.node_names)
             steps.append(Step(at_s, move, node, {"deadline": chance.choice(("0s", "30s"))}))
-            steps.append(Step(round(at_s + chance.uniform(1, duration_s / 4), 2), "undrain", node))
+            steps.append(Step(round(at_s + chance.uniform(1, draft.duration_s / 4), 2), "undrain", node))
             steps.append(Step(round(steps[-1].at_s + 1, 2), "rebalance", JOB))
         else:
             options = {"pick": str(chance.randrange(4))} if move in ("revert", "kill-task") else {}
             steps.append(Step(at_s, move, JOB, options))
-    return steps
 
 
-def slow_downloads(chance: random.Random, duration_s: float) -> list[Step]:
+def slow_downloads(chance: random.Random, draft: Draft) -> None:
     """Updates whose artifacts are slow or missing, some of them slower than the deadlines."""
     away = chance.choice(({}, {"lost_after_s": 3600.0}, {"fence_s": 20.0}, {"replace": False}))
     shape = Shape(
@@ -62,18 +62,18 @@ def slow_downloads(chance: random.Random, duration_s: float) -> list[Step]:
         download_s=1.0,
         **away,
     )
-    steps, at_s = [Step(0.2, "run", DOWNLOADING, to_options(shape, Shape()))], 8.0
-    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 3), 2)) < duration_s:
+    draft.run(0.2, DOWNLOADING, shape)
+    steps, at_s = draft.steps, 8.0
+    while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 3), 2)) < draft.duration_s:
         if shape.per_node or chance.random() < 0.8:
             download = format_seconds(chance.choice((0.5, 4.0, 20.0)))
             missing = "true" if chance.random() < 0.25 else "false"
             steps.append(Step(at_s, "update", DOWNLOADING, {"download": download, "missing": missing}))
         else:
             steps.append(Step(at_s, "scale", DOWNLOADING, {"count": str(chance.randint(1, 3))}))
-    return steps
 
 
-def sticky_disks(chance: random.Random, setup: Setup, duration_s: float) -> list[Step]:
+def sticky_disks(chance: random.Random, draft: Draft) -> None:
     """Quick updates, stops, collections and drains of a job whose data must follow its slots."""
     shape = Shape(
         type=chance.choice(("service", "service", "service", "system")),
@@ -85,11 +85,11 @@ def sticky_disks(chance: random.Random, setup: Setup, duration_s: float) -> list
         waits_for_disk=chance.random() < 0.3,
         cpu=20,
         linger_s=chance.choice((0.0, 1.5)),
-        download_s=chance.choice((0.0, 0.0, 1.0)),
+        download_s=chance.choice((0.0, 0.0, 1.0)) if draft.simulated else 0.0,
     )
-    options = to_options(shape, Shape())
-    steps, at_s = [Step(0.25, "run", STICKY, options)], 6.0
-    while (at_s := round(at_s + chance.uniform(2, duration_s / 4), 2)) < duration_s:
+    draft.run(0.25, STICKY, shape)
+    steps, at_s = draft.steps, 6.0
+    while (at_s := round(at_s + chance.uniform(2, draft.duration_s / 4), 2)) < draft.duration_s:
         move, then_s = (
             chance.choice(("update", "update", "stop", "drain", "drain", "kill-task")),
             round(at_s + 0.6, 2),
@@ -103,8 +103,7 @@ def sticky_disks(chance: random.Random, setup: Setup, duration_s: float) -> list
                 Step(at_s := round(at_s + 5, 2), "resubmit", STICKY),
             ]
         elif move == "drain":
-            node = chance.choice(setup.node_names)
+            node = chance.choice(draft.setup.node_names)
             steps += [Step(at_s, move, node, {"deadline": "30s"}), Step(round(at_s + 10, 2), "undrain", node)]
         else:
             steps.append(Step(at_s, move, STICKY, {"pick": "0"}))
-    return steps

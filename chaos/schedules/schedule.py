@@ -11,7 +11,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from chaos.history.setup import Count, PositiveSeconds, Seconds, Setup
-from chaos.history.view import Json
+from chaos.history.view import Json, in_namespace
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds, to_options, with_options
 from chaos.schedules.profiles import PROFILES
@@ -37,6 +37,11 @@ class Pick(Struct, frozen=True):
     """Which allocation, process, earlier version or record. It wraps around."""
 
     pick: Count = 0
+
+
+class Dispatch(Struct, frozen=True):
+    # While a child has this idempotency token, no other is made.
+    token: str = ""
 
 
 class Drain(Struct, frozen=True):
@@ -91,6 +96,7 @@ JOB_OPERATIONS: dict[str, Struct] = {
     "run": Shape(),
     "update": Update(),
     "scale": Scale(),
+    "dispatch": Dispatch(),
     **dict.fromkeys(("stop", "purge", "resubmit", "evaluate", "rebalance"), Nothing()),
     **dict.fromkeys(("promote", "fail", "pause-rollout", "resume-rollout"), Nothing()),
     **dict.fromkeys(
@@ -112,6 +118,7 @@ HOST_FAULTS: dict[str, Struct] = {
     "flap": Flap(),
     "reset": Reset(),
     **dict.fromkeys(("kill", "freeze", "power-cut", "reboot", "full-disk"), Lasting()),
+    **dict.fromkeys(("terminate", "upgrade", "remove-server"), Lasting()),
     **dict.fromkeys(("kill-supervisor", "readdress"), Nothing()),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
@@ -120,8 +127,25 @@ HOST_FAULTS: dict[str, Struct] = {
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
 VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
-SIMULATED_ONLY = ("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage")
+SIMULATED_ONLY = (
+    "reboot",
+    "readdress",
+    "slow-disk",
+    "full-disk",
+    "step-clock",
+    "set-policy",
+    "damage",
+    "terminate",
+    "upgrade",
+    "remove-server",
+)
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
+
+
+def job_key(target: str) -> str:
+    """A scenario writes a job outside the default namespace as `NAMESPACE::NAME`."""
+    namespace, _, name = target.rpartition("::")
+    return in_namespace(namespace, name)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 import random
 from dataclasses import replace
 
+from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
-from chaos.schedules.options import format_seconds, to_options, with_options
+from chaos.schedules.options import format_seconds, with_options
 from chaos.schedules.schedule import Step
 
 JOB = "till"
@@ -20,9 +21,9 @@ _MOVES = {
 }
 
 
-def counted_per_site(chance: random.Random, steps: list[Step], spared: str) -> list[Step]:
+def counted_per_site(chance: random.Random, draft: Draft) -> None:
     """Half of the service and batch jobs, with all that the schedule does to them, less their canaries."""
-    runs = (step for step in steps if step.verb == "run" and step.target != spared)
+    runs = (step for step in draft.steps if step.verb == "run" and step.target != draft.own_job)
     shapes = {step.target: with_options(Shape(), step.options) for step in runs}
     chosen = {name for name, shape in shapes.items() if not shape.per_node and chance.random() < 0.5}
 
@@ -32,10 +33,10 @@ def counted_per_site(chance: random.Random, steps: list[Step], spared: str) -> l
         options = {name: value for name, value in step.options.items() if name != "canary"}
         return replace(step, options=options | ({"per_site": "true"} if step.verb == "run" else {}))
 
-    return list(map(changed, steps))
+    draft.steps = list(map(changed, draft.steps))
 
 
-def staged_rollouts(chance: random.Random, duration_s: float, *, simulated: bool) -> list[Step]:
+def staged_rollouts(chance: random.Random, draft: Draft) -> None:
     """Good and bad versions in a row, through a pilot wave and perhaps a window."""
     shape = Shape(
         per_site=True,
@@ -49,10 +50,11 @@ def staged_rollouts(chance: random.Random, duration_s: float, *, simulated: bool
         auto_revert=chance.random() < 0.5,
         progress_deadline_s=15.0,
         cpu=20,
-        download_s=chance.choice((0.0, 1.0)) if simulated else 0.0,
+        download_s=chance.choice((0.0, 1.0)) if draft.simulated else 0.0,
     )
-    steps, at_s = [Step(0.15, "run", JOB, to_options(shape, Shape()))], 6.0
-    while (at_s := round(at_s + chance.uniform(0.5, duration_s / 4), 2)) < duration_s:
+    draft.run(0.15, JOB, shape)
+    steps, at_s = draft.steps, 6.0
+    while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 4), 2)) < draft.duration_s:
         move = chance.choices(list(_MOVES), list(_MOVES.values()))[0]
         if move in ("bad", "good"):
             # Some bad versions fail only while they bake.
@@ -65,4 +67,3 @@ def staged_rollouts(chance: random.Random, duration_s: float, *, simulated: bool
         else:
             options = {"pick": str(chance.randrange(4))} if move in ("revert", "kill-task") else {}
             steps.append(Step(at_s, move, JOB, options))
-    return steps

@@ -13,6 +13,7 @@ from chaos.history.view import Json, View
 from chaos.runner.cluster import Flow, Power
 from chaos.schedules.equipment import equip
 from chaos.schedules.schedule import Schedule
+from chaos.sim import http
 from chaos.sim.host import SimHost
 from chaos.sim.lan import SimLan
 from chaos.sim.loop import ProcessDiedError, SimLoop
@@ -22,10 +23,13 @@ from chaos.sim.requests import ask_node, ask_server
 from chaos.sim.tasks import SimNodeHost, Tasks
 from client.agent import NodeAgent
 from fsm import snapshot
+from fsm.raft.api import FatalError
+from fsm.records.levels import LEVEL
 from fsm.records.node import HostVolume, Room
 from fsm.store import Change
 from fsm.world import World
 from jobspec.config import AgentConfig, ClientConfig, ServerConfig
+from rpc.api.app import build_app
 from rpc.server.errors import UnavailableError
 from rpc.server.server import Server
 
@@ -55,6 +59,8 @@ class SimCluster:
             )
             for name in setup.server_names + setup.node_names
         }
+        for name in setup.old_hosts:
+            self.hosts[name].level = LEVEL - 1
         self._tasks = Tasks(self.history, itertools.count(1))
         self._equipment = equip(setup, schedule.own_jobs)
         self._machines = {name: self._machine(name) for name in setup.node_names}
@@ -67,6 +73,9 @@ class SimCluster:
         self._leading: dict[str, int] = {}
         self._swept: Counter[str] = Counter()
         self._saved: list[bytes] = []
+        self._leaving: set[str] = set()
+        # An API costs something for each entry, so a server gets one only when it is first called.
+        self._with_api: set[str] = set()
         self._newest_index, self._moved = 0, asyncio.Event()
         # The rules by which the scheduler has decided, each with the allocations that it was applied to.
         self.rules: dict[str, set[str]] = {}
@@ -134,7 +143,12 @@ class SimCluster:
         server.watch(partial(self._applied, name))
         server.raft.watch(lambda: self._note_leading(name, server.raft.term if server.raft.leading else 0))
         self.hosts[name].agent.on_death(lambda: self._note_leading(name, 0))
-        await server.run()
+        self._with_api.discard(name)
+        try:
+            await server.run()
+        except FatalError as error:
+            if not (name in self._leaving and "was removed from the cluster" in str(error)):
+                raise
 
     def _note_leading(self, name: str, term: int) -> None:
         if term != (before := self._leading.get(name, 0)):
@@ -159,8 +173,8 @@ class SimCluster:
                     self.rules.setdefault(change.new.decisions[-1].rule, set()).add(change.key)
 
     def _note_replica(self, name: str) -> None:
-        store = self.servers[name].store
-        self.history.add(Replica(self.history.now(), name, store.index, snapshot.digest(store)[:16]))
+        store, voters = self.servers[name].store, sum(each.voter for each in self.servers[name].raft.members)
+        self.history.add(Replica(self.history.now(), name, store.index, snapshot.digest(store)[:16], voters))
 
     def leader(self) -> str | None:
         claims = [
@@ -174,9 +188,17 @@ class SimCluster:
         try:
             if host in self.agents:
                 return await self.hosts[host].call(ask_node(self.agents[host], request))
+            if request.path:
+                return await self.hosts[host].call(self._call_api(host, request))
             return await self.hosts[host].call(ask_server(self.servers[host], request, job, self._saved))
         except ProcessDiedError:
             return Answer(Result.UNKNOWN, message="connection closed")
+
+    async def _call_api(self, name: str, request: Request) -> Answer:
+        if name not in self._with_api:
+            self._with_api.add(name)
+            build_app(self.servers[name])
+        return await http.call(self.servers[name], request)
 
     async def read(self, server: str) -> View:
         async def consistent_read(asked: Server, reader: Reader) -> View:
@@ -259,6 +281,30 @@ class SimCluster:
         self.hosts[host].kill()
         if host in self._machines:
             self._machines[host].supervisor.shut_down()
+
+    async def terminate(self, host: str) -> None:
+        async def last_words() -> None:
+            if server := self.servers.get(host):
+                await server.hand_over()
+            elif (agent := self.agents.get(host)) and agent.mesh:
+                await agent.mesh.leave(agent.leases_left_s)
+
+        if self.hosts[host].agent.alive:
+            await self.hosts[host].terminate(last_words())
+
+    def upgrade(self, host: str) -> None:
+        self.hosts[host].kill()
+        self.hosts[host].level = LEVEL
+
+    def address(self, server: str) -> str:
+        return self.hosts[server].address
+
+    def expect_removal(self, server: str) -> None:
+        self._leaving.add(server)
+
+    def replace(self, server: str) -> None:
+        self.upgrade(server)
+        self.hosts[server].disk.files.clear()
 
     def damage(self, node: str, pick: int) -> None:
         self._restart(node)

@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import partial
 
 from chaos.history.events import Downloaded, History
-from chaos.history.view import DOWNLOAD_S, MISSING, RELEASE
+from chaos.history.view import DOWNLOAD_S, MISSING, RELEASE, in_namespace
 from chaos.sim.host import SimHost
 from client.interfaces.host import TaskError, TaskHandle, TaskHook
 from client.interfaces.sharing import ARTIFACTS, Copy, Progress
+from fsm.records.scopes import namespace_of
 
 _STEP_S = 0.5
 _STEP_BYTES = 4096
@@ -37,9 +38,8 @@ class SimDownloads(TaskHook):
         if key not in self.whole:
             wanted = _Artifact(self, key, steps, partial(task.downloaded, "artifact"))
             await (task.sharing.obtain(wanted) if task.sharing else wanted.fetch(wanted.advanced))
-        self._history.add(
-            Downloaded(self._history.now(), self._host.name, task.alloc.slot.name, env[RELEASE])
-        )
+        name = in_namespace(namespace_of(task.job.id), task.alloc.slot.name)
+        self._history.add(Downloaded(self._history.now(), self._host.name, name, env[RELEASE]))
 
     async def download(self, key: str, steps: int, advanced: Progress) -> None:
         while (done := self.steps.get(key, 0)) < steps and key not in self.whole:

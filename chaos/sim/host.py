@@ -1,13 +1,15 @@
 """A simulated machine: a clock, a disk, a place on the network, and the agent that runs there."""
 
 import asyncio
+import contextlib
 import random
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from chaos.sim.disk import SimDisk
-from chaos.sim.loop import Process, SimLoop
+from chaos.sim.loop import Process, ProcessDiedError, SimLoop
 from chaos.sim.network import SimNetwork
+from fsm.records.levels import LEVEL
 from fsm.world import World
 
 T = TypeVar("T")
@@ -16,6 +18,7 @@ RPC_PORT = 4647
 # 2030-01-01, when every simulation begins.
 START_WALL_NS = 1_893_456_000 * 10**9
 _UPTIME_AT_BOOT_S = 5.0
+_STOP_TIMEOUT_S = 10.0
 
 
 class SimClock:
@@ -49,6 +52,8 @@ class SimHost:
         self.disk = SimDisk(self.loop, name, self.chance)
         self.powered = True
         self.boots = 1
+        self.level = LEVEL
+        self._main: asyncio.Task[None] | None = None
         self._processes: list[Process] = []
         self.agent = self.new_process(name)
         self.agent.kill()
@@ -66,7 +71,7 @@ class SimHost:
         agent = self.agent = self.new_process(self.name)
         agent.on_death(self.disk.interrupt)
         chance = random.Random(self.chance.getrandbits(64))
-        world = World(self.clock, chance, self.disk, self.network.attach(self.name, agent))
+        world = World(self.clock, chance, self.disk, self.network.attach(self.name, agent), self.level)
 
         async def run() -> None:
             try:
@@ -76,7 +81,23 @@ class SimHost:
             finally:
                 agent.kill()
 
-        return agent.spawn(run())
+        self._main = agent.spawn(run())
+        return self._main
+
+    async def terminate(self, last_words: Coroutine[Any, Any, None]) -> None:
+        """End the agent in order, with its cleanup. One that takes too long is killed, as systemd would."""
+        agent, main = self.agent, self._main
+
+        async def shut_down() -> None:
+            await last_words
+            assert main is not None
+            main.cancel()
+            await asyncio.Event().wait()
+
+        with contextlib.suppress(ProcessDiedError, TimeoutError), contextlib.closing(last_words):
+            async with asyncio.timeout(_STOP_TIMEOUT_S):
+                await agent.call(shut_down())
+        agent.kill()
 
     async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run it inside the agent. Raises ProcessDiedError, and hangs while the agent is paused."""

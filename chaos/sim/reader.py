@@ -18,6 +18,7 @@ from chaos.history.view import (
     View,
 )
 from fsm.records.alloc import Alloc
+from fsm.records.scopes import name_of
 from fsm.store import Store
 from rpc.views.allocs import alloc_view
 from rpc.views.deployments import deployment_view
@@ -98,5 +99,5 @@ class Reader:
             for name in sorted(store.allocs_by_service)
             for alloc in store.allocs_by_service.sorted(name)
             for entry in alloc.listed_services
-            if entry.name == name
+            if entry.name == name_of(name)
         ]

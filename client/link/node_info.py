@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from client.interfaces.host import Driver, Fingerprint
 from client.state.records import NodeRecord
-from fsm.records.levels import LEVEL
 from fsm.records.node import NodeInfo, Room
 from jobspec.config import AgentConfig
 
@@ -15,6 +14,7 @@ def describe_node(
     measured: Fingerprint,
     networks: dict[str, str],
     drivers: Mapping[str, Driver],
+    level: int,
 ) -> NodeInfo:
     client = config.client
     assert client
@@ -51,7 +51,7 @@ def describe_node(
         meta={key: value for key, value in {**client.meta, **record.meta}.items() if value is not None},
         drivers={name: driver.info for name, driver in drivers.items()},
         host_volumes=client.host_volumes,
-        level=LEVEL,
+        level=level,
         machine=record.machine,
         fence_ns=client.fence_ns,
         heartbeat_ns=client.heartbeat_interval_ns,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from fsm.records.levels import LEVEL
 from fsm.world import Channel
 
 RAFT_ROUTE = "raft"
@@ -77,6 +78,8 @@ class RaftSettings:
     multiplier: float = 1.0
     snapshot_threshold: int = 8192
     trailing_logs: int = 2048
+    # The highest format level that this server supports.
+    level: int = LEVEL
 
 
 class Raft(Protocol[Result_co]):

@@ -10,7 +10,6 @@ from fsm.raft.api import RaftSettings
 from fsm.raft.links import Links
 from fsm.raft.log import Log
 from fsm.raft.messages import Hello
-from fsm.records.levels import LEVEL
 from fsm.release import VERSION
 
 
@@ -25,7 +24,7 @@ def greeting(settings: RaftSettings, log: Log, peers: list[Hello], *, has_leader
         settings.bootstrap_expect,
         tuple(sorted(set(known))),
         has_leader,
-        LEVEL,
+        settings.level,
         VERSION,
     )
 

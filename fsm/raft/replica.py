@@ -41,7 +41,6 @@ from fsm.raft.roster import Roster
 from fsm.raft.state import State
 from fsm.raft.timing import Timing
 from fsm.records.base import SECOND
-from fsm.records.levels import LEVEL
 from fsm.release import VERSION
 from fsm.world import Channel, World
 
@@ -119,7 +118,7 @@ class Replica(Generic[Result]):
 
     def build_of(self, member_id: str) -> Build | None:
         if member_id == self.me.id:
-            return Build(VERSION, LEVEL)
+            return Build(VERSION, self._settings.level)
         link = self._links.dialled.get(member_id)
         return Build(link.peer.release, link.peer.level) if link and not link.closed else None
 

@@ -63,7 +63,7 @@ class Server:
             raise ValueError("this agent is not configured as a server")
         self.config, self.world = config, world
         self.serve_node_stream: StreamServer = _serve_no_streams
-        self._machine = StateMachine()
+        self._machine = StateMachine(world.level)
         self.raft = Replica(
             world,
             RaftSettings(
@@ -75,6 +75,7 @@ class Server:
                 settings.raft_multiplier,
                 settings.raft_snapshot_threshold,
                 settings.raft_trailing_logs,
+                world.level,
             ),
             self._machine,
         )
