@@ -3,7 +3,7 @@ import pytest
 from chaos.schedules.generate import generate
 from chaos.schedules.jobs import Shape, job_json
 from chaos.schedules.options import ScenarioError, with_options
-from chaos.schedules.schedule import built_in, find, parse
+from chaos.schedules.schedule import built_in, find, job_key, parse
 from chaos.sim.shrink import shrink
 from jobspec.admit import admit
 
@@ -27,7 +27,7 @@ def test_every_job_that_is_drawn_is_valid():
             if step.verb in ("run", "update"):
                 options = {name: value for name, value in step.options.items() if name != "in_place"}
                 shape = shapes[step.target] = with_options(shapes.get(step.target, Shape()), options)
-                job, _ = admit(job_json(step.target, shape, "1", ["sleep", "1"]))
+                job, _ = admit(job_json(job_key(step.target), shape, "1", ["sleep", "1"]))
                 assert job.type == shape.type
 
 
