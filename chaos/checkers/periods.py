@@ -23,6 +23,8 @@ def periods_launch_once(timeline: Timeline) -> Iterator[Violation]:
                 # A clock that is put back brings a period round again.
                 if not _clocks_stepped(timeline):
                     yield Violation("I17", sight.t, f"{child.job} was launched twice")
+            elif timeline.asked("launch", 0, sight.t, job=child.parent):
+                continue
             elif (steps := _steps_s(timeline, child.parent)) and all(_period(child.job) % s for s in steps):
                 yield Violation("I17", sight.t, f"{child.job} was launched at a time that is no period")
 

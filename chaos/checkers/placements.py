@@ -158,7 +158,9 @@ def _is_retry(timeline: Timeline, view: View, alloc: AllocRow) -> Life | None:
         or not last.exited
         or life.first.version != alloc.version
         or timeline.servers_asked_to_stop(last, born_t)
-        or timeline.asked("register scale revert stop purge", life.born_after_t, born_t, job=alloc.job)
+        or timeline.asked(
+            "register scale revert stop purge reschedule", life.born_after_t, born_t, job=alloc.job
+        )
         or timeline.restored(0, born_t)
     )
     return None if excused else life

@@ -21,6 +21,8 @@ def unhealthy_versions_give_way(timeline: Timeline) -> Iterator[Violation]:
             [alloc.node], life.born_after_t, due_t, lan=False
         ):
             continue
+        if timeline.asked("set-health", 0, due_t, alloc=alloc.id):
+            continue
         if _may_have_proved(life, [process for process in tried if process.start.t < due_t]):
             continue
         if late := next((process for process in tried if process.end_t > due_t), None):
@@ -33,7 +35,7 @@ def unhealthy_versions_give_way(timeline: Timeline) -> Iterator[Violation]:
 
 def may_roll_back(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
     """Whether its node had cause to stop this process then."""
-    if timeline.asked("local-rollback", life.born_after_t, t, alloc=process.start.alloc):
+    if timeline.asked("local-rollback set-health", life.born_after_t, t, alloc=process.start.alloc):
         return True
     # A read may first show it when it is back at the earlier version.
     if not (life.first.rolled_back or any(row.has_fallback for _, row in life.rows)):

@@ -97,7 +97,7 @@ def endings_are_told_truly(timeline: Timeline) -> Iterator[Violation]:
     for alloc_id, life in timeline.lives.items():
         sight, alloc = next(((s, row) for s, row in life.rows if row.exited), life.rows[0])
         processes = timeline.processes_of.get(alloc_id, ())
-        if not alloc.exited or life.specs[0].choosy or not processes:
+        if not alloc.exited or life.specs[0].choosy or life.specs[0].check_restarts or not processes:
             continue
         if timeline.trouble.struck(alloc.node, "kill-supervisor", life.born_after_t, sight.t):
             continue

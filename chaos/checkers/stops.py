@@ -9,7 +9,7 @@ from chaos.checkers.fencing import fence_s
 from chaos.checkers.rollbacks import may_roll_back
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
-from chaos.history.events import End
+from chaos.history.events import End, Stage
 from chaos.history.view import AllocRow, VersionRow, View
 
 _SHORTEST_FENCE_S = 1.0
@@ -72,8 +72,9 @@ def _may_be_stopped(timeline: Timeline, life: Life, process: Process, t: float) 
 def node_has_own_cause(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
     start, born_t, late_t = process.start, life.born_after_t, t + timeline.slack_s
     return (
-        timeline.asked("local-stop restart", born_t, late_t, alloc=start.alloc)
+        timeline.asked("local-stop restart stop-unclaimed", born_t, late_t, alloc=start.alloc)
         or _drained_locally(timeline, life, late_t)
+        or _may_have_failed_its_check(timeline, life, t)
         or _restarted_for_its_peers(timeline, life, process)
         or timeline.trouble.struck(start.node, "damage", born_t, t)
         or (bool(start.ports) and timeline.trouble.struck(start.node, "readdress", born_t, late_t))
@@ -82,6 +83,11 @@ def node_has_own_cause(timeline: Timeline, life: Life, process: Process, t: floa
         or may_step_down(timeline, life, process, t)
         or may_roll_back(timeline, life, process, late_t)
     )
+
+
+def _may_have_failed_its_check(timeline: Timeline, life: Life, t: float) -> bool:
+    calm_t = timeline.stages.get(Stage.CALM, (math.inf,))[0]
+    return life.specs[0].check_restarts and t <= calm_t + timeline.prompt_s
 
 
 def _restarted_for_its_peers(timeline: Timeline, life: Life, process: Process) -> bool:
@@ -139,7 +145,12 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
                 continue
             moved = stopped.start.ports and timeline.trouble.struck(node, "readdress", 0, t)
-            if life.specs[0].reads_peers or moved or again.start.token != stopped.start.token:
+            if (
+                life.specs[0].reads_peers
+                or life.specs[0].check_restarts
+                or moved
+                or again.start.token != stopped.start.token
+            ):
                 continue
             if again.start.release != stopped.start.release and may_roll_back(timeline, life, stopped, t):
                 continue

@@ -42,6 +42,8 @@ class Began(_Event, frozen=True, tag="Began"):
 
 class Stage(StrEnum):
     FAULTS = "faults"
+    # No task fails of its own accord from here on. Faults and requests that are under way have yet to end.
+    CALM = "calm"
     HEALED = "healed"
     # The cluster has come to rest, or its time to do so has run out.
     SETTLED = "settled"
@@ -78,6 +80,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     body: object = None
     # The field of the reply that the answer is to keep. Dots lead into it.
     keeps: str = ""
+    all_tasks: bool = False
 
     def __str__(self) -> str:
         detail = {

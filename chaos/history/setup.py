@@ -36,6 +36,10 @@ class Setup(Struct, frozen=True):
     # For the simulator alone. The last so many begin at the older format level, until they are upgraded.
     old_servers: Count | UnsetType = UNSET
     old_nodes: Count | UnsetType = UNSET
+    # For the simulator alone: requests carry a token, and nodes join with one.
+    acls: bool | UnsetType = UNSET
+    # The nodes have the meta and the volumes that a job's `place` goes by.
+    labels: bool | UnsetType = UNSET
 
     @property
     def server_names(self) -> list[str]:

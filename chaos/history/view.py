@@ -17,6 +17,10 @@ RELEASE = "CHAOS_RELEASE"
 # Set in a task that restarts whenever the list of its own service changes.
 DOWNLOAD_S, MISSING = "CHAOS_DOWNLOAD_S", "CHAOS_MISSING"
 READS_PEERS = "CHAOS_READS_PEERS"
+# Set in a task whose group has a rule of placement, to the nodes that this allows.
+ALLOWED_NODES = "CHAOS_ALLOWED_NODES"
+# A simulated check of this name fails until the run heals.
+FAILING_CHECK = "failing"
 DEFAULT_PRIORITY = 50
 _FAILOVER_AFTER_S = 15.0
 TABLES = ("jobs", "versions", "allocs", "nodes", "evals", "deployments", "services", "prepared")
@@ -105,6 +109,15 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     failover_s: float = 0.0
     auto_revert: bool = False
     healthy_deadline_s: float = 0.0
+    # As `chaos.schedules.placements` writes them. Blank is any.
+    allowed_nodes: str = ""
+    # It has a check that fails until the heal; that check restarts it.
+    check_fails: bool = False
+    check_restarts: bool = False
+
+    def allows(self, node: str) -> bool:
+        first, *others = self.allowed_nodes.split() or ["any"]
+        return node not in others if first == "any" else node in (first, *others)
 
     @classmethod
     def from_api(cls, job: Json, group: Json) -> Self:
@@ -115,8 +128,15 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         disk, window = group.get("EphemeralDisk") or {}, (update.get("Windows") or [{}])[0]
         delay_s, steady = _seconds(again, "Delay"), again.get("DelayFunction") == "constant"
         fence_s, fails_over = _seconds(away, "StopOnClientAfter"), bool(away.get("Failover"))
+        checks = [
+            check for service in tasks[0].get("Services") or () for check in service.get("Checks") or ()
+        ]
+        failing = [check for check in checks if check["Name"] == FAILING_CHECK]
         return cls(
             count=group["Count"],
+            allowed_nodes=env.get(ALLOWED_NODES, ""),
+            check_fails=bool(failing),
+            check_restarts=any(check.get("CheckRestart") for check in failing),
             release=env.get(RELEASE, ""),
             cpu=_peak(tasks, "CPU"),
             memory_mb=_peak(tasks, "MemoryMB"),

@@ -5,6 +5,7 @@ import orjson
 
 from chaos.history.events import Answer, Request, Result
 from chaos.history.view import Json
+from chaos.runner.calls import answer_to
 from rpc.api_client import segment
 
 _NOTHING_DONE = 503
@@ -50,7 +51,9 @@ class Requester:
         self._snapshot = b""
 
     async def send(self, url: str, request: Request, job: Json | None) -> Answer:
-        method, path, body = _call(request, job)
+        method, path, body = (
+            (request.method, request.path, request.body) if request.path else _call(request, job)
+        )
         data = self._snapshot if request.verb == "restore" else None if body is None else orjson.dumps(body)
         if data == b"":
             return Answer(Result.REFUSED, message="no snapshot has been saved")
@@ -61,6 +64,8 @@ class Requester:
             return Answer(Result.REFUSED, message="connection refused")
         except (aiohttp.ClientError, OSError) as error:
             return Answer(Result.UNKNOWN, message=str(error))
+        if request.path:
+            return answer_to(request, response.status, response.headers, reply)
         if response.status != 200:
             certain = response.status < 500 or response.status == _NOTHING_DONE
             return Answer(

@@ -5,8 +5,10 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import orjson
+from msgspec.structs import replace
 
 from chaos.history.events import Answer, Request, Result
+from chaos.history.view import Json, VersionRow, View
 
 _NOT_FOUND, _NOTHING_DONE = 404, 503
 
@@ -22,8 +24,69 @@ def dispatch(job: str, token: str) -> Request:
     return Request("dispatch", job, key=token, method="PUT", path=path, body={}, keeps="DispatchedJobID")
 
 
-def make_namespace(name: str) -> Request:
-    return Request("make-namespace", key=name, method="PUT", path=f"namespace/{name}", body={})
+def on_job(verb: str, job: str, rest: str, body: Json) -> Request:
+    return Request(verb, job, method="PUT", path=job_path(job, rest), body=body)
+
+
+def plan(job: str, json: Json) -> Request:
+    return replace(on_job("plan", job, "plan", {"Job": json, "Diff": True}), keeps="JobModifyIndex")
+
+
+def register_unless_changed(job: str, release: str, json: Json, index: int) -> Request:
+    body = {"Job": json, "EnforceIndex": True, "JobModifyIndex": index}
+    return replace(on_job("register", job, "", body), release=release)
+
+
+def configure(*, spread: bool, preempt: bool) -> Request:
+    others = {f"{kind}SchedulerEnabled": preempt for kind in ("Service", "Batch", "SysBatch")}
+    body = {
+        "SchedulerAlgorithm": "spread" if spread else "binpack",
+        "PreemptionConfig": {"SystemSchedulerEnabled": True, **others},
+    }
+    return Request("configure", method="PUT", path="operator/scheduler/configuration", body=body)
+
+
+def looks_at_job(view: View, job: str, pick: int) -> list[Request]:
+    """What an operator reads who wonders why a job is as it is."""
+    paths = [job_path(job, "explain"), job_path(job, "sites"), "ui/jobs"]
+    paths += [f"ui/{page}?{urlencode({'id': job})}" for page in ("job", "rollout")]
+    allocs = sorted((alloc for alloc in view.all_allocs if alloc.job == job), key=lambda a: -a.modify_index)
+    if allocs:
+        alloc = allocs[pick % len(allocs)]
+        paths += [f"allocation/{alloc.id}/explain", f"ui/allocation?id={alloc.id}"]
+        paths += [job_path(job, "explain", site=alloc.site)] * bool(alloc.site)
+    return [Request("inspect", job, method="GET", path=path) for path in paths]
+
+
+def looks_at_fleet(node: str, site: str) -> list[Request]:
+    paths = ["ui/fleet", "ui/nodes", f"ui/node?id={node}", "metrics", "history"]
+    paths += ["sites", f"site/{site}", "ui/sites", f"ui/site?id={site}"] if site else []
+    return [Request("inspect", node=node, method="GET", path=path) for path in paths]
+
+
+def mistakes(view: View, current: VersionRow, json: Json) -> list[Request]:
+    """Requests that the servers must refuse, whatever has happened since this read."""
+    job, group = current.job, next(iter(current.groups))
+    deployment = found.id if (found := view.deployment_of(current)) else "absent"
+    calls: list[tuple[str, Json]] = [
+        (job_path(job, "scale"), {"Count": 1, "Target": {"Group": "absent"}}),
+        (job_path(job, "scale"), {"Count": -1, "Target": {"Group": group}}),
+        (job_path(job, "revert"), {"JobVersion": 9999}),
+        (job_path(job, "revert"), {"JobVersion": 0, "EnforcePriorVersion": 9999}),
+        (job_path(job, "stable"), {"JobVersion": 9999, "Stable": True}),
+        (job_path(job), {"Job": json, "EnforceIndex": True, "JobModifyIndex": 1}),
+        (job_path(job, "rebalance"), {"Groups": ["absent"]}),
+        (f"deployment/promote/{deployment}", {"Groups": ["absent"]}),
+        (f"deployment/promote/{deployment}", {"Wave": "absent"}),
+        (f"deployment/allocation-health/{deployment}", {"HealthyAllocationIDs": ["absent"]}),
+        ("deployment/fail/absent", {}),
+        ("allocation/absent/stop", {}),
+        ("node/absent/revoke", {}),
+        ("site/absent/release", {}),
+    ]
+    if current.per_node:
+        calls.append((job_path(job, "scale"), {"Count": 2, "Target": {"Group": group}}))
+    return [Request("mistake", job, key=path, method="PUT", path=path, body=body) for path, body in calls]
 
 
 def remove_server(name: str, address: str) -> Request:

@@ -77,7 +77,7 @@ class Cluster(Protocol):
         (node_uuid), gc, save, restore (the last snapshot saved).
 
         Of a node, with or without servers: local-stop, local-start, local-rollback, restart (alloc),
-        local-drain (deadline_s).
+        local-drain (deadline_s); and in the simulator local-gc, local-inspect and takeover.
 
         A request with a `path` is that call of a server's HTTP API, whatever its verb.
         """

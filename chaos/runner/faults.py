@@ -31,6 +31,8 @@ from chaos.schedules.schedule import (
 
 _POWER = {"freeze": Power.PAUSED, "kill": Power.KILLED, "power-cut": Power.OFF}
 _REMOVAL_TRIES, _REMOVAL_RETRY_S = 1000, 2.0
+# Until a person finds that a site has lost its majority.
+_NOTICE_S = 12.0
 
 Links = tuple[tuple[str, str], ...]
 
@@ -77,6 +79,9 @@ class Nemesis:
         hosts = resolve_hosts(step.target, self._cluster, self._setup)
         if step.verb in SITE_FAULTS and isinstance(settings, Lasting):
             await self._part(step.verb, hosts, settings)
+            return
+        if step.verb == "takeover":
+            await self._take_over(hosts)
             return
         if step.verb == "full-disk":
             hosts = tuple(host for host in hosts if host in self._setup.node_names)
@@ -128,6 +133,15 @@ class Nemesis:
             await asyncio.gather(*(self._remove(server, settings) for server in servers))
             return
         await self._hold(verb, hosts, links, settings)
+
+    async def _take_over(self, hosts: tuple[str, ...]) -> None:
+        """The person's promise is kept: the node's siblings are off until every link is whole again."""
+        if siblings := tuple(self._setup.siblings_of(node := hosts[0]) if hosts else ()):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._hold("power-cut", siblings, (), Lasting()))
+                await self._wait(_NOTICE_S)
+                if not self._healing.is_set():
+                    await self._ask(Request("takeover", node=node))
 
     async def _remove(self, server: str, settings: Lasting) -> None:
         """Its disk goes only once the removal is certain, or the cluster could lose its quorum for good."""

@@ -68,6 +68,7 @@ class _Run:
             await asyncio.sleep(start + self._schedule.duration_s - self._history.now())
             nemesis.heal()
             self._cluster.calm()
+            self._reach(Stage.CALM)
         self._reach(Stage.HEALED)
 
     async def _end_schedules(self) -> None:

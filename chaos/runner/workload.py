@@ -4,37 +4,37 @@ import asyncio
 import contextlib
 import itertools
 import random
+from collections.abc import Iterable
+
+from msgspec import Struct
 
 from chaos.history.events import Answer, Answered, Asked, Request, Result
 from chaos.history.view import Json
 from chaos.runner import calls
 from chaos.runner.cluster import Cluster
 from chaos.runner.faults import resolve_hosts
+from chaos.runner.operations import ASKED_OF_A_NODE, of_a_job, of_nodes, of_the_cluster
+from chaos.runner.records import Records
 from chaos.schedules.jobs import FIELDS_OF_A_RELEASE, Shape, job_json, with_release
 from chaos.schedules.options import with_options
 from chaos.schedules.schedule import (
     CLUSTER_OPERATIONS,
     NODE_OPERATIONS,
-    Dispatch,
-    Drain,
+    RECORD_OPERATIONS,
+    VERBS,
     Pick,
-    Scale,
+    Put,
+    Run,
     Schedule,
     Step,
     Update,
     job_key,
+    reshaped,
 )
 
 _REQUEST_TIMEOUT_S = 15.0
 _READ_TIMEOUT_S = 2.0
 _READ_RETRY_S = 0.25
-_OF_A_DEPLOYMENT = {
-    "promote": "promote",
-    "fail": "fail",
-    "pause-rollout": "pause",
-    "resume-rollout": "resume",
-}
-_OF_A_NODE = ("local-stop", "local-start", "local-rollback", "local-drain", "restart")
 
 
 class Operator:
@@ -45,24 +45,41 @@ class Operator:
         self._ids, self._releases = itertools.count(1), itertools.count(1)
         # Each job as it was last submitted, with its release.
         self._submitted: dict[str, tuple[Shape, str]] = {}
+        self._records = Records(self.ask)
 
     async def perform(self, step: Step) -> None:
         """A step with nothing to act on, such as a promotion with no deployment, is skipped."""
+        settings = with_options(VERBS[step.verb], step.options)
+        if isinstance(settings, Run) or step.verb == "resubmit":
+            await self._register(step, settings)
+        elif isinstance(settings, Put):
+            await self._records.put(step.target, if_new=settings.if_new)
+        elif step.verb in RECORD_OPERATIONS:
+            await (self._records.get if step.verb == "get" else self._records.delete)(step.target)
+        else:
+            for request in self._requests(step, settings):
+                await self.ask(request)
+
+    def _requests(self, step: Step, settings: Struct) -> Iterable[Request]:
+        view, setup = self._history.view, self._schedule.setup
         if step.verb in CLUSTER_OPERATIONS:
-            await self.ask(Request(step.verb))
-        elif step.verb in NODE_OPERATIONS:
-            deadline_s = with_options(Drain(), step.options).deadline_s
-            for name in resolve_hosts(step.target, self._cluster, self._schedule.setup):
-                if node := self._history.view.nodes.get(name):
-                    await self.ask(Request(step.verb, node=name, node_uuid=node.uuid, deadline_s=deadline_s))
-        elif step.verb in ("run", "update", "resubmit"):
-            await self._register(step)
-        elif request := self._request_about_job(step):
-            await self.ask(request)
+            return [of_the_cluster(step.verb, settings)]
+        if step.verb in NODE_OPERATIONS:
+            nodes = (
+                view.nodes[n] for n in resolve_hosts(step.target, self._cluster, setup) if n in view.nodes
+            )
+            return of_nodes(step.verb, settings, list(nodes), setup)
+        job = job_key(step.target)
+        if isinstance(settings, Pick) and step.verb == "mistake":
+            if (current := view.current(job)) is None or job not in self._submitted:
+                return []
+            wrong = calls.mistakes(view, current, self._json(job))
+            return [wrong[settings.pick % len(wrong)]]
+        return of_a_job(step.verb, settings, job, view)
 
     async def ask(self, request: Request, job: Json | None = None) -> Answer:
         """Ask any server, and after a success read from any, which would catch a stale one out."""
-        host = request.node if request.verb in _OF_A_NODE else self._any_server()
+        host = request.node if request.verb in ASKED_OF_A_NODE else self._any_server()
         id_ = next(self._ids)
         self._history.add(Asked(self._history.now(), id_, host, request))
         try:
@@ -71,7 +88,7 @@ class Operator:
         except TimeoutError:
             answer = Answer(Result.UNKNOWN, message="no answer")
         self._history.add(Answered(self._history.now(), id_, answer))
-        if answer.result is Result.DONE:
+        if answer.result is Result.DONE and request.method != "GET":
             await self.read(self._chance.choice(self._servers))
         return answer
 
@@ -98,52 +115,26 @@ class Operator:
             [*self._servers, *filter(None, [self._cluster.leader()] * len(self._servers))]
         )
 
-    async def _register(self, step: Step) -> None:
-        name, options = job_key(step.target), dict(step.options)
+    async def _register(self, step: Step, settings: Struct) -> None:
+        name = job_key(step.target)
         if step.verb != "run" and name not in self._submitted:
             return
         old, release = (Shape(), "") if step.verb == "run" else self._submitted[name]
-        in_place = step.verb == "resubmit" or with_options(Update(), options).in_place
-        options.pop("in_place", None)
-        shape = with_options(old, options)
+        in_place = step.verb == "resubmit" or (isinstance(settings, Update) and settings.in_place)
+        shape = reshaped(old, step)
         if not in_place or any(getattr(old, field) != getattr(shape, field) for field in FIELDS_OF_A_RELEASE):
             release = str(next(self._releases))
         self._submitted[name] = (shape, release)
-        own = self._schedule.own_jobs.get(name)
-        job = (
+        job = self._json(name)
+        if step.verb == "run" and (namespace := name.rpartition(" ")[0]):
+            await self._records.put(f"namespace/{namespace}")
+        if not (isinstance(settings, Run) and settings.planned):
+            await self.ask(Request("register", job=name, release=release), job)
+        elif (plan := await self.ask(calls.plan(name, job))).result is Result.DONE:
+            await self.ask(calls.register_unless_changed(name, release, job, int(plan.value or 0)))
+
+    def _json(self, name: str) -> Json:
+        (shape, release), own = self._submitted[name], self._schedule.own_jobs.get(name)
+        return (
             with_release(own, release) if own else job_json(name, shape, release, self._cluster.task_command)
         )
-        if step.verb == "run" and (namespace := name.rpartition(" ")[0]):
-            await self.ask(calls.make_namespace(namespace))
-        await self.ask(Request("register", job=name, release=release), job)
-
-    def _request_about_job(self, step: Step) -> Request | None:
-        view, job = self._history.view, job_key(step.target)
-        if step.verb in ("stop", "purge", "evaluate"):
-            return Request(step.verb, job=job)
-        if step.verb == "dispatch":
-            return calls.dispatch(job, with_options(Dispatch(), step.options).token)
-        if (current := view.current(job)) is None:
-            return None
-        if step.verb == "scale":
-            count = with_options(Scale(), step.options).count
-            return Request("scale", job=job, group=next(iter(current.groups)), count=count)
-        if step.verb == "rebalance":
-            return Request("rebalance", job=job, group=next(iter(current.groups)))
-        if step.verb in _OF_A_DEPLOYMENT:
-            deployment = view.deployment_of(current)
-            active = deployment and deployment.active
-            return (
-                Request(_OF_A_DEPLOYMENT[step.verb], job, deployment=deployment.id)
-                if deployment and active
-                else None
-            )
-        pick = with_options(Pick(), step.options).pick
-        if step.verb == "revert":
-            version = current.version - 1 - pick % current.version if current.version else None
-            return None if version is None else Request("revert", job=job, version=version)
-        allocs = sorted((a for a in view.allocs.values() if a.job == job and a.wanted), key=str)
-        if not allocs:
-            return None
-        alloc = allocs[pick % len(allocs)]
-        return Request(step.verb, job=job, alloc=alloc.id, node=alloc.node)

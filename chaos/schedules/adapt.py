@@ -19,6 +19,8 @@ _MOST_ROUND_TRIPS = 30
 def check_runs_live(schedule: Schedule) -> None:
     if schedule.setup.old_hosts:
         raise ScenarioError("old agents can only be simulated: a live run has `-upgrade-from` for real ones")
+    if schedule.setup.acls:
+        raise ScenarioError("`acls` is for the simulator: a live run has `-secure`")
     for step in schedule.steps:
         if job_key(step.target) != step.target:
             raise ScenarioError("namespaces work only in the simulator: use `moorage chaos sim`")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from chaos.history.setup import Setup
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, to_options
-from chaos.schedules.schedule import Step
+from chaos.schedules.schedule import JOB_OPERATIONS, Step
 
 
 @dataclass
@@ -32,6 +32,16 @@ class Draft:
     def moments(self, chance: random.Random, fewest: int, most: int, after_s: float = 2.0) -> list[float]:
         count, end_s = chance.randint(fewest, most), max(after_s, self.duration_s)
         return sorted(round(chance.uniform(after_s, end_s), 2) for _ in range(count))
+
+    def in_order(self) -> tuple[Step, ...]:
+        """Less those that come after the heal, or before their job."""
+        steps, jobs = [], set()
+        for step in sorted(self.steps, key=lambda step: step.at_s):
+            if step.verb == "run":
+                jobs.add(step.target)
+            if step.at_s < self.duration_s and (step.verb not in JOB_OPERATIONS or step.target in jobs):
+                steps.append(step)
+        return tuple(steps)
 
     @property
     def jobs(self) -> list[str]:

@@ -11,6 +11,7 @@ from chaos.history.setup import Setup
 from chaos.history.view import Json
 from chaos.schedules.options import ScenarioError
 from chaos.schedules.own_job import constraints_of, tasks_of
+from chaos.schedules.placements import LABELS, WITH_VOLUME
 from fsm.records.job import Constraint
 from fsm.records.node import NodeInfo, Room
 from scheduler.feasibility.constraints import describe, holds
@@ -48,6 +49,11 @@ def room_for(job: Json, nodes: int) -> Room:
 
 def equip(setup: Setup, own_jobs: Mapping[str, Json]) -> dict[str, Equipment]:
     """By node. Raises ScenarioError for constraints that no node can be made to meet."""
+    if setup.labels and not own_jobs:
+        return {
+            node: Equipment(meta=LABELS.get(node, {}), host_volumes=("data",) * (node in WITH_VOLUME))
+            for node in setup.node_names
+        }
     if not own_jobs:
         return dict.fromkeys(setup.node_names, Equipment())
     (job,) = own_jobs.values()

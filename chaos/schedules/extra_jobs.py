@@ -1,17 +1,25 @@
-"""Periodic, dispatched and preempting jobs for a random schedule, and namespaces for the jobs that it has."""
+"""Periodic, dispatched, preempting and constrained jobs for a random schedule, and namespaces."""
 
 import random
 from dataclasses import replace
 
+from msgspec import structs
+
 from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
+from chaos.schedules.placements import PLACEMENTS
 from chaos.schedules.schedule import Step
 
 
 def periodic_job(chance: random.Random, draft: Draft) -> None:
     """It asks for little, so that its children seldom pile up."""
     shape = Shape(type="batch", every_s=chance.choice((20, 30)), run_s=1.0, cpu=10)
-    draft.run(chance.uniform(0, draft.duration_s / 2), "tick", shape)
+    if chance.random() < 0.3:
+        shape = structs.replace(shape, prohibit_overlap=True, run_s=25.0)
+    draft.run(start_s := chance.uniform(0, draft.duration_s / 2), "tick", shape)
+    for at_s in draft.moments(chance, 0, 1, after_s=start_s + 1):
+        draft.add(at_s, "launch", "tick")
+        draft.add(at_s + chance.choice((0.1, 2)), "launch", "tick")
 
 
 def dispatched_jobs(chance: random.Random, draft: Draft) -> None:
@@ -30,8 +38,30 @@ def urgent_job(chance: random.Random, draft: Draft) -> None:
     """For a while it takes most of each node, with a priority on either side of what preempting needs."""
     cpu = round(draft.setup.node_cpu * chance.uniform(0.6, 0.95))
     start_s, stop_s = draft.moments(chance, 2, 2, after_s=0)
-    draft.run(start_s, "urgent", Shape(type="system", priority=chance.choice((59, 60, 90)), cpu=cpu))
+    shape = Shape(type="system", priority=chance.choice((59, 60, 90)), cpu=cpu)
+    if chance.random() < 0.4:
+        shape = structs.replace(shape, type="service", count=draft.setup.nodes)
+        draft.add(0.1, "configure", spread=chance.random() < 0.5, preempt=True)
+    draft.run(start_s, "urgent", shape)
     draft.add(stop_s, "stop", "urgent")
+
+
+def picky_job(chance: random.Random, draft: Draft) -> None:
+    """Each of its versions has other constraints, affinities or spreads."""
+    draft.setup = structs.replace(draft.setup, labels=True)
+    shape = Shape(
+        type=chance.choice(("service", "service", "system")),
+        count=chance.randint(1, 3),
+        max_parallel=chance.choice((0, 2)),
+        progress_deadline_s=15.0,
+        cpu=10,
+        place=chance.choice(list(PLACEMENTS)),
+    )
+    draft.run(0.5, "picky", shape)
+    for at_s in draft.moments(chance, 2, 5):
+        draft.add(
+            at_s, "update", "picky", place=chance.choice(list(PLACEMENTS)), planned=chance.random() < 0.5
+        )
 
 
 def in_namespaces(chance: random.Random, draft: Draft) -> None:
@@ -45,3 +75,5 @@ def in_namespaces(chance: random.Random, draft: Draft) -> None:
         return replace(step, target=names.get(step.target, step.target))
 
     draft.steps = list(map(moved, draft.steps))
+    for at_s in draft.moments(chance, 0, 1):
+        draft.add(at_s, "delete", "namespace/team1")

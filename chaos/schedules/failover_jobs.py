@@ -10,9 +10,9 @@ from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
 JOB = "spare"
-_KINDS: tuple[Failover, ...] = ("tolerant", "fenced", "fenced")
+_KINDS: tuple[Failover, ...] = ("tolerant", "tolerant", "fenced", "fenced", "fenced")
 _MOVES = {
-    "power-cut": 6, "blackhole": 4, "split": 3, "freeze": 1, "kill": 1, "kill-task": 2, "blackout": 2,
+    "power-cut": 6, "blackhole": 4, "split": 5, "freeze": 1, "kill": 1, "kill-task": 2, "blackout": 2,
     "update": 3, "bad": 1, "length": 1, "kind": 1, "drain": 2, "purge": 1, "alloc-stop": 1, "restore": 1,
     "scale": 1, "node-purge": 1, "local-stop": 1,
 }  # fmt: skip
@@ -37,6 +37,8 @@ def failover_job(chance: random.Random, draft: Draft) -> None:
         download_s=chance.choice((0.0, 1.0)) if draft.simulated else 0.0,
     )
     draft.run(0.25, JOB, shape)
+    if draft.simulated and shape.failover == "fenced" and chance.random() < 0.15:
+        draft.add(draft.duration_s - 25, "takeover", chance.choice(draft.setup.node_names))
     steps, at_s = draft.steps, 3.0
     moves = {move: n for move, n in _MOVES.items() if draft.simulated or move != "restore"}
     while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 3), 2)) < draft.duration_s:

@@ -8,8 +8,22 @@ from chaos.schedules.draft import Draft
 
 
 def restore(chance: random.Random, draft: Draft) -> None:
-    for at_s, verb in zip(draft.moments(chance, 2, 2), ("save", "restore"), strict=True):
-        draft.add(at_s, verb)
+    """It often forgets copies, which an operator then stops, or gives their job back."""
+    save_s, restore_s = draft.moments(chance, 2, 2)
+    job = chance.choice(draft.jobs)
+    draft.add(save_s, "save")
+    if chance.random() < 0.6:
+        draft.add((save_s + restore_s) / 2, "update", job)
+        draft.add(
+            restore_s + chance.uniform(1, 10), chance.choice(("resubmit", "stop", "stop-unclaimed")), job
+        )
+    draft.add(restore_s, "restore")
+
+
+def clock_jump(chance: random.Random, draft: Draft) -> None:
+    """Of all the servers at once, as from a bad time source, so far that the cluster's time must follow."""
+    by_s = chance.choice((-1.0, 1.0)) * chance.randint(70, 200)
+    draft.add(draft.moments(chance, 1, 1)[0], "step-clock", "servers", by=by_s)
 
 
 def older_agents(chance: random.Random, draft: Draft) -> None:

@@ -8,15 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from chaos.history.view import Json
-from chaos.schedules import dark_jobs, extra_jobs, failover_jobs, fleet, rollouts, site_jobs, sites
+from chaos.schedules import dark_jobs, extra_jobs, failover_jobs, fleet, operators, rollouts, site_jobs, sites
 from chaos.schedules.adapt import with_room_for
 from chaos.schedules.draft import Draft
-from chaos.schedules.mix import Mix
+from chaos.schedules.mix import Mix, Size
 from chaos.schedules.schedule import Schedule
 
 ABOUT = "Jobs of every kind, operations and faults, all drawn from the seed."
 
-_LONG_SHARE = 0.04
+# Short and dense runs find the most for their CPU time.
+_SIZES: dict[Size, float] = {"small": 0.94, "large": 0.05, "long": 0.01}
+# How many features may bring a job of their own.
+_ROOM: dict[Size, tuple[int, ...]] = {"small": (1, 1, 1, 2), "large": (3, 5), "long": (0,)}
 
 
 @dataclass(frozen=True)
@@ -28,34 +31,48 @@ class Feature:
     # Earlier features, or the kinds of run that `generate` names: those that it needs, and those that bar it.
     needs: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
+    brings_a_job: bool = False
+
+
+def _job(
+    name: str,
+    share: float,
+    add: Callable[[random.Random, Draft], None],
+    *needs: str,
+    unless: tuple[str, ...] = (),
+) -> Feature:
+    return Feature(name, share, add, needs, unless, brings_a_job=True)
 
 
 _SIMULATED = ("simulated",)
-# A feature that brings a job of its own would take hours to play out, or the room of the user's job.
-_NO_ROOM = ("long", "own job")
 
 FEATURES = (
-    Feature("restore", 0.08, fleet.restore, _SIMULATED),
     Feature("older agents", 0.1, fleet.older_agents, _SIMULATED, ("own job",)),
-    Feature("server changes", 0.12, fleet.server_changes, _SIMULATED),
-    Feature("troubled rollouts", 0.3, rollouts.troubled_rollouts, unless=_NO_ROOM),
-    Feature("slow downloads", 0.25, rollouts.slow_downloads, _SIMULATED, _NO_ROOM),
-    Feature("sticky disks", 0.25, rollouts.sticky_disks, unless=_NO_ROOM),
-    Feature("periodic job", 0.1, extra_jobs.periodic_job, _SIMULATED, _NO_ROOM),
-    Feature("dispatches", 0.1, extra_jobs.dispatched_jobs, _SIMULATED, _NO_ROOM),
-    Feature("preemption", 0.15, extra_jobs.urgent_job, _SIMULATED, _NO_ROOM),
-    Feature("sites", 0.33, sites.in_sites, unless=("long", "older agents", "no sites")),
-    Feature("site catalog", 0.5, sites.catalog_reader, ("sites", "simulated"), _NO_ROOM),
+    Feature("server changes", 0.15, fleet.server_changes, _SIMULATED),
+    Feature("clock jump", 0.04, fleet.clock_jump, _SIMULATED),
+    Feature("sites", 0.38, sites.in_sites, unless=("long", "older agents", "no sites")),
+    Feature("acls", 0.15, operators.with_acls, _SIMULATED, ("sites",)),
+    _job("troubled rollouts", 0.25, rollouts.troubled_rollouts),
+    _job("slow downloads", 0.2, rollouts.slow_downloads, "simulated"),
+    _job("failing checks", 0.1, rollouts.failing_checks, "simulated"),
+    _job("sticky disks", 0.2, rollouts.sticky_disks),
+    _job("periodic job", 0.1, extra_jobs.periodic_job, "simulated"),
+    _job("dispatches", 0.08, extra_jobs.dispatched_jobs, "simulated"),
+    _job("preemption", 0.15, extra_jobs.urgent_job, "simulated"),
+    _job("constraints", 0.15, extra_jobs.picky_job, "simulated"),
     Feature("per-site jobs", 1.0, site_jobs.counted_per_site, ("sites",)),
-    Feature("waves", 0.6, site_jobs.staged_rollouts, ("sites",), _NO_ROOM),
-    Feature("failover", 0.6, failover_jobs.failover_job, ("sites",), _NO_ROOM),
-    Feature("site timers", 0.3, dark_jobs.timed_job, ("sites",), _NO_ROOM),
-    Feature("site rollback", 0.3, dark_jobs.reverting_job, ("sites",), _NO_ROOM),
-    Feature(
-        "node timers", 0.15, dark_jobs.timed_job, unless=(*_NO_ROOM, "sites", "no sites", "older agents")
-    ),
-    Feature("node rollback", 0.15, dark_jobs.reverting_job, unless=(*_NO_ROOM, "sites", "no sites")),
-    Feature("namespaces", 0.15, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
+    _job("site catalog", 0.3, sites.catalog_reader, "sites", "simulated"),
+    _job("waves", 0.6, site_jobs.staged_rollouts, "sites"),
+    _job("failover", 0.8, failover_jobs.failover_job, "sites"),
+    _job("site timers", 0.3, dark_jobs.timed_job, "sites"),
+    _job("site rollback", 0.3, dark_jobs.reverting_job, "sites"),
+    _job("node timers", 0.1, dark_jobs.timed_job, unless=("sites", "no sites", "older agents")),
+    _job("node rollback", 0.1, dark_jobs.reverting_job, unless=("sites", "no sites")),
+    Feature("restore", 0.08, fleet.restore, _SIMULATED),
+    Feature("records", 0.15, operators.records, _SIMULATED),
+    Feature("looking around", 0.25, operators.looking_around, _SIMULATED),
+    Feature("mistakes", 0.1, operators.mistakes, _SIMULATED),
+    Feature("namespaces", 0.12, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
 )
 
 
@@ -64,17 +81,29 @@ def generate(
 ) -> Schedule:
     """With no `duration_s`, the seed draws that too. Without `sites`, it draws nothing that 0.1.0 lacks."""
     chance = random.Random(seed)
-    long = simulated and not duration_s and chance.random() < _LONG_SHARE
-    draft = Mix(chance, duration_s, own_job["ID"] if own_job else "", simulated=simulated, long=long).draft()
-    kinds = {"simulated": simulated, "long": long, "own job": own_job, "no sites": not sites}
-    on = {kind for kind, holds in kinds.items() if holds}
-    for feature in FEATURES:
-        # With a generator of its own, a feature that is added or changed leaves the others' draws alone.
-        own = random.Random(f"{feature.name} {seed}")
-        if on.issuperset(feature.needs) and on.isdisjoint(feature.unless) and own.random() < feature.share:
-            feature.add(own, draft)
-            on.add(feature.name)
-    steps = sorted((step for step in draft.steps if step.at_s < draft.duration_s), key=lambda s: s.at_s)
+    size: Size = (
+        chance.choices(list(_SIZES), list(_SIZES.values()))[0] if simulated and not duration_s else "large"
+    )
+    draft = Mix(chance, size, duration_s, own_job["ID"] if own_job else "", simulated=simulated).draft()
+    kinds = {"simulated": simulated, "long": size == "long", "own job": own_job, "no sites": not sites}
+    features = _turn_on(seed, {kind for kind, holds in kinds.items() if holds})
+    # A user's own job needs the nodes' room.
+    room = 0 if own_job else chance.choice(_ROOM[size])
+    crowd = [feature for feature in features if feature.brings_a_job]
+    left_out = chance.sample(crowd, max(0, len(crowd) - room))
+    for feature in features:
+        if feature not in left_out:
+            # With a generator of its own, a feature that is changed leaves the others' draws alone.
+            feature.add(random.Random(f"{feature.name} {seed}"), draft)
     setup = with_room_for(draft.setup, own_job) if own_job else draft.setup
     own_jobs = {draft.own_job: own_job} if own_job else {}
-    return Schedule("random", setup, tuple(steps), draft.duration_s, ABOUT, own_jobs)
+    return Schedule("random", setup, draft.in_order(), draft.duration_s, ABOUT, own_jobs)
+
+
+def _turn_on(seed: int, kinds: set[str]) -> list[Feature]:
+    on = set(kinds)
+    for feature in FEATURES:
+        is_possible = on.issuperset(feature.needs) and on.isdisjoint(feature.unless)
+        if is_possible and random.Random(f"{seed} has {feature.name}").random() < feature.share:
+            on.add(feature.name)
+    return [feature for feature in FEATURES if feature.name in on]

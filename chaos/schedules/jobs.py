@@ -8,7 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta, Struct
 
 from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
-from chaos.history.view import DEFAULT_PRIORITY, DOWNLOAD_S, MISSING, READS_PEERS, RELEASE, Json
+from chaos.history.view import (
+    ALLOWED_NODES,
+    DEFAULT_PRIORITY,
+    DOWNLOAD_S,
+    FAILING_CHECK,
+    MISSING,
+    READS_PEERS,
+    RELEASE,
+    Json,
+)
+from chaos.schedules.placements import PLACEMENTS
 
 Failover = Literal["none", "tolerant", "fenced"]
 
@@ -81,7 +91,10 @@ class Shape(Struct, frozen=True):
     # From here on, a change needs a new release.
     cpu: Annotated[int, Meta(gt=0)] = 100
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    dynamic_port: bool = False
     distinct_hosts: bool = False
+    # With the cluster's `labels`: one of `PLACEMENTS`.
+    place: Annotated[str, Meta(pattern=f"^(|{'|'.join(PLACEMENTS)})$")] = ""
     failover: Failover = "none"
     service: bool = False
     # With `service`: a template lists the job's own copies, and restarts the task when they change.
@@ -95,6 +108,8 @@ class Shape(Struct, frozen=True):
     # For the simulator alone: how long its artifact takes, and whether that is missing until the run heals.
     download_s: Seconds = 0.0
     missing: bool = False
+    # For the simulator alone, with `service`: its check may fail until the heal, and restart it for that.
+    check: Literal["none", "passing", "failing", "restarting"] = "none"
     # For batch work alone.
     run_s: PositiveSeconds = 5.0
     fail_s: Seconds = 0.0
@@ -166,18 +181,42 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
         group["Update"] = _update(shape)
     if shape.type == "service":
         group["Migrate"] = {"MaxParallel": 1, "HealthCheck": "task_states", **_health(shape)}
-    if shape.port:
-        group["Networks"] = [{"ReservedPorts": [{"Label": "main", "Value": shape.port + number}]}]
-    if shape.distinct_hosts:
-        group["Constraints"] = [{"Operand": "distinct_hosts", "RTarget": "true"}]
     if shape.service:
-        group["Services"] = [{"Name": f"{job}-{group['Name']}", "Provider": "nomad"}]
-    if shape.service and shape.peers:
-        listing = f'{{{{ range nomadService "{job}-{group["Name"]}" }}}}{{{{ .AllocID }}}} {{{{ end }}}}'
-        main = group["Tasks"][0]
+        _add_service(group, f"{job}-{group['Name']}", shape)
+    _add_needs(group, number, shape)
+    return group
+
+
+def _add_needs(group: dict[str, Any], number: int, shape: Shape) -> None:
+    network: dict[str, Any] = {}
+    if shape.port:
+        network["ReservedPorts"] = [{"Label": "main", "Value": shape.port + number}]
+    if shape.dynamic_port or shape.check != "none":
+        network["DynamicPorts"] = [{"Label": "any"}]
+    if network:
+        group["Networks"] = [network]
+    if shape.place:
+        group |= copy.deepcopy(PLACEMENTS[shape.place].rule)
+        for task in group["Tasks"]:
+            task["Env"][ALLOWED_NODES] = PLACEMENTS[shape.place].allows
+    if shape.distinct_hosts:
+        group.setdefault("Constraints", []).append({"Operand": "distinct_hosts", "RTarget": "true"})
+
+
+def _add_service(group: dict[str, Any], name: str, shape: Shape) -> None:
+    main, service = group["Tasks"][0], {"Name": name, "Provider": "nomad"}
+    group["Services"] = [service]
+    if shape.check != "none":
+        check = {"Name": "up" if shape.check == "passing" else FAILING_CHECK, "Type": "tcp"}
+        times = {"Interval": to_ns(2), "Timeout": to_ns(1)}
+        restart = {"CheckRestart": {"Limit": 2, "Grace": to_ns(1)}} if shape.check == "restarting" else {}
+        main["Services"] = [
+            {**service, "Name": f"{name}-main", "PortLabel": "any", "Checks": [check | times | restart]}
+        ]
+    if shape.peers:
+        listing = f'{{{{ range nomadService "{name}" }}}}{{{{ .AllocID }}}} {{{{ end }}}}'
         main["Templates"] = [{"EmbeddedTmpl": listing, "DestPath": "local/peers", "Splay": 0}]
         main["Env"][READS_PEERS] = "1"
-    return group
 
 
 def _reschedule(shape: Shape) -> Json:
@@ -207,7 +246,7 @@ def _update(shape: Shape) -> Json:
         **(waves if shape.pilot else {}),
         **(windows if shape.window_s else {}),
         "MaxParallel": shape.max_parallel,
-        "HealthCheck": "task_states",
+        "HealthCheck": "task_states" if shape.check == "none" else "checks",
         "ProgressDeadline": to_ns(shape.progress_deadline_s),
         "Canary": shape.canary,
         "AutoPromote": shape.auto_promote and shape.canary > 0,

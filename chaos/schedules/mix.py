@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,15 +12,23 @@ from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
-from chaos.schedules.schedule import SIMULATED_ONLY, Step
+from chaos.schedules.schedule import CLUSTER_OPERATIONS, NODE_OPERATIONS, SIMULATED_ONLY, Step
 
 T = TypeVar("T")
+Size = Literal["small", "large", "long"]
 
 _OPERATIONS = {
     "update": 10, "scale": 5, "promote": 5, "stop": 2, "purge": 2, "resubmit": 2, "revert": 2,
     "alloc-stop": 3, "evaluate": 1, "fail": 1, "pause-rollout": 1, "local-stop": 1, "restart": 1, "drain": 3,
     "local-drain": 1, "ineligible": 1, "node-purge": 1, "gc": 3,
 }  # fmt: skip
+_SIMULATED_OPERATIONS = {
+    "reschedule": 2,
+    "mark-stable": 1,
+    "set-health": 2,
+    "release-brake": 1,
+    "local-gc": 1,
+}
 _FAULTS = {
     "blackhole": 12, "refuse": 3, "mute": 2, "deafen": 2, "latency": 2, "throttle": 1, "slice": 1, "flap": 2,
     "reset": 2, "kill": 4, "freeze": 4, "power-cut": 3, "kill-task": 6, "kill-supervisor": 1, "slow-disk": 1,
@@ -33,6 +41,11 @@ _SEQUELS = {
     "stop": "resubmit", "purge": "resubmit", "pause-rollout": "resume-rollout", "drain": "undrain",
     "local-drain": "undrain", "ineligible": "undrain",
 }  # fmt: skip
+# A setting that each sometimes has.
+_VARIANTS = {
+    "update": "planned", "stop": "hurry", "alloc-stop": "hurry", "promote": "first_group",
+    "node-purge": "dead", "set-health": "unhealthy", "restart": "all_tasks",
+}  # fmt: skip
 _STATIC_PORTS = (18610, 18620)
 # They have no effect in the simulator.
 _LIVE_ONLY = ("slice", "kill-supervisor")
@@ -41,16 +54,16 @@ _OF_NODES = (*PROFILES, "kill-supervisor", "set-policy", "damage", "full-disk", 
 
 class Mix:
     def __init__(
-        self, chance: random.Random, duration_s: float, own_job: str, *, simulated: bool, long: bool
+        self, chance: random.Random, size: Size, duration_s: float, own_job: str, *, simulated: bool
     ) -> None:
-        self._chance, self._own, self._simulated, self._long = chance, own_job, simulated, long
+        self._chance, self._own, self._simulated = chance, own_job, simulated
+        self._small, self._long = size == "small", size == "long"
         self._setup = self._draw_setup()
         # How long it takes to notice a silent node: the scale of all other times.
         self._beat_s = 2 * self._setup.heartbeat_s + self._setup.grace_s
-        self._duration_s = duration_s or self._chance.randint(15, 40) * min(self._beat_s, 8.0)
-        if self._long:
-            self._duration_s = self._chance.randint(2, 4) * 3600.0
-        self._size = max(3, round(min(self._duration_s / self._beat_s, 40)))
+        self._duration_s = duration_s or self._draw_duration_s()
+        # About how many operations there may be, and faults.
+        self._size = max(3, round(min(self._duration_s / self._beat_s, 40)), 10 * self._small)
         self._steps: list[Step] = []
         self._shapes: dict[str, Shape] = {}
 
@@ -61,8 +74,15 @@ class Mix:
         self._add_operations(bite_s)
         return Draft(self._setup, self._duration_s, self._simulated, self._own, self._steps)
 
+    def _draw_duration_s(self) -> float:
+        if self._long:
+            return self._chance.randint(1, 2) * 3600.0
+        if self._small:
+            return min(max(self._chance.randint(6, 10) * self._beat_s, 40.0), 120.0)
+        return self._chance.randint(15, 30) * min(self._beat_s, 8.0)
+
     def _add_jobs(self) -> None:
-        for number in range(self._chance.randint(1, 4)):
+        for number in range(self._one_of(1, 1, 2) if self._small else self._chance.randint(1, 4)):
             name = self._own if number == 0 and self._own else f"job{number + 1}"
             shape = self._shapes[name] = Shape() if name == self._own else self._draw_shape()
             self._steps.append(Step(round(0.3 * number, 1), "run", name, to_options(shape, Shape())))
@@ -79,7 +99,8 @@ class Mix:
             self._steps.append(self._fault(self._moment(), self._weighted(mix)))
 
     def _add_operations(self, bite_s: float) -> None:
-        chance, mix, jobs = self._chance, self._some(_OPERATIONS), list(self._shapes)
+        mix = self._some(_OPERATIONS | _SIMULATED_OPERATIONS if self._simulated else _OPERATIONS)
+        chance, jobs = self._chance, list(self._shapes)
         count = chance.randint(self._size // 4, self._size)
         planned = [(self._moment(), self._weighted(mix), chance.choice(jobs)) for _ in range(count)]
         for job, shape in self._shapes.items():
@@ -131,9 +152,9 @@ class Mix:
             return setup
         return replace(
             setup,
-            servers=one_of(1, 3, 3, 3, 5),
-            nodes=one_of(1, 2, 3, 3, 4, 5),
-            heartbeat_s=one_of(1.0, 1.0, 2.0, 10.0),
+            servers=one_of(1, 1, 1, 3, 3) if self._small else one_of(3, 3, 5),
+            nodes=one_of(1, 2, 2, 3, 3, 3, 4) if self._small else one_of(3, 4, 5),
+            heartbeat_s=one_of(1.0, 2.0, 2.0, 4.0, 4.0, 10.0),
             grace_s=one_of(1.0, 2.0, 5.0, 10.0),
             drift=one_of(0.0, 0.001, 0.024),
             latency_s=one_of(0.0005, 0.002, 0.02),
@@ -193,6 +214,7 @@ class Mix:
             shape,
             cpu=one_of(50, 100, 100, 200),
             port=one_of(0, 0, 0, 0, *_STATIC_PORTS),
+            dynamic_port=self._simulated and self._chance.random() < 0.15,
             service=one_of(False, False, True),
             peers=self._simulated and not shape.finishes and self._chance.random() < 0.5,
             helper=one_of("none", "none", "none", "prestart", "sidecar", "poststart", "poststop"),
@@ -207,7 +229,7 @@ class Mix:
 
     def _operation(self, at_s: float, verb: str, target: str) -> list[Step]:
         chance, options = self._chance, {}
-        if verb in ("drain", "local-drain", "ineligible", "node-purge"):
+        if verb in NODE_OPERATIONS:
             target = chance.choice(self._setup.node_names)
         if verb in ("drain", "local-drain"):
             options = {"deadline": self._one_of("0s", "5s", "30s")}
@@ -215,9 +237,11 @@ class Mix:
             options = self._update(target)
         elif verb == "scale":
             options = {"count": str(chance.randint(0, 1 if self._shapes[target].per_node else 5))}
-        elif verb in ("revert", "alloc-stop", "local-stop", "restart"):
+        elif verb in ("revert", "alloc-stop", "local-stop", "restart", "mark-stable", "set-health"):
             options = {"pick": str(chance.randrange(4))}
-        steps = [Step(at_s, verb, "" if verb == "gc" else target, options)]
+        if verb in _VARIANTS and self._simulated and chance.random() < 0.3:
+            options |= {_VARIANTS[verb]: "true"}
+        steps = [Step(at_s, verb, "" if verb in CLUSTER_OPERATIONS else target, options)]
         if verb in _SEQUELS and chance.random() < 0.85:
             steps.append(Step(round(at_s + self._between(0.1, 6 * self._beat_s), 2), _SEQUELS[verb], target))
         return steps

@@ -10,7 +10,7 @@ from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
-JOB, DOWNLOADING, STICKY = "rolling", "downloading", "sticky"
+JOB, DOWNLOADING, CHECKED, STICKY = "rolling", "downloading", "checked", "sticky"
 _MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
 
 
@@ -27,7 +27,7 @@ def troubled_rollouts(chance: random.Random, draft: Draft) -> None:
     )
     draft.run(0.1, JOB, shape)
     steps, at_s = draft.steps, 6.0
-    while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 5), 2)) < draft.duration_s:
+    while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 4), 2)) < draft.duration_s:
         move = chance.choices(list(_MOVES), list(_MOVES.values()))[0]
         if move in ("bad", "good"):
             # Some bad versions fail only after they have passed for healthy.
@@ -73,6 +73,23 @@ def slow_downloads(chance: random.Random, draft: Draft) -> None:
             steps.append(Step(at_s, "scale", DOWNLOADING, {"count": str(chance.randint(1, 3))}))
 
 
+def failing_checks(chance: random.Random, draft: Draft) -> None:
+    """Versions that run, but of which some never pass their health check."""
+    shape = Shape(
+        count=chance.randint(1, 2),
+        auto_revert=chance.random() < 0.5,
+        progress_deadline_s=15.0,
+        cpu=20,
+        service=True,
+        dynamic_port=True,
+        restarts=chance.choice((0, 1)),
+        check="passing",
+    )
+    draft.run(0.3, CHECKED, shape)
+    for at_s in draft.moments(chance, 1, 3, after_s=5):
+        draft.add(at_s, "update", CHECKED, check=chance.choice(("passing", "failing", "restarting")))
+
+
 def sticky_disks(chance: random.Random, draft: Draft) -> None:
     """Quick updates, stops, collections and drains of a job whose data must follow its slots."""
     shape = Shape(
@@ -89,7 +106,7 @@ def sticky_disks(chance: random.Random, draft: Draft) -> None:
     )
     draft.run(0.25, STICKY, shape)
     steps, at_s = draft.steps, 6.0
-    while (at_s := round(at_s + chance.uniform(2, draft.duration_s / 4), 2)) < draft.duration_s:
+    while (at_s := round(at_s + chance.uniform(2, draft.duration_s / 3), 2)) < draft.duration_s:
         move, then_s = (
             chance.choice(("update", "update", "stop", "drain", "drain", "kill-task")),
             round(at_s + 0.6, 2),

@@ -24,7 +24,12 @@ class Nothing(Struct, frozen=True):
     pass
 
 
-class Update(Shape, frozen=True):
+class Run(Shape, frozen=True):
+    # Ask for a plan first, and submit the job only if it has not changed since.
+    planned: bool = False
+
+
+class Update(Run, frozen=True):
     # Keep the release, and with it the processes.
     in_place: bool = False
 
@@ -37,6 +42,39 @@ class Pick(Struct, frozen=True):
     """Which allocation, process, earlier version or record. It wraps around."""
 
     pick: Count = 0
+
+
+class Stop(Pick, frozen=True):
+    # Skip every shutdown_delay.
+    hurry: bool = False
+
+
+class Restart(Pick, frozen=True):
+    all_tasks: bool = False
+
+
+class SetHealth(Pick, frozen=True):
+    unhealthy: bool = False
+
+
+class Promote(Struct, frozen=True):
+    first_group: bool = False
+
+
+class PurgeNode(Struct, frozen=True):
+    # As `node replace` does it, which vouches that nothing runs there.
+    dead: bool = False
+
+
+class Configure(Struct, frozen=True):
+    spread: bool = False
+    # For jobs of every type.
+    preempt: bool = False
+
+
+class Put(Struct, frozen=True):
+    # For a variable: only if there is none.
+    if_new: bool = False
 
 
 class Dispatch(Struct, frozen=True):
@@ -93,21 +131,31 @@ class Policy(Struct, frozen=True):
 
 # Each verb with its settings, grouped by what it is aimed at.
 JOB_OPERATIONS: dict[str, Struct] = {
-    "run": Shape(),
+    "run": Run(),
     "update": Update(),
     "scale": Scale(),
     "dispatch": Dispatch(),
-    **dict.fromkeys(("stop", "purge", "resubmit", "evaluate", "rebalance"), Nothing()),
-    **dict.fromkeys(("promote", "fail", "pause-rollout", "resume-rollout"), Nothing()),
-    **dict.fromkeys(
-        ("revert", "alloc-stop", "local-stop", "local-start", "local-rollback", "restart"), Pick()
-    ),
+    "promote": Promote(),
+    "restart": Restart(),
+    "set-health": SetHealth(),
+    **dict.fromkeys(("stop", "alloc-stop"), Stop()),
+    **dict.fromkeys(("purge", "resubmit", "evaluate", "reschedule", "rebalance", "launch"), Nothing()),
+    **dict.fromkeys(("fail", "pause-rollout", "resume-rollout", "stop-unclaimed"), Nothing()),
+    **dict.fromkeys(("revert", "mark-stable", "inspect", "mistake"), Pick()),
+    **dict.fromkeys(("local-stop", "local-start", "local-rollback"), Pick()),
 }
 NODE_OPERATIONS: dict[str, Struct] = {
     **dict.fromkeys(("drain", "local-drain"), Drain()),
-    **dict.fromkeys(("undrain", "ineligible", "node-purge"), Nothing()),
+    **dict.fromkeys(("undrain", "ineligible", "local-gc", "inspect-fleet"), Nothing()),
+    "node-purge": PurgeNode(),
 }
-CLUSTER_OPERATIONS: dict[str, Struct] = dict.fromkeys(("gc", "save", "restore"), Nothing())
+CLUSTER_OPERATIONS: dict[str, Struct] = {
+    **dict.fromkeys(("gc", "save", "restore", "release-brake"), Nothing()),
+    "configure": Configure(),
+}
+# A record is written KIND/NAME.
+RECORD_OPERATIONS: dict[str, Struct] = {"put": Put(), "get": Nothing(), "delete": Nothing()}
+RECORD_KINDS = ("var", "namespace", "pool", "site", "policy", "role", "token", "join-token")
 # Each is a `blackhole`: from the servers, and from all other nodes.
 SITE_FAULTS = ("dark", "split")
 HOST_FAULTS: dict[str, Struct] = {
@@ -119,6 +167,7 @@ HOST_FAULTS: dict[str, Struct] = {
     "reset": Reset(),
     **dict.fromkeys(("kill", "freeze", "power-cut", "reboot", "full-disk"), Lasting()),
     **dict.fromkeys(("terminate", "upgrade", "remove-server"), Lasting()),
+    "takeover": Nothing(),
     **dict.fromkeys(("kill-supervisor", "readdress"), Nothing()),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
@@ -126,18 +175,10 @@ HOST_FAULTS: dict[str, Struct] = {
     "damage": Pick(),
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
-VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | FAULTS
+VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | RECORD_OPERATIONS | FAULTS
 SIMULATED_ONLY = (
-    "reboot",
-    "readdress",
-    "slow-disk",
-    "full-disk",
-    "step-clock",
-    "set-policy",
-    "damage",
-    "terminate",
-    "upgrade",
-    "remove-server",
+    *("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage"),
+    *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet"),
 )
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
@@ -163,6 +204,11 @@ class Step:
         return " ".join(
             filter(None, (format_seconds(self.at_s), self.verb, self.target, _words(self.options)))
         )
+
+
+def reshaped(shape: Shape, step: Step) -> Shape:
+    """By a `run` or an `update`, less those of its settings that say how to submit the job."""
+    return with_options(shape, {k: v for k, v in step.options.items() if k not in ("planned", "in_place")})
 
 
 @dataclass(frozen=True)
@@ -256,6 +302,10 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
         _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
         if verb in SITE_FAULTS and not setup.sites:
             raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
+    elif verb in RECORD_OPERATIONS:
+        kind, _, name = step.target.partition("/")
+        if kind not in RECORD_KINDS or not name:
+            raise ScenarioError(f"`{verb}` needs KIND/NAME, where the kinds are: {', '.join(RECORD_KINDS)}")
     elif aimed and step.target not in jobs:
         raise ScenarioError(f"no earlier step runs a job named {step.target!r}")
     return step

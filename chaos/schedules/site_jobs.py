@@ -6,7 +6,7 @@ from dataclasses import replace
 from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, with_options
-from chaos.schedules.schedule import Step
+from chaos.schedules.schedule import Run, Step
 
 JOB = "till"
 _MOVES = {
@@ -24,8 +24,8 @@ _MOVES = {
 def counted_per_site(chance: random.Random, draft: Draft) -> None:
     """Half of the service and batch jobs, with all that the schedule does to them, less their canaries."""
     runs = (step for step in draft.steps if step.verb == "run" and step.target != draft.own_job)
-    shapes = {step.target: with_options(Shape(), step.options) for step in runs}
-    chosen = {name for name, shape in shapes.items() if not shape.per_node and chance.random() < 0.5}
+    shapes = {step.target: with_options(Run(), step.options) for step in runs}
+    chosen = {name for name, shape in shapes.items() if _may_be_per_site(shape) and chance.random() < 0.5}
 
     def changed(step: Step) -> Step:
         if step.verb not in ("run", "update") or step.target not in chosen:
@@ -34,6 +34,10 @@ def counted_per_site(chance: random.Random, draft: Draft) -> None:
         return replace(step, options=options | ({"per_site": "true"} if step.verb == "run" else {}))
 
     draft.steps = list(map(changed, draft.steps))
+
+
+def _may_be_per_site(shape: Shape) -> bool:
+    return not (shape.per_node or shape.place)
 
 
 def staged_rollouts(chance: random.Random, draft: Draft) -> None:

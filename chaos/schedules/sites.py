@@ -10,7 +10,9 @@ from chaos.schedules.jobs import Shape
 
 def in_sites(chance: random.Random, draft: Draft) -> None:
     """With dark sites, split LANs, and nodes that lose only their own uplink."""
-    setup = draft.setup = replace(draft.setup, sites=chance.choice((1, 2, 2, 3)))
+    setup = draft.setup = replace(
+        draft.setup, nodes=max(draft.setup.nodes, 2), sites=chance.choice((1, 1, 2, 2, 3))
+    )
     for verb in chance.choices(("dark", "split", "blackhole"), k=chance.randint(2, 4)):
         target = chance.choice(setup.site_names if verb == "dark" else setup.node_names)
         for_s, from_ = round(chance.uniform(1, draft.duration_s / 3), 2), {"from_": "servers"}

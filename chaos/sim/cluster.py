@@ -14,6 +14,7 @@ from chaos.runner.cluster import Flow, Power
 from chaos.schedules.equipment import equip
 from chaos.schedules.schedule import Schedule
 from chaos.sim import http
+from chaos.sim.enrolment import JOIN_TOKEN, MANAGEMENT_TOKEN, CheckedNetwork
 from chaos.sim.host import SimHost
 from chaos.sim.lan import SimLan
 from chaos.sim.loop import ProcessDiedError, SimLoop
@@ -22,14 +23,18 @@ from chaos.sim.reader import Reader
 from chaos.sim.requests import ask_node, ask_server
 from chaos.sim.tasks import SimNodeHost, Tasks
 from client.agent import NodeAgent
+from client.link.credential import NodeCredential
 from fsm import snapshot
 from fsm.raft.api import FatalError
 from fsm.records.levels import LEVEL
 from fsm.records.node import HostVolume, Room
 from fsm.store import Change
 from fsm.world import World
-from jobspec.config import AgentConfig, ClientConfig, ServerConfig
+from jobspec.config import AclConfig, AgentConfig, ClientConfig, ServerConfig
 from rpc.api.app import build_app
+from rpc.auth.joining import NodePass
+from rpc.auth.secrets import hashed
+from rpc.server.enrolment import check_node
 from rpc.server.errors import UnavailableError
 from rpc.server.server import Server
 
@@ -127,15 +132,31 @@ class SimCluster:
                 deployment_gc_threshold_ns=age_ns,
                 node_gc_threshold_ns=age_ns,
             )
-        return replace(config, server=server)
+        if setup.acls:
+            hashes = hashed(MANAGEMENT_TOKEN), hashed(JOIN_TOKEN)
+            server = replace(server, initial_token_sha256=hashes[0], initial_join_token_sha256=hashes[1])
+            server = replace(server, initial_join_token_uses=setup.nodes, initial_join_token_site="*")
+        return replace(config, server=server, acl=AclConfig(enabled=bool(setup.acls)))
 
     async def _run_node(self, name: str, world: World) -> None:
         machine, site = self._machines[name], self._setup.site_of(name)
         lan = (
             SimLan(self.hosts[name], world.network, machine.addresses, self._subnets[site]) if site else None
         )
+        if self._setup.acls:
+            credential = await NodeCredential.load(world.disk, machine.cipher.if_key_is_outside())
+            world = replace(
+                world, network=CheckedNetwork(world.network, partial(self._check_pass, name, credential))
+            )
         self.agents[name] = NodeAgent(self._config(name), world, machine, lan)
         await self.agents[name].run()
+
+    async def _check_pass(self, node: str, credential: NodeCredential, address: str) -> None:
+        agent, name = self.agents[node], address.partition(":")[0]
+        shown = NodePass(agent.node_id, credential.secret, node, JOIN_TOKEN, agent.endorsement)
+        if name not in self.servers:
+            raise ConnectionResetError
+        await self.hosts[name].call(check_node(self.servers[name], shown))
 
     async def _run_server(self, name: str, world: World) -> None:
         server = self.servers[name] = Server(self._config(name), world)

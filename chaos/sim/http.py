@@ -9,6 +9,7 @@ import orjson
 
 from chaos.history.events import Answer, Request
 from chaos.runner.calls import answer_to
+from chaos.sim.enrolment import MANAGEMENT_TOKEN
 from fsm.world import ChannelClosedError, Peer
 from rpc.link.tunnel import GREETING
 from rpc.server.server import Server
@@ -51,7 +52,8 @@ async def call(server: Server, request: Request) -> Answer:
     """Its API must have been built. With HTTP/1.0, a reply has no chunks and ends with the connection."""
     await asyncio.sleep(_ARRIVAL_S)
     body = b"" if request.body is None else orjson.dumps(request.body)
-    head = f"{request.method} /v1/{request.path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+    head = f"{request.method} /v1/{request.path} HTTP/1.0\r\n"
+    head += f"X-Nomad-Token: {MANAGEMENT_TOKEN}\r\nContent-Length: {len(body)}\r\n\r\n"
     caller = _Caller(GREETING, head.encode() + body)
     await server.serve_node_stream(caller, "")
     reply = io.BytesIO(caller.heard.removeprefix(GREETING))

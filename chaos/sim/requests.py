@@ -50,7 +50,14 @@ async def ask_node(agent: NodeAgent, request: Request) -> Answer:
         elif request.verb == "local-rollback":
             await agent.roll_back(request.alloc)
         elif request.verb == "restart":
-            await agent.restart_alloc(request.alloc)
+            await agent.restart_alloc(request.alloc, all_tasks=request.all_tasks)
+        elif request.verb == "local-gc":
+            await agent.collect_garbage()
+        elif request.verb == "takeover":
+            await agent.take_over("", "")
+        elif request.verb == "local-inspect":
+            agent.link_status()
+            await agent.survey.members()
         else:
             await agent.drain(_drain_spec(request))
     except UnsavedError as error:

@@ -11,6 +11,7 @@ from chaos.history.events import Crashed, Event
 from chaos.runner.run import run
 from chaos.schedules.schedule import Schedule
 from chaos.sim.cluster import SimCluster
+from chaos.sim.entropy import seeded_entropy
 from chaos.sim.loop import CrashError, SimLoop, StuckError, current_process
 
 # Gets the true time, the host and the text of a line that an agent has logged.
@@ -37,7 +38,7 @@ def simulate(schedule: Schedule, seed: int, log: LogSink | None = None) -> Simul
 
     # Discarding the agents runs their cleanup, which is no part of the history.
     cluster.history.listeners.append(lambda event: None if loop.is_closed() else events.append(event))
-    with _agents_logging(loop, log):
+    with _agents_logging(loop, log), seeded_entropy(seed):
         try:
             loop.run(main())
         except (CrashError, StuckError) as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.history.view import FAILING_CHECK
 from chaos.schedules.jobs import Conduct
 from chaos.sim.addresses import SimAddresses
 from chaos.sim.database import SimDatabase
@@ -223,7 +224,7 @@ class SimNodeHost:
     """A `Host`."""
 
     def __init__(self, host: SimHost, tasks: Tasks, room: Room, driver_names: Sequence[str]) -> None:
-        self._host, self._room = host, room
+        self._host, self._room, self._tasks = host, room, tasks
         self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
         self.cipher = Cipher()
         self.database, self.storage, self.images = SimDatabase(host.disk), SimStorage(host.disk), None
@@ -251,4 +252,4 @@ class SimNodeHost:
         return Usage()
 
     async def probe(self, check: Check, address: str, port: int) -> CheckResult:
-        return CheckResult(passing=True)
+        return CheckResult(passing=check.name != FAILING_CHECK or self._tasks.calm)

@@ -1,9 +1,10 @@
 import pytest
 
+from chaos.history.setup import Setup
 from chaos.schedules.generate import generate
 from chaos.schedules.jobs import Shape, job_json
-from chaos.schedules.options import ScenarioError, with_options
-from chaos.schedules.schedule import built_in, find, job_key, parse
+from chaos.schedules.options import ScenarioError
+from chaos.schedules.schedule import VERBS, built_in, find, job_key, parse, reshaped
 from chaos.sim.shrink import shrink
 from jobspec.admit import admit
 
@@ -20,13 +21,26 @@ def test_a_random_schedule_reads_back_from_its_text(simulated):
         )
 
 
+def test_random_seeds_draw_every_verb_and_setting():
+    schedules = [generate(seed, simulated=True) for seed in range(1000)]
+    steps = [step for schedule in schedules for step in schedule.steps]
+    assert VERBS.keys() - {step.verb for step in steps} == {"slice", "kill-supervisor"}
+    for verb, settings in VERBS.items():
+        kin = [
+            step for step in steps if type(VERBS[step.verb]) is type(settings) or verb in ("run", "update")
+        ]
+        drawn = {name for step in kin for name in step.options}
+        assert {name.removesuffix("_s").rstrip("_") for name in settings.__struct_fields__} <= drawn, verb
+    for name in Setup.__struct_fields__:
+        assert len({getattr(schedule.setup, name) for schedule in schedules}) > 1, name
+
+
 def test_every_job_that_is_drawn_is_valid():
-    for seed in range(60):
+    for seed in range(200):
         shapes = {}
         for step in generate(seed, simulated=True).steps:
             if step.verb in ("run", "update"):
-                options = {name: value for name, value in step.options.items() if name != "in_place"}
-                shape = shapes[step.target] = with_options(shapes.get(step.target, Shape()), options)
+                shape = shapes[step.target] = reshaped(shapes.get(step.target, Shape()), step)
                 job, _ = admit(job_json(job_key(step.target), shape, "1", ["sleep", "1"]))
                 assert job.type == shape.type
 

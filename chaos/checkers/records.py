@@ -1,0 +1,40 @@
+"""R1 for variables, namespaces, policies and the like, each of which is one register; and for mistakes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Operation, Timeline, Violation
+from chaos.history.events import Result
+
+
+def records_read_as_last_written(timeline: Timeline) -> Iterator[Violation]:
+    writes: dict[str, list[Operation]] = defaultdict(list)
+    for write in timeline.operations.values():
+        if write.request.verb in ("put", "delete") and write.answer.result is not Result.REFUSED:
+            # One that the servers gave an id goes by that.
+            writes[write.answer.value or write.request.key].append(write)
+    for read in timeline.operations.values():
+        if (read.request.verb, read.answer.result) != ("get", Result.DONE):
+            continue
+        key, value = read.request.key, read.answer.value
+        earlier = [write for write in writes[key] if write.asked_t <= read.answered_t]
+        done = (write for write in earlier if _done_t(write) < read.asked_t)
+        overtaken_t = max((write.asked_t for write in done), default=-math.inf)
+        if timeline.restored(0, read.answered_t):
+            overtaken_t = -math.inf
+        possible = {write.request.value for write in earlier if _done_t(write) >= overtaken_t}
+        if value not in possible | ({""} if overtaken_t == -math.inf else set()):
+            text = f"{key} was read as {value!r}, although it could only be one of {sorted(possible)}"
+            yield Violation("R1", read.answered_t, text)
+
+
+def _done_t(write: Operation) -> float:
+    return write.answered_t if write.answer.result is Result.DONE else math.inf
+
+
+def mistakes_are_refused(timeline: Timeline) -> Iterator[Violation]:
+    for operation in timeline.operations.values():
+        if (operation.request.verb, operation.answer.result) == ("mistake", Result.DONE):
+            text = f"{operation.request.path} was acknowledged, although it asked for the impossible"
+            yield Violation("R1", operation.answered_t, text)

@@ -1,0 +1,49 @@
+"""What else operators do in a random schedule: keep records, look around, and make mistakes."""
+
+import random
+
+from msgspec.structs import replace
+
+from chaos.schedules.draft import Draft
+
+
+def with_acls(chance: random.Random, draft: Draft) -> None:
+    """Nodes then join with a token, and are known by their credentials."""
+    draft.setup = replace(draft.setup, acls=True)
+    draft.add(1, "put", "policy/base")
+    _use(chance, draft, ["policy/a", "role/a", "token/a", "join-token/a"])
+
+
+def records(chance: random.Random, draft: Draft) -> None:
+    sites = [f"site/{site}" for site in draft.setup.site_names[:1]]
+    _use(chance, draft, ["var/a", "var/a", "namespace/a", "pool/a", *sites * 2])
+
+
+def _use(chance: random.Random, draft: Draft, keys: list[str]) -> None:
+    """In bursts, so that some requests are under way together."""
+    for key in chance.sample(keys, 2):
+        draft.add(2, "put", key)
+        for at_s in draft.moments(chance, 2, 3):
+            for verb in (*chance.choices(("put", "put", "delete", "get"), k=2), "get"):
+                at_s += chance.choice((0, 0.01, 0.5))
+                is_checked = key.startswith("var/") and verb == "put" and chance.random() < 0.3
+                draft.add(at_s, verb, key, **({"if_new": True} if is_checked else {}))
+        draft.add(draft.duration_s - 0.5, "get", key)
+
+
+def looking_around(chance: random.Random, draft: Draft) -> None:
+    """Soon after something has happened, when there is most to explain."""
+    jobs, steps = draft.jobs, list(draft.steps)
+    for step in chance.choices(steps, k=chance.randint(3, 6)):
+        at_s, job = max(1, step.at_s + chance.choice((0.05, 1, 5, 15))), chance.choice(jobs)
+        draft.add(at_s, "inspect", step.target if step.target in jobs else job, pick=chance.randrange(8))
+    for at_s in draft.moments(chance, 1, 2):
+        draft.add(at_s, "inspect-fleet", "nodes")
+    for step in steps:
+        if step.verb in ("run", "update") and chance.random() < 0.5:
+            step.options["planned"] = "true"
+
+
+def mistakes(chance: random.Random, draft: Draft) -> None:
+    for at_s in draft.moments(chance, 3, 8):
+        draft.add(at_s, "mistake", chance.choice(draft.jobs), pick=chance.randrange(100))

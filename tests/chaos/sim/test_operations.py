@@ -1,0 +1,131 @@
+"""Each operation passes its checker, does what it is for, and fails that checker once a bug is patched in."""
+
+from typing import NamedTuple
+
+import pytest
+from msgspec.structs import replace
+
+from chaos.schedules.schedule import parse
+from chaos.sim.batch import Experiment
+from client.allocs.services import Services
+from fsm.raft.membership import Membership
+from fsm.store import Store
+from rpc.api import job_writes, variables
+from rpc.server.log import Log
+from scheduler.feasibility import constraints
+
+
+class Case(NamedTuple):
+    scenario: str
+    invariant: str
+    # What to patch, and with what.
+    bug: tuple
+    reaches: str = ""
+
+
+async def _submit_nothing(call, command):
+    return call.server.store.index
+
+
+CASES = {
+    "an upgrade raises the level": Case(
+        """
+        cluster servers=3 nodes=2 heartbeat=4s old_servers=3 old_nodes=1
+        0s run web count=2
+        3s upgrade s1,s2 for=1s
+        8s upgrade s3,n2 for=1s
+        12s heal
+        """,
+        "I9",
+        (Log, "supported_level", lambda _: 1),
+        "node rose to a new level",
+    ),
+    "a removed server is replaced": Case(
+        """
+        cluster servers=3 nodes=1 heartbeat=4s
+        0s run web
+        3s remove-server leader for=2s
+        9s heal
+        """,
+        "R2",
+        (Membership, "_has_caught_up", lambda self, *_: not self._log.roster.removed),
+        "server replaced",
+    ),
+    "a token makes one child, in a namespace": Case(
+        """
+        cluster servers=1 nodes=1
+        0s run team::task type=batch parameterized=true run=1s
+        1s dispatch team::task token=a
+        2s dispatch team::task token=a
+        5s heal
+        """,
+        "I17",
+        (Store, "children", lambda *_: []),
+        "job dispatched",
+    ),
+    "a variable reads as it was written, with ACLs": Case(
+        """
+        cluster servers=1 nodes=1 acls=true
+        0s run web
+        1s put var/a
+        2s get var/a
+        3s heal
+        """,
+        "R1",
+        (variables, "_submit", _submit_nothing),
+    ),
+    "a group that does not exist is not scaled": Case(
+        """
+        cluster servers=1 nodes=1
+        0s run web
+        5s mistake web pick=0
+        6s heal
+        """,
+        "R1",
+        (job_writes, "decide_scale", lambda _, command: replace(command, group="g1")),
+    ),
+    "a constraint bars nodes": Case(
+        """
+        cluster servers=1 nodes=3 labels=true
+        0s run web type=system place=semver
+        5s heal
+        """,
+        "I8",
+        (constraints, "holds", lambda *_: True),
+    ),
+    "a constraint leaves nodes": Case(
+        """
+        cluster servers=1 nodes=3 labels=true
+        0s run web place=integer
+        5s heal
+        """,
+        "I3",
+        (constraints, "_comparable", lambda left, right: (right, right)),
+    ),
+    "a failing check fails its version": Case(
+        """
+        cluster servers=1 nodes=1
+        0s run web service=true check=failing progress_deadline=6s
+        10s heal
+        """,
+        "I9",
+        (Services, "healthy", True),
+        "deployment failed",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_is_judged(name, monkeypatch):
+    case = CASES[name]
+    experiment = Experiment(parse(case.scenario, name))
+    verdict = experiment.run(0).verdict
+    assert verdict.violations == []
+    assert not case.reaches or verdict.reached[case.reaches]
+    monkeypatch.setattr(*case.bug)
+    assert case.invariant in experiment.run(0).verdict.broken
+
+
+def test_secrets_leave_a_seed_its_digest():
+    experiment = Experiment(parse(CASES["a variable reads as it was written, with ACLs"].scenario, "test"))
+    assert experiment.run(0).digest == experiment.run(0).digest
