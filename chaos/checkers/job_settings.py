@@ -23,10 +23,10 @@ def allowed_nodes_are_used(timeline: Timeline) -> Iterator[Violation]:
         assert view is not None
         if (current := view.current(job)) is None or not current.asks_for_copies:
             continue
-        deployment = view.deployment_of(current)
-        if any(alloc.job == job and alloc.desired == "run" for alloc in view.all_allocs) or (
-            deployment and deployment.status in ("paused", "failed")
-        ):
+        status = deployment.status if (deployment := view.deployment_of(current)) else ""
+        # Once an update has failed, an earlier version fills the slots.
+        is_held = status == "paused" or (status == "failed" and current.version > 0)
+        if is_held or any(alloc.job == job and alloc.desired == "run" for alloc in view.all_allocs):
             continue
         for spec in (spec for spec in current.groups.values() if spec.allowed_nodes and spec.count):
             for node in (node for node in view.nodes.values() if node.takes_work and spec.allows(node.id)):

@@ -49,19 +49,24 @@ def urgent_job(chance: random.Random, draft: Draft) -> None:
 def picky_job(chance: random.Random, draft: Draft) -> None:
     """Each of its versions has other constraints, affinities or spreads."""
     draft.setup = structs.replace(draft.setup, labels=True)
+    is_system = chance.random() < 0.3
+    # A system job has no use for preferences.
+    rules = [
+        name
+        for name, (rule, _) in PLACEMENTS.items()
+        if not (is_system and rule.keys() & {"Spreads", "Affinities"})
+    ]
     shape = Shape(
-        type=chance.choice(("service", "service", "system")),
+        type="system" if is_system else "service",
         count=chance.randint(1, 3),
         max_parallel=chance.choice((0, 2)),
         progress_deadline_s=15.0,
         cpu=10,
-        place=chance.choice(list(PLACEMENTS)),
+        place=chance.choice(rules),
     )
     draft.run(0.5, "picky", shape)
     for at_s in draft.moments(chance, 2, 5):
-        draft.add(
-            at_s, "update", "picky", place=chance.choice(list(PLACEMENTS)), planned=chance.random() < 0.5
-        )
+        draft.add(at_s, "update", "picky", place=chance.choice(rules), planned=chance.random() < 0.5)
 
 
 def in_namespaces(chance: random.Random, draft: Draft) -> None:

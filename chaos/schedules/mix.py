@@ -288,7 +288,9 @@ class Mix:
             return Step(at_s, verb, target, {"after": format_seconds(one_of(0, 1, 3) * self._setup.policy_s)})
         if verb == "damage":
             return Step(at_s, verb, target, {"pick": str(chance.randrange(4))})
-        if verb in ("reset", "kill-supervisor", "readdress"):
+        if verb == "reset":
+            return Step(at_s, verb, target, {"from": from_})
+        if verb in ("kill-supervisor", "readdress"):
             return Step(at_s, verb, target)
         return Step(at_s, verb, target, on_links | extra.get(verb, dict)())
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
-from client.allocs.services import Services
+from client.allocs.services import ServiceMonitor
 from fsm.raft.membership import Membership
 from fsm.store import Store
 from rpc.api import job_writes, variables
@@ -109,7 +109,7 @@ CASES = {
         10s heal
         """,
         "I9",
-        (Services, "healthy", True),
+        (ServiceMonitor, "healthy", True),
         "deployment failed",
     ),
 }
