@@ -30,7 +30,7 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
     # A loss is recorded once, by the first copy that goes without the data, even if that one never starts.
     since_t = earlier[-1].born_after_t if earlier else 0.0
     recorded = any(
-        row.disk_loss
+        row.disk_loss or _was_placed_at_level_1(other)
         for other in timeline.lives.values()
         if other.slot == life.slot and since_t <= other.rows[0][0].t and other.born_after_t <= opened.t
         if other.first.id not in ids
@@ -48,11 +48,14 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
     ]
     if missed and life.specs[0].disk_waits:
         return f"started without the data of {missed[-1].first}, although it was to wait for it"
-    # The log of a cluster at level 1 has no field for a loss.
-    can_record = any(node.level > 1 for node in life.rows[0][0].before.nodes.values())
-    if missed and can_record and not recorded:
+    if missed and not recorded:
         return f"started without the data of {missed[-1].first}, and no loss was recorded"
     return None
+
+
+def _was_placed_at_level_1(life: Life) -> bool:
+    """That log has no field for a loss."""
+    return {node.level for node in life.rows[0][0].before.nodes.values()} == {1}
 
 
 def _was_away(life: Life) -> bool:

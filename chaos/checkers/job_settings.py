@@ -39,6 +39,10 @@ def failing_checks_prove_nothing(timeline: Timeline) -> Iterator[Violation]:
     calm_t = timeline.stages.get(Stage.CALM, (math.inf,))[0]
     for life in (life for life in timeline.lives.values() if life.specs[0].check_fails):
         for sight, alloc in life.rows:
-            is_proved = alloc.healthy and sight.t < calm_t and not alloc.rolled_back
-            if is_proved and not timeline.asked("set-health", 0, sight.t, alloc=alloc.id):
+            is_proved = alloc.healthy and alloc.deployment and sight.t < calm_t and not alloc.rolled_back
+            # A copy that is adopted after a restore counts as healthy until its node has spoken.
+            is_assumed = timeline.asked("set-health", 0, sight.t, alloc=alloc.id) or (
+                life.gone and life.gone[0].t < sight.t
+            )
+            if is_proved and not is_assumed:
                 yield Violation("I9", sight.t, f"{alloc} is shown healthy, but its check has never passed")
