@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from chaos.checkers import (
@@ -18,6 +18,7 @@ from chaos.checkers import (
     groups,
     job_settings,
     lifecycles,
+    nomad,
     outages,
     periods,
     placements,
@@ -72,6 +73,8 @@ INVARIANTS = {
     "Order": "Prestart tasks run before main tasks, after a reboot too",
     "Up": "No agent fails of itself",
 }
+# These need a fault that no live run causes, a node that has been tampered with, or a look at renderings.
+_SIMULATED_ONLY = ("Disk", "I16", "S5", "Catalog")
 
 
 def agents_stay_up(timeline: Timeline) -> Iterable[Violation]:
@@ -173,6 +176,15 @@ class Verdict:
     doubts: list[str]
     reached: Counter[str]
     duration_s: float
+    # Invariants of which this kind of run shows nothing, each with the reason.
+    unjudged: dict[str, str] = field(default_factory=dict)
+    # What ran in moorage's place.
+    against: str = ""
+
+    def word(self, invariant: str) -> str:
+        if invariant in self.broken:
+            return "differs" if self.against else "FAIL"
+        return "not judged" if invariant in self.unjudged else "ok"
 
     @property
     def outcome(self) -> Outcome:
@@ -187,10 +199,22 @@ class Verdict:
 
 def judge(events: Sequence[Event]) -> Verdict:
     timeline = Timeline(events)
+    checkers = (agents_stay_up, *nomad.CHECKERS) if timeline.against else _CHECKERS
     violations: dict[str, Violation] = {}
-    for violation in sorted((v for checker in _CHECKERS for v in checker(timeline)), key=lambda v: v.t):
+    for violation in sorted((v for checker in checkers for v in checker(timeline)), key=lambda v: v.t):
         violations.setdefault(violation.text, violation)
-    return Verdict(list(violations.values()), _doubts(timeline), coverage.reached(timeline), timeline.end_t)
+    found, reached = list(violations.values()), coverage.reached(timeline)
+    return Verdict(found, _doubts(timeline), reached, timeline.end_t, _unjudged(timeline), timeline.against)
+
+
+def _unjudged(timeline: Timeline) -> dict[str, str]:
+    unseen = (
+        {}
+        if timeline.runner == "sim"
+        else dict.fromkeys(_SIMULATED_ONLY, "only the simulator can show these")
+    )
+    names = [name for name in INVARIANTS if timeline.against and name not in nomad.JUDGED]
+    return {name: nomad.why_not_judged(name) for name in names} | unseen
 
 
 def _doubts(timeline: Timeline) -> list[str]:
@@ -212,8 +236,9 @@ def _doubts(timeline: Timeline) -> list[str]:
         for _, row in life.rows
         if row.status in ("running", "complete") and row.id in timeline.processes_of
     }
+    last_stage = Stage.STOPPED if timeline.against else Stage.COLLECTED
     doubts = {
-        "the run was cut short": Stage.COLLECTED not in timeline.stages,
+        "the run was cut short": last_stage not in timeline.stages,
         "no fault bit: no node went silent, no task died and no leader fell": not bit,
         f"no work succeeded: no task was ever shown running{next(refusals, '')}": not ran,
         **{f"your job {job} never ran": job not in ran for job in timeline.own_jobs},

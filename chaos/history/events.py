@@ -38,6 +38,8 @@ class Began(_Event, frozen=True, tag="Began"):
     slack_s: float
     # The ids of users' own jobs, which are what the run is for.
     own_jobs: tuple[str, ...] = ()
+    # What ran in moorage's place, such as "Nomad 1.11.3".
+    against: str = ""
 
 
 class Stage(StrEnum):

@@ -53,7 +53,7 @@ class LiveCluster:
         sites: Sequence[str] = (),
         host_docker: bool = False,
         config: str = "",
-        server_config: str = "",
+        server_config: str | Mapping[str, object] = "",
         client_config: str = "",
         environ: Mapping[str, str] | None = None,
         folder: Path | None = None,
@@ -153,8 +153,8 @@ class LiveCluster:
         role = f"""
             client {{
               enabled = true
-              servers = {_hcl([server.rpc_address for server in self.servers])}
-              {f"site = {_hcl(site)}" if site else ""}
+              servers = {hcl([server.advertised_address for server in self.servers])}
+              {f"site = {hcl(site)}" if site else ""}
               network_interface = "lo"
               cpu_total_compute = 4000
               memory_total_mb = 4096
@@ -164,7 +164,7 @@ class LiveCluster:
             plugin "raw_exec" {{
               config {{ enabled = true }}
             }}"""
-        extras = [_block("client", self._client_config), _block("client", client_config), config]
+        extras = [block("client", self._client_config), block("client", client_config), config]
         self._configure_and_start(node, role, extras)
         if wait:
             self.wait_node(node, "ready")
@@ -284,16 +284,16 @@ class LiveCluster:
               {QUICK_HEARTBEATS}
               {'initial_join_token_site = "*"' if self.founding and self._sites else ""}
               server_join {{
-                retry_join = {_hcl([other.rpc_address for other in self.servers])}
+                retry_join = {hcl([other.rpc_address for other in self.servers])}
                 retry_interval = "250ms"
               }}
             }}"""
-        self._configure_and_start(server, role, [_block("server", self._server_config), config])
+        self._configure_and_start(server, role, [block("server", self._server_config), config])
 
     def _configure_and_start(self, member: Member, role: str, extras: list[str]) -> None:
         base = f"""
             name = "{member.name}"
-            data_dir = {_hcl(str(member.data_dir))}
+            data_dir = {hcl(str(member.data_dir))}
             bind_addr = "{HOST}"
             ports {{
               http = {member.http_address.rpartition(":")[2]}
@@ -308,20 +308,23 @@ class LiveCluster:
 
     def _through_proxies(self, dialer: Member) -> str:
         """Of two siblings the later one dials, since the earlier one's config cannot know of it."""
-        assert self._links
         dial_via = {}
         siblings = [node for node in self.nodes if dialer.site and node.site == dialer.site]
         for other in self.servers + siblings:
             if other is not dialer:
                 proxy = dial_via[other.advertised_address] = f"{HOST}:{self._ports.reserve()}"
-                self._links.add(link := Link(dialer.name, other.name), proxy, other.rpc_address)
-                if self._resets:
-                    self.links.close_with_resets(link)
+                self._add_link(Link(dialer.name, other.name), proxy, other)
         if not dialer.site:
-            return f"dial_via = {_hcl(dial_via)}"
+            return f"dial_via = {hcl(dial_via)}"
         # Nothing listens there, so no dial gets round the proxies.
         dialer.advertised_address = f"{HOST}:{self._ports.reserve()}"
-        return f'dial_via = {_hcl(dial_via)}\nadvertise {{ rpc = "{dialer.advertised_address}" }}'
+        return f'dial_via = {hcl(dial_via)}\nadvertise {{ rpc = "{dialer.advertised_address}" }}'
+
+    def _add_link(self, link: Link, proxy: str, target: Member) -> None:
+        assert self._links
+        self._links.add(link, proxy, target.rpc_address)
+        if self._resets:
+            self.links.close_with_resets(link)
 
     def _until_started(self, machine: LiveHost, what: str, probe: Any) -> None:
         def started() -> object:
@@ -338,7 +341,7 @@ def leads(server: Member) -> bool:
         reply = server.api.request("GET", "/v1/status/leader", params={"stale": ""}, timeout_s=1)
     except ApiError:
         return False
-    return bool(reply.json() == server.rpc_address)
+    return bool(reply.json() == server.advertised_address)
 
 
 def _ended(machine: LiveHost) -> LiveError:
@@ -346,9 +349,11 @@ def _ended(machine: LiveHost) -> LiveError:
     return LiveError(f"{machine.log_path.parent.name} ended with code {machine.exit_code}:\n{last_lines}")
 
 
-def _block(name: str, body: str) -> str:
-    return f"{name} {{\n{body}\n}}" if body else ""
+def block(name: str, body: str | Mapping[str, object], label: str = "") -> str:
+    if not isinstance(body, str):
+        body = "\n".join(f"{hcl(key)} = {hcl(value)}" for key, value in body.items())
+    return f"{name} {label and hcl(label)} {{\n{body}\n}}" if body else ""
 
 
-def _hcl(value: object) -> str:
+def hcl(value: object) -> str:
     return orjson.dumps(value).decode().replace("${", "$${").replace("%{", "%%{")

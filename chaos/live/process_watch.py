@@ -6,14 +6,16 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos.history.events import End, History, ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.live import task
+from chaos.live.disk_notes import DiskNotes
 from chaos.live.member import Member
 from chaos.live.own_tasks import OwnTasks
+from chaos.live.waiting import LiveError
 from client.supervisor import linux
 
 
@@ -26,15 +28,23 @@ class _Watched:
     struck: bool = False
 
 
+def task_command(folder: Path) -> list[str]:
+    return [sys.executable, "-I", "-S", task.__file__, str(folder)]
+
+
 class ProcessWatch:
     """The kernel says when a process ends. The workload's tasks note why; users' own cannot.
 
     A history's pids are numbers of its own, since the kernel's come round again.
     """
 
-    def __init__(self, history: History, folder: Path, nodes: Sequence[Member], own_jobs: Collection[str]):
+    def __init__(self, history: History, folder: Path, nodes: Sequence[Member], *, unnoted: bool) -> None:
+        """`unnoted` says that the tasks of users' own jobs leave no notes."""
         self._history, self._folder, self._nodes = history, folder, nodes
-        self._own = OwnTasks(history, nodes, own_jobs) if own_jobs else None
+        own_jobs = history.began.own_jobs
+        self._own = OwnTasks(history, nodes, own_jobs) if own_jobs and unnoted else None
+        self._disks = DiskNotes(history)
+        self._jobs_started: set[str] = set()
         self._numbers = itertools.count(1)
         self._watched: dict[int, _Watched] = {}
         self._last_end_t = 0.0
@@ -44,7 +54,13 @@ class ProcessWatch:
 
     @property
     def task_command(self) -> list[str]:
-        return [sys.executable, "-I", "-S", task.__file__, str(self._folder)]
+        return task_command(self._folder)
+
+    def check_own_jobs_start(self, obstacles: Mapping[str, str]) -> None:
+        """Else the run would wait out the job's progress deadline, and prove nothing of it."""
+        for job in self._history.began.own_jobs:
+            if job in obstacles and job not in self._jobs_started:
+                raise LiveError(f"job {job} cannot start: {obstacles[job]}")
 
     def calm(self) -> None:
         (self._folder / task.CALM_FILE).touch()
@@ -65,6 +81,7 @@ class ProcessWatch:
             self._take_start(line)
         for pid, node, environ in own:
             self._start(pid, self._history.now(), node, environ)
+        self._disks.record()
 
     def kill(self, number: int) -> None:
         self.look()
@@ -89,7 +106,9 @@ class ProcessWatch:
         if what == "started" or (watched := self._watched.get(pid)) is None:
             return False
         t, number = max(t, watched.started.t), watched.started.pid
-        if what == "signalled":
+        if what == "found":
+            self._disks.add(DiskOpened(t, watched.started.alloc, tuple(rest)))
+        elif what == "signalled":
             self._history.add(ProcessSignalled(t, number))
         else:
             watched.ending = ProcessEnded(t, number, End(what), int(rest[0]))
@@ -110,6 +129,7 @@ class ProcessWatch:
         started = ProcessStarted.from_env(t, next(self._numbers), node, environ)
         self._watched[pid] = _Watched(started, pidfd)
         self._history.add(started)
+        self._jobs_started.add(environ["NOMAD_JOB_ID"])
 
     def _record_ends(self) -> None:
         poll = select.poll()

@@ -1,29 +1,32 @@
 """The workload's requests, as calls of the HTTP API."""
 
+from functools import partial
+
 import aiohttp
 import orjson
+from msgspec.structs import replace
 
 from chaos.history.events import Answer, Request, Result
 from chaos.history.view import Json
-from chaos.runner.calls import answer_to
-from rpc.api_client import segment
-
-_NOTHING_DONE = 503
+from chaos.runner.calls import answer_to, job_path
 
 
 def _call(request: Request, job: Json | None) -> tuple[str, str, object]:
     """The method, path and body."""
-    of_job, of_node = f"job/{segment(request.job)}", f"node/{request.node_uuid}"
+    if request.path:
+        return request.method, request.path, request.body
+    of_job, of_node = partial(job_path, request.job), f"node/{request.node_uuid}"
+    name = request.job.rpartition(" ")[2]
     rollout, deployment = {"DeploymentID": request.deployment}, request.deployment
     drain = {"DrainSpec": {"Deadline": round(request.deadline_s * 1e9), "IgnoreSystemJobs": False}}
     calls: dict[str, tuple[str, str, object]] = {
         "register": ("PUT", "jobs", {"Job": job}),
-        "stop": ("DELETE", of_job, None),
-        "purge": ("DELETE", f"{of_job}?purge=true", None),
-        "evaluate": ("PUT", f"{of_job}/evaluate", {"JobID": request.job}),
-        "scale": ("PUT", f"{of_job}/scale", {"Count": request.count, "Target": {"Group": request.group}}),
-        "revert": ("PUT", f"{of_job}/revert", {"JobID": request.job, "JobVersion": request.version}),
-        "rebalance": ("PUT", f"{of_job}/rebalance", {"Groups": [request.group]}),
+        "stop": ("DELETE", of_job(), None),
+        "purge": ("DELETE", of_job(purge="true"), None),
+        "evaluate": ("PUT", of_job("evaluate"), {"JobID": name}),
+        "scale": ("PUT", of_job("scale"), {"Count": request.count, "Target": {"Group": request.group}}),
+        "revert": ("PUT", of_job("revert"), {"JobID": name, "JobVersion": request.version}),
+        "rebalance": ("PUT", of_job("rebalance"), {"Groups": [request.group]}),
         "promote": ("PUT", f"deployment/promote/{deployment}", rollout | {"All": True}),
         "fail": ("PUT", f"deployment/fail/{deployment}", rollout),
         "pause": ("PUT", f"deployment/pause/{deployment}", rollout | {"Pause": True}),
@@ -51,9 +54,7 @@ class Requester:
         self._snapshot = b""
 
     async def send(self, url: str, request: Request, job: Json | None) -> Answer:
-        method, path, body = (
-            (request.method, request.path, request.body) if request.path else _call(request, job)
-        )
+        method, path, body = _call(request, job)
         data = self._snapshot if request.verb == "restore" else None if body is None else orjson.dumps(body)
         if data == b"":
             return Answer(Result.REFUSED, message="no snapshot has been saved")
@@ -64,15 +65,8 @@ class Requester:
             return Answer(Result.REFUSED, message="connection refused")
         except (aiohttp.ClientError, OSError) as error:
             return Answer(Result.UNKNOWN, message=str(error))
-        if request.path:
-            return answer_to(request, response.status, response.headers, reply)
-        if response.status != 200:
-            certain = response.status < 500 or response.status == _NOTHING_DONE
-            return Answer(
-                Result.REFUSED if certain else Result.UNKNOWN, message=reply.decode(errors="replace")
-            )
-        if request.verb == "save":
+        answer = answer_to(request, response.status, response.headers, reply)
+        if (request.verb, answer.result) == ("save", Result.DONE):
             self._snapshot = reply
         # A cut-off node's indexes are not the servers'.
-        local = "X-Moorage-Local-View" in response.headers
-        return Answer(Result.DONE, 0 if local else int(response.headers.get("X-Nomad-Index", 0)))
+        return replace(answer, index=0) if "X-Moorage-Local-View" in response.headers else answer

@@ -18,21 +18,29 @@ _HEADLINES = {
 }
 
 
-def render(events: Sequence[Event], verdict: Verdict) -> str:
-    began = events[0]
-    assert isinstance(began, Began)
-    tone, headline = _HEADLINES[verdict.outcome]
-    title = escape(f"{began.scenario}, seed {began.seed}")
+def document(title: str, body: str) -> str:
     style = resources.files("chaos.report").joinpath("style.css").read_text()
-    marked = [violation.t for violation in verdict.violations[:_MARKED_VIOLATIONS]]
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>moorage chaos: {title}</title>
+<title>moorage chaos: {escape(title)}</title>
 <style>{style}</style>
-<h1><span class="{tone}">{headline}</span>: {title}</h1>
+{body}
+</html>
+"""
+
+
+def render(events: Sequence[Event], verdict: Verdict) -> str:
+    began = events[0]
+    assert isinstance(began, Began)
+    tone, headline = _HEADLINES[verdict.outcome]
+    if verdict.against:
+        tone, headline = "unsure", f"{verdict.against}, beside moorage's promises"
+    title = f"{began.scenario}, seed {began.seed}"
+    marked = [violation.t for violation in verdict.violations[:_MARKED_VIOLATIONS]]
+    body = f"""<h1><span class="{tone}">{escape(headline)}</span>: {escape(title)}</h1>
 <p>{_summary(began, events, verdict)}</p>
 {"".join(f'<p class="unsure">{escape(doubt.capitalize())}.</p>' for doubt in verdict.doubts)}
 {_violations(verdict)}
@@ -41,9 +49,8 @@ def render(events: Sequence[Event], verdict: Verdict) -> str:
 <p>A bar is an allocation as the servers reported it, and the line under it is its process.</p>
 <h2>Invariants</h2>
 <table>{_invariants(verdict)}</table>
-<details><summary>All that happened</summary><table>{_story(events)}</table></details>
-</html>
-"""
+<details><summary>All that happened</summary><table>{_story(events)}</table></details>"""
+    return document(title, body)
 
 
 def _summary(began: Began, events: Sequence[Event], verdict: Verdict) -> str:
@@ -61,15 +68,17 @@ def _summary(began: Began, events: Sequence[Event], verdict: Verdict) -> str:
 def _violations(verdict: Verdict) -> str:
     items = [
         f'<li id="violation-{number}"><b class="bad">{v.invariant}</b> at {clock(v.t)}: {escape(v.text)}'
-        f"<p>Promised: {escape(INVARIANTS[v.invariant])}.</p></li>"
+        f"<p>moorage promises: {escape(INVARIANTS[v.invariant])}.</p></li>"
         for number, v in enumerate(verdict.violations, 1)
     ]
-    return f"<h2>Violations</h2><ol>{''.join(items)}</ol>" if items else ""
+    heading = "Differences" if verdict.against else "Violations"
+    return f"<h2>{heading}</h2><ol>{''.join(items)}</ol>" if items else ""
 
 
 def _invariants(verdict: Verdict) -> str:
     unbroken = '<td class="unsure">unproved</td>' if verdict.doubts else '<td class="good">held</td>'
-    cells = dict.fromkeys(verdict.broken, '<td class="bad">violated</td>')
+    broken = '<td class="unsure">differs</td>' if verdict.against else '<td class="bad">violated</td>'
+    cells = dict.fromkeys(verdict.unjudged, "<td>not judged</td>") | dict.fromkeys(verdict.broken, broken)
     return "".join(
         f"<tr>{cells.get(name, unbroken)}<td><b>{name}</b></td><td>{escape(meaning)}</td></tr>"
         for name, meaning in INVARIANTS.items()

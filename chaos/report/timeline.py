@@ -21,10 +21,11 @@ def clock(seconds: float) -> str:
 
 
 class Drawing:
-    def __init__(self, lanes: Lanes) -> None:
-        self._lanes, self._width_s = lanes, max(lanes.end_s, 1.0) * 1.06
+    def __init__(self, lanes: Lanes, least_s: float = 1.0) -> None:
+        self._lanes, self._width_s = lanes, max(lanes.end_s, least_s) * 1.06
 
-    def html(self, violation_times_s: Sequence[float]) -> str:
+    def html(self, violation_times_s: Sequence[float], *, legend: bool = True) -> str:
+        """One legend, with its zoom, serves every drawing on a page."""
         rows = [self._axis(), self._operator(), *map(self._host, self._lanes.hosts.values())]
         lines = [
             f'<div class="stage" style="{self._left(stage.start_s)}"><span>{word}</span></div>'
@@ -42,8 +43,7 @@ class Drawing:
         keys = "".join(f'<span><i class="{state}"></i>{state}</span>' for state in _LEGEND)
         keys += '<span><i class="process"></i>a process really ran</span>'
         keys += '<span><i class="lasting"></i>fault</span>'
-        return (
-            f'<div class="legend">{keys}<span class="zoom">Zoom {zooms}</span></div>'
+        return f'<div class="legend">{keys}<span class="zoom">Zoom {zooms}</span></div>' * legend + (
             f'<div class="scroll"><div class="lanes">{"".join(rows)}'
             f'<div class="overlay">{"".join(lines)}</div></div></div>'
         )

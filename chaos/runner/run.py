@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from chaos.checkers import nomad
 from chaos.checkers.rest import longest_stop_s, quiet_s, rest_bound_s, unrest
 from chaos.checkers.timeline import Timeline
 from chaos.history.events import Crashed, Reached, Request, Result, Stage
@@ -31,6 +32,9 @@ class _Run:
         self._operator = Operator(cluster, schedule)
         self._timeline = Timeline(self._history.events)
         self._history.listeners.append(self._timeline.add)
+        self._unrest, self._patience_s = (
+            (nomad.unrest, nomad.PATIENCE_S) if self._timeline.against else (unrest, 0.0)
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -87,10 +91,10 @@ class _Run:
 
         def at_rest() -> bool:
             now = self._history.now()
-            if now > healed_t + rest_bound_s(timeline):
+            if now > healed_t + rest_bound_s(timeline) + self._patience_s:
                 return True
             quiet_t = max(timeline.last_change_t + quiet_s(timeline), healed_t + timeline.trouble.recovery_s)
-            return now > quiet_t and not any(unrest(timeline, timeline.view, now))
+            return now > quiet_t and not any(self._unrest(timeline, timeline.view, now))
 
         await self._until(at_rest, float("inf"))
         await self._read_everywhere()
@@ -109,10 +113,13 @@ class _Run:
             await self._insist(Request("purge" if is_sticky else "stop", job=job))
         await self._until(
             lambda: not history.running and all(alloc.terminal for alloc in history.view.allocs.values()),
-            bound_s,
+            bound_s + self._patience_s,
         )
         await self._read_everywhere()
         self._reach(Stage.STOPPED)
+        if self._timeline.against:
+            # Nomad collects in the background, and keeps what its timers still name.
+            return
         # An evaluation that is still being worked on keeps its job.
         await self._until(lambda: all(e.status == "complete" for e in history.view.evals.values()), bound_s)
         await self._insist(Request("gc"))

@@ -1,14 +1,14 @@
 """`moorage chaos`. Each command exits with 0 for a pass, 1 for a violation, and 2 if it could not tell."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from chaos.raft.commands import raft_kill, raft_sim, raft_snapshot
-from moorage.cli.flags import DURATION_NS
+from moorage.cli.flags import ASSIGNMENT, DURATION_NS
 from moorage.cli.link_flag import link_flag
 from moorage.cli.output import say, table
 from moorage.commands.chaos.lease import lease
@@ -103,40 +103,54 @@ def check(file: Path, verbose: bool) -> int:
     default="",
     help="Begin on this git ref of moorage, and upgrade each agent in turn.",
 )
+@click.option(
+    "-against", metavar="NOMAD", default="", help="Also run on this Nomad binary, and compare the two."
+)
+@click.option("-stand-ins", is_flag=True, help="Run a stand-in in place of each program of your job.")
+@click.option(
+    "-put-var",
+    "items",
+    multiple=True,
+    type=ASSIGNMENT,
+    metavar="PATH:KEY=VALUE",
+    help="An item of a variable that your job's templates read.",
+)
+@click.option(
+    "-parallel", type=click.IntRange(1, 16), default=1, metavar="N", help="How many runs go side by side."
+)
 def run(
     scenarios: tuple[str, ...],
     seed: int | None,
     runs: int,
     out: Path | None,
     duration_ns: int | None,
-    secure: bool,
-    old_ref: str,
     link: str | None,
-    **own_job: Any,
+    path: str | None,
+    variables: Sequence[tuple[str, str]],
+    var_files: Sequence[str],
+    **flags: Any,
 ) -> int:
     """Run real servers and nodes behind Toxiproxy, and break their links.
 
     A SCENARIO is a name from `moorage chaos list` or a file; the default is `random`. A job of your own
     really runs, as you, on this machine. It takes the place of the scenario's first job.
 
+    With -against, both runs are sealed in a network that leads nowhere. The exit code is still moorage's
+    verdict: what differs on Nomad does not change it.
+
     \b
     Examples:
       moorage chaos run reconnect
       moorage chaos run -duration 2m -job web.nomad.hcl -out results
+      moorage chaos run fence -against nomad
     """
+    from moorage.commands.chaos.live_options import LiveOptions
     from moorage.commands.chaos.live_runs import LiveRuns
 
     if duration_ns == 0:
         raise click.UsageError("-duration must be above 0.")
-    live = LiveRuns(
-        scenarios or ("random",),
-        (duration_ns or 0) / 1e9,
-        read_own_job(**own_job),
-        out,
-        secure,
-        old_ref,
-        link or "",
-    )
+    options = LiveOptions((duration_ns or 0) / 1e9, link or "", **flags)
+    live = LiveRuns(scenarios or ("random",), read_own_job(path, variables, var_files), out, options)
     return live.run(_seeds(seed, runs))
 
 

@@ -1,9 +1,11 @@
 """Whole live runs, and the parts that only they have."""
 
 import contextlib
+import re
 import signal
 import socket
 import subprocess
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import psutil
@@ -16,14 +18,17 @@ from chaos.live.fixtures import require_toxiproxy
 from chaos.live.link import Link
 from chaos.live.member import MOORAGE
 from chaos.live.ports import Ports
+from chaos.live.runner import run_live
 from chaos.live.shaper import Shaper
+from chaos.live.waiting import LiveError
 from chaos.runner.cluster import Flow
 from chaos.schedules import schedule
 from chaos.schedules.adapt import check_runs_live, healed_at, with_own_job
 from chaos.schedules.options import ScenarioError
 from tests.moorage.helpers import NOWHERE, job_text
+from tests.support.programs import require
 
-# One of each kind of fault, around a user's own job and two of the workload's.
+# One of each kind of fault, around a user's own job and three of the workload's.
 # The server must be elected again, so the fault counts however the timing falls.
 ONE_CUT = """
 cluster servers=1 nodes=1
@@ -31,10 +36,18 @@ cluster servers=1 nodes=1
 2s kill s1 for=500ms
 3s heal
 """
+OTHER_KERNEL = 'constraint {\n attribute = "${attr.kernel.name}"\n value = "plan9"\n}'
+READS_A_VARIABLE = """template {
+  data = "{{ with nomadVar \\"nomad/jobs/mine\\" }}WORD={{ .word }}{{ end }}"
+  destination = "local/env"
+  env = true
+}
+resources"""
 SHORT = """
 cluster servers=3 nodes=3
 0s   run mine
 0s   run fenced fence=3s linger=1h kill_timeout=1s
+0s   run data disk=sticky
 0s   run once type=batch run=200ms
 2s   slice all for=1s
 2s   latency nodes delay=20ms jitter=20ms for=1s
@@ -44,6 +57,7 @@ cluster servers=3 nodes=3
 4s   kill leader for=1s
 5s   kill-supervisor holder:mine
 6s   update mine
+6s   update data
 7s   power-cut n3 for=1s
 8s   freeze n2 for=500ms
 9s   heal
@@ -66,6 +80,7 @@ def test_a_run_judges_real_processes_and_leaves_its_files(tmp_path):
     assert ("once.g1[0]", End.EXITED, 0) in endings
     assert ("fenced.g1[0]", End.STOPPED, 128 + signal.SIGKILL) in endings
     assert ("mine.g[0]", End.STOPPED) in {ending[:2] for ending in endings}
+    assert any(isinstance(event, history.DiskOpened) for event in events)
     assert len({event.digest for event in events if isinstance(event, history.Replica)}) == 1
     assert sum(isinstance(event, history.Led) and event.leading for event in events) >= 2
     assert ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite").get("failures") == "0"
@@ -76,7 +91,19 @@ def test_a_run_judges_real_processes_and_leaves_its_files(tmp_path):
 def test_a_batch_of_runs_has_one_verdict_and_a_report_for_each(tmp_path):
     require_toxiproxy()
     (scenario := tmp_path / "cut.scenario").write_text(ONE_CUT)
-    command = [*MOORAGE, "chaos", "run", scenario, "-seed", "3", "-runs", "2", "-out", tmp_path]
+    command = [
+        *MOORAGE,
+        "chaos",
+        "run",
+        scenario,
+        "-seed",
+        "3",
+        "-runs",
+        "2",
+        "-parallel=2",
+        "-out",
+        tmp_path,
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines()[-1] == "2 passed, 0 failed, 0 inconclusive"
@@ -84,14 +111,57 @@ def test_a_batch_of_runs_has_one_verdict_and_a_report_for_each(tmp_path):
     assert len(list(tmp_path.glob("cut-*/report.html"))) == 2
 
 
-def test_a_users_job_that_no_node_can_run_is_refused_at_once(tmp_path):
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (job_text("mine", group=OTHER_KERNEL), 'can run group "g": ${attr.kernel.name} = plan9'),
+        (job_text("mine").replace("/bin/sh", "/no/such"), 'job mine cannot start: task "t": Driver Failure'),
+        (job_text("mine").replace("resources", READS_A_VARIABLE), "-put-var nomad/jobs/mine:KEY=VALUE"),
+    ],
+    ids=["attribute", "program", "variable"],
+)
+def test_what_a_users_job_lacks_is_said_at_once(tmp_path, text, reason):
     require_toxiproxy()
-    (tmp_path / "one.scenario").write_text("cluster servers=1 nodes=1\n0s run web\n1s heal")
-    (tmp_path / "mine.hcl").write_text(job_text("mine", group=NOWHERE))
+    (tmp_path / "one.scenario").write_text("cluster servers=1 nodes=1\n0s run web\n1h heal")
+    (tmp_path / "mine.hcl").write_text(text)
     command = [*MOORAGE, "chaos", "run", "one.scenario", "-job=mine.hcl", "-out=out"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 2
-    assert 'can run group "g": ${meta.site} = ship' in done.stderr
+    assert reason in done.stderr
+
+
+def test_a_users_job_runs_on_both_moorage_and_nomad(tmp_path):
+    require_toxiproxy()
+    require("nomad")
+    (tmp_path / "cut.scenario").write_text(ONE_CUT.replace("3s heal", "3s rebalance web\n3s heal"))
+    seen = f"echo $WORD $(grep -cv -e ^Iface -e ^lo /proc/net/route) >> {tmp_path}/seen; exec sleep 3600"
+    needs = NOWHERE + '\nvolume "v" {\n type = "host"\n source = "certs"\n}'
+    (tmp_path / "mine.hcl").write_text(
+        job_text("mine", seen, group=needs).replace("resources", READS_A_VARIABLE)
+    )
+    command = [*MOORAGE, "chaos", "run", "cut.scenario", "--against", "nomad", "-job=mine.hcl", "-out=out"]
+    done = subprocess.run(
+        [*command, "-put-var=nomad/jobs/mine:word=ahoy"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^ok +not judged +I13", done.stdout, re.MULTILINE)
+    assert "the step `rebalance`" in done.stdout
+    assert "moorage and Nomad 1." in (tmp_path / "out/report.html").read_text()
+    assert len(ElementTree.parse(tmp_path / "out/junit.xml").findall("testsuite")) == 2
+    for side in ("moorage", "nomad"):
+        events = history.load(tmp_path / "out" / side / "history.jsonl")
+        assert events[0].against.startswith("Nomad") == (side == "nomad")
+        assert End.STOPPED in {event.how for event in events if isinstance(event, ProcessEnded)}
+    lines = (tmp_path / "seen").read_text().splitlines()
+    assert len(lines) >= 2 and set(lines) == {"ahoy 0"}
+
+
+def test_nomad_is_never_started_outside_the_seal(monkeypatch):
+    monkeypatch.setattr(
+        psutil, "net_if_stats", lambda: dict.fromkeys(("lo", "eth0"), SimpleNamespace(isup=True))
+    )
+    with pytest.raises(LiveError, match="leads nowhere"):
+        run_live(schedule.find("reconnect"), 1, nomad="/bin/false")
 
 
 def test_ctrl_c_leaves_no_process(tmp_path):

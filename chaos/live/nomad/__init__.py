@@ -1,0 +1,1 @@
+"""A live run on a real Nomad binary, for comparison."""
