@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from chaos.history.view import Json
-from chaos.schedules.jobs import Shape, job_json
+from chaos.schedules.jobs import job_json
 from chaos.schedules.options import with_options
-from chaos.schedules.schedule import Schedule
+from chaos.schedules.schedule import Schedule, Update
 
 _STEPS = {
     "rebalance": "rebalancing",
@@ -18,6 +18,8 @@ _STEPS = {
         ("local-stop", "local-start", "local-rollback", "local-drain"), "control from a node with no server"
     ),
     "kill-supervisor": "a supervisor",
+    "release-brake": "the outage brake",
+    **dict.fromkeys(("stop-unclaimed", "inspect", "mistake"), "moorage's own API"),
 }
 # A block of a group, its key in the API, and the name in a job file.
 _SETTINGS = (
@@ -49,7 +51,7 @@ def gaps(schedule: Schedule) -> list[str]:
         found.append("sites: their nodes suffer the same faults, and know nothing of each other")
     for step in schedule.steps:
         if step.verb in ("run", "update"):
-            shape = with_options(Shape(), {k: v for k, v in step.options.items() if k != "in_place"})
+            shape = with_options(Update(), step.options)
             job = schedule.own_jobs.get(step.target) or job_json(step.target, shape, "", [""])
             found += [f"`{name}` in job {step.target}" for name in _take_out(copy.deepcopy(dict(job)))]
     return list(dict.fromkeys(found))
