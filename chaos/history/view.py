@@ -562,10 +562,11 @@ class View(Struct, omit_defaults=True):
     def since(self, earlier: "View") -> tuple["View", dict[str, list[str]]]:
         """The rows that are new or changed, and by table the ids of those that are gone."""
         changed, gone = View(self.index), {}
-        for table in TABLES:
+        for table in () if self is earlier else TABLES:
             old, new = getattr(earlier, table), getattr(self, table)
-            if old != new:
-                setattr(changed, table, {id_: new[id_] for id_ in sorted(new) if old.get(id_) != new[id_]})
+            if old is not new and old != new:
+                news = [id_ for id_, row in new.items() if (was := old.get(id_)) is not row and was != row]
+                setattr(changed, table, {id_: new[id_] for id_ in sorted(news)})
                 if missing := sorted(old.keys() - new.keys()):
                     gone[table] = missing
         return changed, gone

@@ -67,6 +67,9 @@ class Target:
         while self._newest_index <= index:
             await asyncio.sleep(_SERVER_POLL_S / 2)
 
+    def glance(self) -> None:
+        """Real servers have to be asked."""
+
     async def compare_replicas(self) -> None:
         for server, reader in self._readers.items():
             reader.forget()

@@ -88,6 +88,9 @@ class Cluster(Protocol):
     async def changed(self, index: int) -> None:
         """Return once the state may have moved past `index`. Returning sooner costs only a read."""
 
+    def glance(self) -> tuple[str, View] | None:
+        """What a read would show now, and on which server, where that can be known without asking."""
+
     async def compare_replicas(self) -> None:
         """Record a `Replica` for each server."""
 

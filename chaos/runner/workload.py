@@ -106,7 +106,9 @@ class Operator:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._schedule.setup.heartbeat_s):
                     await self._cluster.changed(self._history.view.index)
-            if not await self.read(self._cluster.leader() or self._chance.choice(self._servers)):
+            if glance := self._cluster.glance():
+                self._history.add_read(self._history.now(), *glance)
+            elif not await self.read(self._cluster.leader() or self._chance.choice(self._servers)):
                 await asyncio.sleep(_READ_RETRY_S)
 
     def _any_server(self) -> str:

@@ -1,5 +1,7 @@
 """Many seeds, on all cores."""
 
+import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -36,6 +38,16 @@ def _die_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+@contextlib.contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Nearly all that a run makes lives until its end, so collections before then find little."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @dataclass(frozen=True)
 class Trial:
     seed: int
@@ -59,8 +71,9 @@ class Experiment:
         return on_links(self.scenario or generate(seed, simulated=True, own_job=self.own_job), self.link)
 
     def run(self, seed: int, log: LogSink | None = None) -> Trial:
-        simulated = simulate(self.schedule(seed), seed, log)
-        verdict = judge(simulated.events)
+        with _collecting_afterwards():
+            simulated = simulate(self.schedule(seed), seed, log)
+            verdict = judge(simulated.events)
         verdict = replace(verdict, reached=Counter(verdict.reached + simulated.reached))
         return Trial(seed, verdict, history.digest(simulated.events), simulated.trace, simulated.events)
 

@@ -238,6 +238,12 @@ class SimCluster:
             self._moved.clear()
             await self._moved.wait()
 
+    def glance(self) -> tuple[str, View] | None:
+        """No write is acknowledged before it is applied, and a leader has applied all of earlier terms."""
+        if (name := self.leader()) and (store := self.servers[name].store).index == self._newest_index:
+            return name, self._readers[name].read(store)
+        return None
+
     async def compare_replicas(self) -> None:
         for name in self._setup.server_names:
             self._note_replica(name)

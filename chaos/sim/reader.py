@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,6 +18,10 @@ from chaos.history.view import (
     View,
 )
 from fsm.records.alloc import Alloc
+from fsm.records.deployment import Deployment
+from fsm.records.evaluation import Evaluation
+from fsm.records.job import JobHead, JobVersion
+from fsm.records.node import Node
 from fsm.records.scopes import name_of
 from fsm.store import Store
 from rpc.views.allocs import alloc_view
@@ -31,12 +35,34 @@ Record = TypeVar("Record")
 R = TypeVar("R", bound=Row)
 
 
+class _Rows(Generic[Record, R]):
+    """One table of a view. It converts only the records replaced since it was last asked."""
+
+    def __init__(self, convert: Callable[[Store, Record], R]) -> None:
+        self._convert = convert
+        self._records: dict[Any, Record] = {}
+        self._by_key: dict[Any, R] = {}
+        self._by_id: dict[str, R] = {}
+
+    def of(self, store: Store, records: dict[Any, Record]) -> dict[str, R]:
+        """The very same dict as before if nothing has changed, which makes views quick to compare."""
+        if records != self._records:
+            before, rows = self._records, self._by_key
+            self._by_key = {
+                key: rows[key] if before.get(key) == record else self._convert(store, record)
+                for key, record in records.items()
+            }
+            self._records, self._by_id = dict(records), {row.id: row for row in self._by_key.values()}
+        return self._by_id
+
+
 class Reader:
-    """One for each server process. It converts only the records replaced since its last read."""
+    """One for each server process."""
 
     def __init__(self) -> None:
         self._view = View()
-        self._rows: dict[object, tuple[object, Any]] = {}
+        self._jobs, self._nodes, self._allocs = _Rows(_job), _Rows(_node), _Rows(_alloc)
+        self._versions, self._evals, self._deployments = _Rows(_version), _Rows(_eval), _Rows(_deployment)
 
     def read(self, store: Store) -> View:
         if store.index != self._view.index:
@@ -45,59 +71,76 @@ class Reader:
 
     def _build(self, store: Store) -> View:
         indexes = {head.current for head in store.jobs.values()}
-        indexes.update(alloc.version_index for alloc in store.allocs.values())
-        versions = {index: store.versions[index] for index in sorted(indexes)}
+        indexes.update([alloc.version_index for alloc in store.allocs.values()])
+        jobs = {
+            job_id: _JobFacts(
+                head, store.versions[head.current], store.summary(job_id), store.job_status(job_id)
+            )
+            for job_id, head in sorted(store.jobs.items())
+        }
         view = View(
             store.index,
-            jobs={job_id: self._job(store, job_id) for job_id in sorted(store.jobs)},
-            versions=self._table(versions, lambda version: VersionRow.from_api(job_view(version))),
-            nodes=self._nodes(store),
-            evals=self._table(store.evals, lambda evaluation: EvalRow.from_api(eval_view(evaluation))),
-            deployments=self._table(store.deployments, lambda d: DeploymentRow.from_api(deployment_view(d))),
-            services={row.id: row for row in self._services(store)},
+            jobs=self._jobs.of(store, jobs),
+            versions=self._versions.of(store, {index: store.versions[index] for index in sorted(indexes)}),
+            nodes=_with_unclaimed(store, self._nodes.of(store, store.nodes)),
+            evals=self._evals.of(store, store.evals),
+            deployments=self._deployments.of(store, store.deployments),
+            services={row.id: row for row in _services(store)},
         )
-        for row in self._table(store.allocs, lambda alloc: self._alloc(store, alloc)).values():
+        for row in self._allocs.of(store, store.allocs).values():
             view.add_alloc(row)
         return view
 
-    def _nodes(self, store: Store) -> dict[str, NodeRow]:
-        rows = self._table(
-            store.nodes, lambda node: NodeRow.from_api(node_stub(node) | node_resources(node.info))
-        )
-        for name, row in rows.items():
-            if copies := store.unclaimed_by_node.sorted(row.uuid):
-                rows[name] = replace(row, unclaimed={copy.id: copy.slot.job_id for copy in copies})
-        return rows
 
-    def _table(self, records: dict[Any, Record], convert: Callable[[Record], R]) -> dict[str, R]:
-        table = {}
-        for key, record in records.items():
-            known = self._rows.get(key)
-            if known is None or known[0] is not record:
-                known = self._rows[key] = (record, convert(record))
-            table[known[1].id] = known[1]
-        return table
+class _JobFacts(NamedTuple):
+    head: JobHead
+    version: JobVersion
+    summary: dict[str, Counter[str]]
+    status: str
 
-    @staticmethod
-    def _alloc(store: Store, alloc: Alloc) -> AllocRow:
-        version = store.versions[alloc.version_index]
-        # Of the whole job, a row needs only its name.
-        job = {"ID": version.job.id, "JobModifyIndex": version.index}
-        return AllocRow.from_api(alloc_view(alloc, version, job=job))
 
-    @staticmethod
-    def _job(store: Store, job_id: str) -> JobRow:
-        head = store.jobs[job_id]
-        version = store.versions[head.current]
-        summary = summary_view(version, store.summary(job_id), Counter(), head.modify_index)
-        return JobRow.from_api(job_stub(version, store.job_status(job_id), head.modify_index, summary))
+def _job(_: Store, facts: _JobFacts) -> JobRow:
+    head, version, counts, status = facts
+    summary = summary_view(version, counts, Counter(), head.modify_index)
+    return JobRow.from_api(job_stub(version, status, head.modify_index, summary))
 
-    @staticmethod
-    def _services(store: Store) -> list[ServiceRow]:
-        return [
-            ServiceRow.from_api(service_view(alloc, entry, ""))
-            for name in sorted(store.allocs_by_service)
-            for alloc in store.allocs_by_service.sorted(name)
-            for entry in alloc.listed_services
-            if entry.name == name_of(name)
-        ]
+
+def _version(_: Store, version: JobVersion) -> VersionRow:
+    return VersionRow.from_api(job_view(version))
+
+
+def _node(_: Store, node: Node) -> NodeRow:
+    return NodeRow.from_api(node_stub(node) | node_resources(node.info))
+
+
+def _with_unclaimed(store: Store, rows: dict[str, NodeRow]) -> dict[str, NodeRow]:
+    return rows | {
+        name: replace(row, unclaimed={copy.id: copy.slot.job_id for copy in copies})
+        for name, row in rows.items()
+        if store.unclaimed and (copies := store.unclaimed_by_node.sorted(row.uuid))
+    }
+
+
+def _alloc(store: Store, alloc: Alloc) -> AllocRow:
+    version = store.versions[alloc.version_index]
+    # Of the whole job, a row needs only its name.
+    job = {"ID": version.job.id, "JobModifyIndex": version.index}
+    return AllocRow.from_api(alloc_view(alloc, version, job=job))
+
+
+def _eval(_: Store, evaluation: Evaluation) -> EvalRow:
+    return EvalRow.from_api(eval_view(evaluation))
+
+
+def _deployment(_: Store, deployment: Deployment) -> DeploymentRow:
+    return DeploymentRow.from_api(deployment_view(deployment))
+
+
+def _services(store: Store) -> list[ServiceRow]:
+    return [
+        ServiceRow.from_api(service_view(alloc, entry, ""))
+        for name in sorted(store.allocs_by_service)
+        for alloc in store.allocs_by_service.sorted(name)
+        for entry in alloc.listed_services
+        if entry.name == name_of(name)
+    ]

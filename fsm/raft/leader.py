@@ -113,8 +113,8 @@ class Leader(Generic[Result]):
     def answer_reads(self) -> None:
         if not self._reads:
             return
-        echoes = [self._round, *(follower.echoed_round for follower in self._voters)]
-        confirmed = sorted(echoes, reverse=True)[self._log.roster.quorum - 1]
+        echoes = sorted([self._round, *[follower.echoed_round for follower in self._voters]])
+        confirmed = echoes[-self._log.roster.quorum]
         while (
             self._reads and self._reads[0][0] <= confirmed and self._reads[0][1] <= self._state.applied_index
         ):

@@ -19,6 +19,7 @@ from fsm.world import Channel, ChannelClosedError, World
 
 logger = logging.getLogger(__name__)
 
+_OF_THE_LINK = (Hello, Removed, Ping, Pong)
 _FRAMES_PER_TURN = 16
 _READ_CLOCKS_EVERY_S = 5.0
 _REMEMBERED_COMPLAINTS = 256
@@ -97,10 +98,7 @@ class Links:
         self.callers: dict[str, Link] = {}
 
     def all(self) -> list[Link]:
-        return [
-            *self.callers.values(),
-            *(dialler.link for dialler in self._diallers.values() if dialler.link),
-        ]
+        return [*self.callers.values(), *[each.link for each in self._diallers.values() if each.link]]
 
     def answer_at(self, address: str) -> Hello | None:
         dialler = self._diallers.get(address)
@@ -244,7 +242,9 @@ class Links:
 
     def _take(self, link: Link, message: Message) -> None:
         link.asked_at = None
-        if isinstance(message, Hello):
+        if not isinstance(message, _OF_THE_LINK):
+            self._listener.on_message(link, message)
+        elif isinstance(message, Hello):
             if message.id != link.peer.id:
                 raise msgspec.DecodeError("it changed its id")
             link.peer = message
@@ -254,10 +254,8 @@ class Links:
             raise FatalError(f"this server was removed from the cluster, says {link.peer.name}. {_REJOIN}")
         elif isinstance(message, Ping):
             link.send(Pong(self._world.clock.wall_ns()))
-        elif isinstance(message, Pong):
-            link.clock_reading = (message.wall_ns, self._world.clock.monotonic()) if message.wall_ns else None
         else:
-            self._listener.on_message(link, message)
+            link.clock_reading = (message.wall_ns, self._world.clock.monotonic()) if message.wall_ns else None
 
     def _check_peer(self, link: Link) -> None:
         peer, log = link.peer, self._log

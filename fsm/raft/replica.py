@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -78,6 +79,7 @@ class Replica(Generic[Result]):
         self._must_warn = discovery.founds_unasked(settings)
         # Until then this server has not listened for long enough to conclude anything from silence.
         self._judge_after = 0.0
+        self._judged_at = -math.inf
 
     @property
     def cluster_id(self) -> str:
@@ -218,15 +220,19 @@ class Replica(Generic[Result]):
     # What the links report.
 
     def on_message(self, link: Link, message: Traffic) -> None:
-        log = self._log
-        before = (log.term, log.commit_index, self._election.doubts_leader)
+        """Most messages are heartbeats, or entries that wait for the disk, and those cost no turn."""
+        if type(message) is Echo and self._leader and message.term <= self._leader.term:
+            self._leader.on_answer(link, message, self._now())
+            self._leader.answer_reads()
+            return
+        before = self._standing()
         if isinstance(message, FromLeader):
             self._from_leader(link, message)
         elif isinstance(message, PreVoteRequest):
             self._election.on_pre_vote_request(link, message)
         elif isinstance(message, VoteRequest):
             self._election.on_vote_request(link, message)
-        elif message.term > log.term:
+        elif message.term > self._log.term:
             self._engine.adopt_term(message.term)
         elif isinstance(message, PreVote):
             self._election.on_pre_vote(link, message)
@@ -234,11 +240,14 @@ class Replica(Generic[Result]):
             self._election.on_vote(link, message)
         elif self._leader is not None:
             self._leader.on_answer(link, message, self._now())
-        self._follow_role()
-        # An idle cluster's heartbeats, which change nothing, cost no turn.
-        routine = isinstance(message, Beat | Echo) and not (self._leader and self._leader.has_reads)
-        if not routine or before != (log.term, log.commit_index, self._election.doubts_leader):
+        if type(message) not in (Append, Beat) or self._standing() != before:
+            self._follow_role()
             self._alarm.ring()
+
+    def _standing(self) -> tuple[object, ...]:
+        """All that a follower's turn acts on, but for time."""
+        log = self._log
+        return log.term, log.settled_index, log.roster, self._engine.leader_id, self._election.doubts_leader
 
     def on_links_changed(self) -> None:
         self._links_changed = True
@@ -290,7 +299,7 @@ class Replica(Generic[Result]):
             now = self._now()
             self._allow_for_stall(now, late_s=now - due_at)
             self._survey(tasks, now)
-            if now >= self._judge_after:
+            if self._is_time_to_judge(now):
                 self._judge(now)
             self._work(now)
             self._publish()
@@ -326,8 +335,15 @@ class Replica(Generic[Result]):
             self._leader.track_members(now)
             self._membership.reconsider()
 
+    def _is_time_to_judge(self, now: float) -> bool:
+        """A working cluster has many turns to a heartbeat, and no silence grows much between them."""
+        is_working = self._leader is not None or (self._log.cluster_id and now < self._election.due_at)
+        is_recent = now - self._judged_at < self._timing.heartbeat_s / 2
+        return now >= self._judge_after and not (is_working and is_recent)
+
     def _judge(self, now: float) -> None:
         """Draw conclusions from silence."""
+        self._judged_at = now
         self._links.close_silent(now)
         self._links.read_clocks(now)
         if not self._log.cluster_id:
@@ -407,7 +423,9 @@ class Replica(Generic[Result]):
 
     def _on_durable(self) -> None:
         self._links.release()
-        self._alarm.ring()
+        # A new leader waits for its term to be durable. Otherwise the disk holds up only what is committed.
+        if self._state.is_behind or (self._leader and not self._leader.established):
+            self._alarm.ring()
 
     def _stop(self) -> None:
         if self._running:
