@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench fuzz docs
+.PHONY: run test lint bench fuzz docs coverage
 
 run: .venv/.run
 	$(BIN)/moorage dev -job examples/web.nomad.hcl
@@ -17,6 +17,9 @@ lint: .venv/.dev
 
 bench: .venv/.run
 	$(BIN)/python -m bench $(ARGS)
+
+coverage: .venv/.dev
+	$(BIN)/python -m tests.chaos.measure_coverage $(ARGS)
 
 docs: .venv/.run
 	$(BIN)/python docs/generate.py

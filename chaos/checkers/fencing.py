@@ -103,7 +103,9 @@ def _overlap(timeline: Timeline, older: Life, newer: Life, old: Process, new: Pr
     start_t, end_t = max(old.start.t, new.start.t), min(old.end_t, new.end_t)
     hosts = (old.start.node, new.start.node)
     if start_t < end_t and certainly_fenced(timeline, older, newer.born_after_t):
-        if certainly_fenced(timeline, older, start_t):
+        # A split LAN may repeat a timer's period, on a node that no policy fences. S7 judges that.
+        is_a_repeat = older.first.timed and not certainly_fenced(timeline, newer, start_t)
+        if certainly_fenced(timeline, older, start_t) and not is_a_repeat:
             yield Violation("I2", start_t, f"fenced {old} ran beside its successor, {new}", hosts)
     elif 0 < new.start.token <= old.start.token and not newer.first.timed:
         yield Violation("I2", new.start.t, f"{new} got a fencing token no higher than that of {old}", hosts)

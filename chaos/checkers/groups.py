@@ -175,6 +175,11 @@ class GroupAtRest:
             or nowhere
             or any((a.desired, a.status, a.node) == ("run", "failed", alloc.node) for a in self._prepared)
         )
+        # Its node took it back from this very version, and only another moves it on.
+        stuck = stuck or (
+            alloc.rolled_back
+            and any(row.version == current.id for _, row in self._timeline.lives[alloc.id].rows)
+        )
         spent = 0 < self._spec.max_parallel <= down
         if (alloc.version != current.id or alloc.lost_version) and not (stuck or spent or alloc.surge):
             return f"has not been updated to version {current.version}"

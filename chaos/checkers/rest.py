@@ -115,6 +115,8 @@ def _unrest_of_allocation(
     lags = alloc.site and current and not current.stopped and may_lag(view, current)
     if current is None or not (lags or (asked and not _is_surplus(view, alloc, asked.count))):
         return "I4", "is wanted, although its job does not ask for it"
+    if alloc.status == "pending" and spec.disk_waits and _may_have_lost_a_disk(timeline, t):
+        return None
     if alloc.status == "pending" or spec.run_s:
         return "I3", f"is still {alloc.status}"
     if not running or (not current.finishes and not any(spec.tasks[p.task] == "main" for p in running)):
@@ -124,6 +126,11 @@ def _unrest_of_allocation(
     if spec.services and not any(service.alloc == alloc.id for service in view.services.values()):
         return "I12", "runs, but its service is not listed"
     return None
+
+
+def _may_have_lost_a_disk(timeline: Timeline, t: float) -> bool:
+    """With the record that said whose it is. A copy that was told to wait for it then waits for a person."""
+    return any(timeline.trouble.struck(node, "damage", 0, t) for node in timeline.setup.node_names)
 
 
 def _is_surplus(view: View, alloc: AllocRow, count: int) -> bool:

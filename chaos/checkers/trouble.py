@@ -24,6 +24,8 @@ _INSTANT = (*_HARMLESS, "reset", "readdress", "kill-supervisor", "set-policy", "
 _ELECTION_S = 8.0
 # How long a node may stay with a sibling's link after its own has come back.
 _STAYS_RELAYED_S = 65.0
+# How long siblings wait for an agent that has said that it will be back.
+_AWAITED_AFTER_GOODBYE_S = 30.0
 
 Span = tuple[float, float]
 
@@ -216,7 +218,9 @@ class Trouble:
         )
 
     def parted(self, node: str, sibling: str, start_t: float, end_t: float) -> bool:
-        """Whether one fault kept the node from its sibling for all this time."""
+        """Whether one fault kept the node from its sibling for all this time, with no goodbye to wait on."""
+        if self.struck(sibling, "terminate", start_t - _AWAITED_AFTER_GOODBYE_S, end_t):
+            return False
         return any(
             (began.kind in _HALTS and sibling in began.hosts)
             or (began.kind in _CUTS and {node, sibling} in map(set, began.links))
