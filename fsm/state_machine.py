@@ -22,6 +22,8 @@ from fsm.store import Change, Store
 # Gets one entry's changes, or None when the whole state has been replaced.
 Watcher = Callable[[list[Change] | None], None]
 
+_REMEMBERED_ENTRIES, _REMEMBERED_BYTES = 8, 1024 * 1024
+
 _log = logging.getLogger("moorage.fsm")
 _read_back = msgspec.msgpack.Decoder(Entry).decode
 _decode = StrictDecoder(Entry).decode
@@ -29,18 +31,22 @@ _decode = StrictDecoder(Entry).decode
 
 def encode_entry(entry: Entry) -> bytes:
     """Raises ValueError for an entry that would not read back: in the log it would stop every replica."""
+    return _encode_and_read(entry)[0]
+
+
+def _encode_and_read(entry: Entry) -> tuple[bytes, Entry]:
     try:
-        payload = msgspec.msgpack.encode(entry)
-        _read_back(payload)
+        return (payload := msgspec.msgpack.encode(entry)), _read_back(payload)
     except (TypeError, OverflowError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    return payload
 
 
 class StateMachine:
     def __init__(self, supported_level: int = LEVEL) -> None:
         self.store, self.supported_level = Store(), supported_level
         self._watchers: dict[Watcher, None] = {}
+        # The latest that this server has encoded, as they read back.
+        self._encoded: dict[bytes, Entry] = {}
         # The restore under way: its id, how many chunks have been read, and their rows.
         self._restoring: tuple[str, int, StateLoader] | None = None
 
@@ -52,9 +58,18 @@ class StateMachine:
         self._watchers[watcher] = None
         return lambda: self._watchers.pop(watcher, None)
 
+    def encode(self, entry: Entry) -> bytes:
+        """As `encode_entry`, and applying the result here soon will not decode it again."""
+        payload, read = _encode_and_read(entry)
+        if len(payload) <= _REMEMBERED_BYTES:
+            self._encoded[payload] = read
+        if len(self._encoded) > _REMEMBERED_ENTRIES:
+            del self._encoded[next(iter(self._encoded))]
+        return payload
+
     def apply(self, term: int, payload: bytes) -> Outcome:
         try:
-            entry = _decode(payload)
+            entry = (self._encoded and self._encoded.pop(payload, None)) or _decode(payload)
         except ValueError as error:
             raise FatalError(
                 f"a log entry was written by a newer moorage ({error}): upgrade this server"

@@ -8,7 +8,7 @@ from fsm.records.cluster import Outcome, Refusal, Retention
 from fsm.records.history import Event
 from fsm.records.levels import downgrade, too_new
 from fsm.release import VERSION
-from fsm.state_machine import StateMachine, encode_entry
+from fsm.state_machine import StateMachine
 from fsm.store import Store
 from fsm.world import World
 from rpc.server.clock import ClusterClock
@@ -74,7 +74,7 @@ class Log:
         if too_new(entry, entry.format):
             return Outcome(self.store.index, Refusal.INVALID, self._why_level_is_low(entry.format))
         try:
-            payload = encode_entry(downgrade(entry, entry.format))
+            payload = self.machine.encode(downgrade(entry, entry.format))
         except ValueError as error:
             problem = str(error)
         else:

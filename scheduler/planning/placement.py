@@ -28,6 +28,8 @@ from scheduler.steps import Steps
 _SMALL_CLUSTER = 32
 _SAMPLE = 8
 _SAMPLE_FOR_SPREAD = 100
+# Once a group has suited this many nodes and no other, only the best of each sample is checked.
+_SUITED_TO_TRUST = 32
 # A smaller gain than this is rounding.
 _WORTH_A_MOVE = 1e-9
 
@@ -57,6 +59,7 @@ class _Ask:
         )
         # Node id to why the group can never go there ("" if it can), and to the node's affinity score.
         self.unsuitable: dict[str, str] = {}
+        self.suits_all_so_far = True
         self.affinity: dict[str, float] = {}
         self.favourites: list[str] | None = None
         self.exhausted: dict[str, str] = {}
@@ -120,7 +123,8 @@ class Placer:
         if node_id := only or want.key.node_id or want.target:
             candidates = list(self._fitting(ask, [node_id]))
         if not (candidates or only or want.key.node_id or (want.target and want.moves)):
-            candidates = self._sample(ask)
+            trusts = ask.suits_all_so_far and len(ask.unsuitable) >= _SUITED_TO_TRUST
+            candidates = self._sample(ask, trusts=trusts)
         if want.group.fails_over:
             candidates = [each for each in candidates if self._members[want.key.main, each[0].id] <= 0]
         if min_level > 1:
@@ -136,6 +140,8 @@ class Placer:
             return None
         scores = self._scores(ask, candidates, [attempt.node_id for attempt in want.attempts])
         node, _ = candidates[scores.index(best := max(scores))]
+        if self._unsuitable(ask, node):
+            return self.find(want, only, min_level)
         return Spot(node, ask.room_on(node), self.assign_ports(ask.ports, node), round(best, 6))
 
     def find_better(self, alloc: Alloc, want: Want) -> NodeInfo | None:
@@ -203,10 +209,10 @@ class Placer:
             self._asks[key] = _Ask(want.version.job, want.group)
         return self._asks[key]
 
-    def _sample(self, ask: _Ask) -> list[_Candidate]:
+    def _sample(self, ask: _Ask, *, trusts: bool = False) -> list[_Candidate]:
         size = len(self._node_ids)
         wanted = size if size <= _SMALL_CLUSTER else _SAMPLE_FOR_SPREAD if ask.spreads else _SAMPLE
-        sample = list(itertools.islice(self._fitting(ask, self._ring()), wanted))
+        sample = list(itertools.islice(self._fitting(ask, self._ring(), trusts=trusts), wanted))
         if ask.affinities and len(sample) == wanted < size:
             if ask.favourites is None:
                 nodes = self._nodes
@@ -222,17 +228,19 @@ class Placer:
             self._cursor = cursor = (self._cursor + 1) % size
             yield node_ids[cursor]
 
-    def _fitting(self, ask: _Ask, node_ids: Iterable[str]) -> Iterator[_Candidate]:
-        """Most of a plan's time is spent in this loop."""
+    def _fitting(self, ask: _Ask, node_ids: Iterable[str], *, trusts: bool = False) -> Iterator[_Candidate]:
+        """Most of a plan's time is spent in this loop. If it `trusts`, some may not suit the group."""
         nodes, exhausted, used = self._nodes, ask.exhausted, self._used
         for node_id in node_ids:
             self.effort += 1
             if node_id in exhausted or (node := nodes.get(node_id)) is None or not node.takes_work:
                 continue
-            if self._unsuitable(ask, info := node.info):
+            info = node.info
+            if not trusts and self._unsuitable(ask, info):
                 continue
             usage, capacity, room = used(node_id), info.capacity, ask.room_on(info)
-            if (ask.ports or exhausted_dimension(capacity, usage, room)) and self._exhausted(ask, info):
+            may_lack_room = ask.ports or exhausted_dimension(capacity, usage, room)
+            if may_lack_room and (self._unsuitable(ask, info) or self._exhausted(ask, info)):
                 continue
             if not (ask.distinct and self._neighbours.clash(ask.distinct, info)):
                 cpu = (usage.cpu + room.cpu) / (capacity.cpu or 1)
@@ -247,6 +255,7 @@ class Placer:
             if not reason and node.fence_ns and self._store.cluster.quarantine:
                 reason = "a fencing policy, during the wait after a restore"
             ask.unsuitable[node.id] = reason
+            ask.suits_all_so_far &= not reason
         return reason
 
     def _exhausted(self, ask: _Ask, node: NodeInfo) -> str | None:

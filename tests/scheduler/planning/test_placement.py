@@ -138,6 +138,18 @@ def test_an_affinity_finds_its_one_node_among_many():
     assert where(bench) == {"n150": 1}
 
 
+def test_a_rare_node_that_does_not_suit_is_passed_over_though_it_is_the_fullest():
+    bench = cluster(
+        *(node_info(f"n{i:03}", meta={"kind": "odd" if i == 150 else "usual"}) for i in range(200))
+    )
+    for name, count, operand in (("first", 5, "="), ("web", 100, "!=")):
+        constraint = {"LTarget": "${meta.kind}", "RTarget": "odd", "Operand": operand}
+        bench.run(make_job(name, {"Count": count, "Constraints": [constraint]}))
+    assert where(bench, "first") == {"n150": 5}
+    assert sum(where(bench).values()) == 100
+    assert "n150" not in where(bench)
+
+
 def test_a_sticky_disk_keeps_an_update_on_its_node():
     bench = cluster(node_info("A"))
     group = {"EphemeralDisk": {"Sticky": True}}
