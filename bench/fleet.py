@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from bench.lab import MOORAGE, Host, Lab
-from bench.light_nodes import LEASE_LOST
+from bench.light_nodes import LEASE_LEFT, LEASE_LOST
 from bench.scale import DISCONNECTED, ELECTED, Figures, add_light_nodes, cpu_s, cpu_s_over, logged
 from bench.side_by_side import MIB, seconds_until
 from chaos.live.waiting import until
@@ -126,6 +126,8 @@ class Fleet:
         lab.api, lab.servers = self.leader.api, [*survivors, killed]
         yield "s of the new leader's CPU", cpu_s_over(self.leader.process, ends_s - time.monotonic())
         yield "leases lost, by the nodes' own clocks", sum(h.log().count(LEASE_LOST) for h in self._light)
+        least_left = (host.log().rpartition(LEASE_LEFT)[2].split()[0] for host in self._light)
+        yield "s were left of the lease that came closest, rounded down", min(map(int, least_left))
         yield "leases lost, by the servers' count", self._nodes - self._running("fenced")
         yield "false disconnects in all", logged(lab, DISCONNECTED) - self._cut_off
         yield "elections besides the forced one", logged(lab, ELECTED) - self._elections - 1

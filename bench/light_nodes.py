@@ -46,6 +46,7 @@ from rpc.link.websocket import WebSocketNetwork
 
 # What it prints.
 ALL_WELCOMED, LEASE_LOST = "all nodes have been welcomed", "a lease ran out"
+LEASE_LEFT = "the least that a lease has had left, in whole seconds:"
 # Real nodes have a CPU each. With more dials under way, these would time out on their own process.
 _DIALS_AT_ONCE = 32
 _ATTRIBUTES = {f"light.attribute{number}": "some value" for number in range(25)}
@@ -54,6 +55,8 @@ _CERTIFICATE_BYTES = 350
 
 class LightNode:
     """A `client.link.Linked`."""
+
+    least_lease_left_s = math.inf
 
     def __init__(self, name: str, site: str = "") -> None:
         self._info = NodeInfo(
@@ -125,6 +128,9 @@ class LightNode:
     def acknowledged(self, sent_s: float, heartbeat_ns: int) -> None:
         self.heartbeat_ns = heartbeat_ns or self.heartbeat_ns
         self.check_lease()
+        if (left_s := self._lease_ends_s - time.monotonic()) < LightNode.least_lease_left_s:
+            LightNode.least_lease_left_s = math.floor(left_s)
+            print(LEASE_LEFT, LightNode.least_lease_left_s, flush=True)
         self._lease_ends_s = sent_s + self._fence_s
 
     def check_lease(self) -> None:

@@ -69,7 +69,7 @@ class StateMachine:
 
     def apply(self, term: int, payload: bytes) -> Outcome:
         try:
-            entry = (self._encoded and self._encoded.pop(payload, None)) or _decode(payload)
+            entry = (self._encoded.pop(payload, None) if self._encoded else None) or _decode(payload)
         except ValueError as error:
             raise FatalError(
                 f"a log entry was written by a newer moorage ({error}): upgrade this server"

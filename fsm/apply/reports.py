@@ -262,11 +262,14 @@ def _record_rollback(transaction: Transaction, alloc: Alloc, reason: str) -> All
 
 def _latest_start_ns(group: Group, observed: Observation) -> int:
     """Of the leader task, or else of the task that has run longest."""
+    if len(observed.tasks) == 1:
+        (task,) = observed.tasks.values()
+        return task.started_ns if task.state == "running" else 0
+    if not observed.tasks:
+        return 0
     starts = {name: task.started_ns for name, task in observed.tasks.items() if task.state == "running"}
-    if len(starts) > 1:
-        leader = next((task.name for task in group.tasks if task.leader), "")
-        return starts.get(leader) or min(starts.values())
-    return sum(starts.values())
+    leader = next((task.name for task in group.tasks if task.leader), "")
+    return starts.get(leader) or min(starts.values(), default=0)
 
 
 def _record_end(transaction: Transaction, before: Alloc, alloc: Alloc) -> None:

@@ -410,6 +410,8 @@ class Group(JobPart, frozen=True):
 
     def lease_ns(self, node_policy_ns: int) -> int:
         """How long after its node's last contact a fenced copy is certainly dead; 0 is unfenced."""
+        if not (node_policy_ns or self.disconnect.stop_on_client_after_ns):
+            return 0
         fence_ns = self.fence_ns(node_policy_ns)
         return fence_ns and fence_ns + max((task.kill_timeout_ns for task in self.tasks), default=0)
 

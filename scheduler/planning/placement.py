@@ -30,6 +30,8 @@ _SAMPLE = 8
 _SAMPLE_FOR_SPREAD = 100
 # Once a group has suited this many nodes and no other, only the best of each sample is checked.
 _SUITED_TO_TRUST = 32
+# Looking at this many takes about as long as dealing with a slot.
+_NODES_PER_STEP = 4
 # A smaller gain than this is rounding.
 _WORTH_A_MOVE = 1e-9
 
@@ -49,8 +51,9 @@ class _Ask:
     """What one version of one group asks of a node, and what has been learned of the nodes so far."""
 
     def __init__(self, job: Job, group: Group) -> None:
-        self.group, self._room, self.ports = group, room_for(group), ports_of(group)
-        self._has_cores = any(task.resources.cores for task in group.tasks)
+        self.group, self.ports = group, ports_of(group)
+        # What it takes of every node, unless it asks for cores.
+        self.same_room = None if any(task.resources.cores for task in group.tasks) else room_for(group)
         self.requirements = Requirements(job, group)
         self.distinct = distinct_constraints(job, group)
         self.spreads = job.spreads + group.spreads
@@ -65,7 +68,7 @@ class _Ask:
         self.exhausted: dict[str, str] = {}
 
     def room_on(self, node: NodeInfo) -> Room:
-        return room_for(self.group, node.core_mhz) if self._has_cores else self._room
+        return self.same_room or room_for(self.group, node.core_mhz)
 
 
 class Placer:
@@ -90,9 +93,10 @@ class Placer:
         self.effort = self._effort_in_steps = 0
 
     def steps(self) -> Steps[None]:
-        """One, and one more for each node that has been looked at since the last call."""
-        due, self._effort_in_steps = 1 + self.effort - self._effort_in_steps, self.effort
-        for _ in range(due):
+        """One, and more for the nodes that have been looked at since the last call."""
+        due = (self.effort - self._effort_in_steps) // _NODES_PER_STEP
+        self._effort_in_steps += due * _NODES_PER_STEP
+        for _ in range(1 + due):
             yield
 
     def count(self, alloc: Alloc, sign: int, *, as_neighbour: bool = True) -> None:
@@ -212,7 +216,9 @@ class Placer:
     def _sample(self, ask: _Ask, *, trusts: bool = False) -> list[_Candidate]:
         size = len(self._node_ids)
         wanted = size if size <= _SMALL_CLUSTER else _SAMPLE_FOR_SPREAD if ask.spreads else _SAMPLE
+        effort_before = self.effort
         sample = list(itertools.islice(self._fitting(ask, self._ring(), trusts=trusts), wanted))
+        self._cursor = (self._cursor + self.effort - effort_before) % (size or 1)
         if ask.affinities and len(sample) == wanted < size:
             if ask.favourites is None:
                 nodes = self._nodes
@@ -223,14 +229,13 @@ class Placer:
 
     def _ring(self) -> Iterator[str]:
         """Each node once, from where the last search stopped."""
-        node_ids, size = self._node_ids, len(self._node_ids)
-        for _ in node_ids:
-            self._cursor = cursor = (self._cursor + 1) % size
-            yield node_ids[cursor]
+        places = itertools.chain(range(self._cursor + 1, len(self._node_ids)), range(self._cursor + 1))
+        return map(self._node_ids.__getitem__, places if self._node_ids else ())
 
     def _fitting(self, ask: _Ask, node_ids: Iterable[str], *, trusts: bool = False) -> Iterator[_Candidate]:
         """Most of a plan's time is spent in this loop. If it `trusts`, some may not suit the group."""
-        nodes, exhausted, used = self._nodes, ask.exhausted, self._used
+        nodes, exhausted, own_usage = self._nodes, ask.exhausted, self._usage
+        usage_of = self._own_usage if self._has_timers else self._store.usage
         for node_id in node_ids:
             self.effort += 1
             if node_id in exhausted or (node := nodes.get(node_id)) is None or not node.takes_work:
@@ -238,7 +243,8 @@ class Placer:
             info = node.info
             if not trusts and self._unsuitable(ask, info):
                 continue
-            usage, capacity, room = used(node_id), info.capacity, ask.room_on(info)
+            usage = own_usage.get(node_id) or usage_of(node_id)
+            capacity, room = info.capacity, ask.same_room or ask.room_on(info)
             may_lack_room = ask.ports or exhausted_dimension(capacity, usage, room)
             if may_lack_room and (self._unsuitable(ask, info) or self._exhausted(ask, info)):
                 continue

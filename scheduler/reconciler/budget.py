@@ -20,7 +20,7 @@ from scheduler.reconciler.condition import Condition, condition_of, steady_at_ns
 _SPENDERS_NAMED = 3
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Share:
     """One spent share of the budget."""
 

@@ -64,6 +64,11 @@ class GroupReconciler:
     def _settle_all(self, keys: list[SlotKey]) -> Steps[None]:
         duplicated: list[tuple[SlotKey, list[Alloc]]] = []
         for key in keys:
+            if holder := self._sole_holder(key):
+                self._filled.append(holder)
+                self._count(holder)
+                yield
+                continue
             claimants = self._claimants(key)
             present = [copy for copy in claimants if copy.reach is not Reach.UNKNOWN]
             if len(present) > 1:
@@ -80,6 +85,14 @@ class GroupReconciler:
         for key, claimants in duplicated:
             self._settle(key, claimants)
             yield
+
+    def _sole_holder(self, key: SlotKey) -> Alloc | None:
+        """Of a slot that has nothing to settle, as most have not."""
+        if len(copies := self._copies(key)) != 1 or key.site or key.canary or self._surging:
+            return None
+        slot = self._state.slots.get(key)
+        holder = copies.get(slot.holder) if slot and not slot.finished_work else None
+        return holder if holder and holder.live and holder.run == self._rollout.current.run else None
 
     def _count(self, alloc: Alloc) -> None:
         key = alloc.slot
@@ -162,14 +175,16 @@ class GroupReconciler:
             self._count_absent_node(key, holder)
             return
         want = refill(self._state, self._decisions, rollout, key)
-        self._count_vacancy(key)
+        self._slots += not key.canary
+        if waits_for_a_node := self._waits_for_a_node(key):
+            self._away.append(key)
         if holder:
             self._updates.count_holder(holder)
         if key.canary or (holder and self._works_out_of_reach(holder)):
             return
         # A system job runs wherever it fits, so a node that turns out to be full is no gap.
         planned = want is not None and bool(key.node_id)
-        self._budget.count_gap(Share(key, "has no copy", self._waits_for_a_node(key), planned))
+        self._budget.count_gap(Share(key, "has no copy", waits_for_a_node, planned))
 
     def _works_out_of_reach(self, holder: Alloc) -> bool:
         """To a group that says it rides out cuts, a copy that worked is taken to work still."""
@@ -193,16 +208,13 @@ class GroupReconciler:
     def _waits_for_a_node(self, key: SlotKey) -> bool:
         if wait_after_restore(self._state, key, self._rollout.group):
             return True
+        if key not in self._state.copies:
+            return False
         slot = self._state.slots.get(key)
         return any(
             blocks_from_afar(copy) or (copy.reach is Reach.UNKNOWN and slot and slot.holder == copy.id)
             for copy in self._copies(key).values()
         ) and not self._rollout.may_have_silenced(self._rollout.holder_of(key))
-
-    def _count_vacancy(self, key: SlotKey) -> None:
-        self._slots += not key.canary
-        if self._waits_for_a_node(key):
-            self._away.append(key)
 
     def _count_absent_node(self, key: SlotKey, holder: Alloc | None) -> None:
         if (node := self._state.nodes[key.node_id]).status is NodeStatus.READY:
