@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench fuzz docs coverage
+.PHONY: run test lint bench fuzz docs coverage plants
 
 run: .venv/.run
 	$(BIN)/moorage dev -job examples/web.nomad.hcl
@@ -27,6 +27,9 @@ docs: .venv/.run
 fuzz: .venv/.run
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
 	$(BIN)/python -m fuzz $(ARGS)
+
+plants: .venv/.dev
+	$(BIN)/python -m tests.chaos.mutants $(ARGS)
 
 # Not python: a venv that failed for want of ensurepip has that already.
 $(BIN)/pip:

@@ -4,6 +4,7 @@ What the servers knew at the moment of a stop lies between two reads. So a stopp
 certainly worked, and every other counts as working if it may have.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from chaos.checkers.groups import may_lag
@@ -68,13 +69,23 @@ class _Stop:
         return (
             verdicts[-1:] == [True]
             and sight.before.allocs[alloc.id].status == "running"
-            and not timeline.trouble.within(alloc.node, since_t, sight.t)
+            and (not timeline.trouble.within(alloc.node, since_t, sight.t) or self._has_just_returned())
             and any(life.role(process) == "main" for process in processes)
             and all(
                 p.start.t < since_t and (p.end_t > sight.t or p.signalled_t > sight.after_t)
                 for p in processes
             )
             and not any(p.end_t <= sight.t < p.signalled_t for p in processes)
+        )
+
+    def _has_just_returned(self) -> bool:
+        """Then the servers have its node's full report, whatever its link was like before."""
+        rows = self._timeline.lives[self._alloc.id].rows
+        return any(
+            (before.status, row.status) == ("unknown", "running")
+            and self._sight.t - self._timeline.prompt_s < seen.after_t
+            and seen.t < self._sight.t
+            for (_, before), (seen, row) in itertools.pairwise(rows)
         )
 
     def problem(self) -> str | None:
@@ -84,6 +95,8 @@ class _Stop:
             return None
         if alloc.cause == "updated" and self._stopped_before_the_download():
             return "before its successor's download had ended"
+        if alloc.cause == "migrated" and not working and self._could_start_first():
+            return "although it was the last that did, and its successor could have started first"
         if self._versions[0].per_node:
             down = len({self._slot} | (self._system_slots() - working))
         else:
@@ -98,6 +111,16 @@ class _Stop:
         if alloc.cause == "updated" and (broken := self._passed_over()):
             return f"while the broken {broken} was left"
         return None
+
+    def _could_start_first(self) -> bool:
+        """A node that is drained from its own port does not wait for the servers."""
+        timeline, life = self._timeline, self._timeline.lives[self._alloc.id]
+        is_exclusive = any(
+            spec.fence_s or spec.failover or spec.sticky or not spec.replace
+            for spec in (*self._specs, *life.specs)
+        )
+        is_local = timeline.asked("local-drain", 0, self._sight.t, node=self._alloc.node)
+        return not (is_exclusive or is_local or timeline.may_be_fenced(life) or timeline.setup.old_hosts)
 
     def _stopped_before_the_download(self) -> bool:
         if any(node.level == 1 for node in self._sight.before.nodes.values()):

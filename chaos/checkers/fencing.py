@@ -120,3 +120,25 @@ def ports_are_not_shared(timeline: Timeline) -> Iterator[Violation]:
         if together and shared and first.node == second.node and first.alloc != second.alloc:
             text = f"{other} was given port {shared[0]} while {one} still had it"
             yield Violation("I2", second.t, text, (first.node,))
+
+
+def updates_respect_replace_false(timeline: Timeline) -> Iterator[Violation]:
+    """I8: the old copy may be on a node that is cut off, and has not yet been judged silent."""
+    for newer in timeline.lives.values():
+        older = timeline.lives.get(newer.first.previous)
+        if older is None or any(spec.replace or spec.failover for spec in (*older.specs, *newer.specs)):
+            continue
+        if older.rows[-1][1].cause != "updated" or newer.was_canary or older.slot != newer.slot:
+            continue
+        for new in timeline.processes_of.get(newer.first.id, [])[:1]:
+            t = new.start.t
+            released = (
+                any(row.status == "lost" and sight.after_t <= t for sight, row in older.rows)
+                or timeline.servers_asked_to_stop(older.first, t)
+                or timeline.asked("node-purge restore", 0, t)
+                or timeline.setup.old_hosts
+            )
+            for old in () if released else timeline.processes_of.get(older.first.id, ()):
+                if old.start.t < t < old.end_t - timeline.slack_s and older.role(old) == "main":
+                    text = f"{new} started beside {old}, although `replace = false` allows one copy"
+                    yield Violation("I8", t, text, (old.start.node, new.start.node))

@@ -1,11 +1,14 @@
-"""A node whose disk is full says so, gets no new work, and recovers unaided."""
+"""A node whose disk is full says so, gets no new work, obeys stops, and recovers unaided."""
 
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Timeline, Violation
+from chaos.checkers.trouble import SLOWEST_RATE
 
 # How often a node looks at its disk, with time to tell the servers.
 _NOTICE_S = 7.0
+# In a stop, a node gives its disk a second at each of a few steps.
+_DISK_WAITS_S = 4.0
 
 
 def pressure_is_reported(timeline: Timeline) -> Iterator[Violation]:
@@ -48,3 +51,18 @@ def full_disks_get_no_work(timeline: Timeline) -> Iterator[Violation]:
         views = [view for _, view in timeline.shown(sight.after_t - timeline.prompt_s, sight.t)]
         if views and all(node in view.nodes and view.nodes[node].disk_pressure for view in views):
             yield Violation("Disk", sight.t, f"{life.first} was placed on a full disk", (node,))
+
+
+def stops_need_no_disk(timeline: Timeline) -> Iterator[Violation]:
+    for alloc_id, life in timeline.lives.items():
+        node = life.first.node
+        known_t = next((sight.t for sight, row in life.rows if row.desired == "stop"), None)
+        if known_t is None or not timeline.trouble.struck(node, "full-disk", known_t, known_t):
+            continue
+        need_s = max(2 * spec.kill_timeout_s + spec.shutdown_delay_s for spec in life.specs) / SLOWEST_RATE
+        due_t = known_t + need_s + _DISK_WAITS_S + timeline.prompt_s
+        for process in (
+            timeline.processes_of.get(alloc_id, ()) if _only_trouble(timeline, node, known_t, due_t) else ()
+        ):
+            if process.start.t < known_t and due_t < process.end_t:
+                yield Violation("Disk", due_t, f"{process} was not stopped while its disk was full", (node,))

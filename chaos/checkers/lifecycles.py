@@ -73,3 +73,22 @@ def _last_boot_t(timeline: Timeline, process: Process) -> float:
     return max(
         (cut.t for cut in cuts if process.start.node in cut.hosts and cut.t < process.start.t), default=0.0
     )
+
+
+def sidecars_stop_last(timeline: Timeline) -> Iterator[Violation]:
+    """In a restart as in a stop. Only a fence, or a copy that was given up, ends all its tasks at once."""
+    # A live run notices a killed process a little late.
+    late_s = 0.0 if timeline.runner == "sim" else timeline.slack_s
+    for alloc_id, life in timeline.lives.items():
+        if "sidecar" not in life.specs[0].tasks.values() or timeline.may_be_fenced(life) or life.fails_over:
+            continue
+        for sidecar, main in itertools.permutations(timeline.processes_of.get(alloc_id, []), 2):
+            t, node = sidecar.signalled_t, main.start.node
+            if (life.role(sidecar), life.role(main)) != ("sidecar", "main") or t > timeline.end_t:
+                continue
+            is_calm = not (timeline.trouble.within(node, t - timeline.prompt_s, t) or timeline.restored(0, t))
+            is_known = not any(row.status == "lost" for _, row in life.rows) and all(
+                gone.after_t > t for gone in life.gone
+            )
+            if main.start.t < t < main.end_t - late_s and is_calm and is_known:
+                yield Violation("Order", t, f"{sidecar} was told to stop while its main task ran", (node,))

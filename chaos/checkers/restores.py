@@ -1,4 +1,4 @@
-"""I6 across a restore: an unfenced copy that the restored state lacks runs on."""
+"""I6 and I2 across a restore: an unfenced copy that the state lacks runs on, and tokens stay usable."""
 
 from collections.abc import Iterator
 
@@ -32,3 +32,11 @@ def _may_have_to_stop(timeline: Timeline, life: Life, since_t: float) -> bool:
     verbs, since_t = "register scale revert alloc-stop drain", since_t - timeline.prompt_s
     unseen = timeline.asked(verbs, since_t, life.gone[-1].t)
     return fenced or any(policies) or unseen
+
+
+def tokens_fit_a_double(timeline: Timeline) -> Iterator[Violation]:
+    """Or JavaScript and Lua could no longer order them. Level 1 made no such promise."""
+    for process in () if timeline.setup.old_hosts else timeline.processes.values():
+        if process.start.token >= 2**53:
+            text = f"{process} got the fencing token {process.start.token}, which a double cannot hold"
+            yield Violation("I2", process.start.t, text, (process.start.node,))

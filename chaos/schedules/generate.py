@@ -8,7 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from chaos.history.view import Json
-from chaos.schedules import dark_jobs, extra_jobs, failover_jobs, fleet, operators, rollouts, site_jobs, sites
+from chaos.schedules import (
+    dark_jobs,
+    extra_jobs,
+    failover_jobs,
+    fleet,
+    operators,
+    rollouts,
+    site_jobs,
+    sites,
+    thin_links,
+)
 from chaos.schedules.adapt import with_room_for
 from chaos.schedules.draft import Draft
 from chaos.schedules.mix import Mix, Size
@@ -72,6 +82,9 @@ FEATURES = (
     Feature("records", 0.15, operators.records, _SIMULATED),
     Feature("looking around", 0.25, operators.looking_around, _SIMULATED),
     Feature("mistakes", 0.1, operators.mistakes, _SIMULATED),
+    Feature(
+        "thin links", 0.08, thin_links.thin_links, _SIMULATED, ("long", "older agents", "sites", "own job")
+    ),
     Feature("namespaces", 0.12, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
 )
 

@@ -10,7 +10,7 @@ SEEDS = 10
 
 
 def test_every_invariant_has_a_mutant():
-    assert {mutant.invariant for mutant in MUTANTS.values()} == set(INVARIANTS) - {"Up"}
+    assert {mutant.invariant for mutant in MUTANTS.values()} == set(INVARIANTS)
 
 
 @pytest.mark.parametrize("name", MUTANTS)
