@@ -1,7 +1,6 @@
 """One connection to the servers, from its Hello until it closes or is given up."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, Protocol
@@ -338,9 +337,11 @@ class Session:
         beat_now = self._node.beat_now
         wait_s = self._beaten_s + self._node.beat_every_s() - self._clock.monotonic()
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait_s):
-                    await beat_now.wait()
+            timer = asyncio.get_running_loop().call_later(wait_s, beat_now.set)
+            try:
+                await beat_now.wait()
+            finally:
+                timer.cancel()
             beat_now.clear()
             # A node that can be heard but cannot hear must not keep its work from being replaced.
             if not self.silent:
