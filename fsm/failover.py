@@ -30,7 +30,9 @@ def members_of(store: Store, key: SlotKey, *, fenced: bool = False) -> tuple[str
         slot = store.slots.get(alloc.slot)
         stays = alloc.desired_status == "run" and slot is not None and slot.holder == alloc.id
         # One that is stopping needs its lease to the end.
-        still_holds = alloc.observed.held_epoch and alloc.reach is Reach.REACHABLE
+        # So does one whose dark site has yet to hear of an update, which may be withdrawn before it does.
+        may_run_on = alloc.made_way_unheard and store.site_is_dark(key.site)
+        still_holds = alloc.observed.held_epoch and (alloc.reach is Reach.REACHABLE or may_run_on)
         if (stays or still_holds) and (store.group_of(alloc).disconnect.is_site_fenced or not fenced):
             members.add(alloc.node_id)
     return tuple(sorted(members & store.nodes_by_site[key.site].keys()))

@@ -39,7 +39,9 @@ def summarize_site(planned: SitePlan, planner: SitePlanner) -> list[str]:
         lines.append("That is the current one.")
     elif versions:
         lines.append(f"The current one is {current.version}.")
-    if state.is_dark:
+    if not state.node_ids:
+        lines.append("It has no node left.")
+    elif state.is_dark:
         heard_ns = max(state.nodes[node_id].last_heard_ns for node_id in state.node_ids)
         lines.append(f"It is dark, and was last heard at {words.moment(heard_ns)}.")
     lines += _unsuited_groups(state)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from chaos.history.events import ProcessStarted
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
@@ -139,9 +140,30 @@ SCENARIOS = {
         15s revert web pick=0
         25s heal
     """,
+    "a copy is explained after its site's last node has been purged": """
+        cluster servers=1 nodes=1 sites=1
+        0s run web per_site=true
+        3s power-cut n1
+        4s node-purge n1
+        5s inspect web
+        6s heal
+    """,
 }
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_stays_fixed(name):
     assert Experiment(parse(SCENARIOS[name], name)).run(0).verdict.violations == []
+
+
+def test_a_fenced_holder_keeps_its_voters_through_an_update_that_its_dark_site_never_hears_of():
+    scenario = """
+        cluster servers=1 nodes=2 sites=2 heartbeat=4s grace=10s
+        0s  run web per_site=true failover=fenced failover_after=3s auto_revert=true progress_deadline=15s
+        10s blackhole n1 for=37s
+        11s update web fail=0.2s
+        60s heal
+    """
+    trial = Experiment(parse(scenario, "test")).run(0)
+    assert trial.verdict.violations == []
+    assert sum(isinstance(event, ProcessStarted) and event.node == "n1" for event in trial.events) == 1
