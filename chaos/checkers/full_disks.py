@@ -18,7 +18,8 @@ def pressure_is_reported(timeline: Timeline) -> Iterator[Violation]:
             start_t, need_s = fault.began.t, _NOTICE_S + timeline.prompt_s
             if _only_trouble(timeline, node, start_t, start_t + need_s):
                 for t, view in timeline.shown(start_t + need_s, fault.end_t):
-                    if node in view.nodes and not view.nodes[node].disk_pressure:
+                    # Level 1 has no field for it.
+                    if (row := view.nodes.get(node)) and row.level > 1 and not row.disk_pressure:
                         yield Violation("Disk", t, f"{node} does not say that its disk is full", (node,))
                     break
             well_t = trouble.in_step_by(node, fault.end_t, need_s)

@@ -180,6 +180,8 @@ class GroupAtRest:
             alloc.rolled_back
             and any(row.version == current.id for _, row in self._timeline.lives[alloc.id].rows)
         )
+        # A node that lacks a volume for the new version keeps the old one.
+        stuck = stuck or (current.per_node and not self._spec.allows(alloc.node))
         spent = 0 < self._spec.max_parallel <= down
         if (alloc.version != current.id or alloc.lost_version) and not (stuck or spent or alloc.surge):
             return f"has not been updated to version {current.version}"

@@ -38,16 +38,23 @@ def replaced_copies_are_not_waited_for(timeline: Timeline) -> Iterator[Violation
     for life in timeline.lives.values():
         if timeline.may_be_fenced(life) or any(spec.lost_after_s or not spec.replace for spec in life.specs):
             continue
-        since = next((sight for sight, row in life.rows if row.status == "unknown" and row.cause), None)
+        if not any(row.status == "unknown" and row.cause for _, row in life.rows):
+            continue
+        since = next((s for s in timeline.sights if _is_waited_for_in_vain(s.view, life.first.id)), None)
         if since is None or timeline.restored(0, timeline.end_t):
             continue
         due_t = timeline.trouble.servers_done_by(since.t, timeline.prompt_s)
         t, view = next(timeline.shown(due_t, timeline.end_t), (0.0, since.before))
-        alloc = view.allocs.get(life.first.id) if t else None
-        if alloc and alloc.status == "unknown" and not _may_yet_be_kept(view, alloc):
+        if t and _is_waited_for_in_vain(view, life.first.id):
+            alloc = life.first
             yield Violation(
                 "I9", t, f"{alloc} is still waited for, although it was told to stop", (alloc.node,)
             )
+
+
+def _is_waited_for_in_vain(view: View, alloc_id: str) -> bool:
+    alloc = view.allocs.get(alloc_id)
+    return bool(alloc and alloc.status == "unknown" and alloc.cause and not _may_yet_be_kept(view, alloc))
 
 
 def _may_yet_be_kept(view: View, alloc: AllocRow) -> bool:

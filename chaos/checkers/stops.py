@@ -17,7 +17,11 @@ _SHORTEST_FENCE_S = 1.0
 
 def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
     for alloc_id, life in timeline.lives.items():
-        news = [sight.t for sight, row in life.rows if row.desired == "stop"] + [
+        # A stop is taken back if its dark site never heard of it.
+        wanted_t = max(
+            (sight.t for sight, row in life.rows if row.desired == "run" and row.site), default=0.0
+        )
+        news = [sight.t for sight, row in life.rows if row.desired == "stop" and sight.t >= wanted_t] + [
             sight.t for sight in life.gone if not timeline.restored(sight.after_t, sight.t)
         ]
         if not news:
