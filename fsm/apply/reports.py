@@ -242,11 +242,19 @@ def _observe(
         _record_end(transaction, before, alloc)
     elif blocks_slot(before) and not blocks_slot(alloc):
         transaction.evaluate(alloc.job_id, Trigger.NODE_UPDATE, node.id)
-    elif (alloc.healthy != before.healthy and (group.update or group.migrate)) or (
+    elif _verdict_matters(transaction.store, group, before, alloc) or (
         alloc.deployment_id and observed.is_downloading != before.observed.is_downloading
     ):
         transaction.evaluate(alloc.job_id, Trigger.DEPLOYMENT)
     return alloc
+
+
+def _verdict_matters(store: Store, group: Group, before: Alloc, alloc: Alloc) -> bool:
+    if (healthy := alloc.healthy) == before.healthy or not (group.update or group.migrate):
+        return False
+    # With no deployment, only the availability budget can wait for it, and the leader then watches the job.
+    is_plain = not (alloc.slot.site or alloc.slot.is_extra or alloc.slot.job_id in store.deployments_by_job)
+    return not (healthy and is_plain and store.cluster.level > 1)
 
 
 def _record_rollback(transaction: Transaction, alloc: Alloc, reason: str) -> Alloc:

@@ -335,3 +335,18 @@ def test_the_history_is_bounded_and_nodes_cannot_push_requests_out(bench):
         bench.must(commands.RecordEvent(Event("crash", str(number), node_name="n1")))
     assert [event.text for event in bench.store.node_events.values()] == ["2", "3", "4"]
     assert [event.text for event in bench.store.requests.values()] == ["a request"]
+
+
+@pytest.mark.parametrize(
+    ("level", "max_parallel", "verdict", "evaluated"),
+    [(2, 0, "healthy", False), (2, 0, "unhealthy", True), (2, 1, "healthy", True), (1, 0, "healthy", True)],
+)
+def test_a_verdict_asks_for_a_plan_unless_it_is_good_and_no_deployment_waits(
+    level, max_parallel, verdict, evaluated
+):
+    bench = Bench(level=level)
+    bench.join(node_info("A"))
+    bench.run(make_job("web", {"Update": {"MaxParallel": max_parallel}}))
+    evaluations = set(bench.store.evals)
+    bench.report(only_alloc(bench), verdict)
+    assert bool(bench.store.evals.keys() - evaluations) == evaluated
