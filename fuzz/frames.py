@@ -24,7 +24,7 @@ from fsm.store import Store
 from fsm.world import Channel, ChannelClosedError, Disk, SystemClock
 from fuzz.target import Target
 from fuzz.texts import example_job
-from rpc.link import protocol
+from rpc.link import protocol, websocket_frames
 from rpc.link.framing import Framer
 from rpc.link.protocol import MalformedFrameError
 
@@ -84,6 +84,19 @@ def _link_samples() -> list[bytes]:
         framer.chunking = True
     desired = protocol.Desired(protocol.Revision(), versions=tuple(_state().versions.values()))
     return [_BETWEEN.join(wire.sent), protocol.encode(desired)]
+
+
+def _websocket(data: bytes) -> None:
+    reader = websocket_frames.FrameReader(1000)
+    for piece in data.split(_BETWEEN):
+        reader.unread += piece
+        while reader.next():
+            pass
+
+
+def _websocket_samples() -> list[bytes]:
+    whole = websocket_frames.frame(websocket_frames.BINARY, bytes(200), b"mask")
+    return [whole + _BETWEEN + whole, b"\x02\x02in\x89\x00\x80\x05parts\x88\x00"]
 
 
 def _sibling(data: bytes) -> None:
@@ -149,6 +162,7 @@ def _snapshot_samples() -> list[bytes]:
 
 TARGETS = {
     "link": Target(_link, (MalformedFrameError, ChannelClosedError), _link_samples),
+    "websocket": Target(_websocket, (ValueError,), _websocket_samples),
     "sibling": Target(_sibling, (MalformedFrameError,), _sibling_samples),
     "journal": Target(_journal, (FatalError,), _journal_samples),
     "snapshot": Target(_snapshot, (snapshot.UnreadableStateError,), _snapshot_samples),
