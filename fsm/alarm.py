@@ -1,6 +1,7 @@
 """Sleeping until a time, or until something happens."""
 
 import asyncio
+import math
 
 
 class Alarm:
@@ -9,6 +10,9 @@ class Alarm:
     def __init__(self) -> None:
         self._rung = False
         self._sleeper: asyncio.Future[None] | None = None
+        self._due = math.inf
+        # Most sleeps are cut short and begun again with the same deadline or a later one, so this is kept.
+        self._timer: asyncio.TimerHandle | None = None
 
     def ring(self) -> None:
         self._rung = True
@@ -23,11 +27,23 @@ class Alarm:
             loop = asyncio.get_running_loop()
             self._sleeper = loop.create_future()
             # Never 0: a deadline a rounding error away would otherwise spin.
-            timer = None if at_most_s is None else loop.call_later(max(at_most_s, 0.001), self.ring)
+            self._due = math.inf if at_most_s is None else loop.time() + max(at_most_s, 0.001)
+            if self._due < (self._timer.when() if self._timer else math.inf):
+                self._set_timer(loop)
             try:
                 await self._sleeper
             finally:
                 self._sleeper = None
-                if timer:
-                    timer.cancel()
         self._rung = False
+
+    def _set_timer(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = loop.call_at(self._due, self._on_timer, self._due)
+
+    def _on_timer(self, set_for: float) -> None:
+        self._timer = None
+        if self._sleeper and self._due <= set_for:
+            self.ring()
+        elif self._sleeper and self._due < math.inf:
+            self._set_timer(self._sleeper.get_loop())

@@ -36,7 +36,10 @@ class ClusterClock:
     def agreed_ns(self) -> int:
         """The median of the servers' clocks, and of two middle ones the nearer to cluster time."""
         own_ns = self._clock.wall_ns()
-        readings, running_ns = sorted([own_ns, *self._peer_clocks_ns()]), self._running_ns()
+        readings = sorted([own_ns, *self._peer_clocks_ns()])
+        if readings[-1] - readings[0] <= TOLERANCE_NS:
+            return own_ns
+        running_ns = self._running_ns()
         middle = (readings[(len(readings) - 1) // 2], readings[len(readings) // 2])
         median_ns = min(middle, key=lambda reading: abs(reading - running_ns))
         return own_ns if abs(own_ns - median_ns) <= TOLERANCE_NS else median_ns
@@ -65,5 +68,8 @@ class ClusterClock:
 
     def _running_ns(self) -> int:
         now_s = self._clock.monotonic()
-        readings = (self._state, self._held or self._state)
-        return max(at_ns + int((now_s - seen_s) * _RATE_WHILE_AHEAD * SECOND) for at_ns, seen_s in readings)
+        return max(_run_on(*self._state, now_s), _run_on(*(self._held or self._state), now_s))
+
+
+def _run_on(reading_ns: int, taken_s: float, now_s: float) -> int:
+    return reading_ns + int((now_s - taken_s) * _RATE_WHILE_AHEAD * SECOND)

@@ -51,10 +51,14 @@ def contained(log: Log, subject: str, counter: str = "duty_errors") -> Iterator[
     try:
         yield
     except Exception as error:
-        if ExceptionGroup("", [error]).subgroup(_PASSED_ON):
-            raise
-        log.counters[counter] += 1
-        _log.exception("a bug in the leader, in %s", subject)
+        _contain(error, log, subject, counter)
+
+
+def _contain(error: Exception, log: Log, subject: str, counter: str = "duty_errors") -> None:
+    if ExceptionGroup("", [error]).subgroup(_PASSED_ON):
+        raise error
+    log.counters[counter] += 1
+    _log.error("a bug in the leader, in %s", subject, exc_info=error)
 
 
 class DutyRunner:
@@ -75,12 +79,13 @@ class DutyRunner:
                 tasks.create_task(self._keep_running(duty))
 
     def _tell(self, duty: Duty, changes: list[Change]) -> bool:
-        if duty.changed is None:
-            return True
-        with contained(self._log, duty.name):
-            duty.changed(changes)
-            return True
-        return False
+        try:
+            if duty.changed:
+                duty.changed(changes)
+        except Exception as error:
+            _contain(error, self._log, duty.name)
+            return False
+        return True
 
     async def _keep_running(self, duty: Duty) -> None:
         backoff = Backoff()
