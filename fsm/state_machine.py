@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ _REMEMBERED_ENTRIES, _REMEMBERED_BYTES = 8, 1024 * 1024
 
 _log = logging.getLogger("moorage.fsm")
 _read_back = msgspec.msgpack.Decoder(Entry).decode
+_table_name = attrgetter("table.name")
 _decode = StrictDecoder(Entry).decode
 
 
@@ -44,7 +46,7 @@ def _encode_and_read(entry: Entry) -> tuple[bytes, Entry]:
 class StateMachine:
     def __init__(self, supported_level: int = LEVEL) -> None:
         self.store, self.supported_level = Store(), supported_level
-        self._watchers: dict[Watcher, None] = {}
+        self._watchers: dict[Watcher, tuple[str, ...]] = {}
         # The latest that this server has encoded, as they read back.
         self._encoded: dict[bytes, Entry] = {}
         # The restore under way: its id, how many chunks have been read, and their rows.
@@ -54,8 +56,9 @@ class StateMachine:
     def level(self) -> int:
         return self.store.cluster.level
 
-    def watch(self, watcher: Watcher) -> Callable[[], None]:
-        self._watchers[watcher] = None
+    def watch(self, watcher: Watcher, *tables: str) -> Callable[[], object]:
+        """With the names of `tables`, it is not told of an entry that changes none of them."""
+        self._watchers[watcher] = tables
         return lambda: self._watchers.pop(watcher, None)
 
     def encode(self, entry: Entry) -> bytes:
@@ -124,7 +127,10 @@ class StateMachine:
         return outcome
 
     def _announce(self, changes: list[Change] | None) -> None:
-        for watcher in list(self._watchers):
+        changed_tables = set(map(_table_name, changes or ()))
+        for watcher, tables in list(self._watchers.items()):
+            if tables and changes is not None and changed_tables.isdisjoint(tables):
+                continue
             try:
                 watcher(changes)
             except MemoryError:

@@ -75,14 +75,15 @@ def count_outcomes(server: Server) -> None:
 
 def outcomes(store: Store, changes: list[Change]) -> Iterator[str]:
     # One entry may change an allocation in several steps.
-    before: dict[str, Alloc | None] = {}
+    before: dict[str, Alloc] = {}
     for table, key, old, new in changes:
         if table is store.allocs:
-            before.setdefault(key, old)
+            if old and new and (old.reach is not new.reach or new.observed.ending):
+                before.setdefault(key, old)
         elif table is store.evals and _is_complete(new) and not _is_complete(old):
             yield "evaluations"
     for key, old in before.items():
-        if old and (new := store.allocs.get(key)):
+        if new := store.allocs.get(key):
             if new.observed.ending is Ending.FENCED and new.dead and not old.dead:
                 yield "fenced_stops"
             if old.reach in (Reach.UNKNOWN, Reach.RECONNECTING) and new.reach is Reach.REACHABLE:

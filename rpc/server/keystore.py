@@ -53,7 +53,7 @@ class KeyStore:
                 "if another server has the key"
             ) from None
         self.keyring = Keyring(configured, stored)
-        log.machine.watch(self._changed)
+        log.machine.watch(self._changed, "data_keys", "identities")
 
     async def ensure_key(self) -> None:
         """Before anything is wrapped or signed. Raises KeyringError."""

@@ -100,7 +100,7 @@ class Server:
     def store(self) -> Store:
         return self._machine.store
 
-    def watch(self, watcher: Watcher) -> Callable[[], None]:
+    def watch(self, watcher: Watcher) -> Callable[[], object]:
         return self._machine.watch(watcher)
 
     async def run(self) -> None:

@@ -37,7 +37,7 @@ class StateChecker:
         self._check: tuple[str, Iterator[str]] | None = None
         self._reported = Mismatch()
         self._alarm = Alarm()
-        log.machine.watch(self._changed)
+        log.machine.watch(self._changed, "cluster", "digests")
         log.raft.watch(self._alarm.ring)
 
     @property

@@ -127,27 +127,25 @@ class Sessions:
                 if (session := self._by_node.get((new or old).node_id)) and concerns_node(old, new):
                     session.desired.touch(key)
                     self._behind[session] = None
-                    self._feed_alarm.ring()
                 continue
             if table is store.stories or table is store.slots or table is store.evals:
                 continue
             if table is store.identities and new and new.revoked_ns:
                 self._identities.revocations_changed()
                 self._behind.update(dict.fromkeys(self._by_node.values()))
-                self._feed_alarm.ring()
             for node_id in (*concerned_nodes(store, change), *self._rosters.changed(change)):
                 if session := self._by_node.get(node_id):
                     self._behind[session] = None
-                    self._feed_alarm.ring()
             if table is store.nodes and new is None:
                 self._ended_stats.pop(key, None)
             if (table is store.nodes or table is store.identities) and (session := self._by_node.get(key)):
                 if self._is_on_record(session):
                     self._behind[session] = None
-                    self._feed_alarm.ring()
                 else:
                     # Only a full report makes a node ready again.
                     self._end(session)
+        if self._behind:
+            self._feed_alarm.ring()
 
     async def feed(self) -> None:
         while True:
