@@ -152,7 +152,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             tasks={task["Name"]: _lifecycle(task.get("Lifecycle")) for task in tasks},
             lost_after_s=_seconds(away, "LostAfter"),
             replace=away.get("Replace") is not False,
-            reconcile=away.get("Reconcile") or "best_score",
+            reconcile=away.get("Reconcile") or ("best_score" if away else "keep_replacement"),
             fence_s=0.0 if fails_over else fence_s,
             failover=("fenced" if fence_s else "tolerant") if fails_over else "",
             failover_s=(fence_s or _seconds(away, "FailoverAfter") or _FAILOVER_AFTER_S)

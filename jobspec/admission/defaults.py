@@ -106,6 +106,12 @@ def _complete_disconnect(group: Json, place: Place) -> None:
         place.warn(f"{old_hcl} is honoured, but deprecated: write disconnect {{ {new_hcl} }}")
     _drop_empty(disconnect, "Reconcile")
     _choose(disconnect, "Reconcile", "reconcile", Strategy, place.at("disconnect"))
+    asked = [key for key, value in disconnect.items() if bool(value) != (key == "Replace")]
+    if asked == ["Reconcile"] and disconnect["Reconcile"] == Strategy.BEST_SCORE:
+        place.at("disconnect").warn(
+            "a block of defaults counts as none, so a running replacement stays whatever its score: "
+            "set lost_after to have best_score decide"
+        )
 
 
 def _complete_policies(group: Json, job: Json, job_type: JobType, place: Place) -> None:

@@ -115,6 +115,13 @@ def test_legacy_disconnect_fields_are_honoured(line, disconnect, new_name):
     assert new_name in warning
 
 
+def test_best_score_alone_is_not_ignored_in_silence():
+    [warning] = admitted(group='disconnect { reconcile = "best_score"; replace = true }')[1]
+    assert "counts as none" in warning
+    for other in ('lost_after = "1h"', "replace = false"):
+        assert admitted(group=f'disconnect {{ reconcile = "best_score"; {other} }}')[1] == []
+
+
 @pytest.mark.parametrize("job_type", ["service", "batch", "system", "sysbatch"])
 def test_every_type_can_be_fenced(job_type):
     group = group_of(job=f'type = "{job_type}"', group='disconnect { stop_on_client_after = "30s" }')

@@ -7,6 +7,13 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "with its disconnect block taken away during a cut, a running replacement stays": """
+        cluster servers=1 nodes=2 node_cpu=4000 grace=1s
+        0s run web count=4 lost_after=1h
+        1s freeze holder:web for=13s
+        6s update web lost_after=0s in_place=true
+        20s heal
+    """,
     "copies that list each other come to rest, after a reboot too": """
         cluster servers=1 nodes=2
         0s  run web count=3 service=true peers=true helper=prestart linger=1s lost_after=1h
