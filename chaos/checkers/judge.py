@@ -94,6 +94,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     consistency.refused_writes_leave_no_trace,
     consistency.replicas_agree,
     records.records_read_as_last_written,
+    records.revoked_machines_stay_out,
     records.mistakes_are_refused,
     job_settings.processes_run_where_they_may,
     job_settings.allowed_nodes_are_used,

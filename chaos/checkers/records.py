@@ -1,4 +1,4 @@
-"""R1 for variables, namespaces, policies and the like, each of which is one register; and for mistakes."""
+"""R1 for variables, namespaces, policies and the like, each of which is one register; and for refusals."""
 
 import math
 from collections import defaultdict
@@ -31,6 +31,17 @@ def records_read_as_last_written(timeline: Timeline) -> Iterator[Violation]:
 
 def _done_t(write: Operation) -> float:
     return write.answered_t if write.answer.result is Result.DONE else math.inf
+
+
+def revoked_machines_stay_out(timeline: Timeline) -> Iterator[Violation]:
+    """After a restore too."""
+    done = [op for op in timeline.operations.values() if op.answer.result is Result.DONE]
+    for revocation in (op for op in done if op.request.verb == "revoke"):
+        for join in (
+            op for op in done if (op.request.verb, op.request.key) == ("join", revocation.request.key)
+        ):
+            if join.asked_t > revocation.answered_t:
+                yield Violation("R1", join.answered_t, f"{join.request.key} was let in after its revocation")
 
 
 def mistakes_are_refused(timeline: Timeline) -> Iterator[Violation]:

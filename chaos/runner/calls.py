@@ -1,5 +1,6 @@
 """Requests that are plain calls of the HTTP API, which either runner sends as they are."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -46,6 +47,42 @@ def configure(*, spread: bool, preempt: bool) -> Request:
     return Request("configure", method="PUT", path="operator/scheduler/configuration", body=body)
 
 
+def make_join_token() -> Request:
+    return Request("make-join-token", method="PUT", path="acl/join-token", body={}, keeps="SecretID")
+
+
+def join(machine: str, name: str, secret: str) -> Request:
+    name = name or machine.removeprefix("machine/")
+    return Request("join", key=machine, node=name, node_uuid=_id_of(machine), value=secret)
+
+
+def revoke(machine: str) -> Request:
+    return Request("revoke", key=machine, method="PUT", path=f"node/{_id_of(machine)}/revoke")
+
+
+def _id_of(machine: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, machine))
+
+
+def trials(job: str, json: Json) -> list[Request]:
+    """Questions about what would happen, which change nothing."""
+    is_batch = json.get("Type") == "batch"
+    bodies: list[Json] = [
+        {"Job": json, "PreserveCounts": True},
+        {"Job": {**json, "Type": "service" if is_batch else "batch"}},
+        {
+            "Job": {
+                **json,
+                "ParameterizedJob": None if json.get("ParameterizedJob") else {"Payload": "optional"},
+            }
+        },
+    ]
+    return [
+        *(on_job("inspect", job, "plan", body) for body in bodies),
+        on_job("inspect", job, "rebalance", {"DryRun": True}),
+    ]
+
+
 def looks_at_job(view: View, job: str, pick: int) -> list[Request]:
     """What an operator reads who wonders why a job is as it is."""
     paths = [job_path(job, "explain"), job_path(job, "sites"), "ui/jobs"]
@@ -75,6 +112,7 @@ def mistakes(view: View, current: VersionRow, json: Json) -> list[Request]:
         (job_path(job, "revert"), {"JobVersion": 0, "EnforcePriorVersion": 9999}),
         (job_path(job, "stable"), {"JobVersion": 9999, "Stable": True}),
         (job_path(job), {"Job": json, "EnforceIndex": True, "JobModifyIndex": 1}),
+        (job_path("absent"), {"Job": {**json, "ID": "absent"}, "EnforceIndex": True, "JobModifyIndex": 1}),
         (job_path(job, "rebalance"), {"Groups": ["absent"]}),
         (f"deployment/promote/{deployment}", {"Groups": ["absent"]}),
         (f"deployment/promote/{deployment}", {"Wave": "absent"}),
@@ -83,6 +121,7 @@ def mistakes(view: View, current: VersionRow, json: Json) -> list[Request]:
         ("allocation/absent/stop", {}),
         ("node/absent/revoke", {}),
         ("site/absent/release", {}),
+        ("site/absent", {"Meta": dict.fromkeys(map(str, range(65)), "too many")}),
     ]
     if current.per_node:
         calls.append((job_path(job, "scale"), {"Count": 2, "Target": {"Group": group}}))

@@ -22,6 +22,7 @@ from chaos.schedules.schedule import (
     NODE_OPERATIONS,
     RECORD_OPERATIONS,
     VERBS,
+    Join,
     Pick,
     Put,
     Run,
@@ -52,6 +53,11 @@ class Operator:
         settings = with_options(VERBS[step.verb], step.options)
         if isinstance(settings, Run) or step.verb == "resubmit":
             await self._register(step, settings)
+        elif isinstance(settings, Join):
+            if secret := (await self.ask(calls.make_join_token())).value:
+                await self.ask(calls.join(step.target, settings.as_, secret))
+        elif step.verb == "revoke":
+            await self.ask(calls.revoke(step.target))
         elif isinstance(settings, Put):
             await self._records.put(step.target, if_new=settings.if_new)
         elif step.verb in RECORD_OPERATIONS:
@@ -75,6 +81,8 @@ class Operator:
                 return []
             wrong = calls.mistakes(view, current, self._json(job))
             return [wrong[settings.pick % len(wrong)]]
+        if step.verb == "inspect" and job in self._submitted and self._chance.random() < 0.3:
+            return [self._chance.choice(calls.trials(job, self._json(job)))]
         return of_a_job(step.verb, settings, job, view)
 
     async def ask(self, request: Request, job: Json | None = None) -> Answer:

@@ -19,6 +19,7 @@ def timed_job(chance: random.Random, draft: Draft) -> None:
         every_s=chance.choice((15, 20, 30)),
         prohibit_overlap=(is_slow := chance.random() < 0.2),
         attempts=0,
+        trait="site-time" if per_site and chance.random() < 0.3 else "none",
         run_s=25.0 if is_slow else chance.choice((1.0, 4.0)),
         cpu=10,
         download_s=chance.choice((0.0, 1.0)) if draft.simulated else 0.0,
@@ -26,7 +27,9 @@ def timed_job(chance: random.Random, draft: Draft) -> None:
     draft.run(0.35, TIMED_JOB, shape)
     nodes = draft.setup.node_names
     for at_s in draft.moments(chance, 0, 2):
-        draft.add(at_s, "update", TIMED_JOB)
+        draft.add(at_s, verb := chance.choice(("update", "update", "stop")), TIMED_JOB)
+        if verb == "stop":
+            draft.add(at_s + chance.choice((0.01, 3)), "resubmit", TIMED_JOB)
     for at_s in draft.moments(chance, 0, 2):
         draft.add(
             at_s,
@@ -63,5 +66,5 @@ def reverting_job(chance: random.Random, draft: Draft) -> None:
             verb = "dark" if draft.setup.sites else "blackhole"
             steps.append(Step(cut_s, verb, holder, {"for": format_seconds(chance.randint(5, 30))}))
         if not is_bad and chance.random() < 0.5:
-            verbs = chance.choice((("local-rollback",), ("local-stop", "local-start")))
+            verbs = chance.choice((("local-rollback",) * 2, ("local-stop", "local-start")))
             steps += [Step(round(at_s + 5 + 2 * n, 2), verb, REVERTING_JOB) for n, verb in enumerate(verbs)]

@@ -39,7 +39,9 @@ class Draft:
         for step in sorted(self.steps, key=lambda step: step.at_s):
             if step.verb == "run":
                 jobs.add(step.target)
-            if step.at_s < self.duration_s and (step.verb not in JOB_OPERATIONS or step.target in jobs):
+            if step.at_s < self.duration_s and (
+                step.verb not in (*JOB_OPERATIONS, "kill-task") or step.target in jobs
+            ):
                 steps.append(step)
         return tuple(steps)
 

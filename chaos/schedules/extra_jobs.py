@@ -53,7 +53,7 @@ def picky_job(chance: random.Random, draft: Draft) -> None:
     # A system job has no use for preferences.
     rules = [
         name
-        for name, (rule, _) in PLACEMENTS.items()
+        for name, (rule, *_) in PLACEMENTS.items()
         if not (is_system and rule.keys() & {"Spreads", "Affinities"})
     ]
     shape = Shape(
@@ -67,6 +67,14 @@ def picky_job(chance: random.Random, draft: Draft) -> None:
     draft.run(0.5, "picky", shape)
     for at_s in draft.moments(chance, 2, 5):
         draft.add(at_s, "update", "picky", place=chance.choice(rules), planned=chance.random() < 0.5)
+
+
+def crowd(chance: random.Random, draft: Draft) -> None:
+    """More copies than one plan holds."""
+    draft.setup = structs.replace(draft.setup, labels=True)
+    place = chance.choice(("", "affinity", "unequal"))
+    draft.run(draft.duration_s - 20, "crowd", Shape(count=270, cpu=10, max_parallel=0, place=place))
+    draft.add(draft.duration_s - 20 + chance.choice((0.01, 10)), "scale", "crowd", count=3)
 
 
 def in_namespaces(chance: random.Random, draft: Draft) -> None:

@@ -5,6 +5,7 @@ import random
 from msgspec.structs import replace
 
 from chaos.schedules.draft import Draft
+from chaos.schedules.jobs import Shape
 
 
 def restore(chance: random.Random, draft: Draft) -> None:
@@ -12,10 +13,15 @@ def restore(chance: random.Random, draft: Draft) -> None:
     save_s, restore_s = draft.moments(chance, 2, 2)
     job = chance.choice(draft.jobs)
     draft.add(save_s, "save")
-    if chance.random() < 0.6:
-        draft.add((save_s + restore_s) / 2, "update", job)
+    if (draw := chance.random()) < 0.7:
+        if draw < 0.35 or draft.own_job:
+            draft.add((save_s + restore_s) / 2, "update", job)
+        else:
+            draft.run((save_s + restore_s) / 2, job := "late", Shape(count=2, cpu=10))
         draft.add(
-            restore_s + chance.uniform(1, 10), chance.choice(("resubmit", "stop", "stop-unclaimed")), job
+            restore_s + chance.uniform(1, 10),
+            chance.choice(("resubmit", "stop", "stop-unclaimed", "kill-task")),
+            job,
         )
     draft.add(restore_s, "restore")
 

@@ -27,9 +27,9 @@ from chaos.schedules.schedule import Schedule
 ABOUT = "Jobs of every kind, operations and faults, all drawn from the seed."
 
 # Short and dense runs find the most for their CPU time.
-_SIZES: dict[Size, float] = {"small": 0.94, "large": 0.05, "long": 0.01}
+_SIZES: dict[Size, float] = {"small": 0.938, "large": 0.05, "long": 0.01, "wide": 0.002}
 # How many features may bring a job of their own.
-_ROOM: dict[Size, tuple[int, ...]] = {"small": (1, 1, 1, 2), "large": (3, 5), "long": (0,)}
+_ROOM: dict[Size, tuple[int, ...]] = {"small": (1, 1, 1, 2), "large": (3, 5), "long": (0,), "wide": (0,)}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ FEATURES = (
     Feature("older agents", 0.1, fleet.older_agents, _SIMULATED, ("own job",)),
     Feature("server changes", 0.15, fleet.server_changes, _SIMULATED),
     Feature("clock jump", 0.04, fleet.clock_jump, _SIMULATED),
-    Feature("sites", 0.38, sites.in_sites, unless=("long", "older agents", "no sites")),
+    Feature("sites", 0.38, sites.in_sites, unless=("long", "wide", "older agents", "no sites")),
     Feature("acls", 0.15, operators.with_acls, _SIMULATED, ("sites",)),
     _job("troubled rollouts", 0.25, rollouts.troubled_rollouts),
     _job("slow downloads", 0.2, rollouts.slow_downloads, "simulated"),
@@ -78,6 +78,8 @@ FEATURES = (
     _job("site rollback", 0.3, dark_jobs.reverting_job, "sites"),
     _job("node timers", 0.1, dark_jobs.timed_job, unless=("sites", "no sites", "older agents")),
     _job("node rollback", 0.1, dark_jobs.reverting_job, unless=("sites", "no sites")),
+    Feature("crowd", 1.0, extra_jobs.crowd, ("wide",), ("own job",)),
+    Feature("strangers", 0.5, operators.strangers, ("acls",)),
     Feature("restore", 0.08, fleet.restore, _SIMULATED),
     Feature("records", 0.15, operators.records, _SIMULATED),
     Feature("looking around", 0.25, operators.looking_around, _SIMULATED),
@@ -98,7 +100,7 @@ def generate(
         chance.choices(list(_SIZES), list(_SIZES.values()))[0] if simulated and not duration_s else "large"
     )
     draft = Mix(chance, size, duration_s, own_job["ID"] if own_job else "", simulated=simulated).draft()
-    kinds = {"simulated": simulated, "long": size == "long", "own job": own_job, "no sites": not sites}
+    kinds = {"simulated": simulated, size: True, "own job": own_job, "no sites": not sites}
     features = _turn_on(seed, {kind for kind, holds in kinds.items() if holds})
     # A user's own job needs the nodes' room.
     room = 0 if own_job else chance.choice(_ROOM[size])

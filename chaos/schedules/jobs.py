@@ -21,6 +21,7 @@ from chaos.history.view import (
 from chaos.schedules.placements import PLACEMENTS
 
 Failover = Literal["none", "tolerant", "fenced"]
+Trait = Literal["none", "leader", "meta", "group-delay", "scaling", "keeps-trying", "site-time"]
 
 
 class Conduct(Struct, frozen=True):
@@ -101,6 +102,8 @@ class Shape(Struct, frozen=True):
     peers: bool = False
     helper: Literal["none", "prestart", "sidecar", "poststart", "poststop"] = "none"
     restarts: Count = 0
+    # One of the settings that jobs seldom have. See `_add_trait`.
+    trait: Trait = "none"
     kill_timeout_s: PositiveSeconds = 2.0
     shutdown_delay_s: Seconds = 0.0
     # Bytes of noise in the job. Past 3 KiB, a node has to fetch it apart from its desired set.
@@ -138,7 +141,9 @@ def job_json(key: str, shape: Shape, release: str, command: Sequence[str]) -> Js
         job["Periodic"] = {"Specs": [f"*/{shape.every_s:g} * * * * * *"]}
         job["Periodic"] |= {"Offline": True} if shape.offline else {}
         job["Periodic"] |= {"ProhibitOverlap": True} if shape.prohibit_overlap else {}
-    return job | {"Datacenters": ["*"], "TaskGroups": groups}
+        job["Periodic"] |= {"TimeZone": "${site.time_zone}"} if shape.trait == "site-time" else {}
+    datacenters = PLACEMENTS[shape.place].datacenters if shape.place else ("*",)
+    return job | {"Datacenters": list(datacenters), "TaskGroups": groups}
 
 
 def with_release(job: Json, release: str) -> Json:
@@ -184,7 +189,24 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
     if shape.service:
         _add_service(group, f"{job}-{group['Name']}", shape)
     _add_needs(group, number, shape)
+    _add_trait(group, shape)
     return group
+
+
+def _add_trait(group: dict[str, Any], shape: Shape) -> None:
+    main = group["Tasks"][0]
+    match shape.trait:
+        case "leader":
+            main["Leader"] = True
+        case "meta":
+            main |= {"Meta": {"node": "${node.unique.name}"}, "KillSignal": "SIGTERM"}
+            del main["Resources"]["MemoryMaxMB"]
+        case "group-delay":
+            group["ShutdownDelay"] = to_ns(2)
+        case "scaling" if not shape.per_node:
+            group["Scaling"] = {"Min": min(shape.count, 2), "Max": max(shape.count, 3)}
+        case "keeps-trying":
+            group["RestartPolicy"] |= {"Mode": "delay", "Attempts": 1, "Interval": to_ns(15)}
 
 
 def _add_needs(group: dict[str, Any], number: int, shape: Shape) -> None:

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from chaos.history.setup import Setup
 from chaos.schedules.draft import Draft
-from chaos.schedules.jobs import Shape
+from chaos.schedules.jobs import Shape, Trait
 from chaos.schedules.options import format_seconds, parse_seconds, to_options
 from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import CLUSTER_OPERATIONS, NODE_OPERATIONS, SIMULATED_ONLY, Step
 
 T = TypeVar("T")
-Size = Literal["small", "large", "long"]
+Size = Literal["small", "large", "long", "wide"]
 
 _OPERATIONS = {
     "update": 10, "scale": 5, "promote": 5, "stop": 2, "purge": 2, "resubmit": 2, "revert": 2,
@@ -27,6 +27,9 @@ _SIMULATED_OPERATIONS = {
     "mark-stable": 1,
     "set-health": 2,
     "release-brake": 1,
+    "rebalance": 2,
+    "local-rollback": 1,
+    "local-start": 1,
     "local-gc": 1,
 }
 _FAULTS = {
@@ -46,9 +49,12 @@ _VARIANTS = {
     "update": "planned", "stop": "hurry", "alloc-stop": "hurry", "promote": "first_group",
     "node-purge": "dead", "set-health": "unhealthy", "restart": "all_tasks",
 }  # fmt: skip
+_TRAITS: tuple[Trait, ...] = ("leader", "meta", "group-delay", "scaling", "keeps-trying")
 _STATIC_PORTS = (18610, 18620)
 # They have no effect in the simulator.
 _LIVE_ONLY = ("slice", "kill-supervisor")
+# More nodes than the scheduler scores at once.
+_WIDE = Setup(servers=1, nodes=40, node_cpu=4000, heartbeat_s=10.0, grace_s=2.0)
 _OF_NODES = (*PROFILES, "kill-supervisor", "set-policy", "damage", "full-disk", "readdress")
 
 
@@ -58,7 +64,8 @@ class Mix:
     ) -> None:
         self._chance, self._own, self._simulated = chance, own_job, simulated
         self._small, self._long = size == "small", size == "long"
-        self._setup = self._draw_setup()
+        self._small |= size == "wide"
+        self._setup = _WIDE if size == "wide" else self._draw_setup()
         # How long it takes to notice a silent node: the scale of all other times.
         self._beat_s = 2 * self._setup.heartbeat_s + self._setup.grace_s
         self._duration_s = duration_s or self._draw_duration_s()
@@ -219,6 +226,9 @@ class Mix:
             peers=self._simulated and not shape.finishes and self._chance.random() < 0.5,
             helper=one_of("none", "none", "none", "prestart", "sidecar", "poststart", "poststop"),
             restarts=one_of(0, 0, 1),
+            trait=self._chance.choice(_TRAITS)
+            if self._simulated and self._chance.random() < 0.25
+            else "none",
             padding=one_of(0, 0, 4000, 30_000),
             kill_timeout_s=one_of(1.0, 2.0, 5.0),
             shutdown_delay_s=one_of(0.0, 0.0, 0.0, 3.0),

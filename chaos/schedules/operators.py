@@ -14,6 +14,19 @@ def with_acls(chance: random.Random, draft: Draft) -> None:
     _use(chance, draft, ["policy/a", "role/a", "token/a", "join-token/a"])
 
 
+def strangers(chance: random.Random, draft: Draft) -> None:
+    """Machines that only join, some of which are revoked and try again, perhaps across a restore."""
+    for at_s in draft.moments(chance, 2, 4):
+        key = f"machine/m{chance.randint(1, 2)}"
+        draft.add(at_s, "join", key, **chance.choice(({}, {}, {"as_": "n1"})))
+        if chance.random() < 0.6:
+            draft.add(at_s + chance.uniform(0.5, 5), "revoke", key)
+        draft.add(at_s + chance.uniform(0.5, 30), "join", key)
+    if chance.random() < 0.4:
+        for at_s, verb in zip(draft.moments(chance, 2, 2), ("save", "restore"), strict=True):
+            draft.add(at_s, verb)
+
+
 def records(chance: random.Random, draft: Draft) -> None:
     sites = [f"site/{site}" for site in draft.setup.site_names[:1]]
     _use(chance, draft, ["var/a", "var/a", "namespace/a", "pool/a", *sites * 2])

@@ -18,6 +18,7 @@ class Placement(NamedTuple):
     rule: Json
     # The only nodes that it allows, or else "any" with any that it bars, as in "any n1".
     allows: str = "any"
+    datacenters: tuple[str, ...] = ("*",)
 
 
 def _where(left: str, operand: str, right: str, allows: str) -> Placement:
@@ -52,6 +53,9 @@ PLACEMENTS = {
     "one-a-rack": _where("meta.rack", "distinct_property", "1", "n1 n2 n3"),
     "volume": Placement({"Volumes": {"data": {"Name": "data", "Type": "host", "Source": "data"}}}, "n1 n2"),
     "affinity": Placement({"Affinities": [{"LTarget": _RACK, "Operand": "=", "RTarget": "b", "Weight": 50}]}),
+    "network": Placement({"Networks": [{"DynamicPorts": [{"Label": "a", "HostNetwork": "absent"}]}]}, "none"),
+    "datacenter": Placement({}, "any", ("dc*", "elsewhere")),
+    "elsewhere": Placement({}, "none", ("elsewhere",)),
     "even": _spread(),
     "shares": _spread(a=60),
 }

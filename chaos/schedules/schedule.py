@@ -77,6 +77,11 @@ class Put(Struct, frozen=True):
     if_new: bool = False
 
 
+class Join(Struct, frozen=True):
+    # The name that it claims, in place of its own.
+    as_: str = ""
+
+
 class Dispatch(Struct, frozen=True):
     # While a child has this idempotency token, no other is made.
     token: str = ""
@@ -155,6 +160,8 @@ CLUSTER_OPERATIONS: dict[str, Struct] = {
 }
 # A record is written KIND/NAME.
 RECORD_OPERATIONS: dict[str, Struct] = {"put": Put(), "get": Nothing(), "delete": Nothing()}
+# Of a machine that runs no agent, which is written machine/NAME.
+MACHINE_OPERATIONS: dict[str, Struct] = {"join": Join(), "revoke": Nothing()}
 RECORD_KINDS = ("var", "namespace", "pool", "site", "policy", "role", "token", "join-token")
 # Each is a `blackhole`: from the servers, and from all other nodes.
 SITE_FAULTS = ("dark", "split")
@@ -175,10 +182,12 @@ HOST_FAULTS: dict[str, Struct] = {
     "damage": Pick(),
 }
 FAULTS = HOST_FAULTS | {"kill-task": Pick()}
-VERBS = JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | RECORD_OPERATIONS | FAULTS
+VERBS = (
+    JOB_OPERATIONS | NODE_OPERATIONS | CLUSTER_OPERATIONS | RECORD_OPERATIONS | MACHINE_OPERATIONS | FAULTS
+)
 SIMULATED_ONLY = (
     *("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage"),
-    *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet"),
+    *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet", "join"),
 )
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
@@ -306,6 +315,9 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
         kind, _, name = step.target.partition("/")
         if kind not in RECORD_KINDS or not name:
             raise ScenarioError(f"`{verb}` needs KIND/NAME, where the kinds are: {', '.join(RECORD_KINDS)}")
+    elif verb in MACHINE_OPERATIONS:
+        if not (setup.acls and step.target.startswith("machine/")):
+            raise ScenarioError(f"`{verb}` needs machine/NAME, and `acls=true` on the `cluster` line")
     elif aimed and step.target not in jobs:
         raise ScenarioError(f"no earlier step runs a job named {step.target!r}")
     return step

@@ -12,6 +12,9 @@ from fsm.records.node import DrainSpec
 from fsm.store import Store
 from jobspec.admit import admit
 from jobspec.errors import SpecError
+from rpc.auth.joining import NodePass
+from rpc.http.errors import NOTHING_DONE, ApiError
+from rpc.server.enrolment import check_node
 from rpc.server.errors import UnavailableError, UncertainError
 from rpc.server.server import Server
 from scheduler.job_changes import decide_revert, decide_scale
@@ -29,12 +32,19 @@ async def ask_server(server: Server, request: Request, job: Json | None, saved: 
             saved[:] = snapshot.chunks(server.store)
         elif request.verb == "restore":
             return await _restore(server, list(saved))
+        elif request.verb == "join":
+            await server.catch_up()
+            await check_node(
+                server, NodePass(request.node_uuid, request.node_uuid, request.node, request.value)
+            )
         elif request.verb == "rebalance":
             return await _rebalance(server, request)
         else:
             return _answer(await server.submit(_command(server.store, request, job)))
     except (UnavailableError, SpecError) as error:
         return Answer(Result.REFUSED, message=str(error))
+    except ApiError as error:
+        return Answer(Result.UNKNOWN if error.status == NOTHING_DONE else Result.REFUSED, message=str(error))
     except UncertainError as error:
         return Answer(Result.UNKNOWN, message=str(error))
     return Answer(Result.DONE)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 from client.allocs.services import ServiceMonitor
+from fsm.apply import identities
 from fsm.raft.membership import Membership
 from fsm.store import Store
 from rpc.api import job_writes, variables
@@ -83,6 +84,20 @@ CASES = {
         """,
         "R1",
         (job_writes, "decide_scale", lambda _, command: replace(command, group="g1")),
+    ),
+    "a revoked machine stays out after a restore": Case(
+        """
+        cluster servers=1 nodes=1 acls=true
+        0s run web
+        1s join machine/a
+        2s save
+        3s revoke machine/a
+        4s restore
+        5s join machine/a
+        6s heal
+        """,
+        "R1",
+        (identities, "replace", lambda row, **_: row),
     ),
     "a constraint bars nodes": Case(
         """
