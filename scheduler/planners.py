@@ -2,13 +2,11 @@
 
 import random
 
-from fsm.plan import Plan
 from fsm.store import Store
 from scheduler.job_state import involves_sites
 from scheduler.planning.planner import JobPlanner
 from scheduler.sites.cache import SiteCache
 from scheduler.sites.planner import FleetPlanner
-from scheduler.steps import finish
 
 Planner = JobPlanner | FleetPlanner
 
@@ -20,7 +18,3 @@ def planner_for(
     if involves_sites(store, job_id):
         return FleetPlanner(store, job_id, now_ns, rng, cache or SiteCache(store))
     return JobPlanner(store, job_id, now_ns, rng)
-
-
-def plan_job(store: Store, job_id: str, now_ns: int, rng: random.Random) -> Plan:
-    return finish(planner_for(store, job_id, now_ns, rng).first())

@@ -23,8 +23,9 @@ from fsm.records.node import DriverInfo, NodeInfo, Room
 from fsm.records.observation import Observation, Phase, TaskEvent, TaskState
 from fsm.store import Store
 from jobspec.admit import admit
-from scheduler.planners import plan_job
+from scheduler.planners import planner_for
 from scheduler.planning.planner import new_id
+from scheduler.steps import finish
 
 _ALLOCS_PER_JOB = 500
 _ALLOCS_PER_NODE = 500
@@ -98,7 +99,7 @@ def running_fleet(allocs: int) -> Store:
         group = {"Name": "web", "Count": count, "Update": {"MaxParallel": 0}, "Tasks": [task]}
         job, _ = admit({"ID": f"web-{placed}", "TaskGroups": [group]})
         commit(RegisterJob(job))
-        while (plan := plan_job(store, job.id, now_ns, chance)).acts:
+        while (plan := finish(planner_for(store, job.id, now_ns, chance).first())).acts:
             commit(CommitPlan(plan))
     events = tuple(TaskEvent(kind, now_ns) for kind in ("Received", "Task Setup", "Started"))
     tasks = {"web": TaskState("running", started_ns=now_ns, events=events)}

@@ -29,7 +29,7 @@ from scheduler.adoption import adoptions
 from scheduler.gc import Thresholds, garbage
 from scheduler.nodes import review
 from scheduler.nodes.liveness import Liveness
-from scheduler.planners import plan_job, planner_for
+from scheduler.planners import planner_for
 from scheduler.sites.cache import SiteCache
 from scheduler.steps import finish
 
@@ -187,7 +187,7 @@ class Bench:
             self.must(step)
 
     def plan(self, job_id):
-        return plan_job(self.store, job_id, self.now_ns, self.rng)
+        return finish(planner_for(self.store, job_id, self.now_ns, self.rng).first())
 
     def plan_as_leader(self, job_id):
         planner = planner_for(self.store, job_id, self.now_ns, self.rng, self._sites)

@@ -12,7 +12,6 @@ from fsm.records.base import SECOND
 from fsm.records.node import DrainSpec
 from rpc.server.leader.scheduling import Scheduling
 from rpc.server.turns import STEPS_PER_TURN
-from scheduler.planners import plan_job
 from scheduler.planning.planner import JobPlanner
 from scheduler.reconciler import group
 from tests.rpc.server.harness import simulated, until
@@ -155,7 +154,7 @@ async def test_a_placement_that_uses_up_max_parallel_leaves_nothing_for_the_swee
     bench.join(large)
     await asyncio.sleep(1)
     assert len(bench.store.allocs) == 2
-    assert not plan_job(bench.store, "agent", bench.now_ns, bench.rng).acts
+    assert not bench.plan("agent").acts
     running.cancel()
 
 
