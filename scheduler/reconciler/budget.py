@@ -46,12 +46,16 @@ class Budget:
         self.working = 0
         # Slots with a new copy that has had no verdict yet.
         self._arriving: set[SlotKey] = set()
-        # When a share comes back by the mere passing of time; 0 for never.
+        # When a copy comes to count as working by the mere passing of time; 0 for never.
         self.grows_at_ns = 0
 
     def condition(self, alloc: Alloc) -> Condition:
         if (condition := self._conditions.get(alloc.id)) is None:
             condition = self._conditions[alloc.id] = condition_of(self._state, alloc)
+            # Here, so that it holds for whatever is asked about, and so for a successor in its surge slot.
+            has_verdict = condition is not Condition.WORKING and alloc.observed.health is not None
+            if has_verdict and (at_ns := steady_at_ns(self._state, alloc)) > self._state.now_ns:
+                self.grows_at_ns = min(self.grows_at_ns or at_ns, at_ns)
         return condition
 
     def count_copy(self, alloc: Alloc) -> None:
@@ -60,8 +64,6 @@ class Budget:
             return
         if alloc.observed.health is None:
             self._arriving.add(alloc.slot)
-        elif (at_ns := steady_at_ns(self._state, alloc)) > self._state.now_ns:
-            self.grows_at_ns = min(self.grows_at_ns or at_ns, at_ns)
         first_start = condition is Condition.DOWN and not alloc.running_since_ns
         why = "is starting" if first_start else f"is {condition.name.lower()}"
         self._spent[alloc.slot] = Share(alloc.slot, f"{why} on {alloc.node_name}")

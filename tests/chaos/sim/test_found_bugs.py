@@ -147,6 +147,14 @@ SCENARIOS = {
         15s revert web pick=0
         25s heal
     """,
+    "a drain goes on once a successor that has restarted is steady again": """
+        cluster servers=1 nodes=2 grace=5s
+        0s   run web min_healthy=3s
+        6s   drain holder:web
+        8.8s blackhole nodes for=1s
+        9.3s restart web pick=1
+        70s  heal
+    """,
     "a copy is explained after its site's last node has been purged": """
         cluster servers=1 nodes=1 sites=1
         0s run web per_site=true
