@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from chaos.checkers.groups import groups_at_rest, may_lag
 from chaos.checkers.timeline import Timeline, Violation
 from chaos.history.events import Stage
@@ -56,7 +58,8 @@ def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float)
     busy.update(view.unclaimed)
     for sight in timeline.sights:
         if start_t < sight.t <= end_t:
-            changes = [str(alloc) for alloc in sight.changed.allocs.values() if alloc.id not in busy]
+            moved = (alloc for before, alloc in sight.alloc_changes() if _differs(before, alloc))
+            changes = [str(alloc) for alloc in moved if alloc.id not in busy]
             changes += [f"node {name}" for name in sight.changed.nodes if not view.nodes[name].unclaimed]
             changes += [
                 f"the deployment of {deployment.job}" for deployment in sight.changed.deployments.values()
@@ -68,6 +71,11 @@ def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float)
             if start_t < t <= end_t and process.start.alloc not in busy:
                 text = f"{process} started or ended after the cluster had come to rest"
                 yield Violation("I3", t, text, (process.start.node,))
+
+
+def _differs(before: AllocRow | None, alloc: AllocRow) -> bool:
+    """Its times move with the cluster's, which follows a step of the servers' clocks half a minute later."""
+    return before is None or replace(before, stopped_s=alloc.stopped_s) != alloc
 
 
 def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
