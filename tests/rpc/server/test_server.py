@@ -263,7 +263,9 @@ async def test_a_leader_that_was_briefly_cut_off_gives_its_nodes_more_time(clust
     leader = await cluster.start()
     server, node = cluster.servers[leader], await cluster.node("n1", via=leader)
     await node.beat(for_s=1)
-    await asyncio.sleep(2.8)
+    await asyncio.sleep(2.9)
+    # A connection that came back late would make the cut long enough for an election.
+    cluster.network.dead_share = cluster.network.late_share = 0
     cluster.isolate(leader)
     await asyncio.sleep(1)
     cluster.network.heal_all()
