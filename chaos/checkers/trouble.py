@@ -29,6 +29,8 @@ _STAYS_RELAYED_S = 65.0
 _AWAITED_AFTER_GOODBYE_S = 30.0
 # How long an agent that has yet to measure its link waits for a handshake.
 _FIRST_HANDSHAKE_S = 60.0
+# Cluster time follows clocks that are further off than this: soon if they are ahead, later if behind.
+_CLOCK_TOLERANCE_S, _STEP_FOLLOWED_S = 60.0, (7.0, 40.0)
 
 Span = tuple[float, float]
 
@@ -153,7 +155,16 @@ class Trouble:
         return _first_gap_end(self._spans[node], t, need_s)
 
     def servers_done_by(self, t: float, need_s: float) -> float:
-        return _first_gap_end(self.of_servers, t, need_s)
+        return _first_gap_end(_merged(self.of_servers + self._time_steps()), t, need_s)
+
+    def _time_steps(self) -> list[Span]:
+        """When a leader may step cluster time, after which it begins its waits anew as a new one would."""
+        steps = self._server_clock_steps() if self.clock_error_s(0) > _CLOCK_TOLERANCE_S else []
+        return [(step.t, step.t + _STEP_FOLLOWED_S[step.amount_s < 0]) for step in steps]
+
+    def _server_clock_steps(self) -> list[FaultBegan]:
+        servers, began = self._setup.server_names, (fault.began for fault in self._faults)
+        return [each for each in began if each.kind == "step-clock" and any(h in servers for h in each.hosts)]
 
     def cuts(self, node: str, *, or_no_quorum: bool = False) -> list[Span]:
         """When the node certainly had no exchange with any server."""
@@ -259,12 +270,7 @@ class Trouble:
 
     def clock_error_s(self, span_s: float) -> float:
         """How far the servers' clocks, by their steps and their drift, may be out over this long."""
-        servers = self._setup.server_names
-        return 2 * self._setup.drift * span_s + sum(
-            abs(fault.began.amount_s)
-            for fault in self._faults
-            if fault.began.kind == "step-clock" and any(host in servers for host in fault.began.hosts)
-        )
+        return 2 * self._setup.drift * span_s + sum(abs(step.amount_s) for step in self._server_clock_steps())
 
 
 def _first_gap_end(spans: list[Span], t: float, need_s: float) -> float:

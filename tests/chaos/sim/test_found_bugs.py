@@ -7,6 +7,13 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a step of cluster time gives a silent node its time anew": """
+        cluster heartbeat=2s grace=10s drift=0.024
+        0s  run web
+        10s blackhole n1 for=60s
+        19s step-clock servers by=77s
+        75s heal
+    """,
     "with its disconnect block taken away during a cut, a running replacement stays": """
         cluster servers=1 nodes=2 node_cpu=4000 grace=1s
         0s run web count=4 lost_after=1h
