@@ -201,7 +201,10 @@ class GroupAtRest:
         if deployment.status != "running":
             return
         # A system job's deployment waits for as long as no node may take its version.
-        nowhere = self._current.per_node and not any(node.takes_work for node in self._view.nodes.values())
+        takers = (
+            node for node in self._view.nodes.values() if node.takes_work and self._spec.allows(node.id)
+        )
+        nowhere = self._current.per_node and not any(takers)
         # With every site in reach, only one that cannot run the version holds a wave for a person.
         is_held = deployment.wave == "held" and {"silent", "dark"}.isdisjoint(deployment.site_states)
         if not (
@@ -266,8 +269,12 @@ class GroupAtRest:
         )
 
     def _specs_for_a_refill(self) -> list[GroupSpec]:
-        """While a rollout is held back, an earlier version fills the slots."""
-        if not (self._held_back or self._may_be_behind):
+        """While a rollout is held back, an earlier version fills the slots. So it does where a copy on
+        trial has fallen silent, which its version may have caused."""
+        in_doubt = self._status == "running" and any(
+            alloc.status == "unknown" and alloc.deployment and not alloc.healthy for alloc in self._allocs
+        )
+        if not (self._held_back or self._may_be_behind or in_doubt):
             return [self._spec]
         return [v.groups[self._name] for v in self._versions_seen() if self._name in v.groups]
 

@@ -146,6 +146,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             reads_peers=READS_PEERS in env,
             choosy=any(rule != "distinct_hosts" for rule in rules)
             or bool(group.get("Volumes"))
+            or env.get(ALLOWED_NODES, "any") != "any"
             or disk.get("OnLoss") == "wait"
             or any(task["Driver"] != "raw_exec" for task in tasks)
             or not {"*", "dc1"}.intersection(job["Datacenters"]),
