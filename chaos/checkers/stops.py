@@ -13,6 +13,8 @@ from chaos.history.events import End, Stage
 from chaos.history.view import AllocRow, VersionRow, View
 
 _SHORTEST_FENCE_S = 1.0
+# After a restore, a leader plans nothing until the nodes have reported or this long has passed.
+_REPORTS_WAIT_S = 15.0 / SLOWEST_RATE
 
 
 def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
@@ -44,7 +46,8 @@ def replaced_allocations_are_closed(timeline: Timeline) -> Iterator[Violation]:
         for _, alloc in sight.alloc_changes():
             finished = alloc.status == "complete" and alloc.exited
             if alloc.next and alloc.terminal and alloc.desired != "stop" and not finished:
-                due_t = timeline.trouble.servers_done_by(sight.t, timeline.prompt_s)
+                need_s = timeline.prompt_s + _REPORTS_WAIT_S * timeline.restored(0, sight.t)
+                due_t = timeline.trouble.servers_done_by(sight.t, need_s)
                 t, view = next(timeline.shown(due_t, timeline.end_t), (0.0, sight.before))
                 if t and view.allocs.get(alloc.id) is alloc:
                     text = (

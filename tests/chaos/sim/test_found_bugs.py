@@ -162,6 +162,25 @@ SCENARIOS = {
         9.3s restart web pick=1
         70s  heal
     """,
+    "an agent that says goodbye is listed by its siblings for a while": """
+        cluster servers=1 heartbeat=4s sites=1
+        0s  run peers type=system service=true peers=true
+        1s  terminate n1 for=14s
+        20s heal
+    """,
+    "a system job waits for a node with the network that its new version needs": """
+        cluster servers=1 nodes=2 heartbeat=4s labels=true
+        0s  run web type=system progress_deadline=15s place=integer
+        5s  update web place=network
+        10s heal
+    """,
+    "a copy that was rolled back by hand stays at its version": """
+        cluster servers=1 nodes=1 heartbeat=4s sites=1
+        0s  run web auto_revert=true
+        4s  update web
+        9s  local-rollback web
+        12s heal
+    """,
     "a copy is explained after its site's last node has been purged": """
         cluster servers=1 nodes=1 sites=1
         0s run web per_site=true
