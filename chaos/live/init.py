@@ -88,7 +88,8 @@ class _Init:
             self._command,
             os.environ,
             file_actions=files,
-            setsid=True,
+            # Not a session, for which a Python that was built against old headers lacks the flag.
+            setpgroup=0,
             setsigmask=[],
             setsigdef=[signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ],
         )
