@@ -20,7 +20,7 @@ from collections.abc import Callable
 import psutil
 
 from chaos.history.events import Event
-from chaos.live.waiting import LiveError
+from chaos.live.waiting import LiveError, first_cause
 
 Listener = Callable[[Event], None]
 Run = Callable[[Listener], list[Event]]
@@ -111,6 +111,10 @@ def _serve() -> None:
         result: object = run(send)
     except LiveError as error:
         result = error
+    except Exception as error:
+        if os.environ.get("MOORAGE_TRACEBACK"):
+            raise
+        result = LiveError(f"unexpected {first_cause(error)!r} (MOORAGE_TRACEBACK=1 shows where)")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     send(result)
 

@@ -27,7 +27,7 @@ from chaos.live.settings import node_config, server_settings
 from chaos.live.stand_ins import with_stand_ins, wrapped
 from chaos.live.target import Target
 from chaos.live.upgrade import RollingUpgrade
-from chaos.live.waiting import LiveError
+from chaos.live.waiting import LiveError, first_cause
 from chaos.runner.run import run
 from chaos.schedules.equipment import equip
 from chaos.schedules.own_job import tasks_of
@@ -156,9 +156,5 @@ async def _run_on(
                 await run(target, schedule)
                 watcher.cancel()
         except* LiveError as errors:
-            raise _first(errors) from None
+            raise first_cause(errors) from None
     return history.events
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -13,6 +13,10 @@ class LiveError(Exception):
     """A live cluster could not be started or driven, or did not do what was waited for."""
 
 
+def first_cause(error: BaseException) -> BaseException:
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def until(what: str, probe: Callable[[], T | None], timeout_s: float = 60, every_s: float = 0.05) -> T:
     """The probe's first true value. A failed API request counts as "not yet"."""
     deadline_s, last_error = time.monotonic() + timeout_s, ""

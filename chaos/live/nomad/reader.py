@@ -51,6 +51,8 @@ class NomadReader(Reader):
 
 def _job(job: dict[str, Any]) -> dict[str, Any]:
     for group in job["TaskGroups"]:
+        for network in group.get("Networks") or ():
+            network.setdefault("ReservedPorts", None)
         for part in (group, *group["Tasks"]):
             rules = part.get("Constraints") or ()
             part["Constraints"] = [rule for rule in rules if not rule["LTarget"].startswith(_IMPLIED)]
