@@ -1,5 +1,6 @@
 """`make plants`: how many random seeds it takes to find each bug."""
 
+import re
 import sys
 
 import click
@@ -14,6 +15,8 @@ def first_find(name: str, seeds: range) -> tuple[int, Violation] | None:
     """An unexpected crash may be the patch's fault. A seed that fails without the bug shows nothing."""
     experiment = Experiment()
     for seed in seeds:
+        if not re.search(MUTANTS[name].needs, experiment.schedule(seed).to_text()):
+            continue
         with pytest.MonkeyPatch.context() as patches:
             MUTANTS[name].patch(patches)
             found = experiment.run(seed).verdict.violations

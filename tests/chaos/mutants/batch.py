@@ -30,6 +30,7 @@ def finished_work_is_forgotten(monkeypatch):
     6s  kill s1 for=12s
     20s heal
     """,
+    needs="run tick",
 )
 def periods_that_pass_with_no_leader_are_dropped(monkeypatch):
     @wrap(monkeypatch, periodic, "next_period")
@@ -46,6 +47,7 @@ def periods_that_pass_with_no_leader_are_dropped(monkeypatch):
     16s kill s1 for=1s
     20s heal
     """,
+    needs="run tick",
 )
 def a_new_leader_launches_the_last_period_again(monkeypatch):
     @wrap(monkeypatch, periodic.PeriodicLauncher, "__init__")
@@ -64,6 +66,7 @@ def a_new_leader_launches_the_last_period_again(monkeypatch):
     4s  run urgent type=system cpu=800 priority=59
     8s  heal
     """,
+    needs="priority=59",
 )
 def any_higher_priority_preempts(monkeypatch):
     monkeypatch.setattr(preemption, "PRIORITY_GAP", 1)
@@ -77,6 +80,7 @@ def any_higher_priority_preempts(monkeypatch):
     4s  run urgent type=system cpu=800 priority=90
     8s  heal
     """,
+    needs="(?s)disk=.*priority=|priority=.*disk=",
 )
 def a_sticky_copy_is_preempted(monkeypatch):
     monkeypatch.setattr(preemption.Preemptor, "_may_go", lambda self, alloc, want, ceiling: alloc.live)
@@ -91,6 +95,7 @@ def a_sticky_copy_is_preempted(monkeypatch):
     2s dispatch task token=a
     5s heal
     """,
+    needs="token=",
 )
 def an_idempotency_token_is_ignored(monkeypatch):
     monkeypatch.setattr(Store, "children", lambda *_: [])

@@ -18,14 +18,14 @@ HOLDER_IS_CUT_OFF = """
 """
 
 
-@mutant("S2", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"))
+@mutant("S2", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"), needs="failover=")
 def standbys_wait_four_times_as_long(monkeypatch):
     @wrap(monkeypatch, Lookout, "turn")
     def _(original, lookout, own, members, now_ns, window_ns, fenced):
         return original(lookout, own, members, now_ns, 4 * window_ns, fenced=fenced)
 
 
-@mutant("S3", HOLDER_IS_CUT_OFF % ("fenced", "blackhole"))
+@mutant("S3", HOLDER_IS_CUT_OFF % ("fenced", "blackhole"), needs="failover=fenced")
 def voters_do_not_wait_for_the_kill(monkeypatch):
     def length_of(group):
         return Length(lease_ns := group.disconnect.stop_on_client_after_ns, lease_ns)
@@ -34,7 +34,7 @@ def voters_do_not_wait_for_the_kill(monkeypatch):
     monkeypatch.setattr(service, "length_of", length_of)
 
 
-@mutant("S4", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"))
+@mutant("S4", HOLDER_IS_CUT_OFF % ("tolerant", "power-cut"), needs="failover=")
 def the_servers_do_not_follow_a_takeover(monkeypatch):
     monkeypatch.setattr(failover, "follow_holder", lambda transaction, key: None)
 
@@ -47,12 +47,12 @@ TIMER_IN_THE_DARK = """
 """
 
 
-@mutant("S7", TIMER_IN_THE_DARK)
+@mutant("S7", TIMER_IN_THE_DARK, needs="offline=")
 def siblings_do_not_tell_which_periods_they_have_launched(monkeypatch):
     monkeypatch.setattr(SiblingTimers, "used", lambda self, key: iter(()))
 
 
-@mutant("S7", TIMER_IN_THE_DARK)
+@mutant("S7", TIMER_IN_THE_DARK, needs="offline=")
 def timers_wait_for_the_servers(monkeypatch):
     monkeypatch.setattr(Launcher, "_is_ready", lambda self, timer: self._connected())
 
@@ -66,6 +66,7 @@ def timers_wait_for_the_servers(monkeypatch):
     4.3s dark site1
     32s  heal
     """,
+    needs="auto_revert=",
 )
 def nodes_leave_a_bad_version_to_the_servers(monkeypatch):
     monkeypatch.setattr(rollback, "begin_if_on_trial", lambda local, reason: None)

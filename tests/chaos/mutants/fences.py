@@ -59,6 +59,7 @@ def a_fenced_slot_is_refilled_without_waiting(monkeypatch):
     4s  update web
     10s heal
     """,
+    needs="port=",
 )
 def a_port_is_reused_before_its_release(monkeypatch):
     monkeypatch.setattr(alloc_runner, "obstacle", lambda *_: None)
@@ -88,6 +89,7 @@ def a_fenced_copy_is_given_up_with_its_lease_unspent(monkeypatch):
     4.5s update web fence=3s in_place=true
     45s  heal
     """,
+    needs="fence=.*in_place=",
 )
 def a_shorter_fence_counts_before_its_node_confirms_it(monkeypatch):
     monkeypatch.setattr(plans, "longest_lease", lambda held_ns, new_ns: new_ns)

@@ -28,6 +28,7 @@ from tests.chaos.mutants.registry import mutant, wrap
     0s  run web count=2 service=true peers=true linger=2s
     5s  heal
     """,
+    needs="peers=",
 )
 def a_restart_for_the_catalog_changes_the_catalog(monkeypatch):
     monkeypatch.setattr(lifecycle, "keeps_listing", lambda *_: False)
@@ -41,6 +42,7 @@ def a_restart_for_the_catalog_changes_the_catalog(monkeypatch):
     6s  reboot holder:web for=1s
     15s heal
     """,
+    needs="helper=prestart",
 )
 def a_reboot_skips_prestart_tasks(monkeypatch):
     monkeypatch.setattr(lifecycle, "_must_run_again", lambda *_: False)
@@ -56,6 +58,7 @@ def a_reboot_skips_prestart_tasks(monkeypatch):
     6.6s update web
     15s  heal
     """,
+    needs="disk=(sticky|migrate)",
 )
 def a_disk_is_looked_for_only_in_the_last_copy(monkeypatch):
     monkeypatch.setattr(Alloc, "took_disk", True)
@@ -71,6 +74,7 @@ def a_disk_is_looked_for_only_in_the_last_copy(monkeypatch):
     12s scale web count=1
     18s heal
     """,
+    needs="disk=(sticky|migrate)",
 )
 def the_disks_of_stopped_copies_are_collected(monkeypatch):
     monkeypatch.setattr(gc, "keeps_a_disk", lambda *_: False)
@@ -84,6 +88,7 @@ def the_disks_of_stopped_copies_are_collected(monkeypatch):
     4s  full-disk holder:web for=40s
     50s heal
     """,
+    needs="full-disk",
 )
 def a_node_says_nothing_of_its_full_disk(monkeypatch):
     async def silent(self, changed):
@@ -100,6 +105,7 @@ def a_node_says_nothing_of_its_full_disk(monkeypatch):
     5s  readdress n1
     30s heal
     """,
+    needs="port=",
 )
 def a_task_keeps_an_address_that_has_gone(monkeypatch):
     @wrap(monkeypatch, AddressFollower, "__init__")
@@ -115,6 +121,7 @@ def a_task_keeps_an_address_that_has_gone(monkeypatch):
     5s  drain holder:web deadline=1s
     12s heal
     """,
+    needs="disk=(sticky|migrate)",
 )
 def a_sticky_copy_starts_empty_on_another_node_in_silence(monkeypatch):
     @wrap(monkeypatch, StickyDisk, "attach")
@@ -134,6 +141,7 @@ def a_sticky_copy_starts_empty_on_another_node_in_silence(monkeypatch):
     4s restart web all_tasks=true
     9s heal
     """,
+    needs="all_tasks=",
 )
 def a_restart_stops_sidecars_with_the_main_task(monkeypatch):
     @wrap(monkeypatch, lifecycle, "_may_stop")
@@ -149,6 +157,7 @@ def a_restart_stops_sidecars_with_the_main_task(monkeypatch):
     4s  reboot n1 for=1s
     10s heal
     """,
+    needs="reboot",
 )
 def an_exit_at_shutdown_passes_for_the_tasks_own(monkeypatch):
     monkeypatch.setattr(recovery, "ended_with_machine", lambda run, rebooted: run.exit and run.exit.vanished)
@@ -169,6 +178,7 @@ def an_exit_at_shutdown_passes_for_the_tasks_own(monkeypatch):
     6s  power-cut n1 for=1s
     20s heal
     """,
+    needs="power-cut|reboot| kill ",
 )
 def a_crash_keeps_a_start_and_loses_its_stop(monkeypatch):
     @wrap(monkeypatch, tables, "put_alloc")
@@ -185,6 +195,7 @@ def a_crash_keeps_a_start_and_loses_its_stop(monkeypatch):
     6s  stop web
     35s heal
     """,
+    needs="full-disk",
 )
 def a_stop_waits_for_a_full_disk(monkeypatch):
     monkeypatch.setattr(task_runner, "DISK_WAIT_S", 1e6)
@@ -198,6 +209,7 @@ def a_stop_waits_for_a_full_disk(monkeypatch):
     1s  2g n1
     90s heal
     """,
+    needs="satellite|2g|congested",
 )
 def a_links_timeouts_ignore_its_round_trip(monkeypatch):
     monkeypatch.setattr(ReplyTimeout, "limit_s", lambda _, beat_s: min(beat_s, REPLY_TIMEOUT_S))
@@ -215,6 +227,7 @@ def a_links_timeouts_ignore_its_round_trip(monkeypatch):
     10s  run web padding=100000
     110s heal
     """,
+    needs="satellite|2g|congested",
 )
 def heartbeats_wait_behind_a_large_job(monkeypatch):
     monkeypatch.setattr(SendWindow, "has_room", lambda *_: True)

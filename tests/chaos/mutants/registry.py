@@ -12,6 +12,8 @@ class Mutant:
     # It shows the bug. A seed would do so only until the generator of random schedules next changed.
     scenario: str
     patch: Callable[[pytest.MonkeyPatch], None]
+    # A pattern in the text of any schedule that could show it. Other seeds count as misses, without being run.
+    needs: str
 
 
 MUTANTS: dict[str, Mutant] = {}
@@ -24,9 +26,9 @@ CUT_AND_RETURN = """
 """
 
 
-def mutant(invariant, scenario):
+def mutant(invariant, scenario, needs=""):
     def register(patch):
-        MUTANTS[patch.__name__] = Mutant(invariant, scenario, patch)
+        MUTANTS[patch.__name__] = Mutant(invariant, scenario, patch, needs)
 
     return register
 

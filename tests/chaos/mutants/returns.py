@@ -38,6 +38,7 @@ def a_return_doubles_an_index(monkeypatch):
     22s undrain n2
     50s heal
     """,
+    needs="canary=",
 )
 def nothing_is_replaced_during_an_unpromoted_canary(monkeypatch):
     """Nomad's issue 16644."""
@@ -76,6 +77,7 @@ def a_node_stops_its_tasks_when_the_link_drops(monkeypatch):
     10s update web
     20s heal
     """,
+    needs="replace=false",
 )
 def replace_false_is_ignored(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")
@@ -139,6 +141,7 @@ def the_brake_holds_nothing(monkeypatch):
     4.5s update web
     20s  heal
     """,
+    needs="replace=false",
 )
 def an_update_just_before_a_silence_overrides_replace_false(monkeypatch):
     @wrap(monkeypatch, rules, "blocks_slot")

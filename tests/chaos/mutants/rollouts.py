@@ -33,6 +33,7 @@ def the_reschedule_delay_is_skipped(monkeypatch):
     12s alloc-stop web pick=1
     20s heal
     """,
+    needs="canary=",
 )
 def a_slot_refills_at_the_unpromoted_version(monkeypatch):
     monkeypatch.setattr(Rollout, "version_for", lambda rollout, *_: (rollout.current, rollout.group))
@@ -69,6 +70,7 @@ def each_new_version_gets_a_fresh_budget(monkeypatch):
     16s scale web count=1
     20s heal
     """,
+    needs=" scale ",
 )
 def scaling_down_stops_the_highest_index(monkeypatch):
     monkeypatch.setattr(slots, "_worth", lambda *_: 0)
@@ -82,6 +84,7 @@ def scaling_down_stops_the_highest_index(monkeypatch):
     12s update web download=4s
     20s heal
     """,
+    needs="download=",
 )
 def an_update_stops_the_old_copy_and_then_downloads(monkeypatch):
     monkeypatch.setattr(Updates, "_can_prepare", lambda *_: False)
@@ -111,6 +114,7 @@ def a_version_that_silences_its_node_rolls_on(monkeypatch):
     13s scale web count=3
     18s heal
     """,
+    needs=" scale ",
 )
 def scaling_up_spreads_a_failed_version(monkeypatch):
     monkeypatch.setattr(History, "still_failed", lambda *_: False)
@@ -126,6 +130,7 @@ def scaling_up_spreads_a_failed_version(monkeypatch):
     9.5s fail web
     18s heal
     """,
+    needs="canary=",
 )
 def an_automatic_revert_waits_for_promotion(monkeypatch):
     monkeypatch.setattr(History, "is_revert", False)
@@ -139,6 +144,7 @@ def an_automatic_revert_waits_for_promotion(monkeypatch):
     8s  drain holder:web deadline=1h
     15s heal
     """,
+    needs=" drain ",
 )
 def a_drain_stops_the_last_working_copy(monkeypatch):
     monkeypatch.setattr(Budget, "is_last", lambda *_: False)
@@ -153,6 +159,7 @@ def a_drain_stops_the_last_working_copy(monkeypatch):
     14s update logs
     30s heal
     """,
+    needs="type=system",
 )
 def late_nodes_take_a_missed_version_all_at_once(monkeypatch):
     @wrap(monkeypatch, Budget, "allows")
@@ -169,6 +176,7 @@ def late_nodes_take_a_missed_version_all_at_once(monkeypatch):
     4s update web in_place=true lost_after=1h
     8s heal
     """,
+    needs="in_place=| scale ",
 )
 def an_edit_that_changes_no_task_restarts_copies(monkeypatch):
     monkeypatch.setattr(Updates, "_update_in_place", lambda *_: False)

@@ -124,6 +124,7 @@ def summaries_leave_out_unknown_allocations(monkeypatch):
     10s restore
     25s heal
     """,
+    needs="restore",
 )
 def a_restore_stops_what_it_does_not_know(monkeypatch):
     monkeypatch.setattr(after_restore, "may_run_on", lambda *_: False)
@@ -141,14 +142,14 @@ FENCED_ACROSS_A_RESTORE = """
 """
 
 
-@mutant("I2", FENCED_ACROSS_A_RESTORE)
+@mutant("I2", FENCED_ACROSS_A_RESTORE, needs="restore")
 def a_restore_makes_tokens_too_wide_for_a_double(monkeypatch):
     @wrap(monkeypatch, epochs, "after_restore")
     def _(original, restored, replaced, generation, floor):
         return original(restored, replaced, generation, (floor // 10**6) << GENERATION_SHIFT)
 
 
-@mutant("I2", FENCED_ACROSS_A_RESTORE)
+@mutant("I2", FENCED_ACROSS_A_RESTORE, needs="restore")
 def a_restore_takes_tokens_back(monkeypatch):
     @wrap(monkeypatch, epochs, "skip_past")
     def _(original, cluster, *args):
@@ -162,6 +163,7 @@ def a_restore_takes_tokens_back(monkeypatch):
     0s run web
     8s heal
     """,
+    needs="old_servers=[1-9]",
 )
 def the_level_rises_before_every_server_has_it(monkeypatch):
     monkeypatch.setattr(Log, "supported_level", lambda _: LEVEL)
@@ -174,6 +176,7 @@ def the_level_rises_before_every_server_has_it(monkeypatch):
     0s run team::web
     4s heal
     """,
+    needs="::",
 )
 def a_jobs_namespace_is_ignored(monkeypatch):
     monkeypatch.setattr(admit, "key_for", lambda namespace, name: name)
@@ -189,6 +192,7 @@ def a_jobs_namespace_is_ignored(monkeypatch):
     8s  revert web
     10s heal
     """,
+    needs="revert ",
 )
 def a_revert_to_a_stopped_version_starts_the_job(monkeypatch):
     @wrap(monkeypatch, job_changes, "replace")

@@ -22,17 +22,17 @@ READERS_IN_THE_DARK = """
 """
 
 
-@mutant("Catalog", READERS_IN_THE_DARK)
+@mutant("Catalog", READERS_IN_THE_DARK, needs="(?s)sites=.*peers=")
 def per_site_readers_get_the_whole_fleets_catalog(monkeypatch):
     monkeypatch.setattr(LocalTask, "is_per_site", False)
 
 
-@mutant("Catalog", READERS_IN_THE_DARK)
+@mutant("Catalog", READERS_IN_THE_DARK, needs="(?s)sites=.*peers=")
 def a_dead_siblings_instances_stay_listed(monkeypatch):
     monkeypatch.setattr(catalog, "GRACE_S", 3600.0)
 
 
-@mutant("Catalog", READERS_IN_THE_DARK)
+@mutant("Catalog", READERS_IN_THE_DARK, needs="(?s)sites=.*peers=")
 def a_dark_node_forgets_its_siblings_instances(monkeypatch):
     @wrap(monkeypatch, Sync, "disconnected")
     def _(original, sync):
@@ -48,6 +48,7 @@ def a_dark_node_forgets_its_siblings_instances(monkeypatch):
     6s  blackhole n1 from=servers for=10s
     17s heal
     """,
+    needs="sites=",
 )
 def no_sibling_carries_a_link(monkeypatch):
     monkeypatch.setattr(SiblingRelays, "_offers", lambda relays: {})
@@ -63,6 +64,7 @@ def no_sibling_carries_a_link(monkeypatch):
     25s evaluate web
     26s heal
     """,
+    needs="sites=",
 )
 def a_return_reports_what_ran_before_the_cut(monkeypatch):
     told = {}
@@ -85,6 +87,7 @@ def a_return_reports_what_ran_before_the_cut(monkeypatch):
     0s run web type=system
     4s heal
     """,
+    needs="sites=",
 )
 def any_site_is_as_good_as_the_nodes_own(monkeypatch):
     monkeypatch.setattr(Reader, "may_read", lambda reader, key, access: access.whole_site)
@@ -98,6 +101,7 @@ def any_site_is_as_good_as_the_nodes_own(monkeypatch):
     4s  dark site1 for=12s
     18s heal
     """,
+    needs="per_site=",
 )
 def a_dark_sites_nodes_are_judged_one_by_one(monkeypatch):
     monkeypatch.setattr(silence, "is_silent_alone", lambda store, node, contact: True)
@@ -111,6 +115,7 @@ def a_dark_sites_nodes_are_judged_one_by_one(monkeypatch):
     4s  update till
     8s  heal
     """,
+    needs="bake=",
 )
 def waves_do_not_bake(monkeypatch):
     @wrap(monkeypatch, progress, "_baked")
@@ -126,6 +131,7 @@ def waves_do_not_bake(monkeypatch):
     4s  update till
     8s  heal
     """,
+    needs="percent=",
 )
 def a_wave_by_percent_takes_every_site(monkeypatch):
     monkeypatch.setattr(WaveMap, "number", lambda self, site: 0)
@@ -140,6 +146,7 @@ def a_wave_by_percent_takes_every_site(monkeypatch):
     14s update till
     16s heal
     """,
+    needs="window=",
 )
 def windows_are_always_open(monkeypatch):
     monkeypatch.setattr(Targets, "_window", lambda self, version, zone: (True, 0))
