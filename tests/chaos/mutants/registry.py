@@ -12,7 +12,7 @@ class Mutant:
     # It shows the bug. A seed would do so only until the generator of random schedules next changed.
     scenario: str
     patch: Callable[[pytest.MonkeyPatch], None]
-    # A pattern in the text of any schedule that could show it. Other seeds count as misses, without being run.
+    # A pattern in the text of any schedule that could show it. Other seeds count as misses, and are not run.
     needs: str
 
 
