@@ -14,6 +14,7 @@ from chaos.schedules import (
     failover_jobs,
     fleet,
     operators,
+    provocations,
     rollouts,
     site_jobs,
     sites,
@@ -86,6 +87,13 @@ FEATURES = (
     Feature("mistakes", 0.1, operators.mistakes, _SIMULATED),
     Feature(
         "thin links", 0.08, thin_links.thin_links, _SIMULATED, ("long", "older agents", "sites", "own job")
+    ),
+    Feature(
+        "provocations",
+        0.22,
+        provocations.provocations,
+        ("simulated", "small"),
+        ("older agents", "thin links", "own job"),
     ),
     Feature("namespaces", 0.12, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
 )

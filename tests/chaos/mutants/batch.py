@@ -30,7 +30,7 @@ def finished_work_is_forgotten(monkeypatch):
     6s  kill s1 for=12s
     20s heal
     """,
-    needs="run tick",
+    needs="every=",
 )
 def periods_that_pass_with_no_leader_are_dropped(monkeypatch):
     @wrap(monkeypatch, periodic, "next_period")
@@ -47,7 +47,7 @@ def periods_that_pass_with_no_leader_are_dropped(monkeypatch):
     16s kill s1 for=1s
     20s heal
     """,
-    needs="run tick",
+    needs="every=",
 )
 def a_new_leader_launches_the_last_period_again(monkeypatch):
     @wrap(monkeypatch, periodic.PeriodicLauncher, "__init__")

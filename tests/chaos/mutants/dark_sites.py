@@ -66,7 +66,7 @@ def timers_wait_for_the_servers(monkeypatch):
     4.3s dark site1
     32s  heal
     """,
-    needs="auto_revert=",
+    needs="auto_revert=.*restarts=|restarts=.*auto_revert=",
 )
 def nodes_leave_a_bad_version_to_the_servers(monkeypatch):
     monkeypatch.setattr(rollback, "begin_if_on_trial", lambda local, reason: None)
