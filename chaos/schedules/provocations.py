@@ -119,7 +119,10 @@ def _data_is_in_the_way(turn: _Turn) -> None:
     turn.run(cpu=cpu, disk=turn.chance.choice(("sticky", "sticky", "migrate")))
     turn.strike(0, "run", "pressing", type="system", cpu=cpu, priority=turn.chance.choice((60, 90)))
     turn.strike(10, "stop", "pressing")
-    turn.do(12, "stop")
+    turn.do(12, "scale", count=0)
+    turn.strike(15, "gc", "")
+    turn.do(16, "scale", count=1)
+    turn.do(22, "stop")
 
 
 def _a_bad_version_cuts_its_node_off(turn: _Turn) -> None:
@@ -136,10 +139,11 @@ def _timers_lose_the_servers(turn: _Turn) -> None:
     turn.end_s += 10
 
 
-def _a_holder_dies_in_the_dark(turn: _Turn) -> None:
-    turn.run(per_site=True, failover=turn.chance.choice(("tolerant", "fenced")), failover_after_s=3.0)
+def _a_holder_is_lost_in_the_dark(turn: _Turn) -> None:
+    failover = turn.chance.choice(("tolerant", "fenced"))
+    turn.run(per_site=True, failover=failover, failover_after_s=3.0, linger_s=3600.0)
     turn.strike(0, "dark", turn.holder, for_=22.0)
-    turn.strike(1, "power-cut", turn.holder, for_=20.0)
+    turn.strike(1, turn.chance.choice(("power-cut", "blackhole")), turn.holder, for_=20.0)
 
 
 _ANYWHERE: tuple[Callable[[_Turn], None], ...] = (
@@ -163,7 +167,7 @@ def provocations(chance: random.Random, draft: Draft) -> None:
     draft.setup = replace(draft.setup, nodes=max(draft.setup.nodes, 3))
     if chance.random() < _QUIET_SHARE:
         draft.setup, draft.steps[:] = replace(draft.setup, policy_nodes=0, collect_after_s=0.0), []
-    chosen = [_a_holder_dies_in_the_dark] * bool(draft.setup.sites) + chance.sample(_ANYWHERE, _PER_SEED)
+    chosen = [_a_holder_is_lost_in_the_dark] * bool(draft.setup.sites) + chance.sample(_ANYWHERE, _PER_SEED)
     at_s = 0.0
     for number, provoke in enumerate(chosen[:_PER_SEED], 1):
         provoke(turn := _Turn(chance, draft, f"turn{number}", at_s))
