@@ -30,7 +30,7 @@ class _Turn:
         self.end_s = self._at_s + self.cut_s + _END_S
 
     def run(self, **settings: Any) -> None:
-        self._draft.run(self._at_s - _START_S, self.job, Shape(**{"cpu": 10} | settings))
+        self._draft.run(self._at_s - _START_S, self.job, replace(Shape(cpu=10), **settings))
 
     def do(self, after_s: float, verb: str, **options: object) -> None:
         self.strike(after_s, verb, self.job, **options)
@@ -74,9 +74,11 @@ def _a_version_fails(turn: _Turn) -> None:
     turn.do(6, "scale", count=3)
 
 
-def _a_stop_is_reverted(turn: _Turn) -> None:
+def _the_only_copy_is_operated_on(turn: _Turn) -> None:
     turn.run()
-    for after_s, verb in ((0, "stop"), (3, "resubmit"), (6, "revert")):
+    turn.strike(0, "drain", turn.holder, deadline=3600.0)
+    turn.strike(6, "undrain", "nodes")
+    for after_s, verb in ((7, "stop"), (10, "resubmit"), (13, "revert")):
         turn.do(after_s, verb)
 
 
@@ -151,7 +153,7 @@ _ANYWHERE: tuple[Callable[[_Turn], None], ...] = (
     _cut_meets_an_update,
     _nodes_miss_an_update,
     _a_version_fails,
-    _a_stop_is_reverted,
+    _the_only_copy_is_operated_on,
     _helpers_start_over,
     _work_meets_a_reboot,
     _a_local_stop_meets_a_power_cut,

@@ -153,7 +153,7 @@ def a_restore_makes_tokens_too_wide_for_a_double(monkeypatch):
 def a_restore_takes_tokens_back(monkeypatch):
     @wrap(monkeypatch, epochs, "skip_past")
     def _(original, cluster, *args):
-        return replace(original(cluster, *args), epoch_base=cluster.epoch_base, last_epoch=cluster.last_epoch)
+        return replace(original(cluster, *args), epoch_base=max(cluster.epoch, 1))
 
 
 @mutant(
