@@ -49,7 +49,7 @@ class StickyDisk:
         """Tells it where its data is, and what of that is lost to it."""
         if self._policy.is_kept and alloc.slot.canary:
             return replace(alloc, trial=True)
-        reasons = [self._why_it_cannot_follow(source, node) for source in self._sources]
+        reasons = [self._why_it_cannot_follow(source, alloc, node) for source in self._sources]
         sources = tuple(
             replace(source, left_behind=bool(why)) for source, why in zip(self._sources, reasons, strict=True)
         )
@@ -86,8 +86,13 @@ class StickyDisk:
         is_old = self._state.nodes[source.node_id].info.level < _MIGRATE_LEVEL
         return "that node's agent is too old to send it" if is_old else ""
 
-    def _why_it_cannot_follow(self, source: DiskSource, node: NodeInfo) -> str:
+    def _why_it_cannot_follow(self, source: DiskSource, alloc: Alloc, node: NodeInfo) -> str:
         if source.node_id == node.id:
+            # An old agent looks no further than a copy's predecessor, and a job that is run again names none.
+            is_forgotten = node.level < _MIGRATE_LEVEL and not alloc.previous_id
+            return "that node's agent is too old to keep it through a stop" if is_forgotten else ""
+        if self._policy.waits and self._policy.migrate and not self._is_in_reach(source):
+            # The copy asks for it until that node is back.
             return ""
         too_old = f"the agent of {node.name} is too old to fetch it" if node.level < _MIGRATE_LEVEL else ""
         return self._why_it_stays(source) or too_old

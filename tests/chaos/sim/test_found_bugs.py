@@ -181,6 +181,21 @@ SCENARIOS = {
         9s  local-rollback web
         12s heal
     """,
+    "a copy that waits for its disk gets it, although it was updated while the disk was out of reach": """
+        cluster servers=1 nodes=2 heartbeat=2s
+        0s  run web disk=migrate waits_for_disk=true
+        5s  blackhole holder:web for=25s
+        5.1s drain holder:web deadline=1s
+        20s update web
+        35s heal
+    """,
+    "the loss is recorded where an old agent cannot keep a disk through a stop": """
+        cluster servers=1 nodes=2 heartbeat=4s old_nodes=1
+        0s run web type=system disk=sticky
+        3s stop web
+        6s resubmit web
+        9s heal
+    """,
     "a copy is explained after its site's last node has been purged": """
         cluster servers=1 nodes=1 sites=1
         0s run web per_site=true
