@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from chaos.checkers.groups import groups_at_rest, may_lag
 from chaos.checkers.timeline import Timeline, Violation
-from chaos.history.events import Stage
+from chaos.history.events import Result, Stage
 from chaos.history.view import AllocRow, GroupSpec, View
 
 
@@ -49,7 +49,24 @@ def comes_to_rest(timeline: Timeline) -> Iterator[Violation]:
     problems = list(unrest(timeline, view, t))
     yield from problems
     if not problems and Stage.STOPPING in timeline.stages:
-        yield from _stays_at_rest(timeline, view, t, timeline.stages[Stage.STOPPING][0])
+        changes = list(_stays_at_rest(timeline, view, t, timeline.stages[Stage.STOPPING][0]))
+        if changes and min(change.t for change in changes) > _last_late_write_t(timeline):
+            yield from changes
+
+
+def _last_late_write_t(timeline: Timeline) -> float:
+    """One of unknown outcome may be held in a cut between servers, and resent for as long as that lasted."""
+    servers = timeline.setup.server_names
+    asked = [op.asked_t for op in timeline.operations.values() if op.answer.result is Result.UNKNOWN]
+    return max(
+        (
+            2 * cut.end_t - cut.began.t + timeline.prompt_s
+            for cut in timeline.faults.values()
+            if any(one in servers and other in servers for one, other in cut.began.links)
+            if any(cut.began.t - timeline.prompt_s <= t <= cut.end_t for t in asked)
+        ),
+        default=0.0,
+    )
 
 
 def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float) -> Iterator[Violation]:

@@ -14,6 +14,9 @@ def restores_stop_nothing(timeline: Timeline) -> Iterator[Violation]:
         # One that is adopted is judged like any other from then on.
         if last_seen.t > gone.t or not last.wanted or _may_have_to_stop(timeline, life, gone.after_t):
             continue
+        # An agent at level 1 stops whatever its servers do not list.
+        if (node := gone.before.nodes.get(last.node)) and node.level == 1:
+            continue
         for process in timeline.processes_of.get(last.id, ()):
             t = process.signalled_t
             asked = timeline.asked("stop purge", life.born_after_t, t, job=last.job)
