@@ -1,6 +1,6 @@
 """Which branches of the deciding code random simulated seeds reach, with no test beside them.
 
-    python -m tests.chaos.measure_coverage --seeds 2000 --missing
+    python -m tests.chaos.measure_coverage --seeds 1000 --missing
 
 What has been measured is kept until a source file changes, so a second call runs only the seeds that are new.
 """
@@ -61,7 +61,7 @@ def _report(paths: list[Path], *, missing: bool) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--seeds", default=2000, type=click.IntRange(1), help="Rounded up to a multiple of 50.")
+@click.option("--seeds", default=1000, type=click.IntRange(1), help="Rounded up to a multiple of 50.")
 @click.option("--cores", type=click.IntRange(1), help="All, by default.")
 @click.option("--missing", is_flag=True, help="List the lines and branches that no seed reached.")
 def main(seeds: int, cores: int | None, missing: bool) -> None:
