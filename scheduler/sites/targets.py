@@ -70,7 +70,7 @@ class Targets:
         if not halted and number <= deployment.waves_passed:
             return self._when_it_may(state, holders, own, current)
         released = self._released(state.site.name, deployment)
-        if released and not (own and own.index >= released.index):
+        if released and self._is_behind(state, holders, own, released):
             return self._when_it_may(state, holders, own, released)
         # With no version to fall back on, a site where nothing runs has nothing to lose.
         if own is None or not (released or halted or any(not _is_broken(state, a) for a in holders)):
@@ -85,6 +85,14 @@ class Targets:
         if deployment.status is DeploymentStatus.PAUSED:
             return f"the deployment of {version} is paused"
         return f'{version} has yet to reach its wave, "{deployment.waves[self.wave_number(site)].name}"'
+
+    def _is_behind(
+        self, state: JobState, holders: list[Alloc], own: JobVersion | None, due: JobVersion
+    ) -> bool:
+        """Also where only some of its copies have taken that version."""
+        if own is None or own.index < due.index:
+            return True
+        return own.index == due.index and any(self._is_outdated(state, alloc, due) for alloc in holders)
 
     def _suits(self, state: JobState) -> bool:
         job, judged = self.current.job, self.deployment.groups if self.deployment else ()

@@ -223,3 +223,19 @@ def test_a_fenced_holder_keeps_its_voters_through_an_update_that_its_dark_site_n
     trial = Experiment(parse(scenario, "test")).run(0)
     assert trial.verdict.violations == []
     assert sum(isinstance(event, ProcessStarted) and event.node == "n1" for event in trial.events) == 1
+
+
+def test_all_the_copies_of_a_returning_site_take_the_version_that_passed_before_one_that_failed():
+    scenario = """
+        cluster servers=1 nodes=2 sites=2 heartbeat=2s
+        0s  run till count=2 per_site=true pilot=true
+        8s  dark site2 for=32s
+        18s update till
+        30s update till fail=0.2s
+        34s fail till
+        50s heal
+    """
+    trial = Experiment(parse(scenario, "test")).run(0)
+    assert trial.verdict.violations == []
+    starts = [event for event in trial.events if isinstance(event, ProcessStarted) and event.node == "n2"]
+    assert {start.name: start.release for start in starts} == {"till.g1[0]": "2", "till.g1[1]": "2"}
