@@ -81,14 +81,22 @@ def allocations_match_their_processes(timeline: Timeline) -> Iterator[Violation]
             processes = timeline.processes_of.get(alloc.id, ())
             if before and before.status == alloc.status:
                 continue
-            if alloc.status == "running" and not any(
-                p.start.t <= sight.t + timeline.slack_s for p in processes
-            ):
+            has_run = any(p.start.t <= sight.t + timeline.slack_s for p in processes)
+            if alloc.status == "running" and not (has_run or _may_have_left_no_note(timeline, sight, alloc)):
                 yield Violation("I9", sight.t, f"{alloc} is shown running, but never ran", (alloc.node,))
             for process in processes if alloc.status in ("complete", "failed") else ():
                 if process.end_t > sight.t + timeline.slack_s and sight.t + timeline.slack_s < timeline.end_t:
                     text = f"{alloc} is shown {alloc.status}, but its task {process.start.task} runs"
                     yield Violation("I9", max(sight.t, process.start.t), text, (alloc.node,))
+
+
+def _may_have_left_no_note(timeline: Timeline, sight: Sight, alloc: AllocRow) -> bool:
+    """A live task notes its own start, and may be ended while its interpreter still loads."""
+    due_t = sight.t + timeline.slack_s
+    return timeline.runner == "live" and (
+        any(seen.after_t <= due_t and not row.wanted for seen, row in timeline.lives[alloc.id].rows)
+        or timeline.trouble.struck(alloc.node, "power-cut", sight.after_t, due_t)
+    )
 
 
 def endings_are_told_truly(timeline: Timeline) -> Iterator[Violation]:

@@ -1,5 +1,6 @@
 """What `moorage chaos run` does and prints."""
 
+import contextlib
 import itertools
 import shlex
 import tempfile
@@ -53,7 +54,7 @@ class LiveRuns:
             raise click.ClickException(str(error)) from None
         self._out = out or Path(tempfile.mkdtemp(prefix="moorage-chaos-"))
         self._out.mkdir(parents=True, exist_ok=True)
-        self._apart, self._printing = Apart(), threading.Lock()
+        self._apart, self._printing, self._starting = Apart(), threading.Lock(), threading.Lock()
 
     def run(self, seeds: range) -> Outcome:
         """The outcome is moorage's. Nomad's runs change it only by being inconclusive."""
@@ -112,9 +113,10 @@ class LiveRuns:
         return verdicts
 
     def _run_side(self, planned: schedule.Schedule, seed: int, title: str, folder: Path, nomad: str) -> Side:
-        narrator, is_alone = Narrator(), self._options.parallel == 1
+        narrator, is_alone, starting = Narrator(), self._options.parallel == 1, contextlib.ExitStack()
 
         def tell(event: Event) -> None:
+            starting.close()
             for line in narrator.tell(event) if is_alone else ():
                 say(f"{event.t:7.2f}  {line}", color=_COLORS.get(type(event)))
 
@@ -133,8 +135,11 @@ class LiveRuns:
             variables=self._options.variables,
         )
         try:
-            # Both are sealed, so that a job's programs find the same world on each.
-            events = self._apart.run(run, tell, sealed=bool(self._nomad))
+            # Starting a cluster takes far more CPU than running it, so they start in turn.
+            with starting:
+                starting.enter_context(self._starting)
+                # Both are sealed, so that a job's programs find the same world on each.
+                events = self._apart.run(run, tell, sealed=bool(self._nomad))
         except LiveError as error:
             raise click.ClickException(f"{error} (the agents' logs are in {folder / 'logs'})") from None
         verdict = judge(events)

@@ -194,3 +194,21 @@ def test_a_canary_placed_in_one_plan_with_a_refill_is_the_later_of_the_two():
         "35s heal",
     )
     assert judge(list(without_reads(trial.events, 20, 28))).violations == []
+
+
+@pytest.mark.parametrize(
+    ("runner", "stop_at", "broken"), [("live", "1s", []), ("live", "8s", ["I9"]), ("sim", "1s", ["I9"])]
+)
+def test_only_a_live_task_that_is_stopped_at_once_may_leave_no_note(runner, stop_at, broken):
+    steps = (
+        "cluster servers=1 nodes=2",
+        "0s run web",
+        f"{stop_at} alloc-stop web",
+        "9s kill-task web",
+        "10s heal",
+    )
+    began, *events = simulate(*steps).events
+    first = next(event.pid for event in events if isinstance(event, ProcessStarted))
+    of_processes = (ProcessStarted, ProcessSignalled, ProcessEnded)
+    noted = [event for event in events if not (isinstance(event, of_processes) and event.pid == first)]
+    assert judge([replace(began, runner=runner, slack_s=2.0), *noted]).broken == broken
