@@ -47,10 +47,6 @@ class Leader(Generic[Result]):
         return self._state.applied_index >= self._first_index
 
     @property
-    def has_reads(self) -> bool:
-        return bool(self._reads)
-
-    @property
     def can_submit(self) -> bool:
         if not self._queued or self.paused:
             return False

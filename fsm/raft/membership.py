@@ -33,14 +33,15 @@ class Membership:
     def reconsider(self) -> None:
         self._settled = False
 
-    def tend(self, now: float, level: int) -> None:
-        """Make the next change that the servers in reach call for."""
+    def tend(self, now: float, level: int) -> bool:
+        """Make the next change that the servers in reach call for. Returns whether there was one."""
         if self._settled or self._leader.paused or not self.may_change():
-            return
+            return False
         if roster := self._corrected() or self._with_newcomer(level) or self._with_promotion(now):
             self._submit(roster, now)
         else:
             self._settled = all(member.voter for member in self._log.roster.members)
+        return roster is not None
 
     def remove(self, member: Member, now: float) -> None:
         roster = self._log.roster.without(member.id)

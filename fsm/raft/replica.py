@@ -389,7 +389,8 @@ class Replica(Generic[Result]):
             # After applying, so that a writer has its answer before the followers hear of the commit.
             leader.replicate(now)
             leader.answer_reads()
-            self._membership.tend(now, self._machine.level)
+            if self._membership.tend(now, self._machine.level):
+                self._alarm.ring()
         if self._state.is_behind or (leader and leader.can_submit):
             self._alarm.ring()
 

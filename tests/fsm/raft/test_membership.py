@@ -67,6 +67,18 @@ async def test_a_cluster_grows_from_one_to_five_and_back_without_an_election(net
     assert (first.replica.term, len(first.replica.members)) == (term, 1)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_change_of_the_roster_waits_for_no_heartbeat(size):
+    async def scene(network):
+        cluster = RaftCluster(network, size, multiplier=10)
+        leader = (await cluster.settled(100)).replica
+        cluster.add()
+        await until("it to be taken in", lambda: len(leader.members) > size)
+        await until("it to vote", lambda: sum(m.voter for m in leader.committed_members) > size, timeout_s=1)
+
+    play(scene)
+
+
 @simulated
 async def test_a_newcomer_does_not_count_until_it_has_caught_up(network):
     cluster = RaftCluster(network, 1)
