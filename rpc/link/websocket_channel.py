@@ -41,6 +41,8 @@ class WebSocketChannel(asyncio.Protocol):
         self._outbox_bytes = self._inbox_bytes = 0
         self._receiver: asyncio.Future[None] | None = None
         self._room: asyncio.Event | None = None
+        # While there is no room, only the latest ping is owed an answer, so pings cannot fill the memory.
+        self._ping: bytes | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._is_paused = self.is_closed = False
         # Done when the connection has gone.
@@ -112,6 +114,12 @@ class WebSocketChannel(asyncio.Protocol):
         if self._room:
             self._room.set()
             self._room = None
+            self._answer_ping()
+
+    def _answer_ping(self) -> None:
+        if self._ping is not None and not self._room:
+            self._send(PONG, self._ping)
+            self._ping = None
 
     def _send(self, opcode: int, payload: bytes) -> None:
         if not self.is_closed:
@@ -157,7 +165,8 @@ class WebSocketChannel(asyncio.Protocol):
                 self._inbox.append(payload)
                 self._inbox_bytes += len(payload)
             elif opcode == PING:
-                self._send(PONG, payload)
+                self._ping = payload
+                self._answer_ping()
             elif opcode == CLOSE:
                 self._hang_up()
         return True

@@ -10,10 +10,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from fsm.world import ChannelClosedError
+from fsm.world import ChannelClosedError, Peer
 from rpc.link.protocol import NODE_ROUTE
 from rpc.link.websocket import WebSocketNetwork
-from rpc.link.websocket_frames import BINARY, CONTINUATION, PING, FrameReader, frame
+from rpc.link.websocket_channel import WebSocketChannel
+from rpc.link.websocket_frames import BINARY, CONTINUATION, NO_MASK, PING, PONG, FrameReader, frame
 
 # On each side of every way to write a length.
 MESSAGES = [random.Random(size).randbytes(size) for size in (0, 1, 125, 126, 65_535, 65_536, 1_500_000)]
@@ -118,6 +119,27 @@ def test_a_reader_who_falls_behind_holds_the_sender_back():
             may_read.set()
             await draining
             assert len(await channel.receive()) == count
+
+    asyncio.run(main())
+
+
+def test_a_peer_that_pings_and_does_not_read_is_owed_only_its_last_pong():
+    async def main():
+        near, far = socket.socketpair()
+        transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, sock=near)
+        channel = WebSocketChannel(transport, Peer("far"), 1000, lambda: NO_MASK)
+        channel.send(large := bytes(2_000_000))
+        await asyncio.sleep(0)
+        backlog = channel.backlog
+        for number in range(100):
+            channel.data_received(frame(PING, bytes([number]), NO_MASK))
+        assert channel.backlog == backlog
+
+        reader, writer = await asyncio.open_connection(sock=far)
+        expected = frame(BINARY, large, NO_MASK) + frame(PONG, bytes([99]), NO_MASK)
+        assert await asyncio.wait_for(reader.readexactly(len(expected)), 60) == expected
+        writer.close()
+        await channel.gone
 
     asyncio.run(main())
 
