@@ -176,7 +176,8 @@ class Allocs:
         self.fallbacks.drop(runner.local)
         self._node.template_data.release(alloc_id)
         del self._lives[alloc_id]
-        self._index(runner.local)
+        self._living.pop(alloc_id, None)
+        self._unreported.pop(alloc_id, None)
         try:
             # The record last, so that a crash leaves no folder that nothing remembers.
             await self._node.host.folders.remove(alloc_id)
@@ -228,13 +229,16 @@ class Allocs:
         return runner
 
     def _index(self, local: LocalAlloc) -> None:
+        # One that was collected can still finish a save, and by then another may have its id.
+        if (runner := self.runners.get(local.id)) is None or runner.local is not local:
+            return
         now, saved = local.record, local.durable.saved or local.record
         for subset, belongs in (
             (self._living, not now.observed.dead),
             (self._unreported, now.unreported or saved.unreported),
         ):
-            if belongs and local.id in self.runners:
-                subset[local.id] = self.runners[local.id].local
+            if belongs:
+                subset[local.id] = local
             else:
                 subset.pop(local.id, None)
 

@@ -9,6 +9,7 @@ from fsm.records.alloc import AssignedPort, Reach
 from fsm.records.base import SECOND
 from fsm.records.job import JobType, RestartPolicy, Service
 from fsm.records.node import DrainSpec
+from fsm.records.observation import Ending
 from fsm.world import World
 from jobspec.config import AgentConfig
 from tests.client.bench import NO_RESTARTS, group, simulated, task
@@ -281,3 +282,17 @@ async def test_a_full_disk_holds_up_starts_and_reports_but_not_stops(bench):
     bench.host.disk.full = False
     await bench.leader.ended(old)
     await bench.leader.running(new)
+
+
+@simulated
+async def test_a_collected_allocation_does_not_hide_one_that_has_its_id(bench):
+    alloc = await bench.run(group())
+    allocs = bench.agent._allocs
+    old = allocs.runner(alloc).local
+    as_received = old.record
+    old.end(Ending.STOPPED)
+    await until(lambda: old in allocs.collectable())
+    await allocs.collect(alloc)
+    allocs.launch(as_received)
+    old.changed.notify()
+    assert [(local.id, local is old) for local in allocs.living()] == [(alloc, False)]
