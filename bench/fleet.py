@@ -128,7 +128,10 @@ class Fleet:
         yield "leases lost, by the nodes' own clocks", sum(h.log().count(LEASE_LOST) for h in self._light)
         least_left = (host.log().rpartition(LEASE_LEFT)[2].split()[0] for host in self._light)
         yield "s were left of the lease that came closest, rounded down", min(map(int, least_left))
-        yield "leases lost, by the servers' count", self._nodes - self._running("fenced")
+        # A copy that was given up and then replaced is counted too.
+        counts = lab.api.get("/v1/job/fenced/summary")["Summary"]["g"]
+        ended = sum(counts[status] for status in ("Lost", "Unknown", "Complete", "Failed"))
+        yield "leases lost, by the servers' count", max(ended, self._nodes - counts["Running"])
         yield "false disconnects in all", logged(lab, DISCONNECTED) - self._cut_off
         yield "elections besides the forced one", logged(lab, ELECTED) - self._elections - 1
 
