@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
 from chaos.live import task
 from chaos.live.disk_notes import DiskNotes
@@ -26,6 +28,10 @@ class _Watched:
     pidfd: int | None
     ending: ProcessEnded | None = None
     struck: bool = False
+
+
+def _holds(started: ProcessStarted) -> list[object]:
+    return [started.name, *((started.node, port) for port in started.ports)]
 
 
 def task_command(folder: Path) -> list[str]:
@@ -47,7 +53,8 @@ class ProcessWatch:
         self._jobs_started: set[str] = set()
         self._numbers = itertools.count(1)
         self._watched: dict[int, _Watched] = {}
-        self._last_end_t = 0.0
+        # By the name of a copy, and by each port of a node: when its last process was seen to end.
+        self._freed_t: dict[object, float] = {}
         self._unread = b""
         (folder / task.NOTES_FILE).write_bytes(b"")
         self._notes = os.open(folder / task.NOTES_FILE, os.O_RDONLY)
@@ -122,11 +129,13 @@ class ProcessWatch:
         environ = dict(pair.split("=", 1) for pair in rest)
         folder = Path(environ["NOMAD_ALLOC_DIR"]).resolve()
         node = next(node.name for node in self._nodes if folder.is_relative_to(node.folder.resolve()))
-        self._start(pid, max(t, self._last_end_t), node, environ)
+        self._start(pid, t, node, environ)
 
     def _start(self, pid: int, t: float, node: str, environ: Mapping[str, str]) -> None:
         pidfd = linux.pidfd_open(pid)
         started = ProcessStarted.from_env(t, next(self._numbers), node, environ)
+        # A killed process is noticed a little late, which must not make its successor seem to overlap it.
+        started = replace(started, t=max(t, *(self._freed_t.get(key, 0.0) for key in _holds(started))))
         self._watched[pid] = _Watched(started, pidfd)
         self._history.add(started)
         self._jobs_started.add(environ["NOMAD_JOB_ID"])
@@ -159,5 +168,6 @@ class ProcessWatch:
             ending = ProcessEnded(now, number, *self._own.ending(pid, watched.started))
         else:
             ending = ProcessEnded(now, number, End.STOPPED, killed)
-        self._last_end_t = max(self._last_end_t, ending.t)
+        for key in _holds(watched.started):
+            self._freed_t[key] = max(self._freed_t.get(key, 0.0), ending.t)
         self._history.add(ending)

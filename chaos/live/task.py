@@ -15,12 +15,21 @@ import time
 NOTES_FILE, CALM_FILE, WRAP = "notes", "calm", "wrap"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
+# In /proc/PID/stat, counted from the field after the name.
+_START_TICKS_FIELD = 19
 
 
-def _note(folder: str, *words: object) -> None:
-    line = "\0".join(map(str, (os.getpid(), time.monotonic(), *words)))
+def _note(folder: str, *words: object, ago_s: float = 0.0) -> None:
+    line = "\0".join(map(str, (os.getpid(), time.monotonic() - ago_s, *words)))
     with open(f"{folder}/{NOTES_FILE}", "ab", buffering=0) as notes:
         notes.write(os.fsencode(line.replace("\n", " ") + "\n"))
+
+
+def _age_s() -> float:
+    """By the kernel, rounded down. On a busy machine an interpreter may take seconds to load."""
+    with open("/proc/self/stat", "rb") as stat:
+        ticks = int(stat.read().rpartition(b") ")[2].split()[_START_TICKS_FIELD])
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - (ticks + 1) / os.sysconf("SC_CLK_TCK"))
 
 
 def _note_start(folder: str) -> None:
@@ -30,7 +39,7 @@ def _note_start(folder: str) -> None:
         writers = disk.read().split()
         if is_first := os.environ["NOMAD_ALLOC_ID"] not in writers:
             disk.write(os.environ["NOMAD_ALLOC_ID"] + "\n")
-    _note(folder, "started", *(f"{name}={value}" for name, value in os.environ.items()))
+    _note(folder, "started", *(f"{name}={value}" for name, value in os.environ.items()), ago_s=_age_s())
     if is_first:
         _note(folder, "found", *writers)
 
