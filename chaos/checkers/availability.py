@@ -120,7 +120,7 @@ class _Stop:
             for spec in (*self._specs, *life.specs)
         )
         is_local = timeline.asked("local-drain", 0, self._sight.t, node=self._alloc.node)
-        return not (is_exclusive or is_local or timeline.may_be_fenced(life) or timeline.setup.old_hosts)
+        return not (is_exclusive or is_local or timeline.may_be_fenced(life) or timeline.has_old_agents)
 
     def _stopped_before_the_download(self) -> bool:
         if any(node.level == 1 for node in self._sight.before.nodes.values()):

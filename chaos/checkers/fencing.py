@@ -136,7 +136,7 @@ def updates_respect_replace_false(timeline: Timeline) -> Iterator[Violation]:
                 any(row.status == "lost" and sight.after_t <= t for sight, row in older.rows)
                 or timeline.servers_asked_to_stop(older.first, t)
                 or timeline.asked("node-purge restore", 0, t)
-                or timeline.setup.old_hosts
+                or timeline.has_old_agents
             )
             for old in () if released else timeline.processes_of.get(older.first.id, ()):
                 if old.start.t < t < old.end_t - timeline.slack_s and older.role(old) == "main":

@@ -251,6 +251,20 @@ def _doubts(timeline: Timeline) -> list[str]:
         "the run was cut short": last_stage not in timeline.stages,
         "no fault bit: no node went silent, no task died and no leader fell": not bit,
         f"no work succeeded: no task was ever shown running{next(refusals, '')}": not ran,
-        **{f"your job {job} never ran": job not in ran for job in timeline.own_jobs},
     }
-    return [doubt for doubt, holds in doubts.items() if holds]
+    idle = (
+        f"your job {job} never ran: {_why_idle(timeline, job)}" for job in timeline.own_jobs if job not in ran
+    )
+    return [*(doubt for doubt, holds in doubts.items() if holds), *idle]
+
+
+def _why_idle(timeline: Timeline, job: str) -> str:
+    if lives := [life for life in timeline.lives.values() if life.first.job == job]:
+        last = lives[-1].rows[-1][1]
+        return f"it was placed, but no copy got to start, and the last ended up {last.status}"
+    if any(job in sight.view.jobs for sight in timeline.sights):
+        return "no node that suited it was ready and had room while it was wanted"
+    asked = [
+        op for op in timeline.operations.values() if (op.request.verb, op.request.job) == ("register", job)
+    ]
+    return f"the servers did not take it ({asked[-1].answer.message})" if asked else "no step submitted it"

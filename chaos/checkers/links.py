@@ -32,4 +32,4 @@ def _needs_only_its_job(timeline: Timeline, life: Life) -> bool:
         for spec in life.specs
     )
     is_plain = not (life.first.previous or life.first.timer or life.first.job in timeline.own_jobs)
-    return is_plain and not (waits or timeline.may_be_fenced(life) or timeline.setup.old_hosts)
+    return is_plain and not (waits or timeline.may_be_fenced(life) or timeline.has_old_agents)

@@ -1,6 +1,7 @@
 """I17: each period of a periodic job launches exactly once."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Timeline, Violation
@@ -10,6 +11,7 @@ from chaos.history.view import VersionRow
 def periods_launch_once(timeline: Timeline) -> Iterator[Violation]:
     """A child's id names its period. So a second launch is one id made twice, or an id that names none."""
     first: dict[str, VersionRow] = {}
+    untimely: dict[str, set[str]] = defaultdict(set)
     for sight in timeline.sights:
         for child in sight.changed.versions.values():
             if (
@@ -23,10 +25,15 @@ def periods_launch_once(timeline: Timeline) -> Iterator[Violation]:
                 # A clock that is put back brings a period round again.
                 if not _clocks_stepped(timeline):
                     yield Violation("I17", sight.t, f"{child.job} was launched twice")
-            elif timeline.asked("launch", 0, sight.t, job=child.parent):
-                continue
             elif (steps := _steps_s(timeline, child.parent)) and all(_period(child.job) % s for s in steps):
-                yield Violation("I17", sight.t, f"{child.job} was launched at a time that is no period")
+                untimely[child.parent].add(child.job)
+                if len(untimely[child.parent]) > _launches_by_hand(timeline, child.parent, sight.t):
+                    yield Violation("I17", sight.t, f"{child.job} was launched at a time that is no period")
+
+
+def _launches_by_hand(timeline: Timeline, job: str, t: float) -> int:
+    asked = (op for op in timeline.operations.values() if op.may_act_within(0, t))
+    return sum((op.request.verb, op.request.job) == ("launch", job) for op in asked)
 
 
 def no_period_is_missed(timeline: Timeline) -> Iterator[Violation]:

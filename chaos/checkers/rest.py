@@ -50,14 +50,24 @@ def comes_to_rest(timeline: Timeline) -> Iterator[Violation]:
     yield from problems
     if not problems and Stage.STOPPING in timeline.stages:
         changes = list(_stays_at_rest(timeline, view, t, timeline.stages[Stage.STOPPING][0]))
-        if changes and min(change.t for change in changes) > _last_late_write_t(timeline):
+        if changes and min(change.t for change in changes) > _last_late_write_t(timeline, t):
             yield from changes
 
 
-def _last_late_write_t(timeline: Timeline) -> float:
+def _last_late_write_t(timeline: Timeline, rest_t: float) -> float:
     """One of unknown outcome may be held in a cut between servers, and resent for as long as that lasted."""
     servers = timeline.setup.server_names
-    asked = [op.asked_t for op in timeline.operations.values() if op.answer.result is Result.UNKNOWN]
+    news = (s.changed for s in timeline.sights if rest_t < s.t <= timeline.stages[Stage.STOPPING][0])
+    jobs: set[str] = set()
+    for new in news:
+        jobs.update(new.jobs, (a.job for a in new.all_allocs), (d.job for d in new.deployments.values()))
+    asked = [
+        op.asked_t
+        for op in timeline.operations.values()
+        if op.answer.result is Result.UNKNOWN and op.request.method != "GET"
+        # A child's id begins with its parent's.
+        if not op.request.job or any(f"{job}/".startswith(f"{op.request.job}/") for job in jobs)
+    ]
     return max(
         (
             2 * cut.end_t - cut.began.t + timeline.prompt_s
@@ -75,7 +85,7 @@ def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float)
     busy.update(view.unclaimed)
     for sight in timeline.sights:
         if start_t < sight.t <= end_t:
-            moved = (alloc for before, alloc in sight.alloc_changes() if _differs(before, alloc))
+            moved = (alloc for before, alloc in sight.alloc_changes() if _differs(timeline, before, alloc))
             changes = [str(alloc) for alloc in moved if alloc.id not in busy]
             changes += [f"node {name}" for name in sight.changed.nodes if not view.nodes[name].unclaimed]
             changes += [
@@ -90,9 +100,11 @@ def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float)
                 yield Violation("I3", t, text, (process.start.node,))
 
 
-def _differs(before: AllocRow | None, alloc: AllocRow) -> bool:
+def _differs(timeline: Timeline, before: AllocRow | None, alloc: AllocRow) -> bool:
     """Its times move with the cluster's, which follows a step of the servers' clocks half a minute later."""
-    return before is None or replace(before, stopped_s=alloc.stopped_s) != alloc
+    if before and timeline.trouble.clock_error_s(0):
+        before = replace(before, stopped_s=alloc.stopped_s)
+    return before != alloc
 
 
 def unrest(timeline: Timeline, view: View, t: float) -> Iterator[Violation]:
@@ -140,7 +152,7 @@ def _unrest_of_allocation(
     lags = alloc.site and current and not current.stopped and may_lag(view, current)
     if current is None or not (lags or (asked and not _is_surplus(view, alloc, asked.count))):
         return "I4", "is wanted, although its job does not ask for it"
-    if alloc.status == "pending" and spec.disk_waits and _may_have_lost_a_disk(timeline, t):
+    if alloc.status == "pending" and spec.disk_waits and _may_have_lost_its_disk(timeline, alloc, t):
         return None
     if alloc.status == "pending" or spec.run_s:
         return "I3", f"is still {alloc.status}"
@@ -153,9 +165,10 @@ def _unrest_of_allocation(
     return None
 
 
-def _may_have_lost_a_disk(timeline: Timeline, t: float) -> bool:
+def _may_have_lost_its_disk(timeline: Timeline, alloc: AllocRow, t: float) -> bool:
     """With the record that said whose it is. A copy that was told to wait for it then waits for a person."""
-    return any(timeline.trouble.struck(node, "damage", 0, t) for node in timeline.setup.node_names)
+    holders = {life.first.node for life in timeline.lives.values() if life.first.name == alloc.name}
+    return any(timeline.trouble.struck(node, "damage", 0, t) for node in holders)
 
 
 def _is_surplus(view: View, alloc: AllocRow, count: int) -> bool:

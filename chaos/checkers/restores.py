@@ -39,7 +39,7 @@ def _may_have_to_stop(timeline: Timeline, life: Life, since_t: float) -> bool:
 
 def tokens_fit_a_double(timeline: Timeline) -> Iterator[Violation]:
     """Or JavaScript and Lua could no longer order them. Level 1 made no such promise."""
-    for process in () if timeline.setup.old_hosts else timeline.processes.values():
+    for process in () if timeline.has_old_agents else timeline.processes.values():
         if process.start.token >= 2**53:
             text = f"{process} got the fencing token {process.start.token}, which a double cannot hold"
             yield Violation("I2", process.start.t, text, (process.start.node,))

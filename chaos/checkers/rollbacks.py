@@ -35,11 +35,13 @@ def unhealthy_versions_give_way(timeline: Timeline) -> Iterator[Violation]:
 
 def may_roll_back(timeline: Timeline, life: Life, process: Process, t: float) -> bool:
     """Whether its node had cause to stop this process then."""
-    if timeline.asked("local-rollback set-health", life.born_after_t, t, alloc=process.start.alloc):
+    if timeline.asked("local-rollback", life.born_after_t, t, alloc=process.start.alloc):
         return True
     # A read may first show it when it is back at the earlier version.
     if not (life.first.rolled_back or any(row.has_fallback for _, row in life.rows)):
         return False
+    if timeline.asked("set-health", life.born_after_t, t, alloc=process.start.alloc):
+        return True
     was_healthy = any(
         row.healthy and row.deployment and row.has_fallback for sight, row in life.rows if sight.t < t
     )

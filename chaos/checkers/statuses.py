@@ -105,16 +105,15 @@ def endings_are_told_truly(timeline: Timeline) -> Iterator[Violation]:
     for alloc_id, life in timeline.lives.items():
         sight, alloc = next(((s, row) for s, row in life.rows if row.exited), life.rows[0])
         processes = timeline.processes_of.get(alloc_id, ())
-        if not alloc.exited or life.specs[0].choosy or life.specs[0].check_restarts or not processes:
+        if not alloc.exited or life.specs[0].choosy or not processes:
             continue
         if timeline.trouble.struck(alloc.node, "kill-supervisor", life.born_after_t, sight.t):
             continue
         if life.specs[0].download_s and not any(life.role(process) == "main" for process in processes):
             # Its download may have failed while a sidecar ran.
             continue
-        if alloc.status == "failed" and not any(
-            p.how is End.EXITED or p.start.pid in killed for p in processes
-        ):
+        has_failed = any(p.how is End.EXITED or p.start.pid in killed for p in processes)
+        if alloc.status == "failed" and not (has_failed or life.specs[0].check_restarts):
             yield Violation("I9", sight.t, f"{alloc} is shown failed, but no task of it did", (alloc.node,))
         if alloc.status == "complete" and not any(p.succeeded and life.role(p) == "main" for p in processes):
             yield Violation("I9", sight.t, f"{alloc} is shown finished, but its task did not", (alloc.node,))

@@ -19,25 +19,31 @@ _REPORTS_WAIT_S = 15.0 / SLOWEST_RATE
 
 def unwanted_processes_stop(timeline: Timeline) -> Iterator[Violation]:
     for alloc_id, life in timeline.lives.items():
-        # A stop is taken back if its dark site never heard of it.
-        wanted_t = max(
-            (sight.t for sight, row in life.rows if row.desired == "run" and row.site), default=0.0
-        )
-        news = [sight.t for sight, row in life.rows if row.desired == "stop" and sight.t >= wanted_t] + [
-            sight.t for sight in life.gone if not timeline.restored(sight.after_t, sight.t)
-        ]
-        if not news:
-            continue
-        known_t, node = min(news), life.first.node
+        node = life.first.node
         # Main tasks stop first, then their sidecars, and then the last hooks run.
         need_s = max(2 * spec.kill_timeout_s + spec.shutdown_delay_s for spec in life.specs) / SLOWEST_RATE
-        due_t = timeline.trouble.in_step_by(node, known_t, need_s + timeline.prompt_s)
-        for process in timeline.processes_of.get(alloc_id, ()):
-            if life.role(process) == "poststop" or timeline.restored(known_t, due_t):
-                continue
-            if due_t < min(process.end_t, timeline.end_t):
-                text = f"{process} still ran, although it had been unwanted since {known_t:.1f}s"
-                yield Violation("I4", max(due_t, process.start.t), text, (node,))
+        for known_t, until_t in _unwanted_spans(timeline, life):
+            due_t = timeline.trouble.in_step_by(node, known_t, need_s + timeline.prompt_s)
+            for process in timeline.processes_of.get(alloc_id, ()):
+                if life.role(process) == "poststop" or timeline.restored(known_t, due_t):
+                    continue
+                if due_t < min(process.end_t, until_t) and process.start.t <= until_t:
+                    text = f"{process} still ran, although it had been unwanted since {known_t:.1f}s"
+                    yield Violation("I4", max(due_t, process.start.t), text, (node,))
+
+
+def _unwanted_spans(timeline: Timeline, life: Life) -> Iterator[tuple[float, float]]:
+    """A stop is final, but for one that is taken back because its dark site never heard of it."""
+    known_t = math.inf
+    for sight, row in life.rows:
+        if row.desired == "stop":
+            known_t = min(known_t, sight.t)
+        elif row.desired == "run" and row.site and known_t < math.inf:
+            yield known_t, sight.after_t
+            known_t = math.inf
+    gone = (sight.t for sight in life.gone if not timeline.restored(sight.after_t, sight.t))
+    if (known_t := min([known_t, *gone])) < math.inf:
+        yield known_t, timeline.end_t
 
 
 def replaced_allocations_are_closed(timeline: Timeline) -> Iterator[Violation]:
@@ -152,12 +158,10 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
                 continue
             moved = stopped.start.ports and timeline.trouble.struck(node, "readdress", 0, t)
-            if (
-                life.specs[0].reads_peers
-                or life.specs[0].check_restarts
-                or moved
-                or again.start.token != stopped.start.token
-            ):
+            restarted = life.specs[0].reads_peers or _may_have_failed_its_check(
+                timeline, life, stopped.signalled_t
+            )
+            if restarted or moved or again.start.token != stopped.start.token:
                 continue
             if again.start.release != stopped.start.release and may_roll_back(timeline, life, stopped, t):
                 continue

@@ -209,6 +209,13 @@ class Timeline:
         """How long a leader waits for a node's next heartbeat."""
         return self.setup.heartbeat_s + self.setup.grace_s + min(self.setup.heartbeat_s, 3.0)
 
+    @property
+    def has_old_agents(self) -> bool:
+        """Simulated ones, or real ones of release 0.1.0. A new cluster takes a moment to raise its level."""
+        raised_t = self.stages.get(Stage.FAULTS, (0.0,))[0] + self.prompt_s
+        _, view = next(self.shown(raised_t, self.end_t), (0.0, View()))
+        return bool(self.setup.old_hosts) or any(node.level == 1 for node in view.nodes.values())
+
     def asked(self, verbs: str, start_t: float, end_t: float, **fields: str) -> bool:
         """Whether an operation with one of these verbs and all these fields may have acted in this time."""
         return any(

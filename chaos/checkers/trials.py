@@ -50,7 +50,7 @@ def _trial_of(timeline: Timeline, sight: Sight, alloc: AllocRow) -> DeploymentRo
         return None
     is_current = alloc.group in current.groups and current.groups[alloc.group].release == release
     is_plain = is_current and not (
-        timeline.asked("mark-stable restore", 0, sight.t) or timeline.setup.old_hosts
+        timeline.asked("mark-stable restore", 0, sight.t) or timeline.has_old_agents
     )
     return sight.before.deployment_of(first) if is_plain else None
 

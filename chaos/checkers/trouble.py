@@ -212,11 +212,10 @@ class Trouble:
         ]
         if node in halted or all(frozenset((n, server)) in cut for n in (node, *relays) for server in up):
             return True
-        if any(fault.began.kind == "remove-server" and fault.began.t <= t for fault in self._faults):
-            # The history does not show how many servers made a quorum then.
-            return False
+        removals = sum(fault.began.kind == "remove-server" and fault.began.t <= t for fault in self._faults)
         reach = max(sum(frozenset((server, other)) not in cut for other in up) for server in up)
-        return or_no_quorum and 2 * reach <= self._setup.servers
+        # The history does not show when a removed server's successor got its vote.
+        return or_no_quorum and 2 * reach <= self._setup.servers - removals
 
     def disturbed(self, nodes: list[str], start_t: float, end_t: float, *, lan: bool = True) -> bool:
         """Whether one of these nodes had a fault in this time, or with `lan`, a link between two of them."""

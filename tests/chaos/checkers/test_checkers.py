@@ -212,3 +212,43 @@ def test_only_a_live_task_that_is_stopped_at_once_may_leave_no_note(runner, stop
     of_processes = (ProcessStarted, ProcessSignalled, ProcessEnded)
     noted = [event for event in events if not (isinstance(event, of_processes) and event.pid == first)]
     assert judge([replace(began, runner=runner, slack_s=2.0), *noted]).broken == broken
+
+
+def test_a_launch_by_hand_excuses_one_untimely_child():
+    trial = simulate(
+        "cluster servers=1 nodes=1",
+        "0s run report type=batch every=30s run=1s",
+        "3s launch report",
+        "6s launch report",
+        "9s heal",
+    )
+    assert trial.verdict.violations == []
+    *_, last = (e for e in trial.events if isinstance(e, Asked) and e.request.verb == "launch")
+    assert judge([event for event in trial.events if event is not last]).broken == ["I17"]
+
+
+def test_a_stop_that_is_taken_back_was_still_due_on_a_node_in_touch():
+    trial = simulate("cluster servers=1 nodes=1 sites=1", "0s run web per_site=true", "60s heal")
+    reads = [event for event in trial.events if isinstance(event, Read) and 10 < event.t < 55]
+    *_, row = (a for e in trial.events if isinstance(e, Read) and e.t < 10 for a in e.changed.allocs.values())
+
+    def showing(read, desired):
+        return replace(read, changed=replace(read.changed, allocs={row.id: replace(row, desired=desired)}))
+
+    def stopped_until(read):
+        swaps = {id(reads[0]): showing(reads[0], "stop"), id(read): showing(read, "run")}
+        return judge([swaps.get(id(event), event) for event in trial.events]).broken
+
+    assert "I4" not in stopped_until(reads[1])
+    assert "I4" in stopped_until(reads[-1])
+
+
+def test_a_history_at_level_1_is_not_held_to_tokens_that_fit_a_double():
+    def at_level_1(read):
+        nodes = {name: replace(node, level=1) for name, node in read.changed.nodes.items()}
+        return replace(read, changed=replace(read.changed, nodes=nodes))
+
+    events = simulate("cluster servers=1 nodes=1", "0s run web", "9s heal").events
+    events = [replace(e, token=2**60) if isinstance(e, ProcessStarted) else e for e in events]
+    assert judge(events).broken == ["I2"]
+    assert judge([at_level_1(e) if isinstance(e, Read) else e for e in events]).broken == []
