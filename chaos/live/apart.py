@@ -45,7 +45,9 @@ def sealed_environ() -> dict[str, str]:
 
 
 def is_sealed() -> bool:
-    return [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
+    """A machine that is merely offline has only loopback too, but its own services listen there."""
+    up = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
+    return up == ["lo"] and os.getpid() == 1
 
 
 class Apart:

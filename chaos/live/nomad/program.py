@@ -1,6 +1,7 @@
 """Finding the Nomad binary, and checking that it can be sealed in."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -8,6 +9,8 @@ from chaos.live.apart import in_a_seal, sealed_environ
 from chaos.live.waiting import LiveError
 
 _TIMEOUT_S = 30
+# Jobs are sent with a `disconnect` block, which an earlier API would pass over in silence.
+_OLDEST = (1, 8)
 
 
 def find_nomad(name: str) -> str:
@@ -17,8 +20,13 @@ def find_nomad(name: str) -> str:
         raise LiveError(f"-against: {name} {where}")
     if (trial := _run("true")).returncode:
         raise LiveError(f"a run cannot be sealed here, as it needs user namespaces: {trial.stderr.strip()}")
-    if not _run(path, "version").stdout.startswith("Nomad v"):
+    if not (version := re.match(r"Nomad v(\d+)\.(\d+)", _run(path, "version").stdout)):
         raise LiveError(f"-against: {path} is not Nomad, to judge by what its `version` prints")
+    if (int(version[1]), int(version[2])) < _OLDEST:
+        raise LiveError(
+            f"-against: {path} is {version[0]}, which has no `disconnect` block, so the comparison would "
+            f"be unfair to it. Use {_OLDEST[0]}.{_OLDEST[1]} or later"
+        )
     return os.path.abspath(path)
 
 

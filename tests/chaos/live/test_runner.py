@@ -13,10 +13,12 @@ import pytest
 
 from chaos.history import events as history
 from chaos.history.events import End, ProcessEnded, ProcessStarted
+from chaos.live import apart
 from chaos.live.cluster import LiveCluster
 from chaos.live.fixtures import require_toxiproxy
 from chaos.live.link import Link
 from chaos.live.member import MOORAGE
+from chaos.live.nomad.program import find_nomad
 from chaos.live.ports import Ports
 from chaos.live.runner import run_live
 from chaos.live.shaper import Shaper
@@ -156,10 +158,25 @@ def test_a_users_job_runs_on_both_moorage_and_nomad(tmp_path):
     assert len(lines) >= 2 and set(lines) == {"ahoy 0"}
 
 
-def test_nomad_is_never_started_outside_the_seal(monkeypatch):
-    monkeypatch.setattr(
-        psutil, "net_if_stats", lambda: dict.fromkeys(("lo", "eth0"), SimpleNamespace(isup=True))
-    )
+@pytest.mark.parametrize(
+    ("prints", "reason"),
+    [("Nomad v1.7.7", "v1.7, which has no `disconnect`"), ("Consul v1.20.0", "is not Nomad")],
+)
+def test_a_wrong_binary_is_refused(tmp_path, prints, reason):
+    (program := tmp_path / "nomad").write_text(f"#!/bin/sh\necho {prints}\n")
+    with pytest.raises(LiveError, match="is not a program"):
+        find_nomad(str(program))
+    program.chmod(0o755)
+    with pytest.raises(LiveError, match=reason):
+        find_nomad(str(program))
+
+
+@pytest.mark.parametrize(
+    ("interfaces", "pid"), [(("lo", "eth0"), 1), (("lo",), 4321)], ids=["online", "offline"]
+)
+def test_nomad_is_never_started_outside_the_seal(monkeypatch, interfaces, pid):
+    monkeypatch.setattr(psutil, "net_if_stats", lambda: dict.fromkeys(interfaces, SimpleNamespace(isup=True)))
+    monkeypatch.setattr(apart, "os", SimpleNamespace(getpid=lambda: pid))
     with pytest.raises(LiveError, match="leads nowhere"):
         run_live(schedule.find("reconnect"), 1, nomad="/bin/false")
 
