@@ -90,6 +90,11 @@ def _kinds_of_node(job: Json) -> list[Demands]:
         for rule in msgspec.convert(constraints_of(job, group), list[Constraint]):
             if rule.l_target.startswith((_META, _CLASS, _DATACENTER)):
                 own.setdefault(rule.l_target, []).append(rule)
+            elif _never_holds(rule):
+                raise ScenarioError(
+                    f'no node can run group "{group["Name"]}": {describe(rule)} compares two fixed texts. '
+                    "A node's property is written like ${meta.rack}"
+                )
         if unmet := _unmet(own):
             wanted = " and ".join(map(describe, unmet))
             raise ScenarioError(f'no node of the harness can run group "{group["Name"]}": {wanted}')
@@ -101,6 +106,11 @@ def _kinds_of_node(job: Json) -> list[Demands]:
         else:
             kinds.append(own)
     return kinds
+
+
+def _never_holds(rule: Constraint) -> bool:
+    is_fixed = rule.operand not in DISTINCT and "${" not in rule.l_target + rule.r_target
+    return is_fixed and not holds(rule, NodeInfo("", "", Room()))
 
 
 def _unmet(demands: Demands) -> list[Constraint]:

@@ -9,6 +9,7 @@ from chaos.schedules.options import ScenarioError
 
 # What a reserved core counts as.
 _CORE_MHZ = 1000
+_SYMMETRIC = ("=", "==", "is", "!=", "not")
 
 
 def tasks_of(job: Json) -> list[Any]:
@@ -64,6 +65,9 @@ def _on_meta(job: dict[str, Any], runs_programs: bool) -> Iterator[str]:
     kept = ("${meta.", "${node.class}", "${node.datacenter}", *["${attr."] * runs_programs)
     for group in job["TaskGroups"]:
         for rule in constraints_of(job, group):
+            is_reversed = rule["RTarget"].startswith("${") and not rule["LTarget"].startswith("${")
+            if is_reversed and rule["Operand"] in _SYMMETRIC:
+                rule["LTarget"], rule["RTarget"] = rule["RTarget"], rule["LTarget"]
             target = rule["LTarget"]
             if target.startswith("${attr.unique.") or (
                 target.startswith("${") and not target.startswith(kept)

@@ -48,6 +48,7 @@ def test_the_nodes_are_given_what_an_own_job_asks_for(command, tmp_path):
         + constraint("meta.disks", ">", "2")
         + constraint("meta.cloud", "is_not_set", "")
         + constraint("node.class", "=", "till")
+        + 'constraint {\n attribute = "plan9"\n value = "${attr.kernel.name}"\n}\n'
         + constraint("attr.kernel.version", "semver", ">= 5.10.0, < 6.0.0")
         + constraint("attr.unique.hostname", "=", "nas")
     )
@@ -80,6 +81,11 @@ def test_groups_that_want_different_nodes_get_them(command, tmp_path):
             job_text(group=constraint("meta.a", "=", "1") + constraint("meta.a", "=", "2")),
             "= 1 and ${meta.a} = 2",
         ),
+        (job_text(group='constraint {\n attribute = "meta.a"\n value = "1"\n}'), "compares two fixed texts"),
+        (
+            job_text(group='constraint {\n attribute = "9"\n operator = "regexp"\n value = "${meta.a}"\n}'),
+            "never ran: no node that suited it",
+        ),
         (job_text(count=0), "has count = 0"),
         (
             job_text().replace("resources", 'lifecycle {\n hook = "prestart"\n}\nresources'),
@@ -89,4 +95,4 @@ def test_groups_that_want_different_nodes_get_them(command, tmp_path):
 )
 def test_an_own_job_that_cannot_run_is_refused_with_the_reason(command, tmp_path, text, reason):
     ran = simulate(command, tmp_path, text)
-    assert ran.code == 2 and reason in ran.err, ran
+    assert ran.code == 2 and reason in ran.err + ran.out, ran
