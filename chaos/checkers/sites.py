@@ -134,7 +134,13 @@ def _lack_of_evidence(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str 
 
 def _place_in_line(timeline: Timeline, copies: list[Life], unnamed: list[str], alloc: AllocRow) -> int:
     """How many of those sites got the release first. A wave by `percent` takes dark ones beyond its share."""
-    site_of, nodes = timeline.setup.site_of, (n for s in timeline.sights for n in s.view.nodes.items())
+    site_of, life = timeline.setup.site_of, timeline.lives.get(alloc.id)
+    release, until_t = (life.specs[0].release, life.rows[0][0].t) if life else ("", math.inf)
+    # Only a site that was dark while this release was rolled out can have been taken so.
+    asked = (op.asked_t for op in timeline.operations.values() if release and op.request.release == release)
+    since_t = min(asked, default=0.0)
+    views = (v for s in timeline.sights if since_t <= s.t <= until_t for v in (s.before, s.view))
+    nodes = (node for view in views for node in view.nodes.items())
     steady = set(unnamed) - {site_of(name) for name, node in nodes if node.status != "ready"}
     in_order = sorted((life.rows[0][0].t, life.first.site) for life in copies if life.first.site in steady)
     line = list(dict.fromkeys(site for _, site in in_order))

@@ -148,6 +148,19 @@ def _a_holder_is_lost_in_the_dark(turn: _Turn) -> None:
     turn.strike(1, turn.chance.choice(("power-cut", "blackhole")), turn.holder, for_=20.0)
 
 
+def _a_holder_is_cut_off(turn: _Turn) -> None:
+    """It runs on while its siblings, with the servers' vote, decide."""
+    turn.run(per_site=True, failover="fenced", failover_after_s=3.0, linger_s=3600.0)
+    turn.strike(0, "blackhole", turn.holder, for_=15.0)
+
+
+def _a_rollout_meets_a_dark_site(turn: _Turn) -> None:
+    percent = turn.chance.choice((0, 30))
+    turn.run(per_site=True, lost_after_s=3.0, pilot=True, percent=percent, bake_s=6.0)
+    turn.do(0, "update")
+    turn.strike(15, "dark", turn.holder, for_=turn.cut_s + 5)
+
+
 _ANYWHERE: tuple[Callable[[_Turn], None], ...] = (
     _update_meets_a_cut,
     _cut_meets_an_update,
@@ -169,9 +182,16 @@ def provocations(chance: random.Random, draft: Draft) -> None:
     draft.setup = replace(draft.setup, nodes=max(draft.setup.nodes, 3))
     if chance.random() < _QUIET_SHARE:
         draft.setup, draft.steps[:] = replace(draft.setup, policy_nodes=0, collect_after_s=0.0), []
-    chosen = [_a_holder_is_lost_in_the_dark] * bool(draft.setup.sites) + chance.sample(_ANYWHERE, _PER_SEED)
+    chosen = chance.sample(_ANYWHERE, _PER_SEED)
+    if draft.setup.sites:
+        chosen = [
+            _a_holder_is_lost_in_the_dark,
+            *chosen[:-1],
+            _a_holder_is_cut_off,
+            _a_rollout_meets_a_dark_site,
+        ]
     at_s = 0.0
-    for number, provoke in enumerate(chosen[:_PER_SEED], 1):
+    for number, provoke in enumerate(chosen, 1):
         provoke(turn := _Turn(chance, draft, f"turn{number}", at_s))
         at_s = turn.end_s
     draft.duration_s = max(draft.duration_s, round(at_s, 2))
