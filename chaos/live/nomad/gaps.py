@@ -39,6 +39,9 @@ def for_nomad(schedule: Schedule) -> Schedule:
 def job_for_nomad(job: Json) -> Json:
     changed = copy.deepcopy(dict(job))
     list(_take_out(changed))
+    for away in filter(None, (group.get("Disconnect") for group in changed["TaskGroups"])):
+        # To moorage 0 means no fence. Nomad takes it for one that is set.
+        away["StopOnClientAfter"] = away.get("StopOnClientAfter") or None
     return changed
 
 

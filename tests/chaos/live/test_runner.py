@@ -138,6 +138,7 @@ def test_a_users_job_runs_on_both_moorage_and_nomad(tmp_path):
     (tmp_path / "cut.scenario").write_text(ONE_CUT.replace("3s heal", "3s rebalance web\n3s heal"))
     seen = f"echo $WORD $(grep -cv -e ^Iface -e ^lo /proc/net/route) >> {tmp_path}/seen; exec sleep 3600"
     needs = NOWHERE + '\nnetwork {\n port "p" {}\n}' + '\nvolume "v" {\n type = "host"\n source = "certs"\n}'
+    needs += '\ndisconnect {\n lost_after = "1h"\n}'
     (tmp_path / "mine.hcl").write_text(
         job_text("mine", seen, group=needs).replace("resources", READS_A_VARIABLE)
     )
