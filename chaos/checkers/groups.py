@@ -90,18 +90,23 @@ class GroupAtRest:
         empty = [slot for slot in slots if slot not in filled]
         return empty, asked - (len(slots) - len(empty))
 
+    def _site_may_skip_launch(self) -> bool:
+        """One that was away runs only the latest. With `prohibit_overlap`, a busy one leaves a period out."""
+        child, launches = self._current, filter(None, map(self._view.current, self._view.jobs))
+        if any(other.parent == child.parent and other.index > child.index for other in launches):
+            return True
+        then = next(sight.view for sight in self._timeline.sights if child.job in sight.view.jobs)
+        parent = then.current(child.parent)
+        return bool(parent and parent.prohibits_overlap) and any(
+            (then.versions[alloc.version].parent, alloc.site) == (child.parent, self._site)
+            for alloc in then.allocs.values()
+            if not alloc.terminal
+        )
+
     def vacancies(self) -> Iterator[Violation]:
         if self._site and not any(node.takes_work for node in self._nodes):
             return
-        # A site that was away for a periodic launch runs only the latest one.
-        launches = (self._view.current(job) for job in self._view.jobs)
-        parent, index = self._current.parent, self._current.index
-        if (
-            self._site
-            and parent
-            and not self._allocs
-            and any(v and v.parent == parent and v.index > index for v in launches)
-        ):
+        if self._site and self._current.parent and not self._allocs and self._site_may_skip_launch():
             return
         empty, missing = self._empty_slots()
         fillable = [slot for slot in empty if not (self._waits_for_a_node(slot) or self._may_be_empty(slot))]

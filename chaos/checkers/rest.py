@@ -158,7 +158,10 @@ def _unrest_of_allocation(
         return "I3", f"is still {alloc.status}"
     if not running or (not current.finishes and not any(spec.tasks[p.task] == "main" for p in running)):
         return "I9", "is shown running, but its task does not run"
-    if not alloc.lost_version and any(process.release != spec.release for process in running):
+    if alloc.lost_version:
+        # It runs what a restore has undone, with that version's tasks and services.
+        return None
+    if any(process.release != spec.release for process in running):
         return "I11", f"is shown at release {spec.release}, but runs {running[0].release}"
     if spec.services and not any(service.alloc == alloc.id for service in view.services.values()):
         return "I12", "runs, but its service is not listed"

@@ -238,5 +238,8 @@ def services_follow_allocations(timeline: Timeline) -> Iterator[Violation]:
     for sight in timeline.sights:
         for service in sight.view.services.values():
             alloc = sight.view.allocs.get(service.alloc)
+            if alloc is None and timeline.restored(0, sight.t) and service.alloc in timeline.processes_of:
+                # A restore has undone its start, and it runs on.
+                alloc = sight.view.prepared.get(service.alloc)
             if alloc is None or not alloc.live:
                 yield Violation("I12", sight.t, f"service entry {service.id} has outlived its allocation")

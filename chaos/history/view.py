@@ -228,6 +228,7 @@ class VersionRow(Row, frozen=True):
     # A periodic or parameterized job has no copies of its own.
     launches_children: bool = False
     every_s: int = 0
+    prohibits_overlap: bool = False
     # In cluster time, and only with `every_s`.
     submit_s: float = 0.0
     # The job that launched it.
@@ -251,6 +252,7 @@ class VersionRow(Row, frozen=True):
             priority=job["Priority"],
             launches_children=bool(job.get("Periodic") or job.get("ParameterizedJob")),
             every_s=every_s,
+            prohibits_overlap=bool((job.get("Periodic") or {}).get("ProhibitOverlap")),
             submit_s=_seconds(job, "SubmitTime") if every_s else 0.0,
             parent=_named(job, "ParentID"),
             offline=bool((job.get("Periodic") or {}).get("Offline")),

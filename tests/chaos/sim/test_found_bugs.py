@@ -7,6 +7,19 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a site leaves out a period that would overlap its last": """
+        cluster servers=1 nodes=2 sites=1
+        4s  run tick type=batch every=20s prohibit_overlap=true run=25s per_site=true
+        78s heal
+    """,
+    "a copy whose start a restore has undone keeps its service": """
+        cluster servers=1 nodes=1 sites=1
+        0s  run web per_site=true service=true download=3s
+        10s update web
+        11s save
+        25s restore
+        30s heal
+    """,
     "a step of cluster time gives a silent node its time anew": """
         cluster heartbeat=2s grace=10s drift=0.024
         0s  run web
