@@ -232,7 +232,8 @@ class Session:
             else:
                 if data and len(data) > _LARGE_BYTES and self._unanswered and self._level < 2:
                     oldest = next(iter(self._unanswered.values()))
-                    self._kept.timeout.crawled(self._clock.monotonic() - max(began_s, oldest.sent_s))
+                    took_s = self._clock.monotonic() - max(began_s, oldest.sent_s)
+                    self._kept.timeout.crawled(took_s, len(data))
                 self._set_silent(False)
                 return data
             finally:

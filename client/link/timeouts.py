@@ -28,10 +28,12 @@ class ReplyTimeout:
         # These grow while sessions time out before they get going. At level 1 a large frame that crawls
         # along gives no sign of life until it is whole.
         self._greeting_slack = self._slack = 1.0
-        self._crawl_s = 0.0
+        self._crawl_s, self._crawl_bytes = 0.0, 0
 
     def limit_s(self, beat_s: float) -> float:
-        return min(_LONGEST_S, max(self._base_s(beat_s) * self._slack, 2 * self._crawl_s))
+        # On a path too quick to explain it, the frame did not crawl: it sat out a cut.
+        crawl_s = min(self._crawl_s, self.round_trip_s * self._crawl_bytes / _ROUND_TRIP_BYTES)
+        return min(_LONGEST_S, max(self._base_s(beat_s) * self._slack, 2 * crawl_s))
 
     def greeting_limit_s(self, beat_s: float, hello_bytes: int) -> float:
         base_s = self._base_s(beat_s)
@@ -49,9 +51,9 @@ class ReplyTimeout:
         self._greeting_slack, self._slack = 1.0, max(1.0, self._slack / 2)
         self._crawl_s *= _CRAWL_MEMORY
 
-    def crawled(self, took_s: float) -> None:
+    def crawled(self, took_s: float, size_bytes: int) -> None:
         """A large frame came in one piece, after a silence this long."""
-        self._crawl_s = max(self._crawl_s, took_s)
+        self._crawl_s, self._crawl_bytes = max(self._crawl_s, took_s), max(self._crawl_bytes, size_bytes)
 
     def timed_out_early(self, *, welcomed: bool) -> None:
         if welcomed:

@@ -119,6 +119,25 @@ async def test_a_link_that_turns_narrow_keeps_its_session_through_large_frames(b
 
 
 @simulated
+async def test_a_large_frame_that_sat_out_a_cut_does_not_hide_the_next_cut(bench):
+    def cut():
+        for name in SERVERS:
+            bench.network.cut("n1", name)
+
+    bench.leader.level, bench.network.dead_share, bench.network.late_share = 1, 0, 0
+    await bench.start()
+    await asyncio.sleep(5)
+    cut()
+    bench.leader.place(Group("g", (task(),), meta={"padding": "x" * 30_000}))
+    await asyncio.sleep(20)
+    bench.network.heal_all()
+    await asyncio.sleep(20)
+    assert bench.agent.connected
+    cut()
+    await until(lambda: not bench.agent.connected, timeout_s=10)
+
+
+@simulated
 async def test_servers_that_were_long_mute_are_not_waited_on_for_long(bench):
     bench.leader.welcoming = False
     bench.leader.channel.close()
