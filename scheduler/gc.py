@@ -3,15 +3,18 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 from fsm import rules
 from fsm.commands import Collect
+from fsm.records.alloc import Alloc
 from fsm.records.base import HOUR, MINUTE
 from fsm.records.evaluation import EvalStatus
+from fsm.records.job import JobVersion
 from fsm.store import Store
 from scheduler.disks import keeps_a_disk
-from scheduler.sites.batch import awaits_a_site
+from scheduler.sites.batch import awaits_a_site, skippable_launches
 
 # How long, and how many, stories are kept once their allocations are collected.
 STORY_LIFE_NS = 72 * HOUR
@@ -49,7 +52,19 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
         changes = [alloc.modify_ns for alloc in store.allocs_by_job[job_id].values()]
         return old(max([store.versions[store.jobs[job_id].current].submit_ns, *changes]), kept_for.job_ns)
 
+    @cache
+    def launches_that_stay(parent_id: str) -> list[JobVersion]:
+        return [each for each in skippable_launches(store, parent_id, now_ns) if not job_is_over(each.job.id)]
+
+    def explains_a_skip(alloc: Alloc) -> bool:
+        parent_id = alloc.slot.site and store.versions[alloc.version_index].job.parent_id
+        launches = launches_that_stay(parent_id) if parent_id else ()
+        return any(each.index > alloc.version_index and each.submit_ns < alloc.ended_ns for each in launches)
+
     def job_may_go(job_id: str) -> bool:
+        return job_is_over(job_id) and not any(map(explains_a_skip, store.allocs_by_job[job_id].values()))
+
+    def job_is_over(job_id: str) -> bool:
         if not (rules.job_is_collectable(store, job_id) and job_is_old(job_id)):
             return False
         if awaits_a_site(store, store.versions[store.jobs[job_id].current]):
@@ -77,7 +92,7 @@ def garbage(store: Store, kept_for: Thresholds, now_ns: int) -> Iterator[Collect
         over = (
             a for a in allocs if rules.alloc_is_collectable(store, a) and old_for_job(a.job_id, a.modify_ns)
         )
-        yield Collect(allocs=tuple(alloc.id for alloc in over if not keeps_a_disk(store, alloc)))
+        yield Collect(allocs=tuple(a.id for a in over if not (keeps_a_disk(store, a) or explains_a_skip(a))))
     for evaluations in _steps(store.evals.values()):
         done = (
             e for e in evaluations if e.status is EvalStatus.COMPLETE and old_for_job(e.job_id, e.modify_ns)

@@ -92,8 +92,11 @@ class GroupAtRest:
 
     def _site_may_skip_launch(self) -> bool:
         """One that was away runs only the latest. With `prohibit_overlap`, a busy one leaves a period out."""
-        child, launches = self._current, filter(None, map(self._view.current, self._view.jobs))
-        if any(other.parent == child.parent and other.index > child.index for other in launches):
+        child = self._current
+        seen = (v for s in self._timeline.sights if s.t <= self._t for v in s.changed.versions.values())
+        if child.parent not in self._view.jobs and not child.is_dispatched:
+            return True
+        if any(other.parent == child.parent and other.index > child.index for other in seen):
             return True
         then = next(sight.view for sight in self._timeline.sights if child.job in sight.view.jobs)
         parent = then.current(child.parent)

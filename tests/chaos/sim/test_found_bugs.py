@@ -252,3 +252,36 @@ def test_all_the_copies_of_a_returning_site_take_the_version_that_passed_before_
     assert trial.verdict.violations == []
     starts = [event for event in trial.events if isinstance(event, ProcessStarted) and event.node == "n2"]
     assert {start.name: start.release for start in starts} == {"till.g1[0]": "2", "till.g1[1]": "2"}
+
+
+@pytest.mark.parametrize(
+    ("steps", "period", "node"),
+    [
+        # The run that it would have overlapped is over, and could be collected.
+        (
+            """0s run tick type=batch every=30s prohibit_overlap=true run=28s per_site=true
+            2s ineligible n1
+            40s undrain n1
+            75s gc
+            76s stop tick""",
+            "060",
+            "n1",
+        ),
+        # A dark site keeps an old launch from being collected with the later ones.
+        (
+            """0s run tick type=batch every=30s run=5s per_site=true
+            2s ineligible n2
+            31s dark n1
+            112s gc
+            113s undrain n2""",
+            "030",
+            "n2",
+        ),
+    ],
+)
+def test_a_collection_brings_back_no_period_that_a_site_has_left_out(steps, period, node):
+    trial = Experiment(parse(f"cluster servers=1 nodes=2 sites=2\n{steps}\n118s heal", "test")).run(0)
+    starts = [event for event in trial.events if isinstance(event, ProcessStarted)]
+    ran_on = {start.node for start in starts if f"{period}.g1" in start.name}
+    assert ran_on == {"n1", "n2"} - {node}
+    assert trial.verdict.violations == []
