@@ -46,6 +46,10 @@ class Lookout:
     def saw_holder(self, term: Term, now_ns: int) -> None:
         self.last_term, self.quiet_since_ns = term, now_ns
 
+    def start_afresh(self, now_ns: int) -> None:
+        """For a new standby. A holder may have been placed with it, so what came before calls for nothing."""
+        self.last_term, self.quiet_since_ns = None, now_ns
+
     def excuse(self, stalled_ns: int, now_ns: int) -> None:
         """The silence of a time in which this agent stood still was its own."""
         self.quiet_since_ns = min(self.quiet_since_ns + stalled_ns, now_ns)

@@ -138,7 +138,10 @@ class Slot:
         local = max(usable, key=lambda each: (each.observed.held_epoch, each.alloc.epoch), default=None)
         if local is not self.local:
             self.ballot.give_up(now_ns)
+            is_newcomer = self.local is None or self.local.observed.dead
             self.local, self._turn = local, None
+            if local and is_newcomer and not self.is_fenced:
+                self.lookout.start_afresh(now_ns)
         if local and (epoch := local.observed.held_epoch):
             # This agent has restarted.
             self._term, self._epoch = Term(epoch, self._node_id), max(self._epoch, epoch)

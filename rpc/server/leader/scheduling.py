@@ -356,7 +356,9 @@ def _frees_room(change: Change) -> bool:
     if isinstance(new, Evaluation):
         return new.trigger is Trigger.PREEMPTION and new.status is not EvalStatus.PENDING
     if isinstance(new, Node):
-        return old is None or (old.takes_work, old.info) != (new.takes_work, new.info)
+        # One that returns may have a disk that a copy waits for, even if it takes no work.
+        was, now = old and (old.takes_work, old.status, old.info), (new.takes_work, new.status, new.info)
+        return was != now
     return (
         isinstance(old, Node)
         or change.table.name == "sites"

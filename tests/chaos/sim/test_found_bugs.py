@@ -7,6 +7,19 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a copy that waits for its disk is placed when the node returns, though drained": """
+        cluster servers=1 nodes=2
+        0s  run web fence=5s disk=migrate waits_for_disk=true
+        5s  blackhole holder:web for=40s
+        30s drain n1,n2 deadline=5s
+        31s undrain n2
+        46s heal
+    """,
+    "a new standby leaves the slot to the holder that is placed with it": """
+        cluster servers=1 nodes=2 sites=1 latency=0.02s
+        0s  run web per_site=true failover=tolerant fail=0.2s
+        60s heal
+    """,
     "a site leaves out a period that would overlap its last": """
         cluster servers=1 nodes=2 sites=1
         4s  run tick type=batch every=20s prohibit_overlap=true run=25s per_site=true
