@@ -212,7 +212,7 @@ class GroupAtRest:
         takers = (
             node for node in self._view.nodes.values() if node.takes_work and self._spec.allows(node.id)
         )
-        nowhere = self._current.per_node and not any(takers)
+        nowhere = self._current.per_node and (not any(takers) or (self._queued and not members))
         # With every site in reach, only one that cannot run the version holds a wave for a person.
         is_held = deployment.wave == "held" and {"silent", "dark"}.isdisjoint(deployment.site_states)
         if not (

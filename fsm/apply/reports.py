@@ -45,6 +45,9 @@ def report(transaction: Transaction, command: NodeReport) -> None:
             observed = _ended(alloc, Ending.VANISHED)
         elif observed is None and not alloc.wanted:
             observed = _ended(alloc, Ending.STOPPED)
+            _rule_out_as_disk_source(transaction, alloc)
+        # That may have changed a successor on this node.
+        alloc = store.allocs[alloc.id]
         was_unknown = alloc.reach is Reach.UNKNOWN
         if was_silent and alloc.possibly_running:
             transaction.tell(alloc, "reconnect", f"Node {node.info.name} returned after {away}.")
@@ -183,6 +186,14 @@ def _stop_if_overtaken(transaction: Transaction, alloc: Alloc, quarantine: Quara
         reason = "after a restore it was not known to have started, and it may have a successor that has"
         stop_alloc(transaction, alloc, Stop(StopCause.REPLACED, reason))
         transaction.evaluate(alloc.job_id, Trigger.ALLOC_STOP)
+
+
+def _rule_out_as_disk_source(transaction: Transaction, undelivered: Alloc) -> None:
+    """Its node could not tell a copy that it never had from one whose disk it has lost."""
+    for heir in transaction.store.allocs_by_slot.sorted(undelivered.slot):
+        sources = tuple(source for source in heir.disk_sources if source.alloc_id != undelivered.id)
+        if sources != heir.disk_sources:
+            transaction.change_alloc(heir, disk_sources=sources)
 
 
 def _ended(alloc: Alloc, ending: Ending) -> Observation:

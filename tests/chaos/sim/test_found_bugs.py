@@ -7,6 +7,22 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "no disk is waited for from a copy that never reached its node": """
+        cluster servers=1 nodes=1 grace=10s
+        0s refuse n1 for=15s
+        1s run web disk=migrate waits_for_disk=true
+        2s update web
+        16s heal
+    """,
+    "a system job's deployment waits while no node has room": """
+        cluster servers=1 nodes=2 node_cpu=400
+        0s  run web type=system
+        1s  run big count=3 groups=2 cpu=200 port=18610
+        9s  drain n2 deadline=30s
+        25s stop web
+        28s resubmit web
+        40s heal
+    """,
     "a copy that waits for its disk is placed when the node returns, though drained": """
         cluster servers=1 nodes=2
         0s  run web fence=5s disk=migrate waits_for_disk=true
