@@ -255,7 +255,7 @@ class GroupAtRest:
             if delayed or self._current.per_node or any(0 <= spec.attempts < failures for spec in specs):
                 return True
         nodes = [node for node in self._nodes if node.takes_work and slot[1] in (self._site, node.id)]
-        if self._spec.choosy:
+        if any(spec.choosy for spec in specs):
             return self._queued or self._current.per_node
         return self._queued and any(not any(self._fits(spec, node) for node in nodes) for spec in specs)
 

@@ -7,6 +7,13 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "after a failed update, the earlier version's constraints say where a slot may be filled": """
+        cluster servers=1 nodes=2 labels=true
+        0s  run web progress_deadline=5s place=compatible
+        4s  update web place=affinity download=1s missing=true
+        15s power-cut n1 for=40s
+        57s heal
+    """,
     "no disk is waited for from a copy that never reached its node": """
         cluster servers=1 nodes=1 grace=10s
         0s refuse n1 for=15s
