@@ -13,7 +13,6 @@ SLOWEST_RATE = 0.95
 
 _CUTS = ("blackhole", "refuse", "mute", "deafen")
 _HALTS = ("kill", "freeze", "power-cut")
-_RESTARTS = ("kill", "power-cut", "set-policy", "damage")
 PROFILES = ("satellite", "2g", "congested")
 SLOWING = ("latency", "throttle", *PROFILES)
 # With a grace period this long, no profile may silence a node.
@@ -27,8 +26,6 @@ _ELECTION_S = 8.0
 _STAYS_RELAYED_S = 65.0
 # How long siblings wait for an agent that has said that it will be back.
 _AWAITED_AFTER_GOODBYE_S = 30.0
-# How long an agent that has yet to measure its link waits for a handshake.
-_FIRST_HANDSHAKE_S = 60.0
 # Cluster time follows clocks that are further off than this: soon if they are ahead, later if behind.
 _CLOCK_TOLERANCE_S, _STEP_FOLLOWED_S = 60.0, (7.0, 40.0)
 
@@ -61,7 +58,6 @@ class Trouble:
         # The longest that a node needs after its own fault ends, and all need after a fault of the servers.
         self.reconnect_s = 2 * setup.heartbeat_s + 3 + 20 * (setup.latency_s + setup.disk_latency_s) + slack_s
         self.recovery_s = self.reconnect_s + _ELECTION_S * setup.raft_multiplier
-        self._handshake_s = 0.1 + 20 * (setup.latency_s + setup.disk_latency_s) + slack_s
         self.of_servers = _merged(
             (fault.began.t, fault.end_t + self.recovery_s) for fault in faults if self._strikes_servers(fault)
         )
@@ -106,16 +102,7 @@ class Trouble:
         ]
 
     def _own_spans(self, node: str) -> list[Span]:
-        faults = self._link_faults[node]
-        starts_t = [fault.end_t for fault in faults if fault.began.kind in _RESTARTS]
-        # A cut that swallows a new agent's first handshake costs it the whole wait for that.
-        hung = [
-            (cut.began.t, cut.began.t + _FIRST_HANDSHAKE_S)
-            for cut in faults
-            if cut.began.kind in _CUTS and any(0 <= cut.began.t - t <= self._handshake_s for t in starts_t)
-        ]
-        spans = [*((fault.began.t, fault.end_t) for fault in faults), *hung]
-        return [(start, end + self.reconnect_s) for start, end in spans]
+        return [(fault.began.t, fault.end_t + self.reconnect_s) for fault in self._link_faults[node]]
 
     def within(self, node: str, start_t: float, end_t: float) -> float:
         """For how many of these seconds the node may have been out of touch."""

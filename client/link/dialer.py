@@ -2,6 +2,7 @@
 
 A dial has two stages. Asking for a connection is one packet, so these overlap: one begun during a cut may
 hang long after the heal. The handshake is kilobytes, so each server has one at a time.
+On a link of unknown speed, an overdue one may be slow or dead, so it goes on beside the next.
 """
 
 import asyncio
@@ -49,6 +50,12 @@ class Dialed:
     relay: str = ""
 
 
+@dataclass(eq=False)
+class _Handshake:
+    address: str
+    due_s: float = math.inf
+
+
 class Caller(Protocol):
     """The link, as its dialer sees it."""
 
@@ -79,7 +86,7 @@ class Dialer:
         self._paid_off_s = -math.inf
         self._changed = Wakeup()
         self._answers: list[Dialed] = []
-        self._handshakes: set[str] = set()
+        self._handshakes: list[_Handshake] = []
         # Until then a handshake has the link to itself.
         self._taken_until_s = -math.inf
         self._failures = self._hung_handshakes = 0
@@ -120,9 +127,13 @@ class Dialer:
     def _next(self, servers: Sequence[str]) -> str:
         for _ in servers:
             self._turn += 1
-            if (address := servers[self._turn % len(servers)]) not in self._handshakes:
+            if not self._is_busy(address := servers[self._turn % len(servers)]):
                 return address
         return ""
+
+    def _is_busy(self, address: str) -> bool:
+        now_s = self._clock.monotonic()
+        return any(each.address == address and now_s < each.due_s for each in self._handshakes)
 
     async def _pause(self, *, first_round: bool, attempts: list[asyncio.Task[None]]) -> None:
         caller, failures = self._caller, self._failures
@@ -149,7 +160,7 @@ class Dialer:
         round_trip_s, loop = self._caller.round_trip_s, asyncio.get_running_loop()
         connect_s = max(_CONNECT_S, 3 * round_trip_s)
         self._spend(_SYN_BYTES * (min(math.ceil(connect_s), _MOST_SYNS) + _MOST_SYNS / _PATIENT_EVERY))
-        began_s, shaking = self._clock.monotonic(), False
+        began_s, shaking, handshake = self._clock.monotonic(), False, _Handshake(address)
 
         async def connected() -> None:
             nonlocal began_s, shaking
@@ -159,9 +170,11 @@ class Dialer:
                 began_s, took_s = self._clock.monotonic(), 0.0
             else:
                 limit.reschedule(None)
-                await self._begin_handshake(address, round_trip_s or min(took_s, _FIRST_HANDSHAKE_S))
+                await self._begin_handshake(handshake, round_trip_s or min(took_s, _FIRST_HANDSHAKE_S))
                 began_s, shaking = self._clock.monotonic() - took_s, True
-            limit.reschedule(loop.time() + self._handshake_limit_s(max(round_trip_s, took_s)))
+            usual_s = self._handshake_s(max(round_trip_s, took_s))
+            handshake.due_s = self._clock.monotonic() + usual_s
+            limit.reschedule(loop.time() + (usual_s if round_trip_s else max(usual_s, _LONGEST_HANDSHAKE_S)))
 
         try:
             async with asyncio.timeout(max(connect_s, _PATIENT_CONNECT_S * patient)) as limit:
@@ -177,22 +190,21 @@ class Dialer:
             self._caller.dial_failed(error if str(error) else ConnectionError(f"{address} does not answer"))
         finally:
             if shaking:
-                self._handshakes.discard(address)
+                self._handshakes.remove(handshake)
             self._changed.notify()
 
-    async def _begin_handshake(self, address: str, round_trip_s: float) -> None:
-        await self._until_link_is_free(lambda: address in self._handshakes or self._answers)
-        if address in self._handshakes or self._answers:
+    async def _begin_handshake(self, handshake: _Handshake, round_trip_s: float) -> None:
+        await self._until_link_is_free(lambda: self._is_busy(handshake.address) or self._answers)
+        if self._is_busy(handshake.address) or self._answers:
             raise _SurplusError
-        self._handshakes.add(address)
+        self._handshakes.append(handshake)
         self._taken_until_s = self._clock.monotonic() + max(_STAGGER_S, 4 * round_trip_s)
         self._changed.notify()
 
-    def _handshake_limit_s(self, round_trip_s: float) -> float:
+    def _handshake_s(self, round_trip_s: float) -> float:
         """A proxy connects at once however slow the link behind it is, so each one that hangs gets longer."""
-        blind_s = _FIRST_HANDSHAKE_S * 3 ** min(self._hung_handshakes, 4)
-        if not self._caller.round_trip_s:
-            blind_s = _LONGEST_HANDSHAKE_S
+        overdue = sum(each.due_s <= self._clock.monotonic() for each in self._handshakes)
+        blind_s = _FIRST_HANDSHAKE_S * 3 ** min(self._hung_handshakes + overdue, 4)
         return max(min(blind_s, _LONGEST_HANDSHAKE_S), _HANDSHAKE_ROUND_TRIPS * round_trip_s)
 
     def _spend(self, size_bytes: float) -> None:

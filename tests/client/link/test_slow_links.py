@@ -212,3 +212,28 @@ async def test_a_fence_too_short_for_the_link_is_reported_with_the_figures(rig):
     ]
     [(job, message)] = warnings
     assert job == "short" and "fence of 20s" in message and "round trip is 3." in message
+
+
+@simulated
+async def test_a_cut_that_swallows_a_new_agents_first_handshake_costs_only_seconds(rig):
+    await rig.start(Profile(0.1, 1000))
+    rig.network.dead_share = 1
+    await rig.cluster.set_power("n1", Power.KILLED)
+    await rig.cluster.set_power("n1", Power.UP)
+    await until(lambda: any(channel.host == "n1" for channel in rig.network.channels), 1)
+    rig.cut()
+    await asyncio.sleep(1)
+    await rig.shape(QUICK)
+    assert not rig.agent.connected
+    await until(lambda: rig.agent.connected, 4)
+
+
+@pytest.mark.parametrize("servers", [1, 3])
+@simulated
+async def test_a_new_agent_gets_through_a_proxy_that_hides_a_slow_link(rig, servers, monkeypatch):
+    async def connect_at_once(*_):
+        pass
+
+    monkeypatch.setattr(rig.network, "_connect", connect_at_once)
+    await rig.start(Profile(10, 9.6), within_s=40)
+    assert rig.carried_bytes < 30_000, "what dialling may cost at once"
