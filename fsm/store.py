@@ -123,6 +123,7 @@ class Store:
         # Rows come and go by the thousand in these, so one method keeps all of a table's.
         self.allocs_by_job: Index[str, str, Alloc] = Index()
         self.allocs_by_node: Index[str, str, Alloc] = Index()
+        self.fenced_off_by_node: Index[str, str, Alloc] = Index()
         self.allocs_by_slot: Index[SlotKey, str, Alloc] = Index()
         self.allocs_by_service: Index[str, str, Alloc] = Index()
         # Without per-site instances, of which a large fleet has thousands.
@@ -319,6 +320,10 @@ class Store:
             self.allocs_by_job_site.setdefault((slot.job_id, slot.site), {})[key] = new
             self.allocs_by_slot.setdefault(slot, {})[key] = new
             self.allocs_by_node.setdefault(new.node_id, {})[key] = new
+        if old and old.fenced_off:
+            self.fenced_off_by_node.remove(old.node_id, key)
+        if new and new.fenced_off:
+            self.fenced_off_by_node.setdefault(new.node_id, {})[key] = new
         if (new and new.observed.services) or (old and old.observed.services):
             for index, shared in ((self.allocs_by_service, False), (self.allocs_by_shared_service, True)):
                 index.relabel(key, new, _service_keys(old, shared=shared), _service_keys(new, shared=shared))

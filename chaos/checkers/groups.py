@@ -255,9 +255,18 @@ class GroupAtRest:
             if delayed or self._current.per_node or any(0 <= spec.attempts < failures for spec in specs):
                 return True
         nodes = [node for node in self._nodes if node.takes_work and slot[1] in (self._site, node.id)]
+        if not self._current.per_node and any(alloc.lease_expired for alloc in copies):
+            nodes = [node for node in nodes if not self._unheard_since_an_expiry(node)]
         if any(spec.choosy for spec in specs):
             return self._queued or self._current.per_node
         return self._queued and any(not any(self._fits(spec, node) for node in nodes) for spec in specs)
+
+    def _unheard_since_an_expiry(self, node: NodeRow) -> bool:
+        timeline = self._timeline
+        return timeline.trouble.within(node.id, self._t - 2 * timeline.prompt_s, self._t) > 0 and any(
+            alloc.node == node.id and alloc.lease_expired and not alloc.ending
+            for alloc in self._view.allocs.values()
+        )
 
     def _finished(self, life: Life) -> bool:
         """In this run of the job: one that was stopped and submitted again starts afresh."""

@@ -96,7 +96,7 @@ def nodes_are_not_overfilled(timeline: Timeline) -> Iterator[Violation]:
 
 def placements_respect_policy(timeline: Timeline) -> Iterator[Violation]:
     for sight, alloc in _births(timeline):
-        for rule in (_eligibility, _hold, _rescheduling, _promotion):
+        for rule in (_eligibility, _expiry, _hold, _rescheduling, _promotion):
             if problem := rule(timeline, sight, alloc):
                 yield Violation("I8", sight.t, f"{alloc} was placed {problem}", (alloc.node,))
 
@@ -114,6 +114,17 @@ def _eligibility(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | Non
         for start, end in timeline.trouble.cuts(alloc.node)
     )
     return "on a node that was not ready" if cut and "ready" not in (before.status, after.status) else None
+
+
+def _expiry(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
+    view = sight.view
+    previous, spec = view.allocs.get(alloc.previous), view.spec(alloc)
+    is_bound = view.versions[alloc.version].per_node or spec.sticky
+    if is_bound or not (previous and previous.lease_expired and previous.node == alloc.node):
+        return None
+    expiry = next(seen for seen, row in timeline.lives[previous.id].rows if row.lease_expired)
+    unheard = timeline.trouble.unheard(alloc.node, expiry.after_t - timeline.prompt_s, sight.t)
+    return f"on the node that has not been heard since the lease of {previous} expired" if unheard else None
 
 
 def _hold(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:

@@ -271,6 +271,11 @@ class Alloc(Record, frozen=True):
         return not (self.observed.phase in ENDED_PHASES or self.lease_expired)
 
     @property
+    def fenced_off(self) -> bool:
+        """Its lease has expired, and its node has said nothing of it since. That node may still be ready."""
+        return self.lease_expired and not self.dead
+
+    @property
     def terminal(self) -> bool:
         return self.observed.phase in ENDED_PHASES or self.reach is _LOST
 

@@ -88,6 +88,10 @@ class Placer:
         )
         self._parent_id = state.current.job.parent_id if state.current else ""
         self._has_timers = self._parent_id in store.allocs_by_job
+        # A lease expires before its node is judged silent. Such nodes are left out of every sample.
+        fenced_off = store.fenced_off_by_node
+        ids = (id for id in self._node_ids if id in fenced_off) if self._site else sorted(fenced_off)
+        self._unheard = {id: None for id in ids if id in self._nodes and self._nodes[id].takes_work}
         self._asks: dict[tuple[int, str], _Ask] = {}
         # How many nodes have been looked at, which is what bounds a plan's cost.
         self.effort = self._effort_in_steps = 0
@@ -122,24 +126,20 @@ class Placer:
         return spot
 
     def find(self, want: Want, only: str = "", min_level: int = 1) -> Spot | None:
-        ask, previous = self._ask(want), want.previous
+        ask = self._ask(want)
         candidates: list[_Candidate] = []
         if node_id := only or want.key.node_id or want.target:
             candidates = list(self._fitting(ask, [node_id]))
         if not (candidates or only or want.key.node_id or (want.target and want.moves)):
             trusts = ask.suits_all_so_far and len(ask.unsuitable) >= _SUITED_TO_TRUST
-            candidates = self._sample(ask, trusts=trusts)
+            candidates = self._sample(ask, trusts=trusts) or self._last_resorts(ask, want)
         if want.group.fails_over:
             candidates = [each for each in candidates if self._members[want.key.main, each[0].id] <= 0]
         if min_level > 1:
             candidates = [each for each in candidates if each[0].level >= min_level]
-        # A lease expires before its node is judged silent, and that node is the last to be trusted again.
-        suspect = previous.node_id if previous and previous.lease_expired else ""
-        # An older agent cannot prepare a copy.
-        level = PREPARE_LEVEL if want.key.prepared else 0
-        if suspect or level:
-            trusted = [each for each in candidates if each[0].id != suspect and each[0].level >= level]
-            candidates = trusted or candidates
+        if want.key.prepared:
+            # An older agent cannot prepare a copy.
+            candidates = [each for each in candidates if each[0].level >= PREPARE_LEVEL] or candidates
         if not candidates:
             return None
         scores = self._scores(ask, candidates, [attempt.node_id for attempt in want.attempts])
@@ -201,6 +201,8 @@ class Placer:
                 filtered[why] += 1
             elif why := self._exhausted(ask, node.info):
                 exhausted[why] += 1
+            elif node.id in self._unheard:
+                filtered["word from the node since a lease expired there"] += 1
         for datacenter in want.version.job.datacenters:
             if "*" not in datacenter:
                 available.setdefault(datacenter, 0)
@@ -217,15 +219,24 @@ class Placer:
         size = len(self._node_ids)
         wanted = size if size <= _SMALL_CLUSTER else _SAMPLE_FOR_SPREAD if ask.spreads else _SAMPLE
         effort_before = self.effort
-        sample = list(itertools.islice(self._fitting(ask, self._ring(), trusts=trusts), wanted))
+        sample = list(itertools.islice(self._fitting(ask, self._heard(self._ring()), trusts=trusts), wanted))
         self._cursor = (self._cursor + self.effort - effort_before) % (size or 1)
         if ask.affinities and len(sample) == wanted < size:
             if ask.favourites is None:
                 nodes = self._nodes
                 ask.favourites = sorted(self._ring(), key=lambda id: -self._affinity(ask, nodes[id].info))
                 self.effort += size
-            sample += itertools.islice(self._fitting(ask, ask.favourites), wanted)
+            sample += itertools.islice(self._fitting(ask, self._heard(ask.favourites)), wanted)
         return sample
+
+    def _heard(self, node_ids: Iterable[str]) -> Iterable[str]:
+        return itertools.filterfalse(self._unheard.__contains__, node_ids) if self._unheard else node_ids
+
+    def _last_resorts(self, ask: _Ask, want: Want) -> list[_Candidate]:
+        """A slot that has just waited out one lease must not be blocked for another."""
+        if want.previous and want.previous.lease_expired:
+            return []
+        return list(itertools.islice(self._fitting(ask, self._unheard), _SAMPLE))
 
     def _ring(self) -> Iterator[str]:
         """Each node once, from where the last search stopped."""

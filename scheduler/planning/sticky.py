@@ -74,9 +74,7 @@ class StickyDisk:
 
     def _is_in_reach(self, source: DiskSource) -> bool:
         node, alloc = self._state.nodes.get(source.node_id), self._state.allocs.get(source.alloc_id)
-        # A lease expires before its node is judged silent.
-        fenced_off = alloc is not None and alloc.lease_expired and not alloc.dead
-        return node is not None and node.status is NodeStatus.READY and not fenced_off
+        return node is not None and node.status is NodeStatus.READY and not (alloc and alloc.fenced_off)
 
     def _why_it_stays(self, source: DiskSource) -> str:
         if not self._is_in_reach(source):

@@ -352,7 +352,9 @@ def _frees_room(change: Change) -> bool:
         gave_way = bool(
             new and new.stop and new.stop.preempted_by and old.possibly_running != new.possibly_running
         )
-        return judged or gave_way or (old.wanted and not (new and new.wanted and new.reach is old.reach))
+        heard = old.fenced_off and not (new and new.fenced_off)
+        freed = old.wanted and not (new and new.wanted and new.reach is old.reach)
+        return judged or gave_way or heard or freed
     if isinstance(new, Evaluation):
         return new.trigger is Trigger.PREEMPTION and new.status is not EvalStatus.PENDING
     if isinstance(new, Node):

@@ -7,6 +7,12 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a replacement waits for word from the node where its lease expired, and no longer": """
+        cluster servers=1 nodes=1 grace=30s
+        0s  run web fence=5s kill_timeout=1s
+        5s  blackhole n1 for=15s
+        25s heal
+    """,
     "after a failed update, the earlier version's constraints say where a slot may be filled": """
         cluster servers=1 nodes=2 labels=true
         0s  run web progress_deadline=5s place=compatible
