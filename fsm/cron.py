@@ -73,7 +73,7 @@ def next_launch(periodic: Periodic, after_ns: int) -> int | None:
     """None also where each site has its own."""
     if periodic.time_zone == SITES_TIME_ZONE:
         return None
-    times = (_cron(expression, periodic.time_zone).after(after_ns) for expression in periodic.expressions)
+    times = (_after(expression, periodic.time_zone, after_ns) for expression in periodic.expressions)
     return min(filter(None, times), default=None)
 
 
@@ -106,6 +106,12 @@ def time_zones() -> frozenset[str]:
 
 
 _cron = lru_cache(maxsize=4096)(Cron)
+
+
+@lru_cache(maxsize=4096)
+def _after(expression: str, zone: str, time_ns: int) -> int | None:
+    """Timers ask the same question at every step until their next launch."""
+    return _cron(expression, zone).after(time_ns)
 
 
 def _years(field: str) -> frozenset[int]:

@@ -38,6 +38,10 @@ class _Turn:
     def strike(self, after_s: float, verb: str, target: str, **options: object) -> None:
         self._draft.add(self._at_s + after_s, verb, target, **options)
 
+    def stop_at_the_end(self) -> None:
+        """For a job with failover, whose gossip would cost more than all the later turns."""
+        self._draft.add(self.end_s + _START_S, "stop", self.job)
+
 
 def _update_meets_a_cut(turn: _Turn) -> None:
     """The servers do not yet know that the copy cannot hear of it."""
@@ -146,12 +150,14 @@ def _a_holder_is_lost_in_the_dark(turn: _Turn) -> None:
     turn.run(per_site=True, failover=failover, failover_after_s=3.0, linger_s=3600.0)
     turn.strike(0, "dark", turn.holder, for_=22.0)
     turn.strike(1, turn.chance.choice(("power-cut", "blackhole")), turn.holder, for_=20.0)
+    turn.stop_at_the_end()
 
 
 def _a_holder_is_cut_off(turn: _Turn) -> None:
     """It runs on while its siblings, with the servers' vote, decide."""
     turn.run(per_site=True, failover="fenced", failover_after_s=3.0, linger_s=3600.0)
     turn.strike(0, "blackhole", turn.holder, for_=15.0)
+    turn.stop_at_the_end()
 
 
 def _a_rollout_meets_a_dark_site(turn: _Turn) -> None:
@@ -176,6 +182,7 @@ _ANYWHERE: tuple[Callable[[_Turn], None], ...] = (
     _a_bad_version_cuts_its_node_off,
     _timers_lose_the_servers,
 )
+_OF_FAILOVER = (_a_holder_is_lost_in_the_dark, _a_holder_is_cut_off)
 
 
 def provocations(chance: random.Random, draft: Draft) -> None:
@@ -184,12 +191,7 @@ def provocations(chance: random.Random, draft: Draft) -> None:
         draft.setup, draft.steps[:] = replace(draft.setup, policy_nodes=0, collect_after_s=0.0), []
     chosen = chance.sample(_ANYWHERE, _PER_SEED)
     if draft.setup.sites:
-        chosen = [
-            _a_holder_is_lost_in_the_dark,
-            *chosen[:-1],
-            _a_holder_is_cut_off,
-            _a_rollout_meets_a_dark_site,
-        ]
+        chosen = [*_OF_FAILOVER, chosen[0], _a_rollout_meets_a_dark_site]
     at_s = 0.0
     for number, provoke in enumerate(chosen, 1):
         provoke(turn := _Turn(chance, draft, f"turn{number}", at_s))

@@ -74,7 +74,7 @@ class SimCluster:
         self.agents: dict[str, NodeAgent] = {}
         self._subnets: dict[str, dict[str, SimLan]] = {site: {} for site in setup.site_names}
         self._policies_s = {name: setup.node_policy_s(name) for name in setup.node_names}
-        self._readers: dict[str, Reader] = {}
+        self._reader = Reader()
         self._leading: dict[str, int] = {}
         self._swept: Counter[str] = Counter()
         self._saved: list[bytes] = []
@@ -160,7 +160,7 @@ class SimCluster:
 
     async def _run_server(self, name: str, world: World) -> None:
         server = self.servers[name] = Server(self._config(name), world)
-        self._readers[name], self._swept[name] = Reader(), 0
+        self._swept[name] = 0
         server.watch(partial(self._applied, name))
         server.raft.watch(lambda: self._note_leading(name, server.raft.term if server.raft.leading else 0))
         self.hosts[name].agent.on_death(lambda: self._note_leading(name, 0))
@@ -222,14 +222,14 @@ class SimCluster:
         return await http.call(self.servers[name], request)
 
     async def read(self, server: str) -> View:
-        async def consistent_read(asked: Server, reader: Reader) -> View:
+        async def consistent_read(asked: Server) -> View:
             await asked.catch_up()
-            return reader.read(asked.store)
+            return self._reader.read(asked.store)
 
         if server not in self.servers:
             raise ConnectionRefusedError
         try:
-            return await self.hosts[server].call(consistent_read(self.servers[server], self._readers[server]))
+            return await self.hosts[server].call(consistent_read(self.servers[server]))
         except UnavailableError as error:
             raise ConnectionError(str(error)) from None
 
@@ -241,7 +241,7 @@ class SimCluster:
     def glance(self) -> tuple[str, View] | None:
         """No write is acknowledged before it is applied, and a leader has applied all of earlier terms."""
         if (name := self.leader()) and (store := self.servers[name].store).index == self._newest_index:
-            return name, self._readers[name].read(store)
+            return name, self._reader.read(store)
         return None
 
     async def compare_replicas(self) -> None:

@@ -57,16 +57,17 @@ class _Rows(Generic[Record, R]):
 
 
 class Reader:
-    """One for each server process."""
+    """One for all servers, whose records are mostly equal."""
 
     def __init__(self) -> None:
         self._view = View()
+        self._store: Store | None = None
         self._jobs, self._nodes, self._allocs = _Rows(_job), _Rows(_node), _Rows(_alloc)
         self._versions, self._evals, self._deployments = _Rows(_version), _Rows(_eval), _Rows(_deployment)
 
     def read(self, store: Store) -> View:
-        if store.index != self._view.index:
-            self._view = self._build(store)
+        if store is not self._store or store.index != self._view.index:
+            self._store, self._view = store, self._build(store)
         return self._view
 
     def _build(self, store: Store) -> View:
