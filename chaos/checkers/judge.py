@@ -75,8 +75,8 @@ INVARIANTS = {
     "Order": "Prestart tasks run before main tasks, after a reboot too, and sidecars stop after them",
     "Up": "No agent fails of itself",
 }
-# These need a fault that no live run causes, a node that has been tampered with, or a look at renderings.
-_SIMULATED_ONLY = ("Disk", "I16", "S5", "Catalog")
+# These need a fault that no live run causes, or a look at renderings.
+_SIMULATED_ONLY = ("Disk", "I16", "Catalog")
 
 
 def agents_stay_up(timeline: Timeline) -> Iterable[Violation]:

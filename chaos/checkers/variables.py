@@ -7,6 +7,9 @@ from chaos.history.events import VariableSent
 
 
 def variables_stay_in_their_site(timeline: Timeline) -> Iterator[Violation]:
-    for event in timeline.others:
-        if isinstance(event, VariableSent) and event.path.split("/")[1] != timeline.setup.site_of(event.node):
-            yield Violation("S5", event.t, f"{event.node} was sent {event.path}", (event.node,))
+    sent = [(each.t, each.node, each.path) for each in timeline.others if isinstance(each, VariableSent)]
+    starts = (process.start for process in timeline.processes.values())
+    rendered = [(start.t, start.node, start.variable) for start in starts if start.variable]
+    for t, node, path in sent + rendered:
+        if path.split("/")[1] != timeline.setup.site_of(node):
+            yield Violation("S5", t, f"{node} was sent {path}", (node,))

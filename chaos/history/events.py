@@ -13,7 +13,7 @@ import msgspec
 import orjson
 
 from chaos.history.setup import Setup
-from chaos.history.view import RELEASE, View, in_namespace
+from chaos.history.view import RELEASE, RENDERED_VARIABLE, View, in_namespace
 
 HISTORY_FORMAT = 1
 
@@ -154,6 +154,8 @@ class ProcessStarted(_Event, frozen=True, tag="ProcessStarted"):
     token: int = 0
     ports: tuple[int, ...] = ()
     address: str = ""
+    # The path of a variable that a template has put in its environment.
+    variable: str = ""
 
     @classmethod
     def from_env(cls, t: float, pid: int, node: str, env: Mapping[str, str]) -> Self:
@@ -162,7 +164,8 @@ class ProcessStarted(_Event, frozen=True, tag="ProcessStarted"):
         name = in_namespace(env.get("NOMAD_NAMESPACE"), env["NOMAD_ALLOC_NAME"])
         token = int(env.get("MOORAGE_FENCING_TOKEN") or 0)
         address = next((value for name, value in env.items() if name.startswith("NOMAD_HOST_IP_")), "")
-        return cls(t, pid, node, alloc, name, task, env.get(RELEASE, ""), token, tuple(ports), address)
+        release, variable = env.get(RELEASE, ""), env.get(RENDERED_VARIABLE, "")
+        return cls(t, pid, node, alloc, name, task, release, token, tuple(ports), address, variable)
 
 
 class Downloaded(_Event, frozen=True, tag="Downloaded"):

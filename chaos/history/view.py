@@ -17,6 +17,8 @@ RELEASE = "CHAOS_RELEASE"
 # Set in a task that restarts whenever the list of its own service changes.
 DOWNLOAD_S, MISSING = "CHAOS_DOWNLOAD_S", "CHAOS_MISSING"
 READS_PEERS = "CHAOS_READS_PEERS"
+# The path of the variable that its template asks for, and that path again if the variable was rendered.
+READS_VARIABLE, RENDERED_VARIABLE = "CHAOS_READS_VARIABLE", "CHAOS_RENDERED_VARIABLE"
 # Set in a task whose group has a rule of placement, to the nodes that this allows.
 ALLOWED_NODES = "CHAOS_ALLOWED_NODES"
 # A simulated check of this name fails until the run heals.

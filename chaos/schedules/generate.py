@@ -73,6 +73,7 @@ FEATURES = (
     _job("constraints", 0.15, extra_jobs.picky_job, "simulated"),
     Feature("per-site jobs", 1.0, site_jobs.counted_per_site, ("sites",)),
     _job("site catalog", 0.3, sites.catalog_reader, "sites", "simulated"),
+    Feature("site secret", 0.35, sites.site_secret, ("sites",), ("own job",)),
     _job("waves", 0.6, site_jobs.staged_rollouts, "sites"),
     _job("failover", 0.8, failover_jobs.failover_job, "sites"),
     _job("site timers", 0.3, dark_jobs.timed_job, "sites"),

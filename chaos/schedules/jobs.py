@@ -15,7 +15,9 @@ from chaos.history.view import (
     FAILING_CHECK,
     MISSING,
     READS_PEERS,
+    READS_VARIABLE,
     RELEASE,
+    RENDERED_VARIABLE,
     Json,
 )
 from chaos.schedules.placements import PLACEMENTS
@@ -100,6 +102,8 @@ class Shape(Struct, frozen=True):
     service: bool = False
     # With `service`: a template lists the job's own copies, and restarts the task when they change.
     peers: bool = False
+    # A site: a template reads the job's variable there, `sites/SITE/JOB`, wherever the copy runs.
+    secret_of: Annotated[str, Meta(pattern=r"^(site\d+)?$")] = ""
     helper: Literal["none", "prestart", "sidecar", "poststart", "poststop"] = "none"
     restarts: Count = 0
     # One of the settings that jobs seldom have. See `_add_trait`.
@@ -188,6 +192,8 @@ def _group(job: str, number: int, shape: Shape, release: str, command: Sequence[
         group["Migrate"] = {"MaxParallel": 1, "HealthCheck": "task_states", **_health(shape)}
     if shape.service:
         _add_service(group, f"{job}-{group['Name']}", shape)
+    if shape.secret_of:
+        _add_secret(group["Tasks"][0], f"sites/{shape.secret_of}/{job}")
     _add_needs(group, number, shape)
     _add_trait(group, shape)
     return group
@@ -239,6 +245,13 @@ def _add_service(group: dict[str, Any], name: str, shape: Shape) -> None:
         listing = f'{{{{ range nomadService "{name}" }}}}{{{{ .AllocID }}}} {{{{ end }}}}'
         main["Templates"] = [{"EmbeddedTmpl": listing, "DestPath": "local/peers", "Splay": 0}]
         main["Env"][READS_PEERS] = "1"
+
+
+def _add_secret(task: dict[str, Any], path: str) -> None:
+    text = f'{{{{ if nomadVarExists "{path}" }}}}{RENDERED_VARIABLE}={path}{{{{ end }}}}'
+    template = {"EmbeddedTmpl": text, "DestPath": "secrets/env", "Envvars": True, "ChangeMode": "noop"}
+    task.setdefault("Templates", []).append(template)
+    task["Env"][READS_VARIABLE] = path
 
 
 def _reschedule(shape: Shape) -> Json:

@@ -23,3 +23,10 @@ def in_sites(chance: random.Random, draft: Draft) -> None:
 def catalog_reader(_: random.Random, draft: Draft) -> None:
     """A system job whose copies list each other."""
     draft.run(0.2, "peers", Shape(type="system", service=True, peers=True, cpu=10))
+
+
+def site_secret(chance: random.Random, draft: Draft) -> None:
+    """Every node is given a task that asks for one site's variable. Elsewhere it must fail to start."""
+    site, at_s = chance.choice(draft.setup.site_names), chance.uniform(2, draft.duration_s / 2)
+    draft.add(0.1, "put", f"var/sites/{site}/pin")
+    draft.run(at_s, "pin", Shape(type="sysbatch", secret_of=site, run_s=1.0, cpu=10))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from chaos.history.events import History, Listed
-from chaos.history.view import READS_PEERS
+from chaos.history.view import READS_PEERS, READS_VARIABLE
 from client.hooks.templates import Templates
 from client.interfaces.host import TaskHandle, TaskHook
 from fsm.records.job import Template
@@ -17,10 +17,14 @@ T = TypeVar("T")
 _WORK_S = 0.002
 
 
+def has_workload_template(task: TaskHandle) -> bool:
+    return READS_PEERS in task.task.env or READS_VARIABLE in task.task.env
+
+
 class _Files:
     """A `TemplateFiles`."""
 
-    def __init__(self, written: Callable[[bytes], None]) -> None:
+    def __init__(self, written: Callable[[str, bytes], None]) -> None:
         self._written = written
         self._by_name: dict[str | int, bytes] = {}
 
@@ -38,7 +42,7 @@ class _Files:
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         self._by_name[number] = self._by_name[path] = data
-        self._written(data)
+        self._written(path, data)
 
     async def in_background(self, work: Callable[[], T]) -> T:
         await asyncio.sleep(_WORK_S)
@@ -58,22 +62,23 @@ class SimTemplates(TaskHook):
         self._files: dict[tuple[str, str], _Files] = {}
 
     async def waiting(self, task: TaskHandle) -> None:
-        if READS_PEERS in task.task.env:
+        if has_workload_template(task):
             await self._templates(task).look_ahead()
 
     async def prestart(self, task: TaskHandle) -> None:
-        if READS_PEERS in task.task.env:
+        if has_workload_template(task):
             await self._templates(task).render_all()
 
     async def running(self, task: TaskHandle) -> None:
-        if READS_PEERS in task.task.env:
+        if has_workload_template(task):
             await self._templates(task).follow()
 
     def _templates(self, task: TaskHandle) -> Templates:
         history, alloc_id = self._history, task.alloc.id
         per_site = bool(task.node.site and (task.group.per_site or task.job.type == "system"))
 
-        def written(data: bytes) -> None:
-            history.add(Listed(history.now(), alloc_id, tuple(data.decode().split()), per_site))
+        def written(path: str, data: bytes) -> None:
+            if path.endswith("peers"):
+                history.add(Listed(history.now(), alloc_id, tuple(data.decode().split()), per_site))
 
         return Templates(task, self._files.setdefault((alloc_id, task.task.name), _Files(written)))

@@ -1,7 +1,7 @@
 """A node that asks for more than it may have, as one that a thief has tampered with would."""
 
 from chaos.history.events import History, VariableSent
-from chaos.history.view import READS_PEERS
+from chaos.sim.templates import has_workload_template
 from client.interfaces.host import TaskHandle, TaskHook
 from rpc.link.protocol import Watch
 
@@ -15,7 +15,7 @@ class GreedyWatch(TaskHook):
         self._recorded: set[str] = set()
 
     async def running(self, task: TaskHandle) -> None:
-        if not self._paths or READS_PEERS in task.task.env:
+        if not self._paths or has_workload_template(task):
             return
         task.watch(Watch(self._paths))
         while True:
