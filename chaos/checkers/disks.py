@@ -8,34 +8,38 @@ from chaos.history.events import DiskOpened
 
 def sticky_disks_follow_their_slots(timeline: Timeline) -> Iterator[Violation]:
     writers: dict[object, list[Life]] = {}
+    for _, life, event in sorted(_holders(timeline), key=lambda each: each[0]):
+        earlier = writers.setdefault((life.slot, life.first_version.create_index), [])
+        # A system job's slot goes with its node.
+        is_new = life.slot[1] and timeline.asked("node-purge", 0, event.t, node=life.slot[1])
+        if not (is_new or _on_trial(life)) and (problem := _problem(timeline, life, earlier, event)):
+            yield Violation("I15", event.t, f"{life.first} {problem}", (life.first.node,))
+        earlier.append(life)
+
+
+def _holders(timeline: Timeline) -> Iterator[tuple[float, Life, DiskOpened]]:
+    """Each with the time from which its disk was its slot's. Only level 1 lets a canary's become that."""
     for event in timeline.others:
         if not isinstance(event, DiskOpened) or (life := timeline.lives.get(event.alloc)) is None:
             continue
-        if (life.was_canary and not life.slot[1]) or timeline.restored(0, event.t):
+        if timeline.restored(0, event.t):
             continue
-        earlier = writers.setdefault((life.slot, life.first_version.create_index), [])
-        if life.slot[1] and timeline.asked("node-purge", 0, event.t, node=life.slot[1]):
-            # A system job's slot goes with its node.
-            earlier.append(life)
-            continue
-        if problem := _problem(timeline, life, earlier, event):
-            yield Violation("I15", event.t, f"{life.first} {problem}", (life.first.node,))
-        earlier.append(life)
+        if not _on_trial(life):
+            yield event.t, life, event
+        elif _was_placed_at_level_1(life):
+            promoted_t = next((sight.after_t for sight, row in life.rows if not row.canary), None)
+            if promoted_t is not None:
+                yield max(event.t, promoted_t), life, event
+
+
+def _on_trial(life: Life) -> bool:
+    return life.was_canary and not life.slot[1]
 
 
 def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOpened) -> str | None:
     ids = [other.first.id for other in earlier]
     if stranger := next((id_ for id_ in opened.found if id_ not in ids), None):
         return f"found the data of {stranger[:8]}, which never held its slot"
-    # A loss is recorded once, by the first copy that goes without the data, even if that one never starts.
-    since_t = earlier[-1].born_after_t if earlier else 0.0
-    recorded = any(
-        row.disk_loss or _was_placed_at_level_1(other)
-        for other in timeline.lives.values()
-        if other.slot == life.slot and since_t <= other.rows[0][0].t and other.born_after_t <= opened.t
-        if other.first.id not in ids
-        for _, row in other.rows
-    )
     # Where a cut left two copies, either may have been kept.
     after = earlier[ids.index(opened.found[-1]) + 1 :] if opened.found else earlier
     rival = bool(opened.found) and _was_away(earlier[ids.index(opened.found[-1])])
@@ -48,7 +52,14 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
     ]
     if missed and life.specs[0].disk_waits:
         return f"started without the data of {missed[-1].first}, although it was to wait for it"
-    if missed and not recorded:
+    # A loss is recorded once, by the first copy that goes without the data, even if that one never starts.
+    if missed and not any(
+        row.disk_loss or _was_placed_at_level_1(other)
+        for other in timeline.lives.values()
+        if other.slot == life.slot and missed[-1].born_after_t <= other.rows[0][0].t
+        if other.born_after_t <= opened.t and other.first.id not in ids
+        for _, row in other.rows
+    ):
         return f"started without the data of {missed[-1].first}, and no loss was recorded"
     return None
 
