@@ -36,6 +36,8 @@ _RANK_DELAY_NS = 2 * SECOND
 # The date can step.
 _LONGEST_SLEEP_S = 5.0
 _RETRY_S = 0.5
+# A timer may come back when the date is behind, so the periods of this many that have ended are remembered.
+_MOST_ENDED = 32
 _YEAR_2100_NS = 4_102_444_800 * SECOND
 
 
@@ -63,17 +65,20 @@ class Launcher:
         timers = {_slot_of(each): each for each in self._allocs.living() if _is_set(each)}
         if self._siblings:
             self._siblings.look()
-        if self._records.keys() - timers.keys():
-            held = {_parent_id(local) or local.alloc.job_id for local in self._allocs.locals()}
-            self._records = {
-                key: record if key in timers else replace(record, schedule=None)
-                for key, record in self._records.items()
-                if key.job_id in held
-            }
+        if ended := [key for key, record in self._records.items() if record.schedule and key not in timers]:
+            self._records |= {key: replace(self._records[key], schedule=None) for key in ended}
+        if len(self._records) > len(timers) + _MOST_ENDED:
+            self._forget_oldest()
         waits_s = [self._advance(key, timer, now_ns) for key, timer in timers.items()]
         self._node.record.change(timers=tuple(self._records.values()))
         self._tell_siblings()
         return min([_LONGEST_SLEEP_S, *waits_s]) if timers else None
+
+    def _forget_oldest(self) -> None:
+        held = {_parent_id(local) or local.alloc.job_id for local in self._allocs.locals()}
+        gone = [each for each in self._records.values() if each.slot.job_id not in held]
+        for record in sorted(gone, key=lambda each: each.used[-1:])[:-_MOST_ENDED]:
+            del self._records[record.slot]
 
     def _advance(self, key: SlotKey, timer: LocalAlloc, now_ns: int) -> float:
         record = self._records[key] = self._refreshed(key, timer, now_ns)
