@@ -138,7 +138,7 @@ class LightNode:
             self._lease_ends_s = math.inf
             print(LEASE_LOST, flush=True)
 
-    def recorded(self) -> None:
+    def recorded(self, *, run_unwanted: bool = False) -> None:
         self._updating = False
         self._alarm.ring()
 

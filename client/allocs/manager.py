@@ -150,11 +150,13 @@ class Allocs:
             local.durable.change(awaits_servers=False)
             self._add(local)
 
-    def reported(self, run_id: str) -> None:
+    def reported(self, run_id: str, *, unwanted: bool) -> None:
         if runner := self.runners.get(run_id):
             runner.local.durable.change(unreported=0)
             # The desired set that names it may be yet to come, and its logs must not go meanwhile.
             self._retired.add(run_id)
+            if unwanted:
+                runner.local.end(Ending.STOPPED)
 
     def collectable(self) -> list[LocalAlloc]:
         """Those whose end the servers know, and whose disk no successor may want."""

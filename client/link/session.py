@@ -100,7 +100,7 @@ class Listener(Protocol):
 
     def measured(self, round_trip_s: float) -> None: ...
 
-    def recorded(self) -> None: ...
+    def recorded(self, *, run_unwanted: bool) -> None: ...
 
     def endorsed(self, endorsement: Endorsement) -> None: ...
 
@@ -282,7 +282,7 @@ class Session:
                 self._ack(frame)
             case Recorded():
                 self._kept.reports.recorded()
-                self._node.recorded()
+                self._node.recorded(run_unwanted=frame.run_unwanted)
             case Endorsement():
                 self._node.endorsed(frame)
             case FailoverFrame():

@@ -247,7 +247,7 @@ class Sync:
             self._node.record.change(heartbeat_ns=heartbeat_ns)
         self._heard()
 
-    def recorded(self) -> None:
+    def recorded(self, *, run_unwanted: bool = False) -> None:
         frame, self._in_flight = self._in_flight, None
         if frame and frame.local_drain and frame.local_drain == self._node.record.now.drain:
             # From here on the servers run the drain.
@@ -255,7 +255,7 @@ class Sync:
         if isinstance(frame, Update) and frame.events:
             journal.forget_through(self._node, frame.events[-1].number)
         if isinstance(frame, Update) and frame.timer_run:
-            self._allocs.reported(frame.timer_run.alloc_id)
+            self._allocs.reported(frame.timer_run.alloc_id, unwanted=run_unwanted)
         self._retire()
         self._node.changed.notify()
 

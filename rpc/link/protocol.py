@@ -211,8 +211,10 @@ class Update(Frame, frozen=True, tag="Update"):
     timer_run: TimerRun | None = None
 
 
+@since(2, "run_unwanted")
 class Recorded(Frame, frozen=True, tag="Recorded"):
-    pass
+    # The update's `timer_run` was turned down, and must stop.
+    run_unwanted: bool = False
 
 
 @since(2, "strays", "digest", "site", "access", optional=True)

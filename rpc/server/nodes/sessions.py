@@ -14,7 +14,8 @@ from fsm.raft.api import NotLeaderError, OutcomeUnknownError
 from fsm.records.base import SECOND
 from fsm.records.cluster import Outcome
 from fsm.records.node import NodeStatus
-from fsm.store import Change
+from fsm.records.timer import TimerRun
+from fsm.store import Change, Store
 from fsm.world import Channel, ChannelClosedError, Peer
 from rpc.link import protocol
 from rpc.link.digests import expand
@@ -364,7 +365,7 @@ class Sessions:
         with contextlib.suppress(NotLeaderError, OutcomeUnknownError):
             if (await self._entries.write(command, size)).refusal is None:
                 session.updating = False
-                session.send(protocol.Recorded())
+                session.send(protocol.Recorded(_is_unwanted(self._log.store, update.timer_run)))
                 return
         self._end(session)
 
@@ -439,3 +440,10 @@ async def _next_frame(framer: Framer) -> tuple[protocol.FromNode, int]:
         async with asyncio.timeout(HELLO_TIMEOUT_S):
             if (data := await framer.receive()) is not None:
                 return protocol.decode_from_node(data), len(data)
+
+
+def _is_unwanted(store: Store, run: TimerRun | None) -> bool:
+    """Its timer was given up with its node. A run whose timer a restore may have lost is left to finish."""
+    if run is None or run.alloc_id in store.allocs or run.alloc_id in store.stories:
+        return False
+    return run.timer_id in store.allocs or not store.cluster.generation

@@ -7,6 +7,39 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "at level 1 a promoted canary holds its slot with its own disk": """
+        cluster servers=1 nodes=1 heartbeat=2s old_servers=1
+        0s  run web disk=migrate canary=1 auto_promote=true
+        4s  update web
+        12s alloc-stop web
+        16s heal
+    """,
+    "a copy that starts late, on an old desired set, went without its disk when it was placed": """
+        cluster servers=1 nodes=2 heartbeat=2s grace=5s old_servers=1
+        0s  ineligible n2
+        1s  run web disk=migrate
+        3s  undrain n2
+        4s  blackhole n1 for=20s
+        8s  freeze n2 for=22s
+        35s heal
+    """,
+    "a node that was replaced as dead, and returns, stops the run that the servers will not record": """
+        cluster servers=1 nodes=1 sites=1
+        0s  run tick type=batch every=20s offline=true per_site=true run=25s
+        15s blackhole n1 for=10s
+        22s node-purge n1 dead=true
+        26s heal
+    """,
+    "a node that has lost all of a timer's job still knows which periods it has run": """
+        cluster servers=1 nodes=1 heartbeat=4s
+        0s  run tick type=sysbatch every=30s offline=true run=1s
+        35s drain n1 deadline=30s
+        36s step-clock n1 by=-20s
+        37s gc
+        38s local-gc n1
+        42s undrain n1
+        60s heal
+    """,
     "a replacement waits for word from the node where its lease expired, and no longer": """
         cluster servers=1 nodes=1 grace=30s
         0s  run web fence=5s kill_timeout=1s
