@@ -27,6 +27,7 @@ def _had_cause(timeline: Timeline, life: Life, sight: Sight, alloc: AllocRow) ->
             p.start.t <= sight.t for other in others for p in timeline.processes_of.get(other.first.id, ())
         )
         or timeline.asked("node-purge restore", since_t, sight.t)
+        or (life.fails_over and timeline.asked("site-release", since_t, sight.t, key=alloc.site))
     )
 
 

@@ -46,6 +46,7 @@ def revoked_machines_stay_out(timeline: Timeline) -> Iterator[Violation]:
 
 def mistakes_are_refused(timeline: Timeline) -> Iterator[Violation]:
     for operation in timeline.operations.values():
-        if (operation.request.verb, operation.answer.result) == ("mistake", Result.DONE):
+        says_no = operation.request.keeps and not operation.answer.value
+        if (operation.request.verb, operation.answer.result) == ("mistake", Result.DONE) and not says_no:
             text = f"{operation.request.path} was acknowledged, although it asked for the impossible"
             yield Violation("R1", operation.answered_t, text)

@@ -199,6 +199,24 @@ class DiskOpened(_Event, frozen=True, tag="DiskOpened"):
     found: tuple[str, ...] = ()
 
 
+class ImagePulled(_Event, frozen=True, tag="ImagePulled"):
+    """By a simulated node. Each release has an image of its own."""
+
+    node: str
+    release: str
+
+
+class ImageRemoved(_Event, frozen=True, tag="ImageRemoved"):
+    node: str
+    release: str
+
+
+class SignalReceived(_Event, frozen=True, tag="SignalReceived"):
+    """A simulated process has got a signal other than its kill signal."""
+
+    pid: int
+
+
 class ProcessSignalled(_Event, frozen=True, tag="ProcessSignalled"):
     """Its agent or supervisor has told it to stop."""
 
@@ -272,6 +290,9 @@ Event = (
     | Downloaded
     | Listed
     | VariableSent
+    | ImagePulled
+    | ImageRemoved
+    | SignalReceived
     | ProcessSignalled
     | ProcessEnded
     | Read

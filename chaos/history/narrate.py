@@ -39,6 +39,8 @@ class Narrator:
                 return [f"process signalled: {self._processes[event.pid]}"]
             case history.ProcessEnded():
                 return [f"process ended: {self._processes[event.pid]}, {event.how} with {event.code}"]
+            case history.ImageRemoved():
+                return [f"{event.node} removed the image of release {event.release}"]
             case history.Led():
                 return [f"{event.server} {'leads' if event.leading else 'no longer leads'} term {event.term}"]
             case history.Read() if event.changed.index >= self._view.index:

@@ -38,6 +38,12 @@ class Setup(Struct, frozen=True):
     old_nodes: Count | UnsetType = UNSET
     # For the simulator alone: requests carry a token, and nodes join with one.
     acls: bool | UnsetType = UNSET
+    # With `acls`: the servers' config has no management token, so the step `bootstrap` must make it.
+    bootstrap: bool | UnsetType = UNSET
+    # For the simulator alone: the nodes' `gc_max_allocs`.
+    node_gc_allocs: Annotated[int, Meta(gt=0)] | UnsetType = UNSET
+    # For the simulator alone: Docker works on the first so many nodes, and is down on the rest.
+    docker_nodes: Count | UnsetType = UNSET
     # The nodes have the meta and the volumes that a job's `place` goes by.
     labels: bool | UnsetType = UNSET
 

@@ -74,10 +74,11 @@ class Cluster(Protocol):
         Of a server: register (the `job` argument), stop, purge, evaluate (job), scale (job, group, count),
         revert (job, version), promote, fail, pause, resume (deployment), alloc-stop (alloc), drain
         (node_uuid, deadline_s), undrain (node_uuid; leaves it eligible), ineligible, node-purge
-        (node_uuid), gc, save, restore (the last snapshot saved).
+        (node_uuid), gc, save, restore (the last snapshot saved); and in the simulator bootstrap.
 
         Of a node, with or without servers: local-stop, local-start, local-rollback, restart (alloc),
-        local-drain (deadline_s); and in the simulator local-gc, local-inspect and takeover.
+        local-drain (deadline_s); and in the simulator local-gc, local-inspect, takeover, local-collect
+        (alloc) and signal (alloc). With `key`, a restart or a signal is for that task alone.
 
         A request with a `path` is that call of a server's HTTP API, whatever its verb.
         """

@@ -80,8 +80,8 @@ class Nemesis:
         if step.verb in SITE_FAULTS and isinstance(settings, Lasting):
             await self._part(step.verb, hosts, settings)
             return
-        if step.verb == "takeover":
-            await self._take_over(hosts)
+        if step.verb in ("takeover", "site-release"):
+            await self._vouch(step.verb, hosts)
             return
         if step.verb == "full-disk":
             hosts = tuple(host for host in hosts if host in self._setup.node_names)
@@ -134,14 +134,15 @@ class Nemesis:
             return
         await self._hold(verb, hosts, links, settings)
 
-    async def _take_over(self, hosts: tuple[str, ...]) -> None:
+    async def _vouch(self, verb: str, hosts: tuple[str, ...]) -> None:
         """The person's promise is kept: the node's siblings are off until every link is whole again."""
         if siblings := tuple(self._setup.siblings_of(node := hosts[0]) if hosts else ()):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._hold("power-cut", siblings, (), Lasting()))
                 await self._wait(_NOTICE_S)
                 if not self._healing.is_set():
-                    await self._ask(Request("takeover", node=node))
+                    release = calls.release_site(self._setup.site_of(node))
+                    await self._ask(release if verb == "site-release" else Request(verb, node=node))
 
     async def _remove(self, server: str, settings: Lasting) -> None:
         """Its disk goes only once the removal is certain, or the cluster could lose its quorum for good."""

@@ -16,15 +16,17 @@ from chaos.schedules.schedule import (
     Pick,
     Promote,
     PurgeNode,
+    Rebalance,
     Restart,
     Scale,
     SetHealth,
+    Signal,
     Stop,
 )
 
 ASKED_OF_A_NODE = (
     *("local-stop", "local-start", "local-rollback", "local-drain", "local-gc", "local-inspect"),
-    *("restart", "takeover"),
+    *("restart", "signal", "local-collect", "takeover"),
 )
 _OF_A_DEPLOYMENT = {
     "promote": "promote",
@@ -56,6 +58,9 @@ def of_nodes(verb: str, settings: Struct, nodes: list[NodeRow], setup: Setup) ->
         request = Request(verb, node=node.id, node_uuid=node.uuid)
         if isinstance(settings, Drain):
             request = replace(request, deadline_s=settings.deadline_s)
+        elif verb == "eligible":
+            path = f"node/{node.uuid}/eligibility"
+            request = replace(request, method="PUT", path=path, body={"Eligibility": "eligible"})
         elif isinstance(settings, PurgeNode) and settings.dead and not setup.acls:
             # With ACLs it would revoke the node too, which could then never return.
             request = replace(request, method="PUT", path=f"node/{node.uuid}/replace")
@@ -75,6 +80,10 @@ def of_a_job(verb: str, settings: Struct, job: str, view: View) -> Iterator[Requ
         yield calls.on_job(verb, job, "evaluate", {"EvalOptions": {"ForceReschedule": True}})
     elif verb == "inspect" and isinstance(settings, Pick):
         yield from calls.looks_at_job(view, job, settings.pick)
+    elif verb == "local-collect" and isinstance(settings, Pick):
+        if allocs := sorted((a for a in view.allocs.values() if a.job == job), key=lambda a: a.create_index):
+            alloc = allocs[settings.pick % len(allocs)]
+            yield Request(verb, job, alloc=alloc.id, node=alloc.node)
     elif verb == "stop-unclaimed":
         for node in view.nodes.values():
             for id_ in (id_ for id_, owner in node.unclaimed.items() if owner == job):
@@ -89,8 +98,8 @@ def _of_a_version(verb: str, settings: Struct, current: VersionRow, view: View) 
     job, group = current.job, next(iter(current.groups))
     if isinstance(settings, Scale):
         yield Request(verb, job, group=group, count=settings.count)
-    elif verb == "rebalance":
-        yield Request(verb, job, group=group)
+    elif isinstance(settings, Rebalance):
+        yield calls.on_job(verb, job, verb, {}) if settings.all_groups else Request(verb, job, group=group)
     elif verb in _OF_A_DEPLOYMENT or verb == "set-health":
         if (deployment := view.deployment_of(current)) and deployment.active:
             yield from _of_a_deployment(verb, settings, deployment, view)
@@ -109,6 +118,8 @@ def _of_a_version(verb: str, settings: Struct, current: VersionRow, view: View) 
             request = replace(
                 request, method="PUT", path=f"allocation/{alloc.id}/stop?no_shutdown_delay=true"
             )
+        if isinstance(settings, Restart | Signal):
+            request = replace(request, key=settings.task)
         yield replace(request, all_tasks=isinstance(settings, Restart) and settings.all_tasks)
 
 

@@ -13,18 +13,23 @@ from chaos.history.view import Json
 from chaos.runner import calls
 from chaos.runner.cluster import Cluster
 from chaos.runner.faults import resolve_hosts
+from chaos.runner.machines import Machines
+from chaos.runner.mistakes import mistakes
 from chaos.runner.operations import ASKED_OF_A_NODE, of_a_job, of_nodes, of_the_cluster
+from chaos.runner.questions import questions
 from chaos.runner.records import Records
 from chaos.schedules.jobs import FIELDS_OF_A_RELEASE, Shape, job_json, with_release
 from chaos.schedules.options import with_options
 from chaos.schedules.schedule import (
     CLUSTER_OPERATIONS,
+    MACHINE_OPERATIONS,
     NODE_OPERATIONS,
     RECORD_OPERATIONS,
     VERBS,
     Join,
     Pick,
     Put,
+    Rename,
     Run,
     Schedule,
     Step,
@@ -46,7 +51,7 @@ class Operator:
         self._ids, self._releases = itertools.count(1), itertools.count(1)
         # Each job as it was last submitted, with its release.
         self._submitted: dict[str, tuple[Shape, str]] = {}
-        self._records = Records(self.ask)
+        self._records, self._machines = Records(self.ask), Machines(self.ask)
 
     async def perform(self, step: Step) -> None:
         """A step with nothing to act on, such as a promotion with no deployment, is skipped."""
@@ -54,10 +59,11 @@ class Operator:
         if isinstance(settings, Run) or step.verb == "resubmit":
             await self._register(step, settings)
         elif isinstance(settings, Join):
-            if secret := (await self.ask(calls.make_join_token())).value:
-                await self.ask(calls.join(step.target, settings.as_, secret))
-        elif step.verb == "revoke":
-            await self.ask(calls.revoke(step.target))
+            await self._machines.join(step.target, settings)
+        elif isinstance(settings, Rename):
+            await self._machines.rename(step.target, settings)
+        elif step.verb in MACHINE_OPERATIONS:
+            await (self._machines.revoke if step.verb == "revoke" else self._machines.replace)(step.target)
         elif isinstance(settings, Put):
             await self._records.put(step.target, if_new=settings.if_new)
         elif step.verb in RECORD_OPERATIONS:
@@ -79,10 +85,10 @@ class Operator:
         if isinstance(settings, Pick) and step.verb == "mistake":
             if (current := view.current(job)) is None or job not in self._submitted:
                 return []
-            wrong = calls.mistakes(view, current, self._json(job))
+            wrong = mistakes(view, current, self._json(job))
             return [wrong[settings.pick % len(wrong)]]
         if step.verb == "inspect" and job in self._submitted and self._chance.random() < 0.3:
-            return [self._chance.choice(calls.trials(job, self._json(job)))]
+            return [self._chance.choice(questions(job, self._json(job)))]
         return of_a_job(step.verb, settings, job, view)
 
     async def ask(self, request: Request, job: Json | None = None) -> Answer:

@@ -21,6 +21,10 @@ def check_runs_live(schedule: Schedule) -> None:
         raise ScenarioError("old agents can only be simulated: a live run has `-upgrade-from` for real ones")
     if schedule.setup.acls:
         raise ScenarioError("`acls` is for the simulator: a live run has `-secure`")
+    if schedule.setup.node_gc_allocs or schedule.setup.docker_nodes:
+        raise ScenarioError(
+            "`node_gc_allocs` and `docker_nodes` are for the simulator: use `moorage chaos sim`"
+        )
     for step in schedule.steps:
         if job_key(step.target) != step.target:
             raise ScenarioError("namespaces work only in the simulator: use `moorage chaos sim`")

@@ -3,13 +3,15 @@
 import random
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from chaos.history.setup import Setup
 from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Failover, Shape
 from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
-JOB = "spare"
+JOB, RELEASED = "spare", "released"
 _KINDS: tuple[Failover, ...] = ("tolerant", "tolerant", "fenced", "fenced", "fenced")
 _MOVES = {
     "power-cut": 6, "blackhole": 4, "split": 5, "freeze": 1, "kill": 1, "kill-task": 2, "blackout": 2,
@@ -43,6 +45,17 @@ def failover_job(chance: random.Random, draft: Draft) -> None:
     moves = {move: n for move, n in _MOVES.items() if draft.simulated or move != "restore"}
     while (at_s := round(at_s + chance.uniform(0.5, draft.duration_s / 3), 2)) < draft.duration_s:
         steps += _steps(chance, draft.setup, at_s, chance.choices(list(moves), list(moves.values()))[0])
+
+
+def site_release(chance: random.Random, draft: Draft) -> None:
+    """Most of a site's machines go for good, perhaps with a restore, and an operator releases its slots."""
+    draft.setup = replace(draft.setup, nodes=max(draft.setup.nodes, 3))
+    shape = Shape(per_site=True, failover="fenced", failover_after_s=3.0, cpu=10, progress_deadline_s=15.0)
+    draft.run(0.3, RELEASED, shape)
+    draft.add(at_s := draft.duration_s - 28, "site-release", chance.choice(("n1", "n2")))
+    if chance.random() < 0.3:
+        draft.add(at_s - 2, "save")
+        draft.add(at_s + 2, "restore")
 
 
 def _steps(chance: random.Random, setup: Setup, at_s: float, move: str) -> Iterator[Step]:

@@ -23,7 +23,11 @@ from chaos.history.view import (
 from chaos.schedules.placements import PLACEMENTS
 
 Failover = Literal["none", "tolerant", "fenced"]
-Trait = Literal["none", "leader", "meta", "group-delay", "scaling", "keeps-trying", "site-time"]
+Trait = Literal[
+    "none", "leader", "meta", "group-delay", "scaling", "keeps-trying", "site-time", "own-address"
+]
+# A simulated check of this name fails now and then, until the run heals.
+FLAPPING_CHECK = "flapping"
 
 
 class Conduct(Struct, frozen=True):
@@ -116,7 +120,9 @@ class Shape(Struct, frozen=True):
     download_s: Seconds = 0.0
     missing: bool = False
     # For the simulator alone, with `service`: its check may fail until the heal, and restart it for that.
-    check: Literal["none", "passing", "failing", "restarting"] = "none"
+    check: Literal["none", "passing", "flapping", "failing", "restarting"] = "none"
+    # With the cluster's `docker_nodes`: its main task is a container, with an image for each release.
+    image: bool = False
     # For batch work alone.
     run_s: PositiveSeconds = 5.0
     fail_s: Seconds = 0.0
@@ -207,6 +213,8 @@ def _add_trait(group: dict[str, Any], shape: Shape) -> None:
         case "meta":
             main |= {"Meta": {"node": "${node.unique.name}"}, "KillSignal": "SIGTERM"}
             del main["Resources"]["MemoryMaxMB"]
+        case "own-address":
+            main["Env"]["ADDRESS"] = "${attr.unique.network.ip-address}"
         case "group-delay":
             group["ShutdownDelay"] = to_ns(2)
         case "scaling" if not shape.per_node:
@@ -235,7 +243,8 @@ def _add_service(group: dict[str, Any], name: str, shape: Shape) -> None:
     main, service = group["Tasks"][0], {"Name": name, "Provider": "nomad"}
     group["Services"] = [service]
     if shape.check != "none":
-        check = {"Name": "up" if shape.check == "passing" else FAILING_CHECK, "Type": "tcp"}
+        names = {"passing": "up", "flapping": FLAPPING_CHECK}
+        check = {"Name": names.get(shape.check, FAILING_CHECK), "Type": "tcp"}
         times = {"Interval": to_ns(2), "Timeout": to_ns(1)}
         restart = {"CheckRestart": {"Limit": 2, "Grace": to_ns(1)}} if shape.check == "restarting" else {}
         main["Services"] = [
@@ -304,6 +313,8 @@ def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
 
     conduct = Conduct(shape.run_s if shape.finishes else 0.0, shape.fail_s, shape.linger_s)
     tasks: list[Json] = [task("main", shape.cpu, conduct) | {"ShutdownDelay": to_ns(shape.shutdown_delay_s)}]
+    if shape.image:
+        tasks[0] = {**tasks[0], "Driver": "docker", "Config": {"image": f"workload:{release}"}}
     if shape.padding:
         tasks[0]["Env"]["PADDING"] = random.Random(0).randbytes(shape.padding // 2).hex()
     if shape.download_s:

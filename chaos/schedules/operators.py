@@ -10,6 +10,10 @@ from chaos.schedules.draft import Draft
 def with_acls(chance: random.Random, draft: Draft) -> None:
     """Nodes then join with a token, and are known by their credentials."""
     draft.setup = replace(draft.setup, acls=True)
+    if chance.random() < 0.3:
+        draft.setup = replace(draft.setup, bootstrap=True)
+        for at_s in (0, chance.choice((0, 0.5))):
+            draft.add(at_s, "bootstrap")
     draft.add(1, "put", "policy/base")
     _use(chance, draft, ["policy/a", "role/a", "token/a", "join-token/a"])
 
@@ -25,6 +29,24 @@ def strangers(chance: random.Random, draft: Draft) -> None:
     if chance.random() < 0.4:
         for at_s, verb in zip(draft.moments(chance, 2, 2), ("save", "restore"), strict=True):
             draft.add(at_s, verb)
+
+
+def join_tokens(chance: random.Random, draft: Draft) -> None:
+    """Tokens that are used twice, too late, or for another name than the one that they were made for."""
+    for number, at_s in enumerate(draft.moments(chance, 1, 3)):
+        first, second = f"machine/a{number}", f"machine/b{number}"
+        draft.add(at_s, "join", first, **chance.choice(({}, {"ttl": 1.0})))
+        match chance.choice(("again", "replace", "rename")):
+            case "again":
+                draft.add(at_s + chance.choice((0.5, 3)), "join", second, same_token=True)
+                draft.add(at_s + 0.5, "revoke", first)
+            case "replace":
+                draft.add(at_s + 1, "replace", first)
+                draft.add(
+                    at_s + 2, "join", second, same_token=True, as_=chance.choice((f"a{number}", "other"))
+                )
+            case _:
+                draft.add(at_s + 1, "rename", first, to=chance.choice(("renamed", "n1")))
 
 
 def records(chance: random.Random, draft: Draft) -> None:
@@ -58,5 +80,9 @@ def looking_around(chance: random.Random, draft: Draft) -> None:
 
 
 def mistakes(chance: random.Random, draft: Draft) -> None:
-    for at_s in draft.moments(chance, 3, 8):
+    """Half of them while a deployment is new."""
+    submissions = [step for step in draft.steps if step.verb in ("run", "update")]
+    for step in chance.choices(submissions, k=chance.randint(2, 4)):
+        draft.add(step.at_s + 1, "mistake", step.target, pick=chance.randrange(100))
+    for at_s in draft.moments(chance, 2, 4):
         draft.add(at_s, "mistake", chance.choice(draft.jobs), pick=chance.randrange(100))

@@ -51,6 +51,18 @@ class Stop(Pick, frozen=True):
 
 class Restart(Pick, frozen=True):
     all_tasks: bool = False
+    # That task alone.
+    task: str = ""
+
+
+class Signal(Pick, frozen=True):
+    # That task alone.
+    task: str = ""
+
+
+class Rebalance(Struct, frozen=True):
+    # In place of the first by name, which moves it even if it is sticky.
+    all_groups: bool = False
 
 
 class SetHealth(Pick, frozen=True):
@@ -80,6 +92,14 @@ class Put(Struct, frozen=True):
 class Join(Struct, frozen=True):
     # The name that it claims, in place of its own.
     as_: str = ""
+    # With the latest join token, in place of a new one.
+    same_token: bool = False
+    # Of a new one. 0 leaves the default.
+    ttl_s: Seconds = 0.0
+
+
+class Rename(Struct, frozen=True):
+    to: str = "renamed"
 
 
 class Dispatch(Struct, frozen=True):
@@ -142,26 +162,33 @@ JOB_OPERATIONS: dict[str, Struct] = {
     "dispatch": Dispatch(),
     "promote": Promote(),
     "restart": Restart(),
+    "signal": Signal(),
+    "rebalance": Rebalance(),
     "set-health": SetHealth(),
     **dict.fromkeys(("stop", "alloc-stop"), Stop()),
-    **dict.fromkeys(("purge", "resubmit", "evaluate", "reschedule", "rebalance", "launch"), Nothing()),
+    **dict.fromkeys(("purge", "resubmit", "evaluate", "reschedule", "launch"), Nothing()),
     **dict.fromkeys(("fail", "pause-rollout", "resume-rollout", "stop-unclaimed"), Nothing()),
     **dict.fromkeys(("revert", "mark-stable", "inspect", "mistake"), Pick()),
-    **dict.fromkeys(("local-stop", "local-start", "local-rollback"), Pick()),
+    **dict.fromkeys(("local-stop", "local-start", "local-rollback", "local-collect"), Pick()),
 }
 NODE_OPERATIONS: dict[str, Struct] = {
     **dict.fromkeys(("drain", "local-drain"), Drain()),
-    **dict.fromkeys(("undrain", "ineligible", "local-gc", "inspect-fleet"), Nothing()),
+    **dict.fromkeys(("undrain", "eligible", "ineligible", "local-gc", "inspect-fleet"), Nothing()),
     "node-purge": PurgeNode(),
 }
 CLUSTER_OPERATIONS: dict[str, Struct] = {
-    **dict.fromkeys(("gc", "save", "restore", "release-brake"), Nothing()),
+    **dict.fromkeys(("gc", "save", "restore", "release-brake", "bootstrap"), Nothing()),
     "configure": Configure(),
 }
 # A record is written KIND/NAME.
 RECORD_OPERATIONS: dict[str, Struct] = {"put": Put(), "get": Nothing(), "delete": Nothing()}
 # Of a machine that runs no agent, which is written machine/NAME.
-MACHINE_OPERATIONS: dict[str, Struct] = {"join": Join(), "revoke": Nothing()}
+MACHINE_OPERATIONS: dict[str, Struct] = {
+    "join": Join(),
+    "rename": Rename(),
+    "revoke": Nothing(),
+    "replace": Nothing(),
+}
 RECORD_KINDS = ("var", "namespace", "pool", "site", "policy", "role", "token", "join-token")
 # Each is a `blackhole`: from the servers, and from all other nodes.
 SITE_FAULTS = ("dark", "split")
@@ -174,7 +201,7 @@ HOST_FAULTS: dict[str, Struct] = {
     "reset": Reset(),
     **dict.fromkeys(("kill", "freeze", "power-cut", "reboot", "full-disk"), Lasting()),
     **dict.fromkeys(("terminate", "upgrade", "remove-server"), Lasting()),
-    "takeover": Nothing(),
+    **dict.fromkeys(("takeover", "site-release"), Nothing()),
     **dict.fromkeys(("kill-supervisor", "readdress"), Nothing()),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
@@ -188,6 +215,7 @@ VERBS = (
 SIMULATED_ONLY = (
     *("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage"),
     *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet", "join"),
+    *("site-release", "signal", "local-collect", "bootstrap"),
 )
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
@@ -309,7 +337,7 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
     jobs = [other.target for other in (*earlier, step) if other.verb == "run"]
     if verb in HOST_FAULTS or verb in NODE_OPERATIONS:
         _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
-        if verb in SITE_FAULTS and not setup.sites:
+        if verb in (*SITE_FAULTS, "site-release") and not setup.sites:
             raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
     elif verb in RECORD_OPERATIONS:
         kind, _, name = step.target.partition("/")

@@ -29,7 +29,7 @@ from fsm.raft.api import FatalError
 from fsm.records.levels import LEVEL
 from fsm.records.node import HostVolume, Room
 from fsm.store import Change
-from fsm.world import World
+from fsm.world import Channel, World
 from jobspec.config import AclConfig, AgentConfig, ClientConfig, ServerConfig
 from rpc.api.app import build_app
 from rpc.auth.joining import NodePass
@@ -79,8 +79,6 @@ class SimCluster:
         self._swept: Counter[str] = Counter()
         self._saved: list[bytes] = []
         self._leaving: set[str] = set()
-        # An API costs something for each entry, so a server gets one only when it is first called.
-        self._with_api: set[str] = set()
         self._newest_index, self._moved = 0, asyncio.Event()
         # The rules by which the scheduler has decided, each with the allocations that it was applied to.
         self.rules: dict[str, set[str]] = {}
@@ -91,6 +89,8 @@ class SimCluster:
         room = Room(self._setup.node_cpu, memory_mb, disk_mb)
         machine = SimNodeHost(self.hosts[name], self._tasks, room, given.drivers)
         machine.addresses.host_networks = given.host_networks
+        if self._setup.docker_nodes:
+            machine.install_docker(healthy=name in self._setup.node_names[: self._setup.docker_nodes])
         return machine
 
     def start(self) -> None:
@@ -112,6 +112,7 @@ class SimCluster:
             given = self._equipment[name]
             volumes = {volume: HostVolume(f"/volumes/{volume}") for volume in given.host_volumes}
             client = replace(client, node_class=given.node_class, meta=given.meta, host_volumes=volumes)
+            client = replace(client, gc_max_allocs=setup.node_gc_allocs or client.gc_max_allocs)
             return replace(config, client=client, datacenter=given.datacenter)
         server = ServerConfig(
             setup.servers,
@@ -133,7 +134,7 @@ class SimCluster:
                 node_gc_threshold_ns=age_ns,
             )
         if setup.acls:
-            hashes = hashed(MANAGEMENT_TOKEN), hashed(JOIN_TOKEN)
+            hashes = "" if setup.bootstrap else hashed(MANAGEMENT_TOKEN), hashed(JOIN_TOKEN)
             server = replace(server, initial_token_sha256=hashes[0], initial_join_token_sha256=hashes[1])
             server = replace(server, initial_join_token_uses=setup.nodes, initial_join_token_site="*")
         return replace(config, server=server, acl=AclConfig(enabled=bool(setup.acls)))
@@ -164,7 +165,7 @@ class SimCluster:
         server.watch(partial(self._applied, name))
         server.raft.watch(lambda: self._note_leading(name, server.raft.term if server.raft.leading else 0))
         self.hosts[name].agent.on_death(lambda: self._note_leading(name, 0))
-        self._with_api.discard(name)
+        server.serve_node_stream = partial(self._serve_first_stream, name)
         try:
             await server.run()
         except FatalError as error:
@@ -210,16 +211,15 @@ class SimCluster:
             if host in self.agents:
                 return await self.hosts[host].call(ask_node(self.agents[host], request))
             if request.path:
-                return await self.hosts[host].call(self._call_api(host, request))
+                return await self.hosts[host].call(http.call(self.servers[host], request))
             return await self.hosts[host].call(ask_server(self.servers[host], request, job, self._saved))
         except ProcessDiedError:
             return Answer(Result.UNKNOWN, message="connection closed")
 
-    async def _call_api(self, name: str, request: Request) -> Answer:
-        if name not in self._with_api:
-            self._with_api.add(name)
-            build_app(self.servers[name])
-        return await http.call(self.servers[name], request)
+    async def _serve_first_stream(self, name: str, stream: Channel, node_id: str) -> None:
+        """An API costs something for each entry, so a server gets one only when it is first called."""
+        build_app(server := self.servers[name])
+        await server.serve_node_stream(stream, node_id)
 
     async def read(self, server: str) -> View:
         async def consistent_read(asked: Server) -> View:

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Sequence
 
+from chaos.sim.disk import SimDisk
 from client.interfaces.host import DamagedDiskError
 from fsm.records.job import Task
 
@@ -13,7 +14,8 @@ _CHUNK_BYTES, _CHUNK_S = 16, 0.2
 
 
 class SimFolders:
-    def __init__(self) -> None:
+    def __init__(self, disk: SimDisk) -> None:
+        self._disk = disk
         self._disks: dict[str, tuple[str, ...]] = {}
         self._received: dict[str, dict[str, bytes]] = {}
 
@@ -69,4 +71,4 @@ class SimFolders:
         await asyncio.sleep(_WORK_S)
 
     def used_percent(self) -> float:
-        return 0.0
+        return 100.0 if self._disk.full else 0.0

@@ -49,7 +49,7 @@ class _Caller:
 
 
 async def call(server: Server, request: Request) -> Answer:
-    """Its API must have been built. With HTTP/1.0, a reply has no chunks and ends with the connection."""
+    """With HTTP/1.0, a reply has no chunks and ends with the connection."""
     await asyncio.sleep(_ARRIVAL_S)
     body = b"" if request.body is None else orjson.dumps(request.body)
     head = f"{request.method} /v1/{request.path} HTTP/1.0\r\n"

@@ -3,6 +3,7 @@
 from chaos.history.events import Answer, Request, Result
 from chaos.history.setup import to_ns
 from chaos.history.view import Json
+from chaos.sim.enrolment import MANAGEMENT_TOKEN
 from client.agent import NodeAgent
 from client.errors import NodeError, UnsavedError
 from fsm import commands, epochs, snapshot
@@ -13,6 +14,7 @@ from fsm.store import Store
 from jobspec.admit import admit
 from jobspec.errors import SpecError
 from rpc.auth.joining import NodePass
+from rpc.auth.secrets import hashed
 from rpc.http.errors import NOTHING_DONE, ApiError
 from rpc.server.enrolment import check_node
 from rpc.server.errors import UnavailableError, UncertainError
@@ -37,6 +39,9 @@ async def ask_server(server: Server, request: Request, job: Json | None, saved: 
             await check_node(
                 server, NodePass(request.node_uuid, request.node_uuid, request.node, request.value)
             )
+        elif request.verb == "bootstrap":
+            first_token = commands.BootstrapAcl(server.world.new_id(), hashed(MANAGEMENT_TOKEN))
+            return _answer(await server.submit(first_token))
         elif request.verb == "rebalance":
             return await _rebalance(server, request)
         else:
@@ -60,9 +65,11 @@ async def ask_node(agent: NodeAgent, request: Request) -> Answer:
         elif request.verb == "local-rollback":
             await agent.roll_back(request.alloc)
         elif request.verb == "restart":
-            await agent.restart_alloc(request.alloc, all_tasks=request.all_tasks)
-        elif request.verb == "local-gc":
-            await agent.collect_garbage()
+            await agent.restart_alloc(request.alloc, request.key, request.all_tasks)
+        elif request.verb == "signal":
+            await agent.signal_alloc(request.alloc, "SIGHUP", request.key)
+        elif request.verb in ("local-gc", "local-collect"):
+            await agent.collect_garbage(request.alloc)
         elif request.verb == "takeover":
             await agent.take_over("", "")
         elif request.verb == "local-inspect":

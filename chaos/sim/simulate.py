@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from chaos.history.events import Crashed, Event
+from chaos.history.events import Crashed, Event, ImageRemoved
 from chaos.runner.run import run
 from chaos.schedules.schedule import Schedule
 from chaos.sim.cluster import SimCluster
@@ -46,6 +46,7 @@ def simulate(schedule: Schedule, seed: int, log: LogSink | None = None) -> Simul
             trace = "".join(traceback.format_exception(error.__cause__ or error))
     reached = Counter({f"rule {rule}": len(allocs) for rule, allocs in cluster.rules.items()})
     reached["torn write"] = sum(host.disk.torn_writes for host in cluster.hosts.values())
+    reached["image removed"] = sum(isinstance(event, ImageRemoved) for event in events)
     return SimulatedRun(events, +reached, trace)
 
 

@@ -10,15 +10,24 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from chaos.history.events import DiskOpened, End, History, ProcessEnded, ProcessSignalled, ProcessStarted
+from chaos.history.events import (
+    DiskOpened,
+    End,
+    History,
+    ProcessEnded,
+    ProcessSignalled,
+    ProcessStarted,
+    SignalReceived,
+)
 from chaos.history.view import FAILING_CHECK
-from chaos.schedules.jobs import Conduct
+from chaos.schedules.jobs import FLAPPING_CHECK, Conduct
 from chaos.sim.addresses import SimAddresses
 from chaos.sim.database import SimDatabase
 from chaos.sim.disk import SimDisk
 from chaos.sim.downloads import SimDownloads
 from chaos.sim.folders import SimFolders
 from chaos.sim.host import SimHost
+from chaos.sim.images import SimImages
 from chaos.sim.loop import Process
 from chaos.sim.templates import SimTemplates
 from chaos.sim.variables import GreedyWatch
@@ -39,12 +48,13 @@ from client.interfaces.sharing import ARTIFACTS, Cache
 from client.interfaces.supervisor import Exit, Inventory, Launch, Lease, Run, TaskKey
 from client.supervisor.deadlines import Deadlines, Kill
 from fsm.records.job import Check
-from fsm.records.node import Room
+from fsm.records.node import DriverInfo, Room
 
 # A request's way to the supervisor, an answer's way back, and a signal's way to a process.
 _HOP_S = 0.002
 # What a user's own batch task is taken to do, since the simulator cannot run it.
 _OWN_BATCH_RUN_S = 10.0
+_FLAP_S = 12.0
 
 
 @dataclass
@@ -106,6 +116,9 @@ class SimSupervisor:
 
     async def signal(self, key: TaskKey, signal: int) -> None:
         """Simulated tasks heed their kill signal alone."""
+        if (run := self._runs.get(key)) and run.exit is None:
+            self._history.add(SignalReceived(self._history.now(), run.pid))
+        await asyncio.sleep(_HOP_S)
 
     async def forget(self, alloc_id: str) -> None:
         if any(key.alloc_id == alloc_id for key, _ in self._alive.values()):
@@ -201,6 +214,15 @@ class SimDriver(RawExec):
         return await self._supervisor.start(replace(task.launch(), env=env))
 
 
+class SimDocker(SimDriver):
+    def __init__(self, machine: "SimNodeHost", history: History, images: SimImages, *, healthy: bool) -> None:
+        super().__init__(machine.supervisor, machine.folders, history)
+        self._images, self.info = images, DriverInfo(healthy, "Healthy" if healthy else "It is down")
+
+    async def prepare(self, task: TaskHandle) -> None:
+        await self._images.pull(task)
+
+
 class SimStorage:
     """What fills it is not the node's own."""
 
@@ -225,9 +247,10 @@ class SimNodeHost:
 
     def __init__(self, host: SimHost, tasks: Tasks, room: Room, driver_names: Sequence[str]) -> None:
         self._host, self._room, self._tasks = host, room, tasks
-        self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders()
+        self.supervisor, self.folders = SimSupervisor(host, tasks), SimFolders(host.disk)
         self.cipher = Cipher()
-        self.database, self.storage, self.images = SimDatabase(host.disk), SimStorage(host.disk), None
+        self.database, self.storage = SimDatabase(host.disk), SimStorage(host.disk)
+        self.images: SimImages | None = None
         self.addresses = SimAddresses()
         self.downloads = SimDownloads(host, tasks.history, lambda: tasks.calm)
         self.caches: dict[str, Cache] = {ARTIFACTS: self.downloads}
@@ -239,6 +262,10 @@ class SimNodeHost:
         self.drivers: dict[str, Driver] = {
             name: SimDriver(self.supervisor, self.folders, tasks.history) for name in driver_names
         }
+
+    def install_docker(self, *, healthy: bool) -> None:
+        self.images = SimImages(self._tasks.history, self._host.name)
+        self.drivers["docker"] = SimDocker(self, self._tasks.history, self.images, healthy=healthy)
 
     @property
     def boot_id(self) -> str:
@@ -252,4 +279,5 @@ class SimNodeHost:
         return Usage()
 
     async def probe(self, check: Check, address: str, port: int) -> CheckResult:
-        return CheckResult(passing=check.name != FAILING_CHECK or self._tasks.calm)
+        is_down = check.name == FLAPPING_CHECK and self._host.loop.now % _FLAP_S > 0.75 * _FLAP_S
+        return CheckResult(passing=self._tasks.calm or not (is_down or check.name == FAILING_CHECK))

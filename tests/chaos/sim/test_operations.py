@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
+from chaos.sim.images import SimImages
+from client.allocs.alloc_runner import AllocRunner
 from client.allocs.services import ServiceMonitor
-from fsm.apply import identities
+from fsm.apply import acl, failover, identities
 from fsm.raft.membership import Membership
 from fsm.store import Store
 from rpc.api import job_writes, variables
@@ -126,6 +128,59 @@ CASES = {
         "I9",
         (ServiceMonitor, "healthy", True),
         "deployment failed",
+    ),
+    "an image that is needed stays": Case(
+        """
+        cluster servers=1 nodes=1 docker_nodes=1
+        0s run web image=true
+        3s update web
+        20s heal
+        """,
+        "I6",
+        (SimImages, "pulled", lambda self: dict.fromkeys(self._uses, ())),
+        "image removed",
+    ),
+    "a signal reaches its task": Case(
+        """
+        cluster servers=1 nodes=1
+        0s run web helper=sidecar
+        5s signal web task=helper
+        6s heal
+        """,
+        "I6",
+        (AllocRunner, "task", lambda self, _: self.tasks["main"]),
+    ),
+    "a join token is for one machine": Case(
+        """
+        cluster servers=1 nodes=1 acls=true
+        0s run web
+        1s join machine/a
+        2s join machine/b same_token=true
+        3s heal
+        """,
+        "R1",
+        (identities, "_count_use", lambda *_: None),
+    ),
+    "ACLs are bootstrapped once": Case(
+        """
+        cluster servers=1 nodes=1 acls=true bootstrap=true
+        0s bootstrap
+        0s run web
+        1s bootstrap
+        2s heal
+        """,
+        "R1",
+        (acl, "_add_first_token", lambda *_: None),
+    ),
+    "a released slot runs on the machine that is left": Case(
+        """
+        cluster servers=1 nodes=3 sites=1
+        0s run web per_site=true failover=fenced failover_after=3s
+        8s site-release n1
+        40s heal
+        """,
+        "S2",
+        (failover, "_drop_seat", lambda *_, **__: None),
     ),
 }
 

@@ -1,0 +1,46 @@
+"""R1 for the ways into a cluster with ACLs: the bootstrap, and join tokens."""
+
+import itertools
+from collections.abc import Iterator
+
+from chaos.checkers.timeline import Operation, Timeline, Violation
+from chaos.history.events import Result
+
+_USUAL_TTL_S = 24 * 3600.0
+
+
+def _done(timeline: Timeline, verb: str) -> list[Operation]:
+    operations = timeline.operations.values()
+    return [op for op in operations if (op.request.verb, op.answer.result) == (verb, Result.DONE)]
+
+
+def acls_are_bootstrapped_once(timeline: Timeline) -> Iterator[Violation]:
+    for first, again in itertools.pairwise(_done(timeline, "bootstrap")):
+        if not timeline.restored(first.asked_t, again.answered_t):
+            yield Violation("R1", again.answered_t, "the ACLs were bootstrapped twice")
+
+
+def join_tokens_keep_their_limits(timeline: Timeline) -> Iterator[Violation]:
+    """Each is for one machine. A machine that has joined before is let in whatever token it shows."""
+    if timeline.has_old_agents or timeline.restored(0, timeline.end_t):
+        return
+    made = {op.answer.value: op for op in _done(timeline, "make-join-token")}
+    users: dict[str, str] = {}
+    tries = [op for op in timeline.operations.values() if op.request.verb == "join"]
+    for join in _done(timeline, "join"):
+        machine, secret = join.request.key, join.request.value
+        if any(
+            op is not join and op.request.key == machine and op.asked_t <= join.answered_t for op in tries
+        ):
+            continue
+        if (first := users.setdefault(secret, machine)) != machine:
+            yield Violation(
+                "R1", join.answered_t, f"{machine} joined with the token that {first} had used up"
+            )
+        if (token := made.get(secret)) and join.asked_t > _expired_t(timeline, token):
+            yield Violation("R1", join.answered_t, f"{machine} joined with a token that had expired")
+
+
+def _expired_t(timeline: Timeline, making: Operation) -> float:
+    ttl_s = making.request.deadline_s or _USUAL_TTL_S
+    return making.answered_t + ttl_s + timeline.trouble.clock_error_s(ttl_s) + timeline.slack_s

@@ -1,0 +1,32 @@
+"""Requests that come all at once to slow servers, so that plans are stale by the time they are applied."""
+
+import random
+
+from chaos.schedules.draft import Draft
+
+_OF_A_JOB = {
+    "update": 5, "scale": 5, "alloc-stop": 3, "kill-task": 3, "rebalance": 2, "stop": 1, "purge": 1,
+    "fail": 1, "promote": 1, "pause-rollout": 2,
+}  # fmt: skip
+_OF_A_NODE = {"drain": 3, "ineligible": 2, "eligible": 1, "node-purge": 1, "reset": 1}
+_MOVES = _OF_A_JOB | _OF_A_NODE | {"gc": 3}
+_UNDONE_BY = {
+    "stop": "resubmit", "purge": "resubmit", "pause-rollout": "resume-rollout", "drain": "undrain",
+    "ineligible": "eligible",
+}  # fmt: skip
+
+
+def bursts(chance: random.Random, draft: Draft) -> None:
+    """It comes before the features that bring jobs of their own, and leaves those alone."""
+    for at_s in draft.moments(chance, 1, 3, after_s=5):
+        job, node = chance.choice(draft.jobs), chance.choice(draft.setup.node_names)
+        draft.add(at_s - 0.1, "slow-disk", "servers", for_=chance.choice((1.5, 3.0)), delay=0.1)
+        for verb in chance.choices(list(_MOVES), list(_MOVES.values()), k=chance.randint(3, 6)):
+            target = job if verb in _OF_A_JOB else node if verb in _OF_A_NODE else ""
+            at_s += chance.choice((0.01, 0.05, 0.1, 0.3))
+            count = {"count": chance.randint(0, 4)} if verb == "scale" else {}
+            draft.add(at_s, verb, target, **({"all_groups": True} if verb == "rebalance" else count))
+            if verb == "gc":
+                draft.add(at_s + 0.01, verb)
+            if verb in _UNDONE_BY:
+                draft.add(at_s + chance.choice((0.05, 0.3, 1, 5)), _UNDONE_BY[verb], target)
