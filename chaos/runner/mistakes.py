@@ -25,7 +25,7 @@ def mistakes(view: View, current: VersionRow, json: Json) -> list[Request]:
     calls = [*_of_a_job(current, json), *_of_its_deployment(view, current), *_OF_THE_CLUSTER]
     calls += [("PUT", f"node/{node.uuid}/unclaimed/absent/stop", {}) for node in view.nodes.values()][:1]
     # Nomad's route answers a failed check-and-set with 200, and says so in the body.
-    late = "operator/scheduler/configuration?cas=1"
+    late = "operator/scheduler/configuration?cas=999999999"
     return [
         *(
             Request("mistake", current.job, key=path, method=how, path=path, body=body)
