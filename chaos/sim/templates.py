@@ -24,7 +24,7 @@ def has_workload_template(task: TaskHandle) -> bool:
 class _Files:
     """A `TemplateFiles`."""
 
-    def __init__(self, written: Callable[[str, bytes], None]) -> None:
+    def __init__(self, written: Callable[[bytes], None]) -> None:
         self._written = written
         self._by_name: dict[str | int, bytes] = {}
 
@@ -42,7 +42,7 @@ class _Files:
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         self._by_name[number] = self._by_name[path] = data
-        self._written(path, data)
+        self._written(data)
 
     async def in_background(self, work: Callable[[], T]) -> T:
         await asyncio.sleep(_WORK_S)
@@ -77,8 +77,8 @@ class SimTemplates(TaskHook):
         history, alloc_id = self._history, task.alloc.id
         per_site = bool(task.node.site and (task.group.per_site or task.job.type == "system"))
 
-        def written(path: str, data: bytes) -> None:
-            if path.endswith("peers"):
+        def written(data: bytes) -> None:
+            if READS_PEERS in task.task.env:
                 history.add(Listed(history.now(), alloc_id, tuple(data.decode().split()), per_site))
 
         return Templates(task, self._files.setdefault((alloc_id, task.task.name), _Files(written)))
