@@ -15,6 +15,7 @@ from typing import Any, Self
 import orjson
 import psutil
 
+from chaos.live.nomad.quiet import quiet_config
 from chaos.live.waiting import LiveError, until
 from rpc.api_client import ApiClient
 from rpc.auth.certificates import issue
@@ -30,18 +31,6 @@ _INIT = 'trap "" INT; "$@" & wait $!'
 _NET = "10.77.0"
 # A socket in the file system would get past the seal.
 _NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
-# Left to itself Nomad would look for Consul, Vault, cloud metadata and its own updates.
-_NOMAD_STAYS_HOME = """
-disable_update_check = true
-consul {
-  auto_advertise = false
-  server_auto_join = false
-  client_auto_join = false
-}
-client {
-  options = { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault" }
-}
-"""
 
 
 def seal() -> None:
@@ -262,7 +251,7 @@ class Lab:
         common = f'name = "{host.name}"\ndata_dir = "{host.folder}/data"\nbind_addr = "{host.address}"\n'
         (config / "agent.hcl").write_text(common + role)
         if self._program != MOORAGE:
-            (config / "private.hcl").write_text(_NOMAD_STAYS_HOME)
+            (config / "private.hcl").write_text(quiet_config())
         if self._founding:
             (config / "tls.hcl").write_text(self._tls_config(self._founding, host))
         host.start([*self._program, "agent", f"-config={config}"])

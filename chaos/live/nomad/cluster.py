@@ -5,27 +5,15 @@ from chaos.live.apart import is_sealed
 from chaos.live.cluster import LiveCluster, block, hcl
 from chaos.live.link import Link
 from chaos.live.member import Member
+from chaos.live.nomad.quiet import quiet_config
 from chaos.live.nomad.switchboard import Switchboard
 from chaos.live.ports import HOST
 from chaos.live.settings import server_settings
 from chaos.live.waiting import LiveError
 from chaos.schedules.options import format_seconds
 
-# By default Nomad asks for updates, and looks for Consul, Vault, cloud metadata and a Docker engine.
-_QUIET = """
-disable_update_check = true
-consul {
-  auto_advertise = false
-  server_auto_join = false
-  client_auto_join = false
-}
-client {
-  options = {
-    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
-    "driver.allowlist" = "raw_exec"
-  }
-}
-"""
+# With its other drivers off, it looks for no Docker engine either.
+_QUIET = quiet_config({"driver.allowlist": "raw_exec"})
 # Every connection comes from the one loopback address.
 _NO_LIMITS = "limits {\n http_max_conns_per_client = 0\n rpc_max_conns_per_client = 0\n}"
 # By default a new leader waits 5 minutes for nodes, which are otherwise given 20 s. This keeps the ratio.
