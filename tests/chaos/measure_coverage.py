@@ -62,11 +62,14 @@ def _report(paths: list[Path], *, missing: bool) -> None:
 
 @click.command(help=__doc__)
 @click.option("--seeds", default=1000, type=click.IntRange(1), help="Rounded up to a multiple of 50.")
+@click.option("--first", "first_seed", default=0, type=click.IntRange(0), help="The first seed.")
 @click.option("--cores", type=click.IntRange(1), help="All, by default.")
 @click.option("--missing", is_flag=True, help="List the lines and branches that no seed reached.")
-def main(seeds: int, cores: int | None, missing: bool) -> None:
+def main(seeds: int, first_seed: int, cores: int | None, missing: bool) -> None:
     folder = _data_folder()
-    paths = {first: folder / f"{first}.data" for first in range(0, seeds, _SEEDS_PER_FILE)}
+    paths = {
+        first: folder / f"{first}.data" for first in range(first_seed, first_seed + seeds, _SEEDS_PER_FILE)
+    }
     new = {first: path for first, path in paths.items() if not path.exists()}
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for first, failed in zip(new, pool.map(_measure, new, new.values()), strict=True):
