@@ -21,6 +21,8 @@ _CONSTANTS: dict[str, dict[str, Any]] = {
     "scaling": {"Type": "horizontal"},
     "service": {"Namespace": "default", "Cluster": "default"},
 }
+# Fields of the records that `admit` works out from the others.
+_DERIVED = ("AsksForScore",)
 
 
 def admit(raw: object) -> tuple[Job, list[str]]:
@@ -56,9 +58,9 @@ def to_json(job: Job) -> dict[str, Any]:
 def _encode(part: JobPart, shape: Shape) -> dict[str, Any]:
     fields = shape.blank | _CONSTANTS.get(shape.name, {})
     for key, value in zip(part.__struct_encode_fields__, msgspec.structs.astuple(part), strict=True):
-        field = shape.fields[key]
-        if (isinstance(value, tuple | dict) or key == "Payload") and not value:
+        if key in _DERIVED or ((isinstance(value, tuple | dict) or key == "Payload") and not value):
             continue
+        field = shape.fields[key]
         if field.shape is None or value is None:
             fields[key] = _plain(value)
         elif field.kind is Kind.BLOCK:

@@ -65,7 +65,7 @@ class Shape(Struct, frozen=True):
 
     lost_after_s: Seconds = 0.0
     replace: bool = True
-    reconcile: Literal["best_score", "keep_original", "keep_replacement", "longest_running"] = "best_score"
+    reconcile: Literal["", "best_score", "keep_original", "keep_replacement", "longest_running"] = ""
     fence_s: Seconds = 0.0
 
     # -1 is unlimited.

@@ -190,7 +190,7 @@ class Mix:
             lost_after_s=window_s if kind == "window" else 0.0,
             fence_s=fence_s if kind == "fence" else 0.0,
             replace=self._chance.random() > 0.2,
-            reconcile=self._one_of("best_score", "keep_original", "keep_replacement", "longest_running"),
+            reconcile=self._one_of("", "best_score", "keep_original", "keep_replacement", "longest_running"),
         )
 
     def _reschedule(self, shape: Shape) -> Shape:

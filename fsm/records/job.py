@@ -75,6 +75,7 @@ class Spread(JobPart, frozen=True):
 
 
 @since(2, "failover", "failover_after_ns")
+@since(2, "asks_for_score", optional=True)
 class Disconnect(JobPart, frozen=True):
     lost_after_ns: int = 0
     replace: bool = True
@@ -83,6 +84,8 @@ class Disconnect(JobPart, frozen=True):
     # "site" has a sibling take over, with or without the servers.
     failover: str = ""
     failover_after_ns: int | None = None
+    # `reconcile = "best_score"` is all that the block says. Without this it would be stored as no block.
+    asks_for_score: bool = False
 
     @property
     def is_site_fenced(self) -> bool:

@@ -107,11 +107,7 @@ def _complete_disconnect(group: Json, place: Place) -> None:
     _drop_empty(disconnect, "Reconcile")
     _choose(disconnect, "Reconcile", "reconcile", Strategy, place.at("disconnect"))
     asked = [key for key, value in disconnect.items() if bool(value) != (key == "Replace")]
-    if asked == ["Reconcile"] and disconnect["Reconcile"] == Strategy.BEST_SCORE:
-        place.at("disconnect").warn(
-            "a block of defaults counts as none, so a running replacement stays whatever its score: "
-            "set lost_after to have best_score decide"
-        )
+    disconnect["AsksForScore"] = asked == ["Reconcile"] and disconnect["Reconcile"] == Strategy.BEST_SCORE
 
 
 def _complete_policies(group: Json, job: Json, job_type: JobType, place: Place) -> None:

@@ -3,6 +3,7 @@ import pytest
 
 from fsm.records.base import HOUR, SECOND
 from fsm.records.job import Disconnect, Job, Port
+from fsm.records.levels import downgrade
 from jobspec import schema
 from jobspec.admission.support import REFUSED, WITHOUT_EFFECT
 from jobspec.admit import admit, to_json
@@ -115,11 +116,11 @@ def test_legacy_disconnect_fields_are_honoured(line, disconnect, new_name):
     assert new_name in warning
 
 
-def test_best_score_alone_is_not_ignored_in_silence():
-    [warning] = admitted(group='disconnect { reconcile = "best_score"; replace = true }')[1]
-    assert "counts as none" in warning
-    for other in ('lost_after = "1h"', "replace = false"):
-        assert admitted(group=f'disconnect {{ reconcile = "best_score"; {other} }}')[1] == []
+def test_best_score_alone_differs_from_no_block_also_when_read_back():
+    job, warnings = admitted(group='disconnect { reconcile = "best_score"; replace = true }')
+    assert job.task_groups[0].disconnect != Disconnect() and warnings == []
+    assert admit(to_json(job)) == (job, [])
+    assert downgrade(job, 1) == admitted()[0]
 
 
 @pytest.mark.parametrize("job_type", ["service", "batch", "system", "sysbatch"])
