@@ -11,7 +11,8 @@ from chaos.checkers.groups import may_lag
 from chaos.checkers.timeline import Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import Downloaded
-from chaos.history.view import AllocRow, VersionRow
+from chaos.history.versions import VersionRow
+from chaos.history.view import AllocRow
 
 
 def working_copies_are_spared(timeline: Timeline) -> Iterator[Violation]:

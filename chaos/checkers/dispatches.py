@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chaos.checkers.timeline import Operation, Timeline, Violation
 from chaos.history.events import Result
-from chaos.history.view import in_namespace
+from chaos.history.rows import in_namespace
 
 
 def dispatches_make_one_child_each(timeline: Timeline) -> Iterator[Violation]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from chaos.checkers.timeline import Life, Process, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import End, Stage
-from chaos.history.view import GroupSpec
+from chaos.history.versions import GroupSpec
 
 _OF_A_JOB = "register stop purge scale revert fail alloc-stop local-stop"
 _OF_A_NODE = "drain local-drain node-purge ineligible"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from chaos.checkers.timeline import Life, Process, Timeline, Violation
 from chaos.checkers.trouble import SLOWEST_RATE
-from chaos.history.view import GroupSpec
+from chaos.history.versions import GroupSpec
 
 
 def possible_specs(timeline: Timeline, life: Life, t: float) -> list[GroupSpec | None]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from chaos.checkers.timeline import Life, Timeline, Violation, slot_of
 from chaos.history.events import Stage
-from chaos.history.view import AllocRow, DeploymentRow, GroupSpec, NodeRow, VersionRow, View
+from chaos.history.versions import GroupSpec, VersionRow
+from chaos.history.view import AllocRow, DeploymentRow, NodeRow, View
 
 
 def vacancies_fill_during_faults(timeline: Timeline) -> Iterator[Violation]:

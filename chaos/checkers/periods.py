@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Timeline, Violation
-from chaos.history.view import VersionRow
+from chaos.history.versions import VersionRow
 
 
 def periods_launch_once(timeline: Timeline) -> Iterator[Violation]:

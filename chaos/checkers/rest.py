@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from chaos.checkers.groups import groups_at_rest, may_lag
 from chaos.checkers.timeline import Timeline, Violation
 from chaos.history.events import Result, Stage
-from chaos.history.view import AllocRow, GroupSpec, View
+from chaos.history.versions import GroupSpec
+from chaos.history.view import AllocRow, View
 
 
 def _specs(timeline: Timeline) -> list[GroupSpec]:

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from chaos.checkers.timeline import Life, Sight, Timeline, Violation
 from chaos.checkers.trouble import Fault
-from chaos.history.view import AllocRow, GroupSpec, WaveSpec
+from chaos.history.versions import GroupSpec, WaveSpec
+from chaos.history.view import AllocRow
 
 
 def copies_stay_in_their_site(timeline: Timeline) -> Iterator[Violation]:

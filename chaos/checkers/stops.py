@@ -10,7 +10,8 @@ from chaos.checkers.rollbacks import may_roll_back
 from chaos.checkers.timeline import Life, Process, Sight, Timeline, Violation, slot_of
 from chaos.checkers.trouble import SLOWEST_RATE
 from chaos.history.events import End, Stage
-from chaos.history.view import AllocRow, VersionRow, View
+from chaos.history.versions import VersionRow
+from chaos.history.view import AllocRow, View
 
 _SHORTEST_FENCE_S = 1.0
 # After a restore, a leader plans nothing until the nodes have reported or this long has passed.

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from chaos.checkers.trouble import Fault, Trouble
 from chaos.history import events as history
 from chaos.history.events import Answer, End, Event, ProcessStarted, Request, Result, Stage
-from chaos.history.view import AllocRow, GroupSpec, VersionRow, View
+from chaos.history.versions import GroupSpec, VersionRow
+from chaos.history.view import AllocRow, View
 
 
 @dataclass(frozen=True)

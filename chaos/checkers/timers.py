@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from chaos.checkers.timeline import Process, Timeline, Violation
 from chaos.history.events import Stage
-from chaos.history.view import VersionRow
+from chaos.history.versions import VersionRow
 
 # The longest that a node waits for a sibling which it has not heard since it started, and a little more.
 _SIBLING_WAIT_S = 45.0

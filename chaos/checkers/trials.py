@@ -7,7 +7,8 @@ These judge plain cases only: a service outside sites, whose new work has an old
 from collections.abc import Iterator
 
 from chaos.checkers.timeline import Sight, Timeline, Violation
-from chaos.history.view import AllocRow, DeploymentRow, VersionRow
+from chaos.history.versions import VersionRow
+from chaos.history.view import AllocRow, DeploymentRow
 
 
 def doubtful_versions_spread_no_further(timeline: Timeline) -> Iterator[Violation]:

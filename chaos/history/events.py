@@ -12,8 +12,10 @@ from typing import Literal, Self
 import msgspec
 import orjson
 
+from chaos.history.marks import RELEASE, RENDERED_VARIABLE
+from chaos.history.rows import in_namespace
 from chaos.history.setup import Setup
-from chaos.history.view import RELEASE, RENDERED_VARIABLE, View, in_namespace
+from chaos.history.view import View
 
 HISTORY_FORMAT = 1
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.live.waiting import LiveError
 from fsm.records.variable import KEYS_PREFIX, paths_below
 from jobspec import template as engine

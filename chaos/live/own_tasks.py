@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 import psutil
 
 from chaos.history.events import Asked, End, History, ProcessStarted
-from chaos.history.view import RELEASE
+from chaos.history.marks import RELEASE
 from chaos.live.member import Member
 from client.interfaces.supervisor import Exit, TaskKey
 from client.supervisor.state_dir import Entry, StateDir

@@ -6,7 +6,8 @@ from typing import Any
 import aiohttp
 import orjson
 
-from chaos.history.view import AllocRow, DeploymentRow, EvalRow, JobRow, NodeRow, ServiceRow, VersionRow, View
+from chaos.history.versions import VersionRow
+from chaos.history.view import AllocRow, DeploymentRow, EvalRow, JobRow, NodeRow, ServiceRow, View
 from rpc.api_client import segment
 
 LISTS = ("jobs", "allocations", "nodes", "evaluations", "deployments", "services")

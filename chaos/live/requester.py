@@ -7,7 +7,7 @@ import orjson
 from msgspec.structs import replace
 
 from chaos.history.events import Answer, Request, Result
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.runner.calls import answer_to, job_path
 
 

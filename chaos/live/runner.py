@@ -12,7 +12,7 @@ from typing import Literal
 import aiohttp
 
 from chaos.history.events import HISTORY_FORMAT, Began, Event, History
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.live import own_needs
 from chaos.live.cluster import LiveCluster
 from chaos.live.member import MOORAGE, Member

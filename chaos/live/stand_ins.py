@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.live import task as program
 from chaos.schedules.own_job import tasks_of
 

@@ -10,7 +10,8 @@ import msgspec
 import orjson
 
 from chaos.history.events import Answer, History, Led, Replica, Request
-from chaos.history.view import Json, View
+from chaos.history.rows import Json
+from chaos.history.view import View
 from chaos.live.agent_watch import AgentWatch
 from chaos.live.cluster import LiveCluster
 from chaos.live.process_watch import ProcessWatch

@@ -8,7 +8,8 @@ import orjson
 from msgspec.structs import replace
 
 from chaos.history.events import Answer, Request, Result
-from chaos.history.view import Json, View
+from chaos.history.rows import Json
+from chaos.history.view import View
 
 _NOT_FOUND, _NOTHING_DONE = 404, 503
 

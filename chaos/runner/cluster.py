@@ -10,7 +10,8 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from chaos.history.events import Answer, History, Request
-from chaos.history.view import Json, View
+from chaos.history.rows import Json
+from chaos.history.view import View
 from chaos.schedules.profiles import Profile
 
 

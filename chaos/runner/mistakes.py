@@ -1,7 +1,9 @@
 """Requests that the servers must refuse, whatever has happened since the read that they go by."""
 
 from chaos.history.events import Request
-from chaos.history.view import Json, VersionRow, View
+from chaos.history.rows import Json
+from chaos.history.versions import VersionRow
+from chaos.history.view import View
 from chaos.runner.calls import job_path
 
 # Method, path and body.

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from chaos.history.events import Request
 from chaos.history.setup import Setup
-from chaos.history.view import DeploymentRow, NodeRow, VersionRow, View
+from chaos.history.versions import VersionRow
+from chaos.history.view import DeploymentRow, NodeRow, View
 from chaos.runner import calls
 from chaos.schedules.schedule import (
     Configure,

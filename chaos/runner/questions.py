@@ -1,7 +1,7 @@
 """Plans of changes that an operator considers and never makes. They must leave no trace."""
 
 from chaos.history.events import Request
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.runner.calls import on_job
 from chaos.schedules.jobs import with_release
 

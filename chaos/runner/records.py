@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from chaos.history.events import Answer, Request, Result
-from chaos.history.view import Json
+from chaos.history.rows import Json
 
 
 class _Kind(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from chaos.history.events import Answer, Answered, Asked, Request, Result
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.runner import calls
 from chaos.runner.cluster import Cluster
 from chaos.runner.faults import resolve_hosts

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import msgspec
 
+from chaos.history.rows import Json
 from chaos.history.setup import Setup
-from chaos.history.view import Json
 from chaos.schedules.equipment import nodes_needed, room_for
 from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds
 from chaos.schedules.profiles import PROFILES

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from chaos.history.rows import Json
 from chaos.history.setup import Setup
-from chaos.history.view import Json
 from chaos.schedules.options import ScenarioError
 from chaos.schedules.own_job import constraints_of, tasks_of
 from chaos.schedules.placements import LABELS, WITH_VOLUME

@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.schedules import (
     bursts,
     dark_jobs,

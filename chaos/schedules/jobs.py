@@ -7,10 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
 
-from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
-from chaos.history.view import (
+from chaos.history.marks import (
     ALLOWED_NODES,
-    DEFAULT_PRIORITY,
     DOWNLOAD_S,
     FAILING_CHECK,
     MISSING,
@@ -18,8 +16,10 @@ from chaos.history.view import (
     READS_VARIABLE,
     RELEASE,
     RENDERED_VARIABLE,
-    Json,
 )
+from chaos.history.rows import Json
+from chaos.history.setup import Count, PositiveSeconds, Seconds, to_ns
+from chaos.history.versions import DEFAULT_PRIORITY
 from chaos.schedules.placements import PLACEMENTS
 
 Failover = Literal["none", "tolerant", "fenced"]

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.schedules.options import ScenarioError
 
 # What a reserved core counts as.

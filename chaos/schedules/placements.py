@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 
 # Of n1, n2 and n3. The rest have none.
 LABELS = {

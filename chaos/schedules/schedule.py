@@ -10,8 +10,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from chaos.history.rows import Json, in_namespace
 from chaos.history.setup import Count, PositiveSeconds, Seconds, Setup
-from chaos.history.view import Json, in_namespace
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import ScenarioError, format_seconds, parse_seconds, to_options, with_options
 from chaos.schedules.profiles import PROFILES

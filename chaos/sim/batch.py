@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from chaos.checkers.judge import Verdict, judge
 from chaos.history import events as history
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.schedules.adapt import on_links
 from chaos.schedules.generate import generate
 from chaos.schedules.schedule import Schedule

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 from chaos.history.events import HISTORY_FORMAT, Answer, Began, History, Led, Replica, Request, Result, Swept
+from chaos.history.rows import Json
 from chaos.history.setup import to_ns
-from chaos.history.view import Json, View
+from chaos.history.view import View
 from chaos.runner.cluster import Flow, Power
 from chaos.schedules.equipment import equip
 from chaos.schedules.schedule import Schedule

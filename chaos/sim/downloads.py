@@ -5,7 +5,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import partial
 
 from chaos.history.events import Downloaded, History
-from chaos.history.view import DOWNLOAD_S, MISSING, RELEASE, in_namespace
+from chaos.history.marks import DOWNLOAD_S, MISSING, RELEASE
+from chaos.history.rows import in_namespace
 from chaos.sim.host import SimHost
 from client.interfaces.host import TaskError, TaskHandle, TaskHook
 from client.interfaces.sharing import ARTIFACTS, Copy, Progress

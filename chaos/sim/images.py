@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from chaos.history.events import History, ImagePulled, ImageRemoved
-from chaos.history.view import RELEASE
+from chaos.history.marks import RELEASE
 from client.interfaces.host import ImageUse, TaskHandle
 
 _WORK_S = 0.05

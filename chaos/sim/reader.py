@@ -6,17 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from chaos.history.view import (
-    AllocRow,
-    DeploymentRow,
-    EvalRow,
-    JobRow,
-    NodeRow,
-    Row,
-    ServiceRow,
-    VersionRow,
-    View,
-)
+from chaos.history.rows import Row
+from chaos.history.versions import VersionRow
+from chaos.history.view import AllocRow, DeploymentRow, EvalRow, JobRow, NodeRow, ServiceRow, View
 from fsm.records.alloc import Alloc
 from fsm.records.deployment import Deployment
 from fsm.records.evaluation import Evaluation

@@ -1,8 +1,8 @@
 """Carries out a request inside an agent, as the API's route for it would."""
 
 from chaos.history.events import Answer, Request, Result
+from chaos.history.rows import Json
 from chaos.history.setup import to_ns
-from chaos.history.view import Json
 from chaos.sim.enrolment import MANAGEMENT_TOKEN
 from client.agent import NodeAgent
 from client.errors import NodeError, UnsavedError

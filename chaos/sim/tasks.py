@@ -19,7 +19,7 @@ from chaos.history.events import (
     ProcessStarted,
     SignalReceived,
 )
-from chaos.history.view import FAILING_CHECK
+from chaos.history.marks import FAILING_CHECK
 from chaos.schedules.jobs import FLAPPING_CHECK, Conduct
 from chaos.sim.addresses import SimAddresses
 from chaos.sim.database import SimDatabase

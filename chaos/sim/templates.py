@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from chaos.history.events import History, Listed
-from chaos.history.view import READS_PEERS, READS_VARIABLE
+from chaos.history.marks import READS_PEERS, READS_VARIABLE
 from client.hooks.templates import Templates
 from client.interfaces.host import TaskHandle, TaskHook
 from fsm.records.job import Template

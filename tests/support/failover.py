@@ -3,7 +3,7 @@
 import asyncio
 
 from chaos.history.events import ProcessEnded, ProcessStarted
-from chaos.history.view import RELEASE
+from chaos.history.marks import RELEASE
 from fsm import failover
 from fsm.commands import RegisterJob
 from fsm.records.alloc import SlotKey

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.schedules.jobs import job_json
 from chaos.schedules.options import with_options
 from chaos.schedules.schedule import Schedule, Update

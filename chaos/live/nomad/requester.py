@@ -3,7 +3,7 @@
 import re
 
 from chaos.history.events import Answer, Request, Result
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.live.nomad.gaps import job_for_nomad
 from chaos.live.requester import Requester
 

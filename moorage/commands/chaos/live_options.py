@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import click
 
-from chaos.history.view import Json
+from chaos.history.rows import Json
 from chaos.live.own_needs import missing_variables
 from chaos.live.runner import Programs
 from chaos.live.stand_ins import reaches_outside

@@ -2,7 +2,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from chaos.history.view import DOWNLOAD_S, RELEASE
+from chaos.history.marks import DOWNLOAD_S, RELEASE
 from fsm.records.base import SECOND
 from fsm.records.job import Migrate, RestartPolicy
 from tests.client.bench import group, simulated, task

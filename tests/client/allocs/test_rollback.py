@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from chaos.history.events import Downloaded
-from chaos.history.view import DOWNLOAD_S, RELEASE
+from chaos.history.marks import DOWNLOAD_S, RELEASE
 from chaos.runner.cluster import Power
 from client.errors import NodeError
 from fsm.commands import FailDeployment, RegisterJob, SetEligibility, StopAlloc

@@ -1,7 +1,7 @@
 import asyncio
 
 from chaos.history.events import Listed
-from chaos.history.view import READS_PEERS
+from chaos.history.marks import READS_PEERS
 from chaos.runner.cluster import Power
 from fsm.commands import PurgeNode, RegisterJob
 from rpc.link.catalog import SHARED

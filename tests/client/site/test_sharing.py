@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from chaos.history.view import DOWNLOAD_S, RELEASE
+from chaos.history.marks import DOWNLOAD_S, RELEASE
 from chaos.runner.cluster import Power
 from client.interfaces.sharing import ARTIFACTS
 from client.site.frames import CopyRequest

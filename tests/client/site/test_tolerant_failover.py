@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from chaos.history.view import RELEASE
+from chaos.history.marks import RELEASE
 from chaos.runner.cluster import Power
 from fsm.commands import DrainNode, RegisterJob, StopJob
 from fsm.failover import family

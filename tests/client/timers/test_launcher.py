@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from chaos.history.events import ProcessStarted
-from chaos.history.view import DOWNLOAD_S, RELEASE
+from chaos.history.marks import DOWNLOAD_S, RELEASE
 from chaos.runner.cluster import Power
 from client.timers import backlog
 from fsm.commands import ChangeSite, DrainNode, LaunchPeriodic, RegisterJob, StopJob
