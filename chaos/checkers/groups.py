@@ -213,7 +213,8 @@ class GroupAtRest:
         takers = (
             node for node in self._view.nodes.values() if node.takes_work and self._spec.allows(node.id)
         )
-        nowhere = self._current.per_node and (not any(takers) or (self._queued and not members))
+        no_room = self._queued and all(alloc.desired == "stop" for alloc in members)
+        nowhere = self._current.per_node and (no_room or not any(takers))
         # With every site in reach, only one that cannot run the version holds a wave for a person.
         is_held = deployment.wave == "held" and {"silent", "dark"}.isdisjoint(deployment.site_states)
         if not (

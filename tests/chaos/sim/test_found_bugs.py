@@ -7,6 +7,15 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a system job's deployment waits also when its only copy was drained before it proved healthy": """
+        cluster servers=1 nodes=2 node_cpu=400 heartbeat=2s
+        0s  ineligible n1
+        1s  run big cpu=300
+        2s  undrain n1
+        3s  run web type=system cpu=200 min_healthy=3s
+        4s  drain n1 deadline=1s
+        10s heal
+    """,
     "at level 1 a promoted canary holds its slot with its own disk": """
         cluster servers=1 nodes=1 heartbeat=2s old_servers=1
         0s  run web disk=migrate canary=1 auto_promote=true
