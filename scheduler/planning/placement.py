@@ -178,6 +178,11 @@ class Placer:
             self.count(instead_of, 1)
         return why
 
+    def shuns(self, want: Want, node_id: str) -> bool:
+        """A slot that has just waited out one lease must not be blocked for another."""
+        has_waited = want.previous is not None and want.previous.lease_expired
+        return has_waited and node_id in self._unheard and not want.key.node_id
+
     def fits(self, want: Want, node_id: str) -> bool:
         self._ask(want).exhausted.pop(node_id, None)
         return any(self._fitting(self._ask(want), [node_id]))
@@ -233,10 +238,8 @@ class Placer:
         return itertools.filterfalse(self._unheard.__contains__, node_ids) if self._unheard else node_ids
 
     def _last_resorts(self, ask: _Ask, want: Want) -> list[_Candidate]:
-        """A slot that has just waited out one lease must not be blocked for another."""
-        if want.previous and want.previous.lease_expired:
-            return []
-        return list(itertools.islice(self._fitting(ask, self._unheard), _SAMPLE))
+        node_ids = (node_id for node_id in self._unheard if not self.shuns(want, node_id))
+        return list(itertools.islice(self._fitting(ask, node_ids), _SAMPLE))
 
     def _ring(self) -> Iterator[str]:
         """Each node once, from where the last search stopped."""

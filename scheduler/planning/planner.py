@@ -227,6 +227,7 @@ class Drafts:
         is_neighbour = not self._state.is_beside_holder(prepared)
         placer.count(prepared, -1, as_neighbour=is_neighbour)
         usable = prepared.live and self._state.work_of(prepared) == self._state.work(want.version, want.group)
+        usable = usable and not placer.shuns(want, prepared.node_id)
         if usable and (spot := disk.find(placer, leaving, only=prepared.node_id)):
             ports = (
                 replace(new, value=old.value, to=old.to)
