@@ -9,9 +9,11 @@ from chaos.sim.batch import Experiment
 SCENARIOS = {
     "a successor that was being prepared where the lease has expired gives way to one elsewhere": """
         cluster servers=1 nodes=2 heartbeat=2s grace=20s
-        0s  run web fence=5s kill_timeout=1s download=1s
-        5s  blackhole holder:web for=15s
+        0s  ineligible n2
+        1s  run web fence=5s kill_timeout=1s download=1s
+        5s  blackhole n1 for=15s
         6s  update web
+        7s  undrain n2
         22s heal
     """,
     "a system job's deployment waits also when its only copy was drained before it proved healthy": """
