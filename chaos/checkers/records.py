@@ -40,8 +40,21 @@ def revoked_machines_stay_out(timeline: Timeline) -> Iterator[Violation]:
         for join in (
             op for op in done if (op.request.verb, op.request.key) == ("join", revocation.request.key)
         ):
-            if join.asked_t > revocation.answered_t:
+            if join.asked_t > revocation.answered_t and not _may_be_forgotten(timeline, revocation, join):
                 yield Violation("R1", join.answered_t, f"{join.request.key} was let in after its revocation")
+
+
+def _may_be_forgotten(timeline: Timeline, revocation: Operation, join: Operation) -> bool:
+    """New servers learn of a revocation only from the nodes, and check a machine again when it reports."""
+    trouble, nodes = timeline.trouble, timeline.setup.node_names
+    for loss in (fault for fault in timeline.faults.values() if fault.began.kind == "lose-servers"):
+        if revocation.asked_t < loss.began.t < join.answered_t:
+            told_t = max(trouble.in_step_by(node, revocation.answered_t, timeline.prompt_s) for node in nodes)
+            were_away = any(
+                fault.end_t > loss.began.t for node in nodes for fault in trouble.own_faults(node)
+            )
+            return told_t > loss.began.t or were_away or join.asked_t < loss.end_t
+    return False
 
 
 def mistakes_are_refused(timeline: Timeline) -> Iterator[Violation]:

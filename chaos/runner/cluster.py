@@ -31,6 +31,8 @@ class Flow:
     loss: float = 0.0
     # Delivered a few bytes at a time.
     sliced: bool = False
+    # The sender adds frames that break the protocol. For the simulator alone, and only toward a node.
+    garbled: bool = False
 
     def through(self, profile: Profile) -> "Flow":
         rate = round(profile.kbps * 125)
@@ -141,6 +143,11 @@ class Simulated(Protocol):
 
     def replace(self, server: str) -> None:
         """End its agent. The next one is upgraded and has an empty disk, and so joins as a new server."""
+
+    def lose_servers(self) -> bool:
+        """`replace` them all, once, if a snapshot is saved. The new ones first take only a restore."""
+
+    def nodes_are_connected(self) -> bool: ...
 
     async def readdress(self, node: str) -> None:
         """Give it another address, which ends its connections."""

@@ -30,9 +30,13 @@ from chaos.schedules.schedule import (
 )
 
 _POWER = {"freeze": Power.PAUSED, "kill": Power.KILLED, "power-cut": Power.OFF}
-_REMOVAL_TRIES, _REMOVAL_RETRY_S = 1000, 2.0
+_TRIES, _RETRY_S = 1000, 2.0
 # Until a person finds that a site has lost its majority.
 _NOTICE_S = 12.0
+# How long a node stays away from servers that have broken the protocol.
+_SHUNNED_S = 6.0
+# Restored new servers wait for up to two minutes to hear which nodes were revoked.
+_LET_IN_WITHIN_S = 135
 
 Links = tuple[tuple[str, str], ...]
 
@@ -83,7 +87,7 @@ class Nemesis:
         if step.verb in ("takeover", "site-release"):
             await self._vouch(step.verb, hosts)
             return
-        if step.verb == "full-disk":
+        if step.verb in ("full-disk", "garble"):
             hosts = tuple(host for host in hosts if host in self._setup.node_names)
         links = self._links(hosts, settings.from_) if isinstance(settings, OnLinks | Reset) else ()
         if step.verb in PROFILES:
@@ -132,7 +136,38 @@ class Nemesis:
             servers = (host for host in hosts if host in self._setup.server_names)
             await asyncio.gather(*(self._remove(server, settings) for server in servers))
             return
+        elif verb == "lose-servers":
+            await self._lose_servers(settings)
+            return
         await self._hold(verb, hosts, links, settings)
+        if verb == "garble":
+            with self._under_way(verb, hosts):
+                await asyncio.sleep(_SHUNNED_S)
+
+    async def _lose_servers(self, settings: Lasting) -> None:
+        """As the manual has it: new servers get the old key, and the snapshot once every lease is over."""
+        servers, simulator = tuple(self._setup.server_names), self._simulator
+        if not simulator.lose_servers():
+            return
+        with self._under_way("lose-servers", servers):
+            leases = asyncio.sleep(self._longest_lease_s())
+            await asyncio.gather(self._hold("kill", servers, (), settings), leases)
+            for _ in range(_TRIES):
+                if (await self._ask(Request("restore"))).result is Result.DONE:
+                    break
+                await asyncio.sleep(_RETRY_S)
+            for _ in range(_LET_IN_WITHIN_S):
+                if simulator.nodes_are_connected():
+                    break
+                await asyncio.sleep(1)
+
+    def _longest_lease_s(self) -> float:
+        specs = [spec for version in self._history.view.versions.values() for spec in version.groups.values()]
+        policies = (
+            e.amount_s for e in self._history.events if isinstance(e, FaultBegan) and e.kind == "set-policy"
+        )
+        fence_s = max(*(spec.fence_s for spec in specs), *policies, self._setup.node_policy_s("n1"), 0.0)
+        return fence_s and 1.1 * (fence_s + max((spec.kill_timeout_s for spec in specs), default=0.0)) + 1
 
     async def _vouch(self, verb: str, hosts: tuple[str, ...]) -> None:
         """The person's promise is kept: the node's siblings are off until every link is whole again."""
@@ -149,13 +184,13 @@ class Nemesis:
         simulator, may_be_gone = self._simulator, False
         simulator.expect_removal(server)
         with self._under_way("remove-server", (server,)):
-            for _ in range(_REMOVAL_TRIES):
+            for _ in range(_TRIES):
                 answer = await self._ask(calls.remove_server(server, simulator.address(server)))
                 if answer.result is Result.DONE or (may_be_gone and "No server has" in answer.message):
                     break
                 if not (may_be_gone := may_be_gone or answer.result is Result.UNKNOWN):
                     return
-                await asyncio.sleep(_REMOVAL_RETRY_S)
+                await asyncio.sleep(_RETRY_S)
             else:
                 return
         self._record("replace-server", (server,))
@@ -260,6 +295,8 @@ class Nemesis:
                 flow = flow.through(PROFILES[fault.kind])
             elif fault.kind == "refuse":
                 flow = replace(flow, refused=True)
+            elif fault.kind == "garble":
+                flow = replace(flow, garbled=flow.garbled or inward)
             elif fault.kind == "slice":
                 flow = replace(flow, sliced=True)
             elif {"blackhole": True, "mute": outward, "deafen": inward}[fault.kind]:

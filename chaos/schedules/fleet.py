@@ -51,3 +51,30 @@ def server_changes(chance: random.Random, draft: Draft) -> None:
         draft.add(
             at_s, "remove-server", target, for_=round(chance.uniform(0.5, min(draft.duration_s / 4, 30)), 2)
         )
+
+
+def new_servers(chance: random.Random, draft: Draft) -> None:
+    """Every server is lost with its disk. With ACLs, machines have joined or been revoked since the save."""
+    save_s = chance.uniform(5, draft.duration_s / 2)
+    loss_s = save_s + chance.choice((1, 6, 12))
+    draft.add(save_s, "save")
+    draft.add(loss_s, "lose-servers", "servers", for_=chance.choice((0.5, 3.0)))
+    if draft.setup.acls:
+        for machine, joins_s in (("machine/early", save_s - 1), ("machine/late", save_s + 0.2)):
+            draft.add(joins_s, "join", machine)
+            draft.add(save_s + 0.6, chance.choice(("revoke", "revoke", "rename")), machine)
+            draft.add(draft.duration_s - 1, "join", machine)
+
+
+def rival_restore(chance: random.Random, draft: Draft) -> None:
+    for step in [step for step in draft.steps if step.verb == "restore"]:
+        draft.add(step.at_s + chance.choice((0, 0.01)), "restore")
+
+
+def faulty_peers(chance: random.Random, draft: Draft) -> None:
+    """With resets, so that some of the wrong frames come while a connection is being opened."""
+    for at_s in draft.moments(chance, 1, 2):
+        node = chance.choice(draft.setup.node_names)
+        draft.add(at_s, "garble", node, for_=chance.choice((3.0, 12.0)))
+        if chance.random() < 0.7:
+            draft.add(at_s + 0.1, "reset", node)

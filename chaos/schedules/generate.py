@@ -58,6 +58,7 @@ def _job(
 
 
 _SIMULATED = ("simulated",)
+_NOT_WITH_NEW_SERVERS = ("sites", "older agents", "server changes", "thin links", "provocations")
 
 FEATURES = (
     Feature("older agents", 0.1, fleet.older_agents, _SIMULATED, ("own job",)),
@@ -70,6 +71,8 @@ FEATURES = (
     _job("slow downloads", 0.2, rollouts.slow_downloads, "simulated"),
     _job("failing checks", 0.1, rollouts.failing_checks, "simulated"),
     _job("sticky disks", 0.2, rollouts.sticky_disks),
+    _job("lost disks", 0.04, rollouts.lost_disks, "simulated"),
+    _job("troubled sources", 0.12, rollouts.troubled_sources, "simulated", unless=("older agents",)),
     _job("periodic job", 0.1, extra_jobs.periodic_job, "simulated"),
     _job("dispatches", 0.08, extra_jobs.dispatched_jobs, "simulated"),
     _job("preemption", 0.15, extra_jobs.urgent_job, "simulated"),
@@ -80,6 +83,7 @@ FEATURES = (
     _job("site catalog", 0.3, sites.catalog_reader, "sites", "simulated"),
     Feature("site secret", 0.35, sites.site_secret, ("sites",), ("own job",)),
     _job("waves", 0.6, site_jobs.staged_rollouts, "sites"),
+    _job("mixed job", 0.1, site_jobs.mixed_job, "sites", "simulated"),
     _job("failover", 0.8, failover_jobs.failover_job, "sites"),
     _job("site release", 0.12, failover_jobs.site_release, "sites", "simulated"),
     _job("site timers", 0.3, dark_jobs.timed_job, "sites"),
@@ -92,6 +96,8 @@ FEATURES = (
     Feature("few folders", 0.1, on_nodes.few_folders, _SIMULATED),
     Feature("local requests", 0.1, on_nodes.local_requests, _SIMULATED),
     Feature("restore", 0.08, fleet.restore, _SIMULATED),
+    Feature("rival restore", 0.15, fleet.rival_restore, ("restore",)),
+    Feature("faulty peers", 0.05, fleet.faulty_peers, _SIMULATED),
     Feature("records", 0.15, operators.records, _SIMULATED),
     Feature("looking around", 0.25, operators.looking_around, _SIMULATED),
     Feature("mistakes", 0.1, operators.mistakes, _SIMULATED),
@@ -105,6 +111,7 @@ FEATURES = (
         ("simulated", "small"),
         ("older agents", "thin links", "own job"),
     ),
+    Feature("new servers", 0.08, fleet.new_servers, ("simulated", "small"), _NOT_WITH_NEW_SERVERS),
     Feature("namespaces", 0.12, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
 )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from chaos.history.marks import (
     ALLOWED_NODES,
@@ -24,10 +25,12 @@ from chaos.schedules.placements import PLACEMENTS
 
 Failover = Literal["none", "tolerant", "fenced"]
 Trait = Literal[
-    "none", "leader", "meta", "group-delay", "scaling", "keeps-trying", "site-time", "own-address"
+    "none", "leader", "meta", "group-delay", "scaling", "keeps-trying", "site-time", "own-address", "mixed"
 ]
 # A simulated check of this name fails now and then, until the run heals.
 FLAPPING_CHECK = "flapping"
+# The environment variable for `Shape.source`.
+SOURCE = "CHAOS_SOURCE"
 
 
 class Conduct(Struct, frozen=True):
@@ -119,6 +122,8 @@ class Shape(Struct, frozen=True):
     # For the simulator alone: how long its artifact takes, and whether that is missing until the run heals.
     download_s: Seconds = 0.0
     missing: bool = False
+    # With `download`: what else is the matter with it. See `chaos.sim.downloads`.
+    source: Literal["steady", "patchy", "unpinned", "forbidden", "unwritable"] = "steady"
     # For the simulator alone, with `service`: its check may fail until the heal, and restart it for that.
     check: Literal["none", "passing", "flapping", "failing", "restarting"] = "none"
     # With the cluster's `docker_nodes`: its main task is a container, with an image for each release.
@@ -215,6 +220,9 @@ def _add_trait(group: dict[str, Any], shape: Shape) -> None:
             del main["Resources"]["MemoryMaxMB"]
         case "own-address":
             main["Env"]["ADDRESS"] = "${attr.unique.network.ip-address}"
+        case "mixed" if group["Name"] != "g1":
+            group.pop("CountPer", None)
+            group["Update"] = _update(replace(shape, pilot=False, window_s=0.0))
         case "group-delay":
             group["ShutdownDelay"] = to_ns(2)
         case "scaling" if not shape.per_node:
@@ -322,6 +330,8 @@ def _tasks(shape: Shape, release: str, command: Sequence[str]) -> list[Json]:
         tasks[0]["Env"].update(
             {DOWNLOAD_S: str(shape.download_s)} | ({MISSING: "1"} if shape.missing else {})
         )
+    if shape.source != "steady":
+        tasks[0]["Env"][SOURCE] = shape.source
     if shape.helper != "none":
         sidecar = shape.helper == "sidecar"
         helper = task("helper", 10, Conduct(0.0 if sidecar else _HELPER_RUN_S, 0.0, shape.linger_s))

@@ -5,12 +5,15 @@ A random mix of operations seldom lines these up on one job, and they are what t
 
 import random
 
+from msgspec.structs import replace
+
 from chaos.schedules.draft import Draft
 from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
 JOB, DOWNLOADING, CHECKED, STICKY = "rolling", "downloading", "checked", "sticky"
+FETCHING, FORGOTTEN = "fetching", "forgotten"
 _MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
 
 
@@ -124,3 +127,26 @@ def sticky_disks(chance: random.Random, draft: Draft) -> None:
             steps += [Step(at_s, move, node, {"deadline": "30s"}), Step(round(at_s + 10, 2), "undrain", node)]
         else:
             steps.append(Step(at_s, move, STICKY, {"pick": "0"}))
+
+
+def troubled_sources(chance: random.Random, draft: Draft) -> None:
+    """Several nodes want each artifact at once, which in a site they get from each other."""
+    shape = Shape(type="system", max_parallel=4, cpu=10, restarts=1, download_s=1.0, progress_deadline_s=45.0)
+    if chance.random() < 0.5:
+        shape = replace(shape, type="service", count=2, per_site=bool(draft.setup.sites))
+    shared = ("patchy", "patchy", "unpinned") if draft.setup.sites else ()
+    draft.run(0.2, FETCHING, replace(shape, source=chance.choice((*shared, "steady"))))
+    for at_s in draft.moments(chance, 1, 3, after_s=5):
+        draft.add(at_s, "update", FETCHING, source=chance.choice((*shared, "forbidden", "unwritable")))
+        then = chance.choice(("kill-task", "kill-task", "inspect", "stop"))
+        draft.add(at_s + chance.uniform(1, 8), then, FETCHING)
+
+
+def lost_disks(chance: random.Random, draft: Draft) -> None:
+    """A node loses the record of a sticky copy, just before a successor asks for its disk."""
+    shape = Shape(disk="migrate", waits_for_disk=chance.random() < 0.3, cpu=10)
+    draft.run(0.25, FORGOTTEN, shape)
+    for at_s in draft.moments(chance, 1, 2, after_s=5):
+        draft.add(at_s, "damage", f"holder:{FORGOTTEN}", pick=chance.randrange(4))
+        draft.add(at_s + chance.choice((0.5, 3)), chance.choice(("update", "alloc-stop")), FORGOTTEN)
+        draft.add(at_s + 8, "local-collect", FORGOTTEN)

@@ -193,14 +193,14 @@ RECORD_KINDS = ("var", "namespace", "pool", "site", "policy", "role", "token", "
 # Each is a `blackhole`: from the servers, and from all other nodes.
 SITE_FAULTS = ("dark", "split")
 HOST_FAULTS: dict[str, Struct] = {
-    **dict.fromkeys(("blackhole", "refuse", "mute", "deafen", "slice", *PROFILES), OnLinks()),
+    **dict.fromkeys(("blackhole", "refuse", "mute", "deafen", "slice", "garble", *PROFILES), OnLinks()),
     **dict.fromkeys(SITE_FAULTS, Lasting()),
     "latency": Latency(),
     "throttle": Throttle(),
     "flap": Flap(),
     "reset": Reset(),
     **dict.fromkeys(("kill", "freeze", "power-cut", "reboot", "full-disk"), Lasting()),
-    **dict.fromkeys(("terminate", "upgrade", "remove-server"), Lasting()),
+    **dict.fromkeys(("terminate", "upgrade", "remove-server", "lose-servers"), Lasting()),
     **dict.fromkeys(("takeover", "site-release"), Nothing()),
     **dict.fromkeys(("kill-supervisor", "readdress"), Nothing()),
     "slow-disk": SlowDisk(),
@@ -215,7 +215,7 @@ VERBS = (
 SIMULATED_ONLY = (
     *("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage"),
     *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet", "join"),
-    *("site-release", "signal", "local-collect", "bootstrap"),
+    *("site-release", "signal", "local-collect", "bootstrap", "garble", "lose-servers"),
 )
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
@@ -339,6 +339,8 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
         _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
         if verb in (*SITE_FAULTS, "site-release") and not setup.sites:
             raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
+        if verb == "lose-servers" and step.target != "servers":
+            raise ScenarioError("`lose-servers` takes them all: its target must be `servers`")
     elif verb in RECORD_OPERATIONS:
         kind, _, name = step.target.partition("/")
         if kind not in RECORD_KINDS or not name:

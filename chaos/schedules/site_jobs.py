@@ -8,7 +8,7 @@ from chaos.schedules.jobs import Shape
 from chaos.schedules.options import format_seconds, with_options
 from chaos.schedules.schedule import Run, Step
 
-JOB = "till"
+JOB, MIXED = "till", "mixed"
 _MOVES = {
     "good": 6,
     "bad": 3,
@@ -71,3 +71,13 @@ def staged_rollouts(chance: random.Random, draft: Draft) -> None:
         else:
             options = {"pick": str(chance.randrange(4))} if move in ("revert", "kill-task") else {}
             steps.append(Step(at_s, move, JOB, options))
+
+
+def mixed_job(chance: random.Random, draft: Draft) -> None:
+    """One group is counted per site and the other is not, and a deployment has to judge both."""
+    shape = Shape(
+        per_site=True, groups=2, trait="mixed", pilot=chance.random() < 0.7, cpu=10, progress_deadline_s=15.0
+    )
+    draft.run(0.15, MIXED, shape)
+    for at_s in draft.moments(chance, 1, 3, after_s=5):
+        draft.add(at_s, "update", MIXED, fail=chance.choice((0.0, 0.0, 0.2)))

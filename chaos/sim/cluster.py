@@ -14,12 +14,13 @@ from chaos.history.view import View
 from chaos.runner.cluster import Flow, Power
 from chaos.schedules.equipment import equip
 from chaos.schedules.schedule import Schedule
-from chaos.sim import http
+from chaos.sim import garbling, http
 from chaos.sim.enrolment import JOIN_TOKEN, MANAGEMENT_TOKEN, CheckedNetwork
 from chaos.sim.host import SimHost
 from chaos.sim.lan import SimLan
 from chaos.sim.loop import ProcessDiedError, SimLoop
 from chaos.sim.network import Queue, SimNetwork
+from chaos.sim.new_servers import NewServers
 from chaos.sim.reader import Reader
 from chaos.sim.requests import ask_node, ask_server
 from chaos.sim.tasks import SimNodeHost, Tasks
@@ -80,6 +81,7 @@ class SimCluster:
         self._swept: Counter[str] = Counter()
         self._saved: list[bytes] = []
         self._leaving: set[str] = set()
+        self._new_servers: NewServers | None = None
         self._newest_index, self._moved = 0, asyncio.Event()
         # The rules by which the scheduler has decided, each with the allocations that it was applied to.
         self.rules: dict[str, set[str]] = {}
@@ -180,6 +182,8 @@ class SimCluster:
 
     def _applied(self, name: str, changes: list[Change] | None) -> None:
         server = self.servers[name]
+        if self._awaits_restore(name):
+            return
         if changes is None or (changes and server.store.index % _COMPARE_EVERY == 0):
             self._note_replica(name)
         if (swept := server.counters["sweep_found"]) > self._swept[name]:
@@ -194,6 +198,9 @@ class SimCluster:
             for change in changes or ():
                 if change.table is server.store.stories and change.new is not None:
                     self.rules.setdefault(change.new.decisions[-1].rule, set()).add(change.key)
+
+    def _awaits_restore(self, name: str) -> bool:
+        return self._new_servers is not None and self._new_servers.awaits_restore(self.servers[name])
 
     def _note_replica(self, name: str) -> None:
         store, voters = self.servers[name].store, sum(each.voter for each in self.servers[name].raft.members)
@@ -211,6 +218,9 @@ class SimCluster:
         try:
             if host in self.agents:
                 return await self.hosts[host].call(ask_node(self.agents[host], request))
+            if self._new_servers and self._awaits_restore(host):
+                restoring = self._new_servers.answer(self.servers[host], request, self._saved)
+                return await self.hosts[host].call(restoring)
             if request.path:
                 return await self.hosts[host].call(http.call(self.servers[host], request))
             return await self.hosts[host].call(ask_server(self.servers[host], request, job, self._saved))
@@ -227,7 +237,7 @@ class SimCluster:
             await asked.catch_up()
             return self._reader.read(asked.store)
 
-        if server not in self.servers:
+        if server not in self.servers or self._awaits_restore(server):
             raise ConnectionRefusedError
         try:
             return await self.hosts[server].call(consistent_read(self.servers[server]))
@@ -241,8 +251,9 @@ class SimCluster:
 
     def glance(self) -> tuple[str, View] | None:
         """No write is acknowledged before it is applied, and a leader has applied all of earlier terms."""
-        if (name := self.leader()) and (store := self.servers[name].store).index == self._newest_index:
-            return name, self._reader.read(store)
+        name = self.leader()
+        if name and self.servers[name].store.index == self._newest_index and not self._awaits_restore(name):
+            return name, self._reader.read(self.servers[name].store)
         return None
 
     async def compare_replicas(self) -> None:
@@ -260,8 +271,15 @@ class SimCluster:
             path = network.path(source, target)
             path.latency_s, path.jitter_s = network.latency_s + flow.delay_s, network.jitter_s + flow.jitter_s
             path.bytes_per_s, path.loss, path.refusing = flow.bytes_per_s, flow.loss, flow.refused
+            path.garble = partial(self._garble, source, target) if flow.garbled else None
         if there.refused:
             network.reset(one, other)
+
+    def _garble(self, source: str, node: str) -> bytes | None:
+        chance = self.hosts[node].chance
+        if source in self._machines:
+            return garbling.from_a_sibling(chance)
+        return garbling.from_a_server(chance, self.agents[node].allocs() if node in self.agents else ())
 
     async def reset_link(self, one: str, other: str) -> None:
         self.network.reset(one, other)
@@ -333,6 +351,18 @@ class SimCluster:
     def replace(self, server: str) -> None:
         self.upgrade(server)
         self.hosts[server].disk.files.clear()
+
+    def lose_servers(self) -> bool:
+        if not self._saved or self._new_servers:
+            return False
+        self._new_servers = NewServers(list(self.servers.values()), self._newest_index)
+        for name in self._setup.server_names:
+            self.replace(name)
+            self._new_servers.give_key(self.hosts[name])
+        return True
+
+    def nodes_are_connected(self) -> bool:
+        return all(agent.connected for name, agent in self.agents.items() if self.hosts[name].agent.running)
 
     def damage(self, node: str, pick: int) -> None:
         self._restart(node)

@@ -57,7 +57,9 @@ class SimLan:
         for name, other in self._subnet.items():
             path = self._host.network.path(own, name)
             if name != own and other._heard and path.cut_since is None and not path.refusing:
-                other._process.call_soon(other._heard, f"{own}/{own_ip}", data)
+                other._process.call_soon(
+                    other._heard, f"{own}/{own_ip}", (path.garble and path.garble()) or data
+                )
 
     async def listen(self, heard: Callable[[str, bytes], None]) -> None:
         self._heard = heard

@@ -6,6 +6,7 @@ Hosts are known by name, and an address is "name:port".
 import asyncio
 import random
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from chaos.sim.loop import Process, SimLoop
@@ -43,6 +44,8 @@ class Path:
     loss: float = 0.0
     cut_since: float | None = None
     refusing: bool = False
+    # Asked before each frame arrives, for one that a faulty sender has put ahead of it.
+    garble: Callable[[], bytes | None] | None = None
     queue: Queue = field(default_factory=Queue)
     # With all headers, whether they arrived or not.
     sent_bytes: int = 0
@@ -129,6 +132,9 @@ class SimChannel:
             elif frame is None:
                 other.sever()
             elif not other.closed:
+                if self.path.garble and (wrong := self.path.garble()):
+                    self._unread_bytes += len(wrong)
+                    other._inbox.append(wrong)
                 other._inbox.append(frame)
                 other._wake_reader()
 

@@ -4,7 +4,7 @@ import re
 from urllib.parse import parse_qs
 
 from fsm.records.job import Artifact, Group, Task, Template
-from fsm.records.levels import LEVEL, too_new
+from fsm.records.levels import too_new
 
 # All the bare words that the templates of release 0.1.0 know.
 _LEVEL_1_WORDS = frozenset(
@@ -23,8 +23,6 @@ _NOT_A_WORD = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`|/\*.*?\*/|[.$0-
 
 def needs_newer_agent(group: Group, level: int) -> bool:
     """An old agent skips a field that it lacks, and fails on a value that it does not know."""
-    if level >= LEVEL:
-        return False
     if level < 2 and group.update and group.update.health_check == "manual":
         return True
     return bool(too_new(group, level)) or (level < 2 and any(map(_task_needs_level_2, group.tasks)))

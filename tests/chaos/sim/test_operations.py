@@ -10,11 +10,13 @@ from chaos.sim.batch import Experiment
 from chaos.sim.images import SimImages
 from client.allocs.alloc_runner import AllocRunner
 from client.allocs.services import ServiceMonitor
+from client.link import session
 from fsm.apply import acl, failover, identities
 from fsm.raft.membership import Membership
 from fsm.store import Store
 from rpc.api import job_writes, variables
 from rpc.server.log import Log
+from rpc.server.nodes.identities import Identities
 from scheduler.feasibility import constraints
 
 
@@ -28,6 +30,10 @@ class Case(NamedTuple):
 
 async def _submit_nothing(call, command):
     return call.server.store.index
+
+
+async def _do_nothing(*_):
+    pass
 
 
 CASES = {
@@ -171,6 +177,30 @@ CASES = {
         """,
         "R1",
         (acl, "_add_first_token", lambda *_: None),
+    ),
+    "new servers keep a revoked machine out": Case(
+        """
+        cluster servers=1 nodes=2 acls=true
+        0s run web
+        1s join machine/a
+        2s save
+        3s revoke machine/a
+        8s lose-servers servers for=1s
+        25s join machine/a
+        26s heal
+        """,
+        "R1",
+        (Identities, "_merge", _do_nothing),
+    ),
+    "a node outlives frames that break the protocol": Case(
+        """
+        cluster servers=1 nodes=1
+        0s run web
+        3s garble n1 for=60s
+        63s heal
+        """,
+        "Up",
+        (session, "MalformedFrameError", ArithmeticError),
     ),
     "a released slot runs on the machine that is left": Case(
         """
