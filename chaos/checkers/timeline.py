@@ -219,16 +219,19 @@ class Timeline:
 
     def asked(self, verbs: str, start_t: float, end_t: float, **fields: str) -> bool:
         """Whether an operation with one of these verbs and all these fields may have acted in this time."""
+        wanted = verbs.split()
         return any(
-            not self._verbs(operation.request).isdisjoint(verbs.split())
+            (
+                operation.request.verb in wanted
+                or ("stop" in wanted and self._reverts_to_a_stop(operation.request))
+            )
             and all(getattr(operation.request, name) == value for name, value in fields.items())
             and operation.may_act_within(start_t, end_t)
             for operation in self.operations.values()
         )
 
-    def _verbs(self, request: Request) -> set[str]:
-        stops = request.verb == "revert" and True in self.was_stopped(request.job, request.version)
-        return {request.verb, "stop"} if stops else {request.verb}
+    def _reverts_to_a_stop(self, request: Request) -> bool:
+        return request.verb == "revert" and True in self.was_stopped(request.job, request.version)
 
     def was_stopped(self, job: str, version: int) -> set[bool]:
         """Either answer, for a version that no read showed or whose number was used again."""

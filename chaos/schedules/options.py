@@ -4,10 +4,11 @@ A field whose name ends in `_s` is a duration: `lost_after_s` is written `lost_a
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import asdict, fields
+from msgspec.structs import FieldInfo, asdict, fields
 
 from jobspec.decoder_errors import in_plain_words
 from jobspec.durations import parse_duration
@@ -34,9 +35,13 @@ def _word(field: str) -> str:
     return field.removesuffix("_s").removesuffix("_")
 
 
+@cache
+def _fields_by_word(kind: type[msgspec.Struct]) -> dict[str, FieldInfo]:
+    return {_word(field.name): field for field in fields(kind)}
+
+
 def with_options(base: S, options: Mapping[str, str]) -> S:
-    known = {_word(field.name): field for field in fields(base)}
-    values = {}
+    known, values = _fields_by_word(type(base)), {}
     for word, text in options.items():
         if word not in known:
             raise ScenarioError(f"unknown setting {word!r}; there are: {', '.join(known) or 'none'}")
