@@ -180,8 +180,7 @@ class Placer:
 
     def shuns(self, want: Want, node_id: str) -> bool:
         """A slot that has just waited out one lease must not be blocked for another."""
-        has_waited = want.previous is not None and want.previous.lease_expired
-        return has_waited and node_id in self._unheard and not want.key.node_id
+        return want.outwaited_a_lease and node_id in self._unheard and not want.key.node_id
 
     def fits(self, want: Want, node_id: str) -> bool:
         self._ask(want).exhausted.pop(node_id, None)

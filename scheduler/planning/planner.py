@@ -156,7 +156,7 @@ class Drafts:
         self._preemptor = Preemptor(self._store, placer, self._preempted)
         unplaced: dict[str, list[Want]] = {}
         cancelled_moves = dict(plan.cancelled_moves)
-        full: set[tuple[int, str]] = set()
+        full: set[tuple[int, str, bool]] = set()
         while self._wants and len(changes) < self._limit:
             if changes and placer.effort > _EFFORT_PER_CHANGE * self._limit:
                 break
@@ -168,7 +168,7 @@ class Drafts:
             # Once one plain want has found no room, its like will find none either.
             has_room = want.displaces or want.key.prepared or want.key in self._decisions.prepared
             is_plain = not (has_room or want.moves or want.key.node_id or want.group.ephemeral_disk.is_kept)
-            kind = (want.version.index, want.group.name) if is_plain else None
+            kind = (want.version.index, want.group.name, want.outwaited_a_lease) if is_plain else None
             if kind not in full and (made := self._place_before_standbys(placer, want, changes)) is not None:
                 changes += made
             elif want.moves and want.target:

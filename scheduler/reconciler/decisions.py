@@ -34,6 +34,10 @@ class Want:
     # For a prepared slot, where no node has room: the stop and refill of a copy that leaves anyway.
     evict: Callable[[], "tuple[Stop, Want | None] | None"] | None = None
 
+    @property
+    def outwaited_a_lease(self) -> bool:
+        return self.previous is not None and self.previous.lease_expired
+
 
 @dataclass(frozen=True, slots=True)
 class Wait:
