@@ -25,6 +25,8 @@ def unhealthy_versions_give_way(timeline: Timeline) -> Iterator[Violation]:
             continue
         if _may_have_proved(life, [process for process in tried if process.start.t < due_t]):
             continue
+        if _old_port_was_taken(timeline, life, tried[0].start.t, due_t):
+            continue
         if late := next((process for process in tried if process.end_t > due_t), None):
             text = f"{late} still ran release {spec.release}, which had not proved healthy by its deadline"
             yield Violation("S8", max(due_t, late.start.t), text, (alloc.node,))
@@ -58,6 +60,20 @@ def _may_have_proved(life: Life, tried: list[Process]) -> bool:
     """A change in place brings a new deployment, with a deadline of its own."""
     lasted = any(p.end_t - p.start.t >= life.specs[0].min_healthy_s * SLOWEST_RATE for p in tried)
     return lasted or len({row.deployment for _, row in life.rows if row.has_fallback}) > 1
+
+
+def _old_port_was_taken(timeline: Timeline, life: Life, start_t: float, end_t: float) -> bool:
+    """Only the ports of the version that runs are reserved."""
+    alloc = life.first
+    ports = {
+        port for spec in timeline.specs_seen(alloc.job, alloc.group, start_t) for port in spec.static_ports
+    }
+    ports -= set(life.specs[0].static_ports)
+    return any(
+        other.start.node == alloc.node and not ports.isdisjoint(other.start.ports)
+        for other in timeline.processes.values()
+        if other.start.alloc != alloc.id and other.start.t <= end_t and start_t <= other.end_t
+    )
 
 
 def _may_stay_down(timeline: Timeline, life: Life, t: float) -> bool:

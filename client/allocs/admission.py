@@ -29,9 +29,17 @@ def obstacle(new: LocalAlloc, neighbours: Iterable[LocalAlloc], capacity: Room) 
     return None
 
 
+def holder_of_fallbacks_port(local: LocalAlloc, fallback: LocalAlloc) -> LocalAlloc | None:
+    """The servers reserve only the ports of the version that runs."""
+    others = (other for other in local.neighbours() if other is not local and other.record.admitted)
+    return next((other for other in others if not _addresses(other).isdisjoint(_addresses(fallback))), None)
+
+
 def _addresses(local: LocalAlloc) -> set[tuple[str, int]]:
-    alloc = local.group.readdressed(local.alloc, local.node.info.networks)
-    return {(port.host_ip, port.value) for port in alloc.ports}
+    """With those that it is about to take by going back."""
+    own = local.group.readdressed(local.alloc, local.node.info.networks)
+    addresses = {(port.host_ip, port.value) for port in own.ports}
+    return addresses | _addresses(local.fallback) if local.record.rolls_back and local.fallback else addresses
 
 
 def _share_a_port(one: Alloc, other: Alloc) -> bool:

@@ -1,7 +1,7 @@
 """One allocation's state on its node, and the changes that can be made to it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -55,6 +55,8 @@ class LocalAlloc:
         self.lease: Lease | None = None
         self.lease_fence_ns = 0
         self.fallback: LocalAlloc | None = None
+        # The node's living allocations, itself among them.
+        self.neighbours: Callable[[], Iterable[LocalAlloc]] = tuple
         # With failover: a sibling in reach is ready to take its slot.
         self.has_standby = False
         self.downloads = DownloadProgress(node.world.clock, self.changed)

@@ -224,6 +224,7 @@ class Allocs:
     def _add(self, local: LocalAlloc) -> AllocRunner:
         if local.id not in self.runners:
             local.changed.listen(lambda: self._index(local))
+            local.neighbours = self.living
         runner = self.runners[local.id] = AllocRunner(local, self.locals, self.disk_owner)
         self._index(local)
         self._lives[local.id] = life = self._tasks.create_task(self._live(runner))

@@ -10,6 +10,7 @@ import logging
 
 from msgspec.structs import replace
 
+from client.allocs.admission import holder_of_fallbacks_port
 from client.allocs.local_alloc import LocalAlloc, new_record
 from client.errors import NodeError
 from client.state.records import AllocRecord, TaskProgress
@@ -95,6 +96,8 @@ def obstacle(local: LocalAlloc) -> str:
         bool(new.stop_on_client_after_ns),
     ):
         return f"job version {fallback.alloc.job_version} differs in its fencing or failover"
+    if other := holder_of_fallbacks_port(local, fallback):
+        return f"allocation {other.id[:8]} has a port that job version {fallback.alloc.job_version} needs"
     return ""
 
 

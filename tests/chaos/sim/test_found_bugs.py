@@ -7,6 +7,19 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a slot that waits for word from a node does not keep its group's other slots off it": """
+        cluster servers=1 nodes=1 heartbeat=2s grace=20s
+        0s  run work type=batch count=2 distinct_hosts=true fence=5s kill_timeout=1s run=20s
+        3s  blackhole n1 for=15s
+        20s heal
+    """,
+    "a copy does not go back to a version whose port another copy has taken": """
+        cluster servers=1 nodes=1 sites=1 heartbeat=2s
+        0s  run web per_site=true port=18620 auto_revert=true min_healthy=3s
+        5s  update web port=0 fail=2s
+        6s  run other port=18620
+        15s heal
+    """,
     "a successor that was being prepared where the lease has expired gives way to one elsewhere": """
         cluster servers=1 nodes=2 heartbeat=2s grace=20s
         0s  ineligible n2
