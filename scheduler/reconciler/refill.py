@@ -109,8 +109,9 @@ def _wait_for_failover(state: JobState, key: SlotKey, holder: Alloc | None, grou
 
 
 def wait_for_forgotten_voters(state: JobState, holder: Alloc, group: Group) -> Wait | None:
-    """A copy that was adopted after a restore may have fenced failover, although its version has none."""
-    return None if state.group_of(holder).fails_over else _wait_for_voters(state, holder.slot, group)
+    """A copy that was adopted after a restore may have fenced failover, although its version has not."""
+    is_known = state.group_of(holder).disconnect.is_site_fenced
+    return None if is_known else _wait_for_voters(state, holder.slot, group)
 
 
 def _wait_for_voters(state: JobState, key: SlotKey, group: Group) -> Wait | None:

@@ -59,9 +59,15 @@ class _Standbys:
         if not self._group.fails_over:
             return []
         vacant = [key for key in keys if key not in standbys]
-        if (self._holder or self._want) and not wait_after_restore(self._state, self._key, self._group):
+        if (self._holder or self._want) and not self._must_wait():
             return [*standbys, *self._fill(vacant, list(standbys.values()))]
         return [*standbys, *(key for key in vacant if self._has_failed(key))]
+
+    def _must_wait(self) -> bool:
+        """A tolerant standby could start beside a fenced copy that was adopted after a restore."""
+        state, key, group = self._state, self._key, self._group
+        has_other_voters = key in state.with_voters and not group.disconnect.is_site_fenced
+        return has_other_voters or wait_after_restore(state, key, group) is not None
 
     def _stays(self, alloc: Alloc) -> bool:
         return alloc.wanted and alloc.id not in self._decisions.stops

@@ -7,6 +7,19 @@ from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
 SCENARIOS = {
+    "a copy that is adopted with fenced failover waits for its voters before it becomes a tolerant one": """
+        cluster servers=1 nodes=3 sites=1 heartbeat=2s grace=1s
+        0s  ineligible n1
+        1s  run web per_site=true failover=fenced
+        4s  save
+        5s  undrain n1
+        8s  drain n2,n3 deadline=1s
+        12s blackhole n1 from=servers for=12s
+        12s blackhole n2,n3 from=servers for=12s
+        13s restore
+        15s update web failover=tolerant
+        40s heal
+    """,
     "a slot that waits for word from a node does not keep its group's other slots off it": """
         cluster servers=1 nodes=1 heartbeat=2s grace=20s
         0s  run work type=batch count=2 distinct_hosts=true fence=5s kill_timeout=1s run=20s
