@@ -1,4 +1,4 @@
-"""R1 for the ways into a cluster with ACLs: the bootstrap, and join tokens."""
+"""R1 for the ways into a cluster with ACLs: the bootstrap, join tokens and revocations."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from chaos.checkers.timeline import Operation, Timeline, Violation
 from chaos.history.events import Result
 
 _USUAL_TTL_S = 24 * 3600.0
+# The servers wait up to this many more for a node on a slow link.
+_ROUND_TRIPS = 8
 
 
 def _done(timeline: Timeline, verb: str) -> list[Operation]:
@@ -44,3 +46,17 @@ def join_tokens_keep_their_limits(timeline: Timeline) -> Iterator[Violation]:
 def _expired_t(timeline: Timeline, making: Operation) -> float:
     ttl_s = making.request.deadline_s or _USUAL_TTL_S
     return making.answered_t + ttl_s + timeline.trouble.clock_error_s(ttl_s) + timeline.slack_s
+
+
+def revoked_nodes_are_cut_off(timeline: Timeline) -> Iterator[Violation]:
+    for revocation in _done(timeline, "revoke-node"):
+        name, t = revocation.request.node, revocation.answered_t
+        need_s = (
+            timeline.silence_s + timeline.prompt_s + _ROUND_TRIPS * timeline.trouble.round_trip_s(name, t)
+        )
+        t, view = next(
+            timeline.shown(timeline.trouble.servers_done_by(t, need_s), timeline.end_t), (0.0, None)
+        )
+        node = view.nodes.get(name) if view else None
+        if node and (node.uuid, node.status) == (revocation.request.node_uuid, "ready"):
+            yield Violation("R1", t, f"{name} is still ready, although it was revoked", (name,))

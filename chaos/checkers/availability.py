@@ -59,6 +59,14 @@ class _Stop:
             or self._drain_may_be_overdue()
             # A system job leaves a node that is drained, or that it no longer suits.
             or (later.per_node and alloc.cause != "updated")
+            or (bool(alloc.site) and alloc.cause == "not-needed" and self._has_no_place_in_its_site())
+        )
+
+    def _has_no_place_in_its_site(self) -> bool:
+        timeline, alloc = self._timeline, self._alloc
+        since_t = timeline.lives[alloc.id].born_after_t - timeline.trouble.reconnect_s
+        return timeline.trouble.struck(alloc.node, "leave-site", since_t, self._sight.t) or any(
+            not any(map(spec.allows, timeline.setup.nodes_of(alloc.site))) for spec in self._specs
         )
 
     def took_a_working_copy(self) -> bool:

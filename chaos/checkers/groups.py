@@ -58,6 +58,11 @@ class GroupAtRest:
             a for a in view.prepared.values() if (a.job, a.group, a.site) == own and not a.standby
         ]
         self._nodes = [n for n in view.nodes.values() if site in ("", timeline.setup.site_of(n.id))]
+        if site:
+            since_t = t - timeline.trouble.reconnect_s
+            self._nodes = [
+                n for n in self._nodes if not timeline.trouble.struck(n.id, "leave-site", since_t, t)
+            ]
         self._deployment = deployment = view.deployment_of(current) or _standing_failure(view, current)
         self._rollout = deployment.groups.get(name) if deployment else None
         self._status = deployment.status if deployment and self._rollout else ""
@@ -108,7 +113,7 @@ class GroupAtRest:
         )
 
     def vacancies(self) -> Iterator[Violation]:
-        if self._site and not any(node.takes_work for node in self._nodes):
+        if self._site and not any(node.takes_work and self._spec.allows(node.id) for node in self._nodes):
             return
         if self._site and self._current.parent and not self._allocs and self._site_may_skip_launch():
             return

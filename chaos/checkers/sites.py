@@ -19,6 +19,24 @@ def copies_stay_in_their_site(timeline: Timeline) -> Iterator[Violation]:
             )
 
 
+def nodes_that_leave_take_nothing_along(timeline: Timeline) -> Iterator[Violation]:
+    for fault in (fault for fault in timeline.faults.values() if fault.began.kind == "leave-site"):
+        for node in fault.began.hosts:
+            others = (f for f in timeline.faults.values() if f is not fault and f.began.kind != "kill-task")
+            if any(
+                f.began.t <= fault.end_t and fault.began.t <= f.end_t + timeline.trouble.recovery_s
+                for f in others
+            ):
+                continue
+            for t, view in timeline.shown(
+                fault.began.t + timeline.trouble.reconnect_s + timeline.prompt_s, fault.end_t
+            ):
+                for alloc in (a for a in view.all_allocs if a.site and a.node == node and a.live):
+                    yield Violation(
+                        "S1", t, f"{alloc} is still wanted, although its node has left {alloc.site}", (node,)
+                    )
+
+
 def darkness_moves_nothing(timeline: Timeline) -> Iterator[Violation]:
     """I6 sees to it that nodes stop nothing of themselves. This is about what the servers do."""
     for life in timeline.lives.values():

@@ -231,6 +231,12 @@ def _no_longer_asked_for(timeline: Timeline, sight: Sight, alloc: AllocRow) -> b
             alloc.node in s.view.nodes and s.view.nodes[alloc.node].draining for s in (life.rows[0][0], sight)
         )
         or _drained_locally(timeline, life, sight.t)
+        or (
+            bool(alloc.site)
+            and timeline.trouble.struck(
+                alloc.node, "leave-site", since_t - timeline.trouble.reconnect_s, sight.t
+            )
+        )
         or timeline.asked("stop purge", since_t, sight.t, job=alloc.job)
         or timeline.servers_asked_to_stop(alloc, sight.t)
         or timeline.restored(since_t, sight.t)

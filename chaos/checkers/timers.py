@@ -119,7 +119,8 @@ def _may_leave_out(timeline: Timeline, place: _Place, t: float) -> bool:
     return (
         _forgot(timeline, place, t)
         or _may_be_fenced(timeline, place)
-        or timeline.asked("stop purge", 0, t, job=place.job.job)
+        or timeline.asked("stop purge scale", 0, t, job=place.job.job)
+        or any(spec.allowed_nodes for spec in place.job.groups.values())
         or any(timeline.asked("drain local-drain ineligible", 0, t, node=node) for node in place.nodes)
         or any(
             timeline.trouble.struck(node, kind, 0, t)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from chaos.history.events import Answer, Request, Result
 from chaos.history.rows import Json
-from chaos.history.view import View
+from chaos.history.view import NodeRow, View
 
 _NOT_FOUND, _NOTHING_DONE = 404, 503
 
@@ -45,6 +45,19 @@ def configure(*, spread: bool, preempt: bool) -> Request:
         "PreemptionConfig": {"SystemSchedulerEnabled": True, **others},
     }
     return Request("configure", method="PUT", path="operator/scheduler/configuration", body=body)
+
+
+def revoke_node(node: NodeRow) -> Request:
+    return Request(
+        "revoke-node", node=node.id, node_uuid=node.uuid, method="PUT", path=f"node/{node.uuid}/revoke"
+    )
+
+
+def replace_node(node: NodeRow) -> Request:
+    path = f"node/{node.uuid}/replace"
+    return Request(
+        "node-purge", node=node.id, node_uuid=node.uuid, method="PUT", path=path, keeps="JoinToken"
+    )
 
 
 def release_site(site: str) -> Request:

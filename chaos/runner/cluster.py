@@ -77,7 +77,8 @@ class Cluster(Protocol):
         Of a server: register (the `job` argument), stop, purge, evaluate (job), scale (job, group, count),
         revert (job, version), promote, fail, pause, resume (deployment), alloc-stop (alloc), drain
         (node_uuid, deadline_s), undrain (node_uuid; leaves it eligible), ineligible, node-purge
-        (node_uuid), gc, save, restore (the last snapshot saved); and in the simulator bootstrap.
+        (node_uuid), gc, save, restore (the last snapshot saved); and in the simulator bootstrap, and
+        begin-restore (its last part is never sent).
 
         Of a node, with or without servers: local-stop, local-start, local-rollback, restart (alloc),
         local-drain (deadline_s); and in the simulator local-gc, local-inspect, takeover, local-collect
@@ -146,6 +147,14 @@ class Simulated(Protocol):
 
     def lose_servers(self) -> bool:
         """`replace` them all, once, if a snapshot is saved. The new ones first take only a restore."""
+
+    def replace_machine(self, node: str) -> None:
+        """Cut its power, and put a blank machine with no join token in its place."""
+
+    def give_join_token(self, node: str, token: str) -> None: ...
+
+    def leave_site(self, node: str, away: bool) -> None:
+        """Restart its agent, if that is running, with no site in its config or with its own again."""
 
     def nodes_are_connected(self) -> bool: ...
 

@@ -33,7 +33,7 @@ _POWER = {"freeze": Power.PAUSED, "kill": Power.KILLED, "power-cut": Power.OFF}
 _TRIES, _RETRY_S = 1000, 2.0
 # Until a person finds that a site has lost its majority.
 _NOTICE_S = 12.0
-# How long a node stays away from servers that have broken the protocol.
+# How long a node stays away from servers that have turned it away or broken the protocol.
 _SHUNNED_S = 6.0
 # Restored new servers wait for up to two minutes to hear which nodes were revoked.
 _LET_IN_WITHIN_S = 135
@@ -87,7 +87,7 @@ class Nemesis:
         if step.verb in ("takeover", "site-release"):
             await self._vouch(step.verb, hosts)
             return
-        if step.verb in ("full-disk", "garble"):
+        if step.verb in ("full-disk", "garble", "leave-site", "revoke-node"):
             hosts = tuple(host for host in hosts if host in self._setup.node_names)
         links = self._links(hosts, settings.from_) if isinstance(settings, OnLinks | Reset) else ()
         if step.verb in PROFILES:
@@ -139,6 +139,9 @@ class Nemesis:
         elif verb == "lose-servers":
             await self._lose_servers(settings)
             return
+        elif verb == "revoke-node":
+            await asyncio.gather(*(self._revoke(node, settings) for node in hosts))
+            return
         await self._hold(verb, hosts, links, settings)
         if verb == "garble":
             with self._under_way(verb, hosts):
@@ -160,6 +163,24 @@ class Nemesis:
                 if simulator.nodes_are_connected():
                     break
                 await asyncio.sleep(1)
+
+    async def _revoke(self, node: str, settings: Lasting) -> None:
+        """It runs on for a while. Then `node replace` gives its name to a new machine."""
+        if (row := self._history.view.nodes.get(node)) is None:
+            return
+        with self._under_way("revoke-node", (node,)):
+            await self._ask(calls.revoke_node(row))
+            await self._wait(settings.for_s or None)
+            self._record("damage", (node,))
+            with self._under_way("power-cut", (node,)):
+                self._simulator.replace_machine(node)
+                await self._hold("power-cut", (node,), (), Lasting(1.0))
+            for _ in range(_TRIES):
+                if token := (await self._ask(calls.replace_node(row))).value:
+                    self._simulator.give_join_token(node, token)
+                    break
+                await asyncio.sleep(_RETRY_S)
+            await asyncio.sleep(_SHUNNED_S)
 
     def _longest_lease_s(self) -> float:
         specs = [spec for version in self._history.view.versions.values() for spec in version.groups.values()]
@@ -275,6 +296,8 @@ class Nemesis:
             if fault.kind == "slow-disk":
                 delays_s = [other.amount_s for other in here if other.kind == "slow-disk"]
                 self._simulator.slow_disk(host, max(delays_s, default=0.0))
+            elif fault.kind == "leave-site":
+                self._simulator.leave_site(host, any(other.kind == "leave-site" for other in here))
             elif fault.kind == "full-disk":
                 self._simulator.fill_disk(host, any(other.kind == "full-disk" for other in here))
             else:

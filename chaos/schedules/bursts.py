@@ -10,6 +10,7 @@ _OF_A_JOB = {
 }  # fmt: skip
 _OF_A_NODE = {"drain": 3, "ineligible": 2, "eligible": 1, "node-purge": 1, "reset": 1}
 _MOVES = _OF_A_JOB | _OF_A_NODE | {"gc": 3}
+_VARIANTS = {"update": "planned", "rebalance": "all_groups", "stop": "hurry"}
 _UNDONE_BY = {
     "stop": "resubmit", "purge": "resubmit", "pause-rollout": "resume-rollout", "drain": "undrain",
     "ineligible": "eligible",
@@ -24,9 +25,14 @@ def bursts(chance: random.Random, draft: Draft) -> None:
         for verb in chance.choices(list(_MOVES), list(_MOVES.values()), k=chance.randint(3, 6)):
             target = job if verb in _OF_A_JOB else node if verb in _OF_A_NODE else ""
             at_s += chance.choice((0.01, 0.05, 0.1, 0.3))
-            count = {"count": chance.randint(0, 4)} if verb == "scale" else {}
-            draft.add(at_s, verb, target, **({"all_groups": True} if verb == "rebalance" else count))
+            draft.add(at_s, verb, target, **_settings(chance, verb))
             if verb == "gc":
                 draft.add(at_s + 0.01, verb)
             if verb in _UNDONE_BY:
                 draft.add(at_s + chance.choice((0.05, 0.3, 1, 5)), _UNDONE_BY[verb], target)
+
+
+def _settings(chance: random.Random, verb: str) -> dict[str, object]:
+    if verb == "scale":
+        return {"count": chance.randint(0, 4)}
+    return {_VARIANTS[verb]: True} if verb in _VARIANTS and chance.random() < 0.4 else {}

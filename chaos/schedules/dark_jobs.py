@@ -68,3 +68,12 @@ def reverting_job(chance: random.Random, draft: Draft) -> None:
         if not is_bad and chance.random() < 0.5:
             verbs = chance.choice((("local-rollback",) * 2, ("local-stop", "local-start")))
             steps += [Step(round(at_s + 5 + 2 * n, 2), verb, REVERTING_JOB) for n, verb in enumerate(verbs)]
+
+
+def ending_timers(chance: random.Random, draft: Draft) -> None:
+    """Their schedule has no period after the run's first minute."""
+    shape = Shape(
+        type="sysbatch", offline=True, every_s=20, trait="one-minute", attempts=0, run_s=1.0, cpu=10
+    )
+    draft.run(0.35, "brief", shape)
+    draft.add(chance.uniform(10, 30), "kill", chance.choice(draft.setup.node_names), for_=20.0)

@@ -75,6 +75,10 @@ def crowd(chance: random.Random, draft: Draft) -> None:
     place = chance.choice(("", "affinity", "unequal"))
     draft.run(draft.duration_s - 20, "crowd", Shape(count=270, cpu=10, max_parallel=0, place=place))
     draft.add(draft.duration_s - 20 + chance.choice((0.01, 10)), "scale", "crowd", count=3)
+    if chance.random() < 0.3:
+        draft.add(2, "run", "everywhere", type="system", lost_after=3600.0, cpu=10)
+        draft.add(5, "blackhole", ",".join(draft.setup.node_names[:12]), for_=35.0)
+        draft.add(35, "stop", "everywhere")
 
 
 def in_namespaces(chance: random.Random, draft: Draft) -> None:

@@ -78,3 +78,15 @@ def faulty_peers(chance: random.Random, draft: Draft) -> None:
         draft.add(at_s, "garble", node, for_=chance.choice((3.0, 12.0)))
         if chance.random() < 0.7:
             draft.add(at_s + 0.1, "reset", node)
+
+
+def abandoned_restore(chance: random.Random, draft: Draft) -> None:
+    """In a long run, where the servers have the time to give up on it."""
+    draft.add(chance.uniform(5, 60), "save")
+    draft.add(70, "begin-restore")
+    draft.add(chance.uniform(700, 1000), chance.choice(("gc", "gc", "begin-restore")))
+
+
+def stolen_node(chance: random.Random, draft: Draft) -> None:
+    at_s, node = draft.moments(chance, 1, 1, after_s=5)[0], chance.choice(draft.setup.node_names)
+    draft.add(at_s, "revoke-node", node, for_=chance.choice((2.0, 15.0, 30.0)))

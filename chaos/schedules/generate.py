@@ -58,6 +58,18 @@ def _job(
 
 
 _SIMULATED = ("simulated",)
+# The checkers of these take a site's members as fixed. With ACLs, the servers would refuse the node.
+_NOT_WITH_A_LEAVING_NODE = ("waves", "mixed job", "site catalog", "site timers", "narrowed job", "acls")
+# Any restore might undo the new machine's join token.
+_NOT_WITH_A_STOLEN_NODE = (
+    "sites",
+    "older agents",
+    "strangers",
+    "restore",
+    "provocations",
+    "new servers",
+    "thin links",
+)
 _NOT_WITH_NEW_SERVERS = ("sites", "older agents", "server changes", "thin links", "provocations")
 
 FEATURES = (
@@ -65,7 +77,7 @@ FEATURES = (
     Feature("server changes", 0.15, fleet.server_changes, _SIMULATED),
     Feature("clock jump", 0.04, fleet.clock_jump, _SIMULATED),
     Feature("sites", 0.38, sites.in_sites, unless=("long", "wide", "older agents", "no sites")),
-    Feature("acls", 0.15, operators.with_acls, _SIMULATED, ("sites",)),
+    Feature("acls", 0.15, operators.with_acls, _SIMULATED),
     Feature("bursts", 0.12, bursts.bursts, _SIMULATED, ("long", "wide")),
     _job("troubled rollouts", 0.25, rollouts.troubled_rollouts),
     _job("slow downloads", 0.2, rollouts.slow_downloads, "simulated"),
@@ -73,6 +85,7 @@ FEATURES = (
     _job("sticky disks", 0.2, rollouts.sticky_disks),
     _job("lost disks", 0.04, rollouts.lost_disks, "simulated"),
     _job("troubled sources", 0.12, rollouts.troubled_sources, "simulated", unless=("older agents",)),
+    _job("troubled moves", 0.06, rollouts.troubled_moves, "simulated", "small"),
     _job("periodic job", 0.1, extra_jobs.periodic_job, "simulated"),
     _job("dispatches", 0.08, extra_jobs.dispatched_jobs, "simulated"),
     _job("preemption", 0.15, extra_jobs.urgent_job, "simulated"),
@@ -88,8 +101,11 @@ FEATURES = (
     _job("site release", 0.12, failover_jobs.site_release, "sites", "simulated"),
     _job("site timers", 0.3, dark_jobs.timed_job, "sites"),
     _job("site rollback", 0.3, dark_jobs.reverting_job, "sites"),
+    _job("narrowed job", 0.1, sites.narrowed_job, "sites", "simulated"),
+    _job("ending timers", 0.02, dark_jobs.ending_timers, "simulated", unless=("older agents",)),
     _job("node timers", 0.1, dark_jobs.timed_job, unless=("sites", "no sites", "older agents")),
     _job("node rollback", 0.1, dark_jobs.reverting_job, unless=("sites", "no sites")),
+    Feature("leaving node", 0.4, sites.leaving_node, ("sites", "simulated"), _NOT_WITH_A_LEAVING_NODE),
     Feature("crowd", 1.0, extra_jobs.crowd, ("wide",), ("own job",)),
     Feature("strangers", 0.5, operators.strangers, ("acls",)),
     Feature("join tokens", 0.4, operators.join_tokens, ("acls",)),
@@ -97,6 +113,7 @@ FEATURES = (
     Feature("local requests", 0.1, on_nodes.local_requests, _SIMULATED),
     Feature("restore", 0.08, fleet.restore, _SIMULATED),
     Feature("rival restore", 0.15, fleet.rival_restore, ("restore",)),
+    Feature("abandoned restore", 0.4, fleet.abandoned_restore, ("long",)),
     Feature("faulty peers", 0.05, fleet.faulty_peers, _SIMULATED),
     Feature("records", 0.15, operators.records, _SIMULATED),
     Feature("looking around", 0.25, operators.looking_around, _SIMULATED),
@@ -112,6 +129,7 @@ FEATURES = (
         ("older agents", "thin links", "own job"),
     ),
     Feature("new servers", 0.08, fleet.new_servers, ("simulated", "small"), _NOT_WITH_NEW_SERVERS),
+    Feature("stolen node", 0.5, fleet.stolen_node, ("acls", "small"), _NOT_WITH_A_STOLEN_NODE),
     Feature("namespaces", 0.12, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
 )
 

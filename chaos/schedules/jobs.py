@@ -25,7 +25,16 @@ from chaos.schedules.placements import PLACEMENTS
 
 Failover = Literal["none", "tolerant", "fenced"]
 Trait = Literal[
-    "none", "leader", "meta", "group-delay", "scaling", "keeps-trying", "site-time", "own-address", "mixed"
+    "none",
+    "leader",
+    "meta",
+    "group-delay",
+    "scaling",
+    "keeps-trying",
+    "site-time",
+    "own-address",
+    "one-minute",
+    "mixed",
 ]
 # A simulated check of this name fails now and then, until the run heals.
 FLAPPING_CHECK = "flapping"
@@ -153,7 +162,9 @@ def job_json(key: str, shape: Shape, release: str, command: Sequence[str]) -> Js
     job |= {"Namespace": namespace} if namespace else {}
     job |= {"ParameterizedJob": {"Payload": "optional"}} if shape.parameterized else {}
     if shape.every_s:
-        job["Periodic"] = {"Specs": [f"*/{shape.every_s:g} * * * * * *"]}
+        # Every simulation begins at midnight on the first day of 2030.
+        when = "0 0 1 1 * 2030" if shape.trait == "one-minute" else "* * * * * *"
+        job["Periodic"] = {"Specs": [f"*/{shape.every_s:g} {when}"]}
         job["Periodic"] |= {"Offline": True} if shape.offline else {}
         job["Periodic"] |= {"ProhibitOverlap": True} if shape.prohibit_overlap else {}
         job["Periodic"] |= {"TimeZone": "${site.time_zone}"} if shape.trait == "site-time" else {}

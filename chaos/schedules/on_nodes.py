@@ -13,6 +13,7 @@ _REQUESTS: tuple[tuple[str, dict[str, object]], ...] = (
     ("signal", {"task": "main"}),
     ("signal", {"task": "helper"}),
     ("restart", {"task": "main"}),
+    ("local-stop", {}),
     ("local-collect", {}),
     ("local-collect", {}),
 )
@@ -51,3 +52,5 @@ def local_requests(chance: random.Random, draft: Draft) -> None:
         at_s, pick = step.at_s + chance.choice((0.05, 1, 5)), chance.randrange(4)
         verb, settings = chance.choice(_REQUESTS)
         draft.add(at_s, verb, step.target, pick=pick, **settings)
+        if verb == "local-stop":
+            draft.add(at_s + 0.01, "local-start", step.target, pick=pick)

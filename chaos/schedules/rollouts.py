@@ -13,7 +13,7 @@ from chaos.schedules.options import format_seconds
 from chaos.schedules.schedule import Step
 
 JOB, DOWNLOADING, CHECKED, STICKY = "rolling", "downloading", "checked", "sticky"
-FETCHING, FORGOTTEN = "fetching", "forgotten"
+FETCHING, FORGOTTEN, MOVING = "fetching", "forgotten", "moving"
 _MOVES = {"bad": 6, "good": 3, "scale": 4, "revert": 2, "drain": 3, "fail": 1, "kill-task": 2, "rebalance": 2}
 
 
@@ -150,3 +150,23 @@ def lost_disks(chance: random.Random, draft: Draft) -> None:
         draft.add(at_s, "damage", f"holder:{FORGOTTEN}", pick=chance.randrange(4))
         draft.add(at_s + chance.choice((0.5, 3)), chance.choice(("update", "alloc-stop")), FORGOTTEN)
         draft.add(at_s + 8, "local-collect", FORGOTTEN)
+
+
+def troubled_moves(chance: random.Random, draft: Draft) -> None:
+    """Copies begin on one node, and something comes between a rebalance and its moves."""
+    others = ",".join(draft.setup.node_names[1:] or ["n1"])
+    shape = Shape(count=3, disk=chance.choice(("plain", "plain", "sticky")), cpu=10, progress_deadline_s=15.0)
+    draft.add(0.01, "ineligible", others)
+    draft.run(0.2, MOVING, shape)
+    draft.add(2, "eligible", others)
+    draft.add(at_s := chance.uniform(5, 10), "rebalance", MOVING, all_groups=chance.random() < 0.5)
+    at_s += chance.choice((0, 0.01, 0.3, 0.8))
+    if (
+        verb := chance.choice(("update", "rebalance", "kill-task", "drain", "ineligible", "blackhole"))
+    ) == "blackhole":
+        draft.add(at_s, verb, others, for_=10.0)
+    elif verb in ("drain", "ineligible"):
+        draft.add(at_s, verb, others)
+        draft.add(at_s + 5, "undrain", others)
+    else:
+        draft.add(at_s, verb, MOVING, **({"pick": 3} if verb == "kill-task" else {}))

@@ -177,7 +177,7 @@ NODE_OPERATIONS: dict[str, Struct] = {
     "node-purge": PurgeNode(),
 }
 CLUSTER_OPERATIONS: dict[str, Struct] = {
-    **dict.fromkeys(("gc", "save", "restore", "release-brake", "bootstrap"), Nothing()),
+    **dict.fromkeys(("gc", "save", "restore", "begin-restore", "release-brake", "bootstrap"), Nothing()),
     "configure": Configure(),
 }
 # A record is written KIND/NAME.
@@ -203,6 +203,7 @@ HOST_FAULTS: dict[str, Struct] = {
     **dict.fromkeys(("terminate", "upgrade", "remove-server", "lose-servers"), Lasting()),
     **dict.fromkeys(("takeover", "site-release"), Nothing()),
     **dict.fromkeys(("kill-supervisor", "readdress"), Nothing()),
+    **dict.fromkeys(("leave-site", "revoke-node"), Lasting()),
     "slow-disk": SlowDisk(),
     "step-clock": StepClock(),
     "set-policy": Policy(),
@@ -216,6 +217,7 @@ SIMULATED_ONLY = (
     *("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage"),
     *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet", "join"),
     *("site-release", "signal", "local-collect", "bootstrap", "garble", "lose-servers"),
+    *("leave-site", "revoke-node", "begin-restore"),
 )
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
@@ -337,8 +339,10 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
     jobs = [other.target for other in (*earlier, step) if other.verb == "run"]
     if verb in HOST_FAULTS or verb in NODE_OPERATIONS:
         _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
-        if verb in (*SITE_FAULTS, "site-release") and not setup.sites:
+        if verb in (*SITE_FAULTS, "site-release", "leave-site") and not setup.sites:
             raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
+        if verb == "revoke-node" and not setup.acls:
+            raise ScenarioError("`revoke-node` needs `acls=true` on the `cluster` line")
         if verb == "lose-servers" and step.target != "servers":
             raise ScenarioError("`lose-servers` takes them all: its target must be `servers`")
     elif verb in RECORD_OPERATIONS:

@@ -5,7 +5,7 @@ import random
 from msgspec.structs import replace
 
 from chaos.schedules.draft import Draft
-from chaos.schedules.jobs import Shape
+from chaos.schedules.jobs import Failover, Shape
 
 
 def in_sites(chance: random.Random, draft: Draft) -> None:
@@ -30,3 +30,30 @@ def site_secret(chance: random.Random, draft: Draft) -> None:
     site, at_s = chance.choice(draft.setup.site_names), chance.uniform(2, draft.duration_s / 2)
     draft.add(0.1, "put", f"var/sites/{site}/pin")
     draft.run(at_s, "pin", Shape(type="sysbatch", secret_of=site, run_s=1.0, cpu=10))
+
+
+def leaving_node(chance: random.Random, draft: Draft) -> None:
+    """Its config names no site for a while."""
+    failover: Failover = chance.choice(("none", "tolerant", "fenced"))
+    draft.run(0.2, "local", Shape(per_site=True, failover=failover, cpu=10))
+    at_s, node = chance.uniform(5, draft.duration_s / 2), chance.choice(draft.setup.node_names)
+    draft.add(at_s, "leave-site", node, for_=chance.choice((3.0, 20.0)))
+    draft.add(at_s + 1, "inspect", "local", pick=chance.randrange(4))
+    draft.add(at_s + 1, "inspect-fleet", node)
+
+
+def narrowed_job(chance: random.Random, draft: Draft) -> None:
+    """A job with standbys or timers is scaled down, or gets a constraint that some of their nodes fail."""
+    draft.setup = replace(draft.setup, labels=True)
+    shape = Shape(per_site=True, count=2, failover="tolerant", cpu=10, progress_deadline_s=15.0)
+    if chance.random() < 0.5:
+        shape = Shape(
+            type="batch", per_site=True, count=2, offline=True, every_s=20, attempts=0, run_s=1.0, cpu=10
+        )
+    draft.run(0.2, "narrow", shape)
+    at_s = chance.uniform(5, draft.duration_s - 5)
+    if chance.random() < 0.4:
+        draft.add(at_s, "scale", "narrow", count=1)
+    else:
+        draft.add(at_s, "update", "narrow", place=chance.choice(("unequal", "attribute")))
+    draft.add(at_s + 2, "inspect", "narrow", pick=chance.randrange(4))

@@ -81,6 +81,8 @@ class SimCluster:
         self._swept: Counter[str] = Counter()
         self._saved: list[bytes] = []
         self._leaving: set[str] = set()
+        self._sites = {name: setup.site_of(name) for name in setup.node_names}
+        self._join_tokens = dict.fromkeys(setup.node_names, JOIN_TOKEN)
         self._new_servers: NewServers | None = None
         self._newest_index, self._moved = 0, asyncio.Event()
         # The rules by which the scheduler has decided, each with the allocations that it was applied to.
@@ -111,7 +113,7 @@ class SimCluster:
         addresses = tuple(self.hosts[server].address for server in setup.server_names)
         config = AgentConfig(name, f"/{name}", rpc_bind=address, rpc_advertise=address)
         if name in self._machines:
-            client = ClientConfig(addresses, site=setup.site_of(name), fence_ns=to_ns(self._policies_s[name]))
+            client = ClientConfig(addresses, site=self._sites[name], fence_ns=to_ns(self._policies_s[name]))
             given = self._equipment[name]
             volumes = {volume: HostVolume(f"/volumes/{volume}") for volume in given.host_volumes}
             client = replace(client, node_class=given.node_class, meta=given.meta, host_volumes=volumes)
@@ -143,7 +145,7 @@ class SimCluster:
         return replace(config, server=server, acl=AclConfig(enabled=bool(setup.acls)))
 
     async def _run_node(self, name: str, world: World) -> None:
-        machine, site = self._machines[name], self._setup.site_of(name)
+        machine, site = self._machines[name], self._sites[name]
         lan = (
             SimLan(self.hosts[name], world.network, machine.addresses, self._subnets[site]) if site else None
         )
@@ -157,7 +159,7 @@ class SimCluster:
 
     async def _check_pass(self, node: str, credential: NodeCredential, address: str) -> None:
         agent, name = self.agents[node], address.partition(":")[0]
-        shown = NodePass(agent.node_id, credential.secret, node, JOIN_TOKEN, agent.endorsement)
+        shown = NodePass(agent.node_id, credential.secret, node, self._join_tokens[node], agent.endorsement)
         if name not in self.servers:
             raise ConnectionResetError
         await self.hosts[name].call(check_node(self.servers[name], shown))
@@ -360,6 +362,19 @@ class SimCluster:
             self.replace(name)
             self._new_servers.give_key(self.hosts[name])
         return True
+
+    def replace_machine(self, node: str) -> None:
+        self.hosts[node].power_off()
+        self.hosts[node].disk.files.clear()
+        self._machines[node].supervisor.lose_power()
+        self._machines[node], self._join_tokens[node] = self._machine(node), ""
+
+    def give_join_token(self, node: str, token: str) -> None:
+        self._join_tokens[node] = token
+
+    def leave_site(self, node: str, away: bool) -> None:
+        self._sites[node] = "" if away else self._setup.site_of(node)
+        self._restart(node)
 
     def nodes_are_connected(self) -> bool:
         return all(agent.connected for name, agent in self.agents.items() if self.hosts[name].agent.running)

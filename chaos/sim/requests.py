@@ -34,6 +34,8 @@ async def ask_server(server: Server, request: Request, job: Json | None, saved: 
             saved[:] = snapshot.chunks(server.store)
         elif request.verb == "restore":
             return await _restore(server, list(saved))
+        elif request.verb == "begin-restore":
+            return await _restore(server, list(saved), whole=False)
         elif request.verb == "join":
             await server.catch_up()
             await check_node(
@@ -92,9 +94,9 @@ def _answer(outcome: Outcome) -> Answer:
     return Answer(Result.DONE, outcome.index)
 
 
-async def _restore(server: Server, chunks: list[bytes]) -> Answer:
+async def _restore(server: Server, chunks: list[bytes], *, whole: bool = True) -> Answer:
     answer, restore_id = Answer(Result.REFUSED, message="nothing has been saved"), server.world.new_id()
-    for number, chunk in enumerate(chunks):
+    for number, chunk in enumerate(chunks if whole else chunks[:-1]):
         part = commands.RestorePart(
             restore_id, number, chunk, number == len(chunks) - 1, epochs.floor_at(server.now_ns())
         )

@@ -11,9 +11,12 @@ from chaos.sim.images import SimImages
 from client.allocs.alloc_runner import AllocRunner
 from client.allocs.services import ServiceMonitor
 from client.link import session
-from fsm.apply import acl, failover, identities
+from fsm.apply import acl, failover, identities, reports
+from fsm.commands import FixClaims
 from fsm.raft.membership import Membership
+from fsm.records.acl import Claims
 from fsm.store import Store
+from rpc.api import identities as identity_routes
 from rpc.api import job_writes, variables
 from rpc.server.log import Log
 from rpc.server.nodes.identities import Identities
@@ -201,6 +204,26 @@ CASES = {
         """,
         "Up",
         (session, "MalformedFrameError", ArithmeticError),
+    ),
+    "a revoked node is cut off, and a new machine takes its name": Case(
+        """
+        cluster servers=1 nodes=2 acls=true
+        0s run web type=system
+        3s revoke-node n1 for=12s
+        20s heal
+        """,
+        "R1",
+        (identity_routes, "RevokeNode", lambda node_id, **_: FixClaims(node_id, Claims())),
+    ),
+    "a node that leaves its site takes no copy along": Case(
+        """
+        cluster servers=1 nodes=1 sites=1
+        0s run web per_site=true
+        3s leave-site n1 for=15s
+        20s heal
+        """,
+        "S1",
+        (reports, "evaluate_per_site_jobs", lambda *_: None),
     ),
     "a released slot runs on the machine that is left": Case(
         """
