@@ -102,6 +102,9 @@ class LightNode:
     def reconnected(self) -> None:
         self.connected = True
 
+    def first_dialed(self, round_trip_s: float) -> None:
+        """Its link is quick."""
+
     def measured(self, round_trip_s: float) -> None:
         """Its link is quick."""
 

@@ -73,6 +73,8 @@ class Linked(Listener, Protocol):
     def servers(self) -> tuple[str, ...]:
         """Those that the last Welcome named."""
 
+    def first_dialed(self, round_trip_s: float) -> None: ...
+
     def hello(self) -> Hello: ...
 
     def disconnected(self) -> None: ...
@@ -196,6 +198,8 @@ class Link:
             self._ended(self._session, SessionEndedError(_SILENT) if self._session.silent else None)
         self._routes.began(dialed)
         self._sync.relayed_by = dialed.relay
+        if not self.round_trip_s:
+            self._sync.first_dialed(dialed.round_trip_s)
         if dialed is not self._kept_open:
             self._kept.timeout.dialed(dialed.took_s)
             if self._kept_open:

@@ -2,7 +2,7 @@
 
 A dial has two stages. Asking for a connection is one packet, so these overlap: one begun during a cut may
 hang long after the heal. The handshake is kilobytes, so each server has one at a time.
-On a link of unknown speed, an overdue one may be slow or dead, so it goes on beside the next.
+Where the link may be slower than was known, an overdue one goes on beside the next.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from client.link.timeouts import ROUND_TRIPS_A_DIAL
 from client.wakeup import Wakeup
 from fsm.world import Channel, Clock, Network
 from rpc.link.protocol import NODE_ROUTE
@@ -48,12 +49,19 @@ class Dialed:
     took_s: float
     # The name of the sibling that carries it, if one does.
     relay: str = ""
+    # What both of its stages show, since either may have sat out a cut. 0 where that is not known.
+    round_trip_s: float = 0.0
 
 
 @dataclass(eq=False)
 class _Handshake:
     address: str
     due_s: float = math.inf
+    connected_in_s: float = 0.0
+
+    def done(self, channel: Channel, took_s: float) -> Dialed:
+        each_step_s = (took_s - self.connected_in_s) / (ROUND_TRIPS_A_DIAL - 1)
+        return Dialed(self.address, channel, took_s, round_trip_s=min(self.connected_in_s, each_step_s))
 
 
 class Caller(Protocol):
@@ -172,15 +180,17 @@ class Dialer:
                 limit.reschedule(None)
                 await self._begin_handshake(handshake, round_trip_s or min(took_s, _FIRST_HANDSHAKE_S))
                 began_s, shaking = self._clock.monotonic() - took_s, True
-            usual_s = self._handshake_s(max(round_trip_s, took_s))
-            handshake.due_s = self._clock.monotonic() + usual_s
-            limit.reschedule(loop.time() + (usual_s if round_trip_s else max(usual_s, _LONGEST_HANDSHAKE_S)))
+            # A late connection may show a slow link, or may only have sat out a cut.
+            usual_s = self._handshake_s(max(round_trip_s, took_s if took_s <= connect_s else 0.0))
+            handshake.due_s, handshake.connected_in_s = self._clock.monotonic() + usual_s, took_s
+            if_slow_s = max(_HANDSHAKE_ROUND_TRIPS * took_s, 0.0 if round_trip_s else _LONGEST_HANDSHAKE_S)
+            limit.reschedule(loop.time() + max(usual_s, if_slow_s))
 
         try:
             async with asyncio.timeout(max(connect_s, _PATIENT_CONNECT_S * patient)) as limit:
                 channel = await self._network.dial(address, NODE_ROUTE, connected)
             self.spent_bytes += HANDSHAKE_BYTES
-            self._answers.append(Dialed(address, channel, self._clock.monotonic() - began_s))
+            self._answers.append(handshake.done(channel, self._clock.monotonic() - began_s))
         except _SurplusError:
             self._spend(4 * _SYN_BYTES)
         except OSError as error:

@@ -206,6 +206,10 @@ class Sync:
         self._node.connected = True
         self._node.changed.notify()
 
+    def first_dialed(self, round_trip_s: float) -> None:
+        """The first report tells of a slow link, or the leader would not wait for the heartbeat after it."""
+        self._round_trip_ns = rounded_round_trip_ns(round_trip_s, 0)
+
     def measured(self, round_trip_s: float) -> None:
         self._fence_warnings.check(self._allocs.living(), round_trip_s)
         rounded_ns = rounded_round_trip_ns(round_trip_s, self._round_trip_ns)

@@ -237,3 +237,28 @@ async def test_a_new_agent_gets_through_a_proxy_that_hides_a_slow_link(rig, serv
     monkeypatch.setattr(rig.network, "_connect", connect_at_once)
     await rig.start(Profile(10, 9.6), within_s=40)
     assert rig.carried_bytes < 30_000, "what dialling may cost at once"
+
+
+@simulated
+async def test_a_connection_that_sat_out_a_cut_earns_its_handshake_no_longer_turn(rig):
+    await rig.start()
+    rig.network.dead_share = 1
+    await asyncio.sleep(1)
+    rig.cut()
+    await until(lambda: not rig.agent.connected, 30)
+    await asyncio.sleep(10)
+    # Only the dial that has waited since the cut began is patient enough for this link.
+    await rig.shape(Profile(2, 1000))
+    before = set(rig.network.channels)
+    await until(lambda: set(rig.network.channels) - before, 30)
+    rig.cut()
+    await asyncio.sleep(1)
+    await rig.shape(QUICK)
+    assert not rig.agent.connected
+    await until(lambda: rig.agent.connected, 4)
+
+
+@simulated
+async def test_a_nodes_first_report_tells_of_its_slow_link(rig):
+    await rig.start(Profile(3, 64))
+    assert rig.leader.store.nodes[rig.agent.node_id].info.round_trip_ns == 4 * SECOND
