@@ -198,7 +198,8 @@ class AllocRunner:
         if local.record.admitted:
             return
         is_its_turn = False
-        async with local.changed.unless(lambda: local.record.ending):
+        # A task can fail for good while it is only being prepared, and then no turn comes.
+        async with local.changed.unless(lambda: local.record.ending or lifecycle.has_failed(local.view)):
             await self._await_turn()
             is_its_turn = not local.record.ending
         if await self._disk.take() if local.record.disk_from else is_its_turn:

@@ -248,6 +248,10 @@ def cause_of_end(alloc: AllocView) -> tuple[str, str] | None:
     return None
 
 
+def has_failed(alloc: AllocView) -> bool:
+    return any(task.dead and task.state.failed for task in alloc.tasks.values())
+
+
 def has_ended(alloc: AllocView) -> bool:
     return alloc.record.ending is not None and all(step is Step.REST for step in alloc.steps.values())
 

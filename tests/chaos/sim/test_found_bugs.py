@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from chaos.history.events import ProcessStarted
+from chaos.checkers.timeline import Timeline
+from chaos.history.events import ProcessStarted, Stage
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
@@ -80,3 +81,18 @@ def test_a_collection_brings_back_no_period_that_a_site_has_left_out(steps, peri
     ran_on = {start.node for start in starts if f"{period}.g1" in start.name}
     assert ran_on == {"n1", "n2"} - {node}
     assert trial.verdict.violations == []
+
+
+@pytest.mark.parametrize("trouble", ["source=forbidden", "missing=true"])
+def test_a_successor_that_cannot_be_prepared_fails_its_deployment_at_once(trouble):
+    scenario = f"""
+        cluster servers=1 nodes=1
+        0s run web download=1s progress_deadline=600s
+        5s update web {trouble}
+        10s heal
+    """
+    trial = Experiment(parse(scenario, "test")).run(0)
+    assert trial.verdict.violations == []
+    _, view = Timeline(trial.events).stages[Stage.CALM]
+    assert view.deployment_of(view.current("web")).status == "failed"
+    assert sum(isinstance(event, ProcessStarted) for event in trial.events) == 1
