@@ -1,4 +1,4 @@
-"""R1 for the ways into a cluster with ACLs: the bootstrap, join tokens and revocations."""
+"""R1 for the ways into a cluster with ACLs: the bootstrap, tokens, join tokens and revocations."""
 
 import itertools
 from collections.abc import Iterator
@@ -60,3 +60,18 @@ def revoked_nodes_are_cut_off(timeline: Timeline) -> Iterator[Violation]:
         node = view.nodes.get(name) if view else None
         if node and (node.uuid, node.status) == (revocation.request.node_uuid, "ready"):
             yield Violation("R1", t, f"{name} is still ready, although it was revoked", (name,))
+
+
+def an_id_has_one_credential(timeline: Timeline) -> Iterator[Violation]:
+    owners: dict[str, str] = {}
+    were_lost = any(fault.began.kind == "lose-servers" for fault in timeline.faults.values())
+    for join in () if were_lost else _done(timeline, "join"):
+        if (owner := owners.setdefault(join.request.node_uuid, join.request.key)) != join.request.key:
+            yield Violation("R1", join.answered_t, f"{join.request.key} was let in with the id of {owner}")
+
+
+def expired_tokens_are_refused(timeline: Timeline) -> Iterator[Violation]:
+    made = {op.answer.value: op for op in _done(timeline, "make-token")}
+    for use in _done(timeline, "use-token"):
+        if use.asked_t > _expired_t(timeline, made[use.request.value]):
+            yield Violation("R1", use.answered_t, "a token was honoured after it had expired")

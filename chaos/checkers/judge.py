@@ -100,6 +100,8 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     records.revoked_machines_stay_out,
     records.mistakes_are_refused,
     admissions.revoked_nodes_are_cut_off,
+    admissions.an_id_has_one_credential,
+    admissions.expired_tokens_are_refused,
     admissions.acls_are_bootstrapped_once,
     admissions.join_tokens_keep_their_limits,
     on_nodes.needed_images_stay,

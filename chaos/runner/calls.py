@@ -47,6 +47,15 @@ def configure(*, spread: bool, preempt: bool) -> Request:
     return Request("configure", method="PUT", path="operator/scheduler/configuration", body=body)
 
 
+def make_brief_token() -> Request:
+    body = {"Type": "management", "ExpirationTTL": "1m"}
+    return Request("make-token", deadline_s=60.0, method="PUT", path="acl/token", body=body, keeps="SecretID")
+
+
+def use_token(secret: str) -> Request:
+    return Request("use-token", value=secret, method="GET", path="nodes")
+
+
 def revoke_node(node: NodeRow) -> Request:
     return Request(
         "revoke-node", node=node.id, node_uuid=node.uuid, method="PUT", path=f"node/{node.uuid}/revoke"

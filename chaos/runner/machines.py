@@ -28,9 +28,8 @@ class Machines:
             self._token = (await self._ask(request)).value
         if self._token:
             name = settings.as_ or machine.removeprefix("machine/")
-            await self._ask(
-                Request("join", key=machine, node=name, node_uuid=_id_of(machine), value=self._token)
-            )
+            key = f"{machine} (impostor)" if settings.impostor else machine
+            await self._ask(Request("join", key=key, node=name, node_uuid=_id_of(machine), value=self._token))
 
     async def revoke(self, machine: str) -> None:
         await self._ask(Request("revoke", key=machine, method="PUT", path=f"node/{_id_of(machine)}/revoke"))

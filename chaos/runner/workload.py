@@ -34,6 +34,7 @@ from chaos.schedules.schedule import (
     Schedule,
     Step,
     Update,
+    UseToken,
     job_key,
     reshaped,
 )
@@ -60,6 +61,8 @@ class Operator:
             await self._register(step, settings)
         elif isinstance(settings, Join):
             await self._machines.join(step.target, settings)
+        elif isinstance(settings, UseToken):
+            await self._use_token(settings.after_s)
         elif isinstance(settings, Rename):
             await self._machines.rename(step.target, settings)
         elif step.verb in MACHINE_OPERATIONS:
@@ -71,6 +74,12 @@ class Operator:
         else:
             for request in self._requests(step, settings):
                 await self.ask(request)
+
+    async def _use_token(self, after_s: float) -> None:
+        if secret := (await self.ask(calls.make_brief_token())).value:
+            await self.ask(calls.use_token(secret))
+            await asyncio.sleep(after_s)
+            await self.ask(calls.use_token(secret))
 
     def _requests(self, step: Step, settings: Struct) -> Iterable[Request]:
         view, setup = self._history.view, self._schedule.setup

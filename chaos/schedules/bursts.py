@@ -3,6 +3,7 @@
 import random
 
 from chaos.schedules.draft import Draft
+from chaos.schedules.options import parse_seconds
 
 _OF_A_JOB = {
     "update": 5, "scale": 5, "alloc-stop": 3, "kill-task": 3, "rebalance": 2, "stop": 1, "purge": 1,
@@ -36,3 +37,14 @@ def _settings(chance: random.Random, verb: str) -> dict[str, object]:
     if verb == "scale":
         return {"count": chance.randint(0, 4)}
     return {_VARIANTS[verb]: True} if verb in _VARIANTS and chance.random() < 0.4 else {}
+
+
+def slow_returns(chance: random.Random, draft: Draft) -> None:
+    """The servers' disks crawl as a cut ends, so that a node's report races the verdicts on its silence."""
+    for cut in [step for step in draft.steps if step.verb in ("blackhole", "dark") and "for" in step.options][
+        :3
+    ]:
+        end_s = cut.at_s + parse_seconds(cut.options["for"])
+        draft.add(max(1, end_s - 1), "slow-disk", "servers", for_=4.0, delay=chance.choice((0.3, 0.6)))
+        if chance.random() < 0.3:
+            draft.add(end_s + chance.uniform(0, 2), "release-brake")

@@ -70,6 +70,12 @@ def reverting_job(chance: random.Random, draft: Draft) -> None:
             steps += [Step(round(at_s + 5 + 2 * n, 2), verb, REVERTING_JOB) for n, verb in enumerate(verbs)]
 
 
+def leaping_timers(chance: random.Random, draft: Draft) -> None:
+    """A node's date leaps over more periods than it makes up."""
+    draft.run(0.35, "leap", Shape(type="sysbatch", offline=True, every_s=20, attempts=0, run_s=1.0, cpu=10))
+    draft.add(chance.uniform(5, 30), "step-clock", chance.choice(draft.setup.node_names), by=3600.0)
+
+
 def ending_timers(chance: random.Random, draft: Draft) -> None:
     """Their schedule has no period after the run's first minute."""
     shape = Shape(

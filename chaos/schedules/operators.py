@@ -36,7 +36,13 @@ def join_tokens(chance: random.Random, draft: Draft) -> None:
     for number, at_s in enumerate(draft.moments(chance, 1, 3)):
         first, second = f"machine/a{number}", f"machine/b{number}"
         draft.add(at_s, "join", first, **chance.choice(({}, {"ttl": 1.0})))
-        match chance.choice(("again", "replace", "rename")):
+        match chance.choice(("again", "race", "replace", "rename")):
+            case "race":
+                draft.add(at_s + 0.9, "slow-disk", "servers", for_=2.0, delay=0.1)
+                draft.add(at_s + 1, "revoke", first)
+                draft.add(at_s + 1.05, "join", second, same_token=True)
+                draft.add(at_s + 1.5, "join", second)
+                draft.add(at_s + 1.5, "join", second, impostor=True)
             case "again":
                 draft.add(at_s + chance.choice((0.5, 3)), "join", second, same_token=True)
                 draft.add(at_s + 0.5, "revoke", first)
@@ -47,6 +53,14 @@ def join_tokens(chance: random.Random, draft: Draft) -> None:
                 )
             case _:
                 draft.add(at_s + 1, "rename", first, to=chance.choice(("renamed", "n1")))
+
+
+def brief_tokens(chance: random.Random, draft: Draft) -> None:
+    """A long run lasts until the servers forget the first, which they do on making the second."""
+    draft.setup = replace(draft.setup, acls=True)
+    draft.add(5, "use-token", after=chance.choice((65.0, 70.0)))
+    if draft.duration_s > 3800:
+        draft.add(chance.uniform(3800, draft.duration_s), "use-token")
 
 
 def records(chance: random.Random, draft: Draft) -> None:

@@ -96,6 +96,13 @@ class Join(Struct, frozen=True):
     same_token: bool = False
     # Of a new one. 0 leaves the default.
     ttl_s: Seconds = 0.0
+    # With the machine's id, but a credential of its own.
+    impostor: bool = False
+
+
+class UseToken(Struct, frozen=True):
+    # A token is made that lasts for a minute. It is used at once, and again after this long.
+    after_s: Seconds = 70.0
 
 
 class Rename(Struct, frozen=True):
@@ -179,6 +186,7 @@ NODE_OPERATIONS: dict[str, Struct] = {
 CLUSTER_OPERATIONS: dict[str, Struct] = {
     **dict.fromkeys(("gc", "save", "restore", "begin-restore", "release-brake", "bootstrap"), Nothing()),
     "configure": Configure(),
+    "use-token": UseToken(),
 }
 # A record is written KIND/NAME.
 RECORD_OPERATIONS: dict[str, Struct] = {"put": Put(), "get": Nothing(), "delete": Nothing()}
@@ -217,7 +225,7 @@ SIMULATED_ONLY = (
     *("reboot", "readdress", "slow-disk", "full-disk", "step-clock", "set-policy", "damage"),
     *("terminate", "upgrade", "remove-server", "takeover", "local-gc", "inspect-fleet", "join"),
     *("site-release", "signal", "local-collect", "bootstrap", "garble", "lose-servers"),
-    *("leave-site", "revoke-node", "begin-restore"),
+    *("leave-site", "revoke-node", "begin-restore", "use-token"),
 )
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 

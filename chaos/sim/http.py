@@ -53,7 +53,8 @@ async def call(server: Server, request: Request) -> Answer:
     await asyncio.sleep(_ARRIVAL_S)
     body = b"" if request.body is None else orjson.dumps(request.body)
     head = f"{request.method} /v1/{request.path} HTTP/1.0\r\n"
-    head += f"X-Nomad-Token: {MANAGEMENT_TOKEN}\r\nContent-Length: {len(body)}\r\n\r\n"
+    token = request.value if request.verb == "use-token" else MANAGEMENT_TOKEN
+    head += f"X-Nomad-Token: {token}\r\nContent-Length: {len(body)}\r\n\r\n"
     caller = _Caller(GREETING, head.encode() + body)
     await server.serve_node_stream(caller, "")
     reply = io.BytesIO(caller.heard.removeprefix(GREETING))

@@ -38,9 +38,7 @@ async def ask_server(server: Server, request: Request, job: Json | None, saved: 
             return await _restore(server, list(saved), whole=False)
         elif request.verb == "join":
             await server.catch_up()
-            await check_node(
-                server, NodePass(request.node_uuid, request.node_uuid, request.node, request.value)
-            )
+            await check_node(server, NodePass(request.node_uuid, request.key, request.node, request.value))
         elif request.verb == "bootstrap":
             first_token = commands.BootstrapAcl(server.world.new_id(), hashed(MANAGEMENT_TOKEN))
             return _answer(await server.submit(first_token))

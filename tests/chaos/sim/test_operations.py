@@ -16,6 +16,7 @@ from fsm.commands import FixClaims
 from fsm.raft.membership import Membership
 from fsm.records.acl import Claims
 from fsm.store import Store
+from rpc.api import acl as acl_routes
 from rpc.api import identities as identity_routes
 from rpc.api import job_writes, variables
 from rpc.server.log import Log
@@ -169,6 +170,16 @@ CASES = {
         """,
         "R1",
         (identities, "_count_use", lambda *_: None),
+    ),
+    "a token expires": Case(
+        """
+        cluster servers=1 nodes=1 heartbeat=10s acls=true
+        0s run web
+        1s use-token
+        2s heal
+        """,
+        "R1",
+        (acl_routes, "expiry_ns", lambda *_: 0),
     ),
     "ACLs are bootstrapped once": Case(
         """
