@@ -161,7 +161,8 @@ def _not_lost_early(
     if timeline.servers_asked_to_stop(alloc, lost.t):
         return
     window_s = min(spec.lost_after_s or (0.0 if spec.replace else float("inf")) for spec in specs)
-    waited_s = lost.t - opened.after_t
+    # It counts from the leader's verdict, which shows only once it is committed.
+    waited_s = lost.t - opened.after_t + timeline.trouble.commit_delay_s(opened.after_t)
     if waited_s + timeline.trouble.clock_error_s(waited_s) + timeline.slack_s < window_s:
         text = f"{alloc} was marked lost after at most {waited_s:.1f}s, inside its window"
         yield Violation("I9", lost.t, text, (alloc.node,))

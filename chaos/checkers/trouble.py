@@ -21,6 +21,8 @@ _USUAL_GRACE_S = 10.0
 _QUEUES_S = 3.0
 _HARMLESS = ("kill-task", "step-clock")
 _INSTANT = (*_HARMLESS, "reset", "readdress", "kill-supervisor", "set-policy", "damage", "replace-server")
+# On the leader and on a follower, an entry may wait for the write before its own.
+_COMMIT_STEPS = 4
 _ELECTION_S = 8.0
 # How long a node may stay with a sibling's link after its own has come back.
 _STAYS_RELAYED_S = 65.0
@@ -136,6 +138,15 @@ class Trouble:
             and fault.began.t <= t <= self.in_step_by(node, fault.end_t, memory_s)
         ]
         return 4 * sum(delays_s) + _QUEUES_S if delays_s else 0.0
+
+    def commit_delay_s(self, t: float) -> float:
+        """How much longer slow disks and slow links between servers may have kept an entry from showing."""
+        return sum(
+            _COMMIT_STEPS * fault.began.amount_s
+            for fault in self._faults
+            if fault.began.kind in ("latency", "slow-disk") and self._strikes_servers(fault)
+            if fault.began.t <= t <= fault.end_t + _COMMIT_STEPS * fault.began.amount_s
+        )
 
     def in_step_by(self, node: str, t: float, need_s: float) -> float:
         """When the node has first had `need_s` together in touch with the servers, from `t` on."""
