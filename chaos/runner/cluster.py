@@ -156,7 +156,8 @@ class Simulated(Protocol):
     def leave_site(self, node: str, away: bool) -> None:
         """Restart its agent, if that is running, with no site in its config or with its own again."""
 
-    def nodes_are_connected(self) -> bool: ...
+    def lets_nodes_in(self) -> bool:
+        """Whether there is a leader, and it no longer waits to hear of revocations."""
 
     async def readdress(self, node: str) -> None:
         """Give it another address, which ends its connections."""

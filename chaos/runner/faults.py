@@ -159,10 +159,11 @@ class Nemesis:
                 if (await self._ask(Request("restore"))).result is Result.DONE:
                     break
                 await asyncio.sleep(_RETRY_S)
-            for _ in range(_LET_IN_WITHIN_S):
-                if simulator.nodes_are_connected():
-                    break
+            left_s = _LET_IN_WITHIN_S
+            while left_s and not simulator.lets_nodes_in():
                 await asyncio.sleep(1)
+                # That wait begins only when a node gets through.
+                left_s -= self._healing.is_set()
 
     async def _revoke(self, node: str, settings: Lasting) -> None:
         """It runs on for a while. Then `node replace` gives its name to a new machine."""

@@ -376,8 +376,9 @@ class SimCluster:
         self._sites[node] = "" if away else self._setup.site_of(node)
         self._restart(node)
 
-    def nodes_are_connected(self) -> bool:
-        return all(agent.connected for name, agent in self.agents.items() if self.hosts[name].agent.running)
+    def lets_nodes_in(self) -> bool:
+        name = self.leader()
+        return name is not None and not self.servers[name].store.cluster.awaits_revocations
 
     def damage(self, node: str, pick: int) -> None:
         self._restart(node)
