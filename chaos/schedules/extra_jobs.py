@@ -20,6 +20,7 @@ def periodic_job(chance: random.Random, draft: Draft) -> None:
     for at_s in draft.moments(chance, 0, 1, after_s=start_s + 1):
         draft.add(at_s, "launch", "tick")
         draft.add(at_s + chance.choice((0.1, 2)), "launch", "tick")
+        draft.add(at_s, "evaluate", "tick")
 
 
 def dispatched_jobs(chance: random.Random, draft: Draft) -> None:

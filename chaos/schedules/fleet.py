@@ -87,6 +87,32 @@ def abandoned_restore(chance: random.Random, draft: Draft) -> None:
     draft.add(chance.uniform(700, 1000), chance.choice(("gc", "gc", "begin-restore")))
 
 
+def hasty_recovery(chance: random.Random, draft: Draft) -> None:
+    """Writes go on throughout a restore on slow servers, and two people see to the copies that it forgot."""
+    at_s = chance.uniform(5, draft.duration_s / 2)
+    draft.add(at_s, "save")
+    draft.run(at_s + 1, "haste", Shape(count=2, cpu=10))
+    draft.add(at_s + 1, "put", "var/haste")
+    draft.add(at_s + 3.9, "slow-disk", "servers", for_=10.0, delay=0.1)
+    draft.add(at_s + 4, "restore")
+    for number in range(8):
+        draft.add(at_s + 4.5 + 0.25 * number, "put", "var/haste")
+    first, second = chance.choice((("stop-unclaimed",) * 2, ("resubmit", "stop"), ("resubmit", "update")))
+    draft.add(at_s + 12, first, "haste")
+    draft.add(at_s + 12 + chance.choice((0.01, 0.1)), second, "haste")
+
+
+def many_variables(chance: random.Random, draft: Draft) -> None:
+    """More than one entry seals again when the cluster's level rises."""
+    keys = [f"var/v{number}" for number in range(24)]
+    for key in keys:
+        draft.add(1, "put", key)
+    for key in chance.sample(keys, 3):
+        draft.add(draft.duration_s - 0.5, "get", key)
+
+
 def stolen_node(chance: random.Random, draft: Draft) -> None:
+    # A blank machine with a full disk rightly refuses to start.
+    draft.steps[:] = [step for step in draft.steps if step.verb != "full-disk"]
     at_s, node = draft.moments(chance, 1, 1, after_s=5)[0], chance.choice(draft.setup.node_names)
     draft.add(at_s, "revoke-node", node, for_=chance.choice((2.0, 15.0, 30.0)))

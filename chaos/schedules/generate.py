@@ -70,7 +70,14 @@ _NOT_WITH_A_STOLEN_NODE = (
     "new servers",
     "thin links",
 )
-_NOT_WITH_NEW_SERVERS = ("sites", "older agents", "server changes", "thin links", "provocations")
+_NOT_WITH_NEW_SERVERS = (
+    "hasty recovery",
+    "sites",
+    "older agents",
+    "server changes",
+    "thin links",
+    "provocations",
+)
 
 FEATURES = (
     Feature("older agents", 0.1, fleet.older_agents, _SIMULATED, ("own job",)),
@@ -117,6 +124,14 @@ FEATURES = (
     Feature("restore", 0.08, fleet.restore, _SIMULATED),
     Feature("rival restore", 0.15, fleet.rival_restore, ("restore",)),
     Feature("abandoned restore", 0.4, fleet.abandoned_restore, ("long",)),
+    Feature(
+        "hasty recovery",
+        0.025,
+        fleet.hasty_recovery,
+        ("simulated", "small"),
+        ("restore", "acls", "sites", "own job"),
+    ),
+    Feature("many variables", 0.1, fleet.many_variables, ("older agents",)),
     Feature("faulty peers", 0.05, fleet.faulty_peers, _SIMULATED),
     Feature("records", 0.15, operators.records, _SIMULATED),
     Feature("looking around", 0.25, operators.looking_around, _SIMULATED),
