@@ -193,7 +193,8 @@ def _rule_out_as_disk_source(transaction: Transaction, undelivered: Alloc) -> No
     for heir in transaction.store.allocs_by_slot.sorted(undelivered.slot):
         sources = tuple(source for source in heir.disk_sources if source.alloc_id != undelivered.id)
         if sources != heir.disk_sources:
-            transaction.change_alloc(heir, disk_sources=sources)
+            false_sources = (*heir.false_sources, undelivered.id)
+            transaction.change_alloc(heir, disk_sources=sources, false_sources=false_sources)
 
 
 def _ended(alloc: Alloc, ending: Ending) -> Observation:

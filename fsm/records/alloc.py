@@ -148,7 +148,7 @@ class Rollback(Record, frozen=True):
 
 
 @since(2, "fallback", "rollback", optional=True)
-@since(2, "disk_sources", "disk_loss", "trial", optional=True)
+@since(2, "disk_sources", "false_sources", "disk_loss", "trial", optional=True)
 @since(2, "runs_lost_version", "timer_id", "in_timers_room")
 @since(2, "move_to", "health_by_hand", optional=True)
 class Alloc(Record, frozen=True):
@@ -180,6 +180,8 @@ class Alloc(Record, frozen=True):
     runs_lost_version: bool = False
     # The node that a rebalance has chosen for its successor.
     move_to: str = ""
+    # The ids of those that it was told to ask for its disk, and that have proved never to have had it.
+    false_sources: tuple[str, ...] = ()
     # Where it finds its sticky disk, newest first, and why it goes without the newest data.
     disk_sources: tuple[DiskSource, ...] = ()
     disk_loss: str = ""

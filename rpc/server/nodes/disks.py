@@ -30,8 +30,13 @@ async def relay_disk(log: Log, stream: Channel, node_id: str, open_to: Callable[
 def source_node(store: Store, node_id: str, request: DiskRequest, now_ns: int) -> str | NoDisk:
     """Only the holder of a slot may ask, from its own node, for its own sources, until it has its disk."""
     alloc = store.allocs_by_node[node_id].get(request.alloc_id)
-    if alloc is None or (source := alloc.may_fetch_disk(request.source_id)) is None:
+    if alloc is None or not alloc.wanted or alloc.took_disk:
         return NoDisk(Verdict.LATER, "the servers know of no such successor")
+    if request.source_id in alloc.false_sources:
+        return NoDisk(Verdict.ELSEWHERE, "that allocation never reached its node")
+    if (source := alloc.may_fetch_disk(request.source_id)) is None:
+        # As for a copy that was adopted after a restore.
+        return NoDisk(Verdict.LOST, "the servers have no record that it is to have that disk")
     if (node := store.nodes.get(source.node_id)) is None:
         return NoDisk(Verdict.LOST, "that node is off the records")
     if node.status is not NodeStatus.READY:
