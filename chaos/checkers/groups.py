@@ -104,11 +104,13 @@ class GroupAtRest:
             return True
         if any(other.parent == child.parent and other.index > child.index for other in seen):
             return True
-        then = next(sight.view for sight in self._timeline.sights if child.job in sight.view.jobs)
-        parent = then.current(child.parent)
+        since = [s.view for s in self._timeline.sights if s.t <= self._t and child.job in s.view.jobs]
+        parent = since[0].current(child.parent)
+        # A site that was away may begin an earlier launch only after this one has been made.
         return bool(parent and parent.prohibits_overlap) and any(
-            (then.versions[alloc.version].parent, alloc.site) == (child.parent, self._site)
-            for alloc in then.allocs.values()
+            (view.versions[alloc.version].parent, alloc.site) == (child.parent, self._site)
+            for view in since
+            for alloc in view.allocs.values()
             if not alloc.terminal
         )
 

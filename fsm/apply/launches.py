@@ -28,6 +28,8 @@ def launch(transaction: Transaction, command: LaunchPeriodic) -> None:
     child = periodic_child(parent.job, command.period_ns or transaction.now_ns)
     if child.id not in store.jobs:
         submit(transaction, child, None)
+        if not command.period_ns:
+            store.versions.put(replace(transaction.job(child.id), forced=True))
         transaction.answer_with_eval(child.id, Trigger.PERIODIC_JOB)
     elif not command.period_ns:
         raise RefusedError(Refusal.CONFLICT, "the job was launched in this same second")

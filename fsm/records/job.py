@@ -506,7 +506,7 @@ class Submission(Record, frozen=True):
     variable_flags: dict[str, str] = {}
 
 
-@since(2, "launched_by_timers")
+@since(2, "launched_by_timers", "forced")
 class JobVersion(Record, frozen=True):
     """One version of a job. Allocations name it by `index`, which survives a purge and never repeats."""
 
@@ -523,6 +523,8 @@ class JobVersion(Record, frozen=True):
     submission: Submission | None = None
     # A child whose allocations the nodes have made. The servers place none.
     launched_by_timers: bool = False
+    # A child that an operator has launched out of turn, which may overlap others.
+    forced: bool = False
 
     @property
     def schedule(self) -> Periodic | None:

@@ -16,7 +16,9 @@ class Period:
     def __init__(self, store: Store, child: JobVersion, now_ns: int) -> None:
         self._store, self._child = store, child
         is_period = bool(child.job.parent_id) and not child.job.dispatched
-        self._prohibits_overlap = is_period and _prohibits_overlap(store, child.job.parent_id)
+        self._prohibits_overlap = (
+            is_period and not child.forced and _prohibits_overlap(store, child.job.parent_id)
+        )
         # A site that returns, or is new, runs the latest launch and not all that it has missed.
         is_old = is_period and now_ns > child.submit_ns + _TIME_TO_PLACE_NS
         self.is_over = is_old and not _is_latest(store, child)

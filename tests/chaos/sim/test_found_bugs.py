@@ -96,3 +96,15 @@ def test_a_successor_that_cannot_be_prepared_fails_its_deployment_at_once(troubl
     _, view = Timeline(trial.events).stages[Stage.CALM]
     assert view.deployment_of(view.current("web")).status == "failed"
     assert sum(isinstance(event, ProcessStarted) for event in trial.events) == 1
+
+
+def test_a_site_runs_a_forced_launch_although_it_overlaps():
+    scenario = """
+        cluster servers=1 nodes=1 sites=1
+        25s run tick type=batch every=30s prohibit_overlap=true run=10s per_site=true
+        33s launch tick
+        35s heal
+    """
+    trial = Experiment(parse(scenario, "test")).run(0)
+    assert trial.verdict.violations == []
+    assert sum(isinstance(event, ProcessStarted) and event.t < 40 for event in trial.events) == 2
