@@ -173,6 +173,7 @@ _CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     timers.the_servers_learn_of_every_run,
     rollbacks.unhealthy_versions_give_way,
     lifecycles.restarts_end,
+    lifecycles.no_storm_of_restarts,
     lifecycles.prestart_tasks_come_first,
     lifecycles.sidecars_stop_last,
     groups.vacancies_fill_during_faults,

@@ -83,6 +83,7 @@ CHECKERS: tuple[Callable[[Timeline], Iterable[Violation]], ...] = (
     returns_keep_to_their_strategy,
     statuses.allocations_match_their_processes,
     lifecycles.restarts_end,
+    lifecycles.no_storm_of_restarts,
     lifecycles.prestart_tasks_come_first,
     comes_to_rest,
     rest.everything_can_be_stopped,

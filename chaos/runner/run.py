@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from chaos.checkers import nomad
+from chaos.checkers.lifecycles import is_in_a_storm
 from chaos.checkers.rest import longest_stop_s, quiet_s, rest_bound_s, unrest
 from chaos.checkers.timeline import Timeline
-from chaos.history.events import Crashed, Reached, Request, Result, Stage
+from chaos.history.events import Crashed, Event, ProcessStarted, Reached, Request, Result, Stage
 from chaos.runner.cluster import Cluster
 from chaos.runner.faults import Nemesis
 from chaos.runner.workload import Operator
@@ -38,15 +40,23 @@ class _Run:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            watcher = tasks.create_task(self._operator.watch())
-            if await self._until(self._all_ready, _START_BOUND_S * self._setup.raft_multiplier):
-                await self._disturb()
-                await self._end_schedules()
-                await self._settle()
-                await self._clear()
-            else:
-                self._history.add(Crashed(self._history.now(), "the cluster did not come up"))
+            watcher, stages = tasks.create_task(self._operator.watch()), tasks.create_task(self._stages())
+            self._history.listeners.append(partial(self._end_in_a_storm, stages))
+            await asyncio.wait([stages])
             watcher.cancel()
+
+    async def _stages(self) -> None:
+        if await self._until(self._all_ready, _START_BOUND_S * self._setup.raft_multiplier):
+            await self._disturb()
+            await self._end_schedules()
+            await self._settle()
+            await self._clear()
+        else:
+            self._history.add(Crashed(self._history.now(), "the cluster did not come up"))
+
+    def _end_in_a_storm(self, stages: asyncio.Task[None], event: Event) -> None:
+        if isinstance(event, ProcessStarted) and is_in_a_storm(self._timeline.processes_of[event.alloc]):
+            stages.cancel()
 
     def _all_ready(self) -> bool:
         return sum(node.status == "ready" for node in self._history.view.nodes.values()) == self._setup.nodes

@@ -148,6 +148,7 @@ FEATURES = (
     ),
     Feature("new servers", 0.08, fleet.new_servers, ("simulated", "small"), _NOT_WITH_NEW_SERVERS),
     Feature("stolen node", 0.5, fleet.stolen_node, ("acls", "small"), _NOT_WITH_A_STOLEN_NODE),
+    Feature("waiting canary", 0.04, provocations.waiting_canary, ("simulated", "small"), ("own job",)),
     Feature("namespaces", 0.12, extra_jobs.in_namespaces, _SIMULATED, ("own job", "older agents")),
 )
 

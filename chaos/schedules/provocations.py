@@ -197,3 +197,12 @@ def provocations(chance: random.Random, draft: Draft) -> None:
         provoke(turn := _Turn(chance, draft, f"turn{number}", at_s))
         at_s = turn.end_s
     draft.duration_s = max(draft.duration_s, round(at_s, 2))
+
+
+def waiting_canary(chance: random.Random, draft: Draft) -> None:
+    """After all else, a copy is cut off while its successor waits to be promoted."""
+    turn = _Turn(chance, draft, "canaried", draft.duration_s)
+    turn.run(count=2, canary=1, lost_after_s=3600.0, progress_deadline_s=600.0)
+    turn.do(0, "update")
+    turn.strike(3, "blackhole", turn.holder, for_=turn.cut_s + _END_S)
+    draft.duration_s = round(turn.end_s, 2)
