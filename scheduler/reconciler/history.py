@@ -34,11 +34,19 @@ class History:
         stable = self.last_stable
         return stable is not None and differ_only_in_counts(stable.job, self._current.job)
 
-    @functools.cached_property
+    @property
     def was_stable_once(self) -> bool:
         """The job is back at some stable version, which need not be the last."""
-        earlier = (v for v in self._newest_first if v.stable and v.index < self._current.index)
-        return any(differ_only_in_counts(version.job, self._current.job) for version in earlier)
+        return self._first_stable_alike is not None
+
+    def goes_back_from(self, version_index: int) -> bool:
+        """As against catching up: scaling a stable version is no revert for a copy that is older still."""
+        return self._first_stable_alike is not None and self._first_stable_alike.index < version_index
+
+    @functools.cached_property
+    def _first_stable_alike(self) -> JobVersion | None:
+        earlier = (v for v in reversed(self._newest_first) if v.stable and v.index < self._current.index)
+        return next((v for v in earlier if differ_only_in_counts(v.job, self._current.job)), None)
 
     def brought_new_work(self, version: JobVersion, group_name: str) -> bool:
         """Whether the version changed what the group runs, as against being its first or only scaling it."""

@@ -57,8 +57,10 @@ class Targets:
         holders = self._holders(state)
         own = max((state.versions[alloc.version_index] for alloc in holders), key=_index, default=None)
         halted = deployment.status in (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
-        is_revert = self.history(current).was_stable_once and not halted
-        if is_revert and any(self._is_outdated(state, a, current) and not _works(state, a) for a in holders):
+        reverted = (
+            a for a in holders if not halted and self.history(current).goes_back_from(a.version_index)
+        )
+        if any(self._is_outdated(state, alloc, current) and not _works(state, alloc) for alloc in reverted):
             return Target(current)
         number = self.wave_number(state.site.name)
         if own and deployment.staged and number >= deployment.waves_passed and not self._suits(state):
