@@ -163,6 +163,7 @@ class SimSupervisor:
         key, clock = self._alive.pop(pid)[0], self._host.clock
         fenced = self._deadlines.expired(key.alloc_id, clock.monotonic())
         exit_ = Exit(clock.wall_ns(), code, max(code - 128, 0), fenced=fenced, at_shutdown=at_shutdown)
+        exit_ = replace(exit_, stopped=self._deadlines.was_signalled(key))
         run = self._runs[key] = replace(self._runs[key], exit=exit_)
         self._deadlines.ended(key)
         self._history.add(ProcessEnded(self._history.now(), pid, how, code))

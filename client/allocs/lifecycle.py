@@ -225,7 +225,8 @@ def _all_dead(tasks: list[TaskView]) -> bool:
 
 def outcome_of_exit(alloc: AllocView, task: TaskView, code: int) -> Outcome:
     assert task.run and task.run.exit
-    interrupted = task.interrupted or task.run.exit.fenced or task.run.exit.at_shutdown
+    exit = task.run.exit
+    interrupted = task.interrupted or exit.stopped or exit.fenced or exit.at_shutdown
     if code == 0 and not interrupted and runs_once(task.task, alloc.record.version.job.type.finishes):
         return Outcome.FINISHED
     if is_cancelled(alloc, task):

@@ -78,6 +78,8 @@ class Exit(Record, frozen=True):
     out_of_memory: bool = False
     # It ended while the machine was shutting down, so its code says nothing about its work.
     at_shutdown: bool = False
+    # It had been sent its kill signal. An agent whose disk was full has no record of asking for that.
+    stopped: bool = False
 
 
 class Run(Record, frozen=True):

@@ -63,6 +63,9 @@ class Deadlines:
             watch.signal_at_s = min(watch.signal_at_s, now_s)
             watch.kill_at_s = min(watch.kill_at_s, now_s + timeout_s)
 
+    def was_signalled(self, key: TaskKey) -> bool:
+        return key in self._watches and self._watches[key].signalled
+
     def ended(self, key: TaskKey) -> None:
         self._watches.pop(key, None)
 

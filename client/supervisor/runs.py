@@ -268,7 +268,8 @@ class RunManager:
         fenced = self._deadlines.expired(live.entry.run.key.alloc_id, live.ended_s)
         exit = linux.exit_of(wait_status)
         out_of_memory = bool(exit.code) and cgroups.ran_out_of_memory(live.entry.tree.cgroups)
-        live.exit = replace(exit, fenced=fenced, out_of_memory=out_of_memory)
+        stopped = self._deadlines.was_signalled(live.entry.run.key)
+        live.exit = replace(exit, fenced=fenced, out_of_memory=out_of_memory, stopped=stopped)
 
     def _check(self, live: LiveRun) -> float | None:
         """Finish a run once its tree is gone. Returns when to look again, where nothing would wake us."""

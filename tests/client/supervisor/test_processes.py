@@ -74,7 +74,8 @@ async def test_a_stop_sends_the_tasks_own_signal(rig):
     await rig.start("trap 'exit 7' TERM; echo up; while :; do sleep 0.02; done", kill_signal=signal.SIGTERM)
     await until(lambda: rig.text("t.stdout.0"))
     await rig.supervisor.stop(KEY, 600)
-    assert (await rig.exit()).code == 7
+    exit = await rig.exit()
+    assert (exit.code, exit.stopped) == (7, True)
 
 
 @both_ways
