@@ -30,7 +30,8 @@ async def relay_disk(log: Log, stream: Channel, node_id: str, open_to: Callable[
 def source_node(store: Store, node_id: str, request: DiskRequest, now_ns: int) -> str | NoDisk:
     """Only the holder of a slot may ask, from its own node, for its own sources, until it has its disk."""
     alloc = store.allocs_by_node[node_id].get(request.alloc_id)
-    if alloc is None or not alloc.wanted or alloc.took_disk:
+    # A restore can undo a prepared copy's start. It has its sources again once that is repeated.
+    if alloc is None or not alloc.wanted or alloc.took_disk or alloc.prepare_only:
         return NoDisk(Verdict.LATER, "the servers know of no such successor")
     if request.source_id in alloc.false_sources:
         return NoDisk(Verdict.ELSEWHERE, "that allocation never reached its node")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from chaos.checkers.timeline import Timeline
-from chaos.history.events import ProcessStarted, Stage
+from chaos.history.events import DiskOpened, ProcessStarted, Stage
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 
@@ -108,3 +108,21 @@ def test_a_site_runs_a_forced_launch_although_it_overlaps():
     trial = Experiment(parse(scenario, "test")).run(0)
     assert trial.verdict.violations == []
     assert sum(isinstance(event, ProcessStarted) and event.t < 40 for event in trial.events) == 2
+
+
+def test_a_restore_that_undoes_a_successors_start_does_not_cost_it_its_disk():
+    # The restored leader waits for n3, and meanwhile the successor asks for the disk again.
+    scenario = """
+        cluster servers=1 nodes=3
+        0s  ineligible n3
+        1s  run db disk=migrate download=4s kill_timeout=20s linger=18s
+        8s  drain holder:db
+        9s  save
+        15s blackhole n3 for=20s
+        16s restore
+        50s heal
+    """
+    trial = Experiment(parse(scenario, "test")).run(0)
+    assert trial.verdict.violations == []
+    original, successor = (event for event in trial.events if isinstance(event, DiskOpened))
+    assert successor.found == (original.alloc,)
