@@ -122,6 +122,8 @@ def _expiry(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | None:
     is_bound = view.versions[alloc.version].per_node or spec.sticky
     if is_bound or not (previous and previous.lease_expired and previous.node == alloc.node):
         return None
+    if timeline.has_old_agents:
+        return None
     expiry = next(seen for seen, row in timeline.lives[previous.id].rows if row.lease_expired)
     unheard = timeline.trouble.unheard(alloc.node, expiry.after_t - timeline.prompt_s, sight.t)
     return f"on the node that has not been heard since the lease of {previous} expired" if unheard else None

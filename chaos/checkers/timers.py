@@ -114,13 +114,18 @@ def _may_be_fenced(timeline: Timeline, place: _Place) -> bool:
     return has_policy or any(spec.fence_s for spec in place.job.groups.values())
 
 
+def _was_ruled_out(timeline: Timeline, place: _Place, t: float) -> bool:
+    specs = (spec for group in place.job.groups for spec in timeline.specs_seen(place.job.job, group, t))
+    return any(not spec.allows(node) for spec in specs for node in place.nodes)
+
+
 def _may_leave_out(timeline: Timeline, place: _Place, t: float) -> bool:
     """A fenced run can lose its lease before it has had a process."""
     return (
         _forgot(timeline, place, t)
         or _may_be_fenced(timeline, place)
         or timeline.asked("stop purge scale", 0, t, job=place.job.job)
-        or any(spec.allowed_nodes for spec in place.job.groups.values())
+        or _was_ruled_out(timeline, place, t)
         or any(timeline.asked("drain local-drain ineligible", 0, t, node=node) for node in place.nodes)
         or any(
             timeline.trouble.struck(node, kind, 0, t)

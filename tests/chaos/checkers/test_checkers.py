@@ -9,11 +9,20 @@ from chaos.history.view import View
 from chaos.schedules.schedule import parse
 from chaos.sim.batch import Experiment
 from fsm import apply, commands, rules
+from scheduler.planning.placement import Placer
 from tests.chaos.mutants import wrap
 
 
 def simulate(*lines):
     return Experiment(parse("\n".join(lines), "test")).run(0)
+
+
+def at_level_1(events):
+    def lowered(read):
+        nodes = {name: replace(node, level=1) for name, node in read.changed.nodes.items()}
+        return replace(read, changed=replace(read.changed, nodes=nodes))
+
+    return [lowered(event) if isinstance(event, Read) else event for event in events]
 
 
 def with_alloc_stops_as(events, **request):
@@ -244,11 +253,19 @@ def test_a_stop_that_is_taken_back_was_still_due_on_a_node_in_touch():
 
 
 def test_a_history_at_level_1_is_not_held_to_tokens_that_fit_a_double():
-    def at_level_1(read):
-        nodes = {name: replace(node, level=1) for name, node in read.changed.nodes.items()}
-        return replace(read, changed=replace(read.changed, nodes=nodes))
-
     events = simulate("cluster servers=1 nodes=1", "0s run web", "9s heal").events
     events = [replace(e, token=2**60) if isinstance(e, ProcessStarted) else e for e in events]
     assert judge(events).broken == ["I2"]
-    assert judge([at_level_1(e) if isinstance(e, Read) else e for e in events]).broken == []
+    assert judge(at_level_1(events)).broken == []
+
+
+def test_a_history_at_level_1_may_replace_a_copy_where_its_lease_has_just_expired(monkeypatch):
+    monkeypatch.setattr(Placer, "shuns", lambda *_: False)
+    trial = simulate(
+        "cluster servers=1 nodes=1 grace=30s",
+        "0s run web fence=5s kill_timeout=1s",
+        "5s blackhole n1 for=15s",
+        "25s heal",
+    )
+    assert trial.verdict.broken == ["I8"]
+    assert judge(at_level_1(trial.events)).broken == []
