@@ -12,6 +12,7 @@ from chaos.schedules.profiles import PROFILES
 from chaos.schedules.schedule import JOB_OPERATIONS, SIMULATED_ONLY, Schedule, Step, job_key
 
 _CUTS = ("blackhole", "refuse", "mute", "deafen", "dark")
+_SIMULATED_SETTINGS = ("download", "missing", "source", "check")
 # Eight, of a round trip that jitter has lengthened and the node has rounded up.
 _MOST_ROUND_TRIPS = 30
 
@@ -30,6 +31,8 @@ def check_runs_live(schedule: Schedule) -> None:
             raise ScenarioError("namespaces work only in the simulator: use `moorage chaos sim`")
         if step.verb in SIMULATED_ONLY:
             raise ScenarioError(f"`{step.verb}` works only in the simulator: use `moorage chaos sim`")
+        for setting in (each for each in _SIMULATED_SETTINGS if each in step.options):
+            raise ScenarioError(f"`{setting}` works only in the simulator: use `moorage chaos sim`")
 
 
 def healed_at(schedule: Schedule, duration_s: float) -> Schedule:

@@ -227,6 +227,9 @@ SIMULATED_ONLY = (
     *("site-release", "signal", "local-collect", "bootstrap", "garble", "lose-servers"),
     *("leave-site", "revoke-node", "begin-restore", "use-token"),
 )
+_FAULTS_OF_NODES = (
+    *("full-disk", "garble", "readdress", "takeover", "site-release", "leave-site", "revoke-node"),
+)
 _ROLES = ("all", "servers", "nodes", "leader", "follower")
 
 
@@ -310,7 +313,7 @@ def parse(text: str, filename: str) -> Schedule:
                             f"it has format {version}, and this release reads {SCENARIO_FORMAT}"
                         )
                 case ["cluster", *words] if not steps:
-                    setup = with_options(setup, _options(words))
+                    _check_setup(setup := with_options(setup, _options(words)))
                 case [when, verb, *words] if when != "cluster":
                     steps.append(_step(parse_seconds(when), verb, words, setup, steps))
                 case _:
@@ -347,12 +350,6 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
     jobs = [other.target for other in (*earlier, step) if other.verb == "run"]
     if verb in HOST_FAULTS or verb in NODE_OPERATIONS:
         _check_hosts(f"{step.target},{step.options.get('from', 'all')}", setup, jobs)
-        if verb in (*SITE_FAULTS, "site-release", "leave-site") and not setup.sites:
-            raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
-        if verb == "revoke-node" and not setup.acls:
-            raise ScenarioError("`revoke-node` needs `acls=true` on the `cluster` line")
-        if verb == "lose-servers" and step.target != "servers":
-            raise ScenarioError("`lose-servers` takes them all: its target must be `servers`")
     elif verb in RECORD_OPERATIONS:
         kind, _, name = step.target.partition("/")
         if kind not in RECORD_KINDS or not name:
@@ -362,7 +359,37 @@ def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[
             raise ScenarioError(f"`{verb}` needs machine/NAME, and `acls=true` on the `cluster` line")
     elif aimed and step.target not in jobs:
         raise ScenarioError(f"no earlier step runs a job named {step.target!r}")
+    _check_needs(step, setup, earlier)
+    if verb in ("run", "update"):
+        _check_job(reshaped(Shape(), step), setup)
     return step
+
+
+def _check_setup(setup: Setup) -> None:
+    if setup.bootstrap and not setup.acls:
+        raise ScenarioError("`bootstrap` needs `acls=true`")
+
+
+def _check_needs(step: Step, setup: Setup, earlier: list[Step]) -> None:
+    verb, servers = step.verb, (*setup.server_names, "servers", "leader", "follower")
+    if verb in (*SITE_FAULTS, "site-release", "leave-site") and not setup.sites:
+        raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
+    if verb in ("revoke-node", "bootstrap") and not setup.acls:
+        raise ScenarioError(f"`{verb}` needs `acls=true` on the `cluster` line")
+    if verb == "lose-servers" and step.target != "servers":
+        raise ScenarioError("`lose-servers` takes them all: its target must be `servers`")
+    if verb in _FAULTS_OF_NODES and all(host in servers for host in step.target.split(",")):
+        raise ScenarioError(f"`{verb}` strikes only nodes, and {step.target!r} names none")
+    # The old machine would be back on the records, and the checkers know a node by its name.
+    if verb in ("restore", "lose-servers") and any(other.verb == "revoke-node" for other in earlier):
+        raise ScenarioError(f"the harness cannot judge `{verb}` after `revoke-node`")
+
+
+def _check_job(shape: Shape, setup: Setup) -> None:
+    if shape.image and not setup.docker_nodes:
+        raise ScenarioError("`image` needs Docker: add `docker_nodes=1` to the `cluster` line")
+    if shape.secret_of not in ("", *setup.site_names):
+        raise ScenarioError(f"secret_of={shape.secret_of}: the `cluster` line makes no such site")
 
 
 def _check_hosts(hosts: str, setup: Setup, jobs: list[str]) -> None:

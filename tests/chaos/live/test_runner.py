@@ -251,3 +251,8 @@ def test_a_users_job_takes_the_place_of_the_first():
 def test_a_fault_that_only_the_simulator_has_is_refused_by_name():
     with pytest.raises(ScenarioError, match="step-clock"):
         check_runs_live(schedule.parse("1s step-clock n1\n2s heal", "x"))
+
+
+def test_a_setting_that_only_the_simulator_has_is_refused_by_name():
+    with pytest.raises(ScenarioError, match="`download` works only in the simulator"):
+        check_runs_live(schedule.parse("1s run web download=2s\n2s heal", "x"))

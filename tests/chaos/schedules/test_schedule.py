@@ -1,6 +1,7 @@
 import pytest
 
 from chaos.history.setup import Setup
+from chaos.schedules.adapt import check_runs_live
 from chaos.schedules.generate import generate
 from chaos.schedules.jobs import Shape, job_json
 from chaos.schedules.options import ScenarioError
@@ -19,6 +20,8 @@ def test_a_random_schedule_reads_back_from_its_text(simulated):
             schedule.steps,
             schedule.duration_s,
         )
+        if not simulated:
+            check_runs_live(schedule)
 
 
 def test_random_seeds_draw_every_verb_and_setting():
@@ -60,6 +63,12 @@ def test_every_job_that_is_drawn_is_valid():
         ("5s gc\n1s heal", "x:2: times must not go backward"),
         ("1s heal\n2s gc", "no step may follow"),
         ("cluster servers=0\n1s heal", "servers=0"),
+        ("cluster bootstrap=true\n1s heal", "x:1: `bootstrap` needs `acls=true`"),
+        ("0s bootstrap\n1s heal", "x:1: `bootstrap` needs `acls=true`"),
+        ("0s garble s1,leader\n1s heal", "`garble` strikes only nodes"),
+        ("0s run web image=true\n1s heal", "`image` needs Docker"),
+        ("cluster sites=1\n0s run web\n1s update web secret_of=site2\n2s heal", "x:3: .* no such site"),
+        ("cluster acls=true\n0s save\n1s revoke-node n1\n2s restore\n3s heal", "cannot judge `restore`"),
     ],
 )
 def test_a_bad_scenario_is_refused_by_line(text, message):
