@@ -106,7 +106,9 @@ def _eligibility(timeline: Timeline, sight: Sight, alloc: AllocRow) -> str | Non
     if before is None or after is None:
         return None
     if not (
-        before.eligible or after.eligible or timeline.asked("undrain node-purge", sight.after_t, sight.t)
+        before.eligible
+        or after.eligible
+        or timeline.asked("undrain eligible node-purge", sight.after_t, sight.t)
     ):
         return "on an ineligible node"
     cut = any(
