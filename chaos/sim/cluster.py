@@ -367,7 +367,10 @@ class SimCluster:
         self.hosts[node].power_off()
         self.hosts[node].disk.files.clear()
         self._machines[node].supervisor.lose_power()
-        self._machines[node], self._join_tokens[node] = self._machine(node), ""
+        blank = self._machine(node)
+        # It is plugged in where the old one was.
+        blank.addresses = self._machines[node].addresses
+        self._machines[node], self._join_tokens[node] = blank, ""
 
     def give_join_token(self, node: str, token: str) -> None:
         self._join_tokens[node] = token
