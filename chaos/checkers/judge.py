@@ -268,7 +268,11 @@ def _doubts(timeline: Timeline) -> list[str]:
     idle = (
         f"your job {job} never ran: {_why_idle(timeline, job)}" for job in timeline.own_jobs if job not in ran
     )
-    return [*(doubt for doubt, holds in doubts.items() if holds), *idle]
+    failing = (
+        f"your job {job} was stopped, since its program keeps exiting with every fault healed"
+        for job in rest.own_jobs_that_keep_failing(timeline)
+    )
+    return [*(doubt for doubt, holds in doubts.items() if holds), *idle, *failing]
 
 
 def _why_idle(timeline: Timeline, job: str) -> str:

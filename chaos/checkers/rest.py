@@ -1,12 +1,13 @@
 """What must hold once the faults are over: I3 and I11, and the last word on the others."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from chaos.checkers.groups import groups_at_rest, may_lag
 from chaos.checkers.timeline import Timeline, Violation
-from chaos.history.events import Result, Stage
+from chaos.history.events import End, Result, Stage
 from chaos.history.versions import GroupSpec
 from chaos.history.view import AllocRow, View
 
@@ -23,6 +24,19 @@ def longest_stop_s(timeline: Timeline) -> float:
 def quiet_s(timeline: Timeline) -> float:
     """A cluster that has been still for less than this may yet have a verdict of health to come."""
     return max((spec.min_healthy_s for spec in _specs(timeline)), default=0.0) + timeline.prompt_s
+
+
+def own_jobs_that_keep_failing(timeline: Timeline) -> list[str]:
+    """Two copies have failed of themselves since the heal, and each failure brings another copy."""
+    if not timeline.own_jobs or Stage.HEALED not in timeline.stages:
+        return []
+    failures: Counter[str] = Counter()
+    for alloc_id, life in timeline.lives.items():
+        processes, row = timeline.processes_of.get(alloc_id, []), life.rows[-1][1]
+        since_the_heal = bool(processes) and processes[0].start.t > timeline.stages[Stage.HEALED][0]
+        if since_the_heal and row.status == "failed" and life.specs[-1].attempts < 0:
+            failures[row.job] += any(process.how is End.EXITED for process in processes)
+    return [job for job in timeline.own_jobs if failures[job] > 1]
 
 
 def rest_bound_s(timeline: Timeline) -> float:

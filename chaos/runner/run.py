@@ -6,7 +6,7 @@ from functools import partial
 
 from chaos.checkers import nomad
 from chaos.checkers.lifecycles import is_in_a_storm
-from chaos.checkers.rest import longest_stop_s, quiet_s, rest_bound_s, unrest
+from chaos.checkers.rest import longest_stop_s, own_jobs_that_keep_failing, quiet_s, rest_bound_s, unrest
 from chaos.checkers.timeline import Timeline
 from chaos.history.events import Crashed, Event, ProcessStarted, Reached, Request, Result, Stage
 from chaos.runner.cluster import Cluster
@@ -95,7 +95,7 @@ class _Run:
                     await self._insist(Request("stop", job=job))
 
     async def _settle(self) -> None:
-        """With no nudge: from here until every job is stopped, the operator only reads."""
+        """With no nudge to the cluster: the operator only reads."""
         timeline = self._timeline
         healed_t = self._history.now()
 
@@ -106,6 +106,10 @@ class _Run:
             quiet_t = max(timeline.last_change_t + quiet_s(timeline), healed_t + timeline.trouble.recovery_s)
             return now > quiet_t and not any(self._unrest(timeline, timeline.view, now))
 
+        # A user's program that always exits would be rescheduled for ever, and rightly.
+        await self._until(lambda: at_rest() or bool(own_jobs_that_keep_failing(timeline)), float("inf"))
+        for job in own_jobs_that_keep_failing(timeline):
+            await self._insist(Request("stop", job=job))
         await self._until(at_rest, float("inf"))
         await self._read_everywhere()
         self._reach(Stage.SETTLED)

@@ -378,6 +378,12 @@ def _check_needs(step: Step, setup: Setup, earlier: list[Step]) -> None:
         raise ScenarioError(f"`{verb}` needs `acls=true` on the `cluster` line")
     if verb == "lose-servers" and step.target != "servers":
         raise ScenarioError("`lose-servers` takes them all: its target must be `servers`")
+    if verb == "lose-servers" and not any(other.verb == "save" for other in earlier):
+        raise ScenarioError("`lose-servers` needs an earlier `save`")
+    if "source" in step.options and not any(
+        "download" in other.options for other in (*earlier, step) if other.target == step.target
+    ):
+        raise ScenarioError("`source` needs `download`")
     if verb in _FAULTS_OF_NODES and all(host in servers for host in step.target.split(",")):
         raise ScenarioError(f"`{verb}` strikes only nodes, and {step.target!r} names none")
     # The old machine would be back on the records, and the checkers know a node by its name.

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from chaos.schedules.schedule import Schedule
+from chaos.schedules.options import ScenarioError
+from chaos.schedules.schedule import Schedule, parse
 
 
 def shrink(schedule: Schedule, still_fails: Callable[[Schedule], bool], max_tries: int) -> Schedule:
@@ -14,7 +15,7 @@ def shrink(schedule: Schedule, still_fails: Callable[[Schedule], bool], max_trie
         while start < len(schedule.steps) and tries < max_tries:
             smaller = _without(schedule, start, start + size)
             tries += 1
-            if still_fails(smaller):
+            if _is_valid(smaller) and still_fails(smaller):
                 schedule = smaller
             else:
                 start += size
@@ -23,8 +24,17 @@ def shrink(schedule: Schedule, still_fails: Callable[[Schedule], bool], max_trie
     return schedule
 
 
+def _is_valid(schedule: Schedule) -> bool:
+    """A step may need an earlier one."""
+    try:
+        parse(schedule.to_text(), schedule.name)
+    except ScenarioError:
+        return False
+    return True
+
+
 def _without(schedule: Schedule, start: int, end: int) -> Schedule:
-    """The steps about a job go with its `run`, so that what is left is still a valid scenario."""
+    """The steps about a job go with its `run`."""
     gone = {step.target for step in schedule.steps[start:end] if step.verb == "run"}
     rest = schedule.steps[:start] + schedule.steps[end:]
     gone -= {step.target for step in rest if step.verb == "run"}

@@ -66,6 +66,8 @@ def test_every_job_that_is_drawn_is_valid():
         ("cluster bootstrap=true\n1s heal", "x:1: `bootstrap` needs `acls=true`"),
         ("0s bootstrap\n1s heal", "x:1: `bootstrap` needs `acls=true`"),
         ("0s garble s1,leader\n1s heal", "`garble` strikes only nodes"),
+        ("1s lose-servers servers\n2s heal", "needs an earlier `save`"),
+        ("0s run web source=patchy\n1s heal", "`source` needs `download`"),
         ("0s run web image=true\n1s heal", "`image` needs Docker"),
         ("cluster sites=1\n0s run web\n1s update web secret_of=site2\n2s heal", "x:3: .* no such site"),
         ("cluster acls=true\n0s save\n1s revoke-node n1\n2s restore\n3s heal", "cannot judge `restore`"),

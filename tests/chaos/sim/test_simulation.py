@@ -130,6 +130,13 @@ def test_a_users_own_job_runs_under_many_seeds(tmp_path, capsys):
     assert "seeds 1 to 2: 2 passed, 0 failed" in capsys.readouterr().out
 
 
+def test_an_own_job_that_always_exits_is_stopped_and_breaks_no_invariant(tmp_path, capsys):
+    exiting = OWN_JOB.replace("driver", 'env { CHAOS_RUN_S = "1" }\ndriver')
+    (tmp_path / "web.hcl").write_text(exiting)
+    assert run(["chaos", "sim", "reconnect", "-job", str(tmp_path / "web.hcl"), "-seed", "1"]) == 2
+    assert "was stopped, since its program keeps exiting" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
