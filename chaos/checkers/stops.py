@@ -319,7 +319,9 @@ def _judge_survivor(
         return
     if not all(_ran_throughout(timeline, alloc, since_t, sight.t) for alloc in (original, replacement)):
         return
-    if any(row.healthy is False for row in (winner, loser)):
+    if any(row.healthy is False for row in (winner, loser)) or (
+        loser is replacement and _start_may_be_unheard(timeline, loser, sight)
+    ):
         return
     expected = {"keep_original": original, "keep_replacement": replacement}.get(spec.reconcile)
     if spec.reconcile == "best_score" and original.score != replacement.score:
@@ -334,6 +336,15 @@ def _judge_survivor(
     if expected is loser:
         text = f"{winner} was kept and {loser} was stopped, against reconcile = {spec.reconcile}"
         yield Violation("I5", sight.t, text, (winner.node, loser.node))
+
+
+def _start_may_be_unheard(timeline: Timeline, alloc: AllocRow, sight: Sight) -> bool:
+    """A copy shows as running from its prestart task on, and the servers go by its main task."""
+    life, trouble = timeline.lives[alloc.id], timeline.trouble
+    if "prestart" not in life.specs[0].tasks.values():
+        return False
+    starts_t = [p.start.t for p in timeline.processes_of[alloc.id] if life.role(p) == "main"]
+    return trouble.in_step_by(alloc.node, min(starts_t), timeline.prompt_s) > sight.after_t
 
 
 def _ran_throughout(timeline: Timeline, alloc: AllocRow, start_t: float, end_t: float) -> bool:
