@@ -40,9 +40,9 @@ def condition_of(state: JobState, alloc: Alloc) -> Condition:
 
 
 def steady_at_ns(state: JobState, alloc: Alloc) -> int:
-    """When a copy that has restarted will have run for `min_healthy_time` again; 0 for any other."""
-    tasks = alloc.observed.tasks
-    restarts = [task.started_ns for task in tasks.values() if task.restarts and task.state == "running"]
+    """When a copy that has not been judged since it started will have run for `min_healthy_time`; else 0."""
+    tasks, is_untried = alloc.observed.tasks, _passed_at_once(state, alloc)
+    restarts = [t.started_ns for t in tasks.values() if (t.restarts or is_untried) and t.state == "running"]
     if not restarts:
         return 0
     # The servers timed one task's start. The node's clock is trusted only for the distance from that.
@@ -51,6 +51,13 @@ def steady_at_ns(state: JobState, alloc: Alloc) -> int:
     timed_ns = next((starts.get(task.name) for task in group.tasks if task.leader), 0) or min(starts.values())
     restarted_ns = min(alloc.running_since_ns + max(restarts) - timed_ns, alloc.modify_ns)
     return restarted_ns + _health_policy(group).min_healthy_time_ns
+
+
+def _passed_at_once(state: JobState, alloc: Alloc) -> bool:
+    """Outside a deployment, as after a rollback, a node calls a system job's copy healthy when it starts."""
+    if (health := alloc.observed.health) is None or health.deployment_id or not alloc.slot.node_id:
+        return False
+    return state.group_of(alloc).update is not None
 
 
 def _fails_checks(alloc: Alloc, group: Group) -> bool:
