@@ -174,7 +174,10 @@ class Moves:
         return drain is not None and 0 < drain.force_at_ns <= self._state.now_ns
 
     def _can_surge(self, alloc: Alloc) -> bool:
-        return self._state.level >= _SURGE_LEVEL and not must_stop_first(alloc, self._rollout.group)
+        """While an update is held back, the copy and its successor have an earlier version's rules."""
+        state, rollout = self._state, self._rollout
+        groups = (rollout.group, state.group_of(alloc), rollout.version_for(alloc.slot, alloc)[1])
+        return state.level >= _SURGE_LEVEL and not any(must_stop_first(alloc, group) for group in groups)
 
     def _stop(self, alloc: Alloc) -> Stop:
         why = f"node {alloc.node_name} is draining" if self._is_draining(alloc) else "its job was rebalanced"
