@@ -141,12 +141,15 @@ class Trouble:
 
     def commit_delay_s(self, t: float) -> float:
         """How much longer slow disks and slow links between servers may have kept an entry from showing."""
-        return sum(
-            _COMMIT_STEPS * fault.began.amount_s
-            for fault in self._faults
-            if fault.began.kind in ("latency", "slow-disk") and self._strikes_servers(fault)
-            if fault.began.t <= t <= fault.end_t + _COMMIT_STEPS * fault.began.amount_s
-        )
+        delay_s = 0.0
+        for fault in filter(self._strikes_servers, self._faults):
+            began, steps_s = fault.began, _COMMIT_STEPS * fault.began.amount_s
+            if began.kind in ("latency", "slow-disk") and began.t <= t <= fault.end_t + steps_s:
+                delay_s += steps_s
+            elif began.kind in ("throttle", *PROFILES) and began.t <= t <= fault.end_t:
+                # A thin link's queue may have been growing all along.
+                delay_s += t - began.t
+        return delay_s
 
     def in_step_by(self, node: str, t: float, need_s: float) -> float:
         """When the node has first had `need_s` together in touch with the servers, from `t` on."""
