@@ -107,6 +107,10 @@ class Placer:
         if (node := self._nodes.get(alloc.node_id)) is None:
             return
         self._own_usage(node.id).add(alloc, sign)
+        for run in self._store.allocs_by_node[node.id].values() if alloc.slot.timer else ():
+            if run.timer_id == alloc.id and run.in_timers_room and run.wanted:
+                # It outlasts its timer's reservation, and then takes room of its own.
+                self._usage[node.id].add(replace(run, in_timers_room=False), -sign)
         if self._site:
             self._members[alloc.slot.main, node.id] += sign
         if as_neighbour and not (alloc.slot.standby or alloc.slot.timer):
