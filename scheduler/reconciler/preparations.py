@@ -10,6 +10,7 @@ from fsm import words
 from fsm.failover import family_keys
 from fsm.plan import InPlaceUpdate
 from fsm.records.alloc import Alloc, Reach, SlotKey, StopCause
+from fsm.records.deployment import DeploymentStatus
 from fsm.records.job import Group, JobVersion
 from fsm.records.observation import Phase
 from scheduler.feasibility.requirements import Requirements
@@ -101,7 +102,10 @@ class Preparations:
         state, rollout = self._state, self._rollout
         node = state.nodes.get(alloc.node_id)
         moved = self._version_to_move_at(alloc.slot.main)
-        if node is None or alloc.stop or (rollout.failed and not moved):
+        # A site that goes by an earlier version is held there by the failure of a later one.
+        has_failed = state.deployment is not None and state.deployment.status is DeploymentStatus.FAILED
+        is_off = rollout.failed or (has_failed and rollout.hold)
+        if node is None or alloc.stop or (is_off and not moved):
             return False
         version, group = moved or (rollout.current, rollout.group)
         if state.work_of(alloc) != state.work(version, group):
