@@ -147,6 +147,8 @@ class _Stop:
     def _may_work(self, other: AllocRow) -> bool:
         timeline, sight = self._timeline, self._sight
         before, now = sight.before.allocs.get(other.id), sight.view.allocs.get(other.id)
+        if before and before.desired == "run" and (earlier := self._when_planned(other)):
+            before = earlier
         # A system job's canary takes its node's own slot.
         if (other.canary and not self._versions[0].per_node) or (before and not before.wanted):
             return False
@@ -162,6 +164,13 @@ class _Stop:
             for process in timeline.processes_of.get(other.id, ())
             if life.role(process) == "main"
         )
+
+    def _when_planned(self, other: AllocRow) -> AllocRow | None:
+        """A node's report can be committed while the plan is on its way through the log."""
+        timeline, setup, t = self._timeline, self._timeline.setup, self._sight.t
+        commit_s = 4 * (setup.latency_s + setup.disk_latency_s) + timeline.trouble.commit_delay_s(t)
+        rows = [row for seen, row in timeline.lives[other.id].rows if seen.t < t - commit_s]
+        return rows[-1] if rows and rows[-1].live and rows[-1].status == "running" else None
 
     def _system_slots(self) -> set[tuple[str, str]]:
         """Those that had a copy before this read, on nodes that could replace it."""

@@ -1,5 +1,6 @@
 """Bugs that random simulation found, each cut down to a scenario: a `=== title` in `found_bugs/`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,9 @@ SCENARIOS = [
 
 @pytest.mark.parametrize("steps", SCENARIOS)
 def test_stays_fixed(steps):
-    assert Experiment(parse(steps, "test")).run(0).verdict.violations == []
+    """One that needs a certain timing names its seed."""
+    seed = int(named[1]) if (named := re.match(r"# seed (\d+)", steps)) else 0
+    assert Experiment(parse(steps, "test")).run(seed).verdict.violations == []
 
 
 def test_a_fenced_holder_keeps_its_voters_through_an_update_that_its_dark_site_never_hears_of():
