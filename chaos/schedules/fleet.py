@@ -115,4 +115,6 @@ def stolen_node(chance: random.Random, draft: Draft) -> None:
     # A blank machine with a full disk rightly refuses to start.
     draft.steps[:] = [step for step in draft.steps if step.verb != "full-disk"]
     at_s, node = draft.moments(chance, 1, 1, after_s=5)[0], chance.choice(draft.setup.node_names)
+    # Its name is free once it is revoked, and its replacement needs that.
+    draft.steps[:] = [s for s in draft.steps if not (s.verb == "rename" and s.options.get("to") == node)]
     draft.add(at_s, "revoke-node", node, for_=chance.choice((2.0, 15.0, 30.0)))

@@ -25,7 +25,7 @@ class _Files:
     """A `TemplateFiles`."""
 
     def __init__(self, written: Callable[[bytes], None]) -> None:
-        self._written = written
+        self.written = written
         self._by_name: dict[str | int, bytes] = {}
 
     def exists(self, path: str) -> bool:
@@ -42,7 +42,7 @@ class _Files:
 
     def write(self, number: int, path: str, data: bytes, spec: Template) -> None:
         self._by_name[number] = self._by_name[path] = data
-        self._written(data)
+        self.written(data)
 
     async def in_background(self, work: Callable[[], T]) -> T:
         await asyncio.sleep(_WORK_S)
@@ -81,4 +81,7 @@ class SimTemplates(TaskHook):
             if READS_PEERS in task.task.env:
                 history.add(Listed(history.now(), alloc_id, tuple(data.decode().split()), per_site))
 
-        return Templates(task, self._files.setdefault((alloc_id, task.task.name), _Files(written)))
+        files = self._files.setdefault((alloc_id, task.task.name), _Files(written))
+        # The files outlast an agent, and the next one may have another site.
+        files.written = written
+        return Templates(task, files)
