@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from chaos.checkers.timeline import Life, Process, Timeline, Violation
 from chaos.history.events import End, Stage
 
-# One allocation's starts, and the time in which they come. No restart delay or person is this quick.
-_STORM_STARTS, _STORM_S = 50, 5.0
+# So many starts of one slot on one node, in so short a time. No restart delay or person is this quick.
+_STORM_STARTS, _STORM_S = 50, 10.0
 
 
 def is_in_a_storm(processes: list[Process]) -> bool:
-    """Of one allocation. A run ends there, since it could go on for hours of CPU and show no more."""
+    """A run ends there, since it could go on for hours of CPU and show no more."""
     if len(processes) < _STORM_STARTS:
         return False
     latest = processes[-_STORM_STARTS:]
@@ -21,7 +21,7 @@ def is_in_a_storm(processes: list[Process]) -> bool:
 
 
 def no_storm_of_restarts(timeline: Timeline) -> Iterator[Violation]:
-    for *_, last in filter(is_in_a_storm, timeline.processes_of.values()):
+    for *_, last in filter(is_in_a_storm, timeline.processes_at.values()):
         text = f"{last} is the last of {_STORM_STARTS} starts in {_STORM_S:g} s"
         yield Violation("I14", last.start.t, text, (last.start.node,))
 

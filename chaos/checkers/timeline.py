@@ -130,6 +130,8 @@ class Timeline:
         self.faults: dict[int, Fault] = {}
         self.processes: dict[int, Process] = {}
         self.processes_of: dict[str, list[Process]] = {}
+        # By node and the name of the copy.
+        self.processes_at: dict[tuple[str, str], list[Process]] = {}
         self.sights: list[Sight] = []
         # Every read, with what it showed if that was the newest yet.
         self.reads: list[tuple[history.Read, View | None]] = []
@@ -159,6 +161,7 @@ class Timeline:
             case history.ProcessStarted():
                 process = self.processes[event.pid] = Process(event)
                 self.processes_of.setdefault(event.alloc, []).append(process)
+                self.processes_at.setdefault((event.node, event.name), []).append(process)
                 self.last_change_t = event.t
             case history.ProcessSignalled() if known := self.processes.get(event.pid):
                 known.signalled_t = min(known.signalled_t, event.t)

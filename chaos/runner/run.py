@@ -55,7 +55,8 @@ class _Run:
             self._history.add(Crashed(self._history.now(), "the cluster did not come up"))
 
     def _end_in_a_storm(self, stages: asyncio.Task[None], event: Event) -> None:
-        if isinstance(event, ProcessStarted) and is_in_a_storm(self._timeline.processes_of[event.alloc]):
+        processes = self._timeline.processes_at
+        if isinstance(event, ProcessStarted) and is_in_a_storm(processes[event.node, event.name]):
             stages.cancel()
 
     def _all_ready(self) -> bool:

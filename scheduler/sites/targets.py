@@ -6,6 +6,8 @@ constraints wait with its tasks, and a copy that it loses meanwhile comes back a
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from fsm import words
 from fsm.cron import next_opening
 from fsm.records.alloc import Alloc, StopCause
@@ -55,7 +57,7 @@ class Targets:
         if not (deployment and deployment.waves):
             return Target(current)
         holders = self._holders(state)
-        own = max((state.versions[alloc.version_index] for alloc in holders), key=_index, default=None)
+        own = self._newest_version(state, holders)
         halted = deployment.status in (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
         reverted = (
             a for a in holders if not halted and self.history(current).goes_back_from(a.version_index)
@@ -87,6 +89,11 @@ class Targets:
         if deployment.status is DeploymentStatus.PAUSED:
             return f"the deployment of {version} is paused"
         return f'{version} has yet to reach its wave, "{deployment.waves[self.wave_number(site)].name}"'
+
+    def _newest_version(self, state: JobState, holders: list[Alloc]) -> JobVersion | None:
+        """After a failed deployment it may date from before a stop, although its copies are of this run."""
+        own = max((state.versions[alloc.version_index] for alloc in holders), key=_index, default=None)
+        return replace(own, run=self.current.run) if own and own.run != self.current.run else own
 
     def _is_behind(
         self, state: JobState, holders: list[Alloc], own: JobVersion | None, due: JobVersion
