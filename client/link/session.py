@@ -39,6 +39,7 @@ from rpc.link.protocol import (
 )
 from rpc.link.service_edits import ServiceLists
 from rpc.link.streams import Streams
+from rpc.link.window import SLOWEST_BYTES_PER_S
 
 _MOST_UNANSWERED = 64
 _LARGE_BYTES = 4096
@@ -69,6 +70,8 @@ class Continuity:
 class _Beat(NamedTuple):
     sent_s: float
     limit_s: float
+    # On the connection, until then.
+    received_bytes: int
 
 
 class Listener(Protocol):
@@ -127,13 +130,13 @@ class Session:
         self.framer = Framer(channel, clock, protocol.MAX_FRAME_BYTES)
         self.streams = Streams(channel.peer, self.send, node.accept_stream, odd=True)
         self.welcomed = self.acknowledged = self._synced = False
-        # An answer is overdue. Any message at all ends that.
+        # An answer is overdue.
         self.silent = False
         self._answered = asyncio.Event()
         self._level, self._patience_s = 1, 0.0
         self._hello: Hello
         self._hello_bytes = self._beats = self._told_round_trip_ms = 0
-        self._beaten_s = self._sampled_s = clock.monotonic()
+        self._beaten_s = self._sampled_s = self._busy_s = clock.monotonic()
         self._unanswered: dict[int, _Beat] = {}
         # One that names a revision still to come.
         self._early_ack: Ack | None = None
@@ -201,7 +204,8 @@ class Session:
                 elif isinstance(frame, SendFullReport) and not self.welcomed:
                     self._greet(self._hello)
                 elif isinstance(frame, Busy):
-                    self._patience_s = frame.patience_ms / 1000
+                    self._patience_s, self._busy_s = frame.patience_ms / 1000, self._clock.monotonic()
+                    self._set_silent(False)
                 else:
                     self._take(frame)
         except SessionEndedError as ending:
@@ -234,16 +238,33 @@ class Session:
                     oldest = next(iter(self._unanswered.values()))
                     took_s = self._clock.monotonic() - max(began_s, oldest.sent_s)
                     self._kept.timeout.crawled(took_s, len(data))
-                self._set_silent(False)
+                self._heard()
                 return data
             finally:
                 self._listening = False
+
+    def _heard(self) -> None:
+        self._set_silent(self._goes_unheard())
+        if self.silent and self._beat_is_due():
+            self._beat()
+
+    def _goes_unheard(self) -> bool:
+        """A connection may stall one way. From level 2, a frame holds an ack up only by its bytes."""
+        if not (self.welcomed and self._unanswered) or self._level < 2:
+            return False
+        oldest = next(iter(self._unanswered.values()))
+        held_up_s = (self.framer.received_bytes - oldest.received_bytes) / SLOWEST_BYTES_PER_S
+        waited_s = self._clock.monotonic() - max(oldest.sent_s, self._busy_s)
+        return self.silent or waited_s > oldest.limit_s + held_up_s
+
+    def _beat_is_due(self) -> bool:
+        return self._clock.monotonic() - self._beaten_s >= self._node.beat_every_s()
 
     def _set_silent(self, silent: bool) -> None:
         if silent != self.silent:
             self.silent = silent
             self._silence_changed(self)
-            if not silent and self._clock.monotonic() - self._beaten_s >= self._node.beat_every_s():
+            if not silent and self._beat_is_due():
                 self._node.beat_now.set()
 
     def _limit_s(self) -> float:
@@ -319,10 +340,11 @@ class Session:
     def _ack(self, ack: Ack) -> None:
         if ack.session != self._hello.session or ack.number not in self._unanswered:
             return
+        self._set_silent(False)
         if not self._synced or ack.revision > self._node.revision:
             self._early_ack = ack
             return
-        sent_s, limit_s = self._unanswered[ack.number]
+        sent_s, limit_s, _ = self._unanswered[ack.number]
         self._unanswered = {number: beat for number, beat in self._unanswered.items() if number > ack.number}
         self.acknowledged = True
         self._answered.set()
@@ -352,7 +374,7 @@ class Session:
     def _beat(self) -> None:
         self._node.beat_now.clear()
         self._beats, self._beaten_s = self._beats + 1, self._clock.monotonic()
-        self._unanswered[self._beats] = _Beat(self._beaten_s, self._limit_s())
+        self._unanswered[self._beats] = _Beat(self._beaten_s, self._limit_s(), self.framer.received_bytes)
         self._unanswered.pop(self._beats - _MOST_UNANSWERED, None)
         round_trip_ms = round(self._kept.timeout.round_trip_s * 1000)
         if self.welcomed and abs(round_trip_ms - self._told_round_trip_ms) > 2 + round_trip_ms // 8:

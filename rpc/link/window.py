@@ -15,7 +15,7 @@ _LEAST_BYTES = 2 * LEAST_CHUNK_BYTES
 # This is what a link that suddenly turns thin has to get rid of.
 _MOST_BYTES = 256 * 1024
 # Any link is taken to carry 9.6 kbit/s, so that a long one need not start from nothing.
-_SLOWEST_BYTES_PER_S = 1200
+SLOWEST_BYTES_PER_S = 1200
 _LONGEST_ROUND_TRIP_S = 10.0
 _REMEASURE_S = 20.0
 
@@ -78,4 +78,4 @@ class SendWindow:
         return self.in_flight_bytes < self._size_bytes
 
     def _least_bytes(self) -> float:
-        return max(_LEAST_BYTES, _SLOWEST_BYTES_PER_S * min(self._base_s, _LONGEST_ROUND_TRIP_S))
+        return max(_LEAST_BYTES, SLOWEST_BYTES_PER_S * min(self._base_s, _LONGEST_ROUND_TRIP_S))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import math
 import random
 
 import pytest
@@ -262,3 +263,28 @@ async def test_a_connection_that_sat_out_a_cut_earns_its_handshake_no_longer_tur
 async def test_a_nodes_first_report_tells_of_its_slow_link(rig):
     await rig.start(Profile(3, 64))
     assert rig.leader.store.nodes[rig.agent.node_id].info.round_trip_ns == 4 * SECOND
+
+
+@simulated
+async def test_a_frame_on_a_connection_that_carries_nothing_up_calls_off_no_dial(rig):
+    await rig.start(Profile(1, 1000))
+    await asyncio.sleep(30)
+    (upward,) = (each for each in rig.network.channels if each.host == "n1")
+    upward.stalled_until = math.inf
+    await until(lambda: not rig.agent.connected, 30)
+    await asyncio.sleep(1)
+    await rig.register("web")
+    await until(lambda: rig.pids("web"), 2)
+    await until(lambda: upward.closed, 4)
+
+
+@simulated
+async def test_frames_that_keep_coming_down_do_not_hide_that_nothing_goes_up(rig):
+    await rig.start()
+    await asyncio.sleep(30)
+    (upward,) = (each for each in rig.network.channels if each.host == "n1")
+    upward.stalled_until = math.inf
+    for number in range(20):
+        await rig.register(f"web{number}")
+        await asyncio.sleep(2)
+    assert upward.closed and rig.disconnects == 0
