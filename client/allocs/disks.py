@@ -42,6 +42,8 @@ def why_not_given(source: LocalAlloc | None) -> NoDisk | None:
 class DiskTaker:
     def __init__(self, local: LocalAlloc, lookup: Lookup) -> None:
         self._local, self._lookup, self._folders = local, lookup, local.node.host.folders
+        # A copy that waits for a lost disk asks again for ever, which is no news.
+        self._asked: set[str] = set()
 
     async def find(self) -> None:
         """Returns once the data is on this node, or is given up. It may be cancelled and repeated."""
@@ -136,9 +138,10 @@ class DiskTaker:
 
     async def _fetch(self, source: DiskSource) -> NoDisk | None:
         local, retry_s = self._local, 0.25
-        local.emit_to_living(
-            "Task Setup", f"Fetching the disk of {words.short(source.alloc_id)} from {source.node_name}"
-        )
+        if source.alloc_id not in self._asked:
+            self._asked.add(source.alloc_id)
+            text = f"Fetching the disk of {words.short(source.alloc_id)} from {source.node_name}"
+            local.emit_to_living("Task Setup", text)
         while True:
             try:
                 refusal = await self._receive(source)

@@ -129,3 +129,17 @@ def test_a_restore_that_undoes_a_successors_start_does_not_cost_it_its_disk():
     assert trial.verdict.violations == []
     original, successor = (event for event in trial.events if isinstance(event, DiskOpened))
     assert successor.found == (original.alloc,)
+
+
+def test_a_copy_that_waits_for_a_lost_disk_tells_of_asking_for_it_once():
+    scenario = """
+        cluster servers=1 nodes=2
+        0s  run db disk=migrate waits_for_disk=true
+        5s  damage holder:db
+        10s drain n1 deadline=0s
+        15s heal
+    """
+    lines = []
+    Experiment(parse(scenario, "test")).run(0, lambda _t, _host, line: lines.append(line))
+    asked = [line for line in lines if "Fetching the disk" in line]
+    assert asked and len(asked) == len(set(asked))
