@@ -226,6 +226,9 @@ class LocalAlloc:
 
     def refence(self) -> None:
         """After a change of its version or of the node's policy."""
+        if self.group.fails_over and self.node.record.now.fence_ns:
+            # The policy counts from the last heartbeat, and the next may have been set for later than that.
+            self.node.beat_now.set()
         if self.observed.dead or self.alloc.prepare_only:
             return
         if self.fence_ns:
