@@ -89,7 +89,9 @@ class Starter:
                 await self._disk.run(self._state_dir.save, live.entry)
                 if allowed():
                     if tree.holder:
-                        to_holder.sendall(isolation.READY)
+                        # The task's death takes its holder along, and its complaint says more.
+                        with contextlib.suppress(BrokenPipeError):
+                            to_holder.sendall(isolation.READY)
                     self._runs.publish(live)
                     child.release(adopt_orphans=not tree.cgroup)
                     await self._disk.run(child.wait_for_exec)
