@@ -217,6 +217,7 @@ def a_links_timeouts_ignore_its_round_trip(monkeypatch):
     monkeypatch.setattr(heartbeats, "RECONNECT_ROUND_TRIPS", 0)
     monkeypatch.setattr(dialer.Dialer, "_handshake_s", lambda *_: REPLY_TIMEOUT_S)
     monkeypatch.setattr(dialer, "_LONGEST_HANDSHAKE_S", REPLY_TIMEOUT_S)
+    monkeypatch.setattr(dialer, "_HANDSHAKE_ROUND_TRIPS", 0)
     drop_silent_links(monkeypatch)
 
 
