@@ -45,6 +45,7 @@ SMALL = (
     Scenario("a machine leaves and comes back", ("ab", "a", "ab"), "b", ()),
     Scenario("the only machine is purged", ("a", "b"), "ab", (Fault.RESTART, Fault.RESTORE)),
     Scenario("the job is purged and run again", ("a", "", "b"), "ab", (Fault.RESTORE,)),
+    Scenario("the job is stopped and run again on its old voters", ("ab", "", "ab"), "ab", ()),
 )
 
 LARGE = (

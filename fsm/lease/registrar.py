@@ -92,6 +92,9 @@ class Registrar(Record, frozen=True):
         if not old.outgoing:
             changes = old.voters and wanted != old.voters
             return self._with_set(VoterSet(number, wanted, old.voters, old.floor)) if changes else self
+        if wanted and not old.voters:
+            # A new copy may already have won under the set that was to end. None has granted a lease since.
+            return self._with_set(VoterSet(number, old.outgoing, floor=old.floor))
         registrar = self.hear(SERVERS, self.voter.report(now_ns), now_ns)
         clear = {each.voter: each.epoch for each in registrar.adoptions if each.clear_ns <= now_ns}
         if not is_majority(old.outgoing, clear):
