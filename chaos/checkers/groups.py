@@ -59,10 +59,7 @@ class GroupAtRest:
         ]
         self._nodes = [n for n in view.nodes.values() if site in ("", timeline.setup.site_of(n.id))]
         if site:
-            since_t = t - timeline.trouble.reconnect_s
-            self._nodes = [
-                n for n in self._nodes if not timeline.trouble.struck(n.id, "leave-site", since_t, t)
-            ]
+            self._nodes = [n for n in self._nodes if not timeline.trouble.may_seem_siteless(n.id, t)]
         self._deployment = deployment = view.deployment_of(current) or _standing_failure(view, current)
         self._rollout = deployment.groups.get(name) if deployment else None
         self._status = deployment.status if deployment and self._rollout else ""

@@ -22,8 +22,10 @@ def longest_stop_s(timeline: Timeline) -> float:
 
 
 def quiet_s(timeline: Timeline) -> float:
-    """A cluster that has been still for less than this may yet have a verdict of health to come."""
-    return max((spec.min_healthy_s for spec in _specs(timeline)), default=0.0) + timeline.prompt_s
+    """A cluster that has been still for less may yet have a verdict of health or a restart to come."""
+    waits_s = [spec.min_healthy_s for spec in _specs(timeline)]
+    waits_s += [spec.shutdown_delay_s + spec.kill_timeout_s for spec in _specs(timeline) if spec.reads_peers]
+    return max(waits_s, default=0.0) + timeline.prompt_s
 
 
 def own_jobs_that_keep_failing(timeline: Timeline) -> list[str]:

@@ -259,6 +259,11 @@ class Trouble:
         calm = (other for other in self._setup.siblings_of(node) if not self.disturbed([node, other], 0, t))
         return next((n for n in calm if all(fault.began.t > t for fault in self.own_faults(n))), "")
 
+    def may_seem_siteless(self, node: str, t: float) -> bool:
+        """The servers learn that it is back in its site only once it reaches them."""
+        leaves = (f for f in self._faults if f.began.kind == "leave-site" and node in f.began.hosts)
+        return any(f.began.t <= t <= self.in_step_by(node, f.end_t, self.reconnect_s) for f in leaves)
+
     def struck(self, node: str, kind: str, start_t: float, end_t: float) -> bool:
         return any(
             fault.began.kind == kind
