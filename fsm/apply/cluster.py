@@ -66,8 +66,9 @@ def end_quarantine(transaction: Transaction, command: EndQuarantine) -> None:
     store = transaction.store
     if store.cluster.generation == command.generation and (quarantine := store.cluster.quarantine):
         store.clusters.put(replace(store.cluster, quarantine=None))
-        # A job that only waited for this has no open evaluation to show it.
-        fenced = (v.job for v in store.versions.values() if any(g.fence_ns(0) for g in v.job.task_groups))
+        # A job that only waited for this, or only for a standby, has no open evaluation to show it.
+        jobs = (version.job for version in store.versions.values())
+        fenced = (job for job in jobs if any(g.fence_ns(0) or g.fails_over for g in job.task_groups))
         held = (job_id for job_id in quarantine.groups if job_id in store.jobs)
         waiting = {*store.open_evals_by_job, *store.per_node_jobs(), *held, *(job.id for job in fenced)}
         for job_id in sorted(waiting):
