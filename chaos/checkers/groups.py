@@ -310,7 +310,9 @@ class GroupAtRest:
         residents = [alloc for alloc in wanted if alloc.node == node.id]
         others = [self._view.spec(alloc) for alloc in residents]
         return (
-            spec.cpu + sum(other.cpu for other in others) <= node.cpu
+            # A history does not show how much room the copies take that a restore has left unclaimed.
+            not node.unclaimed
+            and spec.cpu + sum(other.cpu for other in others) <= node.cpu
             and spec.memory_mb + sum(other.memory_mb for other in others) <= node.memory_mb
             and not any(port in other.static_ports for other in others for port in spec.static_ports)
             and not (spec.distinct_hosts and any(alloc in self._allocs for alloc in residents))

@@ -159,9 +159,8 @@ def stopped_tasks_stay_stopped(timeline: Timeline) -> Iterator[Violation]:
             if stopped.signalled_t > t or stopped.start.task != again.start.task or life.specs[0].choosy:
                 continue
             moved = stopped.start.ports and timeline.trouble.struck(node, "readdress", 0, t)
-            restarted = life.specs[0].reads_peers or _may_have_failed_its_check(
-                timeline, life, stopped.signalled_t
-            )
+            reads_peers = any(spec.reads_peers for spec in life.specs)
+            restarted = reads_peers or _may_have_failed_its_check(timeline, life, stopped.signalled_t)
             if restarted or moved or again.start.token != stopped.start.token:
                 continue
             if again.start.release != stopped.start.release and may_roll_back(timeline, life, stopped, t):

@@ -158,6 +158,11 @@ class Trouble:
     def servers_done_by(self, t: float, need_s: float) -> float:
         return _first_gap_end(_merged(self.of_servers + self._time_steps()), t, need_s)
 
+    @property
+    def time_settles_t(self) -> float:
+        """Nodes report anew when cluster time steps."""
+        return max((end_t + self.recovery_s for _, end_t in self._time_steps()), default=0.0)
+
     def _time_steps(self) -> list[Span]:
         """When a leader may step cluster time, after which it begins its waits anew as a new one would."""
         steps = self._server_clock_steps() if self.clock_error_s(0) > _CLOCK_TOLERANCE_S else []

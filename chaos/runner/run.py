@@ -105,6 +105,7 @@ class _Run:
             if now > healed_t + rest_bound_s(timeline) + self._patience_s:
                 return True
             quiet_t = max(timeline.last_change_t + quiet_s(timeline), healed_t + timeline.trouble.recovery_s)
+            quiet_t = max(quiet_t, timeline.trouble.time_settles_t)
             return now > quiet_t and not any(self._unrest(timeline, timeline.view, now))
 
         # A user's program that always exits would be rescheduled for ever, and rightly.
