@@ -136,11 +136,19 @@ class _Run:
         if self._timeline.against:
             # Nomad collects in the background, and keeps what its timers still name.
             return
+        await self._collect(bound_s)
+        left = filter(None, map(history.view.current, history.view.jobs))
+        if any(spec.failover == "fenced" for job in left for spec in job.groups.values()):
+            # The end of a voter set calls for an evaluation, which no view shows coming.
+            await self._collect(bound_s)
+        self._reach(Stage.COLLECTED)
+
+    async def _collect(self, bound_s: float) -> None:
         # An evaluation that is still being worked on keeps its job.
+        history = self._history
         await self._until(lambda: all(e.status == "complete" for e in history.view.evals.values()), bound_s)
         await self._insist(Request("gc"))
         await self._read_everywhere()
-        self._reach(Stage.COLLECTED)
 
     async def _insist(self, request: Request) -> None:
         for _ in range(_TRIES):

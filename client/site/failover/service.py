@@ -12,6 +12,7 @@ from client.context import NodeContext
 from client.errors import NodeError
 from client.site.failover.ballot import BEATS_PER_WINDOW
 from client.site.failover.fences import Fences
+from client.site.failover.lookout import Heard
 from client.site.failover.post import Post
 from client.site.failover.slot import Slot, length_of
 from client.site.failover.status import status_of
@@ -40,6 +41,7 @@ _LONGEST_BEAT_NS = 5 * SECOND
 # Waking this late means that the agent stood still.
 _STALL_NS = SECOND // 2
 _VOUCH_EVERY_NS = SECOND // 2
+_FIRST_INCARNATION = 2
 
 
 @dataclass
@@ -61,7 +63,14 @@ class Failover:
         self._node, self._mesh, self._locals, self._can_save = node, mesh, locals_, can_save
         self._id, self._alarm = node.info.id, Alarm()
         self._post = Post(self._id, mesh, self._take_gossip)
-        self._slots = {kept.slot: self._new_slot(kept) for kept in node.record.now.memberships}
+        self._slots = {
+            kept.slot: Slot(kept, self._id, self.name_of, self._now_ns())
+            for kept in node.record.now.memberships
+        }
+        # A node that was voted out unawares may have taken over on a person's word that this one was off. No
+        # majority knows of that copy, so this node listens for it, also in slots that it has no part in yet.
+        self._listens_until_ns = 0
+        self._other_holders: dict[tuple[SlotKey, str], Heard] = {}
         self._fences = Fences(node, self._slots.values)
         # What siblings and the servers were last told. The latter is None until a session has begun.
         self._announced: dict[SlotKey, Presence] = {}
@@ -73,6 +82,8 @@ class Failover:
         self._drains_since_ns: int | None = None
 
     async def run(self) -> None:
+        if self._node.record.now.incarnation > _FIRST_INCARNATION and self._mesh.roster:
+            self._listens_until_ns = self._now_ns() + _LONGEST_BEAT_NS
         self._fences.inherit(local for local in self._locals() if local.observed.held_epoch)
         self._node.changed.listen(self._alarm.ring)
         self._mesh.changed.listen(self._beat_now)
@@ -146,12 +157,15 @@ class Failover:
             return "the servers" if node_id == SERVERS else self._node.info.name
         return sibling.name if (sibling := self._mesh.roster.get(node_id)) else words.short(node_id)
 
-    def _new_slot(self, kept: Membership) -> Slot:
-        return Slot(kept, self._id, self.name_of, self._now_ns())
-
     def _slot(self, key: SlotKey) -> Slot:
         if key not in self._slots:
-            self._slots[key] = self._new_slot(Membership(key))
+            now_ns = self._now_ns()
+            slot = self._slots[key] = Slot(
+                Membership(key), self._id, self.name_of, now_ns, self._listens_until_ns
+            )
+            for sender in self._mesh.roster:
+                if heard := self._other_holders.pop((key, sender), None):
+                    slot.lookout.heard[sender] = heard
         return self._slots[key]
 
     def _has_majority(self, status: SlotStatus) -> bool:
@@ -175,6 +189,13 @@ class Failover:
                 if slot := slots.get(presence.slot):
                     self._beats_now |= sender not in slot.lookout.heard
                     slot.hear(sender, presence, now_ns, gossip.time_ns)
+                else:
+                    self._other_holders[presence.slot, sender] = Heard(presence, now_ns, gossip.time_ns)
+            self._other_holders = {
+                key: heard
+                for key, heard in self._other_holders.items()
+                if heard.presence.holding and now_ns - heard.at_ns < 2 * _LONGEST_BEAT_NS
+            }
         for key, term in gossip.releases:
             if key in slots and term.node_id == sender:
                 slots[key].ballot.hear_release(term, now_ns)

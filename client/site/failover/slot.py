@@ -35,10 +35,18 @@ def _may_run(local: LocalAlloc) -> bool:
 
 
 class Slot:
-    def __init__(self, kept: Membership, node_id: str, name_of: Callable[[str], str], now_ns: int) -> None:
+    def __init__(
+        self,
+        kept: Membership,
+        node_id: str,
+        name_of: Callable[[str], str],
+        now_ns: int,
+        stands_at_ns: int = 0,
+    ) -> None:
+        """Before `stands_at_ns` it votes, but asks for no lease of its own."""
         self.key: SlotKey = kept.slot
         self.members, self._epoch = kept.members, kept.epoch
-        self._node_id, self._name_of = node_id, name_of
+        self._node_id, self._name_of, self._stands_at_ns = node_id, name_of, stands_at_ns
         self.ballot, self.lookout = Ballot(node_id, kept.seat, now_ns), Lookout(node_id, now_ns)
         # The allocation that holds the slot here, or else the one that would.
         self.local: LocalAlloc | None = None
@@ -130,7 +138,7 @@ class Slot:
         if claim and not claim.is_over(now_ns):
             times_ns += [self.ballot.next_request_ns(now_ns), claim.deadline_ns]
         elif voter and self._turn:
-            times_ns.append(voter.until_ns)
+            times_ns += [voter.until_ns, self._stands_at_ns]
         return min((at_ns for at_ns in times_ns if at_ns is not None and at_ns > now_ns), default=None)
 
     def _choose_local(self, locals_: list[LocalAlloc], now_ns: int) -> None:
@@ -170,7 +178,8 @@ class Slot:
         if self._turn is None:
             ballot.give_up(now_ns)
         elif self.is_fenced:
-            ballot.stand(length_of(local.group), self._epoch, now_ns)
+            if now_ns >= self._stands_at_ns:
+                ballot.stand(length_of(local.group), self._epoch, now_ns)
         else:
             self._hold(local, Term(max(self._epoch + 1, local.alloc.epoch), self._node_id), self._turn, [])
 
