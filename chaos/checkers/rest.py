@@ -118,9 +118,12 @@ def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float)
 
 
 def _differs(timeline: Timeline, before: AllocRow | None, alloc: AllocRow) -> bool:
-    """Its times move with the cluster's, which follows a step of the servers' clocks half a minute later."""
     if before and timeline.trouble.clock_error_s(0):
+        # Its times move with the cluster's, which follows a step of the servers' clocks half a minute later.
         before = replace(before, stopped_s=alloc.stopped_s)
+    if before and before.status == "lost" and alloc.lease_expired and not before.lease_expired:
+        # The servers wait out a lost copy's lease even where nothing waits for its slot.
+        before = replace(before, lease_expired=True, modify_index=alloc.modify_index)
     return before != alloc
 
 
