@@ -135,8 +135,8 @@ class Session:
         self._answered = asyncio.Event()
         self._level, self._patience_s = 1, 0.0
         self._hello: Hello
-        self._hello_bytes = self._beats = self._told_round_trip_ms = 0
-        self._beaten_s = self._sampled_s = self._busy_s = clock.monotonic()
+        self._hello_bytes = self._beats = self._receipts = self._told_round_trip_ms = 0
+        self._beaten_s = self._sampled_s = self._progress_s = clock.monotonic()
         self._unanswered: dict[int, _Beat] = {}
         # One that names a revision still to come.
         self._early_ack: Ack | None = None
@@ -204,7 +204,7 @@ class Session:
                 elif isinstance(frame, SendFullReport) and not self.welcomed:
                     self._greet(self._hello)
                 elif isinstance(frame, Busy):
-                    self._patience_s, self._busy_s = frame.patience_ms / 1000, self._clock.monotonic()
+                    self._patience_s, self._progress_s = frame.patience_ms / 1000, self._clock.monotonic()
                     self._set_silent(False)
                 else:
                     self._take(frame)
@@ -244,6 +244,10 @@ class Session:
                 self._listening = False
 
     def _heard(self) -> None:
+        if self.framer.receipts > self._receipts:
+            # Its heartbeat is behind bulk that is still getting through.
+            self._receipts, self._progress_s = self.framer.receipts, self._clock.monotonic()
+            self._set_silent(False)
         self._set_silent(self._goes_unheard())
         if self.silent and self._beat_is_due():
             self._beat()
@@ -254,7 +258,7 @@ class Session:
             return False
         oldest = next(iter(self._unanswered.values()))
         held_up_s = (self.framer.received_bytes - oldest.received_bytes) / SLOWEST_BYTES_PER_S
-        waited_s = self._clock.monotonic() - max(oldest.sent_s, self._busy_s)
+        waited_s = self._clock.monotonic() - max(oldest.sent_s, self._progress_s)
         return self.silent or waited_s > oldest.limit_s + held_up_s
 
     def _beat_is_due(self) -> bool:

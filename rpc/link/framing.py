@@ -71,6 +71,8 @@ class Framer:
         self.chunking = False
         # With an estimate of all headers.
         self.sent_bytes = self.received_bytes = 0
+        # Each shows that bytes still get through to the peer.
+        self.receipts = 0
         self._released = False
         self._window = SendWindow()
         self._lanes: dict[Hashable, _Lane] = {}
@@ -131,6 +133,7 @@ class Framer:
 
     def _take(self, kind: int, message: bytes) -> bytes | None:
         if kind == _RECEIPT:
+            self.receipts += 1
             self._window.received(self._clock.monotonic())
             self._pump()
             return None

@@ -288,3 +288,31 @@ async def test_frames_that_keep_coming_down_do_not_hide_that_nothing_goes_up(rig
         await rig.register(f"web{number}")
         await asyncio.sleep(2)
     assert upward.closed and rig.disconnects == 0
+
+
+@simulated
+async def test_an_upload_on_a_link_that_turns_slow_is_no_stall(rig):
+    await rig.start(Profile(0.1, 2000))
+    noise = random.Random(1)
+
+    async def upload(stream, *_):
+        await stream.receive()
+        while True:
+            stream.send(noise.randbytes(16_000))
+            await stream.drained()
+            await asyncio.sleep(0.05)
+
+    async def read():
+        while True:
+            await stream.receive()
+
+    rig.agent.serve_stream = upload
+    stream = await rig.leader.open_node_stream(rig.agent.node_id)
+    stream.send(b"go")
+    reading = asyncio.create_task(read())
+    await asyncio.sleep(15)
+    await rig.shape(Profile(0.3, 64))
+    for _ in range(120):
+        await asyncio.sleep(0.5)
+        assert rig.agent.connected
+    reading.cancel()
