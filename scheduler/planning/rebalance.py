@@ -72,18 +72,21 @@ def _rebalance(
             )
         else:
             for alloc in copies:
-                _consider(state, placer, rebalance, alloc, by_name=bool(named))
+                _consider(state, placer, rebalance, alloc, group, by_name=bool(named))
                 yield from placer.steps()
 
 
-def _consider(state: JobState, placer: Placer, rebalance: Rebalance, alloc: Alloc, *, by_name: bool) -> None:
+def _consider(
+    state: JobState, placer: Placer, rebalance: Rebalance, alloc: Alloc, latest: Group, *, by_name: bool
+) -> None:
     if alloc.slot.is_extra or state.nodes[alloc.node_id].drain:
         return
     group = state.group_of(alloc)
     want = Want(alloc.slot, state.versions[alloc.version_index], group, "move", "")
     if (node := placer.find_better(alloc, want)) is None:
         return
-    stops_first = must_stop_first(alloc, group)
+    # A failed update leaves copies of an earlier version, whose moves keep to the rules of both.
+    stops_first = must_stop_first(alloc, group) or must_stop_first(alloc, latest)
     if why := _why_it_stays(state, alloc, group, must_be_named=stops_first and not by_name):
         rebalance.notes[why] = None
     elif len(rebalance.moves) >= MAX_MOVES:
