@@ -54,7 +54,7 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
         return f"started without the data of {missed[-1].first}, although it was to wait for it"
     # A loss is recorded once, by the first copy that goes without the data, even if that one never starts.
     if missed and not any(
-        row.disk_loss or _was_placed_at_level_1(other)
+        row.disk_loss or _was_placed_at_level_1(other) or _is_on_an_older_agent(other)
         for other in timeline.lives.values()
         if other.slot == life.slot and missed[-1].born_after_t <= other.rows[0][0].t
         if other.born_after_t <= opened.t and other.first.id not in ids
@@ -67,6 +67,12 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
 def _was_placed_at_level_1(life: Life) -> bool:
     """That log has no field for a loss."""
     return {node.level for node in life.rows[0][0].before.nodes.values()} == {1}
+
+
+def _is_on_an_older_agent(life: Life) -> bool:
+    """It cannot report a loss that only it can see."""
+    node = life.rows[0][0].before.nodes.get(life.first.node)
+    return node is not None and node.level == 1
 
 
 def _was_away(life: Life) -> bool:

@@ -36,6 +36,7 @@ from jobspec.config import AclConfig, AgentConfig, ClientConfig, ServerConfig
 from rpc.api.app import build_app
 from rpc.auth.joining import NodePass
 from rpc.auth.secrets import hashed
+from rpc.http.errors import ApiError
 from rpc.server.enrolment import check_node
 from rpc.server.errors import UnavailableError
 from rpc.server.server import Server
@@ -162,7 +163,17 @@ class SimCluster:
         shown = NodePass(agent.node_id, credential.secret, node, self._join_tokens[node], agent.endorsement)
         if name not in self.servers:
             raise ConnectionResetError
-        await self.hosts[name].call(check_node(self.servers[name], shown))
+
+        async def refusal() -> ApiError | None:
+            """As a value: one that is raised after its caller has died would count as the server's crash."""
+            try:
+                await check_node(self.servers[name], shown)
+            except ApiError as error:
+                return error
+            return None
+
+        if error := await self.hosts[name].call(refusal()):
+            raise error
 
     async def _run_server(self, name: str, world: World) -> None:
         server = self.servers[name] = Server(self._config(name), world)
