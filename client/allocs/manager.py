@@ -210,9 +210,11 @@ class Allocs:
     def _report_again(self, stray_id: str) -> bool:
         """Whether it is a timer's run, which the servers have yet to hear of, or have lost in a restore."""
         local = runner.local if (runner := self.runners.get(stray_id)) else None
-        if local is None or local.record.timer_run is None or local.record.leased:
+        if local is None or local.record.timer_run is None:
             return False
         if not local.record.unreported:
+            if local.record.leased:
+                return False
             local.durable.change(unreported=timer_runs.last_place(self.unreported()) + 1)
         return True
 
