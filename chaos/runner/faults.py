@@ -85,7 +85,7 @@ class Nemesis:
             await self._part(step.verb, hosts, settings)
             return
         if step.verb in ("takeover", "site-release"):
-            await self._vouch(step.verb, hosts)
+            await self._vouch(step.verb, hosts, settings if isinstance(settings, Lasting) else Lasting())
             return
         if step.verb in ("full-disk", "garble", "leave-site", "revoke-node"):
             hosts = tuple(host for host in hosts if host in self._setup.node_names)
@@ -191,11 +191,11 @@ class Nemesis:
         fence_s = max(*(spec.fence_s for spec in specs), *policies, self._setup.node_policy_s("n1"), 0.0)
         return fence_s and 1.1 * (fence_s + max((spec.kill_timeout_s for spec in specs), default=0.0)) + 1
 
-    async def _vouch(self, verb: str, hosts: tuple[str, ...]) -> None:
-        """The person's promise is kept: the node's siblings are off until every link is whole again."""
+    async def _vouch(self, verb: str, hosts: tuple[str, ...], off: Lasting) -> None:
+        """By default the person's promise is kept: the node's siblings are off until every link is whole."""
         if siblings := tuple(self._setup.siblings_of(node := hosts[0]) if hosts else ()):
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._hold("power-cut", siblings, (), Lasting()))
+                tasks.create_task(self._hold("power-cut", siblings, (), off))
                 await self._wait(_NOTICE_S)
                 if not self._healing.is_set():
                     release = calls.release_site(self._setup.site_of(node))

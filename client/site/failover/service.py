@@ -271,7 +271,9 @@ class Failover:
                     for sender, heard in living.items()
                     if heard.presence.ready or heard.presence.holding
                 ]
-                for peer in dict.fromkeys((*slot.members, *voters, *callers)):
+                # After a takeover, the servers may have given the slot to siblings that it knows nothing of.
+                others = self._mesh.reachable() if voters == (self._id,) else ()
+                for peer in dict.fromkeys((*slot.members, *voters, *callers, *others)):
                     if peer != SERVERS:
                         letters[peer].presences.append(presence)
             while ballot.releases:
