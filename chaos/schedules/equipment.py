@@ -18,6 +18,8 @@ from scheduler.feasibility.constraints import describe, holds
 from scheduler.feasibility.requirements import DISTINCT
 
 _CLASS, _DATACENTER, _META = "${node.class}", "${node.datacenter}", "${meta."
+# A live run starts an agent for each.
+MOST_NODES_FOR_COPIES = 6
 
 # A property, such as "${meta.rack}", to the constraints on it.
 Demands = dict[str, list[Constraint]]
@@ -79,7 +81,21 @@ def equip(setup: Setup, own_jobs: Mapping[str, Json]) -> dict[str, Equipment]:
 
 
 def nodes_needed(job: Json) -> int:
-    return len(_kinds_of_node(job))
+    apart = max(copies_kept_apart(job).values(), default=0)
+    return max(len(_kinds_of_node(job)), min(apart, MOST_NODES_FOR_COPIES))
+
+
+def copies_kept_apart(job: Json) -> dict[str, int]:
+    """The count of each group whose copies cannot share a node."""
+    return {
+        group["Name"]: group["Count"]
+        for group in job["TaskGroups"]
+        if any(network["ReservedPorts"] for network in group["Networks"] or ())
+        or any(
+            rule["Operand"] == "distinct_hosts" and rule["RTarget"] != "false"
+            for rule in constraints_of(job, group)
+        )
+    }
 
 
 def _kinds_of_node(job: Json) -> list[Demands]:

@@ -61,6 +61,15 @@ def test_the_nodes_are_given_what_an_own_job_asks_for(command, tmp_path):
     assert 'it runs in the namespace "default", not "shop"' in ran.err
 
 
+@pytest.mark.parametrize(
+    "apart", ['network {\n port "p" {\n static = 8080\n}\n}\n', "constraint {\n distinct_hosts = true\n}\n"]
+)
+def test_copies_that_cannot_share_a_node_get_one_each(command, tmp_path, apart):
+    ran = simulate(command, tmp_path, job_text(count=7, group=apart))
+    assert len({line.split()[-1] for line in ran.out.splitlines() if "process started" in line}) == 6
+    assert "each of the 7 copies" in ran.err
+
+
 def test_groups_that_want_different_nodes_get_them(command, tmp_path):
     groups = "".join(
         f'group "{role}" {{\n {constraint("meta.role", "=", role)} task "t" {{\n driver = "docker"\n'

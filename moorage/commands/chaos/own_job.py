@@ -46,7 +46,7 @@ def read_own_job(
 
 def fit_own_job(own: OwnJob, *, runs_programs: bool) -> Json | None:
     """Says what the harness changes in it."""
-    from chaos.schedules.equipment import nodes_needed
+    from chaos.schedules.equipment import MOST_NODES_FOR_COPIES, copies_kept_apart, nodes_needed
     from chaos.schedules.options import ScenarioError
     from chaos.schedules.own_job import fitted
 
@@ -57,6 +57,12 @@ def fit_own_job(own: OwnJob, *, runs_programs: bool) -> Json | None:
         nodes_needed(job)
     except ScenarioError as error:
         raise click.ClickException(str(error)) from None
+    notes += [
+        f'each of the {count} copies of group "{group}" needs a node of its own, and the harness adds '
+        f"nodes only up to {MOST_NODES_FOR_COPIES}, so some may wait"
+        for group, count in copies_kept_apart(job).items()
+        if count > MOST_NODES_FOR_COPIES
+    ]
     for note in notes:
         warn(f"Job {job['ID']}: {note}.")
     return dict(job)
