@@ -11,9 +11,10 @@ _TYPES = {
     "object": "an object",
 }
 _GIVEN = _TYPES | {"float": "a fraction or a number that large", "int": "a number"}
+_LIMITS = {"<=": "at most", ">=": "at least", "<": "below", ">": "above"}
 _PLACE = re.compile(r"(.*) - at (`key` in )?`\$\.?(.*)`", re.DOTALL)
 _WRONG_TYPE = re.compile(r"Expected `(.*)`, got `(\w+)`")
-_OUT_OF_RANGE = re.compile(r"Expected `(\w+)` (of length )?([<>])= (\S+)")
+_OUT_OF_RANGE = re.compile(r"Expected `(\w+)` (of length )?([<>]=?) (\S+)")
 _MISSING = re.compile(r"Object missing required field `(.*)`")
 _NO_CHOICE = re.compile(r"Invalid enum value (.*)", re.DOTALL)
 
@@ -27,7 +28,7 @@ def in_plain_words(error: Exception, whole: str) -> str:
         wanted = " or ".join(_TYPES.get(each, each) for each in found[1].split(" | ") if each != "null")
         return f"{name} must be {wanted}, not {_GIVEN.get(found[2], found[2])}"
     if found := _OUT_OF_RANGE.fullmatch(text):
-        limit = f"at {'most' if found[3] == '<' else 'least'} {found[4]}"
+        limit = f"{_LIMITS[found[3]]} {found[4]}"
         unit = "characters" if found[1] == "str" else "entries"
         return f"{name} must have {limit} {unit}" if found[2] else f"{name} must be {limit}"
     if found := _MISSING.fullmatch(text):

@@ -41,7 +41,7 @@ from chaos.checkers import (
     upgrades,
     variables,
 )
-from chaos.checkers.timeline import Timeline, Violation
+from chaos.checkers.timeline import Operation, Timeline, Violation
 from chaos.history.events import Crashed, End, Event, Led, Result, Stage
 
 INVARIANTS = {
@@ -203,6 +203,8 @@ class Verdict:
     unjudged: dict[str, str] = field(default_factory=dict)
     # What ran in moorage's place.
     against: str = ""
+    # The requests of a written scenario that were refused, each with the reason.
+    refusals: list[str] = field(default_factory=list)
 
     def word(self, invariant: str) -> str:
         if invariant in self.broken:
@@ -227,7 +229,22 @@ def judge(events: Sequence[Event]) -> Verdict:
     for violation in sorted((v for checker in checkers for v in checker(timeline)), key=lambda v: v.t):
         violations.setdefault(violation.text, violation)
     found, reached = list(violations.values()), coverage.reached(timeline)
-    return Verdict(found, _doubts(timeline), reached, timeline.end_t, _unjudged(timeline), timeline.against)
+    doubts, unjudged = _doubts(timeline), _unjudged(timeline)
+    return Verdict(found, doubts, reached, timeline.end_t, unjudged, timeline.against, _refusals(timeline))
+
+
+def _last_answers(timeline: Timeline) -> dict[str, Operation]:
+    """Of a written scenario. A random one asks for much that makes no sense."""
+    operations = () if timeline.scenario == "random" else timeline.operations.values()
+    return {str(each.request): each for each in operations}
+
+
+def _refusals(timeline: Timeline) -> list[str]:
+    return [
+        f"`{request}`: {each.answer.message}"
+        for request, each in _last_answers(timeline).items()
+        if each.answer.result is Result.REFUSED
+    ]
 
 
 def _unjudged(timeline: Timeline) -> dict[str, str]:
@@ -272,7 +289,14 @@ def _doubts(timeline: Timeline) -> list[str]:
         f"your job {job} was stopped, since its program keeps exiting with every fault healed"
         for job in rest.own_jobs_that_keep_failing(timeline)
     )
-    return [*(doubt for doubt, holds in doubts.items() if holds), *idle, *failing]
+    submitted = [each for each in _last_answers(timeline).values() if each.request.verb == "register"]
+    taken = {each.request.job for each in submitted if each.answer.result is not Result.REFUSED}
+    absent = (
+        f"the job {job} was refused"
+        for job in sorted({each.request.job for each in submitted} - taken)
+        if ran
+    )
+    return [*(doubt for doubt, holds in doubts.items() if holds), *idle, *failing, *absent]
 
 
 def _why_idle(timeline: Timeline, job: str) -> str:

@@ -122,7 +122,7 @@ class Timeline:
         began, *rest = events
         assert isinstance(began, history.Began)
         self.setup, self.slack_s, self.own_jobs = began.setup, began.slack_s, began.own_jobs
-        self.runner, self.against = began.runner, began.against
+        self.runner, self.against, self.scenario = began.runner, began.against, began.scenario
         self.end_t = self.last_change_t = 0.0
         self.view = View()
         self.stages: dict[Stage, tuple[float, View]] = {}

@@ -26,6 +26,7 @@ def verdict_lines(verdict: Verdict) -> list[tuple[str, str | None]]:
             lines.append((f"{verdict.word(name):4}  {name:3}  {meaning}", "red" if found else None))
             lines += [(f"{'':11}{line}", None) for line in found]
     lines += [(f"Not judged: {line}", None) for line in unjudged(verdict)]
+    lines += [(f"Refused: {refusal}", "yellow") for refusal in verdict.refusals]
     return lines + [
         (f"Inconclusive: {doubt}", "yellow") for doubt in verdict.doubts if not verdict.violations
     ]

@@ -328,10 +328,15 @@ def parse(text: str, filename: str) -> Schedule:
 
 
 def _options(words: list[str]) -> dict[str, str]:
+    options: dict[str, str] = {}
     for word in words:
-        if "=" not in word:
+        name, equals, value = word.partition("=")
+        if not equals:
             raise ScenarioError(f"expected NAME=VALUE, not {word!r}")
-    return dict(word.split("=", 1) for word in words)
+        if name in options:
+            raise ScenarioError(f"{name} is set twice")
+        options[name] = value
+    return options
 
 
 def _step(at_s: float, verb: str, words: list[str], setup: Setup, earlier: list[Step]) -> Step:
@@ -371,7 +376,7 @@ def _check_setup(setup: Setup) -> None:
 
 def _check_needs(step: Step, setup: Setup, earlier: list[Step]) -> None:
     verb, servers = step.verb, (*setup.server_names, "servers", "leader", "follower")
-    if verb in (*SITE_FAULTS, "site-release", "leave-site") and not setup.sites:
+    if verb in (*SITE_FAULTS, "takeover", "site-release", "leave-site") and not setup.sites:
         raise ScenarioError(f"`{verb}` needs sites: add `sites=1` to the `cluster` line")
     if verb in ("revoke-node", "bootstrap") and not setup.acls:
         raise ScenarioError(f"`{verb}` needs `acls=true` on the `cluster` line")
@@ -393,6 +398,8 @@ def _check_needs(step: Step, setup: Setup, earlier: list[Step]) -> None:
 def _check_job(shape: Shape, setup: Setup) -> None:
     if shape.image and not setup.docker_nodes:
         raise ScenarioError("`image` needs Docker: add `docker_nodes=1` to the `cluster` line")
+    if shape.per_site and not setup.sites:
+        raise ScenarioError("`per_site` needs sites: add `sites=1` to the `cluster` line")
     if shape.secret_of not in ("", *setup.site_names):
         raise ScenarioError(f"secret_of={shape.secret_of}: the `cluster` line makes no such site")
 

@@ -82,6 +82,8 @@ class Simulation:
         if self._out:
             (self._out / "junit.xml").write_bytes(output.junit(verdicts))
         counts = Counter(verdict.outcome for verdict in verdicts.values())
+        for refusal, count in Counter(each for v in verdicts.values() for each in v.refusals).items():
+            say(f"Refused in {plural(count, 'run')}: {refusal}", color="yellow")
         for doubt, count in Counter(doubt for v in verdicts.values() for doubt in v.doubts).items():
             say(f"Inconclusive in {plural(count, 'run')}: {doubt}", color="yellow")
         say(f"\n{sum(verdict.duration_s for verdict in verdicts.values()) / 3600:.1f} simulated hours")
@@ -96,8 +98,9 @@ class Simulation:
     @staticmethod
     def _say_reached(reached: Counter[str], unit: str) -> None:
         names = [*TRANSITIONS, *sorted(reached.keys() - TRANSITIONS)]
-        say()
-        table(("Reached", unit), [(name, reached[name]) for name in names if reached[name] or unit == "Runs"])
+        if rows := [(name, reached[name]) for name in names if reached[name] or unit == "Runs"]:
+            say()
+            table(("Reached", unit), rows)
 
     def _explain(self, trial: Trial, *, shrink: bool) -> None:
         if trial.trace:

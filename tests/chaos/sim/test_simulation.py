@@ -99,6 +99,19 @@ def test_a_run_that_tests_nothing_is_inconclusive(text, doubt):
     assert [found.partition(":")[0] for found in verdict.doubts] == [doubt]
 
 
+def test_a_refused_step_is_named_and_a_job_that_never_got_in_proves_nothing():
+    verdict = simulate("""
+        cluster servers=1 nodes=1
+        0s run web
+        0s run till failover=fenced
+        1s dispatch web
+        2s kill-task web
+        5s heal
+    """)
+    assert verdict.doubts == ["the job till was refused"]
+    assert [each.split("`")[1] for each in verdict.refusals] == ["register till release 2", "dispatch web"]
+
+
 def test_an_exception_that_an_agent_only_logs_fails_the_run(monkeypatch):
     monkeypatch.setattr(scheduling, "planner_for", lambda *_, **__: 1 / 0)
     trial = Experiment(built_in()["fence"]).run(0)
