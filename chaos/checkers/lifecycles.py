@@ -74,14 +74,16 @@ def prestart_tasks_come_first(timeline: Timeline) -> Iterator[Violation]:
                 for p in processes
                 if boot_t <= p.start.t and p.end_t <= main.start.t + timeline.slack_s
             }
-            for name in _prestart_tasks(life):
+            for name in _prestart_tasks(life, main):
                 if name not in ran:
                     text = f"{main} started with no run of its prestart task {name} since the machine did"
                     yield Violation("Order", main.start.t, text, (main.start.node,))
 
 
-def _prestart_tasks(life: Life) -> list[str]:
-    return [name for name, role in life.specs[0].tasks.items() if role == "prestart"]
+def _prestart_tasks(life: Life, main: Process) -> list[str]:
+    """Of the version that it runs, which a rollback changes."""
+    spec = next((spec for spec in life.specs if spec.release == main.start.release), life.specs[0])
+    return [name for name, role in spec.tasks.items() if role == "prestart"]
 
 
 def _last_boot_t(timeline: Timeline, process: Process) -> float:

@@ -254,7 +254,7 @@ class Mesh:
             async with asyncio.timeout(_HANDSHAKE_S):
                 channel = await self._lan.dial(address)
         except OSError as error:
-            log.debug("cannot reach the sibling %s at %s: %s", peer.listed.name, address, error)
+            log.debug("cannot reach the sibling %s at %s: %r", peer.listed.name, address, error)
             if isinstance(error, ConnectionRefusedError) and address != peer.hint:
                 self._saw_machine(peer)
             return
