@@ -49,6 +49,9 @@ def full_disks_get_no_work(timeline: Timeline) -> Iterator[Violation]:
         sight, node = life.rows[0][0], life.first.node
         if not timeline.trouble.struck(node, "full-disk", 0, sight.t) or timeline.restored(0, sight.t):
             continue
+        if life.first.timed:
+            # Its node may have launched it long before the servers heard of it.
+            continue
         views = [view for _, view in timeline.shown(sight.after_t - timeline.prompt_s, sight.t)]
         if views and all(node in view.nodes and view.nodes[node].disk_pressure for view in views):
             yield Violation("Disk", sight.t, f"{life.first} was placed on a full disk", (node,))
