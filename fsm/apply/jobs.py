@@ -184,8 +184,13 @@ def revert(transaction: Transaction, command: RevertJob) -> None:
 
 
 def mark_stable(transaction: Transaction, command: MarkStable) -> None:
-    transaction.job(command.job_id)
-    set_stable(transaction, _numbered(transaction.store, command.job_id, command.version), command.stable)
+    store, current = transaction.store, transaction.job(command.job_id)
+    set_stable(transaction, _numbered(store, command.job_id, command.version), command.stable)
+    deployment = store.latest_deployment(command.job_id)
+    is_news = command.stable and not current.stable and command.version == current.version
+    if is_news and deployment and store.cluster.level > 1:
+        # A deployment is kept true after its success only while its version is stable.
+        transaction.evaluate(command.job_id, Trigger.DEPLOYMENT)
 
 
 def set_stable(transaction: Transaction, version: JobVersion, stable: bool) -> None:
