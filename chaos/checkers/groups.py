@@ -295,7 +295,10 @@ class GroupAtRest:
         """While a rollout is held back, an earlier version fills the slots. So it does where a copy on
         trial has fallen silent, which its version may have caused."""
         in_doubt = self._status == "running" and any(
-            alloc.status in ("unknown", "lost") and not alloc.ending and alloc.deployment and not alloc.healthy
+            alloc.status in ("unknown", "lost")
+            and not alloc.ending
+            and alloc.deployment
+            and not alloc.healthy
             for alloc in self._allocs
         )
         if not (self._held_back or self._may_be_behind or in_doubt):

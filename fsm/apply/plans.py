@@ -211,7 +211,9 @@ def _check_slot_rule(store: Store, alloc: Alloc, lease_ns: int) -> None:
         raise _stale(f"the voters of {key.name} have yet to give it up")
     if slot and (slot.run, slot.finished_work) == (alloc.run, alloc.work):
         raise _stale(f"the work of {key.name} is finished")
-    if (quarantine := store.cluster.quarantine) and quarantine.holds(key, fenced=lease_ns > 0):
+    # One that only downloads is checked when it is told to start.
+    quarantine = store.cluster.quarantine
+    if quarantine and not alloc.prepare_only and quarantine.holds(key, fenced=lease_ns > 0):
         raise _stale("fenced placements wait after a restore")
 
 
