@@ -167,14 +167,18 @@ class _Stop:
 
     def _when_planned(self, other: AllocRow) -> AllocRow | None:
         """A node's report can be committed while the plan is on its way through the log."""
-        timeline, setup, t = self._timeline, self._timeline.setup, self._sight.t
-        commit_s = 4 * (setup.latency_s + setup.disk_latency_s) + timeline.trouble.commit_delay_s(t)
-        rows = [row for seen, row in timeline.lives[other.id].rows if seen.t < t - commit_s]
+        rows = [row for seen, row in self._timeline.lives[other.id].rows if seen.t < self._planned_t()]
         return rows[-1] if rows and rows[-1].live and rows[-1].status == "running" else None
+
+    def _planned_t(self) -> float:
+        """At the earliest."""
+        setup, t = self._timeline.setup, self._sight.t
+        return t - 4 * (setup.latency_s + setup.disk_latency_s) - self._timeline.trouble.commit_delay_s(t)
 
     def _system_slots(self) -> set[tuple[str, str]]:
         """Those that had a copy before this read, on nodes that could replace it."""
-        views = (self._sight.before, self._sight.view)
+        meanwhile = (view for _, view in self._timeline.shown(self._planned_t(), self._sight.t))
+        views = (self._sight.before, self._sight.view, *meanwhile)
         return {
             slot_of(views[0], other)
             for other in self._others
