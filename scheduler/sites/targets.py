@@ -4,6 +4,7 @@ A site that may not take a version yet is reconciled against the one that it has
 constraints wait with its tasks, and a copy that it loses meanwhile comes back as it was.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -59,10 +60,7 @@ class Targets:
         holders = self._holders(state)
         own = self._newest_version(state, holders)
         halted = deployment.status in (DeploymentStatus.PAUSED, DeploymentStatus.FAILED)
-        reverted = (
-            a for a in holders if not halted and self.history(current).goes_back_from(a.version_index)
-        )
-        if any(self._is_outdated(state, alloc, current) and not _works(state, alloc) for alloc in reverted):
+        if not halted and self._needs_the_revert_now(state, holders):
             return Target(current)
         number = self.wave_number(state.site.name)
         if own and deployment.staged and number >= deployment.waves_passed and not self._suits(state):
@@ -89,6 +87,18 @@ class Targets:
         if deployment.status is DeploymentStatus.PAUSED:
             return f"the deployment of {version} is paused"
         return f'{version} has yet to reach its wave, "{deployment.waves[self.wave_number(site)].name}"'
+
+    def _needs_the_revert_now(self, state: JobState, holders: list[Alloc]) -> bool:
+        """Not for a copy that the revert would only drop: the site would then wait again, and refill it."""
+        current = self.current
+        working = Counter(alloc.slot.group for alloc in holders if _works(state, alloc))
+        short = {group.name for group in current.job.task_groups if working[group.name] < group.count}
+        return any(
+            self.history(current).goes_back_from(alloc.version_index)
+            and self._is_outdated(state, alloc, current)
+            for alloc in holders
+            if alloc.slot.group in short and not _works(state, alloc)
+        )
 
     def _newest_version(self, state: JobState, holders: list[Alloc]) -> JobVersion | None:
         """After a failed deployment it may date from before a stop, although its copies are of this run."""
