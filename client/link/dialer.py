@@ -61,6 +61,8 @@ class _Handshake:
 
     def done(self, channel: Channel, took_s: float) -> Dialed:
         each_step_s = (took_s - self.connected_in_s) / (ROUND_TRIPS_A_DIAL - 1)
+        # A connection that came much later than its handshake went has sat out a cut.
+        took_s = min(took_s, ROUND_TRIPS_A_DIAL * each_step_s)
         return Dialed(self.address, channel, took_s, round_trip_s=min(self.connected_in_s, each_step_s))
 
 
