@@ -176,7 +176,7 @@ def _unrest_of_allocation(
         return None
     if alloc.status == "pending" or spec.run_s:
         return "I3", f"is still {alloc.status}"
-    if not running or (not current.finishes and not any(spec.tasks[p.task] == "main" for p in running)):
+    if not running or (not current.finishes and not any(spec.tasks.get(p.task) == "main" for p in running)):
         return "I9", "is shown running, but its task does not run"
     if alloc.lost_version:
         # It runs what a restore has undone, with that version's tasks and services.
