@@ -143,6 +143,12 @@ class Targets:
         outdated = [alloc for alloc in holders if self._is_outdated(state, alloc, due)]
         if own is None or all(_is_broken(state, alloc) or _made_way(alloc) for alloc in outdated):
             return Target(due)
+        if due.job.windows and all(_has_left(alloc, due) for alloc in outdated):
+            # No timer: no window would change that.
+            reason = (
+                f"it has rolled job version {due.version} back; `alloc stop` or a new version tries again"
+            )
+            return Target(own, SiteState.BLOCKED, reason, due)
         if due.job.windows and not any(state.nodes[node_id].takes_work for node_id in state.node_ids):
             # No timer: it may be months until one does.
             reason = (
@@ -203,3 +209,7 @@ def _is_broken(state: JobState, alloc: Alloc) -> bool:
 
 def _made_way(alloc: Alloc) -> bool:
     return alloc.stop is not None and alloc.stop.cause is StopCause.UPDATED
+
+
+def _has_left(alloc: Alloc, version: JobVersion) -> bool:
+    return alloc.wanted and alloc.rollback is not None and alloc.rollback.version_index == version.index
