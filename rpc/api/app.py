@@ -138,6 +138,10 @@ async def _run(access: Access, route: Route[Call] | None, call: Call) -> object:
     try:
         return await access.run(call, route.needs, partial(Call.answer, handler=route.handler))
     except UnavailableError as error:
+        if call.has_written:
+            raise ApiError(
+                OUTCOME_UNKNOWN, f"Some or all of this request has taken effect. {error}"
+            ) from None
         raise ApiError(NOTHING_DONE, str(error)) from None
     except UncertainError as error:
         raise ApiError(OUTCOME_UNKNOWN, str(error)) from None

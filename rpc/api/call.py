@@ -38,7 +38,7 @@ class Call(Exchange):
         super().__init__(request, path)
         self.server, self.changes, self.events = observer.server, observer.changes, observer.events
         self._observer = observer
-        self.is_recorded = False
+        self.is_recorded = self.has_written = False
         self._shared: SharedRead | None = None
 
     async def read(self, topic: Topic | None = None) -> Store:
@@ -120,6 +120,7 @@ class Call(Exchange):
         is_part = isinstance(command, RestorePart) and not command.last
         event = None if self.is_recorded or is_part else audit.describe(self, self.server.store, command)
         outcome = await self.server.submit(command, event)
+        self.has_written |= not is_part and outcome.refusal is None
         self.is_recorded |= event is not None and outcome.refusal is None
         return outcome
 

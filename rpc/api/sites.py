@@ -106,7 +106,7 @@ async def change_site(call: Call) -> object:
     if "" in body.meta:
         raise ApiError(400, "A meta key cannot be empty")
     outcome = await call.submit(ChangeSite(name, body.meta, body.time_zone))
-    store = await call.read()
+    store = call.server.store
     nodes = store.nodes_by_site[name].values()
     warnings = () if nodes else (f"No node is in the site {quote(name)} yet",)
     return site_stub(store.site(name), nodes) | written(outcome, *warnings)
