@@ -190,6 +190,8 @@ def _unrest_of_allocation(
 
 def _may_have_lost_its_disk(timeline: Timeline, alloc: AllocRow, t: float) -> bool:
     """With the record that said whose it is. A copy that was told to wait for it then waits for a person."""
+    if timeline.restored(0, t):
+        return True
     holders = {life.first.node for life in timeline.lives.values() if life.first.name == alloc.name}
     return any(timeline.trouble.struck(node, "damage", 0, t) for node in holders)
 

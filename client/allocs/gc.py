@@ -34,7 +34,7 @@ class Collector:
         """One allocation, or all that can go."""
         if alloc_id:
             local = self._allocs.runner(alloc_id).local
-            if local not in self._allocs.collectable():
+            if local not in self._allocs.collectable(named=alloc_id):
                 why = "the servers have not yet recorded its end" if local.ended else "it has not ended"
                 if local.record.retired:
                     why = "its sticky disk is kept for a successor, until the job is purged"

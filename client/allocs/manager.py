@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterator
 
+from client import journal
 from client.allocs import second_start, timer_runs
 from client.allocs.alloc_runner import AllocRunner
 from client.allocs.fallbacks import Fallbacks
@@ -41,7 +42,7 @@ class Allocs:
         # What the servers last said: the version of each listed allocation, and the ids of those retired.
         self.listed: dict[str, JobVersion] = {}
         self._retired: set[str] = set()
-        self.synced = False
+        self.synced, self._generation = False, 0
 
     def addresses_changed(self) -> None:
         for local in self.locals():
@@ -72,6 +73,12 @@ class Allocs:
     def is_forgotten(self, alloc_id: str) -> bool:
         """By the servers."""
         return self.synced and alloc_id not in self.listed and alloc_id not in self._retired
+
+    def has_unclaimed_disk(self, local: LocalAlloc) -> bool:
+        """The servers have forgotten it in a restore, and not released it. It may be the only data."""
+        record = local.record
+        has_disk = local.group.ephemeral_disk.is_kept and record.admitted and not record.disk_passed_on
+        return has_disk and record.generation < self._generation and self.is_forgotten(local.id)
 
     def restore(self, inventory: Inventory) -> None:
         runs: dict[str, dict[str, Run]] = {}
@@ -127,11 +134,16 @@ class Allocs:
             if fallback and fallback.job.group(alloc.slot.group):
                 self.fallbacks.keep(self.runners[alloc.id].local, fallback)
         strays = [alloc_id for alloc_id in desired.strays if not self._report_again(alloc_id)]
+        self.synced, self._generation = True, desired.revision.generation
+        for alloc_id in (*(alloc.id for alloc in desired.allocs), *desired.retired):
+            if (runner := self.runners.get(alloc_id)) and runner.local.group.ephemeral_disk.is_kept:
+                runner.local.durable.change(generation=self._generation)
         for alloc_id in (*desired.retired, *desired.removed, *strays):
             if runner := self.runners.get(alloc_id):
+                if not runner.local.record.ending and self.has_unclaimed_disk(runner.local):
+                    self._tell_of_unclaimed_disk(runner.local)
                 # A fenced copy's lease is no longer renewed, and its successor may be waiting for it.
                 runner.local.end(Ending.STOPPED, abrupt=bool(runner.local.fence_ns or runner.local.lease))
-        self.synced = True
         self._node.changed.notify()
 
     def launch(self, record: AllocRecord) -> None:
@@ -158,7 +170,7 @@ class Allocs:
             if unwanted:
                 runner.local.end(Ending.STOPPED)
 
-    def collectable(self) -> list[LocalAlloc]:
+    def collectable(self, named: str = "") -> list[LocalAlloc]:
         """Those whose end the servers know, and whose disk no successor may want."""
         heirs = [local.record for local in self.living() if not local.record.admitted]
         awaited = {id for each in heirs for id in (each.alloc.previous_id, each.disk_from)}
@@ -169,6 +181,7 @@ class Allocs:
             for local in ended
             if local.record.retired and local.id not in awaited
             if not (local.group.ephemeral_disk.is_kept and self._disk_is_of_use(local))
+            if local.id == named or not self.has_unclaimed_disk(local)
         ]
 
     async def collect(self, alloc_id: str) -> None:
@@ -246,6 +259,14 @@ class Allocs:
                 subset[local.id] = local
             else:
                 subset.pop(local.id, None)
+
+    def _tell_of_unclaimed_disk(self, local: LocalAlloc) -> None:
+        text = (
+            f"a restore has undone {local.id} ({local.alloc.slot.name}). "
+            "Its sticky disk stays on this node until that allocation is collected by its id"
+        )
+        log.warning("%s", text)
+        journal.note(self._node, "disk", text, local.alloc.job_id)
 
     def _disk_is_of_use(self, local: LocalAlloc) -> bool:
         """The servers keep an allocation for as long as its disk, or the word that it has none, is of use."""

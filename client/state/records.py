@@ -127,6 +127,8 @@ class AllocRecord(Record, frozen=True):
     disk_passed_on: bool = False
     # The latest allocations that had that disk here before. After a restore the servers may know only those.
     disk_owners: tuple[str, ...] = ()
+    # With such a disk: the generation of the servers that last had it on record. A restore begins a new one.
+    generation: int = 0
     # By host network, the addresses that its tasks are given.
     networks: dict[str, str] = {}
     # The supervisor holds a lease for it.

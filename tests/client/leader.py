@@ -45,9 +45,13 @@ class Leader:
         self.versions: dict[int, JobVersion] = {}
         self.channel: Channel | None = None
         self.welcoming = self.acking = self.recording = True
-        self.index = 0
+        self.index = self.generation = 0
         self.level, self.strays = LEVEL, ()
         self._ids = itertools.count(1)
+
+    @property
+    def _revision(self) -> Revision:
+        return Revision(self.generation, self.index)
 
     def received(self, kind):
         return [frame for frame in self.frames if isinstance(frame, kind)]
@@ -113,9 +117,7 @@ class Leader:
         allocs = tuple(alloc for alloc in self.allocs.values() if not self.seen(alloc.id).dead)
         retired = tuple(id_ for id_ in self.allocs if self.seen(id_).dead)
         versions = tuple(self.versions[alloc.version_index] for alloc in allocs)
-        self.send(
-            Desired(Revision(0, self.index), True, allocs, retired, versions=versions, strays=self.strays)
-        )
+        self.send(Desired(self._revision, True, allocs, retired, versions=versions, strays=self.strays))
 
     async def accept(self, route: str, channel: Channel) -> None:
         with contextlib.suppress(ChannelClosedError):
@@ -144,7 +146,7 @@ class Leader:
             )
             self.publish()
         elif isinstance(frame, Heartbeat) and self.acking:
-            self.send(Ack(self.hello.session, frame.number, Revision(0, self.index)))
+            self.send(Ack(self.hello.session, frame.number, self._revision))
         elif isinstance(frame, Update) and self.recording:
             self.observed |= frame.allocs
             self.send(Recorded())

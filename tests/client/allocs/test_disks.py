@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from msgspec.structs import replace
 
 from fsm.records.alloc import DiskSource
@@ -32,3 +33,19 @@ async def test_a_loss_is_told_when_the_newest_source_never_had_the_disk(bench):
     heir = await bench.run(replace(sticky, ephemeral_disk=EphemeralDisk(sticky=True)), disk_sources=sources)
     await until(lambda: bench.agent.alloc(heir).observed.disk_loss)
     assert bench.agent.alloc(heir).observed.disk_loss == "the disk of far is on n2, and could not follow it"
+
+
+@pytest.mark.parametrize("restores", [0, 1])
+@simulated
+async def test_a_disk_that_only_a_restore_has_released_is_kept_until_it_is_named(bench, restores):
+    bench.leader.generation = 1
+    copy = await bench.run(replace(group(), ephemeral_disk=EphemeralDisk(sticky=True)))
+    bench.leader.generation += restores
+    bench.leader.forget(copy)
+    await asyncio.sleep(120)
+    await bench.agent.collect_garbage("")
+    assert list(bench.machine.folders._disks) == [copy] * restores
+    if restores:
+        assert bench.agent.alloc(copy).dead
+        await bench.agent.collect_garbage(copy)
+        assert not bench.machine.folders._disks
