@@ -232,6 +232,8 @@ class Sessions:
             # This must not count as hearing the node, or one that is never admitted would stay ready.
             refused = Refused(_OVERTAKEN)
         elif after_restore.must_describe(self._log.store, hello):
+            # It is asked only once, and on a slow link a second dial outlasts the wait for the first.
+            self._heartbeats.heard(hello.info.id)
             refused = Refused(
                 "the state has been restored, and lacks some copies", transient=True, describe=True
             )
