@@ -183,10 +183,17 @@ class Trouble:
     def silences(self, node: str) -> Iterator[Span]:
         """Its cuts, less the times in which a halted agent's last heartbeats may still arrive.
 
-        Its kernel sends them when the link heals, after backing off for up to as long as that was cut.
+        Its kernel sends them when the link heals, after backing off for up to as long as that was cut. So
+        does that of a sibling that was relaying them, and that the node has since been cut off from.
         """
         faults = self._link_faults[node]
-        halts = [fault for fault in faults if fault.began.kind in ("freeze", "kill")]
+        lan = [{node, sibling} for sibling in self._setup.siblings_of(node)]
+        halts = [
+            fault
+            for fault in faults
+            if fault.began.kind in ("freeze", "kill")
+            or (fault.began.kind in _CUTS and any(set(link) in lan for link in fault.began.links))
+        ]
         resends = sorted(
             (cut.end_t, 2 * cut.end_t - cut.began.t)
             for cut in faults
