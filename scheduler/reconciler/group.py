@@ -199,6 +199,9 @@ class GroupReconciler:
     def _count_silent_copies(self, key: SlotKey) -> None:
         rollout = self._rollout
         for copy in self._copies(key).values():
+            if rollout.active and copy.deployment_id and copy.reach is not Reach.REACHABLE:
+                # Whether it counts against its version goes by its node's eligibility.
+                self._decisions.watches_copies = True
             if rollout.fell_silent(copy):
                 is_holder = copy is rollout.holder_of(key)
                 # Once its slot has another copy, it counts only against the version that it took.
