@@ -45,7 +45,7 @@ def summarize_site(planned: SitePlan, planner: SitePlanner) -> list[str]:
         heard_ns = max(state.nodes[node_id].last_heard_ns for node_id in state.node_ids)
         lines.append(f"It is dark, and was last heard at {words.moment(heard_ns)}.")
     lines += _unsuited_groups(state)
-    if standing and standing.state in _STATES:
+    if standing and standing.state in _STATES and standing.state is not target.waits:
         lines.append(_STATES[standing.state])
     if (
         target.version is not current

@@ -92,12 +92,13 @@ class Targets:
         """Not for a copy that the revert would only drop: the site would then wait again, and refill it."""
         current = self.current
         working = Counter(alloc.slot.group for alloc in holders if _works(state, alloc))
-        short = {group.name for group in current.job.task_groups if working[group.name] < group.count}
+        short = {g.name for g in current.job.task_groups if g.per_site and working[g.name] < g.count}
         return any(
             self.history(current).goes_back_from(alloc.version_index)
             and self._is_outdated(state, alloc, current)
             for alloc in holders
-            if alloc.slot.group in short and not _works(state, alloc)
+            if alloc.slot.group in short or (short and current.job.group(alloc.slot.group) is None)
+            if not _works(state, alloc)
         )
 
     def _newest_version(self, state: JobState, holders: list[Alloc]) -> JobVersion | None:

@@ -14,7 +14,7 @@ _WHAT_HOLDS = {
     SiteState.UPDATING: "updating",
     SiteState.AWAITS_WINDOW: "outside the update window",
     SiteState.AWAITS_TURN: "waiting for a turn",
-    SiteState.BLOCKED: "with no room, or no node that can run it",
+    SiteState.BLOCKED: "with no room, no node that can run it, or a rollback",
 }
 _NAMED = 3
 

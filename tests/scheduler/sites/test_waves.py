@@ -286,6 +286,16 @@ def test_a_revert_waits_for_the_window_only_where_the_site_works():
     assert (shops.releases(), shops.deployment.status) == ("a=1 p1=1 p2=1", "successful")
 
 
+def test_a_revert_mends_a_site_at_once_whose_broken_group_it_lacks():
+    shops = Shops("a", 1)
+    shops.deploy(till("1", windows=NIGHT))
+    shops.deploy(till("2", group={"Name": "renamed"}))
+    shops.report(shops.copies("a")[0], "restarting")
+    shops.must(commands.RevertJob("till", 0))
+    shops.settle()
+    assert shops.releases() == "a=1"
+
+
 def test_a_revert_past_a_stable_version_mends_broken_sites_at_once():
     shops = fleet("p a b", BAKED)
     shops.deploy(till("2"))
