@@ -140,10 +140,10 @@ class Allocs:
                 runner.local.durable.change(generation=self._generation)
         for alloc_id in (*desired.retired, *desired.removed, *strays):
             if runner := self.runners.get(alloc_id):
-                if not runner.local.record.ending and self.has_unclaimed_disk(runner.local):
-                    self._tell_of_unclaimed_disk(runner.local)
                 # A fenced copy's lease is no longer renewed, and its successor may be waiting for it.
                 runner.local.end(Ending.STOPPED, abrupt=bool(runner.local.fence_ns or runner.local.lease))
+        if desired.whole or desired.removed or strays:
+            self._tell_of_unclaimed_disks()
         self._node.changed.notify()
 
     def launch(self, record: AllocRecord) -> None:
@@ -164,7 +164,7 @@ class Allocs:
 
     def reported(self, run_id: str, *, unwanted: bool) -> None:
         if runner := self.runners.get(run_id):
-            runner.local.durable.change(unreported=0)
+            runner.local.durable.change(unreported=0, generation=self._generation)
             # The desired set that names it may be yet to come, and its logs must not go meanwhile.
             self._retired.add(run_id)
             if unwanted:
@@ -260,13 +260,18 @@ class Allocs:
             else:
                 subset.pop(local.id, None)
 
-    def _tell_of_unclaimed_disk(self, local: LocalAlloc) -> None:
-        text = (
-            f"a restore has undone {local.id} ({local.alloc.slot.name}). "
-            "Its sticky disk stays on this node until that allocation is collected by its id"
-        )
-        log.warning("%s", text)
-        journal.note(self._node, "disk", text, local.alloc.job_id)
+    def _tell_of_unclaimed_disks(self) -> None:
+        """A copy that runs on may yet be adopted."""
+        for local in self.locals():
+            is_over = local.record.ending or local.observed.dead
+            if is_over and not local.record.disk_is_unclaimed and self.has_unclaimed_disk(local):
+                local.durable.change(disk_is_unclaimed=True)
+                text = (
+                    f"a restore has undone {local.id} ({local.alloc.slot.name}). "
+                    "Its sticky disk stays on this node until that allocation is collected by its id"
+                )
+                log.warning("%s", text)
+                journal.note(self._node, "disk", text, local.alloc.job_id)
 
     def _disk_is_of_use(self, local: LocalAlloc) -> bool:
         """The servers keep an allocation for as long as its disk, or the word that it has none, is of use."""

@@ -129,6 +129,8 @@ class AllocRecord(Record, frozen=True):
     disk_owners: tuple[str, ...] = ()
     # With such a disk: the generation of the servers that last had it on record. A restore begins a new one.
     generation: int = 0
+    # The operator has been told that a restore has left that disk to nobody.
+    disk_is_unclaimed: bool = False
     # By host network, the addresses that its tasks are given.
     networks: dict[str, str] = {}
     # The supervisor holds a lease for it.

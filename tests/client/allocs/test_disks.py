@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from fsm.records.alloc import DiskSource
 from fsm.records.job import EphemeralDisk
+from rpc.link.protocol import Update
 from tests.client.bench import group, simulated
 from tests.client.leader import until
 
@@ -35,16 +36,22 @@ async def test_a_loss_is_told_when_the_newest_source_never_had_the_disk(bench):
     assert bench.agent.alloc(heir).observed.disk_loss == "the disk of far is on n2, and could not follow it"
 
 
-@pytest.mark.parametrize("restores", [0, 1])
+@pytest.mark.parametrize(("restores", "has_ended"), [(0, False), (1, False), (1, True)])
 @simulated
-async def test_a_disk_that_only_a_restore_has_released_is_kept_until_it_is_named(bench, restores):
+async def test_a_disk_that_only_a_restore_has_released_is_kept_until_it_is_named(bench, restores, has_ended):
     bench.leader.generation = 1
     copy = await bench.run(replace(group(), ephemeral_disk=EphemeralDisk(sticky=True)))
+    if has_ended:
+        bench.leader.stop(copy)
+        await bench.leader.ended(copy)
     bench.leader.generation += restores
-    bench.leader.forget(copy)
+    bench.leader.forget(copy, stop=not has_ended)
+    bench.leader.publish()
     await asyncio.sleep(120)
     await bench.agent.collect_garbage("")
     assert list(bench.machine.folders._disks) == [copy] * restores
+    events = [event for update in bench.leader.received(Update) for event in update.events]
+    assert sum(copy in event.text for event in events) == restores
     if restores:
         assert bench.agent.alloc(copy).dead
         await bench.agent.collect_garbage(copy)
