@@ -54,7 +54,7 @@ def _problem(timeline: Timeline, life: Life, earlier: list[Life], opened: DiskOp
         return f"started without the data of {missed[-1].first}, although it was to wait for it"
     # A loss is recorded once, by the first copy that goes without the data, even if that one never starts.
     if missed and not any(
-        row.disk_loss or _was_placed_at_level_1(other) or _is_on_an_older_agent(other)
+        row.disk_loss or _was_placed_at_level_1(other) or _is_on_a_damaged_older_agent(timeline, other)
         for other in timeline.lives.values()
         if other.slot == life.slot and missed[-1].born_after_t <= other.rows[0][0].t
         if other.born_after_t <= opened.t and other.first.id not in ids
@@ -69,10 +69,11 @@ def _was_placed_at_level_1(life: Life) -> bool:
     return {node.level for node in life.rows[0][0].before.nodes.values()} == {1}
 
 
-def _is_on_an_older_agent(life: Life) -> bool:
+def _is_on_a_damaged_older_agent(timeline: Timeline, life: Life) -> bool:
     """It cannot report a loss that only it can see."""
     node = life.rows[0][0].before.nodes.get(life.first.node)
-    return node is not None and node.level == 1
+    is_older = node is not None and node.level == 1
+    return is_older and timeline.trouble.struck(life.first.node, "damage", 0, life.rows[0][0].t)
 
 
 def _was_away(life: Life) -> bool:

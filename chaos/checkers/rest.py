@@ -190,10 +190,11 @@ def _unrest_of_allocation(
 
 def _may_have_lost_its_disk(timeline: Timeline, alloc: AllocRow, t: float) -> bool:
     """With the record that said whose it is. A copy that was told to wait for it then waits for a person."""
-    if timeline.restored(0, t):
-        return True
-    holders = {life.first.node for life in timeline.lives.values() if life.first.name == alloc.name}
-    return any(timeline.trouble.struck(node, "damage", 0, t) for node in holders)
+    lives = [life for life in timeline.lives.values() if life.first.name == alloc.name]
+    undone = (gone for life in lives for gone in life.gone if life.rows[-1][1].desired == "run")
+    return (timeline.restored(0, t) and any(undone)) or any(
+        timeline.trouble.struck(life.first.node, "damage", 0, t) for life in lives
+    )
 
 
 def _is_surplus(view: View, alloc: AllocRow, count: int) -> bool:
