@@ -58,6 +58,8 @@ class _Handshake:
     address: str
     due_s: float = math.inf
     connected_in_s: float = 0.0
+    # How many had hung, one after another, when it began.
+    after_hung: int = 0
 
     def done(self, channel: Channel, took_s: float) -> Dialed:
         each_step_s = (took_s - self.connected_in_s) / (ROUND_TRIPS_A_DIAL - 1)
@@ -85,6 +87,12 @@ class Caller(Protocol):
 
 def quick_gap_s(beat_s: float) -> float:
     return min(beat_s / 2, _LONGEST_QUICK_GAP_S)
+
+
+def _handshake_s(handshake: _Handshake, round_trip_s: float) -> float:
+    """A proxy connects at once however slow the link behind it is, so each one that hangs gets longer."""
+    blind_s = _FIRST_HANDSHAKE_S * 3.0 ** min(handshake.after_hung, 4)
+    return max(min(blind_s, _LONGEST_HANDSHAKE_S), _HANDSHAKE_ROUND_TRIPS * round_trip_s)
 
 
 class Dialer:
@@ -183,7 +191,8 @@ class Dialer:
                 await self._begin_handshake(handshake, round_trip_s or min(took_s, _FIRST_HANDSHAKE_S))
                 began_s, shaking = self._clock.monotonic() - took_s, True
             # A late connection may show a slow link, or may only have sat out a cut.
-            usual_s = self._handshake_s(max(round_trip_s, took_s if took_s <= connect_s else 0.0))
+            handshake.after_hung = self._hung_in_a_row()
+            usual_s = _handshake_s(handshake, max(round_trip_s, took_s if took_s <= connect_s else 0.0))
             handshake.due_s, handshake.connected_in_s = self._clock.monotonic() + usual_s, took_s
             if_slow_s = max(_HANDSHAKE_ROUND_TRIPS * took_s, 0.0 if round_trip_s else _LONGEST_HANDSHAKE_S)
             limit.reschedule(loop.time() + max(usual_s, if_slow_s))
@@ -197,7 +206,8 @@ class Dialer:
             self._spend(4 * _SYN_BYTES)
         except OSError as error:
             self._failures += 1
-            self._hung_handshakes += shaking and limit.expired()
+            if shaking and limit.expired():
+                self._hung_handshakes = max(self._hung_handshakes, handshake.after_hung + 1)
             self._spend(_FAILED_HANDSHAKE_BYTES if shaking else _REFUSAL_BYTES * (not limit.expired()))
             self._caller.dial_failed(error if str(error) else ConnectionError(f"{address} does not answer"))
         finally:
@@ -213,11 +223,10 @@ class Dialer:
         self._taken_until_s = self._clock.monotonic() + max(_STAGGER_S, 4 * round_trip_s)
         self._changed.notify()
 
-    def _handshake_s(self, round_trip_s: float) -> float:
-        """A proxy connects at once however slow the link behind it is, so each one that hangs gets longer."""
-        overdue = sum(each.due_s <= self._clock.monotonic() for each in self._handshakes)
-        blind_s = _FIRST_HANDSHAKE_S * 3 ** min(self._hung_handshakes + overdue, 4)
-        return max(min(blind_s, _LONGEST_HANDSHAKE_S), _HANDSHAKE_ROUND_TRIPS * round_trip_s)
+    def _hung_in_a_row(self) -> int:
+        """Those that hung side by side show no more than one does."""
+        overdue = (each.after_hung + 1 for each in self._handshakes if each.due_s <= self._clock.monotonic())
+        return max([self._hung_handshakes, *overdue])
 
     def _spend(self, size_bytes: float) -> None:
         self.spent_bytes += int(size_bytes)

@@ -215,7 +215,7 @@ def a_links_timeouts_ignore_its_round_trip(monkeypatch):
     monkeypatch.setattr(ReplyTimeout, "limit_s", lambda _, beat_s: min(beat_s, REPLY_TIMEOUT_S))
     monkeypatch.setattr(ReplyTimeout, "greeting_limit_s", lambda timeout, beat_s, _: timeout.limit_s(beat_s))
     monkeypatch.setattr(heartbeats, "RECONNECT_ROUND_TRIPS", 0)
-    monkeypatch.setattr(dialer.Dialer, "_handshake_s", lambda *_: REPLY_TIMEOUT_S)
+    monkeypatch.setattr(dialer, "_handshake_s", lambda *_: REPLY_TIMEOUT_S)
     monkeypatch.setattr(dialer, "_LONGEST_HANDSHAKE_S", REPLY_TIMEOUT_S)
     monkeypatch.setattr(dialer, "_HANDSHAKE_ROUND_TRIPS", 0)
     drop_silent_links(monkeypatch)
