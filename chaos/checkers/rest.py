@@ -104,7 +104,12 @@ def _stays_at_rest(timeline: Timeline, view: View, start_t: float, end_t: float)
         if start_t < sight.t <= end_t:
             moved = (alloc for before, alloc in sight.alloc_changes() if _differs(timeline, before, alloc))
             changes = [str(alloc) for alloc in moved if alloc.id not in busy]
-            changes += [f"node {name}" for name in sight.changed.nodes if not view.nodes[name].unclaimed]
+            changes += [
+                f"node {name}"
+                for name, node in sight.changed.nodes.items()
+                # A drain that waits for a disk with nowhere to go ends at its deadline.
+                if not view.nodes[name].unclaimed and replace(node, draining=True) != view.nodes[name]
+            ]
             changes += [
                 f"the deployment of {deployment.job}" for deployment in sight.changed.deployments.values()
             ]
