@@ -203,7 +203,8 @@ def _ended(alloc: Alloc, ending: Ending) -> Observation:
 
 
 def _reconnect(transaction: Transaction, alloc: Alloc) -> None:
-    rivals = transaction.store.allocs_by_slot[alloc.slot].values()
+    # A timer's run and its repeat both finish: no plan chooses between them.
+    rivals = () if alloc.timer_id else transaction.store.allocs_by_slot[alloc.slot].values()
     duplicate = alloc.wanted and any(rival.wanted and rival.reach is not Reach.UNKNOWN for rival in rivals)
     transaction.change_alloc(
         alloc,
