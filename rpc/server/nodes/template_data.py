@@ -182,7 +182,9 @@ class TemplateDataFeed:
         return {
             namespace_of(a.job_id)
             for a in allocs
-            if any(task.templates for group in self._store.groups_on_node(a) for task in group.tasks)
+            # The servers do not know the templates of a version that a restore has undone.
+            if a.runs_lost_version
+            or any(task.templates for group in self._store.groups_on_node(a) for task in group.tasks)
         }
 
     def _service(self, name: str) -> _Instances:
