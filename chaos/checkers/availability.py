@@ -168,7 +168,7 @@ class _Stop:
     def _when_planned(self, other: AllocRow) -> AllocRow | None:
         """A node's report can be committed while the plan is on its way through the log."""
         rows = [row for seen, row in self._timeline.lives[other.id].rows if seen.t < self._planned_t()]
-        return rows[-1] if rows and rows[-1].live and rows[-1].status == "running" else None
+        return rows[-1] if rows and rows[-1].wanted and rows[-1].status in ("running", "unknown") else None
 
     def _planned_t(self) -> float:
         """At the earliest."""
